@@ -1,1 +1,5 @@
 //! An HTTP/1.1 server and client that allocate nothing per request.
+
+mod message;
+
+pub use message::{Args, Uri, UriError};

@@ -1,0 +1,75 @@
+//! A value that is computed on first use, into storage that outlives it.
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+/// A cache that is filled through `&self` and emptied without being freed.
+///
+/// The value is boxed so that a message pays four words for each cache it never uses.
+#[derive(Debug, Default)]
+pub(crate) struct Lazy<T> {
+    value: OnceLock<Box<T>>,
+    /// The last value, kept for its capacity. Only the thread that fills `value` takes the lock.
+    spare: Mutex<Option<Box<T>>>,
+}
+
+impl<T: Default> Lazy<T> {
+    /// Returns the value, first handing `fill` the previous one to clear and refill.
+    #[inline]
+    pub(crate) fn get_or_fill(&self, fill: impl FnOnce(&mut T)) -> &T {
+        self.value.get_or_init(|| {
+            let spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let mut value = spare.unwrap_or_default();
+            fill(&mut value);
+            value
+        })
+    }
+
+    /// Forgets the value and keeps its storage.
+    #[inline]
+    pub(crate) fn reset(&mut self) {
+        if self.value.get().is_some() {
+            self.recycle();
+        }
+    }
+
+    /// Forgets the value and lends its storage as scratch space.
+    pub(crate) fn storage(&mut self) -> &mut T {
+        self.reset();
+        self.spare().get_or_insert_default()
+    }
+
+    #[inline(never)]
+    fn recycle(&mut self) {
+        *self.spare() = self.value.take();
+    }
+
+    fn spare(&mut self) -> &mut Option<Box<T>> {
+        self.spare.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A copy starts empty, and is filled from the copied source when it is first read.
+impl<T: Default> Clone for Lazy<T> {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+
+    fn clone_from(&mut self, _: &Self) {
+        self.reset();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fills_once_and_refills_the_same_storage() {
+        let mut lazy = Lazy::<String>::default();
+        assert_eq!(lazy.get_or_fill(|text| text.push('a')), "a");
+        assert_eq!(lazy.get_or_fill(|text| text.push('b')), "a");
+        lazy.reset();
+        lazy.reset();
+        assert_eq!(lazy.get_or_fill(|text| text.push('c')), "ac");
+    }
+}

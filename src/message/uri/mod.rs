@@ -1,0 +1,295 @@
+//! URLs and request targets: the type and its getters. The setters are in [`edit`].
+
+mod edit;
+mod error;
+mod origin;
+mod path;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt, hash, str::FromStr};
+
+pub use self::error::UriError;
+use self::{
+    origin::{Optional, Origin, Source},
+    path::CleanPath,
+};
+use super::{Args, args, lazy::Lazy, percent, twin};
+
+/// An absolute URL, or the target of a request.
+///
+/// ```
+/// use zerohttp::Uri;
+///
+/// let mut uri: Uri = "https://Example.com/docs/../a%20b?q=caf%C3%A9#top".parse()?;
+/// assert_eq!(uri.host(), Some("example.com"));
+/// assert_eq!(uri.path(), "/a b");
+/// assert_eq!(uri.query("q"), Some("café"));
+/// assert_eq!(uri.target(), b"/docs/../a%20b?q=caf%C3%A9");
+///
+/// uri.resolve("/search")?;
+/// uri.append_query("q", "fish & chips");
+/// assert_eq!(uri.to_string(), "https://example.com/search?q=fish+%26+chips");
+/// # Ok::<(), zerohttp::UriError>(())
+/// ```
+///
+/// The target is kept as it was given, and that is what the client sends. Decoded forms are worked
+/// out on first use and never change it. What is not UTF-8 once decoded is read as Latin-1; the
+/// `_bytes` and `raw_` methods are exact.
+///
+/// Storage is reused, so nothing allocates once it has grown to fit. `Display` leaves out the user
+/// name and the password, and `Debug` the password.
+#[derive(Default)]
+pub struct Uri {
+    /// A path and query that start with `/`, or `*`, or the `host:port` of a `CONNECT`. Empty
+    /// stands for `/`. It never holds a space or a control byte.
+    target: Vec<u8>,
+    origin: Origin,
+    fragment: Optional,
+    clean_path: Lazy<CleanPath>,
+    args: Lazy<Args>,
+}
+
+impl Uri {
+    /// Makes the target `/`, without allocating.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The scheme in lower case; `http` if none was given.
+    pub fn scheme(&self) -> &str {
+        if self.origin.scheme.is_empty() { "http" } else { &self.origin.scheme }
+    }
+
+    /// The host in lower case. An IPv6 address keeps its brackets.
+    ///
+    /// Most requests that a server receives name their host only in the `Host` field.
+    pub fn host(&self) -> Option<&str> {
+        Some(self.origin.host()).filter(|host| !host.is_empty())
+    }
+
+    /// The port, if one was given.
+    pub fn port(&self) -> Option<u16> {
+        self.origin.port
+    }
+
+    /// The port that was given, or else 443 for `https` and `wss` and 80 for any other scheme.
+    pub fn port_or_default(&self) -> u16 {
+        self.port().unwrap_or(if matches!(self.scheme(), "https" | "wss") { 443 } else { 80 })
+    }
+
+    /// The host and the port that was given, as in a `Host` field.
+    #[inline]
+    pub fn authority(&self) -> Option<&str> {
+        Some(self.origin.authority.as_str()).filter(|authority| !authority.is_empty())
+    }
+
+    /// The user name, percent-decoded.
+    pub fn username(&self) -> Option<&str> {
+        self.origin.username.text()
+    }
+
+    /// The password, percent-decoded.
+    pub fn password(&self) -> Option<&str> {
+        self.origin.password.text()
+    }
+
+    /// The path and query as they go on the wire; or `*`, or the `host:port` of a `CONNECT`.
+    #[inline]
+    pub fn target(&self) -> &[u8] {
+        if self.target.is_empty() { b"/" } else { &self.target }
+    }
+
+    /// The path, cleaned for routing: decoded once, with no `.` or `..` and no `//`.
+    ///
+    /// It never climbs above `/`, and keeps a final slash. An encoded slash stays `%2F`, so that it
+    /// cannot split a segment; [`segments`](Self::segments) tells it from a literal `%2F`. Any
+    /// other byte may appear, NUL and `\` included.
+    ///
+    /// The path of `OPTIONS *` is `*`, and that of a `CONNECT` is empty.
+    #[inline]
+    pub fn path(&self) -> &str {
+        match self.plain_path() {
+            Some(path) => twin::text(path),
+            None => self.clean_path().text(),
+        }
+    }
+
+    /// Like [`path`](Self::path), as the bytes that its escapes stand for.
+    #[inline]
+    pub fn path_bytes(&self) -> &[u8] {
+        self.plain_path().unwrap_or_else(|| self.clean_path().bytes())
+    }
+
+    /// The path as it was given.
+    pub fn raw_path(&self) -> &[u8] {
+        match self.target() {
+            target @ ([b'/', ..] | b"*") => percent::split_at_first(target, b'?').0,
+            _ => b"",
+        }
+    }
+
+    /// The segments of [`path`](Self::path), each fully decoded. None is empty, `.` or `..`.
+    ///
+    /// A segment may hold a `/` that was sent as `%2F`, so check it before using it as a file name.
+    pub fn segments(&self) -> impl Iterator<Item = &str> + Clone {
+        self.segment_twins().map(twin::text)
+    }
+
+    /// Like [`segments`](Self::segments), as the bytes that their escapes stand for.
+    pub fn segments_bytes(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        self.segment_twins().map(twin::bytes)
+    }
+
+    /// The first value of the query argument `name`, decoded. See [`Args::get`].
+    #[inline]
+    pub fn query(&self, name: &str) -> Option<&str> {
+        let is_plain = |part: &[u8]| part.iter().all(|b| !matches!(b, b'%' | b'+' | 0x80..));
+        for (other, value) in args::pairs(self.raw_query()?) {
+            let value = value.unwrap_or_default();
+            let found = other == name.as_bytes();
+            if !is_plain(other) || (found && !is_plain(value)) {
+                return self.args().get(name);
+            } else if found {
+                return Some(twin::text(value));
+            }
+        }
+        None
+    }
+
+    /// The query as it was given, without its `?`.
+    #[inline]
+    pub fn raw_query(&self) -> Option<&[u8]> {
+        percent::split_at_first(&self.target, b'?').1
+    }
+
+    /// Every argument of the query, parsed on first use.
+    pub fn args(&self) -> &Args {
+        self.args.get_or_fill(|args| args.parse(self.raw_query().unwrap_or_default()))
+    }
+
+    /// The fragment, still encoded and without its `#`. It is never sent.
+    pub fn fragment(&self) -> Option<&str> {
+        self.fragment.text()
+    }
+
+    /// Whether the program named the host. One that came in a request does not count, so that a
+    /// visitor never chooses where the client connects.
+    pub(crate) fn has_destination(&self) -> bool {
+        !self.origin.authority.is_empty() && self.origin.authority_source == Source::Program
+    }
+
+    /// The user name and password as exact bytes, for `Basic` authentication.
+    pub(crate) fn credentials(&self) -> Option<(&[u8], &[u8])> {
+        Some((self.origin.username.bytes()?, self.origin.password.bytes().unwrap_or_default()))
+    }
+
+    /// Appends the target of a request line.
+    #[inline]
+    pub(crate) fn write_target(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.target());
+    }
+
+    #[inline]
+    fn plain_path(&self) -> Option<&[u8]> {
+        match self.target.as_slice() {
+            target @ [b'/', ..] => path::plain(target),
+            _ => Some(self.raw_path()),
+        }
+    }
+
+    #[inline(never)]
+    fn clean_path(&self) -> &CleanPath {
+        self.clean_path.get_or_fill(|path| path.fill(self.raw_path()))
+    }
+
+    fn segment_twins(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        let plain = self.plain_path();
+        let decoded = plain.is_none().then(|| self.clean_path().segments());
+        let plain = plain.unwrap_or_default().split(|&byte| byte == b'/').skip(1);
+        plain.filter(|segment| !segment.is_empty()).chain(decoded.into_iter().flatten())
+    }
+
+    /// What equality compares.
+    fn key(&self) -> [Option<&[u8]>; 6] {
+        [
+            Some(self.scheme().as_bytes()),
+            self.origin.username.bytes(),
+            self.origin.password.bytes(),
+            Some(self.origin.authority.as_bytes()),
+            Some(self.target()),
+            self.fragment.bytes(),
+        ]
+    }
+
+    /// Writes the host and all that follows it.
+    fn write_from_host(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.origin.authority)?;
+        if self.authority().is_none() || self.target().starts_with(b"/") {
+            percent::RAW_TARGET.write(f, self.target())?;
+        }
+        self.fragment().map_or(Ok(()), |fragment| write!(f, "#{fragment}"))
+    }
+}
+
+impl Clone for Uri {
+    fn clone(&self) -> Self {
+        let mut copy = Self::new();
+        copy.clone_from(self);
+        copy
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.target_mut().clone_from(&source.target);
+        self.origin.copy_from(&source.origin);
+        self.fragment.copy_from(&source.fragment);
+    }
+}
+
+/// Compares the parts as they are written: `/a` differs from `/%61`, and `:80` from no port.
+impl PartialEq for Uri {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Uri {}
+
+impl hash::Hash for Uri {
+    fn hash<H: hash::Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl FromStr for Uri {
+    type Err = UriError;
+
+    fn from_str(input: &str) -> Result<Self, UriError> {
+        let mut uri = Self::new();
+        uri.set(input)?;
+        Ok(uri)
+    }
+}
+
+impl fmt::Display for Uri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.authority().is_some() {
+            write!(f, "{}://", self.scheme())?;
+        }
+        self.write_from_host(f)
+    }
+}
+
+impl fmt::Debug for Uri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.authority().is_some() {
+            write!(f, "{}://", self.scheme())?;
+            if let Some(username) = self.origin.username.bytes() {
+                percent::UNRESERVED.write(f, username)?;
+                f.write_str(if self.password().is_some() { ":***@" } else { "@" })?;
+            }
+        }
+        self.write_from_host(f)
+    }
+}

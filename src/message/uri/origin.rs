@@ -1,0 +1,118 @@
+//! The part of a URI before its path: scheme, user, host and port.
+
+use super::syntax::Authority;
+use crate::message::{percent, twin};
+
+/// Who supplied a part. Only the program may say where the client connects.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub(super) enum Source {
+    #[default]
+    Peer,
+    Program,
+}
+
+#[derive(Default)]
+pub(super) struct Origin {
+    /// In lower case; empty if none was given.
+    pub(super) scheme: String,
+    pub(super) scheme_source: Source,
+    /// `host[:port]` in lower case; empty if none was given.
+    pub(super) authority: String,
+    pub(super) authority_source: Source,
+    pub(super) port: Option<u16>,
+    pub(super) username: Optional,
+    pub(super) password: Optional,
+}
+
+impl Origin {
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.scheme.clear();
+        self.authority.clear();
+        self.port = None;
+        self.username.clear();
+        self.password.clear();
+    }
+
+    pub(super) fn host(&self) -> &str {
+        match self.port {
+            Some(_) => self.authority.rsplit_once(':').map_or("", |(host, _)| host),
+            None => &self.authority,
+        }
+    }
+
+    pub(super) fn set_scheme(&mut self, scheme: &str, source: Source) {
+        scheme.clone_into(&mut self.scheme);
+        self.scheme.make_ascii_lowercase();
+        self.scheme_source = source;
+    }
+
+    /// Replaces the user too: credentials belong to the host they were written for.
+    pub(super) fn set_authority(&mut self, authority: &Authority<'_>, source: Source) {
+        authority.host.clone_into(&mut self.authority);
+        // An IPv6 zone is the name of an interface, in which case matters.
+        let zone = self.authority.find('%').unwrap_or(self.authority.len());
+        self.authority[..zone].make_ascii_lowercase();
+        self.authority_source = source;
+        self.port = None;
+        self.set_port(authority.port);
+
+        let user = authority.userinfo.map(|userinfo| percent::split_at_first(userinfo, b':'));
+        self.username.set(user.map(|(name, _)| name), percent::decode);
+        self.password.set(user.and_then(|(_, password)| password), percent::decode);
+    }
+
+    pub(super) fn set_port(&mut self, port: Option<u16>) {
+        self.authority.truncate(self.host().len());
+        self.port = port.filter(|_| !self.authority.is_empty());
+        if let Some(port) = self.port {
+            self.authority.push(':');
+            self.authority.push_str(itoa::Buffer::new().format(port));
+        }
+    }
+
+    pub(super) fn copy_from(&mut self, other: &Self) {
+        self.scheme.clone_from(&other.scheme);
+        self.scheme_source = other.scheme_source;
+        self.authority.clone_from(&other.authority);
+        self.authority_source = other.authority_source;
+        self.port = other.port;
+        self.username.copy_from(&other.username);
+        self.password.copy_from(&other.password);
+    }
+}
+
+/// A [twin] that may be absent, and keeps its storage while it is.
+#[derive(Default)]
+pub(super) struct Optional {
+    twin: Vec<u8>,
+    present: bool,
+}
+
+impl Optional {
+    pub(super) fn text(&self) -> Option<&str> {
+        self.present.then(|| twin::text(&self.twin))
+    }
+
+    pub(super) fn bytes(&self) -> Option<&[u8]> {
+        self.present.then(|| twin::bytes(&self.twin))
+    }
+
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.present = false;
+    }
+
+    pub(super) fn set(&mut self, value: Option<&[u8]>, copy: impl FnOnce(&mut Vec<u8>, &[u8])) {
+        self.present = value.is_some();
+        if let Some(value) = value {
+            self.twin.clear();
+            copy(&mut self.twin, value);
+            twin::seal(&mut self.twin, 0);
+        }
+    }
+
+    pub(super) fn copy_from(&mut self, other: &Self) {
+        self.set(other.bytes(), Vec::extend_from_slice);
+    }
+}
