@@ -3,3 +3,7 @@
 mod message;
 
 pub use message::{Args, Uri, UriError};
+
+mod wire;
+
+pub use wire::ProtocolError;

@@ -1,0 +1,272 @@
+//! What the fields of a head say about its body and its connection (RFC 9112 §6 and §9.3).
+
+use http::{Method, StatusCode, Version};
+
+use super::lines::rarely;
+use super::scan::{COMMON_HOST, DIGIT, Scan};
+use super::syntax::{is_host, list_items, parse_decimal};
+use super::{Field, ProtocolError, Span};
+
+/// How the end of a body is found.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Framing {
+    /// The message has no body.
+    None,
+    /// The body has this many bytes, possibly zero.
+    Length(u64),
+    /// The body is in the chunked coding.
+    Chunked,
+    /// The body ends with the connection. Only a response can be framed so.
+    UntilClose,
+}
+
+/// The fields that the protocol itself acts on.
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Known {
+    Host,
+    Expect,
+    Connection,
+    ContentLength,
+    TransferEncoding,
+}
+
+impl Known {
+    #[inline(always)]
+    fn of(input: &[u8], field: Field) -> Option<Self> {
+        // The known names differ in length, so a length and an initial rule out nearly all others.
+        static INITIALS: [u8; 32] = *b"\0\0\0\0h\0e\0\0\0c\0\0\0c\0\0t\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+
+        let Span { start, end } = field.name;
+        if INITIALS[(end - start) as usize % INITIALS.len()] != input[start as usize] | 0x20 {
+            return None;
+        }
+        match field.name.of(input) {
+            name if spells(name, b"host") => Some(Self::Host),
+            name if spells(name, b"connection") => Some(Self::Connection),
+            name if spells(name, b"content-length") => Some(Self::ContentLength),
+            name if spells(name, b"transfer-encoding") => Some(Self::TransferEncoding),
+            name if spells(name, b"expect") => Some(Self::Expect),
+            _ => None,
+        }
+    }
+}
+
+/// What the known fields of a head have said so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Notes {
+    length: Option<u64>,
+    chunked: bool,
+    host: bool,
+    close: bool,
+    keep_alive: bool,
+    expects_continue: bool,
+}
+
+impl Notes {
+    /// Takes in the next field of a request.
+    #[inline(always)]
+    pub fn request_field(
+        &mut self,
+        scan: impl Scan,
+        input: &[u8],
+        field: Field,
+        version: Version,
+    ) -> Result<(), ProtocolError> {
+        match Known::of(input, field) {
+            None => Ok(()),
+            Some(Known::Host) => self.host(scan, input, field.value, version),
+            Some(Known::Expect) => self.expect(field.value.of(input), version),
+            Some(Known::ContentLength) => self.content_length(field.value.of(input)),
+            Some(Known::TransferEncoding) => self.transfer_encoding(field.value.of(input), version),
+            Some(Known::Connection) => {
+                self.connection(field.value.of(input));
+                Ok(())
+            }
+        }
+    }
+
+    /// Concludes a request, after its last field.
+    #[inline(always)]
+    pub fn request_framing(&self, version: Version) -> Result<Framing, ProtocolError> {
+        if !self.host && version == Version::HTTP_11 {
+            return Err(ProtocolError::MissingHost);
+        }
+        match (self.length, self.chunked) {
+            (None, false) => Ok(Framing::None),
+            (Some(length), false) => Ok(Framing::Length(length)),
+            (None, true) => Ok(Framing::Chunked),
+            // §6.1 would let the coding win, but a proxy in front may have gone by the length.
+            (Some(_), true) => Err(ProtocolError::AmbiguousFraming),
+        }
+    }
+
+    /// Whether the fields allow another message on this connection.
+    #[inline(always)]
+    pub fn is_persistent(&self, version: Version) -> bool {
+        !self.close && (version == Version::HTTP_11 || self.keep_alive)
+    }
+
+    /// Whether the client waits for `100 Continue` before it sends the body.
+    #[inline(always)]
+    pub fn expects_continue(&self) -> bool {
+        self.expects_continue
+    }
+
+    /// RFC 9112 §3.2.
+    #[inline(always)]
+    fn host(
+        &mut self,
+        scan: impl Scan,
+        input: &[u8],
+        value: Span,
+        version: Version,
+    ) -> Result<(), ProtocolError> {
+        if std::mem::replace(&mut self.host, true) {
+            return Err(ProtocolError::RepeatedHost);
+        }
+        if is_common_host(scan, input, value) {
+            return Ok(());
+        }
+        rarely();
+        match value.of(input) {
+            [] if version == Version::HTTP_10 => Ok(()),
+            host if is_host(host) => Ok(()),
+            _ => Err(ProtocolError::InvalidHost),
+        }
+    }
+
+    /// HTTP/1.0 has no interim responses, so there the field is ignored (RFC 9110 §10.1.1).
+    #[cold]
+    fn expect(&mut self, value: &[u8], version: Version) -> Result<(), ProtocolError> {
+        for expectation in list_items(value).filter(|_| version == Version::HTTP_11) {
+            if !spells(expectation, b"100-continue") {
+                return Err(ProtocolError::UnsupportedExpectation);
+            }
+            self.expects_continue = true;
+        }
+        Ok(())
+    }
+
+    /// A repeat is refused even if it is equal, as RFC 9110 §8.6 allows.
+    #[inline(always)]
+    fn content_length(&mut self, value: &[u8]) -> Result<(), ProtocolError> {
+        let length = parse_decimal(value).ok_or(ProtocolError::InvalidContentLength)?;
+        match self.length.replace(length) {
+            None => Ok(()),
+            Some(_) => Err(ProtocolError::RepeatedContentLength),
+        }
+    }
+
+    /// Only the plainest spelling passes: any other is one that some proxy reads differently.
+    fn transfer_encoding(&mut self, value: &[u8], version: Version) -> Result<(), ProtocolError> {
+        let is_chunked = |coding| spells(coding, b"chunked");
+        if std::mem::replace(&mut self.chunked, true) || version == Version::HTTP_10 {
+            return Err(ProtocolError::InvalidTransferEncoding);
+        }
+        if is_chunked(value) {
+            return Ok(());
+        }
+        match list_items(value).next() {
+            Some(first) if !is_chunked(first) => Err(ProtocolError::UnsupportedTransferCoding),
+            _ => Err(ProtocolError::InvalidTransferEncoding),
+        }
+    }
+
+    #[inline(always)]
+    fn connection(&mut self, value: &[u8]) {
+        if spells(value, b"keep-alive") {
+            self.keep_alive = true;
+        } else {
+            self.connection_options(value);
+        }
+    }
+
+    #[inline(never)]
+    fn connection_options(&mut self, value: &[u8]) {
+        for option in list_items(value) {
+            self.close |= spells(option, b"close");
+            self.keep_alive |= spells(option, b"keep-alive");
+        }
+    }
+}
+
+/// Decides the framing of a response, and whether its connection can be used again (§6.3).
+///
+/// A `Content-Length` that the chunked coding overrides is taken out of `fields`, so that nobody
+/// trusts it or sends it on.
+#[inline(always)]
+pub fn of_response(
+    input: &[u8],
+    fields: &mut Vec<Field>,
+    version: Version,
+    status: StatusCode,
+    method: &Method,
+) -> Result<(Framing, bool), ProtocolError> {
+    let is_tunnel = *method == Method::CONNECT && status.is_success();
+    let is_bodiless = *method == Method::HEAD || matches!(status.as_u16(), 100..200 | 204 | 304);
+
+    let mut notes = Notes::default();
+    let mut verdict = Ok(());
+    for &field in fields.iter() {
+        match Known::of(input, field) {
+            Some(Known::Connection) => notes.connection(field.value.of(input)),
+            Some(Known::ContentLength) => {
+                verdict = verdict.and(notes.content_length(field.value.of(input)));
+            }
+            Some(Known::TransferEncoding) => {
+                verdict = verdict.and(notes.transfer_encoding(field.value.of(input), version));
+            }
+            _ => {}
+        }
+    }
+    let persistent = notes.is_persistent(version);
+
+    if is_tunnel || is_bodiless {
+        // A server that announces a body with a 204 may send it, ahead of the next response.
+        let announces_body = notes.chunked || notes.length.is_some_and(|length| length > 0);
+        let is_suspect = status == StatusCode::NO_CONTENT && announces_body;
+        return Ok((Framing::None, persistent && !is_suspect));
+    }
+    verdict?;
+    Ok(match (notes.length, notes.chunked) {
+        (Some(length), false) => (Framing::Length(length), persistent),
+        (None, true) => (Framing::Chunked, persistent),
+        (None, false) => (Framing::UntilClose, false),
+        (Some(_), true) => {
+            fields.retain(|&field| Known::of(input, field) != Some(Known::ContentLength));
+            (Framing::Chunked, false)
+        }
+    })
+}
+
+/// Recognises a short lower-case name or an IPv4 address, with or without a port.
+#[inline(always)]
+fn is_common_host(scan: impl Scan, input: &[u8], value: Span) -> bool {
+    let (start, end) = (value.start as usize, value.end as usize);
+    let name_end = start + scan.run_len(input, start, COMMON_HOST);
+    name_end > start
+        && (name_end == end
+            || input[name_end] == b':'
+                && name_end + 1 + scan.run_len(input, name_end + 1, DIGIT) == end)
+}
+
+/// Whether `text`, which holds no control byte but tabs, is `word` in any case.
+///
+/// `word` has only lower-case letters, digits and dashes. Setting bit 5 turns nothing into one of
+/// those but its capital or a control byte, so whole machine words can be compared at once.
+#[inline(always)]
+fn spells<const N: usize>(text: &[u8], word: &[u8; N]) -> bool {
+    fn ends<const W: usize>(bytes: &[u8]) -> Option<[[u8; W]; 2]> {
+        Some([*bytes.first_chunk()?, *bytes.last_chunk()?])
+    }
+    let fold4 = |bytes| u32::from_ne_bytes(bytes) | u32::from_ne_bytes([0x20; 4]);
+    let fold8 = |bytes| u64::from_ne_bytes(bytes) | u64::from_ne_bytes([0x20; 8]);
+    let same8 = |a, b| ends(a).map(|e| e.map(fold8)) == ends(b).map(|e| e.map(fold8));
+    const { assert!(4 <= N && N <= 24) };
+    text.len() == N
+        && match N {
+            ..8 => ends(text).map(|e| e.map(fold4)) == ends(word).map(|e| e.map(fold4)),
+            8..=16 => same8(text, word),
+            _ => same8(&text[..16], &word[..16]) && same8(&text[8..], &word[8..]),
+        }
+}

@@ -1,0 +1,29 @@
+//! HTTP/1.1 as bytes: heads, framing and the chunked coding (RFC 9112).
+//!
+//! Nothing here knows a socket, a clock or a task. Bytes go in and a step comes out, so the server
+//! and the client share one set of rules, and tests can cut the input anywhere.
+
+mod chunked;
+mod error;
+mod field;
+mod framing;
+mod head;
+mod lines;
+mod scan;
+mod start_line;
+pub mod syntax;
+
+pub use chunked::{ChunkStep, ChunkedDecoder};
+pub use error::ProtocolError;
+pub use field::{Field, Span};
+pub use framing::Framing;
+pub use head::{HeadLimits, HeadParser, RequestHead, ResponseHead};
+
+/// How much sloppiness a peer is allowed.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Strictness {
+    /// The grammar as written. For requests, where a second reading means smuggling.
+    Strict,
+    /// Also the common mistakes that cannot move the end of a message. For responses.
+    Lenient,
+}

@@ -1,0 +1,161 @@
+//! The small grammars that fields are made of: tokens, values, lists, numbers and hosts.
+
+use std::net::Ipv6Addr;
+
+/// A set of bytes, as a table.
+struct ByteSet([bool; 256]);
+
+/// `tchar` (RFC 9110 §5.6.2).
+static TOKEN: ByteSet = ByteSet::alphanumeric_and(b"!#$%&'*+-.^_`|~");
+/// `unreserved` and `sub-delims` (RFC 3986 §2).
+static REG_NAME: ByteSet = ByteSet::alphanumeric_and(b"-._~!$&'()*+,;=");
+
+impl ByteSet {
+    const fn alphanumeric_and(mut others: &[u8]) -> Self {
+        let mut table = [false; 256];
+        let mut byte = 0;
+        while byte < table.len() {
+            table[byte] = (byte as u8).is_ascii_alphanumeric();
+            byte += 1;
+        }
+        while let [byte, rest @ ..] = others {
+            table[*byte as usize] = true;
+            others = rest;
+        }
+        Self(table)
+    }
+
+    #[inline]
+    fn contains(&self, byte: u8) -> bool {
+        self.0[usize::from(byte)]
+    }
+}
+
+/// Whether `bytes` is a token, as methods and field names are (RFC 9110 §5.6.2).
+#[inline]
+pub fn is_token(bytes: &[u8]) -> bool {
+    !bytes.is_empty() && bytes.iter().all(|&byte| is_token_byte(byte))
+}
+
+/// Whether `byte` may appear in a token.
+#[inline]
+pub fn is_token_byte(byte: u8) -> bool {
+    TOKEN.contains(byte)
+}
+
+/// The length of the token that `bytes` starts with, which may be zero.
+#[inline]
+pub fn token_len(bytes: &[u8]) -> usize {
+    bytes.iter().position(|&byte| !is_token_byte(byte)).unwrap_or(bytes.len())
+}
+
+/// Whether `bytes` holds no control byte other than a tab (RFC 9110 §5.5).
+#[inline]
+pub fn is_field_value(bytes: &[u8]) -> bool {
+    // Without an early exit the compiler checks a whole vector at a time.
+    let is_plain = |block: &[u8]| block.iter().fold(true, |all, &byte| all & is_value_byte(byte));
+    match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>(), bytes.last_chunk::<16>()) {
+        (_, _, Some(last)) => bytes.chunks_exact(16).all(is_plain) && is_plain(last),
+        (Some(first), Some(last), None) => is_plain(first) & is_plain(last),
+        _ => bytes.iter().all(|&byte| is_value_byte(byte)),
+    }
+}
+
+/// Whether `byte` may appear in a field value.
+#[inline]
+pub fn is_value_byte(byte: u8) -> bool {
+    ((byte >= b' ') & (byte != 0x7f)) | (byte == b'\t')
+}
+
+/// Whether `byte` is optional whitespace (RFC 9110 §5.6.3).
+#[inline]
+pub fn is_whitespace(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t')
+}
+
+/// Whether `bytes` is `uri-host [":" port]` with a host that is not empty (RFC 9110 §7.2).
+pub fn is_host(bytes: &[u8]) -> bool {
+    let after_host = match bytes {
+        [b'[', rest @ ..] => after_ip_literal(rest),
+        _ => after_reg_name(bytes),
+    };
+    match after_host {
+        Some([]) => true,
+        Some([b':', port @ ..]) => port.iter().all(u8::is_ascii_digit),
+        _ => false,
+    }
+}
+
+fn after_ip_literal(bytes: &[u8]) -> Option<&[u8]> {
+    let end = bytes.iter().position(|&byte| byte == b']')?;
+    str::from_utf8(&bytes[..end]).ok()?.parse::<Ipv6Addr>().ok()?;
+    Some(&bytes[end + 1..])
+}
+
+fn after_reg_name(bytes: &[u8]) -> Option<&[u8]> {
+    let mut rest = bytes;
+    loop {
+        rest = match rest {
+            [byte, rest @ ..] if REG_NAME.contains(*byte) => rest,
+            [b'%', high, low, rest @ ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => {
+                rest
+            }
+            _ => return (rest.len() < bytes.len()).then_some(rest),
+        };
+    }
+}
+
+/// The items of a comma-separated list, trimmed, without the empty ones (RFC 9110 §5.6.1).
+///
+/// Meant for lists of tokens: a comma inside a quoted string separates too.
+pub fn list_items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+/// Reads `1*DIGIT`. A sign, whitespace or an overflow gives `None`.
+#[inline]
+pub fn parse_decimal(digits: &[u8]) -> Option<u64> {
+    if digits.is_empty() {
+        return None;
+    }
+    digits.iter().try_fold(0_u64, |number, &byte| {
+        let digit = char::from(byte).to_digit(10)?;
+        number.checked_mul(10)?.checked_add(digit.into())
+    })
+}
+
+/// Whether a field must be known before the body, and so cannot be a trailer (RFC 9110 §6.5.1).
+///
+/// Proxies vet these names in a head only. One that slipped through behind the body could pose as
+/// vetted wherever trailers are merged into the headers.
+pub fn is_forbidden_trailer(name: &[u8]) -> bool {
+    const NAMES: &[&str] = &[
+        "authorization",
+        "cache-control",
+        "connection",
+        "content-encoding",
+        "content-length",
+        "content-range",
+        "content-type",
+        "cookie",
+        "expect",
+        "forwarded",
+        "host",
+        "keep-alive",
+        "location",
+        "max-forwards",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "range",
+        "set-cookie",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+        "www-authenticate",
+        "x-real-ip",
+    ];
+    NAMES.iter().any(|forbidden| name.eq_ignore_ascii_case(forbidden.as_bytes()))
+        || name.first_chunk::<11>().is_some_and(|start| start.eq_ignore_ascii_case(b"x-forwarded"))
+}
