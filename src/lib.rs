@@ -7,3 +7,9 @@ pub use message::{Args, Uri, UriError};
 mod wire;
 
 pub use wire::ProtocolError;
+
+mod transport;
+
+pub use http::{Method, StatusCode, Version, header};
+pub use message::{Headers, InvalidField, Request, Response};
+pub use transport::Upgraded;

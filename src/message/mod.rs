@@ -1,14 +1,28 @@
 //! What the server and the client share: messages and the values in them.
 
 mod args;
+mod body;
+mod headers;
 mod lazy;
+mod parts;
 mod percent;
+mod request;
+mod response;
 mod twin;
 mod uri;
 
 pub use self::{
     args::Args,
+    headers::{Headers, InvalidField},
+    request::Request,
+    response::Response,
     uri::{Uri, UriError},
+};
+pub(crate) use self::{
+    body::{Body, Source},
+    headers::Known,
+    lazy::Lazy,
+    parts::{Parts, check_trailers},
 };
 
 /// Settings that make a property test repeat exactly.

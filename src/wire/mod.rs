@@ -4,6 +4,7 @@
 //! and the client share one set of rules, and tests can cut the input anywhere.
 
 mod chunked;
+pub mod encode;
 mod error;
 mod field;
 mod framing;
@@ -18,6 +19,7 @@ pub use error::ProtocolError;
 pub use field::{Field, Span};
 pub use framing::Framing;
 pub use head::{HeadLimits, HeadParser, RequestHead, ResponseHead};
+pub use syntax::{is_field_value, is_forbidden_trailer, is_token, list_items, parse_decimal};
 
 /// How much sloppiness a peer is allowed.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -1,0 +1,129 @@
+//! A message's body: bytes in memory, or a source that is read while the message is sent.
+
+use std::fmt;
+use std::fs::File;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use tokio::io::AsyncRead;
+
+#[derive(Default)]
+pub(crate) struct Body {
+    /// The body itself for [`Source::Buffer`], and scratch space for the other sources.
+    pub(crate) buffer: Vec<u8>,
+    pub(crate) source: Source,
+}
+
+#[derive(Default)]
+pub(crate) enum Source {
+    #[default]
+    Buffer,
+    Shared(Bytes),
+    /// The mutex is never locked. It makes a message `Sync` whatever the reader is.
+    Reader {
+        reader: Mutex<Pin<Box<dyn AsyncRead + Send>>>,
+        len: Option<u64>,
+    },
+    File {
+        file: Arc<File>,
+        range: Range<u64>,
+    },
+    /// Still on the connection.
+    Unread,
+    /// A stream that has been consumed, or that a copy of the message could not take along.
+    Spent,
+}
+
+impl Body {
+    /// The whole body, if it is in memory.
+    #[inline]
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
+        match &self.source {
+            Source::Buffer => Some(&self.buffer),
+            Source::Shared(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// The length, if it is known before sending.
+    #[inline]
+    pub(crate) fn len(&self) -> Option<u64> {
+        match &self.source {
+            Source::Reader { len, .. } => *len,
+            Source::File { range, .. } => Some(range.end.saturating_sub(range.start)),
+            _ => self.bytes().map(|bytes| bytes.len() as u64),
+        }
+    }
+
+    /// The body as an editable buffer. Shared bytes are copied into it; a stream is dropped.
+    #[inline]
+    pub(crate) fn buffer_mut(&mut self) -> &mut Vec<u8> {
+        if !matches!(self.source, Source::Buffer) {
+            self.leave_source();
+        }
+        &mut self.buffer
+    }
+
+    #[cold]
+    fn leave_source(&mut self) {
+        self.buffer.clear();
+        if let Source::Shared(bytes) = std::mem::take(&mut self.source) {
+            self.buffer.extend_from_slice(&bytes);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_source(&mut self, source: Source) {
+        self.buffer.clear();
+        self.source = source;
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.buffer.clear();
+        if !matches!(self.source, Source::Buffer) {
+            self.source = Source::Buffer;
+        }
+    }
+
+    pub(crate) fn copy_from(&mut self, other: &Self) {
+        self.set_source(match &other.source {
+            Source::Buffer => Source::Buffer,
+            Source::Shared(bytes) => Source::Shared(bytes.clone()),
+            Source::File { file, range } => {
+                Source::File { file: file.clone(), range: range.clone() }
+            }
+            Source::Reader { .. } | Source::Unread | Source::Spent => Source::Spent,
+        });
+        if let Source::Buffer = self.source {
+            self.buffer.extend_from_slice(&other.buffer);
+        }
+    }
+
+    /// Why [`Self::bytes`] has nothing to give.
+    #[cold]
+    pub(crate) fn absence(&self) -> &'static str {
+        match self.source {
+            Source::Unread => {
+                "the body has not been read yet: await `ctx.read_body()` first, or pull it from \
+                 `ctx.body_reader()`"
+            }
+            Source::Spent => {
+                "the body was a stream, and has been consumed or left behind by a copy"
+            }
+            _ => "the body is a stream or a file, not bytes in memory",
+        }
+    }
+}
+
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.source, self.len()) {
+            (Source::Unread, _) => f.write_str("unread"),
+            (_, Some(len)) => write!(f, "{len} bytes"),
+            (_, None) => f.write_str("stream"),
+        }
+    }
+}

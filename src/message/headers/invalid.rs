@@ -1,0 +1,33 @@
+//! The error for bytes that must not reach the wire.
+
+use std::fmt;
+
+/// A name or value was refused because it would break the message's framing.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum InvalidField {
+    /// A field name was empty or not a token (RFC 9110 §5.1).
+    Name,
+    /// A field value or reason phrase held CR, LF, NUL or another control byte (RFC 9110 §5.5).
+    Value,
+    /// A trailer had a name that may only stand in the head (RFC 9110 §6.5.1).
+    Trailer,
+    /// `Content-Length` was not one decimal number.
+    ContentLength,
+    /// The fields of one message outgrew 4 GiB.
+    TooLarge,
+}
+
+impl fmt::Display for InvalidField {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Name => "a field name is empty or has a space, colon or other separator in it",
+            Self::Value => "a field value has a line break or another control byte in it",
+            Self::Trailer => "a framing, routing or credential field cannot be sent as a trailer",
+            Self::ContentLength => "Content-Length is not one decimal number",
+            Self::TooLarge => "the fields of one message exceed 4 GiB",
+        })
+    }
+}
+
+impl std::error::Error for InvalidField {}

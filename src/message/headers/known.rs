@@ -1,0 +1,52 @@
+//! The few fields that the encoders act on, as a set of bits.
+
+use std::ops::BitOr;
+
+/// A set of field names. One name is a set of one; any other name is the empty set.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) struct Known(u8);
+
+impl Known {
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const CONNECTION: Self = Self(1);
+    pub(crate) const CONTENT_LENGTH: Self = Self(1 << 1);
+    pub(crate) const CONTENT_TYPE: Self = Self(1 << 2);
+    pub(crate) const DATE: Self = Self(1 << 3);
+    pub(crate) const HOST: Self = Self(1 << 4);
+    pub(crate) const SERVER: Self = Self(1 << 5);
+    pub(crate) const TRANSFER_ENCODING: Self = Self(1 << 6);
+    pub(crate) const USER_AGENT: Self = Self(1 << 7);
+    /// The fields that only the encoder may write, since it alone knows how the body is sent.
+    pub(crate) const FRAMING: Self = Self(Self::CONTENT_LENGTH.0 | Self::TRANSFER_ENCODING.0);
+
+    #[inline]
+    pub(crate) fn of(name: &[u8]) -> Self {
+        let is = |known: &[u8]| name.eq_ignore_ascii_case(known);
+        match name.len() {
+            4 if is(b"date") => Self::DATE,
+            4 if is(b"host") => Self::HOST,
+            6 if is(b"server") => Self::SERVER,
+            10 if is(b"connection") => Self::CONNECTION,
+            10 if is(b"user-agent") => Self::USER_AGENT,
+            12 if is(b"content-type") => Self::CONTENT_TYPE,
+            14 if is(b"content-length") => Self::CONTENT_LENGTH,
+            17 if is(b"transfer-encoding") => Self::TRANSFER_ENCODING,
+            _ => Self::NONE,
+        }
+    }
+
+    /// Whether the two sets share a name.
+    #[inline]
+    pub(crate) fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl BitOr for Known {
+    type Output = Self;
+
+    #[inline]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}

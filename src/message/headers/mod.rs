@@ -1,0 +1,471 @@
+//! The fields of a head or a trailer section: one buffer, and offsets into it.
+
+mod invalid;
+mod known;
+
+use std::fmt;
+use std::io::Write as _;
+use std::sync::OnceLock;
+
+pub use self::invalid::InvalidField;
+pub(crate) use self::known::Known;
+use crate::wire::{self, Field, Span, encode};
+
+/// The header or trailer fields of a message.
+///
+/// ```
+/// let mut headers = zerohttp::Headers::new();
+/// headers.set("Cache-Control", "no-store").append("Vary", "Origin").append("Vary", "Accept");
+///
+/// assert_eq!(headers.get("cache-control"), Some("no-store"));
+/// assert!(headers.get_all("vary").eq(["Origin", "Accept"]));
+/// ```
+///
+/// Case, order and duplicates are kept, and lookups ignore case. A name is any bytes or text,
+/// the constants in [`header`](crate::header) included.
+///
+/// # Refused fields
+///
+/// A name or value that would break framing is never stored. The plain setters remember the
+/// refusal instead of returning it, and the message then cannot be sent until it is cleared: a
+/// server answers 500 and logs the cause, and a client returns it. [`try_set`](Self::try_set)
+/// and [`try_append`](Self::try_append) report it on the spot and leave the message sendable.
+#[derive(Default)]
+pub struct Headers {
+    bytes: Vec<u8>,
+    /// In ascending order of position in `bytes`.
+    fields: Vec<Field>,
+    layout: Layout,
+    refused: Option<InvalidField>,
+    /// Per field, the text of a value that is not UTF-8. Built when such a value is first read.
+    latin1: OnceLock<Box<[Box<str>]>>,
+}
+
+#[derive(Clone, Copy)]
+enum Layout {
+    /// `bytes` is exactly the field lines as they will be sent, and has these known names.
+    Lines(Known),
+    /// `bytes` is a peer's head, with its start line and its spacing.
+    Received,
+    /// `bytes` was a peer's head, and has been edited.
+    Edited,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self::Lines(Known::NONE)
+    }
+}
+
+impl Headers {
+    /// No fields. Allocates nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The first value of `name` as text.
+    ///
+    /// A value that is not UTF-8 is read as Latin-1, which allocates.
+    #[inline]
+    pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&str> {
+        self.positions(name).next().map(|index| self.text(index))
+    }
+
+    /// The first value of `name`, exactly as it stands.
+    #[inline]
+    pub fn get_bytes(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
+        self.get_all_bytes(name).next()
+    }
+
+    /// Every value of `name` as text, in order.
+    pub fn get_all(&self, name: impl AsRef<[u8]>) -> impl Iterator<Item = &str> {
+        self.positions(name).map(|index| self.text(index))
+    }
+
+    /// Every value of `name`, exactly as it stands, in order.
+    #[inline]
+    pub fn get_all_bytes(&self, name: impl AsRef<[u8]>) -> impl Iterator<Item = &[u8]> {
+        self.positions(name).map(|index| self.fields[index].value.of(&self.bytes))
+    }
+
+    /// Whether there is a field called `name`.
+    #[inline]
+    pub fn contains(&self, name: impl AsRef<[u8]>) -> bool {
+        self.positions(name).next().is_some()
+    }
+
+    /// Whether the comma-separated list in the `name` fields has `token`, in any case.
+    pub fn has_token(&self, name: impl AsRef<[u8]>, token: &str) -> bool {
+        let mut items = self.get_all_bytes(name).flat_map(wire::list_items);
+        items.any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
+    }
+
+    /// Every name and value, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &[u8])> {
+        self.fields.iter().map(|field| entry(field, &self.bytes))
+    }
+
+    /// The number of fields, duplicates included.
+    pub fn len(&self) -> usize {
+        self.fields.len()
+    }
+
+    /// Whether there is no field.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.fields.is_empty()
+    }
+
+    /// Gives `name` this one value, in the place of its first value if it has any.
+    #[inline]
+    pub fn set(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> &mut Self {
+        let result = self.try_set(name, value);
+        self.remember(result)
+    }
+
+    /// Like [`set`](Self::set), for a number or other formatted value, with no `String` between.
+    pub fn set_display(&mut self, name: impl AsRef<[u8]>, value: impl fmt::Display) -> &mut Self {
+        let mut formatted = Ok(());
+        self.remove(name.as_ref());
+        self.append_with(name.as_ref(), |out| formatted = write!(out, "{value}"));
+        self.remember(formatted.map_err(|_| InvalidField::Value))
+    }
+
+    /// Adds a field after all others, whether or not `name` has values already.
+    #[inline]
+    pub fn append(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> &mut Self {
+        let result = self.try_append(name, value);
+        self.remember(result)
+    }
+
+    /// Like [`set`](Self::set), but a refused field is an error here and changes nothing.
+    #[inline]
+    pub fn try_set(
+        &mut self,
+        name: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+    ) -> Result<(), InvalidField> {
+        let (name, value) = (name.as_ref(), value.as_ref());
+        self.admit(name, value)?;
+        let first = self.positions(name).next();
+        match first {
+            None => self.push(name, value),
+            Some(index) => self.replace(index, name, value),
+        }
+        Ok(())
+    }
+
+    /// Like [`append`](Self::append), but a refused field is an error here and changes nothing.
+    #[inline]
+    pub fn try_append(
+        &mut self,
+        name: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+    ) -> Result<(), InvalidField> {
+        let (name, value) = (name.as_ref(), value.as_ref());
+        self.admit(name, value)?;
+        self.push(name, value);
+        Ok(())
+    }
+
+    /// Removes every field called `name`, and says whether there was one.
+    pub fn remove(&mut self, name: impl AsRef<[u8]>) -> bool {
+        let name = name.as_ref();
+        let present = self.contains(name);
+        if present {
+            self.retain_bytes(|other, _| !other.eq_ignore_ascii_case(name));
+        }
+        present
+    }
+
+    /// Keeps the fields for which `keep(name, value)` is true, in order.
+    pub fn retain(&mut self, mut keep: impl FnMut(&str, &[u8]) -> bool) {
+        self.retain_bytes(|name, value| keep(name_text(name), value));
+    }
+
+    /// Removes the fields that concern one connection only, as a gateway must before it sends a
+    /// message on: `Connection`, those that it lists, and their kin (RFC 9110 §7.6.1).
+    pub fn strip_hop_by_hop(&mut self) {
+        const HOP_BY_HOP: [&[u8]; 8] = [
+            b"connection",
+            b"keep-alive",
+            b"proxy-authenticate",
+            b"proxy-authorization",
+            b"proxy-connection",
+            b"te",
+            b"transfer-encoding",
+            b"upgrade",
+        ];
+        // The listed names move to the end of the buffer, where compaction does not reach.
+        let lines = self.bytes.len();
+        for field in &self.fields {
+            if Known::of(field.name.of(&self.bytes)) == Known::CONNECTION {
+                self.bytes.extend_from_within(field.value.start as usize..field.value.end as usize);
+                self.bytes.push(b',');
+            }
+        }
+        self.compact(lines, |name, _, listed| {
+            let mut doomed = HOP_BY_HOP.into_iter().chain(wire::list_items(listed));
+            !doomed.any(|hop| hop.eq_ignore_ascii_case(name))
+        });
+    }
+
+    /// Removes every field and forgets a refusal. Keeps capacity.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.fields.clear();
+        self.layout = Layout::default();
+        self.refused = None;
+        self.latin1.take();
+    }
+
+    /// The first refusal that a plain setter met since the fields were last cleared.
+    #[inline]
+    pub fn check(&self) -> Result<(), InvalidField> {
+        self.refused.map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    fn positions(&self, name: impl AsRef<[u8]>) -> impl Iterator<Item = usize> {
+        self.fields.iter().enumerate().filter_map(move |(index, field)| {
+            let name = name.as_ref();
+            let same_length = (field.name.end - field.name.start) as usize == name.len();
+            (same_length && field.name.of(&self.bytes).eq_ignore_ascii_case(name)).then_some(index)
+        })
+    }
+
+    fn text(&self, index: usize) -> &str {
+        str::from_utf8(self.fields[index].value.of(&self.bytes)).unwrap_or_else(|_| {
+            let decode = |(_, value): (_, &[u8])| value.iter().copied().map(char::from).collect();
+            &self.latin1.get_or_init(|| self.iter().map(decode).collect())[index]
+        })
+    }
+
+    #[inline]
+    fn admit(&self, name: &[u8], value: &[u8]) -> Result<(), InvalidField> {
+        if !wire::is_token(name) {
+            Err(InvalidField::Name)
+        } else if !wire::is_field_value(value) {
+            Err(InvalidField::Value)
+        } else if u32::try_from(self.bytes.len() + name.len() + value.len() + 4).is_err() {
+            Err(InvalidField::TooLarge)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, name: &[u8], value: &[u8]) {
+        let start = self.bytes.len();
+        encode::field(&mut self.bytes, name, value);
+        self.index_last_line(start, name);
+    }
+
+    /// Records the line that runs from `start` to the end of the buffer.
+    #[inline]
+    fn index_last_line(&mut self, start: usize, name: &[u8]) {
+        let colon = (start + name.len()) as u32;
+        self.fields.push(Field {
+            name: Span { start: start as u32, end: colon },
+            value: Span { start: colon + 2, end: self.bytes.len() as u32 - 2 },
+        });
+        self.edited(|known| known | Known::of(name));
+    }
+
+    /// Outdates what was derived from the fields. `update` says which known names they now have.
+    #[inline]
+    fn edited(&mut self, update: impl FnOnce(Known) -> Known) {
+        self.layout = match self.layout {
+            Layout::Lines(known) => Layout::Lines(update(known)),
+            Layout::Received | Layout::Edited => Layout::Edited,
+        };
+        self.latin1.take();
+    }
+
+    /// Overwrites the value at `index`, and drops the later fields of the same name.
+    fn replace(&mut self, index: usize, name: &[u8], value: &[u8]) {
+        let old = self.fields[index].value;
+        self.bytes.splice(old.start as usize..old.end as usize, value.iter().copied());
+        let end = old.start + value.len() as u32;
+        self.fields[index].value.end = end;
+        self.fields[index + 1..].iter_mut().for_each(|field| shift(field, old.end, end));
+        self.edited(|known| known);
+        if self.positions(name).nth(1).is_some() {
+            let mut first = true;
+            self.retain_bytes(|other, _| {
+                !other.eq_ignore_ascii_case(name) || std::mem::take(&mut first)
+            });
+        }
+    }
+
+    fn retain_bytes(&mut self, mut keep: impl FnMut(&[u8], &[u8]) -> bool) {
+        self.compact(self.bytes.len(), |name, value, _| keep(name, value));
+    }
+
+    /// Moves the kept lines to the front, so that editing a reused message never grows it.
+    /// `keep` also sees the bytes past `lines`, which are cut off afterwards.
+    fn compact(&mut self, lines: usize, mut keep: impl FnMut(&[u8], &[u8], &[u8]) -> bool) {
+        let (mut kept, mut end, mut known) = (0, 0, Known::NONE);
+        for index in 0..self.fields.len() {
+            let mut field = self.fields[index];
+            let name = field.name.of(&self.bytes);
+            if !keep(name, field.value.of(&self.bytes), &self.bytes[lines..]) {
+                continue;
+            }
+            known = known | Known::of(name);
+            let start = field.name.start;
+            let next = self.fields.get(index + 1).map_or(lines, |next| next.name.start as usize);
+            self.bytes.copy_within(start as usize..next, end);
+            shift(&mut field, start, end as u32);
+            self.fields[kept] = field;
+            (kept, end) = (kept + 1, end + next - start as usize);
+        }
+        self.fields.truncate(kept);
+        self.bytes.truncate(end);
+        self.edited(|_| known);
+    }
+}
+
+/// What the parsers, the encoders and the other message types need.
+impl Headers {
+    /// Adds a field whose value is whatever `value` appends to the buffer.
+    pub(crate) fn append_with(&mut self, name: &[u8], value: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(name);
+        self.bytes.extend_from_slice(b": ");
+        value(&mut self.bytes);
+        let result = self.admit(name, &self.bytes[start + name.len() + 2..]);
+        if result.is_ok() {
+            self.bytes.extend_from_slice(encode::CRLF);
+            self.index_last_line(start, name);
+        } else {
+            self.bytes.truncate(start);
+        }
+        self.remember(result);
+    }
+
+    /// Makes the message unsendable if `result` is the first refusal.
+    #[inline]
+    pub(crate) fn remember(&mut self, result: Result<(), InvalidField>) -> &mut Self {
+        if let Err(refusal) = result {
+            self.refused.get_or_insert(refusal);
+        }
+        self
+    }
+
+    /// Becomes the fields that a parser found in `head`, trading offset lists with it.
+    #[inline]
+    pub(crate) fn adopt(&mut self, head: &[u8], fields: &mut Vec<Field>) {
+        self.clear();
+        self.bytes.extend_from_slice(head);
+        std::mem::swap(&mut self.fields, fields);
+        self.layout = Layout::Received;
+    }
+
+    /// The whole head that these fields came in, if they are unchanged.
+    pub(crate) fn as_received(&self) -> Option<&[u8]> {
+        matches!(self.layout, Layout::Received).then_some(&self.bytes)
+    }
+
+    /// Which of the known names are present.
+    #[inline]
+    pub(crate) fn known(&self) -> Known {
+        match self.layout {
+            Layout::Lines(known) => known,
+            Layout::Received | Layout::Edited => {
+                let names = self.fields.iter().map(|field| field.name.of(&self.bytes));
+                names.fold(Known::NONE, |known, name| known | Known::of(name))
+            }
+        }
+    }
+
+    /// The length that the `Content-Length` fields declare, if there are any.
+    pub(crate) fn declared_length(&self) -> Result<Option<u64>, InvalidField> {
+        let mut lengths = self.get_all_bytes("content-length").map(wire::parse_decimal);
+        match lengths.next() {
+            None => Ok(None),
+            Some(Some(len)) if lengths.all(|other| other == Some(len)) => Ok(Some(len)),
+            Some(_) => Err(InvalidField::ContentLength),
+        }
+    }
+
+    /// Appends the field lines to `out`, except those named in `skip`.
+    #[inline]
+    pub(crate) fn encode(&self, out: &mut Vec<u8>, skip: Known) {
+        match self.layout {
+            Layout::Lines(known) if !known.has(skip) => out.extend_from_slice(&self.bytes),
+            _ => self.encode_each(out, skip),
+        }
+    }
+
+    fn encode_each(&self, out: &mut Vec<u8>, skip: Known) {
+        for field in &self.fields {
+            let name = field.name.of(&self.bytes);
+            // A sloppy server's odd name is readable here, but is not passed on.
+            if !Known::of(name).has(skip) && wire::is_token(name) {
+                encode::field(out, name, field.value.of(&self.bytes));
+            }
+        }
+    }
+
+    /// The heap bytes held.
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.bytes.capacity() + self.fields.capacity() * size_of::<Field>()
+    }
+}
+
+impl Clone for Headers {
+    fn clone(&self) -> Self {
+        let mut copy = Self::new();
+        copy.clone_from(self);
+        copy
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.bytes.clone_from(&source.bytes);
+        self.fields.clone_from(&source.fields);
+        (self.layout, self.refused) = (source.layout, source.refused);
+        self.latin1.take();
+    }
+}
+
+impl<N: AsRef<[u8]>, V: AsRef<[u8]>> Extend<(N, V)> for Headers {
+    fn extend<I: IntoIterator<Item = (N, V)>>(&mut self, fields: I) {
+        for (name, value) in fields {
+            self.append(name, value);
+        }
+    }
+}
+
+/// Credentials are hidden, since this output ends up in logs.
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SECRET: [&str; 4] = ["authorization", "cookie", "proxy-authorization", "set-cookie"];
+        let entries = self.iter().enumerate().map(|(index, (name, _))| {
+            let secret = SECRET.iter().any(|secret| secret.eq_ignore_ascii_case(name));
+            (name, if secret { "(hidden)" } else { self.text(index) })
+        });
+        f.debug_map().entries(entries).finish()
+    }
+}
+
+fn entry<'a>(field: &Field, bytes: &'a [u8]) -> (&'a str, &'a [u8]) {
+    (name_text(field.name.of(bytes)), field.value.of(bytes))
+}
+
+/// Names are ASCII, except where a sloppy server's response was tolerated.
+fn name_text(name: &[u8]) -> &str {
+    str::from_utf8(name).unwrap_or("\u{fffd}")
+}
+
+/// Moves a field as far as the offset `from` moves to become `to`.
+fn shift(field: &mut Field, from: u32, to: u32) {
+    for span in [&mut field.name, &mut field.value] {
+        *span = Span { start: span.start - from + to, end: span.end - from + to };
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,272 @@
+//! What requests and responses have in common, and the methods that expose it on both.
+
+use http::Version;
+
+use super::{Body, Headers, InvalidField};
+use crate::wire;
+
+#[derive(Debug, Default)]
+pub(crate) struct Parts {
+    pub(crate) version: Version,
+    pub(crate) headers: Headers,
+    pub(crate) body: Body,
+    pub(crate) trailers: Headers,
+}
+
+impl Parts {
+    #[inline]
+    pub(crate) fn reset(&mut self) {
+        self.version = Version::HTTP_11;
+        self.headers.clear();
+        self.clear_content();
+    }
+
+    /// Empties the body and the trailers.
+    #[inline]
+    pub(crate) fn clear_content(&mut self) {
+        self.body.clear();
+        if !self.trailers.is_empty() || self.trailers.check().is_err() {
+            self.trailers.clear();
+        }
+    }
+
+    pub(crate) fn copy_from(&mut self, other: &Self) {
+        self.version = other.version;
+        self.headers.clone_from(&other.headers);
+        self.body.copy_from(&other.body);
+        self.trailers.clone_from(&other.trailers);
+    }
+
+    /// Whether the fields and trailers may be sent.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<(), InvalidField> {
+        self.headers.check()?;
+        check_trailers(&self.trailers)
+    }
+
+    /// Frees each buffer that has grown past `max` bytes, with its contents.
+    #[inline]
+    pub(crate) fn release_over(&mut self, max: usize) {
+        if self.body.buffer.capacity() > max {
+            self.body = Body::default();
+        }
+        for fields in [&mut self.headers, &mut self.trailers] {
+            if fields.capacity() > max {
+                *fields = Headers::new();
+            }
+        }
+    }
+}
+
+/// Whether `trailers` may follow a body.
+#[inline]
+pub(crate) fn check_trailers(trailers: &Headers) -> Result<(), InvalidField> {
+    trailers.check()?;
+    if trailers.iter().any(|(name, _)| wire::is_forbidden_trailer(name.as_bytes())) {
+        return Err(InvalidField::Trailer);
+    }
+    Ok(())
+}
+
+/// Implements the shared methods for a type with a `parts` field and a `parts_mut` method.
+macro_rules! message_methods {
+    ($message:ty) => {
+        impl $message {
+            /// The protocol version: HTTP/1.1, or HTTP/1.0 if the peer sent that.
+            #[inline]
+            pub fn version(&self) -> http::Version {
+                self.parts.version
+            }
+
+            /// The header fields.
+            #[inline]
+            pub fn headers(&self) -> &$crate::Headers {
+                &self.parts.headers
+            }
+
+            /// The header fields, for editing.
+            #[inline]
+            pub fn headers_mut(&mut self) -> &mut $crate::Headers {
+                &mut self.parts_mut().headers
+            }
+
+            /// The first value of the header field `name`.
+            #[inline]
+            pub fn header(&self, name: impl AsRef<[u8]>) -> Option<&str> {
+                self.parts.headers.get(name)
+            }
+
+            /// Gives the header field `name` this one value. See
+            /// [refused fields](crate::Headers#refused-fields).
+            #[inline]
+            pub fn set_header(
+                &mut self,
+                name: impl AsRef<[u8]>,
+                value: impl AsRef<[u8]>,
+            ) -> &mut Self {
+                self.headers_mut().set(name, value);
+                self
+            }
+
+            /// The `Content-Type` field.
+            pub fn content_type(&self) -> Option<&str> {
+                self.header("content-type")
+            }
+
+            /// Sets the `Content-Type` field.
+            #[inline]
+            pub fn set_content_type(&mut self, media_type: impl AsRef<[u8]>) -> &mut Self {
+                self.set_header("Content-Type", media_type)
+            }
+
+            /// The length that the `Content-Length` field declares.
+            pub fn content_length(&self) -> Option<u64> {
+                self.parts.headers.declared_length().ok().flatten()
+            }
+
+            /// Declares the length of a body that will be streamed, or that a response to HEAD
+            /// leaves out. A body whose length is known is always sent with that length.
+            pub fn set_content_length(&mut self, len: u64) -> &mut Self {
+                self.set_header("Content-Length", itoa::Buffer::new().format(len))
+            }
+
+            /// Whether the `Connection` field asks for a close after this message.
+            pub fn connection_close(&self) -> bool {
+                self.parts.headers.has_token("connection", "close")
+            }
+
+            /// Makes this the last exchange on its connection.
+            pub fn set_connection_close(&mut self) -> &mut Self {
+                self.set_header("Connection", "close")
+            }
+
+            /// The fields that followed a chunked body. Empty until the body has been read.
+            pub fn trailers(&self) -> &$crate::Headers {
+                &self.parts.trailers
+            }
+
+            /// The fields to send after the body, which they make chunked. An HTTP/1.0 peer does
+            /// not get them. A framing, routing or credential field among them is
+            /// [refused](crate::Headers#refused-fields).
+            pub fn trailers_mut(&mut self) -> &mut $crate::Headers {
+                &mut self.parts.trailers
+            }
+
+            /// The whole body.
+            ///
+            /// # Panics
+            ///
+            /// If the body is not in memory, rather than pass it off as empty: it is a stream or
+            /// a file, or middleware or a streaming handler asks before it has been read.
+            /// [`try_body`](Self::try_body) does not panic.
+            #[inline]
+            #[track_caller]
+            pub fn body(&self) -> &[u8] {
+                match self.parts.body.bytes() {
+                    Some(bytes) => bytes,
+                    None => panic!("{}", self.parts.body.absence()),
+                }
+            }
+
+            /// The whole body, if it is in memory.
+            #[inline]
+            pub fn try_body(&self) -> Option<&[u8]> {
+                self.parts.body.bytes()
+            }
+
+            /// The length of the body that is set, unless it is a stream of unknown length or
+            /// has not been read.
+            pub fn body_len(&self) -> Option<u64> {
+                self.parts.body.len()
+            }
+
+            /// The body's buffer, to append to or to swap with another.
+            ///
+            /// Shared bytes are copied into it first. A stream or a file is dropped.
+            #[inline]
+            pub fn body_mut(&mut self) -> &mut Vec<u8> {
+                self.parts_mut().body.buffer_mut()
+            }
+
+            /// Replaces the body with a copy of `body`.
+            #[inline]
+            pub fn set_body(&mut self, body: impl AsRef<[u8]>) -> &mut Self {
+                self.parts_mut().body.clear();
+                self.parts.body.buffer.extend_from_slice(body.as_ref());
+                self
+            }
+
+            /// Appends a copy of `bytes` to the body.
+            #[inline]
+            pub fn append_body(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+                self.body_mut().extend_from_slice(bytes.as_ref());
+                self
+            }
+
+            /// Replaces the body with shared bytes. Large ones are sent without being copied.
+            #[inline]
+            pub fn set_body_shared(&mut self, body: impl Into<bytes::Bytes>) -> &mut Self {
+                self.parts_mut().body.set_source($crate::message::Source::Shared(body.into()));
+                self
+            }
+
+            /// Replaces the body with a stream, which is read while the message is sent and can
+            /// be sent once. Allocates a box for it.
+            ///
+            /// With a `len` the message has a `Content-Length`; without, it is chunked. If the
+            /// reader fails or does not match `len`, the connection is aborted, so that the peer
+            /// does not take the part for the whole.
+            pub fn set_body_reader(
+                &mut self,
+                reader: impl tokio::io::AsyncRead + Send + 'static,
+                len: Option<u64>,
+            ) -> &mut Self {
+                let reader = std::sync::Mutex::new(Box::pin(reader) as _);
+                self.parts_mut().body.set_source($crate::message::Source::Reader { reader, len });
+                self
+            }
+
+            /// Replaces the body with the bytes of `file` in `range`.
+            ///
+            /// They go by `sendfile` where that is possible, and are read on the blocking pool
+            /// elsewhere. The file's cursor is not relied on, so one handle can serve many
+            /// messages. If the file turns out shorter, the connection is aborted.
+            pub fn set_body_file(
+                &mut self,
+                file: impl Into<std::sync::Arc<std::fs::File>>,
+                range: std::ops::Range<u64>,
+            ) -> &mut Self {
+                let file = file.into();
+                self.parts_mut().body.set_source($crate::message::Source::File { file, range });
+                self
+            }
+
+            /// Appends formatted text to the body. This is what `write!` calls, and since it
+            /// cannot fail there is no result to handle.
+            ///
+            /// # Panics
+            ///
+            /// If a `Display` implementation reports an error, as `format!` does.
+            #[inline]
+            pub fn write_fmt(&mut self, text: std::fmt::Arguments<'_>) {
+                std::io::Write::write_fmt(self.body_mut(), text)
+                    .expect("a formatting trait reported an error");
+            }
+        }
+
+        /// Appends to the body.
+        impl std::io::Write for $message {
+            #[inline]
+            fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+                self.append_body(bytes);
+                Ok(bytes.len())
+            }
+
+            fn flush(&mut self) -> std::io::Result<()> {
+                Ok(())
+            }
+        }
+    };
+}
+
+pub(super) use message_methods;

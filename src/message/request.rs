@@ -1,0 +1,191 @@
+//! The request, on the server and in the client alike.
+
+use std::fmt;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use http::{Method, Version};
+
+use super::parts::message_methods;
+use super::{Args, Lazy, Parts, Source, Uri, UriError};
+use crate::wire::{Field, Framing, ProtocolError, RequestHead};
+
+/// An HTTP request. It owns its bytes, and keeps their capacity when it is reused.
+///
+/// ```
+/// use zerohttp::{Method, Request};
+///
+/// let mut request = Request::new();
+/// request.set_uri("http://example.com/a/../search?q=zero+copy")?;
+/// request.set_method(Method::POST).set_content_type("text/plain").set_body("hello");
+///
+/// assert_eq!(request.path(), "/search");
+/// assert_eq!(request.query("q"), Some("zero copy"));
+/// # Ok::<(), zerohttp::UriError>(())
+/// ```
+#[derive(Default)]
+pub struct Request {
+    method: Method,
+    uri: Uri,
+    pub(crate) parts: Parts,
+    pub(super) form: Lazy<Args>,
+    /// Filled only for a `Host` that has capitals in it.
+    lower_case_host: OnceLock<Box<str>>,
+}
+
+impl Request {
+    /// `GET /` with no fields and no body. Allocates nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The method.
+    #[inline]
+    pub fn method(&self) -> &Method {
+        &self.method
+    }
+
+    /// Sets the method.
+    pub fn set_method(&mut self, method: Method) -> &mut Self {
+        self.method = method;
+        self
+    }
+
+    /// Chooses between HTTP/1.0 and, for any other `version`, HTTP/1.1.
+    pub fn set_version(&mut self, version: Version) -> &mut Self {
+        self.parts.version = if version == Version::HTTP_10 { version } else { Version::HTTP_11 };
+        self
+    }
+
+    /// The URI. On the server it has a scheme and a host only if the target had them.
+    #[inline]
+    pub fn uri(&self) -> &Uri {
+        &self.uri
+    }
+
+    /// The URI, for editing.
+    pub fn uri_mut(&mut self) -> &mut Uri {
+        &mut self.uri
+    }
+
+    /// Replaces the URI with a URL, or with a bare target such as `/path?query`.
+    pub fn set_uri(&mut self, uri: impl AsRef<[u8]>) -> Result<(), UriError> {
+        self.uri.set(uri)
+    }
+
+    /// The path and query exactly as they were received or set.
+    #[inline]
+    pub fn target(&self) -> &[u8] {
+        self.uri.target()
+    }
+
+    /// The path, decoded and free of dot segments. See [`Uri::path`].
+    #[inline]
+    pub fn path(&self) -> &str {
+        self.uri.path()
+    }
+
+    /// The first value of the query argument `name`, decoded.
+    #[inline]
+    pub fn query(&self, name: &str) -> Option<&str> {
+        self.uri.query(name)
+    }
+
+    /// The host and port that the request is for, in lower case: the URI's if it has them, and
+    /// otherwise the `Host` field's (RFC 9112 §3.2.2).
+    pub fn host(&self) -> Option<&str> {
+        if let Some(authority) = self.uri.authority() {
+            return Some(authority);
+        }
+        let host = self.header("host")?;
+        Some(match host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            true => self.lower_case_host.get_or_init(|| host.to_ascii_lowercase().into()),
+            false => host,
+        })
+    }
+
+    /// The protocols in `Upgrade`, if `Connection` asks to switch to one (RFC 9110 §7.8).
+    pub fn upgrade(&self) -> Option<&str> {
+        let asked =
+            self.version() == Version::HTTP_11 && self.headers().has_token("connection", "upgrade");
+        self.header("upgrade").filter(|_| asked)
+    }
+
+    /// Whether `modified` is later than `If-Modified-Since`, in whole seconds. True if that
+    /// field is absent or is not a date.
+    pub fn modified_since(&self, modified: SystemTime) -> bool {
+        let since = self.header("if-modified-since").map(httpdate::parse_http_date);
+        let Some(Ok(since)) = since else { return true };
+        modified.duration_since(since).is_ok_and(|later| later.as_secs() > 0)
+    }
+
+    /// The head exactly as the server received it, from the request line to the empty line.
+    /// `None` once the fields have been edited, and for a request that was not received.
+    pub fn raw_head(&self) -> Option<&[u8]> {
+        self.parts.headers.as_received()
+    }
+
+    /// Makes this `GET /` again, keeping capacity.
+    pub fn reset(&mut self) {
+        self.method = Method::GET;
+        self.uri.reset();
+        self.parts_mut().reset();
+    }
+
+    /// Becomes the request whose head a parser found at the front of `input`.
+    #[inline]
+    pub(crate) fn receive(
+        &mut self,
+        head: RequestHead,
+        input: &[u8],
+        fields: &mut Vec<Field>,
+    ) -> Result<(), ProtocolError> {
+        let parts = self.parts_mut();
+        parts.version = head.version;
+        parts.headers.adopt(&input[..head.len], fields);
+        parts.clear_content();
+        if !matches!(head.framing, Framing::None | Framing::Length(0)) {
+            parts.body.source = Source::Unread;
+        }
+        let connect = head.method == Method::CONNECT;
+        self.method = head.method;
+        let target = head.target.of(input);
+        self.uri.set_received(target, connect).map_err(|_| ProtocolError::InvalidTarget)
+    }
+
+    /// The parts for editing, which outdates whatever was derived from them.
+    #[inline]
+    pub(crate) fn parts_mut(&mut self) -> &mut Parts {
+        self.form.reset();
+        self.lower_case_host.take();
+        &mut self.parts
+    }
+}
+
+message_methods!(Request);
+
+/// A body that is a stream cannot be copied: the copy has none, and refuses to be sent.
+impl Clone for Request {
+    fn clone(&self) -> Self {
+        let mut copy = Self::new();
+        copy.clone_from(self);
+        copy
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.method.clone_from(&source.method);
+        self.uri.clone_from(&source.uri);
+        self.parts_mut().copy_from(&source.parts);
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("method", &self.method)
+            .field("uri", &self.uri)
+            .field("headers", &self.parts.headers)
+            .field("body", &self.parts.body)
+            .finish()
+    }
+}

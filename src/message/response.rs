@@ -1,0 +1,181 @@
+//! The response, on the server and in the client alike.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use http::StatusCode;
+
+use super::parts::message_methods;
+use super::{InvalidField, Parts};
+use crate::wire::{self, Field, ResponseHead};
+
+/// An HTTP response. It owns its bytes, and keeps their capacity when it is reused.
+///
+/// ```
+/// use zerohttp::{Response, StatusCode};
+///
+/// let mut response = Response::new();
+/// response.set_status(StatusCode::CREATED).set_header("Location", "/orders/7");
+/// write!(response, "order {}", 7);
+///
+/// assert_eq!(response.body(), b"order 7");
+/// ```
+#[derive(Default)]
+pub struct Response {
+    status: StatusCode,
+    /// Empty for the status's usual phrase.
+    pub(crate) reason: Vec<u8>,
+    pub(crate) parts: Parts,
+}
+
+impl Response {
+    /// `200 OK` with no fields and no body. Allocates nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The status code.
+    #[inline]
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    /// Sets the status code, with its usual reason phrase.
+    #[inline]
+    pub fn set_status(&mut self, status: StatusCode) -> &mut Self {
+        self.status = status;
+        self.reason.clear();
+        self
+    }
+
+    /// The reason phrase: the one received or set if it is text, or else the status's usual one.
+    pub fn reason(&self) -> &str {
+        let own = str::from_utf8(&self.reason).ok().filter(|reason| !reason.is_empty());
+        own.or(self.status.canonical_reason()).unwrap_or_default()
+    }
+
+    /// Sets the reason phrase. One with a control byte in it is
+    /// [refused](crate::Headers#refused-fields).
+    pub fn set_reason(&mut self, reason: &str) -> &mut Self {
+        self.reason.clear();
+        if wire::is_field_value(reason.as_bytes()) {
+            self.reason.extend_from_slice(reason.as_bytes());
+        } else {
+            self.parts.headers.remember(Err(InvalidField::Value));
+        }
+        self
+    }
+
+    /// Sets `Last-Modified`. A time that an HTTP date cannot express removes the field.
+    pub fn set_last_modified(&mut self, time: SystemTime) -> &mut Self {
+        const YEAR_10000: u64 = 253_402_300_800;
+        let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
+        if since_1970.is_ok_and(|since| since.as_secs() < YEAR_10000) {
+            self.headers_mut().set_display("Last-Modified", httpdate::HttpDate::from(time));
+        } else {
+            self.headers_mut().remove("last-modified");
+        }
+        self
+    }
+
+    /// Sends the client to `location`, which stays relative if it is. A `status` that is not
+    /// 301, 302, 303, 307 or 308 becomes 302.
+    pub fn redirect(&mut self, status: StatusCode, location: impl AsRef<[u8]>) -> &mut Self {
+        let redirects = matches!(status.as_u16(), 301..=303 | 307 | 308);
+        self.set_status(if redirects { status } else { StatusCode::FOUND });
+        self.set_header("Location", location)
+    }
+
+    /// Answers with `status` and the plain text `message`.
+    ///
+    /// The body that was set goes, with the fields that describe it or let it be cached. Other
+    /// fields, such as those for CORS, stay.
+    pub fn error(&mut self, status: StatusCode, message: impl fmt::Display) -> &mut Self {
+        self.discard_representation();
+        self.set_status(status).set_content_type("text/plain; charset=utf-8");
+        self.set_header("X-Content-Type-Options", "nosniff");
+        writeln!(self, "{message}");
+        self
+    }
+
+    /// Answers `404 Not Found`, as [`error`](Self::error) does.
+    pub fn not_found(&mut self) -> &mut Self {
+        self.error(StatusCode::NOT_FOUND, "Not Found")
+    }
+
+    /// Answers `304 Not Modified`. The body goes; validators, `Vary` and the caching fields stay
+    /// (RFC 9110 §15.4.5).
+    pub fn not_modified(&mut self) -> &mut Self {
+        self.discard_content(&[]);
+        self.set_status(StatusCode::NOT_MODIFIED)
+    }
+
+    /// Makes this an empty `200 OK` again, keeping capacity.
+    #[inline]
+    pub fn reset(&mut self) {
+        self.set_status(StatusCode::OK);
+        self.parts.reset();
+    }
+
+    /// Drops the body and every field that would misdescribe an error page in its place.
+    pub(crate) fn discard_representation(&mut self) {
+        self.discard_content(&["cache-control", "content-location", "etag", "expires"]);
+        self.parts.headers.remove("last-modified");
+    }
+
+    fn discard_content(&mut self, also: &[&str]) {
+        const CONTENT: [&str; 7] = [
+            "content-disposition",
+            "content-encoding",
+            "content-language",
+            "content-length",
+            "content-range",
+            "content-type",
+            "trailer",
+        ];
+        self.parts.clear_content();
+        let doomed = || CONTENT.iter().chain(also);
+        self.parts.headers.retain(|name, _| !doomed().any(|it| it.eq_ignore_ascii_case(name)));
+    }
+
+    /// Becomes the response whose head a parser found at the front of `input`, with no body yet.
+    pub(crate) fn receive(&mut self, head: &ResponseHead, input: &[u8], fields: &mut Vec<Field>) {
+        self.set_status(head.status);
+        self.reason.extend_from_slice(head.reason.of(input));
+        self.parts.version = head.version;
+        self.parts.headers.adopt(&input[..head.len], fields);
+        self.parts.clear_content();
+    }
+
+    #[inline]
+    pub(crate) fn parts_mut(&mut self) -> &mut Parts {
+        &mut self.parts
+    }
+}
+
+message_methods!(Response);
+
+/// A body that is a stream cannot be copied: the copy has none, and refuses to be sent.
+impl Clone for Response {
+    fn clone(&self) -> Self {
+        let mut copy = Self::new();
+        copy.clone_from(self);
+        copy
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.status = source.status;
+        self.reason.clone_from(&source.reason);
+        self.parts.copy_from(&source.parts);
+    }
+}
+
+impl fmt::Debug for Response {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Response")
+            .field("status", &self.status)
+            .field("headers", &self.parts.headers)
+            .field("body", &self.parts.body)
+            .finish()
+    }
+}

@@ -1,0 +1,249 @@
+//! A stream with the bytes that have been read from it and the bytes that wait to be written.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::BufMut;
+use tokio::io::{AsyncReadExt, AsyncWrite, Interest};
+
+use super::{Stream, sys};
+
+/// The input buffer's first size. It grows for a longer head, and is no limit.
+const INPUT_SIZE: usize = 16 * 1024;
+/// Below this much room, the input buffer is compacted or grown before a read.
+const MIN_READ: usize = 2 * 1024;
+/// Once this much output waits, writers wait too. So a peer that does not read stops being read.
+const HIGH_WATER: usize = 64 * 1024;
+/// Slices at least this long are offered to the socket before they are copied.
+const WRITE_THROUGH: usize = 16 * 1024;
+/// The most that one `sendfile` call takes on, so that a cold disk holds a worker only briefly.
+const FILE_SLICE: u64 = 1024 * 1024;
+
+#[derive(Default)]
+pub(crate) struct Channel {
+    pub(crate) stream: Stream,
+    input: Vec<u8>,
+    /// How much of `input` has been consumed.
+    consumed: usize,
+    /// Encoders append here.
+    pub(crate) output: Vec<u8>,
+    /// How much of `output` the stream has taken.
+    written: usize,
+    /// Whether the stream may still hold bytes of its own, as TLS does.
+    unflushed: bool,
+    bytes_read: u64,
+    bytes_written: u64,
+}
+
+impl Channel {
+    pub(crate) fn new(stream: Stream) -> Self {
+        Self { stream, ..Self::default() }
+    }
+
+    /// The bytes read and not yet consumed.
+    #[inline]
+    pub(crate) fn input(&self) -> &[u8] {
+        &self.input[self.consumed..]
+    }
+
+    #[inline]
+    pub(crate) fn input_mut(&mut self) -> &mut [u8] {
+        &mut self.input[self.consumed..]
+    }
+
+    #[inline]
+    pub(crate) fn consume(&mut self, len: usize) {
+        self.consumed += len;
+        debug_assert!(self.consumed <= self.input.len());
+    }
+
+    /// Puts `bytes` after the unconsumed input, as if they had just been read.
+    pub(crate) fn preload(&mut self, bytes: &[u8]) {
+        self.input.extend_from_slice(bytes);
+    }
+
+    /// Reads more input. Zero is the end of the stream.
+    #[inline]
+    pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if self.consumed == self.input.len() {
+            self.input.clear();
+            self.consumed = 0;
+        }
+        if self.input.capacity() - self.input.len() < MIN_READ {
+            self.make_room();
+        }
+        let read = ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))?;
+        self.bytes_read += read as u64;
+        Poll::Ready(Ok(read))
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        self.input.drain(..std::mem::take(&mut self.consumed));
+        self.input.reserve(if self.input.capacity() == 0 { INPUT_SIZE } else { MIN_READ });
+    }
+
+    /// Reads up to `max` bytes straight onto the end of `buffer`. The input must be empty.
+    pub(crate) fn poll_read_into(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut Vec<u8>,
+        max: usize,
+    ) -> Poll<io::Result<usize>> {
+        debug_assert!(self.input().is_empty() && max > 0);
+        buffer.reserve(max);
+        let read = ready!(pin!(self.stream.read_buf(&mut buffer.limit(max))).poll(cx))?;
+        self.bytes_read += read as u64;
+        Poll::Ready(Ok(read))
+    }
+
+    /// Whether there is anything left to flush.
+    #[inline]
+    pub(crate) fn has_output(&self) -> bool {
+        !self.output.is_empty() || self.unflushed
+    }
+
+    /// Whether so much output waits that no more should be added.
+    #[inline]
+    pub(crate) fn is_congested(&self) -> bool {
+        self.output.len() >= HIGH_WATER
+    }
+
+    /// Whether `bytes` are better copied into the output than written on their own.
+    #[inline]
+    pub(crate) fn is_small(bytes: &[u8]) -> bool {
+        bytes.len() < WRITE_THROUGH
+    }
+
+    /// Queues all of `bytes`. Long ones go to the stream uncopied, as far as it takes them now.
+    pub(crate) fn push(&mut self, cx: &mut Context<'_>, mut bytes: &[u8]) -> io::Result<()> {
+        while !Self::is_small(bytes) {
+            let queued = &self.output[self.written..];
+            let slices = [IoSlice::new(queued), IoSlice::new(bytes)];
+            let slices = &slices[usize::from(queued.is_empty())..];
+            let Poll::Ready(sent) = Pin::new(&mut self.stream).poll_write_vectored(cx, slices)?
+            else {
+                break;
+            };
+            bytes = &bytes[sent.saturating_sub(queued.len())..];
+            self.advance(sent)?;
+        }
+        self.output.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Writes all output and flushes the stream.
+    #[inline]
+    pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.output.is_empty() {
+            let queued = &self.output[self.written..];
+            let sent = ready!(Pin::new(&mut self.stream).poll_write(cx, queued))?;
+            self.advance(sent)?;
+        }
+        if self.unflushed {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Like [`Self::poll_flush`], for output that a file or a close follows at once.
+    pub(crate) fn poll_flush_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.output.is_empty() {
+            let sent = ready!(self.stream.poll_write_more(cx, &self.output[self.written..]))?;
+            self.advance(sent)?;
+        }
+        self.poll_flush(cx)
+    }
+
+    #[inline]
+    fn advance(&mut self, sent: usize) -> io::Result<()> {
+        if sent == 0 {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        self.bytes_written += sent as u64;
+        self.unflushed = true;
+        self.written += sent;
+        if self.written >= self.output.len() {
+            self.output.clear();
+            self.written = 0;
+        }
+        Ok(())
+    }
+
+    /// Sends the output and then some of `len` bytes of `file`, by `sendfile`. Zero means that
+    /// the file has ended, and an `Unsupported` error that it has to be read and written instead.
+    pub(crate) fn poll_send_file(
+        &mut self,
+        cx: &mut Context<'_>,
+        file: &File,
+        offset: u64,
+        len: u64,
+    ) -> Poll<io::Result<usize>> {
+        self.stream.register()?;
+        if cfg!(target_os = "linux") && matches!(self.stream, Stream::Tcp(_)) {
+            ready!(self.poll_flush_more(cx))?;
+        }
+        let Stream::Tcp(socket) = &self.stream else {
+            return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
+        };
+        loop {
+            ready!(socket.poll_write_ready(cx))?;
+            let send = || sys::send_file(socket, file, offset, len.min(FILE_SLICE) as usize);
+            return Poll::Ready(match socket.try_io(Interest::WRITABLE, send) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                // Some file systems cannot be read this way (sendfile(2), EINVAL).
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                    Err(io::ErrorKind::Unsupported.into())
+                }
+                result => result.inspect(|&sent| self.bytes_written += sent as u64),
+            });
+        }
+    }
+
+    /// A count that grows whenever reading makes progress.
+    #[inline]
+    pub(crate) fn bytes_read(&self) -> u64 {
+        self.bytes_read
+    }
+
+    /// A count that grows whenever writing makes progress.
+    #[inline]
+    pub(crate) fn bytes_written(&self) -> u64 {
+        self.bytes_written
+    }
+
+    /// Forgets all input and output, keeping capacity.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.input.clear();
+        self.output.clear();
+        (self.consumed, self.written, self.unflushed) = (0, 0, false);
+    }
+
+    /// Frees each buffer that is empty and has room for more than `max` bytes.
+    #[inline]
+    pub(crate) fn release_over(&mut self, max: usize) {
+        if self.input.capacity() > max && self.input().is_empty() {
+            (self.input, self.consumed) = (Vec::new(), 0);
+        }
+        if self.output.capacity() > max && self.output.is_empty() {
+            self.output = Vec::new();
+        }
+    }
+
+    /// Moves the stream and the bytes in flight to a channel whose buffers are just large enough.
+    pub(crate) fn take_compact(&mut self) -> Self {
+        let taken = Self {
+            stream: std::mem::take(&mut self.stream),
+            input: self.input().to_vec(),
+            output: self.output[self.written..].to_vec(),
+            unflushed: self.unflushed,
+            ..Self::default()
+        };
+        self.clear();
+        taken
+    }
+}

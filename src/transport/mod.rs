@@ -1,0 +1,44 @@
+//! Bytes on a connection: one stream type, its buffers, and the one body reader and body writer
+//! that the server and the client share.
+//!
+//! Everything here is polled rather than awaited, so that a caller can hold its state behind a
+//! borrow that lasts one poll, and so that dropping a future never loses bytes.
+
+mod channel;
+mod incoming;
+mod outgoing;
+mod source;
+mod stall;
+mod stream;
+pub(crate) mod sys;
+mod upgraded;
+
+pub(crate) use self::channel::Channel;
+pub(crate) use self::incoming::Incoming;
+pub(crate) use self::outgoing::{Outgoing, misuse};
+pub(crate) use self::source::{BodySink, send_body, write_all};
+pub(crate) use self::stall::{Stall, deadline_after};
+pub(crate) use self::stream::Stream;
+pub use self::upgraded::Upgraded;
+use crate::wire::ProtocolError;
+
+/// Wraps a peer's fault for callers that deal in I/O errors. [`protocol_error`] unwraps it.
+impl From<ProtocolError> for std::io::Error {
+    #[cold]
+    fn from(error: ProtocolError) -> Self {
+        use std::io::ErrorKind;
+        let kind = match error {
+            ProtocolError::HeadTimeout | ProtocolError::BodyTimeout => ErrorKind::TimedOut,
+            ProtocolError::IncompleteHead | ProtocolError::IncompleteBody => {
+                ErrorKind::UnexpectedEof
+            }
+            _ => ErrorKind::InvalidData,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// The peer's fault inside `error`, if that is what it is.
+pub(crate) fn protocol_error(error: &std::io::Error) -> Option<ProtocolError> {
+    error.get_ref()?.downcast_ref().copied()
+}

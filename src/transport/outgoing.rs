@@ -1,0 +1,117 @@
+//! Writing a body to a channel, whatever its framing.
+
+use std::fs::File;
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use super::Channel;
+use crate::message::{Headers, Known, check_trailers};
+use crate::wire::{Framing, encode};
+
+/// The most that one write takes on. What the socket does not accept of it is copied.
+const WRITE_SLICE: usize = 256 * 1024;
+
+/// How the rest of one message's body is to be framed.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Outgoing {
+    Sized {
+        left: u64,
+    },
+    Chunked,
+    UntilClose,
+    /// The message has no body on the wire, as in an answer to HEAD.
+    Discard,
+}
+
+impl Outgoing {
+    pub(crate) fn new(framing: Framing) -> Self {
+        match framing {
+            Framing::None => Self::Discard,
+            Framing::Length(left) => Self::Sized { left },
+            Framing::Chunked => Self::Chunked,
+            Framing::UntilClose => Self::UntilClose,
+        }
+    }
+
+    /// Takes the front of `bytes` and says how much. Waits only while the channel is congested.
+    ///
+    /// Whatever is taken is queued whole, so a dropped write never leaves half a chunk.
+    pub(crate) fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        channel: &mut Channel,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.admit(bytes.len() as u64)?;
+        if bytes.is_empty() || *self == Self::Discard {
+            return Poll::Ready(Ok(bytes.len()));
+        }
+        if channel.is_congested() {
+            ready!(channel.poll_flush(cx))?;
+        }
+        let bytes = &bytes[..bytes.len().min(WRITE_SLICE)];
+        if let Self::Chunked = self {
+            encode::chunk_size(&mut channel.output, bytes.len());
+            channel.push(cx, bytes)?;
+            channel.output.extend_from_slice(encode::CRLF);
+        } else {
+            channel.push(cx, bytes)?;
+        }
+        Poll::Ready(Ok(self.count(bytes.len())))
+    }
+
+    /// See [`Channel::poll_send_file`].
+    pub(crate) fn poll_send_file(
+        &mut self,
+        cx: &mut Context<'_>,
+        channel: &mut Channel,
+        file: &File,
+        offset: u64,
+        len: u64,
+    ) -> Poll<io::Result<usize>> {
+        self.admit(len)?;
+        if let Self::Chunked | Self::Discard = self {
+            return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
+        }
+        channel.poll_send_file(cx, file, offset, len).map_ok(|sent| self.count(sent))
+    }
+
+    /// Queues the end of the body. Fails if it is shorter than was declared.
+    pub(crate) fn finish(self, channel: &mut Channel, trailers: &Headers) -> io::Result<()> {
+        match self {
+            Self::Sized { left: left @ 1.. } => {
+                Err(misuse(format!("the body ended {left} bytes short of its declared length")))
+            }
+            Self::Chunked => {
+                check_trailers(trailers).map_err(misuse)?;
+                channel.output.extend_from_slice(encode::LAST_CHUNK);
+                trailers.encode(&mut channel.output, Known::NONE);
+                channel.output.extend_from_slice(encode::CRLF);
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn admit(self, len: u64) -> io::Result<()> {
+        match self {
+            Self::Sized { left } if len > left => {
+                Err(misuse("the body is longer than its declared length"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn count(&mut self, sent: usize) -> usize {
+        if let Self::Sized { left } = self {
+            *left -= sent as u64;
+        }
+        sent
+    }
+}
+
+/// An error that is the caller's doing, not the peer's or the network's.
+#[cold]
+pub(crate) fn misuse(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, cause)
+}

@@ -1,0 +1,137 @@
+//! Sending a message's own body: bytes in memory, a reader or a file.
+
+use std::fs::File;
+use std::future::poll_fn;
+use std::io;
+use std::ops::Range;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, PoisonError};
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::{misuse, sys};
+use crate::message::{Body, Source};
+
+/// How much is read from a reader or a file at a time.
+const SLICE: usize = 64 * 1024;
+
+/// Where a body goes: an [`Outgoing`](super::Outgoing) and its channel, with the owner's
+/// timeouts around them.
+pub(crate) trait BodySink {
+    /// See [`Outgoing::poll_write`](super::Outgoing::poll_write).
+    fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
+
+    /// See [`Outgoing::poll_send_file`](super::Outgoing::poll_send_file).
+    fn poll_send_file(
+        &mut self,
+        cx: &mut Context<'_>,
+        file: &File,
+        offset: u64,
+        len: u64,
+    ) -> Poll<io::Result<usize>>;
+
+    /// Called while the source has nothing to give: the time to flush. An error ends the sending.
+    fn idle(&mut self, cx: &mut Context<'_>) -> io::Result<()>;
+}
+
+/// Writes all of `body` to `sink`, without finishing or flushing it. A reader is spent afterwards.
+pub(crate) async fn send_body(body: &mut Body, sink: &mut impl BodySink) -> io::Result<()> {
+    match &body.source {
+        Source::Buffer => write_all(sink, &body.buffer).await,
+        Source::Shared(bytes) => write_all(sink, bytes).await,
+        Source::File { file, range } => {
+            send_file(file, range.clone(), &mut body.buffer, sink).await
+        }
+        Source::Reader { .. } | Source::Unread | Source::Spent => {
+            let Source::Reader { reader, len } = std::mem::replace(&mut body.source, Source::Spent)
+            else {
+                return Err(misuse(body.absence()));
+            };
+            let reader = reader.into_inner().unwrap_or_else(PoisonError::into_inner);
+            send_reader(reader, len, &mut body.buffer, sink).await
+        }
+    }
+}
+
+pub(crate) async fn write_all(sink: &mut impl BodySink, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[poll_fn(|cx| sink.poll_write(cx, bytes)).await?..];
+    }
+    Ok(())
+}
+
+async fn send_reader(
+    mut reader: Pin<Box<dyn AsyncRead + Send>>,
+    len: Option<u64>,
+    scratch: &mut Vec<u8>,
+    sink: &mut impl BodySink,
+) -> io::Result<()> {
+    let mut sent = 0;
+    while len != Some(sent) {
+        scratch.clear();
+        scratch.reserve(SLICE);
+        let read = poll_fn(|cx| match pin!(reader.read_buf(scratch)).poll(cx) {
+            Poll::Pending => sink.idle(cx).map_or_else(|e| Poll::Ready(Err(e)), |()| Poll::Pending),
+            read => read,
+        });
+        match read.await? {
+            0 => break,
+            read => sent += read as u64,
+        }
+        write_all(sink, scratch).await?;
+    }
+    Ok(())
+}
+
+async fn send_file(
+    file: &Arc<File>,
+    mut range: Range<u64>,
+    scratch: &mut Vec<u8>,
+    sink: &mut impl BodySink,
+) -> io::Result<()> {
+    let mut zero_copy = true;
+    while !range.is_empty() {
+        let (offset, len) = (range.start, range.end - range.start);
+        let sent = if zero_copy {
+            match poll_fn(|cx| sink.poll_send_file(cx, file, offset, len)).await {
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                    zero_copy = false;
+                    continue;
+                }
+                sent => sent?,
+            }
+        } else {
+            read_slice(file, offset, len, scratch).await?;
+            write_all(sink, scratch).await?;
+            scratch.len()
+        };
+        if sent == 0 {
+            let cause = format!("the file ended {len} bytes before the body that was announced");
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause));
+        }
+        range.start += sent as u64;
+        if zero_copy && !range.is_empty() {
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(())
+}
+
+/// Replaces `scratch` with some of the `len` bytes at `offset`, read on the blocking pool.
+async fn read_slice(
+    file: &Arc<File>,
+    offset: u64,
+    len: u64,
+    scratch: &mut Vec<u8>,
+) -> io::Result<()> {
+    let (file, mut buffer) = (Arc::clone(file), std::mem::take(scratch));
+    let read = tokio::task::spawn_blocking(move || {
+        buffer.resize(len.min(SLICE as u64) as usize, 0);
+        let read = sys::read_at(&file, &mut buffer, offset)?;
+        buffer.truncate(read);
+        io::Result::Ok(buffer)
+    });
+    *scratch = read.await??;
+    Ok(())
+}

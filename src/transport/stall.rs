@@ -1,0 +1,42 @@
+//! A timeout on making no progress, which costs nothing until something has to wait.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep};
+
+/// A reusable timer. It belongs to the runtime on which it first had to wait.
+#[derive(Default)]
+pub(crate) struct Stall {
+    /// The timer, and the progress count at which it was last set.
+    armed: Option<(Pin<Box<Sleep>>, u64)>,
+}
+
+impl Stall {
+    /// Call this when an operation is pending. It is ready once `progress`, a count that only
+    /// grows, has stood still for `timeout`.
+    pub(crate) fn poll_expired(
+        &mut self,
+        cx: &mut Context<'_>,
+        progress: u64,
+        timeout: Duration,
+    ) -> Poll<()> {
+        let deadline = || deadline_after(Instant::now(), timeout);
+        let (sleep, seen) = self
+            .armed
+            .get_or_insert_with(|| (Box::pin(tokio::time::sleep_until(deadline())), progress));
+        if std::mem::replace(seen, progress) != progress {
+            sleep.as_mut().reset(deadline());
+        }
+        // Unconstrained, since the operation may be pending only because the budget is spent.
+        Pin::new(&mut tokio::task::unconstrained(sleep.as_mut())).poll(cx)
+    }
+}
+
+/// `timeout` after `now`, where a huge timeout such as `Duration::MAX` means never.
+#[inline]
+pub(crate) fn deadline_after(now: Instant, timeout: Duration) -> Instant {
+    const THIRTY_YEARS: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+    now + timeout.min(THIRTY_YEARS)
+}

@@ -1,0 +1,92 @@
+//! A connection that has left HTTP behind.
+
+use std::any::Any;
+use std::fmt;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::{Channel, Stream};
+
+/// A connection after a hijack, a `101 Switching Protocols` or an ALPN hand-off.
+///
+/// Reading first yields the bytes that arrived behind the last HTTP message. No limit or timeout
+/// applies any more. Dropping it closes the connection.
+pub struct Upgraded {
+    stream: Stream,
+    unread: Bytes,
+    /// Whatever counts this connection as open.
+    _slot: Option<Box<dyn Any + Send>>,
+}
+
+impl Upgraded {
+    /// Takes the stream and the unread input of `channel`, whose output has been flushed.
+    pub(crate) fn new(channel: &mut Channel, slot: Option<Box<dyn Any + Send>>) -> Self {
+        let unread = Bytes::copy_from_slice(channel.input());
+        channel.clear();
+        Self { stream: std::mem::take(&mut channel.stream), unread, _slot: slot }
+    }
+
+    /// The bytes that have arrived already, which the next reads will return.
+    pub fn unread(&self) -> &[u8] {
+        &self.unread
+    }
+}
+
+impl AsyncRead for Upgraded {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.stream).poll_read(cx, buf);
+        }
+        let len = self.unread.len().min(buf.remaining());
+        buf.put_slice(&self.unread[..len]);
+        self.unread.advance(len);
+        if self.unread.is_empty() {
+            self.unread = Bytes::new();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Upgraded {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+impl fmt::Debug for Upgraded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Upgraded").field("unread", &self.unread.len()).finish_non_exhaustive()
+    }
+}
