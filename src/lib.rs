@@ -1,8 +1,9 @@
 //! An HTTP/1.1 server and client that allocate nothing per request.
 
+pub mod coding;
 mod message;
 
-pub use message::{Args, Uri, UriError};
+pub use message::{Args, Uri, UriError, text};
 
 mod wire;
 

@@ -4,10 +4,12 @@ mod args;
 mod body;
 mod headers;
 mod lazy;
+mod params;
 mod parts;
 mod percent;
 mod request;
 mod response;
+pub mod text;
 mod twin;
 mod uri;
 

@@ -1,0 +1,210 @@
+//! gzip (RFC 1952) and deflate (RFC 1950), over `flate2`.
+
+use flate2::{Compress, Compression, Crc, Decompress, FlushCompress, FlushDecompress, Status};
+
+use super::{
+    Level, Progress, decoder,
+    encoder::{self, Flush},
+};
+
+pub(super) struct Deflater(Compress);
+
+impl Deflater {
+    pub(super) fn gzip(level: Level) -> Self {
+        Self(Compress::new_gzip(compression(level), 15))
+    }
+
+    pub(super) fn zlib(level: Level) -> Self {
+        Self(Compress::new(compression(level), true))
+    }
+}
+
+fn compression(level: Level) -> Compression {
+    Compression::new(level.on_scale(0..=9, 6).into())
+}
+
+impl encoder::Engine for Deflater {
+    fn run(&mut self, mut input: &[u8], flush: Flush, out: &mut Vec<u8>) {
+        let mode = match flush {
+            Flush::None => FlushCompress::None,
+            Flush::Sync => FlushCompress::Sync,
+            Flush::Finish => FlushCompress::Finish,
+        };
+        loop {
+            out.reserve(256 + input.len() / 4);
+            let before = self.0.total_in();
+            let status = self.0.compress_vec(input, out, mode).expect("any bytes can be deflated");
+            input = &input[(self.0.total_in() - before) as usize..];
+            let is_drained = input.is_empty() && out.len() < out.capacity();
+            if status == Status::StreamEnd || (is_drained && flush != Flush::Finish) {
+                return;
+            }
+        }
+    }
+
+    fn reset(&mut self) {
+        self.0.reset();
+    }
+}
+
+/// Inflates one stream, with or without zlib's wrapper.
+pub(super) struct Inflater {
+    inflate: Decompress,
+    stream: Stream,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Stream {
+    Unknown,
+    Open,
+    Ended,
+}
+
+impl Inflater {
+    pub(super) fn new() -> Self {
+        Self { inflate: Decompress::new(true), stream: Stream::Unknown }
+    }
+
+    fn open(&mut self, wrapped: bool) {
+        self.inflate.reset(wrapped);
+        self.stream = Stream::Open;
+    }
+}
+
+impl decoder::Engine for Inflater {
+    fn step(&mut self, input: &[u8], out: &mut [u8]) -> Option<Progress> {
+        match (self.stream, input) {
+            (Stream::Ended, _) | (Stream::Unknown, []) => return Some(Progress::default()),
+            // The wrapper starts with method 8. In a bare stream the same bits would be a stored
+            // block with padding that is not zero, which no compressor writes.
+            (Stream::Unknown, [first, ..]) => self.open(first & 0x8F == 0x08),
+            (Stream::Open, _) => {}
+        }
+        let (read, written) = (self.inflate.total_in(), self.inflate.total_out());
+        if self.inflate.decompress(input, out, FlushDecompress::None).ok()? == Status::StreamEnd {
+            self.stream = Stream::Ended;
+        }
+        Some(Progress {
+            read: (self.inflate.total_in() - read) as usize,
+            written: (self.inflate.total_out() - written) as usize,
+        })
+    }
+
+    fn is_complete(&self) -> bool {
+        self.stream == Stream::Ended
+    }
+
+    fn reset(&mut self) {
+        self.stream = Stream::Unknown;
+    }
+}
+
+/// Inflates a series of gzip members.
+///
+/// The header and trailer are read here because `flate2`'s gzip mode allocates on every reset.
+pub(super) struct GzipInflater {
+    body: Inflater,
+    crc: Crc,
+    part: Part,
+    /// The optional parts of the header that are yet to come.
+    flags: u8,
+    /// The bytes so far of a part that has a fixed size.
+    held: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Part {
+    Header,
+    ExtraLength,
+    Skipped { left: u16 },
+    Text,
+    Body,
+    Trailer,
+}
+
+/// The flags of a header, with the parts that they announce, in order.
+const OPTIONAL_PARTS: [(u8, Part); 4] = [
+    (0x04, Part::ExtraLength),
+    (0x08, Part::Text),
+    (0x10, Part::Text),
+    (0x02, Part::Skipped { left: 2 }),
+];
+
+impl GzipInflater {
+    pub(super) fn new() -> Self {
+        let held = Vec::with_capacity(10);
+        Self { body: Inflater::new(), crc: Crc::new(), part: Part::Header, flags: 0, held }
+    }
+
+    /// Takes one byte from outside the compressed body.
+    fn take(&mut self, byte: u8) -> Option<()> {
+        self.held.push(byte);
+        self.part = match (self.part, &self.held[..]) {
+            (Part::Header, &[0x1F, 0x8B, 8, flags @ ..0x20, _, _, _, _, _, _]) => {
+                self.flags = flags;
+                self.next_part()
+            }
+            (Part::Header, [0x1F] | [0x1F, 0x8B] | [0x1F, 0x8B, 8]) => return Some(()),
+            (Part::Header, [0x1F, 0x8B, 8, ..0x20, ..]) => return Some(()),
+            (Part::Header | Part::Body, _) => return None,
+            (Part::ExtraLength, [0, 0]) | (Part::Skipped { left: 1 }, _) | (Part::Text, [0]) => {
+                self.next_part()
+            }
+            (Part::ExtraLength, &[low, high]) => {
+                Part::Skipped { left: u16::from_le_bytes([low, high]) }
+            }
+            (Part::Skipped { left }, _) => Part::Skipped { left: left - 1 },
+            (Part::Text, _) => Part::Text,
+            (Part::Trailer, trailer @ [_, _, _, _, _, _, _, _]) => {
+                let expected = [self.crc.sum(), self.crc.amount()].map(u32::to_le_bytes);
+                (trailer == expected.as_flattened()).then_some(Part::Header)?
+            }
+            (Part::ExtraLength | Part::Trailer, _) => return Some(()),
+        };
+        self.held.clear();
+        Some(())
+    }
+
+    fn next_part(&mut self) -> Part {
+        if let Some((flag, part)) = OPTIONAL_PARTS.iter().find(|(flag, _)| self.flags & flag != 0) {
+            self.flags &= !flag;
+            return *part;
+        }
+        self.body.open(false);
+        self.crc.reset();
+        Part::Body
+    }
+}
+
+impl decoder::Engine for GzipInflater {
+    fn step(&mut self, input: &[u8], out: &mut [u8]) -> Option<Progress> {
+        let mut progress = Progress::default();
+        loop {
+            let (input, out) = (&input[progress.read..], &mut out[progress.written..]);
+            if self.part == Part::Body {
+                let body = self.body.step(input, out)?;
+                self.crc.update(&out[..body.written]);
+                progress.read += body.read;
+                progress.written += body.written;
+                if !self.body.is_complete() {
+                    return Some(progress);
+                }
+                self.part = Part::Trailer;
+            } else if let Some(&byte) = input.first() {
+                self.take(byte)?;
+                progress.read += 1;
+            } else {
+                return Some(progress);
+            }
+        }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.part == Part::Header && self.held.is_empty()
+    }
+
+    fn reset(&mut self) {
+        self.part = Part::Header;
+        self.held.clear();
+    }
+}

@@ -1,0 +1,177 @@
+//! Content codings: gzip, deflate, brotli and zstd, each behind its feature.
+//!
+//! ```
+//! use zerohttp::coding::{self, Coding, Level};
+//!
+//! let text = "to be or not to be ".repeat(100);
+//! for &coding in Coding::ALL {
+//!     let (mut packed, mut unpacked) = (Vec::new(), Vec::new());
+//!     coding::encode(coding, Level::Default, text.as_bytes(), &mut packed);
+//!     coding::decode(coding, 1 << 20, &packed, &mut unpacked)?;
+//!     assert_eq!(unpacked, text.as_bytes());
+//! }
+//! # Ok::<(), coding::DecodeError>(())
+//! ```
+//!
+//! [`Encoder`] and [`Decoder`] do the same piece by piece. The state behind them is large, so a
+//! dropped one leaves it with its thread for the next, and nothing allocates once a thread is
+//! warm. A thread keeps at most eight of each, and 16 MiB of brotli's working memory.
+
+mod accept;
+#[cfg(feature = "brotli")]
+mod brotli;
+mod decoder;
+mod encoder;
+mod error;
+#[cfg(feature = "gzip")]
+mod gzip;
+#[cfg(feature = "brotli")]
+mod recycler;
+mod spares;
+#[cfg(test)]
+mod tests;
+#[cfg(feature = "zstd")]
+mod zstd;
+
+use std::fmt;
+
+pub(crate) use self::accept::weight;
+pub use self::{
+    decoder::{Decoder, Progress},
+    encoder::Encoder,
+    error::DecodeError,
+};
+
+/// A content coding that this build supports (RFC 9110 §8.4.1).
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Coding {
+    /// No coding: the bytes pass through.
+    Identity,
+    /// `gzip`. Needs the feature `gzip`.
+    #[cfg(feature = "gzip")]
+    Gzip,
+    /// `deflate`, which means the zlib format; the bare stream that some servers send under this
+    /// name is decoded too. Needs the feature `gzip`.
+    #[cfg(feature = "gzip")]
+    Deflate,
+    /// `br`. Decoding takes a window of up to 16 MiB. Needs the feature `brotli`.
+    #[cfg(feature = "brotli")]
+    Brotli,
+    /// `zstd`. A window over 8 MiB is refused (RFC 9659). Needs the feature `zstd`.
+    #[cfg(feature = "zstd")]
+    Zstd,
+}
+
+impl Coding {
+    /// Every coding that compresses, the one to prefer first.
+    pub const ALL: &[Self] = &[
+        #[cfg(feature = "zstd")]
+        Self::Zstd,
+        #[cfg(feature = "brotli")]
+        Self::Brotli,
+        #[cfg(feature = "gzip")]
+        Self::Gzip,
+        #[cfg(feature = "gzip")]
+        Self::Deflate,
+    ];
+
+    /// The coding called `name`, in any case, if this build supports it.
+    pub fn from_name(name: impl AsRef<[u8]>) -> Option<Self> {
+        let mut known = Self::ALL.iter().chain(&[Self::Identity]);
+        known.find(|coding| accept::is_name(name.as_ref(), coding.as_str())).copied()
+    }
+
+    /// The coding that the `Content-Encoding` fields of a message name.
+    ///
+    /// # Errors
+    ///
+    /// [`DecodeError::Unsupported`] for an unknown coding, or for one on top of another.
+    pub fn from_fields<'a>(
+        values: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Result<Self, DecodeError> {
+        accept::items(values).try_fold(Self::Identity, |found, name| {
+            match (found, Self::from_name(name)) {
+                (coding, Some(Self::Identity)) => Ok(coding),
+                (_, Some(coding)) if found == Self::Identity => Ok(coding),
+                _ => Err(DecodeError::Unsupported),
+            }
+        })
+    }
+
+    /// The name in `Content-Encoding` and `Accept-Encoding`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            #[cfg(feature = "gzip")]
+            Self::Gzip => "gzip",
+            #[cfg(feature = "gzip")]
+            Self::Deflate => "deflate",
+            #[cfg(feature = "brotli")]
+            Self::Brotli => "br",
+            #[cfg(feature = "zstd")]
+            Self::Zstd => "zstd",
+        }
+    }
+}
+
+impl fmt::Display for Coding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// How hard to compress.
+///
+/// | | `Fastest` | `Default` | `Best` | `Exact` |
+/// |---|---|---|---|---|
+/// | gzip, deflate | 1 | 6 | 9 | 0 to 9 |
+/// | brotli | 1 | 4 | 11 | 0 to 11 |
+/// | zstd | 1 | 3 | 19 | 1 to 19 |
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub enum Level {
+    /// The least time.
+    Fastest,
+    /// A balance that suits responses made on the fly.
+    #[default]
+    Default,
+    /// The least size, for what is compressed once and sent often.
+    Best,
+    /// A number on the coding's own scale. One outside it counts as the nearest end.
+    Exact(u8),
+}
+
+#[cfg(any(feature = "gzip", feature = "brotli", feature = "zstd"))]
+impl Level {
+    fn on_scale(self, scale: std::ops::RangeInclusive<u8>, default: u8) -> u8 {
+        match self {
+            Self::Fastest => 1,
+            Self::Default => default,
+            Self::Best => *scale.end(),
+            Self::Exact(level) => level.clamp(*scale.start(), *scale.end()),
+        }
+    }
+}
+
+/// Compresses all of `input` and appends the result to `out`.
+pub fn encode(coding: Coding, level: Level, input: &[u8], out: &mut Vec<u8>) {
+    Encoder::new(coding, level).finish_with(input, out);
+}
+
+/// Decodes all of `input` and appends the result, of at most `limit` bytes, to `out`.
+///
+/// # Errors
+///
+/// Fails if the input is corrupt or cut short, or decodes to more than `limit` bytes. `out` is then
+/// left as it was.
+pub fn decode(
+    coding: Coding,
+    limit: u64,
+    input: &[u8],
+    out: &mut Vec<u8>,
+) -> Result<(), DecodeError> {
+    let start = out.len();
+    let mut decoder = Decoder::new(coding, limit);
+    decoder.write(input, out).and_then(|()| decoder.finish()).inspect_err(|_| out.truncate(start))
+}

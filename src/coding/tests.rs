@@ -1,0 +1,178 @@
+//! Every coding of this build, put through the same trials.
+
+use super::*;
+
+/// Compressible, but not trivially.
+fn sample(len: usize) -> Vec<u8> {
+    let words =
+        (0u32..).flat_map(|n| format!("{} ", n.wrapping_mul(2_654_435_761) >> 22).into_bytes());
+    words.take(len).collect()
+}
+
+fn packed(coding: Coding, input: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    encode(coding, Level::Default, input, &mut out);
+    out
+}
+
+fn unpacked(coding: Coding, limit: u64, input: &[u8]) -> Result<Vec<u8>, DecodeError> {
+    let mut out = Vec::new();
+    decode(coding, limit, input, &mut out).map(|()| out)
+}
+
+/// Feeds `piece` bytes at a time into `room` bytes at a time.
+fn stepped(coding: Coding, input: &[u8], piece: usize, room: usize) -> Vec<u8> {
+    let mut decoder = Decoder::new(coding, u64::MAX);
+    let (mut room, mut out) = (vec![0; room], Vec::new());
+    for mut piece in input.chunks(piece) {
+        loop {
+            let progress = decoder.step(piece, &mut room).unwrap();
+            out.extend_from_slice(&room[..progress.written]);
+            piece = &piece[progress.read..];
+            if progress.is_stalled() {
+                break;
+            }
+        }
+        for _ in 0..20 {
+            assert!(decoder.step(piece, &mut room).unwrap().is_stalled());
+        }
+    }
+    decoder.finish().unwrap();
+    out
+}
+
+#[test]
+fn round_trips_at_every_level_and_appends() {
+    for &coding in Coding::ALL {
+        let levels = [Level::Fastest, Level::Default, Level::Exact(0), Level::Exact(200)];
+        for (level, len) in levels.into_iter().zip([150_000, 150_000, 150_000, 2000]) {
+            for input in [sample(len), sample(1), Vec::new()] {
+                let mut out = b"kept".to_vec();
+                encode(coding, level, &input, &mut out);
+                assert_eq!(&out[..4], b"kept");
+                let result = unpacked(coding, input.len() as u64, &out[4..]);
+                assert!(result == Ok(input), "{coding} at {level:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn decodes_alike_however_input_and_output_are_cut() {
+    let input = sample(3000);
+    for &coding in Coding::ALL {
+        let packed = packed(coding, &input);
+        for (piece, room) in [(1, 1), (1, 4096), (7, 13), (4096, 1), (4096, 3000)] {
+            assert!(stepped(coding, &packed, piece, room) == input, "{coding}, {piece}, {room}");
+        }
+    }
+}
+
+#[test]
+fn a_flush_makes_everything_so_far_readable() {
+    for &coding in Coding::ALL {
+        for level in [Level::Fastest, Level::Default] {
+            let mut encoder = Encoder::new(coding, level);
+            encoder.write(b"abandoned", &mut Vec::new());
+            encoder.reset();
+            let mut decoder = Decoder::new(coding, u64::MAX);
+            for event in [sample(0), sample(10), sample(0), sample(100_000), sample(10)] {
+                let (mut wire, mut out) = (Vec::new(), Vec::new());
+                encoder.write(&event, &mut wire);
+                encoder.flush(&mut wire);
+                decoder.write(&wire, &mut out).unwrap();
+                assert!(out == event, "{coding} at {level:?}");
+            }
+            assert_eq!(decoder.finish(), Err(DecodeError::Truncated(coding)));
+            let mut wire = Vec::new();
+            encoder.finish(&mut wire);
+            decoder.write(&wire, &mut Vec::new()).unwrap();
+            assert_eq!(decoder.finish(), Ok(()));
+        }
+    }
+}
+
+#[test]
+fn refuses_what_is_cut_padded_or_too_large() {
+    for &coding in Coding::ALL {
+        let whole = packed(coding, &sample(300));
+        for cut in 1..whole.len() {
+            assert_eq!(unpacked(coding, 300, &whole[..cut]), Err(DecodeError::Truncated(coding)));
+        }
+        let padded = [&whole[..], b"trailing bytes"].concat();
+        assert_eq!(unpacked(coding, 300, &padded), Err(DecodeError::Corrupt(coding)));
+        assert_eq!(unpacked(coding, 299, &whole), Err(DecodeError::TooLarge { limit: 299 }));
+        assert_eq!(unpacked(coding, 0, b""), Ok(Vec::new()));
+        assert_eq!(unpacked(coding, 300, &whole), Ok(sample(300)), "reused after errors");
+    }
+}
+
+#[test]
+fn no_damaged_byte_panics_or_passes_the_limit() {
+    for &coding in Coding::ALL {
+        let whole = packed(coding, &sample(200));
+        for at in 0..whole.len() {
+            let mut damaged = whole.clone();
+            damaged[at] ^= 0x55;
+            assert!(unpacked(coding, 200, &damaged).map_or(0, |out| out.len()) <= 200);
+        }
+    }
+}
+
+#[test]
+fn names_one_coding_or_none() {
+    let named = |value: &str| Coding::from_fields([value.as_bytes()]);
+    assert_eq!(named(""), Ok(Coding::Identity));
+    assert_eq!(named("compress"), Err(DecodeError::Unsupported));
+    for &coding in Coding::ALL {
+        assert_eq!(named(&format!("identity, {coding}").to_uppercase()), Ok(coding));
+        assert_eq!(named(&format!("{coding}, {coding}")), Err(DecodeError::Unsupported));
+    }
+}
+
+#[cfg(feature = "gzip")]
+#[test]
+fn reads_gzip_members_with_every_optional_part() {
+    use std::io::Write;
+
+    let builder = flate2::GzBuilder::new().filename("a").comment("b").extra([0, 1, 2]);
+    let mut first = builder.write(Vec::new(), flate2::Compression::fast());
+    first.write_all(b"zero").unwrap();
+    let mut wire = [first.finish().unwrap(), packed(Coding::Gzip, b"http")].concat();
+    for (piece, room) in [(1, 1), (100, 4), (100, 100)] {
+        assert_eq!(stepped(Coding::Gzip, &wire, piece, room), b"zerohttp");
+    }
+    let checksum = wire.len() - 8;
+    wire[checksum] ^= 1;
+    assert_eq!(unpacked(Coding::Gzip, 8, &wire), Err(DecodeError::Corrupt(Coding::Gzip)));
+}
+
+#[cfg(feature = "gzip")]
+#[test]
+fn reads_deflate_without_its_wrapper() {
+    let wrapped = packed(Coding::Deflate, &sample(500));
+    assert_eq!(stepped(Coding::Deflate, &wrapped[2..wrapped.len() - 4], 1, 9), sample(500));
+}
+
+#[cfg(feature = "zstd")]
+#[test]
+fn refuses_a_zstd_window_over_8_mib() {
+    // A frame header with this window, then one last block that holds the byte `x`.
+    let frame = |window_log: u8| [0x28, 0xB5, 0x2F, 0xFD, 0, (window_log - 10) << 3, 9, 0, 0, b'x'];
+    assert_eq!(unpacked(Coding::Zstd, 1, &frame(23)), Ok(b"x".to_vec()));
+    assert_eq!(unpacked(Coding::Zstd, 1, &frame(24)), Err(DecodeError::Corrupt(Coding::Zstd)));
+}
+
+#[cfg(feature = "brotli")]
+#[test]
+fn refuses_a_large_brotli_window() {
+    let params = ::brotli::enc::BrotliEncoderParams {
+        large_window: true,
+        lgwin: 26,
+        quality: 3,
+        ..<_>::default()
+    };
+    let mut wire = Vec::new();
+    ::brotli::BrotliCompress(&mut &b"text"[..], &mut wire, &params).unwrap();
+    assert_eq!(unpacked(Coding::Brotli, 4, &wire), Err(DecodeError::Corrupt(Coding::Brotli)));
+}
