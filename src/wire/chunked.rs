@@ -174,3 +174,139 @@ impl Extension {
         matches!(self, Self::Name | Self::Token | Self::Closed)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ProtocolError::*;
+    use Strictness::*;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::wire::testing::{damaged, for_all, latin1};
+
+    /// The body, or `None` if it is unfinished.
+    type Decoded = Result<Option<Vec<u8>>, ProtocolError>;
+
+    fn decode_reads<'a>(
+        mut decoder: ChunkedDecoder,
+        reads: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Decoded {
+        let mut body = Vec::new();
+        for mut input in reads {
+            loop {
+                match decoder.step(input)? {
+                    ChunkStep::NeedMore => break assert!(input.is_empty()),
+                    ChunkStep::Skip(len) => input = &input[len..],
+                    ChunkStep::Data(len) => body.extend(input.split_off(..len).unwrap()),
+                    ChunkStep::Trailers => return Ok(Some(body)),
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Decodes byte by byte, and checks that two reads agree wherever they meet.
+    fn decode(strictness: Strictness, max_extension_bytes: usize, wire: &[u8]) -> Decoded {
+        let decoder = ChunkedDecoder::new(strictness, max_extension_bytes);
+        let expected = decode_reads(decoder, wire.chunks(1));
+        for cut in 0..=wire.len() {
+            let decoded = decode_reads(decoder, [&wire[..cut], &wire[cut..]]);
+            assert_eq!(decoded, expected, "{:?}, cut at {cut}", latin1(wire));
+        }
+        expected
+    }
+
+    #[test]
+    fn bodies_decode_alike_at_either_strictness() {
+        let cases = [
+            ("0\r\n", Ok(Some(""))),
+            ("2\r\nze\r\n2\r\nro\r\n0\r\n", Ok(Some("zero"))),
+            ("00A\r\n0123456789\r\n00\r\n", Ok(Some("0123456789"))),
+            ("7\r\n\r\n0\r\n\r\n\r\n0\r\n", Ok(Some("\r\n0\r\n\r\n"))),
+            ("1;flag;n=1;q=\"a;\\\"b\"\r\nz\r\n0;end\r\n", Ok(Some("z"))),
+            ("1 ; n = 1\t; q = \"\" ;f\r\nz\r\n0\r\n", Ok(Some("z"))),
+            ("2\r\nze\r\n", Ok(None)),
+            ("ffffffffffffffff\r\nzero", Ok(None)),
+            ("10000000000000000\r\n", Err(InvalidChunkSize)),
+            ("00000000000000000\r\n", Err(InvalidChunkSize)),
+            ("\r\n", Err(InvalidChunkSize)),
+            (";a\r\n", Err(InvalidChunkSize)),
+            (" 1\r\n", Err(InvalidChunkSize)),
+            ("+1\r\n", Err(InvalidChunkSize)),
+            ("0x1\r\n", Err(InvalidChunkSize)),
+            ("1 1\r\n", Err(InvalidChunkSize)),
+            ("1\nz", Err(InvalidChunkSize)),
+            ("1\rz", Err(InvalidChunkSize)),
+            ("1;a\nb\r\n", Err(InvalidChunkExtension)),
+            ("1;a=\"\n\"\r\n", Err(InvalidChunkExtension)),
+            ("1;a=\"\\\n\"\r\n", Err(InvalidChunkExtension)),
+            ("2\r\nzero\r\n", Err(UnterminatedChunk)),
+            ("2\r\nze\n0\r\n", Err(UnterminatedChunk)),
+            ("2\r\nze\r0\r\n", Err(UnterminatedChunk)),
+        ];
+        for (wire, expected) in cases {
+            for strictness in [Strict, Lenient] {
+                let expected = expected.map(|body| body.map(Vec::from));
+                assert_eq!(decode(strictness, 100, wire.as_bytes()), expected, "{wire:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn only_leniency_allows_a_sloppy_size_line() {
+        let cases = [
+            ("2  ", InvalidChunkSize),
+            ("2;", InvalidChunkExtension),
+            ("2;a=", InvalidChunkExtension),
+            ("2;a b", InvalidChunkExtension),
+            ("2;a=b/c", InvalidChunkExtension),
+            ("2;a=\"open", InvalidChunkExtension),
+            ("2;a=\"b\"c", InvalidChunkExtension),
+        ];
+        for (line, error) in cases {
+            let wire = format!("{line}\r\nok\r\n0\r\n");
+            assert_eq!(decode(Strict, 100, wire.as_bytes()), Err(error), "{line:?}");
+            assert_eq!(decode(Lenient, 100, wire.as_bytes()), Ok(Some(b"ok".into())), "{line:?}");
+        }
+    }
+
+    #[test]
+    fn extensions_are_bounded_per_chunk_and_by_the_data() {
+        let chunk = |data: usize, extension: usize| {
+            format!("{data:x};{}\r\n{}\r\n", "e".repeat(extension - 1), "d".repeat(data))
+        };
+        let error = |chunks: String| decode(Strict, 20, (chunks + "0\r\n").as_bytes()).err();
+        assert_eq!(error(chunk(1, 20)), None);
+        assert_eq!(error(chunk(1, 21)), Some(ChunkExtensionsTooLarge));
+        assert_eq!(error(chunk(50, 2) + &chunk(1, 21)), Some(ChunkExtensionsTooLarge));
+        assert_eq!(error(chunk(3, 20).repeat(5)), None);
+        assert_eq!(error(chunk(1, 8).repeat(20)), None);
+        assert_eq!(error(chunk(1, 9).repeat(20)), Some(ChunkExtensionsTooLarge));
+        let padded = format!("1{}", " ".repeat(21));
+        assert_eq!(decode(Lenient, 20, padded.as_bytes()), Err(ChunkExtensionsTooLarge));
+    }
+
+    #[test]
+    fn httparse_finds_the_same_chunks_in_whatever_is_accepted() {
+        let chunk = (vec(any::<u8>(), 1..20), select(vec!["", "", ";a", " ;a=\"b\""]));
+        let bodies = vec(chunk, 0..3).prop_map(|chunks| {
+            let coded = chunks.iter().flat_map(|(data, extension)| {
+                [format!("{:x}{extension}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat()
+            });
+            coded.chain(*b"0\r\n").collect()
+        });
+        for_all(400, damaged(bodies), |wire| {
+            let (strict, lenient) = (decode(Strict, 100, &wire), decode(Lenient, 100, &wire));
+            assert!(strict.is_err() || strict == lenient);
+            let Ok(Some(body)) = lenient else { return };
+            let (mut rest, mut expected) = (&wire[..], Vec::<u8>::new());
+            while let (len, size @ 1..) = httparse::parse_chunk_size(rest).unwrap().unwrap() {
+                expected.extend(&rest[len..][..size as usize]);
+                rest = rest[len + size as usize..].strip_prefix(b"\r\n").unwrap();
+            }
+            assert_eq!(body, expected);
+        });
+    }
+}

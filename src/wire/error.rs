@@ -197,3 +197,33 @@ fn exceeds(
 ) -> fmt::Result {
     write!(f, "{part} exceeds {limit} {unit}; raise `{setting}` to accept it")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::ProtocolError::*;
+
+    #[test]
+    fn faults_have_the_status_that_the_standard_gives_them() {
+        let cases = [
+            (AmbiguousFraming, 400),
+            (HeadTimeout, 408),
+            (BodyTimeout, 408),
+            (BodyTooLarge { limit: 1 }, 413),
+            (RequestLineTooLong { limit: 1 }, 414),
+            (UnsupportedExpectation, 417),
+            (HeadTooLarge { limit: 1 }, 431),
+            (TooManyFields { limit: 1 }, 431),
+            (UnsupportedTransferCoding, 501),
+            (UnsupportedVersion, 505),
+        ];
+        for (error, status) in cases {
+            assert_eq!(error.status(), status, "{error:?}");
+        }
+    }
+
+    #[test]
+    fn a_limit_is_named_with_its_setting() {
+        let text = TooManyFields { limit: 128 }.to_string();
+        assert_eq!(text, "head exceeds 128 fields; raise `max_header_fields` to accept it");
+    }
+}

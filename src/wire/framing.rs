@@ -2,10 +2,9 @@
 
 use http::{Method, StatusCode, Version};
 
-use super::lines::rarely;
-use super::scan::{COMMON_HOST, DIGIT, Scan};
+use super::scan::{COMMON_HOST, DIGIT, Scan, array_at};
 use super::syntax::{is_host, list_items, parse_decimal};
-use super::{Field, ProtocolError, Span};
+use super::{Field, ProtocolError, Span, rarely};
 
 /// How the end of a body is found.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -33,15 +32,12 @@ enum Known {
 impl Known {
     #[inline(always)]
     fn of(input: &[u8], field: Field) -> Option<Self> {
-        // The known names differ in length, so a length and an initial rule out nearly all others.
-        static INITIALS: [u8; 32] = *b"\0\0\0\0h\0e\0\0\0c\0\0\0c\0\0t\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-
         let Span { start, end } = field.name;
-        if INITIALS[(end - start) as usize % INITIALS.len()] != input[start as usize] | 0x20 {
-            return None;
+        let (start, len) = (start as usize, (end - start) as usize);
+        if len == 4 && spells(array_at::<4>(input, start)?, b"host") {
+            return Some(Self::Host);
         }
-        match field.name.of(input) {
-            name if spells(name, b"host") => Some(Self::Host),
+        match input.get(start..start + len)? {
             name if spells(name, b"connection") => Some(Self::Connection),
             name if spells(name, b"content-length") => Some(Self::ContentLength),
             name if spells(name, b"transfer-encoding") => Some(Self::TransferEncoding),
@@ -51,10 +47,27 @@ impl Known {
     }
 }
 
+/// Rules out nearly every name that is not known, by its length and its first byte.
+#[inline(always)]
+pub fn may_be_known(len: usize, initial: u8) -> bool {
+    static INITIALS: [u8; 64] = {
+        let mut initials = [0; 64];
+        initials["host".len()] = b'h';
+        initials["expect".len()] = b'e';
+        initials["connection".len()] = b'c';
+        initials["content-length".len()] = b'c';
+        initials["transfer-encoding".len()] = b't';
+        initials
+    };
+    INITIALS.get(len) == Some(&(initial | 0x20))
+}
+
 /// What the known fields of a head have said so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Notes {
-    length: Option<u64>,
+    /// Zero unless `has_length`.
+    length: u64,
+    has_length: bool,
     chunked: bool,
     host: bool,
     close: bool,
@@ -91,7 +104,7 @@ impl Notes {
         if !self.host && version == Version::HTTP_11 {
             return Err(ProtocolError::MissingHost);
         }
-        match (self.length, self.chunked) {
+        match (self.length(), self.chunked) {
             (None, false) => Ok(Framing::None),
             (Some(length), false) => Ok(Framing::Length(length)),
             (None, true) => Ok(Framing::Chunked),
@@ -150,11 +163,16 @@ impl Notes {
     /// A repeat is refused even if it is equal, as RFC 9110 §8.6 allows.
     #[inline(always)]
     fn content_length(&mut self, value: &[u8]) -> Result<(), ProtocolError> {
-        let length = parse_decimal(value).ok_or(ProtocolError::InvalidContentLength)?;
-        match self.length.replace(length) {
-            None => Ok(()),
-            Some(_) => Err(ProtocolError::RepeatedContentLength),
+        if std::mem::replace(&mut self.has_length, true) {
+            return Err(ProtocolError::RepeatedContentLength);
         }
+        self.length = parse_decimal(value).ok_or(ProtocolError::InvalidContentLength)?;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn length(&self) -> Option<u64> {
+        self.has_length.then_some(self.length)
     }
 
     /// Only the plainest spelling passes: any other is one that some proxy reads differently.
@@ -192,12 +210,13 @@ impl Notes {
 
 /// Decides the framing of a response, and whether its connection can be used again (§6.3).
 ///
-/// A `Content-Length` that the chunked coding overrides is taken out of `fields`, so that nobody
-/// trusts it or sends it on.
+/// Only the fields at the indices in `known` are read. A `Content-Length` that the chunked coding
+/// overrides is taken out of `fields`, so that nobody trusts it or sends it on.
 #[inline(always)]
 pub fn of_response(
     input: &[u8],
     fields: &mut Vec<Field>,
+    known: impl Iterator<Item = usize>,
     version: Version,
     status: StatusCode,
     method: &Method,
@@ -207,7 +226,8 @@ pub fn of_response(
 
     let mut notes = Notes::default();
     let mut verdict = Ok(());
-    for &field in fields.iter() {
+    for index in known {
+        let field = fields[index];
         match Known::of(input, field) {
             Some(Known::Connection) => notes.connection(field.value.of(input)),
             Some(Known::ContentLength) => {
@@ -223,12 +243,12 @@ pub fn of_response(
 
     if is_tunnel || is_bodiless {
         // A server that announces a body with a 204 may send it, ahead of the next response.
-        let announces_body = notes.chunked || notes.length.is_some_and(|length| length > 0);
+        let announces_body = notes.chunked || notes.length > 0;
         let is_suspect = status == StatusCode::NO_CONTENT && announces_body;
         return Ok((Framing::None, persistent && !is_suspect));
     }
     verdict?;
-    Ok(match (notes.length, notes.chunked) {
+    Ok(match (notes.length(), notes.chunked) {
         (Some(length), false) => (Framing::Length(length), persistent),
         (None, true) => (Framing::Chunked, persistent),
         (None, false) => (Framing::UntilClose, false),
@@ -242,12 +262,13 @@ pub fn of_response(
 /// Recognises a short lower-case name or an IPv4 address, with or without a port.
 #[inline(always)]
 fn is_common_host(scan: impl Scan, input: &[u8], value: Span) -> bool {
-    let (start, end) = (value.start as usize, value.end as usize);
-    let name_end = start + scan.run_len(input, start, COMMON_HOST);
-    name_end > start
-        && (name_end == end
-            || input[name_end] == b':'
-                && name_end + 1 + scan.run_len(input, name_end + 1, DIGIT) == end)
+    let (start, len) = (value.start as usize, (value.end - value.start) as usize);
+    let name_len = scan.run_len(input, start, COMMON_HOST);
+    let digits = u64::from(scan.window(input, start, DIGIT));
+    name_len > 0
+        && (name_len == len
+            || input[start + name_len] == b':'
+                && name_len + 1 + (digits >> (name_len + 1)).trailing_ones() as usize == len)
 }
 
 /// Whether `text`, which holds no control byte but tabs, is `word` in any case.
@@ -256,17 +277,18 @@ fn is_common_host(scan: impl Scan, input: &[u8], value: Span) -> bool {
 /// those but its capital or a control byte, so whole machine words can be compared at once.
 #[inline(always)]
 fn spells<const N: usize>(text: &[u8], word: &[u8; N]) -> bool {
-    fn ends<const W: usize>(bytes: &[u8]) -> Option<[[u8; W]; 2]> {
-        Some([*bytes.first_chunk()?, *bytes.last_chunk()?])
+    fn lowered<const W: usize>(bytes: &[u8]) -> u64 {
+        let mut word = [0; 8];
+        word[..W].copy_from_slice(&bytes[..W]);
+        u64::from_le_bytes(word) | u64::from_le_bytes([0x20; 8]) >> (64 - 8 * W)
     }
-    let fold4 = |bytes| u32::from_ne_bytes(bytes) | u32::from_ne_bytes([0x20; 4]);
-    let fold8 = |bytes| u64::from_ne_bytes(bytes) | u64::from_ne_bytes([0x20; 8]);
-    let same8 = |a, b| ends(a).map(|e| e.map(fold8)) == ends(b).map(|e| e.map(fold8));
+    let same4 = |at| lowered::<4>(&text[at..]) == lowered::<4>(&word[at..]);
+    let same8 = |at| lowered::<8>(&text[at..]) == lowered::<8>(&word[at..]);
     const { assert!(4 <= N && N <= 24) };
     text.len() == N
         && match N {
-            ..8 => ends(text).map(|e| e.map(fold4)) == ends(word).map(|e| e.map(fold4)),
-            8..=16 => same8(text, word),
-            _ => same8(&text[..16], &word[..16]) && same8(&text[8..], &word[8..]),
+            ..8 => same4(0) && same4(N - 4),
+            8..=16 => same8(0) && same8(N - 8),
+            _ => same8(0) && same8(8) && same8(N - 8),
         }
 }

@@ -9,10 +9,10 @@ mod error;
 mod field;
 mod framing;
 mod head;
-mod lines;
 mod scan;
-mod start_line;
 pub mod syntax;
+#[cfg(test)]
+mod testing;
 
 pub use chunked::{ChunkStep, ChunkedDecoder};
 pub use error::ProtocolError;
@@ -29,3 +29,8 @@ pub enum Strictness {
     /// Also the common mistakes that cannot move the end of a message. For responses.
     Lenient,
 }
+
+/// Tells the optimiser that the branch it stands in is seldom taken.
+#[cold]
+#[inline]
+fn rarely() {}

@@ -159,3 +159,65 @@ pub fn is_forbidden_trailer(name: &[u8]) -> bool {
     NAMES.iter().any(|forbidden| name.eq_ignore_ascii_case(forbidden.as_bytes()))
         || name.first_chunk::<11>().is_some_and(|start| start.eq_ignore_ascii_case(b"x-forwarded"))
 }
+
+#[cfg(test)]
+mod tests {
+    use http::{HeaderName, HeaderValue};
+
+    use super::*;
+
+    #[test]
+    fn tokens_are_what_the_http_crate_allows_in_a_name() {
+        assert!(!is_token(b""));
+        for byte in 0..=255 {
+            let name = [b'a', byte];
+            assert_eq!(is_token(&name), HeaderName::from_bytes(&name).is_ok(), "{byte:#x}");
+        }
+    }
+
+    #[test]
+    fn a_control_byte_is_found_anywhere_in_a_value_of_any_length() {
+        assert!(is_field_value(b""));
+        for byte in 0..=255 {
+            assert_eq!(is_field_value(&[byte]), HeaderValue::from_bytes(&[byte]).is_ok());
+        }
+        for len in 1..70 {
+            for at in 0..len {
+                for (byte, is_allowed) in
+                    [(b'\t', true), (0xff, true), (b'\n', false), (0x7f, false)]
+                {
+                    let mut value = vec![b'v'; len];
+                    value[at] = byte;
+                    assert_eq!(is_field_value(&value), is_allowed, "{byte:#x} at {at} of {len}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn hosts_follow_the_uri_grammar() {
+        for host in ["a", "A.b_c~", "a%2Fb", "a:", "1.2.3.4:80", "[::1]", "[::ffff:1.2.3.4]:80"] {
+            assert!(is_host(host.as_bytes()), "{host}");
+        }
+        for host in ["", ":80", "a%2", "a b", "a@b", "a?", "é", "a:b", "::1", "[]", "[a]", "[::1]a"]
+        {
+            assert!(!is_host(host.as_bytes()), "{host}");
+        }
+    }
+
+    #[test]
+    fn lists_lose_whitespace_and_empty_items() {
+        let items: Vec<_> = list_items(b", keep-alive ,,\tUpgrade,a b, ").collect();
+        assert_eq!(items, [&b"keep-alive"[..], b"Upgrade", b"a b"]);
+    }
+
+    #[test]
+    fn decimals_are_digits_only() {
+        assert_eq!(parse_decimal(b"0"), Some(0));
+        assert_eq!(parse_decimal(b"000000000000000000000042"), Some(42));
+        assert_eq!(parse_decimal(b"18446744073709551615"), Some(u64::MAX));
+        for text in ["", "+1", "-1", " 1", "1 ", "1a", "1.0", "18446744073709551616"] {
+            assert_eq!(parse_decimal(text.as_bytes()), None, "{text:?}");
+        }
+    }
+}

@@ -7,6 +7,8 @@
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
 mod neon;
+#[cfg(test)]
+mod tests;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 
@@ -22,13 +24,16 @@ use x86 as native;
 mod native {
     use super::{Job, Portable};
 
+    /// The scan that needs no detection.
+    pub const BASELINE: Portable = Portable;
+
     /// Runs `job` with the only scan that this processor has.
     pub fn with_best<J: Job>(job: J) -> J::Output {
         job.run(Portable)
     }
 }
 
-pub use native::with_best;
+pub use native::{BASELINE, with_best};
 
 /// How many bytes one mask covers.
 pub const WIDTH: usize = 32;
@@ -38,6 +43,10 @@ pub type Class = &'static [(u8, u8)];
 
 /// What ends a line or is forbidden in one, and the tab.
 pub const CONTROL: Class = &[(0, 0x1f), (0x7f, 0x7f)];
+/// What nearly every field line is made of.
+pub const PRINTABLE: Class = &[(b' ', b'~')];
+/// What nearly every request target is made of.
+pub const VISIBLE: Class = &[(b'!', b'~')];
 /// What ends a request target.
 pub const BLANK: Class = &[(0, b' ')];
 /// What nearly every field name is made of.
@@ -55,7 +64,7 @@ pub trait Scan: Copy {
     /// Sets bit `i` where `input[at + i]` exists and is in `class`.
     #[inline(always)]
     fn window(self, input: &[u8], at: usize, class: Class) -> u32 {
-        if let Some(block) = block_at(input, at) {
+        if let Some(block) = array_at(input, at) {
             self.classify(block, class)
         } else if let Some(last) = input.last_chunk() {
             // Near the end, look at the last whole block and shift out what lies before `at`.
@@ -70,6 +79,18 @@ pub trait Scan: Copy {
     #[inline(always)]
     fn run_len(self, input: &[u8], at: usize, class: Class) -> usize {
         self.window(input, at, class).trailing_ones() as usize
+    }
+
+    /// Finds where the bytes in `class` from `input[at]` on end.
+    #[inline(always)]
+    fn skip(self, input: &[u8], mut at: usize, class: Class) -> usize {
+        while let Some(block) = array_at(input, at) {
+            match self.classify(block, class) {
+                u32::MAX => at += WIDTH,
+                mask => return at + mask.trailing_ones() as usize,
+            }
+        }
+        at + self.run_len(input, at, class)
     }
 
     /// Finds the first byte in `class` from `input[at]` on.
@@ -107,13 +128,19 @@ impl Scan for Portable {
     }
 }
 
+/// The `N` bytes from `input[at]` on, if there are that many.
+///
+/// Unlike `get(at..at + N)` this is one comparison, with a bound that a loop computes once.
 #[inline(always)]
-fn block_at(input: &[u8], at: usize) -> Option<&[u8; WIDTH]> {
-    input.get(at..at + WIDTH)?.first_chunk()
+pub fn array_at<const N: usize>(input: &[u8], at: usize) -> Option<&[u8; N]> {
+    // SAFETY: `at < len - (N - 1)` without wrapping means `at + N <= len`, so the array lies within
+    // `input`, whose lifetime it takes. Byte arrays need no alignment.
+    (at < input.len().saturating_sub(N - 1)).then(|| unsafe { &*input.as_ptr().add(at).cast() })
 }
 
 /// For input that is shorter than one block.
 #[cold]
+#[inline(never)]
 fn classify_bytes(bytes: &[u8], class: Class) -> u32 {
     mask_of(bytes, class)
 }

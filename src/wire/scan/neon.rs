@@ -4,14 +4,18 @@ use std::arch::aarch64::*;
 
 use super::{Class, Job, Scan, WIDTH};
 
+/// The scan that needs no detection.
+pub const BASELINE: Neon = Neon;
+
 /// Runs `job` with NEON, which is part of the target and needs no detection.
 #[inline]
 pub fn with_best<J: Job>(job: J) -> J::Output {
     job.run(Neon)
 }
 
+/// NEON, 16 bytes at a time.
 #[derive(Clone, Copy)]
-struct Neon;
+pub struct Neon;
 
 impl Scan for Neon {
     #[inline(always)]

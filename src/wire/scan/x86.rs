@@ -1,11 +1,14 @@
 //! The x86-64 scans: AVX2 where the processor has it, and otherwise SSE2.
 //!
-//! Neither has an unsigned comparison, so `x <= max` is spelled `min(x, max) == x`.
+//! Both compare signed bytes only, so a range is first slid up until it ends at `i8::MAX`.
 
 use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
 use super::{Class, Job, Scan, WIDTH};
+
+/// The scan that needs no detection.
+pub const BASELINE: Sse2 = Sse2;
 
 /// Runs `job` with the widest scan that this processor has.
 #[inline(always)]
@@ -51,9 +54,9 @@ impl Scan for Avx2 {
             let bytes = _mm256_loadu_si256(block.as_ptr().cast());
             let mut found = _mm256_setzero_si256();
             for &(low, high) in class {
-                let offset = _mm256_sub_epi8(bytes, _mm256_set1_epi8(low as i8));
-                let capped = _mm256_min_epu8(offset, _mm256_set1_epi8((high - low) as i8));
-                found = _mm256_or_si256(found, _mm256_cmpeq_epi8(offset, capped));
+                let (slide, floor) = slide_and_floor(low, high);
+                let slid = _mm256_add_epi8(bytes, _mm256_set1_epi8(slide));
+                found = _mm256_or_si256(found, _mm256_cmpgt_epi8(slid, _mm256_set1_epi8(floor)));
             }
             _mm256_movemask_epi8(found) as u32
         }
@@ -75,9 +78,9 @@ impl Scan for Sse2 {
                 let bytes = _mm_loadu_si128(half.as_ptr().cast());
                 let mut found = _mm_setzero_si128();
                 for &(low, high) in class {
-                    let offset = _mm_sub_epi8(bytes, _mm_set1_epi8(low as i8));
-                    let capped = _mm_min_epu8(offset, _mm_set1_epi8((high - low) as i8));
-                    found = _mm_or_si128(found, _mm_cmpeq_epi8(offset, capped));
+                    let (slide, floor) = slide_and_floor(low, high);
+                    let slid = _mm_add_epi8(bytes, _mm_set1_epi8(slide));
+                    found = _mm_or_si128(found, _mm_cmpgt_epi8(slid, _mm_set1_epi8(floor)));
                 }
                 _mm_movemask_epi8(found) as u32
             };
@@ -85,4 +88,10 @@ impl Scan for Sse2 {
         }
         mask
     }
+}
+
+/// What to add to a byte, and what the sum exceeds exactly when the byte is in `low..=high`.
+#[inline(always)]
+fn slide_and_floor(low: u8, high: u8) -> (i8, i8) {
+    (i8::MAX.wrapping_sub_unsigned(high), i8::MAX.wrapping_sub_unsigned(high - low + 1))
 }

@@ -2,10 +2,9 @@
 
 use http::{Method, StatusCode, Version};
 
-use super::lines::rarely;
-use super::scan::{BLANK, Scan};
-use super::syntax::{is_whitespace, parse_decimal, token_len};
-use super::{ProtocolError, Span};
+use crate::wire::scan::{BASELINE, BLANK, Scan};
+use crate::wire::syntax::{is_whitespace, parse_decimal, token_len};
+use crate::wire::{ProtocolError, Span};
 
 /// A request line that has been checked. The method is what comes before the target.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,15 +14,9 @@ pub struct RequestLine {
 }
 
 impl RequestLine {
-    /// Checks `input[..end]`, which holds no control byte but tabs.
-    #[inline(always)]
-    pub fn parse(scan: impl Scan, input: &[u8], end: usize) -> Result<Self, ProtocolError> {
-        let line = &input[..end];
-        let start = match line {
-            _ if line.starts_with(b"GET ") => 4,
-            _ if line.starts_with(b"POST ") => 5,
-            _ => method_len(line)? + 1,
-        };
+    /// Checks `line`, which holds no control byte but tabs.
+    pub fn parse(line: &[u8]) -> Result<Self, ProtocolError> {
+        let start = method_len(line)? + 1;
         let Some((before, [b' ', version @ ..])) = line.split_last_chunk::<9>() else {
             return Err(ProtocolError::InvalidRequestLine);
         };
@@ -33,8 +26,8 @@ impl RequestLine {
             Some(target) => target,
         };
         // Any visible byte passes: browsers and curl leave `[]{}|^` and UTF-8 unescaped.
-        if scan.find(input, start, BLANK) != Some(before.len())
-            || (target[0] != b'/' || start > "CONNECT".len()) && !suits(&line[..start - 1], target)
+        if BASELINE.find(line, start, BLANK) != Some(before.len())
+            || !suits(&line[..start - 1], target)
         {
             return Err(ProtocolError::InvalidTarget);
         }
@@ -42,16 +35,9 @@ impl RequestLine {
     }
 
     /// The method. Allocates for an extension method of more than 15 bytes.
-    #[inline(always)]
     pub fn method(self, input: &[u8]) -> Result<Method, ProtocolError> {
-        if input.starts_with(b"GET ") {
-            Ok(Method::GET)
-        } else if input.starts_with(b"POST ") {
-            Ok(Method::POST)
-        } else {
-            let name = &input[..self.target.start as usize - 1];
-            Method::from_bytes(name).map_err(|_| ProtocolError::InvalidMethod)
-        }
+        let name = &input[..self.target.start as usize - 1];
+        Method::from_bytes(name).map_err(|_| ProtocolError::InvalidMethod)
     }
 
     /// Refuses an unfinished line whose first bytes show that it is not HTTP.
@@ -85,7 +71,6 @@ fn method_len(line: &[u8]) -> Result<usize, ProtocolError> {
 }
 
 /// Whether `method` allows this form of target (RFC 9112 §3.2). The URI parser checks the rest.
-#[cold]
 fn suits(method: &[u8], target: &[u8]) -> bool {
     match target {
         b"*" => method == b"OPTIONS",
@@ -104,7 +89,6 @@ pub struct StatusLine {
 
 impl StatusLine {
     /// Checks `line`, allowing any whitespace between its parts and no reason (RFC 9112 §4).
-    #[inline(always)]
     pub fn parse(line: &[u8]) -> Result<Self, ProtocolError> {
         const MALFORMED: ProtocolError = ProtocolError::InvalidStatusLine;
 
@@ -133,12 +117,8 @@ impl StatusLine {
 }
 
 /// A higher minor version is read as the highest that we know (RFC 9110 §2.5).
-#[inline(always)]
+#[inline]
 fn parse_version(text: &[u8; 8], malformed: ProtocolError) -> Result<Version, ProtocolError> {
-    if text == b"HTTP/1.1" {
-        return Ok(Version::HTTP_11);
-    }
-    rarely();
     match text.strip_prefix(b"HTTP/") {
         Some(b"1.0") => Ok(Version::HTTP_10),
         Some([b'1', b'.', b'1'..=b'9']) => Ok(Version::HTTP_11),

@@ -1,0 +1,104 @@
+//! Finds the lines of a head and vets their bytes, in input that may end anywhere.
+//!
+//! Line ends and forbidden bytes are both control bytes, so one search finds them all.
+
+use crate::wire::scan::{BASELINE, CONTROL, Scan};
+use crate::wire::syntax::{is_whitespace, token_len};
+use crate::wire::{Field, ProtocolError, Span};
+
+/// How far a head has been read. The input is no longer than `u32::MAX`, so offsets fit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor {
+    line_start: u32,
+    /// Where the search for the end of the line goes on, so that no byte is searched twice.
+    scanned: u32,
+    bare_line_feeds: u32,
+}
+
+/// Why there is no next line.
+#[derive(Clone, Copy)]
+pub enum Stop {
+    /// The input ends inside the line.
+    NeedMore,
+    /// The line holds a control byte that is neither a tab nor its ending.
+    ControlByte,
+}
+
+impl Cursor {
+    /// Moves past the next line, which may end in CRLF or in a bare LF.
+    pub fn next_line(&mut self, input: &[u8]) -> Result<Line, Stop> {
+        let start = self.line_start as usize;
+        let mut from = self.scanned as usize;
+        loop {
+            let end = BASELINE.find(input, from, CONTROL).unwrap_or(input.len());
+            match input[end..] {
+                [b'\t', ..] => {
+                    from = end + 1;
+                    continue;
+                }
+                [b'\r', b'\n', ..] => self.move_to(end + 2),
+                [b'\n', ..] => {
+                    self.bare_line_feeds += 1;
+                    self.move_to(end + 1);
+                }
+                [] | [b'\r'] => {
+                    self.scanned = end as u32;
+                    return Err(Stop::NeedMore);
+                }
+                _ => return Err(Stop::ControlByte),
+            }
+            return Ok(Line { start, end });
+        }
+    }
+
+    /// Moves past lines that were read some other way.
+    #[inline(always)]
+    pub fn move_to(&mut self, line_start: usize) {
+        self.line_start = line_start as u32;
+        self.scanned = line_start as u32;
+    }
+
+    /// The length of the lines so far, with their endings.
+    #[inline(always)]
+    pub fn offset(self) -> usize {
+        self.line_start as usize
+    }
+
+    /// Whether nothing has been read.
+    #[inline(always)]
+    pub fn is_fresh(self) -> bool {
+        self.scanned == 0
+    }
+
+    /// How many of the lines so far ended in an LF without a CR.
+    #[inline(always)]
+    pub fn bare_line_feeds(self) -> usize {
+        self.bare_line_feeds as usize
+    }
+}
+
+/// One line, without its ending. It holds no control byte but tabs.
+#[derive(Clone, Copy)]
+pub struct Line {
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Line {
+    pub fn is_empty(self) -> bool {
+        self.start == self.end
+    }
+
+    /// Reads the line as a field (RFC 9112 §5).
+    pub fn field(self, input: &[u8]) -> Result<Field, ProtocolError> {
+        let colon = self.start + token_len(&input[self.start..self.end]);
+        if colon > self.start && input[colon] == b':' {
+            let name = Span::between(self.start, colon);
+            Ok(Field { name, value: Span::trimmed(input, colon + 1, self.end) })
+        } else if is_whitespace(input[self.start]) {
+            Err(ProtocolError::FoldedField)
+        } else {
+            Err(ProtocolError::InvalidFieldName)
+        }
+    }
+}

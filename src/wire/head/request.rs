@@ -1,0 +1,160 @@
+//! Request heads, read strictly.
+
+use http::Method;
+
+use super::lines::{Cursor, Stop};
+use super::start_line::RequestLine;
+use super::{HeadLimits, HeadParser, Parsed, Progress, RequestHead, plain, wait};
+use crate::wire::framing::Notes;
+use crate::wire::scan::{BASELINE, Job, Scan};
+use crate::wire::{Field, ProtocolError};
+
+/// One call of [`HeadParser::request`].
+pub struct RequestJob<'a> {
+    pub parser: &'a mut HeadParser,
+    pub input: &'a [u8],
+    pub fields: &'a mut Vec<Field>,
+    pub limits: HeadLimits,
+}
+
+impl Job for RequestJob<'_> {
+    type Output = Parsed<RequestHead>;
+
+    #[inline(always)]
+    fn run(self, scan: impl Scan) -> Self::Output {
+        let Self { parser, input, fields, limits } = self;
+        let input = limits.clip(input);
+        if parser.cursor.is_fresh() {
+            fields.clear();
+            parser.notes = Notes::default();
+            if let Some((line, next)) = plain::request_line(scan, input) {
+                let next =
+                    plain_fields(scan, &mut parser.notes, line, input, next, fields, limits)?;
+                if let Some(len) = plain::empty_line(input, next) {
+                    return conclude(&parser.notes, line, input, len, false);
+                }
+                parser.request_line = line;
+                parser.cursor.move_to(next);
+            }
+        }
+        resume(parser, input, fields, limits)
+    }
+}
+
+/// Goes on with a head that is cut short, or has a line that is not plain.
+#[cold]
+#[inline(never)]
+fn resume(
+    parser: &mut HeadParser,
+    input: &[u8],
+    fields: &mut Vec<Field>,
+    limits: HeadLimits,
+) -> Parsed<RequestHead> {
+    // Taken, so that the parser is fresh on every way out but the one that puts it back.
+    let mut cursor = std::mem::take(&mut parser.cursor);
+    loop {
+        match any_line(parser, &mut cursor, input, fields, limits)? {
+            Progress::Continue => {}
+            Progress::End => break,
+            Progress::NeedMore => {
+                parser.cursor = cursor;
+                return Ok(None);
+            }
+        }
+        let (notes, line) = (&mut parser.notes, parser.request_line);
+        cursor.move_to(plain_fields(
+            BASELINE,
+            notes,
+            line,
+            input,
+            cursor.offset(),
+            fields,
+            limits,
+        )?);
+    }
+
+    let is_typed = cursor.bare_line_feeds() > 0;
+    if is_typed && cursor.bare_line_feeds() != fields.len() + 2 {
+        return Err(ProtocolError::MixedLineEndings);
+    }
+    conclude(&parser.notes, parser.request_line, input, cursor.offset(), is_typed)
+}
+
+/// Takes in the plain fields from `start` on, and says where the next line starts.
+#[inline(always)]
+fn plain_fields(
+    scan: impl Scan,
+    notes: &mut Notes,
+    line: RequestLine,
+    input: &[u8],
+    start: usize,
+    fields: &mut Vec<Field>,
+    limits: HeadLimits,
+) -> Result<usize, ProtocolError> {
+    let run = plain::fields(scan, input, start, fields, limits.max_fields);
+    for index in run.known() {
+        notes.request_field(scan, input, fields[index], line.version)?;
+    }
+    Ok(run.next)
+}
+
+/// Sums up a head of `len` bytes. One that `is_typed`, as into netcat, has only bare LFs: it is
+/// served, but not trusted to share its connection.
+#[inline(always)]
+fn conclude(
+    notes: &Notes,
+    line: RequestLine,
+    input: &[u8],
+    len: usize,
+    is_typed: bool,
+) -> Parsed<RequestHead> {
+    let RequestLine { target, version } = line;
+    let framing = notes.request_framing(version)?;
+    let persistent = notes.is_persistent(version) && !is_typed;
+    let expects_continue = notes.expects_continue();
+    let head = |method| RequestHead {
+        len,
+        method,
+        target,
+        version,
+        framing,
+        persistent,
+        expects_continue,
+    };
+    if input.starts_with(b"GET ") {
+        Ok(Some(head(Method::GET)))
+    } else if input.starts_with(b"POST ") {
+        Ok(Some(head(Method::POST)))
+    } else {
+        Ok(Some(head(line.method(input)?)))
+    }
+}
+
+/// Reads the next line by the whole grammar.
+fn any_line(
+    parser: &mut HeadParser,
+    cursor: &mut Cursor,
+    input: &[u8],
+    fields: &mut Vec<Field>,
+    limits: HeadLimits,
+) -> Result<Progress, ProtocolError> {
+    let is_first = cursor.offset() == 0;
+    if is_first {
+        RequestLine::check_start(input)?;
+    }
+    match cursor.next_line(input) {
+        Ok(line) if is_first => parser.request_line = RequestLine::parse(&input[..line.end])?,
+        Ok(line) if line.is_empty() => return Ok(Progress::End),
+        Ok(line) => {
+            let field = line.field(input)?;
+            limits.push(fields, field)?;
+            parser.notes.request_field(BASELINE, input, field, parser.request_line.version)?;
+        }
+        Err(Stop::ControlByte) if is_first => return Err(ProtocolError::InvalidRequestLine),
+        Err(Stop::NeedMore) if is_first && input.len() == limits.size() => {
+            return Err(ProtocolError::RequestLineTooLong { limit: limits.size() });
+        }
+        Err(stop) => return wait(stop, input, limits),
+    }
+    Ok(Progress::Continue)
+}

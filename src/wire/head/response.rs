@@ -1,0 +1,114 @@
+//! Response heads, read leniently wherever that cannot move the end of the message.
+
+use http::Method;
+
+use super::folding::Folding;
+use super::lines::{Cursor, Stop};
+use super::start_line::StatusLine;
+use super::{HeadLimits, HeadParser, Parsed, Progress, ResponseHead, plain, wait};
+use crate::wire::scan::{BASELINE, Job, Scan};
+use crate::wire::{Field, ProtocolError, framing};
+
+/// One call of [`HeadParser::response`].
+pub struct ResponseJob<'a> {
+    pub parser: &'a mut HeadParser,
+    pub input: &'a mut [u8],
+    pub fields: &'a mut Vec<Field>,
+    pub limits: HeadLimits,
+    pub request_method: &'a Method,
+}
+
+impl Job for ResponseJob<'_> {
+    type Output = Parsed<ResponseHead>;
+
+    #[inline(always)]
+    fn run(self, scan: impl Scan) -> Self::Output {
+        let Self { parser, input, fields, limits, request_method } = self;
+        let text = limits.clip(input);
+        if parser.cursor.is_fresh() {
+            fields.clear();
+            if let Some((line, next)) = plain::status_line(scan, text) {
+                let run = plain::fields(scan, text, next, fields, limits.max_fields);
+                if let Some(len) = plain::empty_line(text, run.next) {
+                    return conclude(line, text, len, fields, run.known(), request_method);
+                }
+                parser.status_line = line;
+                parser.cursor.move_to(run.next);
+            }
+            parser.folding = Folding::default();
+        }
+        resume(parser, input, fields, limits, request_method)
+    }
+}
+
+/// Goes on with a head that is cut short, or has a line that is not plain.
+#[cold]
+#[inline(never)]
+fn resume(
+    parser: &mut HeadParser,
+    input: &mut [u8],
+    fields: &mut Vec<Field>,
+    limits: HeadLimits,
+    request_method: &Method,
+) -> Parsed<ResponseHead> {
+    let text = limits.clip(input);
+    // Taken, so that the parser is fresh on every way out but the one that puts it back.
+    let mut cursor = std::mem::take(&mut parser.cursor);
+    loop {
+        match any_line(parser, &mut cursor, text, fields, limits)? {
+            Progress::Continue => {}
+            Progress::End => break,
+            Progress::NeedMore => {
+                parser.cursor = cursor;
+                return Ok(None);
+            }
+        }
+        let run = plain::fields(BASELINE, text, cursor.offset(), fields, limits.max_fields);
+        cursor.move_to(run.next);
+    }
+
+    // Only now is it certain that no field will be continued, so framing comes last.
+    parser.folding.unfold(input, fields);
+    conclude(parser.status_line, input, cursor.offset(), fields, 0..fields.len(), request_method)
+}
+
+/// Sums up a head of `len` bytes. The indices in `known` include every field that frames it.
+#[inline(always)]
+fn conclude(
+    line: StatusLine,
+    input: &[u8],
+    len: usize,
+    fields: &mut Vec<Field>,
+    known: impl Iterator<Item = usize>,
+    request_method: &Method,
+) -> Parsed<ResponseHead> {
+    let StatusLine { version, status, reason } = line;
+    let (framing, persistent) =
+        framing::of_response(input, fields, known, version, status, request_method)?;
+    Ok(Some(ResponseHead { len, status, reason, version, framing, persistent }))
+}
+
+/// Reads the next line by the whole grammar.
+fn any_line(
+    parser: &mut HeadParser,
+    cursor: &mut Cursor,
+    input: &[u8],
+    fields: &mut Vec<Field>,
+    limits: HeadLimits,
+) -> Result<Progress, ProtocolError> {
+    let is_first = cursor.offset() == 0;
+    if is_first {
+        StatusLine::check_start(input)?;
+    }
+    match cursor.next_line(input) {
+        Ok(line) if is_first => parser.status_line = StatusLine::parse(&input[..line.end])?,
+        Ok(line) if line.is_empty() => return Ok(Progress::End),
+        Ok(line) => match line.field(input) {
+            Ok(field) => limits.push(fields, field)?,
+            Err(_) => parser.folding.odd_line(input, line, fields),
+        },
+        Err(Stop::ControlByte) if is_first => return Err(ProtocolError::InvalidStatusLine),
+        Err(stop) => return wait(stop, input, limits),
+    }
+    Ok(Progress::Continue)
+}
