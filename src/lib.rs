@@ -1,6 +1,8 @@
 //! An HTTP/1.1 server and client that allocate nothing per request.
 
 pub mod coding;
+#[doc(hidden)]
+pub mod internals;
 mod message;
 
 pub use message::{Args, Uri, UriError, text};

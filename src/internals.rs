@@ -1,0 +1,8 @@
+//! The insides that benchmarks and fuzz targets reach for.
+//!
+//! Not part of the stable API: anything here can change or go in any release.
+
+pub use crate::wire::{
+    ChunkStep, ChunkedDecoder, Field, Framing, HeadLimits, HeadParser, RequestHead, ResponseHead,
+    Span, Strictness,
+};
