@@ -1,0 +1,84 @@
+//! Who races: one row for each contender in each kind of race.
+//!
+//! A server gets `ADDR` after its arguments, and a self-timed program gets its workload's
+//! arguments and `WARM_UP SECONDS`. In the arguments these words are replaced:
+//!
+//! | Word | Value |
+//! |---|---|
+//! | `{depth}` | how many requests are pipelined |
+//! | `{request-len}`, `{reply}` | the length of a request, and a file that holds a whole reply |
+//! | `{root}`, `{document}` | the directory of static files, and the JSON file to compress |
+//! | `{cert}`, `{key}` | PEM files for `localhost` |
+//! | `{upstream}` | the address of [`UPSTREAM`] |
+
+use crate::programs::Program::{self, Go, Nginx, Rivals};
+
+pub struct Contender {
+    pub name: &'static str,
+    pub program: Program,
+    /// For nginx, the directives of its one `server` block.
+    pub args: &'static str,
+}
+
+/// The name that ratios are taken to.
+pub const OURS: &str = "zerohttp";
+
+pub const FLOOR: Contender = row("floor", Rivals, "floor {reply} {request-len}");
+pub const HYPER: Contender = row("hyper", Rivals, "hyper {depth}");
+
+/// What clients and proxies call: the lightest server there is, so that it holds nobody up.
+pub const UPSTREAM: Contender = row("upstream", Rivals, "floor {reply}");
+
+const ACTIX: Contender = row("actix-web", Rivals, "actix-web");
+const MAY: Contender = row("may_minihttp", Rivals, "may_minihttp");
+const XITCA: Contender = row("xitca-web", Rivals, "xitca-web");
+const FASTHTTP: Contender = row("fasthttp", Go, "echo");
+const NGINX: Contender =
+    row("nginx", Nginx, "location = /plaintext { return 200 'Hello, World!'; }");
+
+pub const PLAINTEXT: &[Contender] = &[FLOOR, HYPER, ACTIX, MAY, XITCA, FASTHTTP, NGINX];
+
+/// nginx cannot send a request's body back without a third-party module.
+pub const ECHO: &[Contender] = &[FLOOR, HYPER, ACTIX, MAY, XITCA, FASTHTTP];
+
+pub const IDLE: &[Contender] =
+    &[FLOOR, HYPER, ACTIX, MAY, XITCA, row("fasthttp", Go, "lean-echo"), NGINX];
+
+pub const TLS: &[Contender] = &[row("hyper", Rivals, "hyper-tls {cert} {key}")];
+
+const FASTHTTP_FILES: Contender = row("fasthttp", Go, "files {root}");
+
+/// nginx is faster reading a small file, and sending it with the head, than with `sendfile`.
+pub const SMALL_FILE: &[Contender] =
+    &[row("nginx", Nginx, "root {root}; open_file_cache max=100;"), FASTHTTP_FILES];
+
+/// `tcp_nopush` is off because it costs nginx more than it saves on loopback.
+pub const LARGE_FILE: &[Contender] =
+    &[row("nginx", Nginx, "root {root}; open_file_cache max=100; sendfile on;"), FASTHTTP_FILES];
+
+pub const ROUTERS: &[Contender] =
+    &[FLOOR, row("axum", Rivals, "axum {depth}"), row("actix-web", Rivals, "actix-web-api")];
+
+pub const AXUM_HOSTS: &[Contender] = &[row("hyper", Rivals, "axum {depth}")];
+
+pub const COMPRESSORS: &[Contender] = &[row("tower-http", Rivals, "tower-http {document} 6")];
+
+pub const PROXIES: &[Contender] = &[row(
+    "nginx",
+    Nginx,
+    "location / { proxy_pass http://origin; proxy_http_version 1.1; \
+     proxy_set_header Connection ''; proxy_set_header Forwarded for=$remote_addr; }",
+)];
+
+pub const CLIENTS: &[Contender] = &[
+    row("reqwest", Rivals, "reqwest"),
+    row("hyper-util", Rivals, "hyper-util"),
+    row("fasthttp", Go, "client"),
+];
+
+/// The workloads of fasthttp's own benchmarks, which their arguments choose between.
+pub const IN_PROCESS: &[Contender] = &[row("fasthttp", Go, "")];
+
+const fn row(name: &'static str, program: Program, args: &'static str) -> Contender {
+    Contender { name, program, args }
+}

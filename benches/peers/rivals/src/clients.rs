@@ -1,0 +1,47 @@
+//! reqwest and hyper-util's pool. Each parses its URL once and checks every response.
+
+use bytes::Bytes;
+use common::timed::Stopwatch;
+use common::{Error, GREETING};
+use http_body_util::{BodyExt, Empty};
+use hyper::{StatusCode, Uri};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+
+pub fn reqwest(url: &str, calls: usize, stopwatch: Stopwatch) -> Result<(), Error> {
+    let url: reqwest::Url = url.parse()?;
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .tcp_nodelay(true)
+        .build()?;
+    common::block_on(stopwatch.time_calls(calls, || {
+        let (client, url) = (client.clone(), url.clone());
+        async move || {
+            let response = client.get(url.clone()).send().await?;
+            check(response.status(), &response.bytes().await?)
+        }
+    }))
+}
+
+pub fn hyper_util(url: &str, calls: usize, stopwatch: Stopwatch) -> Result<(), Error> {
+    let url: Uri = url.parse()?;
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    let client: Client<_, Empty<Bytes>> = Client::builder(TokioExecutor::new()).build(connector);
+    common::block_on(stopwatch.time_calls(calls, || {
+        let (client, url) = (client.clone(), url.clone());
+        async move || {
+            let response = client.get(url.clone()).await?;
+            check(response.status(), &response.into_body().collect().await?.to_bytes())
+        }
+    }))
+}
+
+fn check(status: StatusCode, body: &[u8]) -> Result<(), Error> {
+    if status != StatusCode::OK || body != GREETING.as_bytes() {
+        return Err(format!("wrong response: {status} with {} bytes", body.len()).into());
+    }
+    Ok(())
+}

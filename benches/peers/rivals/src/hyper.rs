@@ -1,0 +1,101 @@
+//! hyper, bare and under rustls, axum and tower-http.
+
+use std::convert::Infallible;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use common::{Error, GREETING};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1::Builder;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use rustls::crypto::ring;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tower::Layer;
+use tower_http::CompressionLevel;
+use tower_http::compression::CompressionLayer;
+
+pub fn echo(depth: usize, listener: TcpListener) -> Result<(), Error> {
+    let http = settings(depth);
+    accept(listener, |stream| http.serve_connection(TokioIo::new(stream), service_fn(reply)))
+}
+
+pub fn tls(cert: &str, key: &str, listener: TcpListener) -> Result<(), Error> {
+    #[allow(deprecated, reason = "ring is the provider that zerohttp uses")]
+    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(cert)?],
+            PrivateKeyDer::from_pem_file(key)?,
+        )?;
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+    accept(listener, |stream| {
+        // Boxed, so that an open connection does not keep the room that its handshake took.
+        let handshake = Box::pin(acceptor.accept(stream));
+        async move {
+            let stream = TokioIo::new(Box::new(handshake.await?));
+            Ok::<_, Error>(settings(1).serve_connection(stream, service_fn(reply)).await?)
+        }
+    })
+}
+
+/// Runs the app on hyper directly, because `axum::serve` has no way to set `pipeline_flush`.
+pub fn axum(depth: usize, listener: TcpListener) -> Result<(), Error> {
+    let (http, app) = (settings(depth), TowerToHyperService::new(common::api::axum_app()));
+    accept(listener, |stream| http.serve_connection(TokioIo::new(stream), app.clone()))
+}
+
+/// Compresses the contents of `file` anew for every request.
+pub fn gzip(file: &str, level: i32, listener: TcpListener) -> Result<(), Error> {
+    let document: &[u8] = std::fs::read(file)?.leak();
+    let plain = tower::service_fn(move |_: Request<Incoming>| async move {
+        Ok::<_, Infallible>(typed("application/json", document))
+    });
+    let compressed = CompressionLayer::new().quality(CompressionLevel::Precise(level)).layer(plain);
+    let (http, service) = (settings(1), TowerToHyperService::new(compressed));
+    accept(listener, |stream| http.serve_connection(TokioIo::new(stream), service.clone()))
+}
+
+fn settings(depth: usize) -> Builder {
+    let mut http = Builder::new();
+    // Copying a small body behind its head is cheaper than a vectored write.
+    http.pipeline_flush(depth > 1).writev(false);
+    http
+}
+
+fn accept<F>(listener: TcpListener, serve: impl Fn(TcpStream) -> F) -> Result<(), Error>
+where
+    F: Future + 'static,
+{
+    common::block_on(async {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        loop {
+            let (stream, _) = listener.accept().await?;
+            tokio::task::spawn_local(serve(stream));
+        }
+    })
+}
+
+async fn reply(request: Request<Incoming>) -> hyper::Result<Response<Full<Bytes>>> {
+    if request.method() == Method::GET && request.uri().path() == "/plaintext" {
+        return Ok(typed("text/plain", GREETING.as_bytes()));
+    }
+    Ok(Response::new(Full::new(request.into_body().collect().await?.to_bytes())))
+}
+
+#[inline]
+fn typed(content_type: &'static str, body: &'static [u8]) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(Bytes::from_static(body)));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

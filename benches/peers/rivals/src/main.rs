@@ -1,0 +1,55 @@
+//! The Rust rivals and the floor, each with one worker and its best settings.
+//!
+//! A server takes `ADDR` last and prints the address it listens on. A client times itself.
+
+mod actix;
+mod clients;
+mod floor;
+mod hyper;
+mod may;
+mod xitca;
+
+use std::net::{SocketAddr, TcpListener};
+
+use common::Error;
+use common::timed::Stopwatch;
+use socket2::{Domain, Socket, Type};
+
+/// The most that Linux allows by default, and so what Go asks for.
+const BACKLOG: i32 = 4096;
+
+fn main() -> Result<(), Error> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["floor", reply, addr] => floor::serve(reply, None, listen(addr)?),
+        ["floor", reply, len, addr] => floor::serve(reply, Some(len.parse()?), listen(addr)?),
+        ["hyper", depth, addr] => hyper::echo(depth.parse()?, listen(addr)?),
+        ["hyper-tls", cert, key, addr] => hyper::tls(cert, key, listen(addr)?),
+        ["axum", depth, addr] => hyper::axum(depth.parse()?, listen(addr)?),
+        ["tower-http", file, level, addr] => hyper::gzip(file, level.parse()?, listen(addr)?),
+        ["actix-web", addr] => actix::echo(listen(addr)?),
+        ["actix-web-api", addr] => actix::api(listen(addr)?),
+        ["xitca-web", addr] => xitca::echo(listen(addr)?),
+        ["may_minihttp", addr] => may::echo(addr),
+        ["reqwest", url, calls, warm_up, seconds] => {
+            clients::reqwest(url, calls.parse()?, Stopwatch::parse(warm_up, seconds)?)
+        }
+        ["hyper-util", url, calls, warm_up, seconds] => {
+            clients::hyper_util(url, calls.parse()?, Stopwatch::parse(warm_up, seconds)?)
+        }
+        _ => Err(format!("no rival takes the arguments {args:?}").into()),
+    }
+}
+
+/// Binds a non-blocking listener whose connections inherit `TCP_NODELAY`, and announces it.
+fn listen(addr: &str) -> Result<TcpListener, Error> {
+    let addr: SocketAddr = addr.parse()?;
+    let socket = Socket::new(Domain::for_address(addr), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.bind(&addr.into())?;
+    socket.listen(BACKLOG)?;
+    let listener = TcpListener::from(socket);
+    println!("listening on {}", listener.local_addr()?);
+    Ok(listener)
+}
