@@ -5,7 +5,10 @@ pub mod coding;
 pub mod internals;
 mod message;
 
-pub use message::{Args, Uri, UriError, text};
+#[cfg(feature = "json")]
+pub use message::JsonError;
+pub use message::multipart::{self, FormError};
+pub use message::{Args, Cookie, SameSite, Uri, UriError, text};
 
 mod wire;
 

@@ -2,8 +2,14 @@
 
 mod args;
 mod body;
+mod content;
+mod cookie;
+mod form;
 mod headers;
+#[cfg(feature = "json")]
+mod json;
 mod lazy;
+pub mod multipart;
 mod params;
 mod parts;
 mod percent;
@@ -13,8 +19,11 @@ pub mod text;
 mod twin;
 mod uri;
 
+#[cfg(feature = "json")]
+pub use self::json::JsonError;
 pub use self::{
     args::Args,
+    cookie::{Cookie, SameSite},
     headers::{Headers, InvalidField},
     request::Request,
     response::Response,

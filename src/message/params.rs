@@ -148,7 +148,7 @@ impl<'a> Param<'a> {
         if self.raw.contains(&b'\\') { self.unescaped().collect() } else { self.raw.into() }
     }
 
-    pub(super) fn unescaped(&self) -> impl Iterator<Item = u8> + use<'a> {
+    fn unescaped(&self) -> impl Iterator<Item = u8> + use<'a> {
         let mut rest = self.raw;
         std::iter::from_fn(move || {
             let ([b'\\', byte @ (b'"' | b'\\'), after @ ..] | [byte, after @ ..]) = rest else {

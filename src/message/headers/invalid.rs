@@ -14,6 +14,8 @@ pub enum InvalidField {
     Trailer,
     /// `Content-Length` was not one decimal number.
     ContentLength,
+    /// A cookie held a `;` or a control byte, or its name was empty or held a `=` or a space.
+    Cookie,
     /// The fields of one message outgrew 4 GiB.
     TooLarge,
 }
@@ -25,6 +27,7 @@ impl fmt::Display for InvalidField {
             Self::Value => "a field value has a line break or another control byte in it",
             Self::Trailer => "a framing, routing or credential field cannot be sent as a trailer",
             Self::ContentLength => "Content-Length is not one decimal number",
+            Self::Cookie => "a cookie has a bad name, a `;` or a control byte; percent-encode it",
             Self::TooLarge => "the fields of one message exceed 4 GiB",
         })
     }

@@ -1,0 +1,191 @@
+//! What a body is made of: its media type and its coding.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+
+use super::text::MediaType;
+use super::{Parts, Request, Response};
+use crate::coding::{self, Coding, DecodeError, Level};
+
+/// The most scratch space that a thread keeps, in bytes.
+const KEPT_SCRATCH: usize = 1 << 20;
+
+impl Parts {
+    /// Empties the body for content of another type, and drops the fields that described the old.
+    pub(super) fn replace_content(&mut self, content_type: &str) -> &mut Vec<u8> {
+        self.headers.set("Content-Type", content_type).remove("content-encoding");
+        self.headers.remove("content-length");
+        self.body.clear();
+        &mut self.body.buffer
+    }
+
+    /// Makes `body` the body, in `coding`.
+    fn set_coded(&mut self, coding: Coding, body: &[u8]) {
+        self.body.clear();
+        self.body.buffer.extend_from_slice(body);
+        match coding == Coding::Identity {
+            true => _ = self.headers.remove("content-encoding"),
+            false => _ = self.headers.set("Content-Encoding", coding.as_str()),
+        }
+        if self.headers.contains("content-length") {
+            self.headers.set_display("Content-Length", body.len());
+        }
+    }
+}
+
+/// Lends `work` an empty buffer that the thread reuses.
+pub(super) fn with_scratch<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+
+    let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+    scratch.clear();
+    let result = work(&mut scratch);
+    if scratch.capacity() <= KEPT_SCRATCH {
+        // A thread that is ending has no use for it.
+        let _ = SCRATCH.try_with(|kept| kept.set(scratch));
+    }
+    result
+}
+
+macro_rules! content_methods {
+    ($message:ty) => {
+        /// Media types and content codings.
+        impl $message {
+            /// The `Content-Type` field, split into its type and its parameters.
+            pub fn media_type(&self) -> Option<MediaType<'_>> {
+                self.headers().get_bytes("content-type").map(MediaType::new)
+            }
+
+            /// The coding that `Content-Encoding` names.
+            ///
+            /// # Errors
+            ///
+            /// Fails if this build lacks it, or if there are several.
+            pub fn content_coding(&self) -> Result<Coding, DecodeError> {
+                Coding::from_fields(self.headers().get_all_bytes("content-encoding"))
+            }
+
+            /// The body with its `Content-Encoding` undone, in at most `limit` bytes. It allocates
+            /// if there is a coding; [`decode_body`](Self::decode_body) need not.
+            ///
+            /// # Errors
+            ///
+            /// Fails on an unsupported coding, on a corrupt or cut body, and at the limit.
+            ///
+            /// # Panics
+            ///
+            /// If the body is not in memory, as [`body`](Self::body) does.
+            #[track_caller]
+            pub fn decoded_body(&self, limit: u64) -> Result<Cow<'_, [u8]>, DecodeError> {
+                let (coding, body) = (self.content_coding()?, self.body());
+                if coding == Coding::Identity && body.len() as u64 <= limit {
+                    return Ok(body.into());
+                }
+                let mut decoded = Vec::new();
+                coding::decode(coding, limit, body, &mut decoded).map(|()| decoded.into())
+            }
+
+            /// Replaces the body with its [decoded](Self::decoded_body) form, and removes
+            /// `Content-Encoding`. Up to 1 MiB it allocates nothing once warm.
+            ///
+            /// # Errors
+            ///
+            /// As for `decoded_body`. The message is then unchanged.
+            ///
+            /// # Panics
+            ///
+            /// If the body is not in memory, as [`body`](Self::body) does.
+            #[track_caller]
+            pub fn decode_body(&mut self, limit: u64) -> Result<(), DecodeError> {
+                let coding = self.content_coding()?;
+                if self.body().len() as u64 <= limit && coding == Coding::Identity {
+                    return Ok(());
+                }
+                with_scratch(|decoded| {
+                    coding::decode(coding, limit, self.body(), decoded)?;
+                    self.parts_mut().set_coded(Coding::Identity, decoded);
+                    Ok(())
+                })
+            }
+
+            /// Compresses the body and sets `Content-Encoding`, unless it has a coding already.
+            ///
+            /// # Panics
+            ///
+            /// If the body is not in memory, as [`body`](Self::body) does.
+            #[track_caller]
+            pub fn encode_body(&mut self, coding: Coding, level: Level) -> &mut Self {
+                if self.content_coding() == Ok(Coding::Identity) {
+                    with_scratch(|encoded| {
+                        coding::encode(coding, level, self.body(), encoded);
+                        self.parts_mut().set_coded(coding, encoded);
+                    });
+                }
+                self
+            }
+        }
+    };
+}
+
+content_methods!(Request);
+content_methods!(Response);
+
+/// Negotiation.
+impl Request {
+    /// Whether `Accept-Encoding` allows the coding `name`, itself or through `*`, with a weight
+    /// above zero. Without that field only `identity` is allowed.
+    pub fn accepts_encoding(&self, name: &str) -> bool {
+        self.encoding_weight(name) > 0
+    }
+
+    /// The weight that `Accept-Encoding` gives the coding `name`, from 0 (refused) to 1000.
+    pub fn encoding_weight(&self, name: &str) -> u16 {
+        coding::weight(self.headers().get_all_bytes("accept-encoding"), name)
+    }
+
+    /// The coding that `Accept-Encoding` weighs highest among those `offered`; of equals, the one
+    /// offered first. `None` if it allows none of them.
+    pub fn preferred_encoding(&self, offered: &[Coding]) -> Option<Coding> {
+        let weighed = offered.iter().map(|&coding| (coding, self.encoding_weight(coding.as_str())));
+        let best = weighed.rev().max_by_key(|&(_, weight)| weight);
+        best.filter(|&(_, weight)| weight > 0).map(|(coding, _)| coding)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_is_decoded_under_its_limit() {
+        for &coding in Coding::ALL {
+            let mut response = Response::new();
+            response.set_body([b'x'; 500]).set_content_length(500);
+            response.encode_body(coding, Level::Default).encode_body(coding, Level::Default);
+            assert_eq!(response.content_coding(), Ok(coding));
+            assert_eq!(response.content_length(), response.body_len());
+
+            assert_eq!(response.decode_body(499), Err(DecodeError::TooLarge { limit: 499 }));
+            assert_eq!(response.decoded_body(500).unwrap(), &[b'x'; 500][..]);
+            response.decode_body(500).unwrap();
+            assert_eq!((response.body(), response.content_length()), (&[b'x'; 500][..], Some(500)));
+            assert!(!response.headers().contains("content-encoding"));
+            assert_eq!(response.decoded_body(9), Err(DecodeError::TooLarge { limit: 9 }));
+        }
+    }
+
+    #[cfg(feature = "gzip")]
+    #[test]
+    fn weights_choose_a_coding_and_the_offer_breaks_ties() {
+        let cases = [
+            ("deflate, gzip", Some(Coding::Gzip)),
+            ("gzip;q=0.5, *", Some(Coding::Deflate)),
+            ("br, gzip;q=0", None),
+        ];
+        for (accepted, expected) in cases {
+            let mut request = Request::new();
+            request.set_header("Accept-Encoding", accepted);
+            assert_eq!(request.preferred_encoding(&[Coding::Gzip, Coding::Deflate]), expected);
+        }
+    }
+}

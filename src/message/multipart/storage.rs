@@ -1,0 +1,142 @@
+//! Where an upload waits: in memory while it is small, and then in a temporary file.
+//!
+//! Whoever owns a temporary file removes it on drop. Work on the blocking pool takes the file along
+//! and hands it back, so one has an owner even when the future that asked for the work is gone.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tempfile::{NamedTempFile, TempPath};
+
+/// How much is gathered for one trip to the blocking pool.
+const BATCH: usize = 256 << 10;
+
+/// Takes in the content of one file.
+pub(super) struct Spool {
+    buffer: Vec<u8>,
+    /// The most that may stay in memory at the end.
+    memory: usize,
+    directory: Arc<Path>,
+    file: Option<(File, Spilled)>,
+}
+
+impl Spool {
+    pub(super) fn new(directory: Arc<Path>, memory: usize) -> Self {
+        Self { buffer: Vec::new(), memory, directory, file: None }
+    }
+
+    /// A spool whose file can be renamed to `path`.
+    pub(super) fn beside(path: &Path) -> Self {
+        Self::new(directory_of(path).into(), BATCH)
+    }
+
+    pub(super) async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        for batch in bytes.chunks(BATCH) {
+            let room = if self.file.is_some() { BATCH } else { self.memory.max(BATCH) };
+            if self.buffer.len() + batch.len() > room {
+                self.spill().await?;
+            }
+            self.buffer.extend_from_slice(batch);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn finish(mut self) -> io::Result<Stored> {
+        if self.file.is_some() || self.buffer.len() > self.memory {
+            self.spill().await?;
+        }
+        Ok(match self.file {
+            // The file is closed here, or a form of many would use up the descriptors.
+            Some((_, spilled)) => Stored::Disk(spilled),
+            None => Stored::Memory(self.buffer),
+        })
+    }
+
+    async fn spill(&mut self) -> io::Result<()> {
+        let (mut buffer, open) = (mem::take(&mut self.buffer), self.file.take());
+        let directory = self.directory.clone();
+        (self.buffer, self.file) = blocking(move || {
+            let (mut file, spilled) = match open {
+                Some(open) => open,
+                None => {
+                    let (file, path) = create_in(&directory)?.into_parts();
+                    (file, Spilled(Some(path)))
+                }
+            };
+            file.write_all(&buffer)?;
+            buffer.clear();
+            Ok((buffer, Some((file, spilled))))
+        })
+        .await?;
+        Ok(())
+    }
+}
+
+/// The whole content of one file.
+pub(super) enum Stored {
+    Memory(Vec<u8>),
+    Disk(Spilled),
+}
+
+impl Stored {
+    /// Makes this the file at `path`, in one step.
+    pub(super) async fn save(self, path: &Path) -> io::Result<()> {
+        let path = PathBuf::from(path);
+        blocking(move || match self {
+            Self::Memory(bytes) => write_whole(&path, |file| file.write_all(&bytes)),
+            Self::Disk(mut spilled) => match spilled.0.take().map(|temp| temp.persist(&path)) {
+                // A rename fails across file systems.
+                Some(Err(failed)) => write_whole(&path, |file| {
+                    io::copy(&mut File::open(&failed.path)?, file).map(drop)
+                }),
+                _ => Ok(()),
+            },
+        })
+        .await
+    }
+}
+
+/// A temporary file. It is `None` only on its way out.
+pub(super) struct Spilled(Option<TempPath>);
+
+impl Spilled {
+    pub(super) fn path(&self) -> &Path {
+        self.0.as_deref().unwrap_or(Path::new(""))
+    }
+}
+
+impl Drop for Spilled {
+    /// The name goes at once. Freeing a large file's blocks is slow, but happens only when its
+    /// last handle closes, so that is left to the blocking pool.
+    fn drop(&mut self) {
+        let Some(path) = self.0.take() else { return };
+        if let (Ok(runtime), Ok(file)) = (tokio::runtime::Handle::try_current(), File::open(&path))
+        {
+            drop(path);
+            runtime.spawn_blocking(move || drop(file));
+        }
+    }
+}
+
+fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let mut temp = create_in(directory_of(path))?;
+    fill(temp.as_file_mut())?;
+    temp.persist(path).map(drop).map_err(|failed| failed.error)
+}
+
+fn create_in(directory: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(".upload-").rand_bytes(12).tempfile_in(directory)
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
