@@ -19,3 +19,7 @@ mod transport;
 pub use http::{Method, StatusCode, Version, header};
 pub use message::{Headers, InvalidField, Request, Response};
 pub use transport::Upgraded;
+
+pub mod server;
+
+pub use server::{Error, Handler, Next, RequestCtx, Result, Server, streaming};

@@ -102,6 +102,14 @@ impl Body {
         }
     }
 
+    /// Whether there is a body to send.
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        match self.source {
+            Source::Unread | Source::Spent => Err(self.absence()),
+            _ => Ok(()),
+        }
+    }
+
     /// Why [`Self::bytes`] has nothing to give.
     #[cold]
     pub(crate) fn absence(&self) -> &'static str {

@@ -136,7 +136,7 @@ impl Request {
     #[inline]
     pub(crate) fn receive(
         &mut self,
-        head: RequestHead,
+        head: &RequestHead,
         input: &[u8],
         fields: &mut Vec<Field>,
     ) -> Result<(), ProtocolError> {
@@ -148,9 +148,19 @@ impl Request {
             parts.body.source = Source::Unread;
         }
         let connect = head.method == Method::CONNECT;
-        self.method = head.method;
+        self.method.clone_from(&head.method);
         let target = head.target.of(input);
         self.uri.set_received(target, connect).map_err(|_| ProtocolError::InvalidTarget)
+    }
+
+    /// Drops a stream that was set as the body, and frees what has grown past `max` bytes.
+    #[inline]
+    pub(crate) fn release_over(&mut self, max: usize) {
+        if self.parts.body.buffer.capacity() > max {
+            self.form = Lazy::default();
+        }
+        self.parts.body.clear();
+        self.parts.release_over(max);
     }
 
     /// The parts for editing, which outdates whatever was derived from them.

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::BufMut;
-use tokio::io::{AsyncReadExt, AsyncWrite, Interest};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf};
 
 use super::{Stream, sys};
 
@@ -61,7 +62,18 @@ impl Channel {
 
     /// Puts `bytes` after the unconsumed input, as if they had just been read.
     pub(crate) fn preload(&mut self, bytes: &[u8]) {
+        self.input.drain(..std::mem::take(&mut self.consumed));
         self.input.extend_from_slice(bytes);
+    }
+
+    /// Like [`Self::poll_fill`], but takes little at a time and needs no buffer while it waits.
+    pub(crate) fn poll_fill_sparingly(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let mut bytes = [MaybeUninit::uninit(); MIN_READ];
+        let mut bytes = ReadBuf::uninit(&mut bytes);
+        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut bytes))?;
+        self.preload(bytes.filled());
+        self.bytes_read += bytes.filled().len() as u64;
+        Poll::Ready(Ok(bytes.filled().len()))
     }
 
     /// Reads more input. Zero is the end of the stream.
@@ -82,7 +94,7 @@ impl Channel {
     #[cold]
     fn make_room(&mut self) {
         self.input.drain(..std::mem::take(&mut self.consumed));
-        self.input.reserve(if self.input.capacity() == 0 { INPUT_SIZE } else { MIN_READ });
+        self.input.reserve(INPUT_SIZE.saturating_sub(self.input.len()).max(MIN_READ));
     }
 
     /// Reads up to `max` bytes straight onto the end of `buffer`. The input must be empty.

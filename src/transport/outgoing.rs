@@ -42,12 +42,22 @@ impl Outgoing {
         channel: &mut Channel,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.admit(bytes.len() as u64)?;
-        if bytes.is_empty() || *self == Self::Discard {
-            return Poll::Ready(Ok(bytes.len()));
-        }
         if channel.is_congested() {
             ready!(channel.poll_flush(cx))?;
+        }
+        Poll::Ready(self.write(cx, channel, bytes))
+    }
+
+    /// Like [`Self::poll_write`], for a caller that has dealt with congestion.
+    pub(crate) fn write(
+        &mut self,
+        cx: &mut Context<'_>,
+        channel: &mut Channel,
+        bytes: &[u8],
+    ) -> io::Result<usize> {
+        self.admit(bytes.len() as u64)?;
+        if bytes.is_empty() || *self == Self::Discard {
+            return Ok(bytes.len());
         }
         let bytes = &bytes[..bytes.len().min(WRITE_SLICE)];
         if let Self::Chunked = self {
@@ -57,7 +67,7 @@ impl Outgoing {
         } else {
             channel.push(cx, bytes)?;
         }
-        Poll::Ready(Ok(self.count(bytes.len())))
+        Ok(self.count(bytes.len()))
     }
 
     /// See [`Channel::poll_send_file`].

@@ -103,3 +103,14 @@ pub(crate) fn duplicate(fd: std::os::fd::RawFd) -> io::Result<std::os::fd::Owned
         new => Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(new) }),
     }
 }
+
+/// Has the current runtime watch a listening socket.
+#[cfg(unix)]
+pub(crate) fn watch(
+    socket: socket2::Socket,
+) -> io::Result<tokio::io::unix::AsyncFd<socket2::Socket>> {
+    use tokio::io::{Interest, unix::AsyncFd};
+    // SAFETY: a `Socket` owns one open descriptor for as long as it lives, and the caller never
+    // reaches into the `AsyncFd` to swap it.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
+}

@@ -354,6 +354,11 @@ impl Headers {
         self
     }
 
+    /// Makes the message sendable again. What was refused has never been stored.
+    pub(crate) fn forget_refusal(&mut self) {
+        self.refused = None;
+    }
+
     /// Becomes the fields that a parser found in `head`, trading offset lists with it.
     #[inline]
     pub(crate) fn adopt(&mut self, head: &[u8], fields: &mut Vec<Field>) {

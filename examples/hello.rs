@@ -1,0 +1,15 @@
+//! The smallest server: `hello [ADDR]`.
+
+use zerohttp::{RequestCtx, Server};
+
+async fn hello(ctx: &mut RequestCtx) {
+    let name = ctx.request.query("name").unwrap_or("world");
+    write!(ctx.response, "Hello, {name}!");
+}
+
+fn main() -> std::io::Result<()> {
+    let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
+    let server = Server::new(hello).start(addr)?;
+    println!("listening on http://{}", server.local_addr());
+    server.wait()
+}

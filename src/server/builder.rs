@@ -1,0 +1,346 @@
+//! [`Server`]: a handler and its settings, before anything runs.
+
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::config::Config;
+use super::conn::{EngineMaker, engine_maker};
+use super::run::{Entrance, Threads};
+use super::{
+    Completion, ConnectionInfo, ConnectionState, Error, Handler, Listener, LocalServer,
+    ServerHandle,
+};
+use crate::{Request, Response, wire};
+
+/// An HTTP/1.1 server, ready to be configured and started.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use zerohttp::{RequestCtx, Server};
+///
+/// async fn echo(ctx: &mut RequestCtx) {
+///     ctx.response.set_body(ctx.request.body());
+/// }
+///
+/// Server::new(echo)
+///     .max_body_size(64 * 1024)
+///     .idle_timeout(Duration::from_secs(20))
+///     .stop_on_signals()
+///     .serve("127.0.0.1:8080")?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// Any timeout can be switched off with `Duration::MAX`.
+#[must_use = "a server does nothing until it is served or started"]
+pub struct Server {
+    pub(super) handler: Arc<dyn Fn() -> EngineMaker + Send + Sync>,
+    pub(super) config: Config,
+    pub(super) threads: Threads,
+    /// What a connection goes through first, unless its listener says otherwise.
+    pub(super) entrance: Entrance,
+}
+
+/// Making and running.
+impl Server {
+    /// A server whose workers share `handler`.
+    pub fn new(handler: impl Handler + Send + Sync) -> Self {
+        let handler = Arc::new(handler);
+        Self::with(Arc::new(move || engine_maker(Arc::clone(&handler))))
+    }
+
+    /// A server that calls `make` on each worker's thread, inside its runtime, for a handler of
+    /// that worker's own. Its state needs no locks.
+    ///
+    /// ```
+    /// use std::cell::Cell;
+    /// use zerohttp::{RequestCtx, Server};
+    ///
+    /// let server = Server::per_worker(|| {
+    ///     let served = Cell::new(0);
+    ///     async move |ctx: &mut RequestCtx| {
+    ///         served.set(served.get() + 1);
+    ///         write!(ctx.response, "request {} on this core", served.get());
+    ///     }
+    /// });
+    /// ```
+    pub fn per_worker<H: Handler>(make: impl Fn() -> H + Send + Sync + 'static) -> Self {
+        Self::with(Arc::new(move || engine_maker(Arc::new(make()))))
+    }
+
+    fn with(handler: Arc<dyn Fn() -> EngineMaker + Send + Sync>) -> Self {
+        let (config, threads, entrance) = Default::default();
+        Self { handler, config, threads, entrance }
+    }
+
+    /// Serves `addr`, and blocks until the server has stopped. From async code, use
+    /// [`start`](Self::start).
+    pub fn serve(self, addr: impl ToSocketAddrs) -> io::Result<()> {
+        self.start(addr)?.wait()
+    }
+
+    /// Serves all of `listeners`, and blocks until the server has stopped.
+    pub fn serve_on(self, listeners: impl IntoIterator<Item = Listener>) -> io::Result<()> {
+        self.start_on(listeners)?.wait()
+    }
+
+    /// Starts serving `addr` on threads of the server's own, and returns once it is listening.
+    pub fn start(self, addr: impl ToSocketAddrs) -> io::Result<ServerHandle> {
+        self.start_on([Listener::tcp(addr)?])
+    }
+
+    /// Like [`start`](Self::start), for several listeners, Unix sockets or inherited ones.
+    pub fn start_on(
+        self,
+        listeners: impl IntoIterator<Item = Listener>,
+    ) -> io::Result<ServerHandle> {
+        ServerHandle::start(self, listeners.into_iter().collect())
+    }
+
+    /// Turns this into a server without threads or listeners, to which the caller brings streams.
+    pub fn into_local(self) -> LocalServer {
+        LocalServer::with((self.handler)(), self.config, self.entrance)
+    }
+
+    /// Serves one stream on the caller's thread until it closes. For many, use
+    /// [`into_local`](Self::into_local), whose connections share their buffers.
+    pub async fn serve_connection(self, stream: impl AsyncRead + AsyncWrite + Send + 'static) {
+        self.into_local().serve_connection(stream).await;
+    }
+}
+
+/// Threads.
+impl Server {
+    /// The number of worker threads, at least 1. Default: one per available core.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.threads.workers = Some(workers.max(1));
+        self
+    }
+
+    /// Whether each worker is pinned to one of the cores that the process may use. Default: no.
+    /// It has an effect on Linux only.
+    pub fn pin_workers(mut self, pin: bool) -> Self {
+        self.threads.pin = pin;
+        self
+    }
+
+    /// Shuts down gracefully on SIGINT or SIGTERM (Ctrl-C on Windows), and at once on a second.
+    pub fn stop_on_signals(mut self) -> Self {
+        self.threads.stop_on_signals = true;
+        self
+    }
+}
+
+/// Limits.
+impl Server {
+    /// The most bytes in a request's head, and in its trailers. Default: 32 KiB. Beyond it the
+    /// answer is 431, or 414 if the request line alone is over.
+    pub fn max_head_size(mut self, bytes: usize) -> Self {
+        self.config.head_limits.max_size = bytes;
+        self
+    }
+
+    /// The most fields in a request's head, and in its trailers. Default: 128. Beyond it, 431.
+    pub fn max_header_fields(mut self, fields: usize) -> Self {
+        self.config.head_limits.max_fields = fields;
+        self
+    }
+
+    /// The most bytes in a request's body, buffered or streamed. Default: 4 MiB. Beyond it, 413.
+    /// A handler can [set its own](super::RequestCtx::set_max_body_size).
+    pub fn max_body_size(mut self, bytes: u64) -> Self {
+        self.config.request_limits.max_body_size = bytes;
+        self
+    }
+
+    /// The most bytes of a body left unread that are discarded to keep the connection. Default:
+    /// 256 KiB. Beyond it, the connection closes after the response.
+    pub fn max_drain_size(mut self, bytes: u64) -> Self {
+        self.config.max_drain_size = bytes;
+        self
+    }
+
+    /// The most requests on one connection. Default: no limit. The last is answered with
+    /// `Connection: close`, so 1 switches keep-alive off.
+    pub fn max_requests_per_connection(mut self, requests: u64) -> Self {
+        self.config.max_requests_per_connection = requests;
+        self
+    }
+
+    /// The most open connections, over all workers. One more gets 503 and a close.
+    ///
+    /// By default only the descriptor limit applies, at which accepting pauses and recovers.
+    pub fn max_connections(mut self, connections: usize) -> Self {
+        self.config.max_connections = Some(connections);
+        self
+    }
+
+    /// The most open connections from one IPv4 address or one IPv6 /64 network. Default: no
+    /// limit. One more gets 429 and a close.
+    pub fn max_connections_per_ip(mut self, connections: usize) -> Self {
+        self.config.max_connections_per_ip = Some(connections);
+        self
+    }
+
+    /// The most unused request contexts that a worker keeps. Default: 1,024. Further ones are
+    /// freed, as is any that goes unused for a second or two.
+    pub fn max_pooled_contexts(mut self, contexts: usize) -> Self {
+        self.config.max_pooled_contexts = contexts;
+        self
+    }
+
+    /// The largest buffer that a pooled context keeps. Default: 512 KiB. A larger one is freed
+    /// after use, so messages of that size cost an allocation each.
+    pub fn max_pooled_buffer_size(mut self, bytes: usize) -> Self {
+        self.config.max_pooled_buffer_size = bytes;
+        self
+    }
+}
+
+/// Timeouts.
+impl Server {
+    /// The time for a PROXY header and a TLS handshake together. Default: 10 s. Then a close.
+    pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
+        self.config.handshake_timeout = timeout;
+        self
+    }
+
+    /// The time for a whole head, from its first byte. Default: 10 s. Then 408. A new connection
+    /// that sends nothing for this long is closed silently.
+    pub fn head_timeout(mut self, timeout: Duration) -> Self {
+        self.config.head_timeout = timeout;
+        self
+    }
+
+    /// How long reading a body may make no progress. Default: 30 s. Then 408.
+    pub fn read_timeout(mut self, timeout: Duration) -> Self {
+        self.config.request_limits.read_timeout = timeout;
+        self
+    }
+
+    /// How long writing may make no progress. Default: 30 s. Then a close.
+    pub fn write_timeout(mut self, timeout: Duration) -> Self {
+        self.config.request_limits.write_timeout = timeout;
+        self
+    }
+
+    /// How long a connection may rest between requests. Default: 75 s. Then a silent close.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.config.idle_timeout = timeout;
+        self
+    }
+
+    /// How long input is discarded after the last response, so that a client that is still
+    /// sending can read it (RFC 9112 §9.6). Default: 5 s. Then a close.
+    pub fn linger_timeout(mut self, timeout: Duration) -> Self {
+        self.config.linger_timeout = timeout;
+        self
+    }
+
+    /// How long a shutdown waits for requests under way. Default: 30 s. The rest is then closed.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.config.shutdown_timeout = timeout;
+        self
+    }
+
+    /// How long a connection must have been quiet for a shutdown to close it. Default: 250 ms.
+    /// This lets a request that is already on its way arrive and be answered.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.config.shutdown_grace = grace;
+        self
+    }
+}
+
+/// Fields that responses get unless the handler sets them.
+impl Server {
+    /// The value of the `Server` field. By default there is none.
+    ///
+    /// # Panics
+    ///
+    /// If `name` has a line break or another control byte in it.
+    #[track_caller]
+    pub fn name(mut self, name: &str) -> Self {
+        self.config.name = Some(field_value(name));
+        self
+    }
+
+    /// Whether responses carry `Date`, as RFC 9110 §6.6.1 requires. Default: yes.
+    pub fn send_date(mut self, send: bool) -> Self {
+        self.config.send_date = send;
+        self
+    }
+
+    /// The `Content-Type` of a body that has none. Default: `text/plain; charset=utf-8`.
+    ///
+    /// # Panics
+    ///
+    /// If `media_type` has a line break or another control byte in it.
+    #[track_caller]
+    pub fn default_content_type(mut self, media_type: Option<&str>) -> Self {
+        self.config.default_content_type = media_type.map(field_value);
+        self
+    }
+}
+
+/// Hooks. They run on the workers, so they must not block.
+impl Server {
+    /// Lets `mapper` rewrite the answer to a handler's error, a panic or a refused request.
+    ///
+    /// The response holds the default answer when it is called. For a head that could not be
+    /// parsed, the request is an empty one.
+    ///
+    /// ```
+    /// # let server = zerohttp::Server::new(async |_: &mut zerohttp::RequestCtx| {});
+    /// let server = server.map_errors(|error, _request, response| {
+    ///     response.set_content_type("application/json").set_body("");
+    ///     write!(response, r#"{{"status":{}}}"#, error.status().as_u16());
+    /// });
+    /// ```
+    pub fn map_errors(
+        mut self,
+        mapper: impl Fn(&Error, &Request, &mut Response) + Send + Sync + 'static,
+    ) -> Self {
+        self.config.error_mapper = Some(Box::new(mapper));
+        self
+    }
+
+    /// Calls `hook` once for every request, refusals and panics included, when its response has
+    /// been written out or given up. Several hooks run in the order they were added.
+    pub fn on_complete(mut self, hook: impl Fn(&Completion<'_>) + Send + Sync + 'static) -> Self {
+        let earlier = self.config.on_complete.take();
+        self.config.on_complete = Some(Box::new(move |completion| {
+            earlier.iter().for_each(|earlier| earlier(completion));
+            hook(completion);
+        }));
+        self
+    }
+
+    /// Calls `hook` whenever a connection changes its state. Several hooks run in the order they
+    /// were added.
+    pub fn on_connection(
+        mut self,
+        hook: impl Fn(&ConnectionInfo, ConnectionState) + Send + Sync + 'static,
+    ) -> Self {
+        let earlier = self.config.on_connection.take();
+        self.config.on_connection = Some(Box::new(move |connection, state| {
+            earlier.iter().for_each(|earlier| earlier(connection, state));
+            hook(connection, state);
+        }));
+        self
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("threads", &self.threads).finish_non_exhaustive()
+    }
+}
+
+#[track_caller]
+fn field_value(value: &str) -> Box<str> {
+    assert!(wire::is_field_value(value.as_bytes()), "{}", crate::InvalidField::Value);
+    value.into()
+}

@@ -1,0 +1,79 @@
+//! The server's settings and their defaults. [`Server`](super::Server) documents each.
+
+use std::time::Duration;
+
+use super::{Completion, ConnectionInfo, ConnectionState, Error};
+use crate::wire::HeadLimits;
+use crate::{Request, Response};
+
+type ErrorMapper = dyn Fn(&Error, &Request, &mut Response) + Send + Sync;
+type CompletionHook = dyn Fn(&Completion<'_>) + Send + Sync;
+type ConnectionHook = dyn Fn(&ConnectionInfo, ConnectionState) + Send + Sync;
+
+pub(crate) struct Config {
+    pub(super) head_limits: HeadLimits,
+    pub(super) request_limits: RequestLimits,
+    pub(super) max_drain_size: u64,
+    pub(super) max_requests_per_connection: u64,
+    pub(super) max_connections: Option<usize>,
+    pub(super) max_connections_per_ip: Option<usize>,
+    pub(super) max_pooled_contexts: usize,
+    pub(super) max_pooled_buffer_size: usize,
+
+    pub(super) handshake_timeout: Duration,
+    pub(super) head_timeout: Duration,
+    pub(super) idle_timeout: Duration,
+    pub(super) linger_timeout: Duration,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) shutdown_grace: Duration,
+
+    pub(super) name: Option<Box<str>>,
+    pub(super) send_date: bool,
+    pub(super) default_content_type: Option<Box<str>>,
+
+    pub(super) error_mapper: Option<Box<ErrorMapper>>,
+    pub(super) on_complete: Option<Box<CompletionHook>>,
+    pub(super) on_connection: Option<Box<ConnectionHook>>,
+}
+
+/// The limits that a handler may change for its own request.
+#[derive(Clone, Copy)]
+pub(crate) struct RequestLimits {
+    pub(super) max_body_size: u64,
+    pub(super) read_timeout: Duration,
+    pub(super) write_timeout: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            head_limits: HeadLimits::default(),
+            request_limits: RequestLimits {
+                max_body_size: 4 * 1024 * 1024,
+                read_timeout: Duration::from_secs(30),
+                write_timeout: Duration::from_secs(30),
+            },
+            max_drain_size: 256 * 1024,
+            max_requests_per_connection: u64::MAX,
+            max_connections: None,
+            max_connections_per_ip: None,
+            max_pooled_contexts: 1024,
+            max_pooled_buffer_size: 512 * 1024,
+
+            handshake_timeout: Duration::from_secs(10),
+            head_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(75),
+            linger_timeout: Duration::from_secs(5),
+            shutdown_timeout: Duration::from_secs(30),
+            shutdown_grace: Duration::from_millis(250),
+
+            name: None,
+            send_date: true,
+            default_content_type: Some("text/plain; charset=utf-8".into()),
+
+            error_mapper: None,
+            on_complete: None,
+            on_connection: None,
+        }
+    }
+}

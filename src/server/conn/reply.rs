@@ -1,0 +1,393 @@
+//! The writing side of an [`Exchange`]: the response's head, its body and flushing.
+
+use std::fs::File;
+use std::task::{Context, Poll, Waker, ready};
+use std::{fmt, io};
+
+use http::StatusCode;
+
+use super::Exchange;
+use super::exchange::{After, Verb};
+use super::filters::Stage;
+use crate::message::Known;
+use crate::server::run::Phase;
+use crate::transport::{Outgoing, misuse};
+use crate::wire::{Framing, encode};
+use crate::{Headers, InvalidField, Response};
+
+/// The most that filters are given at once, which bounds what they add to the output.
+const FILTER_SLICE: usize = 64 * 1024;
+
+/// How far the response has come.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Reply {
+    Unsent,
+    /// The head has been written.
+    Sending(Outgoing),
+    Whole,
+    /// It has begun and cannot be completed.
+    Cut {
+        /// Whether an ordinary close would pass for the end of the body.
+        until_close: bool,
+    },
+    Hijacked,
+    /// The request is over, and the completion hook has been told.
+    Reported,
+}
+
+/// What a writer is told when the response has no body on the wire. It ends the handler's work,
+/// which for an endless stream nothing else would, and is no failure.
+#[derive(Debug)]
+pub(super) struct NoBodyWanted;
+
+impl fmt::Display for NoBodyWanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the response is complete: it answers HEAD, or its status allows no body")
+    }
+}
+
+impl std::error::Error for NoBodyWanted {}
+
+impl Exchange {
+    /// Queues the head of a response whose body has `len` bytes, if that is known.
+    /// `reads_on` says whether the handler may yet read the request's body.
+    #[inline]
+    pub(super) fn write_head(
+        &mut self,
+        response: &Response,
+        len: Option<u64>,
+        reads_on: bool,
+    ) -> Result<Outgoing, InvalidField> {
+        response.parts.check()?;
+        let (headers, status) = (response.headers(), response.status());
+        let known = headers.known();
+        let (announced, outgoing) = self.framing(response, len)?;
+        self.decide_on_close(response, known, outgoing, reads_on);
+
+        let (worker, out) = (&self.link.worker, &mut self.channel.output);
+        let config = worker.config();
+        encode::status_line(out, status, &response.reason);
+        if config.send_date && !known.has(Known::DATE) {
+            out.extend_from_slice(&worker.date_line());
+        }
+        if let Some(name) = config.name.as_ref().filter(|_| !known.has(Known::SERVER)) {
+            encode::field(out, b"Server", name.as_bytes());
+        }
+        if !known.has(Known::CONTENT_TYPE)
+            && !matches!(announced, Framing::None | Framing::Length(0))
+            && status != StatusCode::NOT_MODIFIED
+            && let Some(media_type) = &config.default_content_type
+        {
+            encode::field(out, b"Content-Type", media_type.as_bytes());
+        }
+        match (self.turn.after, self.turn.http10) {
+            (After::KeepAlive, false) | (After::Leave, _) => headers.encode(out, Known::FRAMING),
+            (after, _) => {
+                headers.encode(out, Known::FRAMING | Known::CONNECTION);
+                out.extend_from_slice(match after {
+                    After::KeepAlive => b"Connection: keep-alive\r\n",
+                    _ => b"Connection: close\r\n",
+                });
+            }
+        }
+        if matches!(announced, Framing::Chunked) && !headers.contains("trailer") {
+            for (name, _) in response.trailers().iter() {
+                encode::field(out, b"Trailer", name.as_bytes());
+            }
+        }
+        encode::framing(out, announced);
+        out.extend_from_slice(encode::CRLF);
+
+        worker.roster.counters.count_response(status);
+        self.turn.status = Some(status);
+        self.turn.reply = Reply::Sending(outgoing);
+        Ok(outgoing)
+    }
+
+    /// What the head announces, and how the body then goes out (RFC 9112 §6.3).
+    #[inline]
+    fn framing(
+        &self,
+        response: &Response,
+        len: Option<u64>,
+    ) -> Result<(Framing, Outgoing), InvalidField> {
+        let declared = || response.headers().declared_length();
+        let as_declared = || Ok(declared()?.map_or(Framing::None, Framing::Length));
+        let bodiless = match (response.status().as_u16(), self.turn.verb) {
+            (200, Verb::Other) => None,
+            (100..200 | 204, _) | (200..300, Verb::Connect) => Some(Framing::None),
+            (205, _) => Some(Framing::Length(0)),
+            (304, _) => Some(as_declared()?),
+            // A handler that leaves out the body for HEAD may still know its length.
+            (_, Verb::Head) => Some(match len {
+                Some(len @ 1..) => Framing::Length(len),
+                _ => as_declared()?,
+            }),
+            _ => None,
+        };
+        if let Some(announced) = bodiless {
+            return Ok((announced, Outgoing::Discard));
+        }
+        let framing = match len {
+            _ if !response.trailers().is_empty() && !self.turn.http10 => Framing::Chunked,
+            Some(len) => Framing::Length(len),
+            None => match declared()? {
+                Some(len) => Framing::Length(len),
+                None if self.turn.http10 => Framing::UntilClose,
+                None => Framing::Chunked,
+            },
+        };
+        Ok((framing, Outgoing::new(framing)))
+    }
+
+    #[inline]
+    fn decide_on_close(
+        &mut self,
+        response: &Response,
+        known: Known,
+        outgoing: Outgoing,
+        reads_on: bool,
+    ) {
+        let (turn, worker) = (&mut self.turn, &self.link.worker);
+        let body_in_the_way = || match turn.incoming.remaining() {
+            // A client that was never invited may send its body or not.
+            _ if turn.owes_continue || turn.incoming.failure().is_some() => true,
+            Some(left) => !reads_on && left > worker.config().max_drain_size,
+            None => false,
+        };
+        if turn.after == After::KeepAlive
+            && (outgoing == Outgoing::UntilClose
+                || worker.roster.phase() != Phase::Running
+                || (known.has(Known::CONNECTION) && response.connection_close())
+                || (!turn.incoming.is_done() && body_in_the_way()))
+        {
+            turn.after = After::Linger;
+        }
+    }
+
+    /// Queues `103 Early Hints` with the `Link` fields of `headers` (RFC 8297).
+    pub(crate) fn write_early_hints(&mut self, headers: &Headers) -> io::Result<()> {
+        self.expect_unsent()?;
+        if !self.turn.http10 && headers.contains("link") {
+            let out = &mut self.channel.output;
+            out.extend_from_slice(b"HTTP/1.1 103 Early Hints\r\n");
+            headers.get_all_bytes("link").for_each(|link| encode::field(out, b"Link", link));
+            out.extend_from_slice(encode::CRLF);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.turn.reply != Reply::Unsent
+    }
+
+    pub(super) fn expect_unsent(&self) -> io::Result<()> {
+        self.expect_intact()?;
+        if self.has_begun() { Err(misuse("the response has already begun")) } else { Ok(()) }
+    }
+
+    /// Takes the front of `bytes` for the body, through the filters.
+    pub(crate) fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let mut outgoing = self.sending()?;
+        if self.channel.is_congested() {
+            ready!(self.poll_flush(cx))?;
+        }
+        let written = if self.has_filters() {
+            let bytes = &bytes[..bytes.len().min(FILTER_SLICE)];
+            self.filter(cx, &mut outgoing, bytes, Stage::Chunk).map(|()| bytes.len())
+        } else {
+            let taken = outgoing.write(cx, &mut self.channel, bytes);
+            taken.inspect(|&taken| self.turn.bytes_sent += taken as u64)
+        };
+        self.rouse();
+        Poll::Ready(self.settle(outgoing, written))
+    }
+
+    pub(crate) fn poll_send_file(
+        &mut self,
+        cx: &mut Context<'_>,
+        file: &File,
+        offset: u64,
+        len: u64,
+    ) -> Poll<io::Result<usize>> {
+        let mut outgoing = self.sending()?;
+        if self.has_filters() {
+            return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
+        }
+        match outgoing.poll_send_file(cx, &mut self.channel, file, offset, len) {
+            Poll::Pending => self.poll_write_stall(cx).map(Err),
+            Poll::Ready(sent) => Poll::Ready(sent.inspect(|&sent| {
+                self.turn.bytes_sent += sent as u64;
+                self.turn.reply = Reply::Sending(outgoing);
+            })),
+        }
+    }
+
+    /// Queues the end of the body, unless that has been done.
+    pub(crate) fn finish(&mut self, cx: &mut Context<'_>, trailers: &Headers) -> io::Result<()> {
+        if let Reply::Whole | Reply::Sending(Outgoing::Discard) = self.turn.reply {
+            self.turn.reply = Reply::Whole;
+            return Ok(());
+        }
+        let mut outgoing = self.sending()?;
+        let filtered = self.filter(cx, &mut outgoing, &[], Stage::Finish);
+        let finished = filtered.and_then(|()| outgoing.finish(&mut self.channel, trailers));
+        self.settle(outgoing, finished)?;
+        self.turn.reply = Reply::Whole;
+        self.rouse();
+        Ok(())
+    }
+
+    /// Makes the filters give up what they are holding back.
+    pub(crate) fn flush_filters(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let held = self.filters.as_ref().is_some_and(|filters| filters.holds_bytes());
+        let (true, Reply::Sending(mut outgoing)) = (held, self.turn.reply) else { return Ok(()) };
+        let flushed = self.filter(cx, &mut outgoing, &[], Stage::Flush);
+        self.settle(outgoing, flushed)
+    }
+
+    /// Writes out all output, under the write timeout.
+    #[inline]
+    pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.expect_intact()?;
+        let flushed = self.channel.poll_flush(cx);
+        self.guard_write(cx, flushed)
+    }
+
+    /// Like [`Self::poll_flush`], for the last output before a close.
+    pub(super) fn poll_flush_last(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.expect_intact()?;
+        let flushed = self.channel.poll_flush_more(cx);
+        self.guard_write(cx, flushed)
+    }
+
+    #[inline]
+    pub(super) fn guard_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: Poll<io::Result<()>>,
+    ) -> Poll<io::Result<()>> {
+        match write {
+            Poll::Ready(Ok(())) => Poll::Ready(Ok(())),
+            Poll::Ready(Err(error)) => Poll::Ready(Err(self.break_off(error))),
+            Poll::Pending => self.poll_write_stall(cx).map(Err),
+        }
+    }
+
+    #[cold]
+    fn poll_write_stall(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
+        self.blocked = Some(cx.waker().clone());
+        let (progress, timeout) = (self.channel.bytes_written(), self.turn.limits.write_timeout);
+        ready!(self.write_stall.poll_expired(cx, progress, timeout));
+        let cause = "the client stopped reading for longer than `write_timeout`";
+        Poll::Ready(self.break_off(io::Error::new(io::ErrorKind::TimedOut, cause)))
+    }
+
+    /// Flushes on behalf of a future that is waiting for something else.
+    pub(super) fn flush_behind(&mut self, cx: &mut Context<'_>) {
+        let blocked = self.blocked.take();
+        // A writer that waits for room will write more, so its filters may keep what they hold.
+        // A failure cuts the reply, which is how the handler learns of it.
+        if blocked.is_none() {
+            _ = self.flush_filters(cx);
+        }
+        let flushed =
+            (self.channel.has_output() && self.broken.is_none()).then(|| self.poll_flush(cx));
+        match flushed {
+            // The stream and the timer now wake this task, no longer the writer's.
+            Some(Poll::Pending) => self.blocked = blocked,
+            Some(Poll::Ready(Err(_))) => {
+                blocked.inspect(Waker::wake_by_ref);
+                cx.waker().wake_by_ref();
+            }
+            Some(Poll::Ready(Ok(()))) => _ = blocked.map(Waker::wake),
+            None => {}
+        }
+        self.sleeping = Some(cx.waker().clone());
+    }
+
+    /// Wakes the connection's task if output was queued from another one.
+    pub(super) fn rouse(&mut self) {
+        if let Some(task) = self.sleeping.take() {
+            task.wake();
+        }
+    }
+
+    /// Gives up on the rest of a response that has begun.
+    #[cold]
+    pub(super) fn cut(&mut self) {
+        if let Reply::Sending(outgoing) = self.turn.reply {
+            self.turn.reply = match outgoing {
+                Outgoing::Discard => Reply::Whole,
+                _ => Reply::Cut { until_close: outgoing == Outgoing::UntilClose },
+            };
+        }
+        self.turn.after = After::Linger;
+    }
+
+    /// Drops the connection now, in a way that cannot pass for the end of a body.
+    #[cold]
+    pub(super) fn abandon(&mut self) {
+        self.break_off(io::ErrorKind::ConnectionAborted.into());
+    }
+
+    #[cold]
+    fn break_off(&mut self, error: io::Error) -> io::Error {
+        self.cut();
+        self.broken.get_or_insert(error.kind());
+        if self.channel.has_output() || self.turn.reply == (Reply::Cut { until_close: true }) {
+            self.channel.stream.abort();
+        }
+        self.channel.stream = Default::default();
+        error
+    }
+
+    #[inline]
+    pub(crate) fn expect_intact(&self) -> io::Result<()> {
+        self.broken.map_or(Ok(()), |kind| Err(kind.into()))
+    }
+
+    fn sending(&self) -> io::Result<Outgoing> {
+        self.expect_intact()?;
+        match self.turn.reply {
+            Reply::Sending(Outgoing::Discard) => {
+                Err(io::Error::new(io::ErrorKind::BrokenPipe, NoBodyWanted))
+            }
+            Reply::Sending(outgoing) => Ok(outgoing),
+            _ => Err(misuse("the response's body has ended or failed")),
+        }
+    }
+
+    /// Records how a write went. After a failure the body has a hole, so nothing may follow.
+    fn settle<T>(&mut self, outgoing: Outgoing, result: io::Result<T>) -> io::Result<T> {
+        self.turn.reply = Reply::Sending(outgoing);
+        result.inspect_err(|_| self.cut())
+    }
+
+    #[inline]
+    pub(super) fn has_filters(&self) -> bool {
+        self.filters.as_ref().is_some_and(|filters| !filters.is_empty())
+    }
+
+    fn filter(
+        &mut self,
+        cx: &mut Context<'_>,
+        outgoing: &mut Outgoing,
+        bytes: &[u8],
+        stage: Stage,
+    ) -> io::Result<()> {
+        let Some(filters) = self.filters.as_mut().filter(|it| !it.is_empty()) else {
+            return Ok(());
+        };
+        let mut filtered = &filters.run(bytes, stage)?[..];
+        self.turn.bytes_sent += filtered.len() as u64;
+        while !filtered.is_empty() {
+            filtered = &filtered[outgoing.write(cx, &mut self.channel, filtered)?..];
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+//! [`ResponseFilter`]: middleware's hold on a response that may be streamed.
+
+use std::io;
+
+use crate::Response;
+
+/// Sees a response's head just before it is sent, and may rewrite its body on the way out.
+/// See [`RequestCtx::add_filter`](super::RequestCtx::add_filter).
+///
+/// ```
+/// use zerohttp::{Response, server::ResponseFilter};
+///
+/// struct Shout;
+///
+/// impl ResponseFilter for Shout {
+///     fn head(&mut self, response: &mut Response, _len: Option<u64>) -> bool {
+///         response.content_type() == Some("text/plain")
+///     }
+///
+///     fn chunk(&mut self, input: &[u8], output: &mut Vec<u8>) -> std::io::Result<()> {
+///         output.extend(input.iter().map(u8::to_ascii_uppercase));
+///         Ok(())
+///     }
+/// }
+/// ```
+///
+/// An error from any method aborts a response that has begun, and otherwise gives 500.
+pub trait ResponseFilter: 'static {
+    /// Edits the head, and says whether the body should pass through this filter too. `len` is
+    /// the body's length if that is known. The server sees to `Content-Length`.
+    fn head(&mut self, response: &mut Response, len: Option<u64>) -> bool;
+
+    /// Appends what becomes of `input` to `output`. It may hold some back.
+    fn chunk(&mut self, input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
+        output.extend_from_slice(input);
+        Ok(())
+    }
+
+    /// Appends what it has held back, because the handler flushed or is waiting.
+    fn flush(&mut self, output: &mut Vec<u8>) -> io::Result<()> {
+        _ = output;
+        Ok(())
+    }
+
+    /// Appends the end of the body.
+    fn finish(&mut self, output: &mut Vec<u8>) -> io::Result<()> {
+        self.flush(output)
+    }
+}

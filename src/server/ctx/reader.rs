@@ -1,0 +1,104 @@
+//! [`BodyReader`]: a request's body, piece by piece.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
+
+use crate::Headers;
+use crate::message::{Parts, Source};
+use crate::server::conn::Handle;
+
+/// A request's body as it arrives. See [`RequestCtx::body_reader`](super::RequestCtx::body_reader).
+///
+/// The first read sends `100 Continue` to a client that waits for it. A body that is over the
+/// limit, malformed, cut short or stalled is an error, never an early end; `?` answers it with
+/// 413, 400 or 408. So is a read after the request has ended. All reads are cancel-safe.
+pub struct BodyReader {
+    handle: Handle,
+    piece: Vec<u8>,
+    /// How much of `piece` has been handed out.
+    taken: usize,
+    /// Whether more may follow on the connection.
+    live: bool,
+    trailers: Headers,
+}
+
+impl BodyReader {
+    pub(super) fn new(handle: Handle, request: &mut Parts) -> Self {
+        let spare = handle.try_get().map(|mut exchange| std::mem::take(&mut exchange.spare));
+        let (mut piece, mut trailers) = (spare.unwrap_or_default(), Headers::new());
+        piece.clear();
+        let live = request.body.bytes().is_none();
+        piece.extend_from_slice(request.body.bytes().unwrap_or(&request.body.buffer));
+        if live {
+            request.body.set_source(Source::Spent);
+        } else if !request.trailers.is_empty() {
+            trailers.clone_from(&request.trailers);
+        }
+        Self { handle, piece, taken: 0, live, trailers }
+    }
+
+    /// The next piece, which is never empty, or `None` once the body is whole.
+    pub async fn chunk(&mut self) -> io::Result<Option<&[u8]>> {
+        poll_fn(|cx| self.poll_piece(cx)).await?;
+        let start = std::mem::replace(&mut self.taken, self.piece.len());
+        Ok(Some(&self.piece[start..]).filter(|piece| !piece.is_empty()))
+    }
+
+    /// The fields that followed the body. Empty until it has been read to its end.
+    pub fn trailers(&self) -> &Headers {
+        &self.trailers
+    }
+
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.live && self.taken == self.piece.len() {
+            self.piece.clear();
+            self.taken = 0;
+            let read = self.handle.get()?.poll_body(cx, &mut self.piece, &mut self.trailers);
+            self.live = ready!(read)? > 0;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncBufRead for BodyReader {
+    fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
+        let reader = self.get_mut();
+        reader.poll_piece(cx).map_ok(|()| &reader.piece[reader.taken..])
+    }
+
+    fn consume(mut self: Pin<&mut Self>, len: usize) {
+        self.taken = self.taken.saturating_add(len).min(self.piece.len());
+    }
+}
+
+impl AsyncRead for BodyReader {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let piece = ready!(self.as_mut().poll_fill_buf(cx))?;
+        let len = piece.len().min(buf.remaining());
+        buf.put_slice(&piece[..len]);
+        self.consume(len);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Drop for BodyReader {
+    fn drop(&mut self) {
+        if let Some(mut exchange) = self.handle.try_get() {
+            exchange.spare = std::mem::take(&mut self.piece);
+        }
+    }
+}
+
+impl fmt::Debug for BodyReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BodyReader").finish_non_exhaustive()
+    }
+}

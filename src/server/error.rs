@@ -1,0 +1,119 @@
+//! The error that a handler returns, and how it becomes a status.
+
+use std::{fmt, io};
+
+use http::StatusCode;
+
+use crate::ProtocolError;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a handler that can fail returns.
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+/// A handler's failure: a status for the client and a cause for the log.
+///
+/// `?` converts any error. It means 500, and its text is logged but not sent. The exception is
+/// this crate's own errors about a request, such as a body that is too large or a malformed form:
+/// they carry their 4xx status, and tell the client the cause.
+///
+/// ```
+/// use zerohttp::{Error, RequestCtx, Result, StatusCode};
+///
+/// async fn motd(ctx: &mut RequestCtx) -> Result {
+///     if !ctx.request.headers().contains("authorization") {
+///         return Err(Error::public(StatusCode::UNAUTHORIZED, "sign in first"));
+///     }
+///     ctx.response.set_body(tokio::fs::read("motd.txt").await?);
+///     Ok(())
+/// }
+/// ```
+///
+/// So that it can convert from all others, this type is not itself a [`std::error::Error`].
+pub struct Error(Box<Inner>);
+
+struct Inner {
+    status: StatusCode,
+    cause: Option<Cause>,
+    public: bool,
+}
+
+impl Error {
+    /// Answers with `status`. The `cause` is logged and not sent.
+    pub fn new(status: StatusCode, cause: impl Into<Cause>) -> Self {
+        Self(Box::new(Inner { status, cause: Some(cause.into()), public: false }))
+    }
+
+    /// Answers with `status`, and with `message` as plain text.
+    pub fn public(status: StatusCode, message: impl Into<Cause>) -> Self {
+        Self(Box::new(Inner { status, cause: Some(message.into()), public: true }))
+    }
+
+    /// Answers with `status` alone.
+    pub fn from_status(status: StatusCode) -> Self {
+        Self(Box::new(Inner { status, cause: None, public: false }))
+    }
+
+    /// The status of the answer.
+    pub fn status(&self) -> StatusCode {
+        self.0.status
+    }
+
+    /// Whether the cause is meant for the client to read.
+    pub fn is_public(&self) -> bool {
+        self.0.public
+    }
+
+    /// The error behind this one.
+    pub fn cause(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        self.0.cause.as_deref()
+    }
+
+    /// The cause, if it is an `E` or an [`io::Error`] around one.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        find(self.cause()?)
+    }
+}
+
+impl<E: Into<Cause>> From<E> for Error {
+    #[cold]
+    fn from(cause: E) -> Self {
+        let cause = cause.into();
+        match requests_fault(&*cause) {
+            Some(status) => Self::public(status, cause),
+            None => Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause),
+        }
+    }
+}
+
+/// The status for `cause`, if it is one of this crate's errors about what a client sent.
+///
+/// Sources are not followed: the same fault in an upstream's response is not the visitor's.
+fn requests_fault(cause: &(dyn std::error::Error + Send + Sync + 'static)) -> Option<StatusCode> {
+    let statuses = [find(cause).map(ProtocolError::status)];
+    statuses.into_iter().flatten().find(|&status| status != StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+fn find<'a, E: std::error::Error + 'static>(
+    cause: &'a (dyn std::error::Error + Send + Sync + 'static),
+) -> Option<&'a E> {
+    cause.downcast_ref().or_else(|| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.cause() {
+            Some(cause) => fmt::Display::fmt(cause, f),
+            None => fmt::Display::fmt(&self.status(), f),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("status", &self.status())
+            .field("cause", &self.cause())
+            .finish()
+    }
+}

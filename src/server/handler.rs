@@ -1,0 +1,189 @@
+//! [`Handler`], and the two ways to wrap one: middleware and streaming.
+
+use std::fmt;
+
+use super::{Error, RequestCtx, Result};
+
+/// Something that answers requests.
+///
+/// Any `async fn(&mut RequestCtx)` or async closure that returns `()` or a `Result` is a handler,
+/// and is called with the request's whole body in memory. Its future need not be `Send`.
+///
+/// A type that implements this trait is called as soon as the head has arrived. It passes the
+/// request on to an inner handler, or [reads the body](RequestCtx::read_body) itself.
+///
+/// ```
+/// use zerohttp::{Handler, RequestCtx, Result};
+///
+/// struct Greeter(String);
+///
+/// impl Handler for Greeter {
+///     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+///         ctx.response.set_body(&self.0);
+///         Ok(())
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a zerohttp handler",
+    label = "expected `async fn(ctx: &mut RequestCtx)` that returns `()` or `Result<(), E>`",
+    note = "write a closure as `async |ctx: &mut RequestCtx| {{ .. }}`, with the argument's type",
+    note = "a handler answers by writing to `ctx.response`, not by returning a value"
+)]
+pub trait Handler: 'static {
+    /// Answers the request in `ctx`.
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result>;
+
+    /// Wraps this handler in `middleware`, which runs on the head alone, before any of the body
+    /// is read. The last one added is the outermost.
+    ///
+    /// ```
+    /// use zerohttp::{Error, Handler, RequestCtx, StatusCode};
+    ///
+    /// async fn upload(ctx: &mut RequestCtx) {
+    ///     write!(ctx.response, "{} bytes", ctx.request.body().len());
+    /// }
+    ///
+    /// let guarded = upload.around(async |ctx, next| {
+    ///     if ctx.request.header("x-token") != Some("open sesame") {
+    ///         return Err(Error::from_status(StatusCode::FORBIDDEN)); // The upload stays unread.
+    ///     }
+    ///     ctx.set_max_body_size(1 << 30);
+    ///     next.run(ctx).await
+    /// });
+    /// ```
+    fn around<M>(self, middleware: M) -> Around<M, Self>
+    where
+        Self: Sized,
+        M: AsyncFn(&mut RequestCtx, Next<'_, Self>) -> Result + 'static,
+    {
+        Around { middleware, inner: self }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, R> Handler for F
+where
+    F: AsyncFn(&mut RequestCtx) -> R + 'static,
+    R: Outcome,
+{
+    #[inline]
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        if ctx.has_unread_body() {
+            ctx.read_body().await?;
+        }
+        self(ctx).await.into_result()
+    }
+}
+
+/// What a handler function may return: `()`, or a `Result` whose error converts to [`Error`].
+#[diagnostic::on_unimplemented(
+    message = "a zerohttp handler cannot return `{Self}`",
+    note = "return `()` or `Result<(), E>`, and answer by writing to `ctx.response`"
+)]
+pub trait Outcome {
+    /// The outcome as a handler's result.
+    fn into_result(self) -> Result;
+}
+
+impl Outcome for () {
+    #[inline]
+    fn into_result(self) -> Result {
+        Ok(())
+    }
+}
+
+impl<E: Into<Error>> Outcome for Result<(), E> {
+    #[inline]
+    fn into_result(self) -> Result {
+        self.map_err(Into::into)
+    }
+}
+
+/// A handler inside middleware. See [`Handler::around`].
+#[derive(Clone)]
+pub struct Around<M, H> {
+    middleware: M,
+    inner: H,
+}
+
+impl<M, H> Handler for Around<M, H>
+where
+    M: AsyncFn(&mut RequestCtx, Next<'_, H>) -> Result + 'static,
+    H: Handler,
+{
+    #[inline]
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        (self.middleware)(ctx, Next(&self.inner)).await
+    }
+}
+
+/// The handler that a middleware wraps. A middleware that is a function takes
+/// `next: Next<'_, impl Handler>`.
+pub struct Next<'a, H>(&'a H);
+
+impl<H: Handler> Next<'_, H> {
+    /// Runs the inner handler. An error that it returns has not become a response yet.
+    #[inline]
+    pub async fn run(self, ctx: &mut RequestCtx) -> Result {
+        self.0.handle(ctx).await
+    }
+}
+
+/// Makes a handler of `function` that is called before the body has been read, and pulls it from
+/// [`RequestCtx::body_reader`]. The limit on the body's size still applies.
+///
+/// ```
+/// use zerohttp::{RequestCtx, Result, streaming};
+///
+/// async fn echo(ctx: &mut RequestCtx) -> Result {
+///     let mut body = ctx.body_reader();
+///     let mut out = ctx.stream().await?;
+///     while let Some(chunk) = body.chunk().await? {
+///         out.write_all(chunk).await?;
+///     }
+///     Ok(())
+/// }
+///
+/// let server = zerohttp::Server::new(streaming(echo));
+/// ```
+pub fn streaming<F, R>(function: F) -> Streaming<F>
+where
+    F: AsyncFn(&mut RequestCtx) -> R + 'static,
+    R: Outcome,
+{
+    Streaming(function)
+}
+
+/// A handler that pulls the request's body itself. See [`streaming`].
+#[derive(Clone)]
+pub struct Streaming<F>(F);
+
+impl<F, R> Handler for Streaming<F>
+where
+    F: AsyncFn(&mut RequestCtx) -> R + 'static,
+    R: Outcome,
+{
+    #[inline]
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        (self.0)(ctx).await.into_result()
+    }
+}
+
+impl<M, H> fmt::Debug for Around<M, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Around").finish_non_exhaustive()
+    }
+}
+
+impl<H> fmt::Debug for Next<'_, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Next").finish_non_exhaustive()
+    }
+}
+
+impl<F> fmt::Debug for Streaming<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Streaming").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,123 @@
+//! What the hooks are told: about a connection, and about a finished request.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::time::Instant;
+
+use super::Error;
+use crate::Request;
+
+/// The facts of one connection.
+#[derive(Debug)]
+pub struct ConnectionInfo {
+    pub(super) id: u64,
+    pub(super) remote_addr: SocketAddr,
+    pub(super) opened: Instant,
+    /// Boxed, so that a plain idle connection does not pay for it.
+    pub(super) greeting: Option<Box<Greeting>>,
+}
+
+/// What was learned about a connection before its first request.
+#[derive(Debug, Default)]
+pub(crate) struct Greeting {
+    /// The address that the client connected to, where the socket's own is not it.
+    pub(super) local_addr: Option<SocketAddr>,
+}
+
+impl ConnectionInfo {
+    /// A number that no other connection of this server has.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The peer's address, or the one that a trusted PROXY header named. It is `0.0.0.0:0` where
+    /// there is none, as on a Unix socket.
+    pub fn remote_addr(&self) -> SocketAddr {
+        self.remote_addr
+    }
+
+    /// When the connection was ready for its first request.
+    pub fn opened_at(&self) -> std::time::Instant {
+        self.opened.into_std()
+    }
+}
+
+/// A step in a connection's life. See [`Server::on_connection`](super::Server::on_connection).
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum ConnectionState {
+    /// Accepted and, if it uses TLS, past its handshake.
+    New,
+    /// A request has arrived.
+    Active,
+    /// Every request has been answered, and the connection waits for another.
+    Idle,
+    /// A handler has taken it over. This is final.
+    Hijacked,
+    /// Closed. This is final.
+    Closed,
+}
+
+/// A request that is over. See [`Server::on_complete`](super::Server::on_complete).
+#[derive(Debug)]
+pub struct Completion<'a> {
+    pub(super) connection: &'a ConnectionInfo,
+    pub(super) remote_addr: SocketAddr,
+    pub(super) request: Option<&'a Request>,
+    pub(super) status: Option<StatusCode>,
+    pub(super) error: Option<&'a Error>,
+    pub(super) bytes_received: u64,
+    pub(super) bytes_sent: u64,
+    pub(super) duration: Duration,
+    pub(super) whole: bool,
+}
+
+impl Completion<'_> {
+    /// The connection that carried the request.
+    pub fn connection(&self) -> &ConnectionInfo {
+        self.connection
+    }
+
+    /// The client's address, as [a handler may have corrected it](super::RequestCtx::set_remote_addr).
+    pub fn remote_addr(&self) -> SocketAddr {
+        self.remote_addr
+    }
+
+    /// The request as the handler left it. `None` if its head was refused.
+    pub fn request(&self) -> Option<&Request> {
+        self.request
+    }
+
+    /// The status of the response. `None` if there was none, because the client left first, the
+    /// server was stopped by force, or the connection was hijacked silently.
+    pub fn status(&self) -> Option<StatusCode> {
+        self.status
+    }
+
+    /// The handler's error or panic, the reason for a refusal, or what cut the response short.
+    pub fn error(&self) -> Option<&Error> {
+        self.error
+    }
+
+    /// The bytes of the request's body that were read.
+    pub fn bytes_received(&self) -> u64 {
+        self.bytes_received
+    }
+
+    /// The bytes of the response's body that were handed to the connection, after any filter.
+    pub fn bytes_sent(&self) -> u64 {
+        self.bytes_sent
+    }
+
+    /// The time since the whole head arrived.
+    pub fn duration(&self) -> Duration {
+        self.duration
+    }
+
+    /// Whether the response was handed to the connection up to its end.
+    pub fn is_whole(&self) -> bool {
+        self.whole
+    }
+}

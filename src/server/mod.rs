@@ -1,0 +1,33 @@
+//! The server: its settings, its listeners, and what a handler works with.
+//!
+//! ```
+//! use zerohttp::{RequestCtx, Server};
+//!
+//! async fn hello(ctx: &mut RequestCtx) {
+//!     ctx.response.set_body("Hello!");
+//! }
+//!
+//! let server = Server::new(hello).workers(2).start("127.0.0.1:0")?;
+//! println!("listening on {}", server.local_addr());
+//! server.shutdown();
+//! server.wait()?;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod builder;
+mod config;
+mod conn;
+mod ctx;
+mod error;
+mod handler;
+mod hooks;
+mod run;
+mod stats;
+
+pub use self::builder::Server;
+pub use self::ctx::{BodyReader, BodyWriter, Detached, RequestCtx, ResponseFilter, Values};
+pub use self::error::{Error, Result};
+pub use self::handler::{Around, Handler, Next, Outcome, Streaming, streaming};
+pub use self::hooks::{Completion, ConnectionInfo, ConnectionState};
+pub use self::run::{Listener, LocalServer, ServerHandle};
+pub use self::stats::Stats;

@@ -1,0 +1,102 @@
+//! Counters: one set per worker, added up when somebody asks.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use http::StatusCode;
+
+/// A number that one thread writes and any may read. Writing takes no locked instruction.
+#[derive(Default)]
+pub(super) struct Tally(AtomicU64);
+
+impl Tally {
+    #[inline]
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn add(&self, amount: u64) {
+        self.set(self.get() + amount);
+    }
+
+    #[inline]
+    pub(super) fn decrement(&self) {
+        self.set(self.get() - 1);
+    }
+}
+
+/// One worker's counters.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(super) accepted: Tally,
+    /// Not a tally, since a hijacked connection may end on any thread.
+    pub(super) open: AtomicU64,
+    pub(super) rejected: Tally,
+    pub(super) busy: Tally,
+    pub(super) pooled: Tally,
+    pub(super) requests: Tally,
+    pub(super) responses: [Tally; 5],
+    pub(super) panics: Tally,
+    pub(super) bytes_read: Tally,
+    pub(super) bytes_written: Tally,
+}
+
+impl Counters {
+    #[inline]
+    pub(super) fn count_response(&self, status: StatusCode) {
+        self.responses[usize::from(status.as_u16() / 100 - 1).min(4)].add(1);
+    }
+}
+
+/// A snapshot of a server's counters. The workers run on while it is taken, so the numbers may
+/// be a few requests apart.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Stats {
+    /// Connections accepted so far, those turned away included.
+    pub connections_accepted: u64,
+    /// Connections open now, hijacked ones included.
+    pub connections_open: u64,
+    /// Connections turned away by a cap, with 503 or 429.
+    pub connections_rejected: u64,
+    /// Request contexts in use now: one for each connection in the middle of a request.
+    pub contexts_busy: u64,
+    /// Request contexts kept for reuse.
+    pub contexts_pooled: u64,
+    /// Requests begun, refused ones included.
+    pub requests: u64,
+    /// Final responses begun, by class: 1xx at index 0, up to 5xx and above at index 4.
+    pub responses: [u64; 5],
+    /// Panics that were contained.
+    pub panics: u64,
+    /// HTTP bytes read, before TLS.
+    pub bytes_read: u64,
+    /// HTTP bytes written, before TLS.
+    pub bytes_written: u64,
+}
+
+impl Stats {
+    pub(super) fn sum<'a>(workers: impl IntoIterator<Item = &'a Counters>) -> Self {
+        let mut sum = Self::default();
+        for worker in workers {
+            sum.connections_accepted += worker.accepted.get();
+            sum.connections_open += worker.open.load(Relaxed);
+            sum.connections_rejected += worker.rejected.get();
+            sum.contexts_busy += worker.busy.get();
+            sum.contexts_pooled += worker.pooled.get();
+            sum.requests += worker.requests.get();
+            for (sum, class) in sum.responses.iter_mut().zip(&worker.responses) {
+                *sum += class.get();
+            }
+            sum.panics += worker.panics.get();
+            sum.bytes_read += worker.bytes_read.get();
+            sum.bytes_written += worker.bytes_written.get();
+        }
+        sum
+    }
+}
