@@ -98,6 +98,12 @@ impl Notes {
         }
     }
 
+    /// Takes in a first `Host` field that is known to be sound.
+    #[inline(always)]
+    pub fn sound_host(&mut self) {
+        self.host = true;
+    }
+
     /// Concludes a request, after its last field.
     #[inline(always)]
     pub fn request_framing(&self, version: Version) -> Result<Framing, ProtocolError> {
@@ -137,7 +143,7 @@ impl Notes {
         if std::mem::replace(&mut self.host, true) {
             return Err(ProtocolError::RepeatedHost);
         }
-        if is_common_host(scan, input, value) {
+        if common_host_len(scan, input, value.start as usize) == Some(value.of(input).len()) {
             return Ok(());
         }
         rarely();
@@ -259,16 +265,16 @@ pub fn of_response(
     })
 }
 
-/// Recognises a short lower-case name or an IPv4 address, with or without a port.
+/// Measures the short lower-case name or IPv4 address at `start`, with its port if it has one.
 #[inline(always)]
-fn is_common_host(scan: impl Scan, input: &[u8], value: Span) -> bool {
-    let (start, len) = (value.start as usize, (value.end - value.start) as usize);
+pub fn common_host_len(scan: impl Scan, input: &[u8], start: usize) -> Option<usize> {
     let name_len = scan.run_len(input, start, COMMON_HOST);
     let digits = u64::from(scan.window(input, start, DIGIT));
-    name_len > 0
-        && (name_len == len
-            || input[start + name_len] == b':'
-                && name_len + 1 + (digits >> (name_len + 1)).trailing_ones() as usize == len)
+    match (name_len, input.get(start + name_len)?) {
+        (0, _) => None,
+        (_, b':') => Some(name_len + 1 + (digits >> (name_len + 1)).trailing_ones() as usize),
+        _ => Some(name_len),
+    }
 }
 
 /// Whether `text`, which holds no control byte but tabs, is `word` in any case.

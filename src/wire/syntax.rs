@@ -115,13 +115,15 @@ pub fn list_items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Reads `1*DIGIT`. A sign, whitespace or an overflow gives `None`.
 #[inline]
 pub fn parse_decimal(digits: &[u8]) -> Option<u64> {
-    if digits.is_empty() {
-        return None;
+    let digit = |&byte: &u8| char::from(byte).to_digit(10).map(u64::from);
+    match digits.len() {
+        0 => None,
+        // Too short to overflow.
+        1..20 => digits.iter().try_fold(0, |number, byte| Some(number * 10 + digit(byte)?)),
+        _ => digits
+            .iter()
+            .try_fold(0_u64, |number, byte| number.checked_mul(10)?.checked_add(digit(byte)?)),
     }
-    digits.iter().try_fold(0_u64, |number, &byte| {
-        let digit = char::from(byte).to_digit(10)?;
-        number.checked_mul(10)?.checked_add(digit.into())
-    })
 }
 
 /// Whether a field must be known before the body, and so cannot be a trailer (RFC 9110 §6.5.1).
@@ -215,6 +217,7 @@ mod tests {
     fn decimals_are_digits_only() {
         assert_eq!(parse_decimal(b"0"), Some(0));
         assert_eq!(parse_decimal(b"000000000000000000000042"), Some(42));
+        assert_eq!(parse_decimal(b"9999999999999999999"), Some(9_999_999_999_999_999_999));
         assert_eq!(parse_decimal(b"18446744073709551615"), Some(u64::MAX));
         for text in ["", "+1", "-1", " 1", "1 ", "1a", "1.0", "18446744073709551616"] {
             assert_eq!(parse_decimal(text.as_bytes()), None, "{text:?}");

@@ -24,19 +24,31 @@ impl Job for RequestJob<'_> {
     fn run(self, scan: impl Scan) -> Self::Output {
         let Self { parser, input, fields, limits } = self;
         let input = limits.clip(input);
-        if parser.cursor.is_fresh() {
-            fields.clear();
-            parser.notes = Notes::default();
-            if let Some((line, next)) = plain::request_line(scan, input) {
-                let next =
-                    plain_fields(scan, &mut parser.notes, line, input, next, fields, limits)?;
-                if let Some(len) = plain::empty_line(input, next) {
-                    return conclude(&parser.notes, line, input, len, false);
-                }
-                parser.request_line = line;
-                parser.cursor.move_to(next);
-            }
+        if !parser.cursor.is_fresh() {
+            return resume(parser, input, fields, limits);
         }
+        fields.clear();
+        parser.notes = Notes::default();
+
+        let Some((line, mut next)) = plain::request_line(scan, input) else {
+            return resume(parser, input, fields, limits);
+        };
+        if let Some((host, after)) = plain::host_line(scan, input, next)
+            && limits.max_fields > 0
+            && fields.len() != fields.capacity()
+        {
+            fields.push(host);
+            parser.notes.sound_host();
+            next = after;
+        }
+        if plain::crlf(input, next).is_none() {
+            next = plain_fields(scan, &mut parser.notes, line, input, next, fields, limits)?;
+        }
+        if let Some(len) = plain::crlf(input, next) {
+            return conclude(&parser.notes, line, input, len, false);
+        }
+        parser.request_line = line;
+        parser.cursor.move_to(next);
         resume(parser, input, fields, limits)
     }
 }

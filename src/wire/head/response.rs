@@ -29,7 +29,7 @@ impl Job for ResponseJob<'_> {
             fields.clear();
             if let Some((line, next)) = plain::status_line(scan, text) {
                 let run = plain::fields(scan, text, next, fields, limits.max_fields);
-                if let Some(len) = plain::empty_line(text, run.next) {
+                if let Some(len) = plain::crlf(text, run.next) {
                     return conclude(line, text, len, fields, run.known(), request_method);
                 }
                 parser.status_line = line;

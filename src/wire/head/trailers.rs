@@ -20,7 +20,7 @@ pub fn parse(
     if cursor.is_fresh() {
         fields.clear();
         parser.folding = Folding::default();
-        if let Some(len) = plain::empty_line(input, 0) {
+        if let Some(len) = plain::crlf(input, 0) {
             return Ok(Some(len));
         }
     }

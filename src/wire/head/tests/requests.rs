@@ -165,13 +165,17 @@ fn fields_decide_framing_persistence_and_expectation() {
 
 #[test]
 fn host_is_required_and_checked() {
-    let with_host = |host| format!("GET /some/path HTTP/1.1\r\nHost: {host}\r\n\r\n");
+    // First it has a fast path of its own.
+    let first = |host| format!("GET /some/path HTTP/1.1\r\nHost: {host}\r\n\r\n");
+    let later = |host| format!("GET /some/path HTTP/1.1\r\nA: b\r\nHost: {host}\r\n\r\n");
     let long = "a-name-of-more-than-thirty-two-bytes.test:8080";
     for host in ["a", "a:", "10.0.0.1:80", "Example.TEST", "my_service", "[2001:db8::7]:80", long] {
-        accept(Request, with_host(host));
+        accept(Request, first(host));
+        accept(Request, later(host));
     }
     for host in ["", ":80", "a b", "a/x", "a:8o", "a:1:2", "user@a", "[::1", "a\t:1"] {
-        assert_eq!(parse(Request, with_host(host)), Err(InvalidHost), "{host:?}");
+        assert_eq!(parse(Request, first(host)), Err(InvalidHost), "{host:?}");
+        assert_eq!(parse(Request, later(host)), Err(InvalidHost), "{host:?}");
     }
     assert_eq!(parse(Request, "GET / HTTP/1.1\r\nAccept: */*\r\n\r\n"), Err(MissingHost));
     accept(Request, "GET / HTTP/1.0\r\n\r\n");
@@ -224,14 +228,32 @@ fn the_field_limit_is_exact_and_the_last_field_still_counts() {
 }
 
 #[test]
+fn a_limit_of_no_fields_refuses_even_the_host() {
+    let limits = HeadLimits { max_fields: 0, ..HeadLimits::default() };
+    let outcome = parse_with(Request, with_line("GET / HTTP/1.1").as_bytes(), limits, None);
+    assert_eq!(outcome, Err(TooManyFields { limit: 0 }));
+}
+
+#[test]
+fn the_list_of_fields_grows_when_it_is_full() {
+    let wire = with_fields("1.1", "A: b\r\nContent-Length: 7\r\nC: d");
+    for capacity in 0..=4 {
+        let mut fields = Vec::with_capacity(capacity);
+        let head =
+            HeadParser::default().request(wire.as_bytes(), &mut fields, HeadLimits::default());
+        assert_eq!((head.unwrap().unwrap().framing, fields.len()), (Framing::Length(7), 4));
+    }
+}
+
+#[test]
 fn nothing_is_carried_from_one_head_to_the_next() {
-    let (mut parser, mut fields, limits) = Default::default();
+    let (mut parser, mut fields, limits) = (HeadParser::default(), vec![], HeadLimits::default());
     let first =
         with_fields("1.1", "Connection: close\r\nExpect: 100-continue\r\nContent-Length: 5");
     let second = with_line("GET / HTTP/1.1");
     let (expected, _) = accept(Request, &second);
     for cut in 0..=first.len() {
-        let whole = HeadParser::request(&mut parser, &first.as_bytes()[..cut], &mut fields, limits);
+        let whole = parser.request(&first.as_bytes()[..cut], &mut fields, limits);
         if whole.unwrap().is_none() {
             parser.reset();
         }
