@@ -17,7 +17,7 @@ pub use wire::ProtocolError;
 mod transport;
 
 pub use http::{Method, StatusCode, Version, header};
-pub use message::{Headers, InvalidField, Request, Response};
+pub use message::{Headers, InvalidField, PathParams, Request, Response};
 pub use transport::Upgraded;
 
 pub mod server;

@@ -15,6 +15,7 @@ mod parts;
 mod percent;
 mod request;
 mod response;
+mod route;
 pub mod text;
 mod twin;
 mod uri;
@@ -27,6 +28,7 @@ pub use self::{
     headers::{Headers, InvalidField},
     request::Request,
     response::Response,
+    route::PathParams,
     uri::{Uri, UriError},
 };
 pub(crate) use self::{

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use http::{Method, Version};
 
 use super::parts::message_methods;
+use super::route::Route;
 use super::{Args, Lazy, Parts, Source, Uri, UriError};
 use crate::wire::{Field, Framing, ProtocolError, RequestHead};
 
@@ -29,6 +30,7 @@ pub struct Request {
     uri: Uri,
     pub(crate) parts: Parts,
     pub(super) form: Lazy<Args>,
+    pub(super) route: Route,
     /// Filled only for a `Host` that has capitals in it.
     lower_case_host: OnceLock<Box<str>>,
 }
@@ -129,6 +131,7 @@ impl Request {
     pub fn reset(&mut self) {
         self.method = Method::GET;
         self.uri.reset();
+        self.route.clear();
         self.parts_mut().reset();
     }
 
@@ -147,6 +150,7 @@ impl Request {
         if !matches!(head.framing, Framing::None | Framing::Length(0)) {
             parts.body.source = Source::Unread;
         }
+        self.route.clear();
         let connect = head.method == Method::CONNECT;
         self.method.clone_from(&head.method);
         let target = head.target.of(input);
@@ -185,6 +189,7 @@ impl Clone for Request {
     fn clone_from(&mut self, source: &Self) {
         self.method.clone_from(&source.method);
         self.uri.clone_from(&source.uri);
+        self.route.copy_from(&source.route);
         self.parts_mut().copy_from(&source.parts);
     }
 }

@@ -1,0 +1,160 @@
+//! What a router has found out about a request: its parameters, and where it is mounted.
+
+use std::fmt;
+
+use super::Request;
+
+/// The parts of a path that a route has named, in the order of the path.
+///
+/// ```
+/// let mut request = zerohttp::Request::new();
+/// request.params_mut().push("id", "7");
+///
+/// assert_eq!(request.param("id"), Some("7"));
+/// assert_eq!(Vec::from_iter(request.params().iter()), [("id", "7")]);
+/// ```
+#[derive(Default)]
+pub struct PathParams {
+    /// Names and values, end to end. What follows the last span is left over from earlier use.
+    text: String,
+    spans: Vec<Span>,
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    name: usize,
+    value: usize,
+    end: usize,
+}
+
+impl PathParams {
+    /// The value of the parameter `name`. Where routers are mounted in each other and use the same
+    /// name, it is the innermost one's.
+    #[inline]
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let is_named =
+            |span: &&Span| self.text.as_bytes()[span.name..span.value] == *name.as_bytes();
+        self.spans.iter().rfind(is_named).map(|span| &self.text[span.value..span.end])
+    }
+
+    /// Every name and value.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> + Clone {
+        self.spans.iter().map(|it| (&self.text[it.name..it.value], &self.text[it.value..it.end]))
+    }
+
+    /// The number of parameters.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// Adds a parameter. Allocates only until the storage has grown to fit.
+    #[inline]
+    pub fn push(&mut self, name: &str, value: &str) {
+        let start = self.spans.last().map_or(0, |span| span.end);
+        self.text.truncate(start);
+        self.text.push_str(name);
+        self.text.push_str(value);
+        self.spans.push(Span { name: start, value: start + name.len(), end: self.text.len() });
+    }
+
+    /// Keeps the first `len` parameters.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.spans.truncate(len);
+    }
+}
+
+impl Clone for PathParams {
+    fn clone(&self) -> Self {
+        Self { text: self.text.clone(), spans: self.spans.clone() }
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.text.clone_from(&source.text);
+        self.spans.clone_from(&source.spans);
+    }
+}
+
+impl fmt::Debug for PathParams {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Route {
+    params: PathParams,
+    mount_depth: usize,
+}
+
+impl Route {
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.params.spans.clear();
+        self.mount_depth = 0;
+    }
+
+    pub(super) fn copy_from(&mut self, source: &Self) {
+        self.params.clone_from(&source.params);
+        self.mount_depth = source.mount_depth;
+    }
+}
+
+/// Routing.
+impl Request {
+    /// The part of the path that the route calls `{name}` or `{*name}`, decoded once.
+    ///
+    /// It may hold any character, and `/` and `..` among them if they were sent as `..%2F`. Check
+    /// it before using it as a file name.
+    #[inline]
+    pub fn param(&self, name: &str) -> Option<&str> {
+        self.route.params.get(name)
+    }
+
+    /// Every parameter of the route.
+    #[inline]
+    pub fn params(&self) -> &PathParams {
+        &self.route.params
+    }
+
+    /// The parameters, for a router to fill. To copy values from the path, move them out with
+    /// [`std::mem::take`] meanwhile.
+    #[inline]
+    pub fn params_mut(&mut self) -> &mut PathParams {
+        &mut self.route.params
+    }
+
+    /// How many leading [segments](crate::Uri::segments) of the path are the prefix under which
+    /// the handler is mounted. It is 0 unless a router has set it.
+    ///
+    /// Mounting leaves the path whole, so that logs and redirects stay true. A handler that can be
+    /// mounted skips the prefix itself:
+    ///
+    /// ```
+    /// let mut request = zerohttp::Request::new();
+    /// request.set_uri("/assets/css/site.css")?;
+    /// request.set_mount_depth(1);
+    ///
+    /// let own = request.uri().segments().skip(request.mount_depth());
+    /// assert!(own.eq(["css", "site.css"]));
+    /// # Ok::<(), zerohttp::UriError>(())
+    /// ```
+    #[inline]
+    pub fn mount_depth(&self) -> usize {
+        self.route.mount_depth
+    }
+
+    /// Sets the [`mount_depth`](Self::mount_depth).
+    #[inline]
+    pub fn set_mount_depth(&mut self, segments: usize) -> &mut Self {
+        self.route.mount_depth = segments;
+        self
+    }
+}
