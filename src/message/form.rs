@@ -21,7 +21,7 @@ impl Request {
     /// The body may be `application/x-www-form-urlencoded`, which allocates nothing once warm, or
     /// `multipart/form-data`. There are no fields if it is anything else, is malformed, is over the
     /// default [`Limits`] for multipart, or still needs [`decode_body`](Self::decode_body). To be
-    /// told why, or to get the files, use `RequestCtx::form`.
+    /// told why, or to get the files, use [`RequestCtx::form`](crate::RequestCtx::form).
     ///
     /// # Panics
     ///

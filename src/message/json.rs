@@ -18,8 +18,10 @@ use crate::coding::Coding;
 pub enum JsonError {
     /// The request's `Content-Type` is neither `application/json` nor a `+json` type.
     NotJson,
-    /// The body has a `Content-Encoding`, which `decode_body` must undo first.
-    Encoded,
+    /// The request has a `Content-Encoding`, which `decode_body` must undo first.
+    EncodedRequest,
+    /// The response has a `Content-Encoding`, which `decode_body` must undo first.
+    EncodedResponse,
     /// The request's body is not JSON, or not of the expected shape.
     InvalidRequest(serde_json::Error),
     /// The response's body is not JSON, or not of the expected shape.
@@ -29,14 +31,15 @@ pub enum JsonError {
 }
 
 impl JsonError {
-    /// The status with which a server answers: 400 or 415 for a bad request, 502 for a bad
-    /// response from elsewhere, and 500 for a value that cannot be written.
+    /// The status with which a server answers: 400 or 415 for a bad request, and 500 for a bad
+    /// response from elsewhere or a value that cannot be written.
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::NotJson | Self::Encoded => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::NotJson | Self::EncodedRequest => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::InvalidRequest(_) => StatusCode::BAD_REQUEST,
-            Self::InvalidResponse(_) => StatusCode::BAD_GATEWAY,
-            Self::Unwritable(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::EncodedResponse | Self::InvalidResponse(_) | Self::Unwritable(_) => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
         }
     }
 }
@@ -45,7 +48,9 @@ impl fmt::Display for JsonError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotJson => f.write_str("Content-Type must be application/json"),
-            Self::Encoded => f.write_str("JSON body has a Content-Encoding that was not undone"),
+            Self::EncodedRequest | Self::EncodedResponse => {
+                f.write_str("JSON body has a Content-Encoding that was not undone")
+            }
             Self::InvalidRequest(error) | Self::InvalidResponse(error) => describe(error, f),
             Self::Unwritable(error) => write!(f, "value cannot be written as JSON: {error}"),
         }
@@ -97,7 +102,7 @@ impl Request {
         if !self.media_type().is_some_and(|media_type| media_type.is_json()) {
             return Err(JsonError::NotJson);
         } else if self.content_coding() != Ok(Coding::Identity) {
-            return Err(JsonError::Encoded);
+            return Err(JsonError::EncodedRequest);
         }
         parse(self.body()).map_err(JsonError::InvalidRequest)
     }
@@ -126,7 +131,7 @@ impl Response {
     #[track_caller]
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, JsonError> {
         if self.content_coding() != Ok(Coding::Identity) {
-            return Err(JsonError::Encoded);
+            return Err(JsonError::EncodedResponse);
         }
         parse(self.body()).map_err(JsonError::InvalidResponse)
     }

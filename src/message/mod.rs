@@ -33,6 +33,7 @@ pub use self::{
 };
 pub(crate) use self::{
     body::{Body, Source},
+    form::URLENCODED,
     headers::Known,
     lazy::Lazy,
     parts::{Parts, check_trailers},

@@ -4,7 +4,8 @@ use std::{fmt, io};
 
 use http::StatusCode;
 
-use crate::ProtocolError;
+use crate::coding::DecodeError;
+use crate::{FormError, ProtocolError};
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -90,7 +91,13 @@ impl<E: Into<Cause>> From<E> for Error {
 ///
 /// Sources are not followed: the same fault in an upstream's response is not the visitor's.
 fn requests_fault(cause: &(dyn std::error::Error + Send + Sync + 'static)) -> Option<StatusCode> {
-    let statuses = [find(cause).map(ProtocolError::status)];
+    let statuses = [
+        find(cause).map(ProtocolError::status),
+        find(cause).map(FormError::status),
+        find(cause).map(DecodeError::status),
+        #[cfg(feature = "json")]
+        find(cause).map(crate::JsonError::status),
+    ];
     statuses.into_iter().flatten().find(|&status| status != StatusCode::INTERNAL_SERVER_ERROR)
 }
 

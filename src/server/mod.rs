@@ -25,7 +25,9 @@ mod run;
 mod stats;
 
 pub use self::builder::Server;
-pub use self::ctx::{BodyReader, BodyWriter, Detached, RequestCtx, ResponseFilter, Values};
+pub use self::ctx::{
+    BodyReader, BodyWriter, DecodedBody, Detached, RequestCtx, ResponseFilter, Values,
+};
 pub use self::error::{Error, Result};
 pub use self::handler::{Around, Handler, Next, Outcome, Streaming, streaming};
 pub use self::hooks::{Completion, ConnectionInfo, ConnectionState};

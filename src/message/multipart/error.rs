@@ -78,7 +78,7 @@ impl FormError {
     }
 
     /// Wraps the error of a body's reader, which may have been decoding it.
-    pub(crate) fn from_body(error: io::Error) -> Self {
+    pub(super) fn from_body(error: io::Error) -> Self {
         error.downcast().map_or_else(Self::Body, Self::Decode)
     }
 }

@@ -4,11 +4,11 @@ use std::ops::Deref;
 use std::path::Path;
 use std::{fmt, io, mem};
 
-use tokio::io::AsyncBufRead;
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt};
 
 use super::storage::{Spool, Stored};
-use super::{FormError, Multipart, PartHead};
-use crate::message::Args;
+use super::{FormError, Limits, Multipart, PartHead};
+use crate::message::{Args, args};
 
 /// A form that has been read to its end.
 ///
@@ -24,7 +24,7 @@ use crate::message::Args;
 /// }
 /// ```
 ///
-/// Files beyond [`max_memory`](super::Limits::max_memory) are in temporary files, which are removed
+/// Files beyond [`max_memory`](Limits::max_memory) are in temporary files, which are removed
 /// when it is dropped, in a panic too.
 #[derive(Debug, Default)]
 pub struct Form {
@@ -64,6 +64,23 @@ impl<R: AsyncBufRead + Unpin> Multipart<R> {
 }
 
 impl Form {
+    /// Reads an `application/x-www-form-urlencoded` body, under the limits on parts and fields.
+    pub(crate) async fn read_urlencoded(
+        body: impl AsyncRead + Unpin,
+        limits: &Limits,
+    ) -> Result<Self, FormError> {
+        let (mut form, mut encoded) = (Self::default(), Vec::new());
+        let mut body = body.take(limits.fields_size.saturating_add(1));
+        body.read_to_end(&mut encoded).await.map_err(FormError::from_body)?;
+        if encoded.len() as u64 > limits.fields_size {
+            return Err(FormError::FieldsTooLarge { limit: limits.fields_size });
+        } else if args::pairs(&encoded).nth(limits.parts).is_some() {
+            return Err(FormError::TooManyParts { limit: limits.parts });
+        }
+        form.fields.parse(encoded);
+        Ok(form)
+    }
+
     /// The first value of the text field `name`.
     pub fn field(&self, name: &str) -> Option<&str> {
         self.fields.get(name)
@@ -93,13 +110,6 @@ impl Form {
     /// Takes out every file, in order.
     pub fn take_files(&mut self) -> Vec<FormFile> {
         mem::take(&mut self.files)
-    }
-}
-
-/// A form of these text fields and no files.
-impl From<Args> for Form {
-    fn from(fields: Args) -> Self {
-        Self { fields, files: Vec::new() }
     }
 }
 

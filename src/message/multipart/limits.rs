@@ -12,9 +12,9 @@ use std::sync::Arc;
 /// On a server the limit for the whole body applies as well.
 #[derive(Clone, Debug)]
 pub struct Limits {
-    pub(crate) parts: usize,
+    pub(super) parts: usize,
     pub(super) head_size: usize,
-    pub(crate) fields_size: u64,
+    pub(super) fields_size: u64,
     pub(super) file_size: u64,
     pub(super) memory: usize,
     pub(super) temp_dir: Option<Arc<Path>>,

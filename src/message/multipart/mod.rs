@@ -2,8 +2,8 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Have a whole form, with large files on disk | [`Form`] |
-//! | Handle each part as it arrives | [`Multipart`] |
+//! | Have a whole form, with large files on disk | [`Form`], from [`ctx.form()`](crate::RequestCtx::form) |
+//! | Handle each part as it arrives | [`Multipart`], from [`ctx.multipart()`](crate::RequestCtx::multipart) |
 //! | Parse without any I/O | [`Parser`] |
 //! | Send a form | [`Writer`] |
 //!
@@ -12,7 +12,8 @@
 //!
 //! # tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
 //! let mut request = zerohttp::Request::new();
-//! request.set_multipart(Writer::new().field("title", "Notes").file("doc", "a.txt", "text/plain", "hi"));
+//! let form = Writer::new().field("title", "Notes").file("doc", "a.txt", "text/plain", "hi");
+//! request.set_multipart(form);
 //!
 //! let content_type = request.content_type().unwrap();
 //! let form = Multipart::new(request.body(), content_type, Limits::new())?.into_form().await?;

@@ -1,7 +1,9 @@
 //! [`RequestCtx`], and the handles that it gives out.
 
+mod decoded;
 mod detached;
 mod filter;
+mod forms;
 mod reader;
 mod values;
 mod writer;
@@ -15,6 +17,7 @@ use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+pub use self::decoded::DecodedBody;
 pub use self::detached::Detached;
 pub use self::filter::ResponseFilter;
 pub use self::reader::BodyReader;

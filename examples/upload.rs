@@ -1,0 +1,61 @@
+//! Saves the files of a multipart form to a directory: `upload DIR [ADDR]`.
+//!
+//! Try it in a browser, or with `curl -F file=@photo.jpg http://127.0.0.1:8080/`. The default limit
+//! of 4 MiB on a body applies; `Server::max_body_size` raises it, and memory use stays the same.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use zerohttp::{Error, Method, RequestCtx, Result, Server, StatusCode, streaming};
+
+const PAGE: &str = r#"<!doctype html>
+<meta charset="utf-8">
+<title>Upload</title>
+<form method="post" enctype="multipart/form-data">
+  <input type="file" name="file" multiple> <button>Upload</button>
+</form>
+"#;
+
+/// File systems allow 255 bytes, and our prefix takes some.
+const MAX_NAME: usize = 200;
+
+async fn upload(ctx: &mut RequestCtx, directory: &Path) -> Result {
+    if ctx.request.method() != Method::POST {
+        ctx.response.set_content_type("text/html; charset=utf-8").set_body(PAGE);
+        return Ok(());
+    }
+    // A prefix of our own keeps one upload from replacing another.
+    let seconds = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
+    let prefix = format!("{seconds}-{:x}", ctx.id());
+
+    // Nothing is kept unless the whole form is good: until then the files are temporary ones.
+    let limits = zerohttp::multipart::Limits::new().max_parts(100).temp_dir(directory);
+    let files = ctx.form_with(limits).await?.take_files();
+    if files.iter().any(|file| file.file_name().unwrap_or("").len() > MAX_NAME) {
+        return Err(Error::public(StatusCode::BAD_REQUEST, "a file name is too long"));
+    }
+    for (index, file) in files.into_iter().enumerate() {
+        let name = format!("{prefix}-{index}-{}", file.file_name().unwrap_or(""));
+        let len = file.len();
+        file.save(directory.join(&name)).await?;
+        writeln!(ctx.response, "saved {name} ({len} bytes)");
+    }
+    ctx.response.set_content_type("text/plain; charset=utf-8");
+    Ok(())
+}
+
+fn main() -> io::Result<()> {
+    let mut args = std::env::args().skip(1);
+    let Some(directory) = args.next().map(PathBuf::from) else {
+        eprintln!("usage: upload DIR [ADDR]");
+        std::process::exit(2);
+    };
+    let addr = args.next().unwrap_or_else(|| "127.0.0.1:8080".into());
+    std::fs::create_dir_all(&directory)?;
+
+    let handler = streaming(async move |ctx: &mut RequestCtx| upload(ctx, &directory).await);
+    let server = Server::new(handler).stop_on_signals().start(addr)?;
+    println!("listening on http://{}", server.local_addr());
+    server.wait()
+}

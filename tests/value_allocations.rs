@@ -1,0 +1,116 @@
+//! URIs, arguments, cookies, forms and codings allocate nothing once they are warm.
+//!
+//! The zstd library calls `malloc` itself, which this count cannot see.
+
+#![allow(unsafe_code, reason = "an allocator is an unsafe trait")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::time::SystemTime;
+
+use zerohttp::coding::{Coding, Encoder, Level};
+use zerohttp::{Args, Cookie, Request, Response, Uri};
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static COUNTING: Counting = Counting;
+
+fn allocations_once_warm(mut work: impl FnMut()) -> usize {
+    (0..2).for_each(|_| work());
+    let before = ALLOCATIONS.get();
+    (0..3).for_each(|_| work());
+    ALLOCATIONS.get() - before
+}
+
+#[test]
+fn the_count_sees_an_allocation() {
+    assert_eq!(allocations_once_warm(|| drop(std::hint::black_box(Box::new(1)))), 3);
+}
+
+#[test]
+fn reading_and_editing_a_uri() {
+    let upstream: Uri = "https://me:pw@upstream:8443".parse().unwrap();
+    let (mut uri, mut copy) = (Uri::new(), Uri::new());
+    let work = || {
+        uri.set("http://Example.com/a/../caf%E9/x%2Fy?q=a+b&page=1#top").unwrap();
+        assert_eq!((uri.path(), uri.segments().count()), ("/café/x%2Fy", 2));
+        assert_eq!(uri.query("q"), Some("a b"));
+        uri.set_origin(&upstream);
+        uri.set_path("/new path");
+        uri.edit_args(|args| args.set_display("page", 2).sort());
+        copy.clone_from(&uri);
+        copy.resolve("../next?x").unwrap();
+    };
+    assert_eq!(allocations_once_warm(work), 0);
+}
+
+#[test]
+fn cookies_and_a_urlencoded_form() {
+    let fields = Args::from("user=Ann+Lee&tag=a");
+    let (mut request, mut response) = (Request::new(), Response::new());
+    let work = || {
+        request.reset();
+        response.reset();
+        request.set_form(&fields).set_cookie("a", "1").set_cookie("sid", "7");
+        assert_eq!(request.form_value("user"), Some("Ann Lee"));
+        for (name, value) in request.cookies() {
+            response.set_cookie(Cookie::new(name, value).with_expires(SystemTime::now()));
+        }
+        response.expire_cookie(Cookie::new("a", ""));
+        assert_eq!(response.cookie("sid").unwrap().value(), request.cookie("sid").unwrap());
+    };
+    assert_eq!(allocations_once_warm(work), 0);
+}
+
+#[test]
+fn compressing_and_decoding() {
+    let text: String = (0..2000).map(|number| format!("{number} ")).collect();
+    for &coding in Coding::ALL {
+        let mut response = Response::new();
+        let whole = || {
+            response.set_body(&text).encode_body(coding, Level::Default);
+            response.decode_body(1 << 20).unwrap();
+        };
+        assert_eq!(allocations_once_warm(whole), 0, "{coding}, whole");
+
+        let mut out = Vec::new();
+        let streamed = || {
+            out.clear();
+            let mut encoder = Encoder::new(coding, Level::Default);
+            for piece in text.as_bytes().chunks(4000) {
+                encoder.write(piece, &mut out);
+                encoder.flush(&mut out);
+            }
+            encoder.finish(&mut out);
+        };
+        assert_eq!(allocations_once_warm(streamed), 0, "{coding}, streamed");
+    }
+}
+
+#[cfg(feature = "json")]
+#[test]
+fn json_that_borrows() {
+    let mut request = Request::new();
+    let work = || {
+        request.set_json(&("text", 1)).unwrap();
+        assert_eq!(request.json::<(&str, u8)>().unwrap(), ("text", 1));
+    };
+    assert_eq!(allocations_once_warm(work), 0);
+}
