@@ -1,0 +1,10 @@
+//! The connection loop, as a client sees it on the wire.
+
+mod bodies;
+mod errors;
+mod handover;
+mod harness;
+mod protocol;
+mod sockets;
+mod streams;
+mod timing;

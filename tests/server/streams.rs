@@ -1,0 +1,228 @@
+//! Responses that are sent piece by piece.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, sleep};
+use zerohttp::server::ResponseFilter;
+use zerohttp::{Handler, RequestCtx, Response, Result, Server};
+
+use crate::harness::*;
+
+async fn pieces(ctx: &mut RequestCtx) -> Result {
+    if let Some(len) = ctx.request.query("len") {
+        ctx.response.set_content_length(len.parse()?);
+    }
+    ctx.response.set_body("one ");
+    let mut out = ctx.stream().await?;
+    sleep(secs(5)).await;
+    write!(out, "two {}", ctx.request.path()).await?;
+    match ctx.request.path() {
+        "/fail" => Err("failed")?,
+        "/panic" => panic!(),
+        _ => Ok(()),
+    }
+}
+
+/// Holds its input back until it is flushed, and then gives it in brackets.
+struct Brackets(&'static str, Vec<u8>);
+
+impl ResponseFilter for Brackets {
+    fn head(&mut self, response: &mut Response, len: Option<u64>) -> bool {
+        response.headers_mut().append(format!("Len-{}", self.0.as_bytes()[0]), format!("{len:?}"));
+        true
+    }
+
+    fn chunk(&mut self, input: &[u8], _: &mut Vec<u8>) -> io::Result<()> {
+        Write::write_all(&mut self.1, input)
+    }
+
+    fn flush(&mut self, output: &mut Vec<u8>) -> io::Result<()> {
+        let held = String::from_utf8(std::mem::take(&mut self.1)).unwrap();
+        write!(output, "{}{held}{}", &self.0[..1], &self.0[1..])
+    }
+}
+
+fn filtered(handler: impl Handler + Send + Sync) -> Server {
+    Server::new(handler.around(async |ctx, next| {
+        ctx.add_filter(Brackets("[]", Vec::new()));
+        ctx.add_filter(Brackets("()", Vec::new()));
+        next.run(ctx).await
+    }))
+}
+
+#[test]
+fn what_is_written_leaves_before_the_handler_waits() {
+    for (server, first, rest) in
+        [(Server::new(pieces), "one ", "two /"), (filtered(pieces), "[(one )]", "[(two /)]")]
+    {
+        in_memory(server, async |net| {
+            let (start, mut peer) = (Instant::now(), net.send(GET).await);
+            assert_eq!(peer.head().await.field("transfer-encoding"), Some("chunked"));
+            assert_eq!((&*peer.chunk().await, start.elapsed()), (first, secs(0)));
+            assert_eq!(peer.chunks().await.0, rest);
+        });
+    }
+}
+
+#[test]
+fn a_finished_response_does_not_wait_for_a_slow_one_behind_it() {
+    let handler = async |ctx: &mut RequestCtx| {
+        if ctx.request.path() == "/slow" {
+            sleep(secs(5)).await;
+        }
+    };
+    in_memory(Server::new(handler), async |net| {
+        let (start, mut peer) = (Instant::now(), net.send(get("/fast") + &get("/slow")).await);
+        assert_eq!((peer.answer().await.status, start.elapsed()), (200, secs(0)));
+        assert_eq!((peer.answer().await.status, start.elapsed()), (200, secs(5)));
+    });
+}
+
+#[test]
+fn a_stream_is_framed_by_its_length_or_for_http_1_0_by_a_close() {
+    in_memory(Server::new(pieces), async |net| {
+        let sized = net.ask(get("/?len=9")).await;
+        assert_eq!((sized.brief(), sized.field("content-length")), ((200, "one two /"), Some("9")));
+        let old = net.ask("GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n").await;
+        assert_eq!((old.brief(), old.closes()), ((200, "one two /"), true));
+    });
+}
+
+#[test]
+fn a_failed_stream_never_looks_whole() {
+    let cases = [
+        ("/fail", "4\r\none \r\n9\r\ntwo /fail\r\n"),
+        ("/panic", "4\r\none \r\na\r\ntwo /panic\r\n"),
+        ("/?len=10", "one two /"),
+        ("/?len=8", "one "),
+    ];
+    let (server, log) = logged(Server::new(pieces));
+    in_memory(server, async |net| {
+        for (target, sent) in cases {
+            let mut peer = net.send(get(target) + GET).await;
+            assert_eq!((peer.head().await.status, &*peer.rest().await), (200, sent), "{target}");
+        }
+    });
+    assert_eq!(log.lock().unwrap().iter().filter(|line| line.ends_with("false")).count(), 4);
+    in_memory(filtered(pieces), async |net| {
+        for target in ["/fail", "/?len=10", "/?len=8"] {
+            assert!(!net.send(get(target)).await.rest().await.contains("\r\n0\r\n"), "{target}");
+        }
+    });
+}
+
+#[test]
+fn head_ends_an_endless_stream_and_keeps_the_connection() {
+    async fn endless(ctx: &mut RequestCtx) -> Result {
+        let mut out = ctx.stream().await?;
+        loop {
+            out.write_all("more").await?;
+        }
+    }
+    let (server, log) = logged(Server::new(endless));
+    in_memory(server, async |net| {
+        let mut peer = net.send("HEAD / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(2)).await;
+        assert_eq!((peer.head().await.status, peer.head().await.status), (200, 200));
+    });
+    assert_eq!(*log.lock().unwrap(), ["200 / 0 0 true"; 2]);
+}
+
+#[test]
+fn bodies_come_from_shared_bytes_readers_and_files() {
+    let text: String = (0..100_000).map(|number| format!("{number},")).collect();
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(text.as_bytes()).unwrap();
+    let (bytes, file, len) = (bytes::Bytes::from(text.clone()), Arc::new(file), text.len() as u64);
+    let handler = async move |ctx: &mut RequestCtx| {
+        let reader = io::Cursor::new(bytes.clone());
+        match ctx.request.path() {
+            "/shared" => ctx.response.set_body_shared(bytes.clone()),
+            "/sized" => ctx.response.set_body_reader(reader, Some(len)),
+            "/chunked" => ctx.response.set_body_reader(reader, None),
+            "/short-reader" => ctx.response.set_body_reader(reader, Some(len + 1)),
+            "/short-file" => ctx.response.set_body_file(file.clone(), 0..len + 1),
+            _ => ctx.response.set_body_file(file.clone(), 0..len),
+        };
+    };
+    in_memory(Server::new(handler.clone()), async |net| {
+        let mut peer = net.connect();
+        for path in ["/shared", "/sized", "/chunked", "/file"] {
+            peer.send(get(path)).await;
+            let answer = peer.answer().await;
+            assert!(answer.body == text, "{path}");
+            assert_eq!(answer.field("content-length").is_none(), path == "/chunked");
+        }
+        for path in ["/short-reader", "/short-file"] {
+            let mut peer = net.send(get(path) + GET).await;
+            assert_eq!(peer.head().await.field("content-length"), Some(&*(len + 1).to_string()));
+            assert!(peer.rest().await == text, "{path}");
+        }
+    });
+    in_memory(filtered(handler), async |net| {
+        for path in ["/shared", "/sized", "/file"] {
+            let answer = net.ask(get(path)).await;
+            assert!(
+                answer.body.replace(['[', '(', ')', ']'], "") == text
+                    && answer.body.starts_with("[(")
+            );
+            assert_eq!(answer.field("content-length").is_some(), path == "/shared");
+            assert_eq!(answer.field("len-40"), Some(&*format!("Some({len})")));
+            assert_eq!(answer.field("len-91"), Some("None"));
+        }
+    });
+}
+
+#[test]
+fn trailers_are_declared_and_make_a_body_chunked_except_for_http_1_0() {
+    let handler =
+        async |ctx: &mut RequestCtx| _ = ctx.response.set_body("x").trailers_mut().set("Sum", "1");
+    in_memory(Server::new(handler), async |net| {
+        let answer = net.ask(GET).await;
+        assert_eq!(
+            (&*answer.body, answer.field("trailer"), &*answer.trailers),
+            ("x", Some("Sum"), "Sum: 1\r\n")
+        );
+        assert_eq!(net.ask("GET / HTTP/1.0\r\n\r\n").await.field("content-length"), Some("1"));
+    });
+}
+
+#[test]
+fn early_hints_keep_their_place_in_a_pipeline_and_skip_http_1_0() {
+    async fn handler(ctx: &mut RequestCtx) -> io::Result<()> {
+        if ctx.request.path() == "/page" {
+            ctx.response.set_header("Link", "</a.css>; rel=preload");
+        }
+        ctx.early_hints().await
+    }
+    in_memory(Server::new(handler), async |net| {
+        let mut peer = net.send(GET.to_owned() + &get("/page")).await;
+        assert_eq!(peer.answer().await.status, 200);
+        let hints = peer.head().await;
+        assert_eq!((hints.status, hints.field("link")), (103, Some("</a.css>; rel=preload")));
+        assert_eq!(peer.answer().await.status, 200);
+        assert_eq!(net.ask("GET /page HTTP/1.0\r\n\r\n").await.status, 200);
+    });
+}
+
+#[test]
+fn a_writer_on_another_task_is_flushed_and_gets_backpressure() {
+    async fn handler(ctx: &mut RequestCtx) -> Result {
+        let mut out = ctx.stream().await?;
+        let task = tokio::task::spawn_local(async move {
+            out.write_all("first").await?;
+            sleep(secs(5)).await;
+            tokio::io::copy(&mut tokio::io::repeat(b'x').take(1 << 20), &mut out).await?;
+            out.shutdown().await
+        });
+        Ok(task.await??)
+    }
+    in_memory(Server::new(handler), async |net| {
+        let (start, mut peer) = (Instant::now(), net.send(GET).await);
+        peer.head().await;
+        assert_eq!((&*peer.chunk().await, start.elapsed()), ("first", secs(0)));
+        sleep(secs(10)).await;
+        assert_eq!(peer.chunks().await.0.len(), 1 << 20);
+    });
+}
