@@ -18,6 +18,17 @@ pub struct Stopwatch {
     measured: Duration,
 }
 
+/// A count of finished requests, shared by its clones.
+#[derive(Clone, Default)]
+pub struct Counter(Rc<Cell<u64>>);
+
+impl Counter {
+    #[inline]
+    pub fn add_one(&self) {
+        self.0.set(self.0.get() + 1);
+    }
+}
+
 impl Stopwatch {
     /// Reads both spans as seconds.
     pub fn parse(warm_up: &str, measured: &str) -> Result<Self, Error> {
@@ -36,18 +47,34 @@ impl Stopwatch {
     where
         Call: AsyncFnMut() -> Result<(), Error> + 'static,
     {
-        let finished = Rc::new(Cell::new(0));
+        let finished = Counter::default();
+        let new_counted_call = || {
+            let (mut call, finished) = (new_call(), finished.clone());
+            async move || call().await.map(|()| finished.add_one())
+        };
+        self.time_counted(&finished, concurrency, new_counted_call).await
+    }
+
+    /// Like [`time_calls`](Self::time_calls), for calls that count their own requests.
+    pub async fn time_counted<Call>(
+        self,
+        finished: &Counter,
+        concurrency: usize,
+        new_call: impl Fn() -> Call,
+    ) -> Result<(), Error>
+    where
+        Call: AsyncFnMut() -> Result<(), Error> + 'static,
+    {
         let mut callers = JoinSet::<Result<(), Error>>::new();
         for _ in 0..concurrency {
-            let (mut call, finished) = (new_call(), finished.clone());
+            let mut call = new_call();
             callers.spawn_local(async move {
                 loop {
                     call().await?;
-                    finished.set(finished.get() + 1);
                 }
             });
         }
-        let line = self.watch(&finished).await;
+        let line = self.watch(&finished.0).await;
         // A caller only ends by failing.
         if let Some(outcome) = callers.try_join_next() {
             outcome??;

@@ -11,7 +11,7 @@
 //! | `{cert}`, `{key}` | PEM files for `localhost` |
 //! | `{upstream}` | the address of [`UPSTREAM`] |
 
-use crate::programs::Program::{self, Go, Nginx, Rivals};
+use crate::programs::Program::{self, Go, Nginx, Ours, Rivals};
 
 pub struct Contender {
     pub name: &'static str,
@@ -29,6 +29,7 @@ pub const HYPER: Contender = row("hyper", Rivals, "hyper {depth}");
 /// What clients and proxies call: the lightest server there is, so that it holds nobody up.
 pub const UPSTREAM: Contender = row("upstream", Rivals, "floor {reply}");
 
+const ZEROHTTP: Contender = row(OURS, Ours("echo"), "");
 const ACTIX: Contender = row("actix-web", Rivals, "actix-web");
 const MAY: Contender = row("may_minihttp", Rivals, "may_minihttp");
 const XITCA: Contender = row("xitca-web", Rivals, "xitca-web");
@@ -36,13 +37,22 @@ const FASTHTTP: Contender = row("fasthttp", Go, "echo");
 const NGINX: Contender =
     row("nginx", Nginx, "location = /plaintext { return 200 'Hello, World!'; }");
 
-pub const PLAINTEXT: &[Contender] = &[FLOOR, HYPER, ACTIX, MAY, XITCA, FASTHTTP, NGINX];
+pub const PLAINTEXT: &[Contender] = &[ZEROHTTP, FLOOR, HYPER, ACTIX, MAY, XITCA, FASTHTTP, NGINX];
 
 /// nginx cannot send a request's body back without a third-party module.
-pub const ECHO: &[Contender] = &[FLOOR, HYPER, ACTIX, MAY, XITCA, FASTHTTP];
+pub const ECHO: &[Contender] = &[ZEROHTTP, FLOOR, HYPER, ACTIX, MAY, XITCA, FASTHTTP];
 
-pub const IDLE: &[Contender] =
-    &[FLOOR, HYPER, ACTIX, MAY, XITCA, row("fasthttp", Go, "lean-echo"), NGINX];
+pub const IDLE: &[Contender] = &[
+    ZEROHTTP,
+    row("zerohttp-16KiB-future", Ours("ours"), "large-future"),
+    FLOOR,
+    HYPER,
+    ACTIX,
+    MAY,
+    XITCA,
+    row("fasthttp", Go, "lean-echo"),
+    NGINX,
+];
 
 pub const TLS: &[Contender] = &[row("hyper", Rivals, "hyper-tls {cert} {key}")];
 
@@ -76,8 +86,9 @@ pub const CLIENTS: &[Contender] = &[
     row("fasthttp", Go, "client"),
 ];
 
-/// The workloads of fasthttp's own benchmarks, which their arguments choose between.
-pub const IN_PROCESS: &[Contender] = &[row("fasthttp", Go, "")];
+// The workloads of fasthttp's own benchmarks, which their arguments choose between.
+pub const SERVER_ALONE: &[Contender] = &[row(OURS, Ours("ours"), ""), row("fasthttp", Go, "")];
+pub const WITH_CLIENT: &[Contender] = &[row("fasthttp", Go, "")];
 
 const fn row(name: &'static str, program: Program, args: &'static str) -> Contender {
     Contender { name, program, args }

@@ -1,7 +1,5 @@
 //! The requests that the load sends, and what must come back.
 
-use std::fmt::Write;
-
 /// The 16 fields that Chrome sends when a signed-in visitor follows a link.
 const BROWSER_FIELDS: &str = "\
 Host: www.example.com\r\n\
@@ -88,11 +86,12 @@ impl Exchange {
     /// A whole response with the fields that zerohttp sends, for the floor.
     pub fn canned_reply(self) -> Vec<u8> {
         let body = self.body();
-        let mut head = "HTTP/1.1 200 OK\r\ndate: Thu, 01 Jan 2026 00:00:00 GMT\r\n".to_owned();
-        if let Some(content_type) = self.content_type() {
-            _ = write!(head, "content-type: {content_type}\r\n");
-        }
-        _ = write!(head, "content-length: {}\r\n\r\n", body.len());
+        let head = format!(
+            "HTTP/1.1 200 OK\r\ndate: Thu, 01 Jan 2026 00:00:00 GMT\r\n\
+             content-type: {}\r\ncontent-length: {}\r\n\r\n",
+            self.content_type().unwrap_or("text/plain; charset=utf-8"),
+            body.len(),
+        );
         [head.into_bytes(), body].concat()
     }
 }
@@ -121,4 +120,16 @@ fn document(len: usize) -> String {
     }
     json.pop();
     format!("{json:width$}]", width = len - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_exchanges_have_their_stated_sizes() {
+        assert_eq!(BROWSER_FIELDS.lines().count(), 16);
+        assert!((810..850).contains(&Exchange::Browser.request().len()));
+        assert_eq!(Exchange::Gzip.body().len(), 16 * 1024);
+    }
 }

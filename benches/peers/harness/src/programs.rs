@@ -1,5 +1,6 @@
 //! Building and finding the programs that contenders run.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -7,6 +8,8 @@ use crate::Result;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
+    /// A binary of the `ours` package.
+    Ours(&'static str),
     /// The `rivals` package.
     Rivals,
     /// The module in `fasthttp/`.
@@ -18,6 +21,7 @@ pub enum Program {
 impl Program {
     pub fn path(self) -> Result<PathBuf> {
         match self {
+            Self::Ours(name) => Ok(target_dir().join("release").join(name)),
             Self::Rivals => Ok(target_dir().join("release/rivals")),
             Self::Go => Ok(target_dir().join("release/fasthttp")),
             Self::Nginx => installed("nginx", "nginx (apt install nginx-light)", "nginx"),
@@ -40,6 +44,14 @@ pub fn build(programs: &[Program]) -> Result<()> {
     }
     if programs.contains(&Program::Rivals) {
         run(&mut cargo_build("rivals"))?;
+    }
+    let ours = programs.iter().filter_map(|program| match program {
+        Program::Ours(name) => Some(format!("--bin={name}")),
+        _ => None,
+    });
+    let ours: BTreeSet<_> = ours.collect();
+    if !ours.is_empty() {
+        run(cargo_build("ours").args(ours))?;
     }
     Ok(())
 }

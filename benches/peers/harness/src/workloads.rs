@@ -61,23 +61,23 @@ pub const WORKLOADS: &[Workload] = &[
     row("client-single",        CLIENTS, Plaintext, Client("http://{upstream}/plaintext 1"),   "A client, one call at a time"),
     row("client-concurrent",    CLIENTS, Plaintext, Client("http://{upstream}/plaintext 100"), "A client, 100 concurrent calls"),
 
-    in_process("memory-server-1",         "memory-server 1 1",       "The server in memory, 1 request per connection"),
-    in_process("memory-server-2",         "memory-server 1 2",       "The server in memory, 2 requests per connection"),
-    in_process("memory-server-10",        "memory-server 1 10",      "The server in memory, 10 requests per connection"),
-    in_process("memory-server-10000",     "memory-server 1 10000",   "The server in memory, 10,000 requests per connection"),
-    in_process("memory-crowd-1",          "memory-server 10000 1",   "The server in memory, 10,000 clients, 1 request per connection"),
-    in_process("memory-crowd-2",          "memory-server 10000 2",   "The server in memory, 10,000 clients, 2 requests per connection"),
-    in_process("memory-crowd-10",         "memory-server 10000 10",  "The server in memory, 10,000 clients, 10 requests per connection"),
-    in_process("memory-crowd-100",        "memory-server 10000 100", "The server in memory, 10,000 clients, 100 requests per connection"),
-    in_process("memory-client",           "memory-client",           "The client in memory, against a canned reply"),
-    in_process("memory-both-1",           "memory-both 1",           "Client and server in memory, 1 caller"),
-    in_process("memory-both-10",          "memory-both 10",          "Client and server in memory, 10 callers"),
-    in_process("memory-both-100",         "memory-both 100",         "Client and server in memory, 100 callers"),
-    in_process("memory-both-1000",        "memory-both 1000",        "Client and server in memory, 1,000 callers"),
-    in_process("memory-both-10000",       "memory-both 10000",       "Client and server in memory, 10,000 callers"),
-    in_process("tcp-both-1",              "tcp-both 1",              "Client and server in one thread over TCP, 1 caller"),
-    in_process("tcp-both-10",             "tcp-both 10",             "Client and server in one thread over TCP, 10 callers"),
-    in_process("tcp-both-100",            "tcp-both 100",            "Client and server in one thread over TCP, 100 callers"),
+    row("memory-server-1",      SERVER_ALONE, Plaintext, InProcess("memory-server 1 1"),       "The server in memory, 1 request per connection"),
+    row("memory-server-2",      SERVER_ALONE, Plaintext, InProcess("memory-server 1 2"),       "The server in memory, 2 requests per connection"),
+    row("memory-server-10",     SERVER_ALONE, Plaintext, InProcess("memory-server 1 10"),      "The server in memory, 10 requests per connection"),
+    row("memory-server-10000",  SERVER_ALONE, Plaintext, InProcess("memory-server 1 10000"),   "The server in memory, 10,000 requests per connection"),
+    row("memory-crowd-1",       SERVER_ALONE, Plaintext, InProcess("memory-server 10000 1"),   "The server in memory, 10,000 clients, 1 request per connection"),
+    row("memory-crowd-2",       SERVER_ALONE, Plaintext, InProcess("memory-server 10000 2"),   "The server in memory, 10,000 clients, 2 requests per connection"),
+    row("memory-crowd-10",      SERVER_ALONE, Plaintext, InProcess("memory-server 10000 10"),  "The server in memory, 10,000 clients, 10 requests per connection"),
+    row("memory-crowd-100",     SERVER_ALONE, Plaintext, InProcess("memory-server 10000 100"), "The server in memory, 10,000 clients, 100 requests per connection"),
+    row("memory-client",        WITH_CLIENT,  Plaintext, InProcess("memory-client"),           "The client in memory, against a canned reply"),
+    row("memory-both-1",        WITH_CLIENT,  Plaintext, InProcess("memory-both 1"),           "Client and server in memory, 1 caller"),
+    row("memory-both-10",       WITH_CLIENT,  Plaintext, InProcess("memory-both 10"),          "Client and server in memory, 10 callers"),
+    row("memory-both-100",      WITH_CLIENT,  Plaintext, InProcess("memory-both 100"),         "Client and server in memory, 100 callers"),
+    row("memory-both-1000",     WITH_CLIENT,  Plaintext, InProcess("memory-both 1000"),        "Client and server in memory, 1,000 callers"),
+    row("memory-both-10000",    WITH_CLIENT,  Plaintext, InProcess("memory-both 10000"),       "Client and server in memory, 10,000 callers"),
+    row("tcp-both-1",           WITH_CLIENT,  Plaintext, InProcess("tcp-both 1"),              "Client and server in one thread over TCP, 1 caller"),
+    row("tcp-both-10",          WITH_CLIENT,  Plaintext, InProcess("tcp-both 10"),             "Client and server in one thread over TCP, 10 callers"),
+    row("tcp-both-100",         WITH_CLIENT,  Plaintext, InProcess("tcp-both 100"),            "Client and server in one thread over TCP, 100 callers"),
 ];
 
 impl Mode {
@@ -103,8 +103,4 @@ const fn row(
     title: &'static str,
 ) -> Workload {
     Workload { name, title, field, exchange, mode }
-}
-
-const fn in_process(name: &'static str, args: &'static str, title: &'static str) -> Workload {
-    row(name, IN_PROCESS, Plaintext, InProcess(args), title)
 }
