@@ -20,6 +20,10 @@ pub use http::{Method, StatusCode, Version, header};
 pub use message::{Headers, InvalidField, PathParams, Request, Response};
 pub use transport::Upgraded;
 
+pub mod client;
+
+pub use client::Client;
+
 pub mod server;
 
 pub use server::{Error, Handler, Next, RequestCtx, Result, Server, streaming};

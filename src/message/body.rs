@@ -116,7 +116,7 @@ impl Body {
         match self.source {
             Source::Unread => {
                 "the body has not been read yet: await `ctx.read_body()` first, or pull it from \
-                 `ctx.body_reader()`"
+                 `ctx.body_reader()`, or in a client from the `Download`"
             }
             Source::Spent => {
                 "the body was a stream, and has been consumed or left behind by a copy"

@@ -1,12 +1,13 @@
 //! The response, on the server and in the client alike.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::SystemTime;
 
 use http::StatusCode;
 
 use super::parts::message_methods;
-use super::{InvalidField, Parts};
+use super::{InvalidField, Parts, Uri};
 use crate::wire::{self, Field, ResponseHead};
 
 /// An HTTP response. It owns its bytes, and keeps their capacity when it is reused.
@@ -26,6 +27,17 @@ pub struct Response {
     /// Empty for the status's usual phrase.
     pub(crate) reason: Vec<u8>,
     pub(crate) parts: Parts,
+    /// Boxed, so that a response which no client has filled pays one word for it.
+    provenance: Option<Box<Provenance>>,
+}
+
+/// Where a client got a response.
+#[derive(Default)]
+struct Provenance {
+    /// The remote and the local address.
+    ends: Option<(SocketAddr, SocketAddr)>,
+    /// Has no host while it is unknown.
+    uri: Uri,
 }
 
 impl Response {
@@ -64,6 +76,22 @@ impl Response {
             self.parts.headers.remember(Err(InvalidField::Value));
         }
         self
+    }
+
+    /// The address that a client got this response from over TCP: the server's, or a proxy's.
+    pub fn remote_addr(&self) -> Option<SocketAddr> {
+        Some(self.provenance.as_ref()?.ends?.0)
+    }
+
+    /// The client's own end of the TCP connection that this response came on.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        Some(self.provenance.as_ref()?.ends?.1)
+    }
+
+    /// The URL that this response came from, after `get`, `post` or a redirect that was followed.
+    /// Otherwise it is `None`, and the request has the URL.
+    pub fn uri(&self) -> Option<&Uri> {
+        Some(&self.provenance.as_ref()?.uri).filter(|uri| uri.authority().is_some())
     }
 
     /// Sets `Last-Modified`. A time that an HTTP date cannot express removes the field.
@@ -115,6 +143,25 @@ impl Response {
     pub fn reset(&mut self) {
         self.set_status(StatusCode::OK);
         self.parts.reset();
+        if self.provenance.is_some() {
+            self.set_ends(None);
+        }
+    }
+
+    /// Notes the remote and the local address that a new response came by.
+    pub(crate) fn set_ends(&mut self, ends: Option<(SocketAddr, SocketAddr)>) {
+        if ends.is_some() || self.provenance.is_some() {
+            let provenance = self.provenance.get_or_insert_default();
+            provenance.ends = ends;
+            if provenance.uri.authority().is_some() {
+                provenance.uri.reset();
+            }
+        }
+    }
+
+    /// Where [`Self::uri`] is kept.
+    pub(crate) fn uri_slot(&mut self) -> &mut Uri {
+        &mut self.provenance.get_or_insert_default().uri
     }
 
     /// Drops the body and every field that would misdescribe an error page in its place.
@@ -167,6 +214,10 @@ impl Clone for Response {
         self.status = source.status;
         self.reason.clone_from(&source.reason);
         self.parts.copy_from(&source.parts);
+        self.set_ends(source.provenance.as_ref().and_then(|provenance| provenance.ends));
+        if let Some(uri) = source.uri() {
+            self.uri_slot().clone_from(uri);
+        }
     }
 }
 

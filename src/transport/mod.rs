@@ -4,15 +4,21 @@
 //! Everything here is polled rather than awaited, so that a caller can hold its state behind a
 //! borrow that lasts one poll, and so that dropping a future never loses bytes.
 
+mod asking;
 mod channel;
 mod incoming;
 mod outgoing;
+#[cfg(feature = "tls")]
+pub(crate) mod pem;
 mod source;
 mod stall;
 mod stream;
 pub(crate) mod sys;
 mod upgraded;
 
+pub(crate) use self::asking::{
+    ResponseReader, Sequel, announced_framing, expects_body, request_framing, stream_framing,
+};
 pub(crate) use self::channel::Channel;
 pub(crate) use self::incoming::Incoming;
 pub(crate) use self::outgoing::{Outgoing, misuse};

@@ -70,6 +70,22 @@ impl Outgoing {
         Ok(self.count(bytes.len()))
     }
 
+    /// Copies all of `bytes` into the output, however much is waiting there.
+    pub(crate) fn queue(&mut self, channel: &mut Channel, bytes: &[u8]) -> io::Result<()> {
+        self.admit(bytes.len() as u64)?;
+        match self {
+            Self::Chunked if !bytes.is_empty() => {
+                encode::chunk_size(&mut channel.output, bytes.len());
+                channel.output.extend_from_slice(bytes);
+                channel.output.extend_from_slice(encode::CRLF);
+            }
+            Self::Discard => {}
+            _ => channel.output.extend_from_slice(bytes),
+        }
+        self.count(bytes.len());
+        Ok(())
+    }
+
     /// See [`Channel::poll_send_file`].
     pub(crate) fn poll_send_file(
         &mut self,

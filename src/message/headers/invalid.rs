@@ -16,6 +16,8 @@ pub enum InvalidField {
     ContentLength,
     /// A cookie held a `;` or a control byte, or its name was empty or held a `=` or a space.
     Cookie,
+    /// A byte range had no bytes in it.
+    EmptyRange,
     /// The fields of one message outgrew 4 GiB.
     TooLarge,
 }
@@ -28,6 +30,7 @@ impl fmt::Display for InvalidField {
             Self::Trailer => "a framing, routing or credential field cannot be sent as a trailer",
             Self::ContentLength => "Content-Length is not one decimal number",
             Self::Cookie => "a cookie has a bad name, a `;` or a control byte; percent-encode it",
+            Self::EmptyRange => "a byte range is empty, which `Range` cannot express",
             Self::TooLarge => "the fields of one message exceed 4 GiB",
         })
     }

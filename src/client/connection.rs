@@ -1,0 +1,323 @@
+//! One place in a pool: a stream, its buffers, and the state of the exchange on it.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use http::Method;
+use tokio::runtime;
+use tokio::time::Instant;
+
+use super::builder::Settings;
+use super::pool::Origin;
+use super::time::Alarm;
+use super::{Error, ErrorKind, Phase};
+use crate::message::{Headers, Response};
+use crate::transport::{Channel, ResponseReader, Sequel, Stream, deadline_after};
+
+/// A connection, or the right to make one: it counts towards its origin's limit until it is
+/// dropped, whether or not its stream is open. So a call that is dropped at any point closes what
+/// it was using and frees the place, and only [`Pool::park`](super::pool::Pool::park) keeps it.
+pub(super) struct Connection {
+    pub(super) channel: Channel,
+    pub(super) reader: ResponseReader,
+    pub(super) alarm: Alarm,
+    pub(super) origin: Arc<Origin>,
+    /// The runtime that the stream and the alarm belong to.
+    pub(super) runtime: runtime::Id,
+    /// Which of a fixed upstream's addresses the stream leads to.
+    pub(super) address: usize,
+    /// When it is too old or has been idle for too long.
+    pub(super) expires: Instant,
+    retires: Instant,
+    /// The remote and the local address of a TCP socket.
+    ends: Option<(SocketAddr, SocketAddr)>,
+    /// The channel's counts of bytes read and written when the exchange began.
+    start: (u64, u64),
+    request: RequestState,
+}
+
+enum RequestState {
+    /// Not all of it has been queued.
+    Partial { is_last: bool },
+    /// It is in the output, or has left.
+    Whole { is_last: bool },
+    /// It will never be whole. If writing failed, this is why.
+    Stopped(Option<io::Error>),
+}
+
+impl Connection {
+    /// Takes up a place that `origin` has already counted.
+    pub(super) fn vacant(origin: Arc<Origin>, runtime: runtime::Id) -> Box<Self> {
+        let now = Instant::now();
+        Box::new(Self {
+            channel: Channel::default(),
+            reader: ResponseReader::default(),
+            alarm: Alarm::default(),
+            origin,
+            runtime,
+            address: 0,
+            expires: now,
+            retires: now,
+            ends: None,
+            start: (0, 0),
+            request: RequestState::Stopped(None),
+        })
+    }
+
+    /// Takes a stream that has just been dialled.
+    pub(super) fn attach(&mut self, stream: Stream, address: usize) {
+        self.ends = stream.socket().and_then(|socket| {
+            socket.peer_addr().ok()?.as_socket().zip(socket.local_addr().ok()?.as_socket())
+        });
+        self.retires = deadline_after(Instant::now(), self.origin.settings.max_age);
+        (self.channel.stream, self.address) = (stream, address);
+    }
+
+    /// Closes the stream, and keeps the place and the buffers.
+    pub(super) fn close(&mut self) {
+        #[cfg(feature = "tls")]
+        if let Stream::Tls(_) = self.channel.stream {
+            use tokio::io::AsyncWriteExt as _;
+            // Sends `close_notify` if that needs no waiting. Nothing depends on its arrival.
+            _ = now_or_never(self.channel.stream.shutdown());
+        }
+        self.channel.stream = Stream::Closed;
+        self.channel.clear();
+    }
+
+    /// Moves to the current runtime, or closes a stream that cannot be moved.
+    pub(super) fn move_to(&mut self, runtime: runtime::Id) {
+        if std::mem::replace(&mut self.runtime, runtime) != runtime {
+            self.alarm = Alarm::default();
+            if !deregister(&mut self.channel.stream) {
+                self.close();
+            }
+        }
+    }
+
+    /// Starts the idle time.
+    #[inline]
+    pub(super) fn rest(&mut self, now: Instant) {
+        self.expires = deadline_after(now, self.origin.settings.idle_timeout).min(self.retires);
+    }
+
+    /// Whether a request can be sent: the connection has not expired, and the server has neither
+    /// closed it nor said anything since the last response (RFC 9112 §9.2).
+    #[inline]
+    pub(super) fn is_usable(&mut self, now: Instant) -> bool {
+        now < self.expires
+            && match &mut self.channel.stream {
+                #[cfg(feature = "tls")]
+                Stream::Tls(tls) if is_socket(tls.get_ref().0) => super::dial::is_quiet(tls),
+                // The kernel is asked, because the reactor may not have run since the last call.
+                stream if is_socket(stream) => stream.socket().is_some_and(|socket| {
+                    let peeked = socket.peek(&mut [std::mem::MaybeUninit::uninit()]);
+                    peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+                }),
+                _ => now_or_never(poll_fn(|cx| self.channel.poll_fill(cx))).is_none(),
+            }
+    }
+
+    /// Starts an exchange. `is_last` says that the request asks for a close.
+    #[inline]
+    pub(super) fn begin(&mut self, method: &Method, is_last: bool) {
+        self.reader.expect(method);
+        self.start = (self.channel.bytes_read(), self.channel.bytes_written());
+        self.request = RequestState::Partial { is_last };
+    }
+
+    /// Turns to the next response of a pipeline.
+    pub(super) fn expect(&mut self, method: &Method) {
+        self.reader.expect(method);
+        self.start.0 = self.channel.bytes_read() - self.channel.input().len() as u64;
+    }
+
+    /// Notes that the whole request has been queued.
+    #[inline]
+    pub(super) fn end_request(&mut self) {
+        if let RequestState::Partial { is_last } = self.request {
+            self.request = RequestState::Whole { is_last };
+        }
+    }
+
+    /// Sends no more of the request. A response may still be read.
+    #[cold]
+    pub(super) fn stop_request(&mut self, cause: Option<io::Error>) {
+        if !self.is_request_stopped() {
+            self.request = RequestState::Stopped(cause);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_request_stopped(&self) -> bool {
+        matches!(self.request, RequestState::Stopped(_))
+    }
+
+    /// Whether all of the request has been handed to the stream.
+    #[inline]
+    pub(super) fn is_request_sent(&self) -> bool {
+        matches!(self.request, RequestState::Whole { .. }) && !self.channel.has_output()
+    }
+
+    /// Writes what the stream takes of the output. A failure waits until reading has failed too,
+    /// because a server that refuses an upload may close behind its response (RFC 9112 §9.5).
+    #[inline]
+    pub(super) fn push(&mut self, cx: &mut Context<'_>) {
+        if self.channel.has_output()
+            && !self.is_request_stopped()
+            && let Poll::Ready(Err(error)) = self.channel.poll_flush(cx)
+        {
+            self.stop_request(Some(error));
+        }
+    }
+
+    /// Reads the final head into `response`.
+    #[inline]
+    pub(super) fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        response: &mut Response,
+        settings: &Settings,
+    ) -> Poll<Result<(), Error>> {
+        match ready!(self.reader.poll_head(cx, &mut self.channel, response, settings.head_limits)) {
+            Ok(()) => response.set_ends(self.ends),
+            Err(error) => return Poll::Ready(Err(self.headless(error))),
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[cold]
+    fn headless(&mut self, error: io::Error) -> Error {
+        let error = match std::mem::replace(&mut self.request, RequestState::Stopped(None)) {
+            _ if self.has_heard() => Error::from_io(Phase::Head, error),
+            RequestState::Stopped(Some(cause)) => Error::from_io(Phase::Send, cause),
+            _ if error.kind() == io::ErrorKind::UnexpectedEof => {
+                let cause = "the server closed the connection without answering";
+                Error::new(ErrorKind::Closed, Phase::Head, cause)
+            }
+            _ => Error::from_io(Phase::Head, error),
+        };
+        self.label(error)
+    }
+
+    /// Appends the next bytes of the body. Zero means that it is whole.
+    #[inline]
+    pub(super) fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        (body, trailers): (&mut Vec<u8>, &mut Headers),
+        limit: u64,
+        settings: &Settings,
+    ) -> Poll<Result<usize, Error>> {
+        let read = ready!(self.reader.poll_body(cx, &mut self.channel, body, trailers, limit));
+        Poll::Ready(read.or_else(|error| self.bodiless(error, settings).map(|()| 0)))
+    }
+
+    /// Without the alert, a body that ends with its connection may have been cut by anybody on
+    /// the path (RFC 9112 §9.8).
+    #[cold]
+    fn bodiless(&mut self, error: io::Error, settings: &Settings) -> Result<(), Error> {
+        if self.reader.sequel() != Some(Sequel::CloseEndsBody)
+            || error.kind() != io::ErrorKind::UnexpectedEof
+        {
+            return Err(self.label(Error::from_io(Phase::Body, error)));
+        }
+        if !settings.accept_missing_close_notify {
+            let cause = "the server closed without TLS close_notify, so the body may be cut \
+                         short; set `accept_missing_close_notify` to take it as it is";
+            return Err(self.label(Error::new(ErrorKind::MissingCloseNotify, Phase::Body, cause)));
+        }
+        self.reader.end_body();
+        Ok(())
+    }
+
+    /// Whether the exchange has ended in such a way that another can follow (RFC 9112 §9.3).
+    #[inline]
+    pub(super) fn is_reusable(&self) -> bool {
+        matches!(self.request, RequestState::Whole { is_last: false })
+            && self.reader.sequel() == Some(Sequel::Another)
+            && self.reader.is_done()
+            && !self.channel.has_output()
+            && self.channel.input().is_empty()
+    }
+
+    /// Whether any byte has arrived in this exchange.
+    pub(super) fn has_heard(&self) -> bool {
+        self.channel.bytes_read() > self.start.0
+    }
+
+    /// Whether any byte has left in this exchange.
+    pub(super) fn has_spoken(&self) -> bool {
+        self.channel.bytes_written() > self.start.1
+    }
+
+    /// A count that grows whenever bytes move in either direction.
+    pub(super) fn traffic(&self) -> u64 {
+        self.channel.bytes_read() + self.channel.bytes_written()
+    }
+
+    #[cold]
+    pub(super) fn timed_out(&self) -> Error {
+        self.label(Error::timeout(match self.reader.sequel() {
+            Some(_) if !self.reader.is_done() => Phase::Body,
+            None if self.is_request_sent() => Phase::Head,
+            _ => Phase::Send,
+        }))
+    }
+
+    /// Adds the host to `error`, and whether any of the request has left.
+    #[cold]
+    pub(super) fn label(&self, error: Error) -> Error {
+        error.at(&self.origin.destination).sent(self.has_spoken())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.close();
+        self.origin.vacate();
+    }
+}
+
+/// Whether nothing stands between `stream` and the kernel.
+#[inline]
+fn is_socket(stream: &Stream) -> bool {
+    match stream {
+        Stream::Tcp(_) | Stream::Fresh(_) => true,
+        #[cfg(unix)]
+        Stream::Unix(_) => true,
+        _ => false,
+    }
+}
+
+/// Takes a socket from its reactor, so that it joins the reactor of whoever uses it next.
+fn deregister(stream: &mut Stream) -> bool {
+    #[cfg(feature = "tls")]
+    if let Stream::Tls(tls) = stream {
+        return deregister(tls.get_mut().0);
+    }
+    let moved = match std::mem::take(stream) {
+        Stream::Tcp(socket) => socket.into_std().map(Stream::Fresh),
+        fresh @ Stream::Fresh(_) => Ok(fresh),
+        #[cfg(unix)]
+        Stream::Unix(socket) => {
+            socket.into_std().and_then(tokio::net::UnixStream::from_std).map(Stream::Unix)
+        }
+        _ => return false,
+    };
+    moved.map(|moved| *stream = moved).is_ok()
+}
+
+/// Polls `future` once, outside the task's budget.
+#[inline]
+pub(super) fn now_or_never<F: Future>(future: F) -> Option<F::Output> {
+    let mut cx = Context::from_waker(Waker::noop());
+    match pin!(tokio::task::unconstrained(future)).poll(&mut cx) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}

@@ -1,0 +1,104 @@
+//! Where a connection leads: a host, a port, and whether it speaks TLS.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::Error;
+use crate::message::Uri;
+
+/// The host and port that a connection is for. Each has a pool of its own.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Destination {
+    tls: bool,
+    port: u16,
+    /// As in a URL: an IPv6 address has its brackets.
+    host: Box<str>,
+}
+
+/// A borrowed [`Destination`], ordered so that numbers are compared before text.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Key<'a> {
+    pub(super) tls: bool,
+    pub(super) port: u16,
+    pub(super) host: &'a str,
+}
+
+impl Destination {
+    /// A name in lower case, or an IP address without brackets.
+    pub fn host(&self) -> &str {
+        self.host.trim_start_matches('[').trim_end_matches(']')
+    }
+
+    /// The port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Whether the scheme is `https`.
+    pub fn is_tls(&self) -> bool {
+        self.tls
+    }
+
+    /// The host as an address, if it is one and has no zone.
+    pub(super) fn ip(&self) -> Option<IpAddr> {
+        self.host().parse().ok()
+    }
+
+    #[inline]
+    pub(super) fn key(&self) -> Key<'_> {
+        Key { tls: self.tls, port: self.port, host: &self.host }
+    }
+
+    pub(super) fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
+    /// The host, and the port unless it is the scheme's own, as in a `Host` field.
+    pub(super) fn authority(&self) -> String {
+        match (self.tls, self.port) {
+            (false, 80) | (true, 443) => self.host.to_string(),
+            _ => self.to_string(),
+        }
+    }
+}
+
+impl<'a> Key<'a> {
+    /// Where `uri` leads.
+    #[inline]
+    pub(super) fn of(uri: &'a Uri) -> Result<Self, Error> {
+        let (tls, default_port) = match uri.scheme() {
+            "http" => (false, 80),
+            "https" => (true, 443),
+            _ => return Err(refuse(uri)),
+        };
+        match uri.host() {
+            Some(host) if uri.has_destination() => {
+                Ok(Self { tls, port: uri.port().unwrap_or(default_port), host })
+            }
+            _ => Err(refuse(uri)),
+        }
+    }
+
+    pub(super) fn to_destination(self) -> Destination {
+        Destination { tls: self.tls, port: self.port, host: self.host.into() }
+    }
+}
+
+#[cold]
+fn refuse(uri: &Uri) -> Error {
+    match uri.scheme() {
+        _ if !uri.has_destination() => Error::invalid_url(
+            "the request names no host to connect to; give it a whole URL, or its upstream's \
+             origin if it was received",
+        ),
+        scheme => Error::invalid_url(format!("the scheme is `{scheme}`, not `http` or `https`"))
+            .named(uri.host()),
+    }
+}
+
+/// Writes `host:port`.
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}

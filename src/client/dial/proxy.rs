@@ -1,0 +1,256 @@
+//! Which proxy, if any, a destination is reached through.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::socks::Credentials;
+use crate::client::destination::Key;
+use crate::client::{Destination, Error, head};
+use crate::message::Uri;
+
+/// The proxies of a client, and the hosts that are reached without one.
+///
+/// ```
+/// use zerohttp::client::{Client, Proxy};
+///
+/// let proxy = Proxy::all("http://me:secret@proxy.example:3128")?.bypass("localhost, 10.0.0.0/8");
+/// let client = Client::builder().proxy(proxy).build();
+/// # Ok::<(), zerohttp::client::Error>(())
+/// ```
+///
+/// | Scheme | Default port | How it is used |
+/// |---|---|---|
+/// | `http`, or none | 80 | It is sent `http` requests as they are, and `CONNECT` for `https`. |
+/// | `https` | 443 | The same, over TLS. |
+/// | `socks5` | 1080 | Names are resolved here. |
+/// | `socks5h` | 1080 | Names are resolved by the proxy. |
+///
+/// A user name and password in the URL are sent to the proxy alone.
+#[derive(Clone, Debug, Default)]
+pub struct Proxy {
+    http: Option<Arc<Hop>>,
+    https: Option<Arc<Hop>>,
+    bypass: Vec<Rule>,
+}
+
+impl Proxy {
+    /// Sends everything through the proxy at `url`.
+    pub fn all(url: &str) -> Result<Self, Error> {
+        Self::by_scheme(Some(url), Some(url))
+    }
+
+    /// Chooses by the scheme of the request's URL. `None` connects directly.
+    pub fn by_scheme(http: Option<&str>, https: Option<&str>) -> Result<Self, Error> {
+        let hop = |url: Option<&str>| url.map(|url| Hop::parse(url).map(Arc::new)).transpose();
+        Ok(Self { http: hop(http)?, https: hop(https)?, bypass: Vec::new() })
+    }
+
+    /// Reads `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy`, or else the same in capitals.
+    ///
+    /// Under CGI `HTTP_PROXY` is ignored, because there a visitor can set it.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    fn from_variables(read: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        let read = |name: &str| read(name).filter(|value| !value.trim().is_empty());
+        let either = |name: &str| read(name).or_else(|| read(&name.to_ascii_uppercase()));
+        let http = match read("REQUEST_METHOD") {
+            // Windows does not tell the two spellings apart.
+            Some(_) => read("http_proxy").filter(|_| !cfg!(windows)),
+            None => either("http_proxy"),
+        };
+        let [http, https] = [http, either("https_proxy")].map(|url| url.or(either("all_proxy")));
+        let proxy = Self::by_scheme(http.as_deref(), https.as_deref())?;
+        Ok(proxy.bypass(&either("no_proxy").unwrap_or_default()))
+    }
+
+    /// Connects directly to the hosts in `list`, which is written as `no_proxy` is.
+    ///
+    /// Entries are separated by commas or spaces. Each is `*`, a domain (which covers its
+    /// subdomains), an address or a block such as `10.0.0.0/8`. A domain or an address may have a
+    /// `:port`.
+    pub fn bypass(mut self, list: &str) -> Self {
+        let entries = list.split([',', ' ', '\t']).filter(|entry| !entry.is_empty());
+        self.bypass.extend(entries.map(Rule::parse));
+        self
+    }
+
+    pub(in crate::client) fn choose(&self, destination: &Destination) -> Option<Arc<Hop>> {
+        let hop = if destination.is_tls() { &self.https } else { &self.http };
+        hop.clone().filter(|_| !self.bypass.iter().any(|rule| rule.covers(destination)))
+    }
+}
+
+/// One proxy.
+pub(in crate::client) struct Hop {
+    pub(super) address: Destination,
+    pub(super) protocol: Protocol,
+}
+
+pub(super) enum Protocol {
+    /// `lines` are the field lines that every request to it carries.
+    Http {
+        lines: Vec<u8>,
+    },
+    Socks {
+        resolves: bool,
+        credentials: Option<Credentials>,
+    },
+}
+
+impl Hop {
+    fn parse(url: &str) -> Result<Self, Error> {
+        let url = url.trim();
+        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let uri: Uri = url.parse().map_err(|cause| Error::unparsed(url.as_bytes(), cause))?;
+        let (protocol, default_port) = match uri.scheme() {
+            "http" | "https" => {
+                let mut lines = Vec::new();
+                if let Some((user, password)) = uri.credentials() {
+                    head::write_basic(&mut lines, "Proxy-Authorization", user, password);
+                }
+                (Protocol::Http { lines }, uri.port_or_default())
+            }
+            scheme @ ("socks5" | "socks5h") => {
+                let credentials = uri.credentials().map(|(user, word)| (user.into(), word.into()));
+                (Protocol::Socks { resolves: scheme == "socks5h", credentials }, 1080)
+            }
+            _ => {
+                let cause = "a proxy's scheme must be `http`, `https`, `socks5` or `socks5h`";
+                return Err(Error::invalid_url(cause).named(uri.host()));
+            }
+        };
+        let (tls, port) = (uri.scheme() == "https", uri.port().unwrap_or(default_port));
+        let address = Key { tls, port, host: uri.host().unwrap_or_default() }.to_destination();
+        Ok(Self { address, protocol })
+    }
+
+    /// The field lines to add, if this proxy takes requests for `destination` rather than
+    /// opening a tunnel to it.
+    #[inline]
+    pub(in crate::client) fn forwards(&self, destination: &Destination) -> Option<&[u8]> {
+        match &self.protocol {
+            Protocol::Http { lines } if !destination.is_tls() => Some(lines),
+            _ => None,
+        }
+    }
+}
+
+/// Leaves out the credentials.
+impl fmt::Debug for Hop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.address, f)
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Rule {
+    hosts: Hosts,
+    port: Option<u16>,
+}
+
+#[derive(Clone, Debug)]
+enum Hosts {
+    All,
+    Domain(String),
+    Block { base: IpAddr, prefix: u32 },
+}
+
+impl Rule {
+    fn parse(entry: &str) -> Self {
+        let split = entry.rsplit_once(':').filter(|_| entry.parse::<IpAddr>().is_err());
+        let split = split.and_then(|(host, port)| Some((host, Some(port.parse().ok()?))));
+        let (host, port) = split.unwrap_or((entry, None));
+        let (host, prefix) = host.split_once('/').unwrap_or((host, "128"));
+        let hosts = match (host.trim_matches(['[', ']']).parse(), prefix.parse()) {
+            (Ok(base), Ok(prefix)) => Hosts::Block { base, prefix },
+            _ if host == "*" => Hosts::All,
+            _ => Hosts::Domain(host.trim_matches(['*', '.']).to_ascii_lowercase()),
+        };
+        Self { hosts, port }
+    }
+
+    fn covers(&self, destination: &Destination) -> bool {
+        let is_named = match (&self.hosts, destination.ip()) {
+            (Hosts::All, _) => true,
+            (Hosts::Domain(domain), None) => {
+                let front = destination.host().trim_end_matches('.').strip_suffix(domain);
+                front.is_some_and(|front| front.is_empty() || front.ends_with('.'))
+            }
+            (&Hosts::Block { base: IpAddr::V4(base), prefix }, Some(IpAddr::V4(ip))) => {
+                (base.to_bits() ^ ip.to_bits()).leading_zeros() >= prefix.min(32)
+            }
+            (&Hosts::Block { base: IpAddr::V6(base), prefix }, Some(IpAddr::V6(ip))) => {
+                (base.to_bits() ^ ip.to_bits()).leading_zeros() >= prefix.min(128)
+            }
+            _ => false,
+        };
+        is_named && self.port.is_none_or(|port| port == destination.port())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(proxy: &Proxy, url: &str) -> Option<String> {
+        let destination = Key::of(&url.parse().unwrap()).unwrap().to_destination();
+        proxy.choose(&destination).map(|hop| hop.address.to_string())
+    }
+
+    fn from(variables: &[(&str, &str)]) -> Proxy {
+        let read = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+        Proxy::from_variables(read).unwrap()
+    }
+
+    #[test]
+    fn the_scheme_chooses_and_not_the_port() {
+        let proxy = from(&[("HTTP_PROXY", "plain:1"), ("https_proxy", "socks5h://secure")]);
+        assert_eq!(chosen(&proxy, "http://a:443/").as_deref(), Some("plain:1"));
+        assert_eq!(chosen(&proxy, "https://a:80/").as_deref(), Some("secure:1080"));
+        let proxy = from(&[("ALL_PROXY", "any:2"), ("http_proxy", ""), ("NO_PROXY", "b")]);
+        assert_eq!(chosen(&proxy, "http://a/").as_deref(), Some("any:2"));
+        assert_eq!(chosen(&proxy, "http://b/"), None);
+    }
+
+    #[test]
+    fn a_visitor_cannot_choose_the_proxy_of_a_cgi_program() {
+        let proxy = from(&[("HTTP_PROXY", "theirs:1"), ("REQUEST_METHOD", "GET")]);
+        assert_eq!(chosen(&proxy, "http://a/"), None);
+    }
+
+    #[test]
+    fn bypass_rules() {
+        let cases = [
+            ("*", "http://a/", true),
+            ("example.com", "http://example.com/", true),
+            ("example.com", "http://www.example.com./", true),
+            ("example.com", "http://badexample.com/", false),
+            ("x, .Example.com", "http://a.example.com/", true),
+            ("*.example.com", "http://a.example.com/", true),
+            ("example.com:8080", "http://example.com/", false),
+            ("example.com:8080", "http://example.com:8080/", true),
+            ("10.0.0.0/8", "http://10.9.8.7/", true),
+            ("10.0.0.0/8", "http://11.0.0.1/", false),
+            ("0.0.1", "http://10.0.0.1/", false),
+            ("127.0.0.1", "http://127.0.0.2/", false),
+            ("::1", "http://[::1]:81/", true),
+            ("[::1]:80", "http://[::1]:81/", false),
+            ("fd00::/8", "http://[fd12::1]/", true),
+        ];
+        for (list, url, is_direct) in cases {
+            let proxy = Proxy::all("proxy").unwrap().bypass(list);
+            assert_eq!(chosen(&proxy, url).is_none(), is_direct, "{list} for {url}");
+        }
+    }
+
+    #[test]
+    fn no_output_shows_the_password() {
+        let shown = format!("{:?}", Proxy::all("http://me:s3cr@t@proxy:1").unwrap());
+        assert!(shown.contains("proxy:1") && !shown.contains("s3cr"), "{shown}");
+        let shown = Proxy::all("http://me:s3/cr@proxy:1").unwrap_err().to_string();
+        assert!(shown.starts_with("proxy: ") && !shown.contains("s3"), "{shown}");
+    }
+}

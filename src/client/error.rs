@@ -1,0 +1,301 @@
+//! Why a call failed: where, in which phase, and whether the server may have acted on it.
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use http::StatusCode;
+
+use super::Destination;
+use crate::coding::DecodeError;
+use crate::message::UriError;
+use crate::transport::protocol_error;
+use crate::wire::ProtocolError;
+
+type Cause = Box<dyn StdError + Send + Sync>;
+
+/// Why a call failed.
+///
+/// Its text names the host, the phase and the cause, and never a password, a path or a query.
+///
+/// ```
+/// use zerohttp::client::{Client, ErrorKind, Phase};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// let error = Client::new().get("ftp://me:secret@example.com/").await.unwrap_err();
+/// assert_eq!((error.kind(), error.phase()), (ErrorKind::InvalidUrl, Phase::Prepare));
+/// assert_eq!(
+///     error.to_string(),
+///     "example.com: while preparing the request: the scheme is `ftp`, not `http` or `https`",
+/// );
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    phase: Phase,
+    host: Option<Box<str>>,
+    sent: bool,
+    cause: Arc<dyn StdError + Send + Sync>,
+}
+
+/// What went wrong.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum ErrorKind {
+    /// The URL is malformed, names no host, or has a scheme that this client does not speak.
+    InvalidUrl,
+    /// The request cannot be sent as it is: a refused field, a spent stream, a wrong length.
+    InvalidRequest,
+    /// The deadline passed, or a stream made no progress in time.
+    Timeout,
+    /// No connection came free within the queue timeout, or there is no upstream to choose.
+    Unavailable,
+    /// The host's name did not resolve.
+    Dns,
+    /// No connection could be made.
+    Connect,
+    /// The proxy refused, or did not speak its protocol.
+    Proxy,
+    /// TLS failed, as it does on a certificate that is not trusted.
+    Tls,
+    /// The connection ended or broke before the response was whole.
+    Closed,
+    /// A body that ends with its connection ended without TLS's `close_notify`, so it may be cut.
+    MissingCloseNotify,
+    /// The response is not HTTP, or its head is over a limit.
+    Protocol,
+    /// The response's body is over the limit, before or after decoding.
+    BodyTooLarge,
+    /// The response's body is not valid in the coding that it names.
+    Decode,
+    /// The reader or file that supplies the request's body failed.
+    RequestBody,
+    /// A redirect could not be followed, or there were too many.
+    Redirect,
+    /// An error made by [`Error::other`].
+    Other,
+}
+
+/// How far a call had come.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Phase {
+    /// Checking the request.
+    Prepare,
+    /// Waiting for a connection of a full pool.
+    Queue,
+    /// Resolving a name.
+    Dns,
+    /// Connecting.
+    Connect,
+    /// Asking a proxy for a tunnel.
+    Proxy,
+    /// In the TLS handshake.
+    Tls,
+    /// Sending the request.
+    Send,
+    /// Waiting for the response's head.
+    Head,
+    /// Reading the response's body.
+    Body,
+    /// Following a redirect.
+    Redirect,
+}
+
+impl Error {
+    /// An error of the program's own, for an [`Interceptor`](super::Interceptor) to return.
+    pub fn other(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self::new(ErrorKind::Other, Phase::Prepare, cause)
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// How far the call had come.
+    pub fn phase(&self) -> Phase {
+        self.0.phase
+    }
+
+    /// The host that the call was for, with its port once that is known.
+    pub fn host(&self) -> Option<&str> {
+        self.0.host.as_deref()
+    }
+
+    /// Whether the kind is [`ErrorKind::Timeout`].
+    pub fn is_timeout(&self) -> bool {
+        self.kind() == ErrorKind::Timeout
+    }
+
+    /// Whether a server may have seen the request. If not, sending it again is safe for any
+    /// method.
+    pub fn may_have_been_received(&self) -> bool {
+        self.0.sent
+    }
+
+    /// The status with which a gateway reports this: 504, 503 or 502, and 500 for its own mistake.
+    pub fn status(&self) -> StatusCode {
+        match self.kind() {
+            ErrorKind::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorKind::InvalidUrl | ErrorKind::InvalidRequest | ErrorKind::RequestBody => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+            _ => StatusCode::BAD_GATEWAY,
+        }
+    }
+
+    #[cold]
+    pub(super) fn new(kind: ErrorKind, phase: Phase, cause: impl Into<Cause>) -> Self {
+        let cause = cause.into().into();
+        Self(Box::new(Details { kind, phase, host: None, sent: false, cause }))
+    }
+
+    #[cold]
+    pub(super) fn timeout(phase: Phase) -> Self {
+        Self::new(ErrorKind::Timeout, phase, "timed out")
+    }
+
+    #[cold]
+    pub(super) fn invalid_request(cause: impl Into<Cause>) -> Self {
+        Self::new(ErrorKind::InvalidRequest, Phase::Prepare, cause)
+    }
+
+    #[cold]
+    pub(super) fn invalid_url(cause: impl Into<Cause>) -> Self {
+        Self::new(ErrorKind::InvalidUrl, Phase::Prepare, cause)
+    }
+
+    /// Refuses `url`, naming what looks like its host.
+    #[cold]
+    pub(super) fn unparsed(url: &[u8], cause: UriError) -> Self {
+        let url = String::from_utf8_lossy(url);
+        // An unescaped password may hold any delimiter, so all before the last `@` is left out.
+        let rest = url.rsplit_once('@').or_else(|| url.split_once("://"));
+        let rest = rest.map_or(&*url, |(_, rest)| rest);
+        let end = match rest.starts_with('[') {
+            true => rest.find(']').map(|bracket| bracket + 1),
+            false => None,
+        };
+        let host = &rest[..end.or_else(|| rest.find([':', '/', '?', '#'])).unwrap_or(rest.len())];
+        let host: String = host.escape_debug().take(255).collect();
+        Self::invalid_url(cause).named(Some(host).filter(|host| !host.is_empty()))
+    }
+
+    /// Sorts out a failure to read or write.
+    #[cold]
+    pub(super) fn from_io(phase: Phase, error: io::Error) -> Self {
+        let kind = match (protocol_error(&error), error.kind()) {
+            (Some(ProtocolError::BodyTooLarge { .. }), _) => ErrorKind::BodyTooLarge,
+            #[cfg(feature = "tls")]
+            _ if error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) => ErrorKind::Tls,
+            (_, io::ErrorKind::InvalidData) => ErrorKind::Protocol,
+            (_, io::ErrorKind::InvalidInput) => ErrorKind::InvalidRequest,
+            (_, io::ErrorKind::TimedOut) => ErrorKind::Timeout,
+            _ => ErrorKind::Closed,
+        };
+        match protocol_error(&error) {
+            Some(cause) => Self::new(kind, phase, cause),
+            None => Self::new(kind, phase, error),
+        }
+    }
+
+    #[cold]
+    pub(super) fn undecodable(cause: DecodeError) -> Self {
+        match cause {
+            DecodeError::TooLarge { limit } => {
+                let cause = ProtocolError::BodyTooLarge { limit };
+                Self::new(ErrorKind::BodyTooLarge, Phase::Body, cause)
+            }
+            _ => Self::new(ErrorKind::Decode, Phase::Body, cause),
+        }
+        .sent(true)
+    }
+
+    pub(super) fn at(self, destination: &Destination) -> Self {
+        self.named(Some(destination.to_string()))
+    }
+
+    /// Names the host, unless one is named already.
+    pub(super) fn named(mut self, host: Option<impl Into<Box<str>>>) -> Self {
+        self.0.host = self.0.host.take().or(host.map(Into::into));
+        self
+    }
+
+    /// Notes that the request has left, if it has. Nothing takes that back.
+    pub(super) fn sent(mut self, sent: bool) -> Self {
+        self.0.sent |= sent;
+        self
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Prepare => "preparing the request",
+            Self::Queue => "waiting for a free connection",
+            Self::Dns => "resolving the name",
+            Self::Connect => "connecting",
+            Self::Proxy => "talking to the proxy",
+            Self::Tls => "setting up TLS",
+            Self::Send => "sending the request",
+            Self::Head => "waiting for the response",
+            Self::Body => "reading the response body",
+            Self::Redirect => "following a redirect",
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(host) = self.host() {
+            write!(f, "{host}: ")?;
+        }
+        write!(f, "while {}: {}", self.phase(), self.0.cause)?;
+        if self.0.sent && matches!(self.phase(), Phase::Send | Phase::Head) {
+            f.write_str(" (the request may have been received)")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({self})", self.kind())
+    }
+}
+
+/// The source is the cause, for downcasting: an [`io::Error`], a [`ProtocolError`], a
+/// [`UriError`] and so on.
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.0.cause)
+    }
+}
+
+impl From<UriError> for Error {
+    fn from(cause: UriError) -> Self {
+        Self::invalid_url(cause)
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Timeout => io::ErrorKind::TimedOut,
+            ErrorKind::InvalidUrl | ErrorKind::InvalidRequest => io::ErrorKind::InvalidInput,
+            ErrorKind::Protocol | ErrorKind::Decode => io::ErrorKind::InvalidData,
+            _ => match error.0.cause.downcast_ref::<Self>() {
+                Some(cause) => cause.kind(),
+                None if error.kind() == ErrorKind::Closed => io::ErrorKind::UnexpectedEof,
+                None => io::ErrorKind::Other,
+            },
+        };
+        Self::new(kind, error)
+    }
+}

@@ -1,0 +1,235 @@
+//! The head of a request as it is sent: the caller's fields, and those that the client adds.
+
+use std::io::Write as _;
+
+use http::{Method, Version};
+
+use super::builder::Settings;
+use super::call::Call;
+use super::connection::Connection;
+use super::{CookieJar, Error, Shared, redirect};
+use crate::message::{Known, Request, Uri};
+use crate::transport::{announced_framing, request_framing};
+use crate::wire::{Framing, encode};
+
+/// Checks that `request` can be sent with the body that it holds, and says how.
+#[inline]
+pub(super) fn framing(request: &Request, settings: &Settings) -> Result<Framing, Error> {
+    settings.default_headers.check().map_err(Error::invalid_request)?;
+    let framing = request_framing(request).map_err(Error::invalid_request)?;
+    if !settings.verbatim_headers {
+        return Ok(framing);
+    }
+    let announced = announced_framing(request).map_err(Error::invalid_request)?;
+    match (announced, request.body_len()) {
+        (Framing::Chunked, _) | (Framing::None, Some(0)) | (Framing::Length(_), None) => {
+            Ok(announced)
+        }
+        (Framing::Length(declared), Some(len)) if declared == len => Ok(announced),
+        _ => Err(Error::invalid_request("the fields do not announce the body that is set")),
+    }
+}
+
+/// Starts an exchange on `connection` by queueing the head of `request`.
+#[inline]
+pub(super) fn begin(
+    connection: &mut Connection,
+    request: &Request,
+    framing: Framing,
+    call: &Call<'_>,
+) {
+    let known = request.headers().known();
+    connection.begin(request.method(), is_last(request, known));
+    let proxy = connection.origin.proxy.as_deref();
+    let route = Route {
+        address: connection.address,
+        is_foreign: call.is_foreign,
+        forwarded: proxy.and_then(|hop| hop.forwards(&connection.origin.destination)),
+    };
+    write(&mut connection.channel.output, request, known, framing, route, call.shared);
+}
+
+/// What a head depends on in the connection that carries it.
+#[derive(Clone, Copy)]
+pub(super) struct Route<'a> {
+    /// Which of a fixed upstream's addresses it leads to.
+    pub(super) address: usize,
+    /// The field lines for the proxy, if the connection leads to one that forwards requests.
+    pub(super) forwarded: Option<&'a [u8]>,
+    /// Whether a redirect has led here from another origin.
+    pub(super) is_foreign: bool,
+}
+
+/// Appends the head of `request`, whose fields have the names in `known`.
+#[inline]
+pub(super) fn write(
+    out: &mut Vec<u8>,
+    request: &Request,
+    known: Known,
+    framing: Framing,
+    route: Route<'_>,
+    shared: &Shared,
+) {
+    let (uri, settings) = (request.uri(), &shared.settings);
+    let authority = uri.authority().or_else(|| Some(shared.upstream.as_ref()?.host(route.address)));
+    let authority = authority.unwrap_or_default();
+    encode::request_line(out, request.method(), request.version(), |out| {
+        match route.forwarded.is_some() || *request.method() == Method::CONNECT {
+            true => write_rare_target(out, request, authority),
+            false => uri.write_target(out),
+        }
+    });
+
+    if settings.verbatim_headers {
+        request.headers().encode(out, Known::NONE);
+    } else {
+        let mut skip = Known::FRAMING;
+        if !known.has(Known::HOST) || (uri.authority().is_some() && !settings.use_host_header) {
+            write_host(out, authority);
+            skip = skip | Known::HOST;
+        }
+        if !known.has(Known::USER_AGENT) {
+            out.extend_from_slice(&settings.user_agent_line);
+        }
+        let start = out.len();
+        request.headers().encode(out, skip);
+        if settings.has_extras || uri.credentials().is_some() {
+            write_extras(out, start, request, route, shared);
+        }
+        if framing != Framing::None {
+            write_body_fields(out, request, known, framing, settings);
+        }
+    }
+    if let Some(lines) = route.forwarded {
+        out.extend_from_slice(lines);
+    }
+    out.extend_from_slice(encode::CRLF);
+}
+
+/// Whether `request` asks for its connection to be closed (RFC 9112 §9.3).
+#[inline]
+pub(super) fn is_last(request: &Request, known: Known) -> bool {
+    match request.version() {
+        Version::HTTP_10 => !request.headers().has_token("connection", "keep-alive"),
+        _ => known.has(Known::CONNECTION) && request.connection_close(),
+    }
+}
+
+/// The zone of an IPv6 address means something only on this machine, so it is left out
+/// (RFC 6874 §4).
+#[inline]
+fn write_host(out: &mut Vec<u8>, authority: &str) {
+    out.extend_from_slice(b"Host: ");
+    match authority.starts_with('[').then(|| authority.find('%').zip(authority.find(']'))) {
+        Some(Some((zone, end))) => {
+            out.extend(authority[..zone].bytes().chain(authority[end..].bytes()))
+        }
+        _ => out.extend_from_slice(authority.as_bytes()),
+    }
+    out.extend_from_slice(encode::CRLF);
+}
+
+/// The authority form and the absolute form (RFC 9112 §3.2.3, §3.2.2).
+#[cold]
+fn write_rare_target(out: &mut Vec<u8>, request: &Request, authority: &str) {
+    let uri = request.uri();
+    if *request.method() == Method::CONNECT {
+        out.extend_from_slice(authority.as_bytes());
+        if uri.authority().is_some() && uri.port().is_none() {
+            _ = write!(out, ":{}", uri.port_or_default());
+        }
+        return;
+    }
+    out.extend_from_slice(b"http://");
+    out.extend_from_slice(authority.as_bytes());
+    if uri.target() != b"*" {
+        uri.write_target(out);
+    }
+}
+
+/// Adds what the settings and the URL call for. The request's own lines begin at `start`.
+#[inline(never)]
+fn write_extras(
+    out: &mut Vec<u8>,
+    start: usize,
+    request: &Request,
+    route: Route<'_>,
+    shared: &Shared,
+) {
+    let (headers, settings) = (request.headers(), &shared.settings);
+    let credentials = request.uri().credentials();
+    if let Some((user, password)) = credentials.filter(|_| !headers.contains("authorization")) {
+        write_basic(out, "Authorization", user, password);
+    }
+    for (name, value) in settings.default_headers.iter() {
+        let is_withheld = (route.is_foreign && redirect::is_credential(name))
+            || (credentials.is_some() && name.eq_ignore_ascii_case("authorization"));
+        if !is_withheld && !headers.contains(name) {
+            encode::field(out, name.as_bytes(), value);
+        }
+    }
+    // A range counts coded bytes, and a piece of those cannot be decoded.
+    let is_set = |name| headers.contains(name) || settings.default_headers.contains(name);
+    if !is_set("accept-encoding") && !is_set("range") {
+        out.extend_from_slice(&settings.accept_encoding_line);
+    }
+    if let Some(jar) = &settings.jar {
+        write_cookies(out, start, jar, &shared.url_of(request));
+    }
+}
+
+/// A request has one `Cookie` line (RFC 6265 §5.4), so one that is there after `start` is moved
+/// to the end and extended.
+fn write_cookies(out: &mut Vec<u8>, mut start: usize, jar: &CookieJar, url: &Uri) {
+    let own = out[start..].split_inclusive(|&byte| byte == b'\n').find(|line| {
+        let is_own = line.get(..7).is_some_and(|name| name.eq_ignore_ascii_case(b"cookie:"));
+        start += if is_own { 0 } else { line.len() };
+        is_own
+    });
+    let mut is_open = own.map(<[u8]>::len).inspect(|&len| out[start..].rotate_left(len)).is_some();
+    if is_open {
+        out.truncate(out.len() - encode::CRLF.len());
+    }
+    jar.visit(url, |name, value| {
+        let lead = if std::mem::replace(&mut is_open, true) { "; " } else { "Cookie: " };
+        [lead, name, "=", value].iter().for_each(|text| out.extend_from_slice(text.as_bytes()));
+    });
+    if is_open {
+        out.extend_from_slice(encode::CRLF);
+    }
+}
+
+fn write_body_fields(
+    out: &mut Vec<u8>,
+    request: &Request,
+    known: Known,
+    framing: Framing,
+    settings: &Settings,
+) {
+    let is_typed = (known | settings.default_headers.known()).has(Known::CONTENT_TYPE);
+    if !is_typed && framing != Framing::Length(0) {
+        out.extend_from_slice(b"Content-Type: application/octet-stream\r\n");
+    }
+    encode::framing(out, framing);
+    if framing == Framing::Chunked && !request.headers().contains("trailer") {
+        for (name, _) in request.trailers().iter() {
+            encode::field(out, b"Trailer", name.as_bytes());
+        }
+    }
+}
+
+/// Appends a field line with `Basic` credentials (RFC 7617).
+pub(super) fn write_basic(out: &mut Vec<u8>, name: &str, user: &[u8], password: &[u8]) {
+    const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b": Basic ");
+    let mut bytes = user.iter().chain(b":").chain(password).copied();
+    while let Some(first) = bytes.next() {
+        let (second, third) = (bytes.next(), bytes.next());
+        let bits = u32::from_be_bytes([0, first, second.unwrap_or(0), third.unwrap_or(0)]);
+        let digit = |shift: u32| DIGITS[(bits >> shift) as usize % 64];
+        let (third, fourth) = (second.map(|_| digit(6)), third.map(|_| digit(0)));
+        out.extend([digit(18), digit(12), third.unwrap_or(b'='), fourth.unwrap_or(b'=')]);
+    }
+    out.extend_from_slice(encode::CRLF);
+}

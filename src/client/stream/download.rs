@@ -1,0 +1,258 @@
+//! The reader of a response's body.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io, mem};
+
+use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
+
+use super::link::{Duplex, Link};
+use crate::client::connection::Connection;
+use crate::client::{Client, Error, ErrorKind, Phase, decode};
+use crate::coding::{DecodeError, Decoder};
+use crate::message::{Headers, Response, Source};
+use crate::transport::Upgraded;
+
+/// The most that is decoded at a time, however well it was compressed.
+const DECODED_SLICE: usize = 32 * 1024;
+
+/// The body of a response, read as it arrives.
+///
+/// ```no_run
+/// use zerohttp::{Client, Request, Response};
+///
+/// # async fn example(client: Client) -> Result<(), zerohttp::client::Error> {
+/// let (mut request, mut response) = (Request::new(), Response::new());
+/// request.set_uri("https://example.com/big.iso")?;
+///
+/// let mut download = client.send_streaming(&mut request, &mut response).await?;
+/// while let Some(chunk) = download.chunk().await? {
+///     println!("{} bytes", chunk.len());
+/// }
+/// # Ok(()) }
+/// ```
+///
+/// It is also an [`AsyncRead`] and an [`AsyncBufRead`]. A body that is cut short is an error,
+/// never an end. The connection returns to the pool as soon as the last byte has been read;
+/// dropping the download before that closes it.
+pub struct Download {
+    link: Link,
+    /// What has been taken from the connection, or decoded, and not yet delivered.
+    ready: Buffer,
+    /// The decoder, and its input.
+    decoding: Option<Box<(Decoder, Buffer)>>,
+    trailers: Headers,
+    /// What was left on the connection after the last read, if that is known.
+    unread: Option<u64>,
+}
+
+#[derive(Default)]
+struct Buffer {
+    bytes: Vec<u8>,
+    used: usize,
+}
+
+impl Download {
+    /// Takes over from a call that has read the head into `response`.
+    pub(in crate::client) fn after(
+        client: &Client,
+        connection: Option<Box<Connection>>,
+        response: &mut Response,
+    ) -> Self {
+        Self::new(Link::Sole(Duplex::new(client, connection)), response)
+    }
+
+    /// What `response` holds of the body already, having come during the upload, is its start.
+    pub(super) fn new(mut link: Link, response: &mut Response) -> Self {
+        let (mut ready, mut trailers) = (Buffer::default(), Headers::new());
+        if response.try_body().is_some_and(|body| !body.is_empty()) {
+            ready.bytes = mem::take(response.body_mut());
+            trailers = mem::take(response.trailers_mut());
+        }
+        let (unread, coding) = link.with(|duplex| {
+            duplex.settle();
+            let unread = duplex.remaining();
+            if unread == Some(0) && ready.bytes.is_empty() {
+                return (unread, None);
+            }
+            response.parts.body.set_source(Source::Unread);
+            (unread, decode::claim(response, &duplex.client.shared.settings))
+        });
+        let decoding =
+            coding.map(|it| Box::new((Decoder::new(it, u64::MAX), mem::take(&mut ready))));
+        Self { link, ready, decoding, trailers, unread }
+    }
+
+    /// The next bytes, which are never empty, or `None` at the end of the body.
+    ///
+    /// Dropping the future loses nothing.
+    pub async fn chunk(&mut self) -> Result<Option<&[u8]>, Error> {
+        poll_fn(|cx| self.poll_fill(cx)).await?;
+        Ok(Some(self.ready.take_rest()).filter(|chunk| !chunk.is_empty()))
+    }
+
+    /// Makes the rest of the body, and its trailers, those of `response`.
+    ///
+    /// # Errors
+    ///
+    /// Also if it is longer than [`max_body_size`](crate::client::ClientBuilder::max_body_size).
+    /// After an error `response` has no body.
+    pub async fn read_to_end(&mut self, response: &mut Response) -> Result<(), Error> {
+        let body = &mut response.parts.body;
+        // Until the body is whole, nothing that has been read may pass for it.
+        body.set_source(Source::Unread);
+        poll_fn(|cx| self.poll_rest(cx, &mut body.buffer)).await?;
+        body.source = Source::Buffer;
+        response.parts.trailers.clone_from(&self.trailers);
+        Ok(())
+    }
+
+    /// How many bytes are still to come, if the head declared a length and nothing is decoded.
+    pub fn remaining(&self) -> Option<u64> {
+        let unread = self.unread.filter(|_| self.decoding.is_none())?;
+        Some(unread + self.ready.rest().len() as u64)
+    }
+
+    /// The fields that followed a chunked body. Empty until the end has been read.
+    pub fn trailers(&self) -> &Headers {
+        &self.trailers
+    }
+
+    /// The connection, after a `101 Switching Protocols` or a successful `CONNECT`. It no longer
+    /// counts towards the pool's limit.
+    ///
+    /// # Errors
+    ///
+    /// After any other response.
+    pub fn upgrade(mut self) -> Result<Upgraded, Error> {
+        self.link.with(|duplex| {
+            duplex.upgrade().ok_or_else(|| {
+                let cause = "the response did not switch protocols";
+                duplex.label(Error::new(ErrorKind::Protocol, Phase::Body, cause))
+            })
+        })
+    }
+
+    fn poll_rest(&mut self, cx: &mut Context<'_>, body: &mut Vec<u8>) -> Poll<Result<(), Error>> {
+        let limit = self.link.with(|duplex| duplex.client.shared.settings.max_body_size);
+        loop {
+            body.extend_from_slice(self.ready.take_rest());
+            let least = body.len() as u64 + self.remaining().unwrap_or(0);
+            if least > limit {
+                return Poll::Ready(Err(self.fail(DecodeError::TooLarge { limit })));
+            }
+            let is_whole = match self.decoding {
+                None => self.unread == Some(0) || ready!(self.poll_raw(cx, Some(body)))? == 0,
+                Some(_) => ready!(self.poll_fill(cx)).map(|()| self.ready.rest().is_empty())?,
+            };
+            if is_whole {
+                return Poll::Ready(Ok(()));
+            }
+        }
+    }
+
+    /// Leaves bytes in `ready`, unless the body has ended.
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        while self.ready.rest().is_empty() {
+            self.ready.clear();
+            if self.decoding.is_some() {
+                // A little input can decode to a great deal, without any read having to wait.
+                ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+                if self.decode().map_err(|cause| self.fail(cause))? {
+                    continue;
+                }
+            }
+            if ready!(self.poll_raw(cx, None))? == 0 {
+                let finished = self.decoding.as_ref().map_or(Ok(()), |it| it.0.finish());
+                return Poll::Ready(finished.map_err(|cause| self.fail(cause)));
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Decodes into `ready`. False if the decoder needs more input.
+    fn decode(&mut self) -> Result<bool, DecodeError> {
+        let Some((decoder, input)) = self.decoding.as_deref_mut() else { return Ok(false) };
+        self.ready.bytes.resize(DECODED_SLICE, 0);
+        let step = decoder.step(input.rest(), &mut self.ready.bytes);
+        self.ready.bytes.truncate(step.map_or(0, |step| step.written));
+        input.used += step?.read;
+        if input.rest().is_empty() {
+            input.clear();
+        }
+        Ok(!step?.is_stalled())
+    }
+
+    /// Reads from the connection: into `body` if there is one, or else into whichever buffer is next.
+    fn poll_raw(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: Option<&mut Vec<u8>>,
+    ) -> Poll<Result<usize, Error>> {
+        let own = self.decoding.as_deref_mut().map_or(&mut self.ready, |(_, input)| input);
+        let content = (body.unwrap_or(&mut own.bytes), &mut self.trailers);
+        self.link.with(|duplex| {
+            let read = duplex.poll_body(cx, content);
+            self.unread = duplex.remaining();
+            read
+        })
+    }
+
+    #[cold]
+    fn fail(&mut self, cause: DecodeError) -> Error {
+        (self.decoding, self.unread) = (None, None);
+        self.link.with(|duplex| {
+            let error = duplex.label(Error::undecodable(cause));
+            duplex.fail(error.clone());
+            error
+        })
+    }
+}
+
+impl Buffer {
+    fn rest(&self) -> &[u8] {
+        &self.bytes[self.used..]
+    }
+
+    fn take_rest(&mut self) -> &[u8] {
+        &self.bytes[mem::replace(&mut self.used, self.bytes.len())..]
+    }
+
+    fn clear(&mut self) {
+        self.bytes.clear();
+        self.used = 0;
+    }
+}
+
+impl AsyncBufRead for Download {
+    fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
+        let download = self.get_mut();
+        ready!(download.poll_fill(cx))?;
+        Poll::Ready(Ok(download.ready.rest()))
+    }
+
+    fn consume(mut self: Pin<&mut Self>, len: usize) {
+        self.ready.used += len.min(self.ready.rest().len());
+    }
+}
+
+impl AsyncRead for Download {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let bytes = ready!(self.as_mut().poll_fill_buf(cx))?;
+        let len = bytes.len().min(buf.remaining());
+        buf.put_slice(&bytes[..len]);
+        self.consume(len);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl fmt::Debug for Download {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Download").field("remaining", &self.remaining()).finish_non_exhaustive()
+    }
+}

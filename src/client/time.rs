@@ -1,0 +1,94 @@
+//! A call's deadline, and a timer that a connection reuses from call to call.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep};
+
+use crate::transport::deadline_after;
+
+/// The time that a call is allowed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Allowance {
+    pub(super) timeout: Duration,
+    /// A moment that nothing outlasts, not even a stream that makes progress.
+    pub(super) cutoff: Option<Instant>,
+}
+
+impl Allowance {
+    /// The deadline of a call that begins at `start`.
+    #[inline]
+    pub(super) fn deadline(&self, start: Instant) -> Instant {
+        self.after(start, self.timeout)
+    }
+
+    /// `wait` after `start`, or the cutoff if that is sooner.
+    #[inline]
+    pub(super) fn after(&self, start: Instant, wait: Duration) -> Instant {
+        let end = deadline_after(start, wait);
+        self.cutoff.map_or(end, |cutoff| cutoff.min(end))
+    }
+}
+
+/// A timer that may ring early, and is then set again.
+///
+/// Each call's deadline is a little later than the last one's. So a busy connection leaves the
+/// timer where it is, and touches the runtime's timer wheel once per timeout instead of twice per
+/// call. It belongs to the runtime on which it first had to wait.
+#[derive(Default)]
+pub(super) struct Alarm {
+    /// The timer, and the waker that it holds.
+    set: Option<(Pin<Box<Sleep>>, Waker)>,
+}
+
+impl Alarm {
+    /// Ready once `deadline` has passed.
+    #[inline]
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
+        match &self.set {
+            Some((sleep, waker))
+                if waker.will_wake(cx.waker())
+                    && sleep.deadline() <= deadline
+                    && !sleep.is_elapsed() =>
+            {
+                Poll::Pending
+            }
+            _ => self.poll_timer(cx, deadline),
+        }
+    }
+
+    fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
+        let (sleep, waker) = self.set.get_or_insert_with(|| {
+            (Box::pin(tokio::time::sleep_until(deadline)), cx.waker().clone())
+        });
+        waker.clone_from(cx.waker());
+        if sleep.deadline() > deadline {
+            sleep.as_mut().reset(deadline);
+        }
+        loop {
+            // Unconstrained, since the caller may be waiting only because its budget is spent.
+            ready!(Pin::new(&mut tokio::task::unconstrained(sleep.as_mut())).poll(cx));
+            if sleep.deadline() == deadline {
+                return Poll::Ready(());
+            }
+            sleep.as_mut().reset(deadline);
+        }
+    }
+}
+
+/// When a count of bytes last moved.
+#[derive(Default)]
+pub(super) struct Progress {
+    last: Option<(u64, Instant)>,
+}
+
+impl Progress {
+    /// The moment at which `count` was first seen. Reads the clock only if that is now.
+    pub(super) fn since(&mut self, count: u64) -> Instant {
+        match self.last {
+            Some((seen, since)) if seen == count => since,
+            _ => self.last.insert((count, Instant::now())).1,
+        }
+    }
+}
