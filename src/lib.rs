@@ -25,5 +25,6 @@ pub mod client;
 pub use client::Client;
 
 pub mod server;
+pub mod testing;
 
 pub use server::{Error, Handler, Next, RequestCtx, Result, Server, streaming};

@@ -1,0 +1,3 @@
+//! Running a server: TLS, PROXY, listeners, caps and hooks, with clients that others wrote.
+
+mod testing;
