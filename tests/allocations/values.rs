@@ -2,41 +2,19 @@
 //!
 //! The zstd library calls `malloc` itself, which this count cannot see.
 
-#![allow(unsafe_code, reason = "an allocator is an unsafe trait")]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::time::SystemTime;
 
 use zerohttp::coding::{Coding, Encoder, Level};
 use zerohttp::{Args, Cookie, Request, Response, Uri};
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+use crate::counting::Allocations;
 
-struct Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static COUNTING: Counting = Counting;
-
-fn allocations_once_warm(mut work: impl FnMut()) -> usize {
+fn allocations_once_warm(mut work: impl FnMut()) -> u64 {
     (0..2).for_each(|_| work());
-    let before = ALLOCATIONS.get();
+    let allocations = Allocations::new();
+    allocations.watch_this_thread();
     (0..3).for_each(|_| work());
-    ALLOCATIONS.get() - before
+    allocations.count()
 }
 
 #[test]

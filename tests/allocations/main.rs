@@ -1,0 +1,6 @@
+//! Exact allocation counts for the server and for the values in a message.
+
+#[path = "../common/counting.rs"]
+mod counting;
+mod server;
+mod values;

@@ -1,0 +1,144 @@
+//! A warm worker allocates nothing, over real sockets.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use zerohttp::{Cookie, Handler, RequestCtx, Result, Server, streaming};
+
+use crate::counting::Allocations;
+
+const REQUESTS: usize = 10_000;
+
+const BROWSER: &str = "GET /caf%C3%A9/../shop/shoes?colour=dark+red&page=2 HTTP/1.1\r\n\
+    Host: www.example.com\r\n\
+    Connection: keep-alive\r\n\
+    sec-ch-ua: \"Chromium\";v=\"140\", \"Not=A?Brand\";v=\"24\"\r\n\
+    sec-ch-ua-mobile: ?0\r\n\
+    sec-ch-ua-platform: \"Linux\"\r\n\
+    Upgrade-Insecure-Requests: 1\r\n\
+    User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 Chrome/140.0.0.0\r\n\
+    Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,*/*;q=0.8\r\n\
+    Sec-Fetch-Site: same-origin\r\n\
+    Sec-Fetch-Mode: navigate\r\n\
+    Sec-Fetch-User: ?1\r\n\
+    Sec-Fetch-Dest: document\r\n\
+    Referer: https://www.example.com/shop\r\n\
+    Accept-Encoding: gzip, deflate, br, zstd\r\n\
+    Accept-Language: en-GB\r\n\
+    Cookie: session=6f1c2a9b; theme=dark\r\n\r\n";
+const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
+const SIZED: &str = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nzero-copy";
+const CHUNKED: &str = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n\
+    4;note=1\r\nzero\r\n5\r\n-copy\r\n0\r\n\r\n";
+
+/// What a worker allocates for [`REQUESTS`] warm requests, sent `depth` at a time. Every response
+/// has to end with `ending`.
+fn allocations<H: Handler>(handler: fn() -> H, request: &str, depth: usize, ending: &str) -> u64 {
+    let allocations = Allocations::new();
+    let server = Server::per_worker(move || {
+        allocations.watch_this_thread();
+        handler()
+    });
+    let server = server.workers(1).start("127.0.0.1:0").unwrap();
+    let mut client = TcpStream::connect(server.local_addr()).unwrap();
+    let batch = request.repeat(depth);
+    let mut exchange = || {
+        client.write_all(batch.as_bytes()).unwrap();
+        let (mut answers, mut buffer) = (String::new(), [0; 16 * 1024]);
+        while answers.matches(ending).count() < depth {
+            let read = client.read(&mut buffer).unwrap();
+            answers += str::from_utf8(&buffer[..read]).unwrap();
+            assert!(read > 0 && !answers.contains("nosniff"), "{answers}");
+        }
+        assert!(answers.starts_with("HTTP/1.1 200 ") && answers.ends_with(ending), "{answers}");
+    };
+    (0..10).for_each(|_| exchange());
+    let warm = allocations.count();
+    (0..REQUESTS / depth).for_each(|_| exchange());
+    allocations.count() - warm
+}
+
+async fn read_the_head(ctx: &mut RequestCtx) {
+    let (request, response) = (&ctx.request, &mut ctx.response);
+    let (colour, language) = (request.query("colour"), request.header("accept-language"));
+    write!(response, "{} {} {}", request.path(), colour.unwrap(), language.unwrap());
+}
+
+async fn echo(ctx: &mut RequestCtx) {
+    ctx.response.set_body(ctx.request.body());
+}
+
+#[test]
+fn the_count_sees_a_handler_allocate() {
+    async fn wasteful(ctx: &mut RequestCtx) {
+        ctx.response.set_body(std::hint::black_box(String::from("wasted")));
+    }
+    assert_eq!(allocations(|| wasteful, GET, 16, "wasted"), REQUESTS as u64);
+}
+
+#[test]
+fn a_browsers_get() {
+    assert_eq!(allocations(|| read_the_head, BROWSER, 1, "/shop/shoes dark red en-GB"), 0);
+}
+
+#[test]
+fn a_pipelined_batch() {
+    assert_eq!(allocations(|| read_the_head, BROWSER, 16, "/shop/shoes dark red en-GB"), 0);
+}
+
+#[test]
+fn a_sized_post() {
+    assert_eq!(allocations(|| echo, SIZED, 1, "\r\n\r\nzero-copy"), 0);
+}
+
+#[test]
+fn a_chunked_post() {
+    assert_eq!(allocations(|| echo, CHUNKED, 1, "\r\n\r\nzero-copy"), 0);
+}
+
+#[test]
+fn cookies_and_a_form() {
+    async fn sign_in(ctx: &mut RequestCtx) {
+        let (theme, user) = (ctx.request.cookie("theme"), ctx.request.form_value("user"));
+        ctx.response.set_cookie(Cookie::new("session", "7").with_path("/"));
+        write!(ctx.response, "{} likes it {}", user.unwrap(), theme.unwrap());
+    }
+    let request = "POST / HTTP/1.1\r\nHost: a\r\nCookie: a=1; theme=dark\r\n\
+        Content-Type: application/x-www-form-urlencoded\r\nContent-Length: 16\r\n\r\n\
+        x=1&user=Ann+Lee";
+    assert_eq!(allocations(|| sign_in, request, 1, "Ann Lee likes it dark"), 0);
+}
+
+#[test]
+fn two_middlewares_and_a_typed_value() {
+    struct User(u32);
+    async fn greet(ctx: &mut RequestCtx) {
+        write!(ctx.response, "user {}", ctx.values.get::<User>().unwrap().0);
+    }
+    let handler = || {
+        greet
+            .around(async |ctx, next| {
+                ctx.values.insert(User(7));
+                next.run(ctx).await
+            })
+            .around(async |ctx, next| {
+                next.run(ctx).await?;
+                ctx.response.set_header("X-Frame-Options", "DENY").append_body("!");
+                Ok(())
+            })
+    };
+    assert_eq!(allocations(handler, GET, 1, "user 7!"), 0);
+}
+
+#[test]
+fn a_streamed_request_and_response() {
+    async fn relay(ctx: &mut RequestCtx) -> Result {
+        let mut body = ctx.body_reader();
+        let mut out = ctx.stream().await?;
+        while let Some(chunk) = body.chunk().await? {
+            out.write_all(chunk).await?;
+        }
+        Ok(write!(out, "{}", 7).await?)
+    }
+    assert_eq!(allocations(|| streaming(relay), CHUNKED, 1, "1\r\n7\r\n0\r\n\r\n"), 0);
+}
