@@ -14,6 +14,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod boxed;
 mod builder;
 mod config;
 mod conn;
@@ -22,8 +23,10 @@ mod error;
 mod handler;
 mod hooks;
 mod run;
+mod slot;
 mod stats;
 
+pub use self::boxed::{AnyThread, BoxHandler, Holds, OneThread, Threading};
 pub use self::builder::Server;
 pub use self::ctx::{
     BodyReader, BodyWriter, DecodedBody, Detached, RequestCtx, ResponseFilter, Values,

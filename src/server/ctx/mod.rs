@@ -4,6 +4,7 @@ mod decoded;
 mod detached;
 mod filter;
 mod forms;
+mod params;
 mod reader;
 mod values;
 mod writer;
@@ -25,6 +26,7 @@ pub use self::values::Values;
 pub use self::writer::BodyWriter;
 use super::conn::{self, Exchange, Handle, Job, Link};
 use super::run::{NO_ADDR, Phase};
+use super::slot::Slot;
 use super::{ConnectionInfo, Result, Stats};
 use crate::message::Source;
 use crate::transport::misuse;
@@ -56,6 +58,8 @@ pub struct RequestCtx {
     pub(super) exchange: Rc<RefCell<Exchange>>,
     pub(super) link: Rc<Link>,
     pub(super) job: Option<Job>,
+    /// Room for the futures of boxed handlers.
+    pub(super) slots: Vec<Slot>,
 }
 
 /// The request's body.
@@ -271,8 +275,8 @@ impl RequestCtx {
 /// Its life in the pool.
 impl RequestCtx {
     pub(super) fn new(exchange: Rc<RefCell<Exchange>>, link: Rc<Link>) -> Self {
-        let (request, response, values) = Default::default();
-        Self { request, response, values, exchange, link, job: None }
+        let (request, response, values, slots) = Default::default();
+        Self { request, response, values, exchange, link, job: None, slots }
     }
 
     /// Takes up the connection that the exchange has been given.
