@@ -24,6 +24,7 @@ pub mod client;
 
 pub use client::Client;
 
+pub mod handlers;
 pub mod server;
 pub mod testing;
 

@@ -1,0 +1,181 @@
+//! The routes as a tree with one level per segment. It knows nothing of handlers.
+//!
+//! A search backtracks, but a node is reached by one way only, so none is visited twice.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use super::pattern::{Affixes, Pattern, Piece, split_segment};
+use crate::Method;
+
+pub(super) struct Route<H> {
+    pub(super) scope: Scope,
+    pub(super) pattern: Pattern,
+    pub(super) handler: H,
+}
+
+/// The requests that a route takes, of those that match its pattern.
+#[derive(PartialEq)]
+pub(super) enum Scope {
+    Method(Method),
+    AnyMethod,
+    /// Every method, and every path below the pattern too.
+    Subtree,
+}
+
+pub(super) struct Node<H> {
+    /// The routes that end here. One for a subtree is alone in its node.
+    routes: Vec<Route<H>>,
+    /// Sorted by [`sort_key`].
+    literals: Vec<(Box<str>, Self)>,
+    /// The most specific first.
+    params: Vec<(Affixes, Self)>,
+    rest: Option<Box<Self>>,
+}
+
+impl<H> Node<H> {
+    pub(super) const fn new() -> Self {
+        Self { routes: Vec::new(), literals: Vec::new(), params: Vec::new(), rest: None }
+    }
+
+    /// Adds `route`, or describes its conflict with an earlier one.
+    pub(super) fn insert(&mut self, route: Route<H>) -> Result<(), String> {
+        let inside = |inner: &Route<H>, outer: &Route<H>| {
+            format!("{inner} conflicts with {outer}, which takes every path under its prefix")
+        };
+        let mut node = self;
+        for piece in &route.pattern.pieces {
+            node = node.child(piece);
+            if let Some(outer) = node.subtree() {
+                return Err(inside(&route, outer));
+            }
+        }
+        if let Some(twin) = node.routes.iter().find(|other| other.scope == route.scope) {
+            return Err(format!("{route} conflicts with {twin}: they match the same requests"));
+        }
+        if route.scope == Scope::Subtree
+            && let Some(inner) = node.routes().first()
+        {
+            return Err(inside(inner, &route));
+        }
+        node.routes.push(route);
+        Ok(())
+    }
+
+    fn child(&mut self, piece: &Piece) -> &mut Self {
+        match piece {
+            Piece::Literal(text) => {
+                let at = self.literal(text).unwrap_or_else(|at| {
+                    self.literals.insert(at, (text.clone(), Self::new()));
+                    at
+                });
+                &mut self.literals[at].1
+            }
+            Piece::Param(_, affixes) => {
+                let at = self.params.iter().position(|(other, _)| other == affixes);
+                let at = at.unwrap_or_else(|| {
+                    let rank = |affixes: &Affixes| Reverse(affixes.weight());
+                    let at = self.params.partition_point(|(other, _)| rank(other) < rank(affixes));
+                    self.params.insert(at, (affixes.clone(), Self::new()));
+                    at
+                });
+                &mut self.params[at].1
+            }
+            Piece::Rest(_) => self.rest.get_or_insert_with(|| Box::new(Self::new())),
+        }
+    }
+
+    /// The most specific route for `method` and `path`.
+    #[inline]
+    pub(super) fn find(&self, method: &Method, path: &str) -> Option<&Route<H>> {
+        self.search(path, &mut |routes| {
+            let by_method = |method: &Method| routes.iter().find(|it| it.method() == Some(method));
+            by_method(method)
+                .or_else(|| if method == Method::HEAD { by_method(&Method::GET) } else { None })
+                .or_else(|| routes.iter().find(|route| route.method().is_none()))
+        })
+    }
+
+    /// The methods that have a route for `path`, in alphabetical order.
+    pub(super) fn allowed(&self, path: &str) -> Vec<&str> {
+        let mut allowed = Vec::new();
+        self.search(path, &mut |routes| {
+            allowed.extend(routes.iter().filter_map(Route::method).map(Method::as_str));
+            None
+        });
+        if allowed.contains(&"GET") {
+            allowed.push("HEAD");
+        }
+        allowed.sort_unstable();
+        allowed.dedup();
+        allowed
+    }
+
+    /// Offers `choose` the routes of each node that matches `path`, the most specific first.
+    fn search<'a>(
+        &'a self,
+        path: &str,
+        choose: &mut impl FnMut(&'a [Route<H>]) -> Option<&'a Route<H>>,
+    ) -> Option<&'a Route<H>> {
+        let Some(path) = path.strip_prefix('/').filter(|_| self.subtree().is_none()) else {
+            return choose(&self.routes);
+        };
+        let (segment, below) = split_segment(path);
+        if let Ok(at) = self.literal(segment)
+            && let Some(route) = self.literals[at].1.search(below, choose)
+        {
+            return Some(route);
+        }
+        let mut fitting = self.params.iter().filter(|(it, _)| it.strip(segment).is_some());
+        let route = fitting.find_map(|(_, child)| child.search(below, choose));
+        route.or_else(|| choose(&self.rest.as_ref()?.routes))
+    }
+
+    #[inline]
+    fn literal(&self, segment: &str) -> Result<usize, usize> {
+        self.literals.binary_search_by_key(&sort_key(segment), |(text, _)| sort_key(text))
+    }
+
+    #[inline]
+    fn subtree(&self) -> Option<&Route<H>> {
+        self.routes.first().filter(|route| matches!(route.scope, Scope::Subtree))
+    }
+
+    /// The routes here and below.
+    pub(super) fn routes(&self) -> Vec<&Route<H>> {
+        let children = (self.literals.iter().map(|(_, child)| child))
+            .chain(self.params.iter().map(|(_, child)| child))
+            .chain(self.rest.as_deref());
+        self.routes.iter().chain(children.flat_map(Self::routes)).collect()
+    }
+
+    pub(super) fn into_routes(self) -> Vec<Route<H>> {
+        let children = (self.literals.into_iter().map(|(_, child)| child))
+            .chain(self.params.into_iter().map(|(_, child)| child))
+            .chain(self.rest.map(|child| *child));
+        self.routes.into_iter().chain(children.flat_map(Self::into_routes)).collect()
+    }
+}
+
+/// The length and the first byte settle most comparisons without a call to `memcmp`.
+#[inline]
+fn sort_key(text: &str) -> (usize, Option<u8>, &str) {
+    (text.len(), text.bytes().next(), text)
+}
+
+impl<H> Route<H> {
+    #[inline]
+    fn method(&self) -> Option<&Method> {
+        if let Scope::Method(method) = &self.scope { Some(method) } else { None }
+    }
+}
+
+impl<H> fmt::Display for Route<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.scope {
+            Scope::Method(method) => write!(f, "`{method} {}`", self.pattern),
+            Scope::AnyMethod => write!(f, "`{}` for any method", self.pattern),
+            Scope::Subtree => write!(f, "the handler nested at `{}`", self.pattern),
+        }
+    }
+}
