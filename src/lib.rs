@@ -1,31 +1,71 @@
 //! An HTTP/1.1 server and client that allocate nothing per request.
+//!
+//! ```no_run
+//! use zerohttp::{RequestCtx, Server};
+//!
+//! async fn hello(ctx: &mut RequestCtx) {
+//!     let name = ctx.request.query("name").unwrap_or("world");
+//!     write!(ctx.response, "Hello, {name}!");
+//! }
+//!
+//! fn main() -> std::io::Result<()> {
+//!     Server::new(hello).serve("127.0.0.1:8080")
+//! }
+//! ```
+//!
+//! A [`Server`] runs one worker per core, and lends each handler a reused [`RequestCtx`]. A
+//! [`Client`] fills the same [`Request`] and [`Response`] types, which keep their capacity from one
+//! use to the next. Getters lend their results, so the compiler rules out a use after reuse.
+//!
+//! | To | See |
+//! |---|---|
+//! | write handlers and middleware, stream, upgrade | [`Handler`], [`RequestCtx`] |
+//! | set limits, listeners and TLS | [`Server`], [`server`] |
+//! | route, serve files, compress, log and count | [`handlers`] |
+//! | call other servers | [`Client`], [`client`] |
+//! | read and write forms | [`Args`], [`multipart`] |
+//! | test a handler without a socket | [`testing`] |
+//!
+//! # Features
+//!
+//! | Feature | Adds | Default |
+//! |---|---|---|
+//! | `tls` | HTTPS on both sides, by rustls | yes |
+//! | `gzip` | The gzip and deflate codings | yes |
+//! | `brotli` | The br coding | yes |
+//! | `zstd` | The zstd coding | no |
+//! | `json` | JSON bodies, by serde | no |
+//! | `tower` | Tower services as handlers, and conversions to the `http` crate's messages | no |
+//! | `self-signed` | Certificates for tests and first runs | no |
 
+pub mod client;
 pub mod coding;
+pub mod handlers;
 #[doc(hidden)]
 pub mod internals;
 mod message;
-
-#[cfg(feature = "json")]
-pub use message::JsonError;
-pub use message::multipart::{self, FormError};
-pub use message::{Args, Cookie, SameSite, Uri, UriError, text};
-
-mod wire;
-
-pub use wire::ProtocolError;
-
-mod transport;
-
-pub use http::{Method, StatusCode, Version, header};
-pub use message::{Headers, InvalidField, PathParams, Request, Response};
-pub use transport::Upgraded;
-
-pub mod client;
-
-pub use client::Client;
-
-pub mod handlers;
 pub mod server;
 pub mod testing;
+mod transport;
+mod wire;
 
-pub use server::{Error, Handler, Next, RequestCtx, Result, Server, streaming};
+pub use http::{Method, StatusCode, Version, header};
+
+pub use self::client::Client;
+#[cfg(feature = "json")]
+pub use self::message::JsonError;
+pub use self::message::multipart::{self, FormError};
+pub use self::message::{
+    Args, Cookie, Headers, InvalidField, PathParams, Request, Response, SameSite, Uri, UriError,
+    text,
+};
+pub use self::server::{Error, Handler, Next, RequestCtx, Result, Server, streaming};
+pub use self::transport::Upgraded;
+pub use self::wire::ProtocolError;
+
+/// Makes doctests of the code in the manual.
+#[cfg(all(doctest, unix, feature = "json", feature = "self-signed", feature = "tower"))]
+mod manual {
+    #[doc = include_str!("../docs/server.md")]
+    struct Server;
+}
