@@ -65,6 +65,8 @@ pub(super) struct Settings {
     pub(super) use_host_header: bool,
     pub(super) verbatim_headers: bool,
     pub(super) accept_missing_close_notify: bool,
+    /// Whether a GET on a connection that turns out closed is sure to get another attempt.
+    pub(super) retries_safe_requests: bool,
     /// Whether a jar, decoding or default fields give every call more to do.
     pub(super) has_extras: bool,
 }
@@ -108,6 +110,7 @@ impl ClientBuilder {
             let line = &mut settings.accept_encoding_line;
             encode::field(line, b"Accept-Encoding", names.join(", ").as_bytes());
         }
+        settings.retries_safe_requests = settings.max_attempts > 1 && settings.retry_if.is_none();
         settings.has_extras =
             settings.decompress || settings.jar.is_some() || !settings.default_headers.is_empty();
 

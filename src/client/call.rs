@@ -144,7 +144,10 @@ impl<'a> Call<'a> {
         let key = shared.key(request.uri())?;
         let framing =
             head::framing(request, &shared.settings).map_err(|it| it.at(&key.to_destination()))?;
-        let mut connection = match self.take_idle(key)? {
+        let is_repeatable = shared.settings.retries_safe_requests
+            && request.method().is_safe()
+            && framing == Framing::None;
+        let mut connection = match self.take_idle(key, is_repeatable)? {
             Ok(connection) => connection,
             Err(origin) => self.connect(origin).await?,
         };
@@ -173,11 +176,20 @@ impl<'a> Call<'a> {
         result
     }
 
-    /// The quick way to a connection: an idle one, or else the origin to [`connect`](Self::connect) to.
+    /// A connection for a request that is sent only once.
+    pub(super) async fn acquire(&mut self, key: Key<'_>) -> Result<Box<Connection>, Error> {
+        match self.take_idle(key, false)? {
+            Ok(connection) => Ok(connection),
+            Err(origin) => self.connect(origin).await,
+        }
+    }
+
+    /// The quick way to a connection: an idle one, or else the origin to connect to.
     #[inline]
-    pub(super) fn take_idle(
+    fn take_idle(
         &mut self,
         key: Key<'_>,
+        is_repeatable: bool,
     ) -> Result<Result<Box<Connection>, Arc<Origin>>, Error> {
         let now = self.now();
         if now >= self.deadline {
@@ -189,19 +201,19 @@ impl<'a> Call<'a> {
             }
             _ => {
                 self.connection = None;
-                Ok(self.shared.pool.take(Handle::current().id(), key, now))
+                Ok(self.shared.pool.take(Handle::current().id(), key, now, is_repeatable))
             }
         }
     }
 
     /// Queues for a place, and dials unless a live connection comes with it. A retry dials in
     /// the place of the failed attempt, since its neighbours may be just as stale.
-    pub(super) async fn connect(&mut self, origin: Arc<Origin>) -> Result<Box<Connection>, Error> {
+    async fn connect(&mut self, origin: Arc<Origin>) -> Result<Box<Connection>, Error> {
         let mut connection = match self.connection.take() {
             Some(failed) => failed,
             None => {
                 let mut granted = self.queue(origin, Handle::current().id()).await?;
-                if granted.is_usable(self.now()) {
+                if granted.is_usable(self.now(), false) {
                     return Ok(granted);
                 }
                 granted

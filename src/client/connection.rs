@@ -2,12 +2,15 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use http::Method;
+use tokio::io::Interest;
 use tokio::runtime;
 use tokio::time::Instant;
 
@@ -17,6 +20,11 @@ use super::time::Alarm;
 use super::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Response};
 use crate::transport::{Channel, ResponseReader, Sequel, Stream, deadline_after};
+
+/// For this long after a response, the reactor's word that a socket is quiet is good enough for a
+/// request that can be repeated. A close that it has missed is no different from one that is still
+/// on its way, which no check can see and which the retry is there for.
+const JUST_USED: Duration = Duration::from_millis(10);
 
 /// A connection, or the right to make one: it counts towards its origin's limit until it is
 /// dropped, whether or not its stream is open. So a call that is dropped at any point closes what
@@ -33,6 +41,8 @@ pub(super) struct Connection {
     /// When it is too old or has been idle for too long.
     pub(super) expires: Instant,
     retires: Instant,
+    /// When its last response ended.
+    rested: Instant,
     /// The remote and the local address of a TCP socket.
     ends: Option<(SocketAddr, SocketAddr)>,
     /// The channel's counts of bytes read and written when the exchange began.
@@ -62,6 +72,7 @@ impl Connection {
             address: 0,
             expires: now,
             retires: now,
+            rested: now,
             ends: None,
             start: (0, 0),
             request: RequestState::Stopped(None),
@@ -102,22 +113,27 @@ impl Connection {
     /// Starts the idle time.
     #[inline]
     pub(super) fn rest(&mut self, now: Instant) {
+        self.rested = now;
         self.expires = deadline_after(now, self.origin.settings.idle_timeout).min(self.retires);
     }
 
     /// Whether a request can be sent: the connection has not expired, and the server has neither
     /// closed it nor said anything since the last response (RFC 9112 §9.2).
     #[inline]
-    pub(super) fn is_usable(&mut self, now: Instant) -> bool {
+    pub(super) fn is_usable(&mut self, now: Instant, is_repeatable: bool) -> bool {
+        let peek = |socket: socket2::SockRef<'_>| socket.peek(&mut [MaybeUninit::uninit()]);
+        let is_quiet = |peeked: io::Result<usize>| {
+            peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        };
         now < self.expires
             && match &mut self.channel.stream {
+                Stream::Tcp(socket) if is_repeatable && now < self.rested + JUST_USED => {
+                    is_quiet(socket.try_io(Interest::READABLE, || peek((&*socket).into())))
+                }
                 #[cfg(feature = "tls")]
                 Stream::Tls(tls) if is_socket(tls.get_ref().0) => super::dial::is_quiet(tls),
                 // The kernel is asked, because the reactor may not have run since the last call.
-                stream if is_socket(stream) => stream.socket().is_some_and(|socket| {
-                    let peeked = socket.peek(&mut [std::mem::MaybeUninit::uninit()]);
-                    peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-                }),
+                stream if is_socket(stream) => stream.socket().map(peek).is_some_and(is_quiet),
                 _ => now_or_never(poll_fn(|cx| self.channel.poll_fill(cx))).is_none(),
             }
     }

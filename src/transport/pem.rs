@@ -9,6 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 /// Named at every use, so that nothing depends on a process-wide default.
+#[allow(deprecated, reason = "no post-quantum key exchange; a program can bring its own provider")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }

@@ -191,10 +191,7 @@ impl Drop for Driver {
 async fn connect(pipe: &Pipe) -> Result<Box<Connection>, Error> {
     let (shared, target) = (&pipe.client.shared, Uri::new());
     let mut call = Call::new(shared, &pipe.client.allowance, Delivery::Buffered);
-    let mut connection = match call.take_idle(shared.key(&target)?)? {
-        Ok(connection) => connection,
-        Err(origin) => call.connect(origin).await?,
-    };
+    let mut connection = call.acquire(shared.key(&target)?).await?;
     connection.begin(&http::Method::GET, false);
     connection.end_request();
     Ok(connection)

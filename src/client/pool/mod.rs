@@ -84,6 +84,7 @@ impl Pool {
         runtime: runtime::Id,
         key: Key<'_>,
         now: Instant,
+        is_repeatable: bool,
     ) -> Result<Box<Connection>, Arc<Origin>> {
         let mut requests = 1;
         loop {
@@ -100,7 +101,7 @@ impl Pool {
             };
             let mut connection = idle.ok_or_else(|| Arc::clone(&berth.origin))?;
             drop(lane);
-            if connection.is_usable(now) {
+            if connection.is_usable(now, is_repeatable) {
                 return Ok(connection);
             }
         }

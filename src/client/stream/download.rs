@@ -1,5 +1,6 @@
 //! The reader of a response's body.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,13 +10,17 @@ use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
 use super::link::{Duplex, Link};
 use crate::client::connection::Connection;
-use crate::client::{Client, Error, ErrorKind, Phase, decode};
+use crate::client::{Client, Error, ErrorKind, Phase, decode, lock};
 use crate::coding::{DecodeError, Decoder};
 use crate::message::{Headers, Response, Source};
 use crate::transport::Upgraded;
 
 /// The most that is decoded at a time, however well it was compressed.
 const DECODED_SLICE: usize = 32 * 1024;
+/// The largest buffer that a thread keeps for its next download.
+const MAX_SPARE: usize = 128 * 1024;
+
+thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
 /// The body of a response, read as it arrives.
 ///
@@ -114,6 +119,15 @@ impl Download {
         Some(unread + self.ready.rest().len() as u64)
     }
 
+    /// Whether the rest of the body is known to be here, so that reading it will not wait. A
+    /// gateway can then send it on in one piece with the head, and hold nothing back.
+    pub fn has_arrived(&self) -> bool {
+        match &self.link {
+            Link::Sole(duplex) => duplex.has_arrived(),
+            Link::Shared(duplex) => lock(duplex).has_arrived(),
+        }
+    }
+
     /// The fields that followed a chunked body. Empty until the end has been read.
     pub fn trailers(&self) -> &Headers {
         &self.trailers
@@ -155,6 +169,9 @@ impl Download {
     /// Leaves bytes in `ready`, unless the body has ended.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         while self.ready.rest().is_empty() {
+            if self.ready.bytes.capacity() == 0 {
+                self.ready.bytes = SPARE.try_with(Cell::take).unwrap_or_default();
+            }
             self.ready.clear();
             if self.decoding.is_some() {
                 // A little input can decode to a great deal, without any read having to wait.
@@ -207,6 +224,15 @@ impl Download {
             duplex.fail(error.clone());
             error
         })
+    }
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        if (1..=MAX_SPARE).contains(&self.ready.bytes.capacity()) {
+            // A thread that is ending has no use for it.
+            _ = SPARE.try_with(|spare| spare.set(mem::take(&mut self.ready.bytes)));
+        }
     }
 }
 

@@ -84,6 +84,12 @@ impl Duplex {
         }
     }
 
+    /// Whether [`Self::remaining`] bytes have been taken from the stream already.
+    pub(super) fn has_arrived(&self) -> bool {
+        let buffered = self.connection.as_ref().map_or(0, |it| it.channel.input().len());
+        self.remaining().is_some_and(|remaining| remaining <= buffered as u64)
+    }
+
     pub(super) fn poll_head(
         &mut self,
         cx: &mut Context<'_>,

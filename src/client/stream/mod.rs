@@ -60,10 +60,7 @@ impl Exchange {
         let key = shared.key(request.uri())?;
         let framing = framing(request, client).map_err(|error| error.at(&key.to_destination()))?;
         let mut call = Call::new(shared, &client.allowance, Delivery::Streamed);
-        let mut connection = match call.take_idle(key)? {
-            Ok(connection) => connection,
-            Err(origin) => call.connect(origin).await?,
-        };
+        let mut connection = call.acquire(key).await?;
 
         head::begin(&mut connection, request, framing, &call);
         let start = request.try_body().unwrap_or_default();
