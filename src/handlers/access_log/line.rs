@@ -1,0 +1,179 @@
+//! What a line of the access log looks like. Writing to a `Vec` cannot fail.
+
+use std::io::Write as _;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::handlers::escape::json_string;
+use crate::server::Completion;
+use crate::text::HttpDate;
+use crate::{Request, Version};
+
+/// The form of an [`AccessLog`](super::AccessLog)'s lines. Times are UTC, at the request's end.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum LogFormat {
+    /// The combined format of Apache and nginx, followed by the seconds taken and the error:
+    ///
+    /// ```text
+    /// 192.0.2.7 - - [06/Nov/1994:08:49:37 +0000] "GET /a HTTP/1.1" 200 5 "-" "curl/8" 0.000214 "-"
+    /// ```
+    ///
+    /// Inside the quotes, `"`, `\` and every byte that is not printable ASCII become `\xHH`. A
+    /// request that got no response has the status 499. A note about lost lines starts with `#`.
+    Combined,
+    /// One object per line, with `time`, `remote`, `method`, `target`, `version`, `host`,
+    /// `referer`, `user_agent`, `status`, `received`, `sent`, `seconds`, `whole` and `error`. What
+    /// is absent is `null`. A note about lost lines has `time` and `dropped`.
+    Json,
+}
+
+impl LogFormat {
+    pub(super) fn request(self, out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
+        match self {
+            Self::Combined => combined(out, done, now),
+            Self::Json => json(out, done, now),
+        }
+    }
+
+    pub(super) fn loss(self, out: &mut Vec<u8>, lines: u64, now: SystemTime) {
+        match self {
+            Self::Combined => _ = writeln!(out, "# {lines} lines dropped"),
+            Self::Json => {
+                json_time(out, now);
+                _ = writeln!(out, r#","dropped":{lines}}}"#);
+            }
+        }
+    }
+}
+
+fn combined(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
+    _ = write!(out, "{} - - [", done.remote_addr().ip());
+    let date = Date::new(now);
+    for part in [date.day(), b"/", date.month(), b"/", date.year(), b":", date.time()] {
+        out.extend_from_slice(part);
+    }
+    out.extend_from_slice(b" +0000]");
+    match done.request() {
+        Some(it) => {
+            quoted(out, &[it.method().as_str().as_bytes(), b" ", it.target(), b" ", version(it)]);
+        }
+        None => quoted(out, &[b"-"]),
+    }
+    _ = write!(out, " {} {}", done.status().map_or(499, u16::from), done.bytes_sent());
+    for name in ["referer", "user-agent"] {
+        quoted(out, &[field(done, name).unwrap_or(b"-")]);
+    }
+    out.push(b' ');
+    seconds(out, done);
+    match done.error() {
+        Some(error) => quoted(out, &[error.to_string().as_bytes()]),
+        None if done.is_whole() => quoted(out, &[b"-"]),
+        None => quoted(out, &[b"the response was not completed"]),
+    }
+    out.push(b'\n');
+}
+
+fn quoted(out: &mut Vec<u8>, parts: &[&[u8]]) {
+    out.extend_from_slice(b" \"");
+    for &byte in parts.iter().copied().flatten() {
+        match byte {
+            b'"' | b'\\' | ..b' ' | 0x7f.. => _ = write!(out, "\\x{byte:02X}"),
+            _ => out.push(byte),
+        }
+    }
+    out.push(b'"');
+}
+
+fn json(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
+    json_time(out, now);
+    _ = write!(out, r#","remote":"{}""#, done.remote_addr().ip());
+    let (request, error) = (done.request(), done.error().map(ToString::to_string));
+    let texts = [
+        ("method", request.map(|it| it.method().as_str().as_bytes())),
+        ("target", request.map(Request::target)),
+        ("version", request.map(version)),
+        ("host", request.and_then(Request::host).map(str::as_bytes)),
+        ("referer", field(done, "referer")),
+        ("user_agent", field(done, "user-agent")),
+        ("error", error.as_deref().map(str::as_bytes)),
+    ];
+    for (name, text) in texts {
+        _ = write!(out, r#","{name}":"#);
+        match text {
+            Some(text) => json_string(out, text),
+            None => out.extend_from_slice(b"null"),
+        }
+    }
+    let status = done.status();
+    let status = status.as_ref().map_or("null", |status| status.as_str());
+    let (received, sent, whole) = (done.bytes_received(), done.bytes_sent(), done.is_whole());
+    _ = write!(out, r#","status":{status},"received":{received},"sent":{sent},"seconds":"#);
+    seconds(out, done);
+    _ = writeln!(out, r#","whole":{whole}}}"#);
+}
+
+/// Opens an object with the time in the form of RFC 3339.
+fn json_time(out: &mut Vec<u8>, now: SystemTime) {
+    const MONTHS: &[u8] = b"JanFebMarAprMayJunJulAugSepOctNovDec";
+    let date = Date::new(now);
+    let month = MONTHS.chunks(3).take_while(|name| *name != date.month()).count() as u8 + 1;
+    let month = [b'0' + month / 10, b'0' + month % 10];
+    for part in [br#"{"time":""#, date.year(), b"-", &month, b"-", date.day(), b"T", date.time()] {
+        out.extend_from_slice(part);
+    }
+    let millis = now.duration_since(UNIX_EPOCH).unwrap_or_default().subsec_millis();
+    _ = write!(out, r#".{millis:03}Z""#);
+}
+
+fn seconds(out: &mut Vec<u8>, done: &Completion<'_>) {
+    _ = write!(out, "{}.{:06}", done.duration().as_secs(), done.duration().subsec_micros());
+}
+
+fn field<'a>(done: &'a Completion<'_>, name: &str) -> Option<&'a [u8]> {
+    done.request()?.headers().get_bytes(name)
+}
+
+fn version(request: &Request) -> &[u8] {
+    if request.version() == Version::HTTP_10 { b"HTTP/1.0" } else { b"HTTP/1.1" }
+}
+
+/// `Sun, 06 Nov 1994 08:49:37 GMT`, whose parts both formats rearrange.
+struct Date([u8; 29]);
+
+impl Date {
+    fn new(time: SystemTime) -> Self {
+        let mut text = [0; 29];
+        _ = write!(&mut text[..], "{}", HttpDate(time));
+        Self(text)
+    }
+
+    fn day(&self) -> &[u8] {
+        &self.0[5..7]
+    }
+
+    fn month(&self) -> &[u8] {
+        &self.0[8..11]
+    }
+
+    fn year(&self) -> &[u8] {
+        &self.0[12..16]
+    }
+
+    fn time(&self) -> &[u8] {
+        &self.0[17..25]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn json_times_follow_rfc_3339() {
+        let mut out = Vec::new();
+        LogFormat::Json.loss(&mut out, 3, UNIX_EPOCH + Duration::from_millis(784_111_777_042));
+        assert_eq!(out, b"{\"time\":\"1994-11-06T08:49:37.042Z\",\"dropped\":3}\n");
+    }
+}

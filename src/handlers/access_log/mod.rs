@@ -1,0 +1,121 @@
+//! [`AccessLog`]: one line for every request, written by a thread of its own.
+
+mod line;
+mod queue;
+
+use std::cell::Cell;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+use std::{fmt, thread};
+
+pub use self::line::LogFormat;
+use self::queue::Queue;
+use crate::server::Completion;
+
+thread_local! {
+    static LINE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Logs every request that a server sees, refused heads, panics and cut responses included.
+///
+/// ```no_run
+/// use zerohttp::handlers::{AccessLog, LogFormat};
+/// use zerohttp::{RequestCtx, Server};
+///
+/// # async fn hello(_: &mut RequestCtx) {}
+/// let log = AccessLog::new(std::io::stdout(), LogFormat::Combined)?;
+/// Server::new(hello).on_complete(log.hook()).stop_on_signals().serve("127.0.0.1:8080")?;
+/// log.flush()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// A worker only formats its line and queues it, so a slow sink never holds up a request. Lines
+/// that do not fit the [backlog](Self::max_backlog), or that the sink fails to take, are
+/// [counted](Self::dropped), and the log itself says how many once the sink takes lines again.
+///
+/// Clones write to the same sink. Dropping one does what [`flush`](Self::flush) does, so keep one
+/// until the server has stopped.
+pub struct AccessLog {
+    queue: Arc<Queue>,
+    format: LogFormat,
+    max_backlog: usize,
+    flush_timeout: Duration,
+}
+
+impl AccessLog {
+    /// Starts the thread that writes to `sink`. It writes whole lines in batches, so the sink
+    /// needs no buffer, and ends with the last clone of the log.
+    pub fn new(sink: impl Write + Send + 'static, format: LogFormat) -> io::Result<Self> {
+        let queue = Arc::new(Queue::new());
+        let theirs = Arc::clone(&queue);
+        thread::Builder::new()
+            .name("zerohttp-log".into())
+            .spawn(move || theirs.drain(sink, format))?;
+        Ok(Self { queue, format, max_backlog: 4 << 20, flush_timeout: Duration::from_secs(5) })
+    }
+
+    /// The most bytes that wait for the sink, besides the batch that it is taking. Default: 4 MiB.
+    /// Further lines are dropped and counted.
+    #[must_use]
+    pub fn max_backlog(mut self, bytes: usize) -> Self {
+        self.max_backlog = bytes;
+        self
+    }
+
+    /// How long a flush or a drop waits for the sink. Default: 5 s.
+    #[must_use]
+    pub fn flush_timeout(mut self, timeout: Duration) -> Self {
+        self.flush_timeout = timeout;
+        self
+    }
+
+    /// A hook for [`Server::on_complete`](crate::Server::on_complete) that records every request.
+    pub fn hook(&self) -> impl Fn(&Completion<'_>) + Send + Sync + use<> {
+        let log = self.clone();
+        move |done| log.record(done)
+    }
+
+    /// Queues the line for one request. Call it from a hook of your own to log only some.
+    pub fn record(&self, done: &Completion<'_>) {
+        let mut line = LINE.take();
+        line.clear();
+        self.format.request(&mut line, done, SystemTime::now());
+        self.queue.push(&line, self.max_backlog);
+        LINE.set(line);
+    }
+
+    /// How many lines have been lost so far. When a write fails, its whole batch counts.
+    pub fn dropped(&self) -> u64 {
+        self.queue.dropped()
+    }
+
+    /// Blocks until the lines queued so far have been written.
+    ///
+    /// # Errors
+    ///
+    /// If the sink's last write failed, or at the [timeout](Self::flush_timeout).
+    pub fn flush(&self) -> io::Result<()> {
+        self.queue.flush(self.flush_timeout)
+    }
+}
+
+impl Clone for AccessLog {
+    fn clone(&self) -> Self {
+        self.queue.join();
+        Self { queue: Arc::clone(&self.queue), ..*self }
+    }
+}
+
+impl Drop for AccessLog {
+    fn drop(&mut self) {
+        _ = self.flush();
+        self.queue.leave();
+    }
+}
+
+impl fmt::Debug for AccessLog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AccessLog").field("format", &self.format).finish_non_exhaustive()
+    }
+}

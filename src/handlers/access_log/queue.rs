@@ -1,0 +1,138 @@
+//! The bounded queue between the workers and the thread that writes the log.
+
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use super::LogFormat;
+
+/// What each of the two buffers starts with. Only a sink that falls behind makes them grow.
+const BUFFER: usize = 256 * 1024;
+
+/// The writer's rest between batches. Under load it is then never asleep on the condition
+/// variable, so that workers make no system call to wake it.
+const PAUSE: Duration = Duration::from_millis(1);
+
+pub(super) struct Queue {
+    state: Mutex<State>,
+    has_work: Condvar,
+    has_written: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    lines: Vec<u8>,
+    /// Lines that have been offered, and how many of those the writer has dealt with.
+    offered: u64,
+    settled: u64,
+    dropped: u64,
+    failure: Option<io::Error>,
+    writer_sleeps: bool,
+    handles: usize,
+}
+
+impl Queue {
+    pub(super) fn new() -> Self {
+        let state = State { lines: Vec::with_capacity(BUFFER), handles: 1, ..State::default() };
+        Self { state: Mutex::new(state), has_work: Condvar::new(), has_written: Condvar::new() }
+    }
+
+    pub(super) fn push(&self, line: &[u8], max_backlog: usize) {
+        let mut state = self.state();
+        state.offered += 1;
+        if state.lines.len() + line.len() <= max_backlog {
+            state.lines.extend_from_slice(line);
+        } else {
+            state.dropped += 1;
+        }
+        if std::mem::take(&mut state.writer_sleeps) {
+            drop(state);
+            self.has_work.notify_one();
+        }
+    }
+
+    pub(super) fn dropped(&self) -> u64 {
+        self.state().dropped
+    }
+
+    pub(super) fn flush(&self, timeout: Duration) -> io::Result<()> {
+        let state = self.state();
+        let goal = state.offered;
+        let waited = self.has_written.wait_timeout_while(state, timeout, |it| it.settled < goal);
+        let (state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+        let (kind, cause) = match &state.failure {
+            _ if wait.timed_out() => (io::ErrorKind::TimedOut, "its sink has stalled".into()),
+            Some(failure) => (failure.kind(), failure.to_string()),
+            None => return Ok(()),
+        };
+        Err(io::Error::new(kind, format!("cannot write the access log: {cause}")))
+    }
+
+    pub(super) fn join(&self) {
+        self.state().handles += 1;
+    }
+
+    pub(super) fn leave(&self) {
+        self.state().handles -= 1;
+        self.has_work.notify_one();
+    }
+
+    /// The writer's loop. It ends when every handle is gone.
+    pub(super) fn drain(&self, mut sink: impl Write, format: LogFormat) {
+        let mut batch = Vec::with_capacity(BUFFER);
+        // The losses that the log has owned up to, and whether it may end in half a line.
+        let (mut confessed, mut torn) = (0, false);
+        while let Some((offered, dropped)) = self.next_batch(&mut batch) {
+            let lines = batch.len();
+            if dropped > confessed {
+                tracing::warn!(lines = dropped - confessed, "the access log has dropped lines");
+                format.loss(&mut batch, dropped - confessed, SystemTime::now());
+            }
+            let write = || {
+                sink.write_all(if torn { b"\n" } else { b"" })?;
+                sink.write_all(&batch)?;
+                sink.flush()
+            };
+            let written = catch_unwind(AssertUnwindSafe(write))
+                .unwrap_or_else(|_| Err(io::Error::other("its sink panicked")));
+            let lost = match &written {
+                Ok(()) => {
+                    confessed = dropped;
+                    0
+                }
+                Err(error) => {
+                    if !torn {
+                        tracing::error!(%error, "cannot write the access log");
+                    }
+                    memchr::memchr_iter(b'\n', &batch[..lines]).count() as u64
+                }
+            };
+            torn = written.is_err();
+
+            let mut state = self.state();
+            state.dropped += lost;
+            (state.settled, state.failure) = (offered, written.err());
+            drop(state);
+            self.has_written.notify_all();
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    /// Waits for lines, trades `batch` for them, and gives the counts offered and dropped.
+    fn next_batch(&self, batch: &mut Vec<u8>) -> Option<(u64, u64)> {
+        let idle = |state: &mut State| {
+            state.writer_sleeps = state.settled == state.offered && state.handles > 0;
+            state.writer_sleeps
+        };
+        let waited = self.has_work.wait_while(self.state(), idle);
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+        batch.clear();
+        std::mem::swap(batch, &mut state.lines);
+        (state.settled < state.offered).then_some((state.offered, state.dropped))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

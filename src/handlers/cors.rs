@@ -1,0 +1,261 @@
+//! [`Cors`]: cross-origin resource sharing, as the Fetch standard defines it.
+
+use std::fmt;
+use std::time::Duration;
+
+use http::HeaderName;
+
+use crate::{Error, Handler, Headers, Method, Request, RequestCtx, Result, StatusCode, Uri};
+
+type OriginTest = dyn Fn(&str) -> bool + Send + Sync;
+
+/// Lets scripts from other origins call a handler. At first no origin is allowed.
+///
+/// ```
+/// use zerohttp::Method;
+/// use zerohttp::handlers::{Cors, Router};
+///
+/// # let api = Router::new();
+/// let handler = Cors::new(api)
+///     .allow_origin("https://app.example.com")
+///     .allow_methods([Method::PUT, Method::DELETE])
+///     .allow_headers(["authorization", "content-type"]);
+/// ```
+///
+/// It answers preflight requests itself, with 204 or with 403 and the cause. So put it outside the
+/// router and outside authentication, which a preflight would not pass.
+///
+/// Other requests reach the handler whatever their origin: CORS tells a browser who may *read* an
+/// answer, and is no defence against forged requests. The fields are set before the handler runs,
+/// so errors, panics and streams have them too. A handler that streams must add to the response's
+/// fields, `Vary` among them, and not replace them.
+#[must_use]
+pub struct Cors<H> {
+    inner: H,
+    policy: Policy,
+}
+
+#[derive(Default)]
+struct Policy {
+    any_origin: bool,
+    origins: Vec<Box<OriginTest>>,
+    /// These three are lists as they are sent.
+    methods: String,
+    headers: String,
+    exposed: String,
+    any_header: bool,
+    credentials: bool,
+    max_age: u64,
+}
+
+impl<H: Handler> Cors<H> {
+    /// Wraps `handler`.
+    pub fn new(handler: H) -> Self {
+        let methods = "GET, HEAD, POST".into();
+        Self { inner: handler, policy: Policy { methods, max_age: 600, ..Policy::default() } }
+    }
+
+    /// Allows one more origin, such as `https://example.com` or `http://localhost:5173`.
+    ///
+    /// # Panics
+    ///
+    /// If `origin` is not a scheme, a host and perhaps a port, since it would never match.
+    #[track_caller]
+    pub fn allow_origin(self, origin: &str) -> Self {
+        let Some(origin) = as_browsers_send(origin) else {
+            panic!(
+                "`{origin}` is not an origin such as `https://example.com`; for more than one, \
+                 use `allow_origin_if` or `allow_any_origin`"
+            );
+        };
+        self.allow_origin_if(move |other| other == origin)
+    }
+
+    /// Also allows the origins for which `test` is true. It is given the `Origin` field, which is
+    /// `null` for a sandboxed page or a local file.
+    pub fn allow_origin_if(mut self, test: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.policy.origins.push(Box::new(test));
+        self
+    }
+
+    /// Allows every origin, with `*`.
+    ///
+    /// # Panics
+    ///
+    /// Together with [`allow_credentials`](Self::allow_credentials).
+    #[track_caller]
+    pub fn allow_any_origin(mut self) -> Self {
+        self.policy.any_origin = true;
+        self.checked()
+    }
+
+    /// Lets requests carry cookies and HTTP authentication.
+    ///
+    /// # Panics
+    ///
+    /// Together with [`allow_any_origin`](Self::allow_any_origin).
+    #[track_caller]
+    pub fn allow_credentials(mut self) -> Self {
+        self.policy.credentials = true;
+        self.checked()
+    }
+
+    /// Allows `methods` besides GET, HEAD and POST, which browsers always allow.
+    pub fn allow_methods(mut self, methods: impl IntoIterator<Item = Method>) -> Self {
+        methods.into_iter().for_each(|method| add(&mut self.policy.methods, method.as_str()));
+        self
+    }
+
+    /// Allows requests to have these fields. Sending JSON needs `content-type`.
+    ///
+    /// # Panics
+    ///
+    /// If one is not a field's name.
+    #[track_caller]
+    pub fn allow_headers(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        add_names(&mut self.policy.headers, names);
+        self
+    }
+
+    /// Allows requests to have any field.
+    pub fn allow_any_header(mut self) -> Self {
+        self.policy.any_header = true;
+        self
+    }
+
+    /// Lets scripts read these fields of a response, besides the few that they always can.
+    ///
+    /// # Panics
+    ///
+    /// If one is not a field's name.
+    #[track_caller]
+    pub fn expose_headers(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        add_names(&mut self.policy.exposed, names);
+        self
+    }
+
+    /// How long a browser may remember a preflight's answer, in whole seconds. Default: 10 minutes.
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.policy.max_age = age.as_secs();
+        self
+    }
+
+    #[track_caller]
+    fn checked(self) -> Self {
+        assert!(
+            !(self.policy.any_origin && self.policy.credentials),
+            "credentials from any origin would let every site act as the visitor; name the origins"
+        );
+        self
+    }
+}
+
+impl<H: Handler> Handler for Cors<H> {
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        let allowed = self.policy.mark(&ctx.request, ctx.response.headers_mut());
+        if ctx.request.method() == Method::OPTIONS
+            && ctx.request.headers().contains("origin")
+            && let Some(method) = ctx.request.header("access-control-request-method")
+        {
+            self.policy.preflight(allowed, method, &ctx.request, ctx.response.headers_mut())?;
+            ctx.response.set_status(StatusCode::NO_CONTENT);
+            return Ok(());
+        }
+        let result = self.inner.handle(ctx).await;
+        // The handler may have replaced `Vary`, or the whole response as a gateway does.
+        self.policy.mark(&ctx.request, ctx.response.headers_mut());
+        result
+    }
+}
+
+impl Policy {
+    /// Sets the fields that every answer has, and says whether the origin is allowed.
+    fn mark(&self, request: &Request, answer: &mut Headers) -> bool {
+        let allowed = if self.any_origin {
+            Some("*")
+        } else {
+            // Even without an `Origin`, or a cache would give this answer to a request with one.
+            if !answer.has_token("vary", "origin") {
+                answer.append("Vary", "Origin");
+            }
+            request.header("origin").filter(|origin| self.origins.iter().any(|test| test(origin)))
+        };
+        let Some(origin) = allowed else { return false };
+        answer.set("Access-Control-Allow-Origin", origin);
+        if self.credentials {
+            answer.set("Access-Control-Allow-Credentials", "true");
+        }
+        if !self.exposed.is_empty() {
+            answer.set("Access-Control-Expose-Headers", &self.exposed);
+        }
+        true
+    }
+
+    fn preflight(
+        &self,
+        origin_is_allowed: bool,
+        method: &str,
+        request: &Request,
+        answer: &mut Headers,
+    ) -> Result {
+        answer.append("Vary", "Access-Control-Request-Method, Access-Control-Request-Headers");
+        let refuse = |what: &str| {
+            Err(Error::public(StatusCode::FORBIDDEN, format!("CORS does not allow {what}")))
+        };
+        let asked = || request.headers().get_all("access-control-request-headers");
+        let is_listed = |name: &str| items(&self.headers).any(|it| it.eq_ignore_ascii_case(name));
+        if !origin_is_allowed {
+            return refuse("this origin");
+        } else if !items(&self.methods).any(|allowed| allowed == method) {
+            return refuse(&format!("the method {method:?}"));
+        } else if self.any_header {
+            // `*` would not cover `Authorization`, nor any request with credentials.
+            asked().for_each(|names| _ = answer.append("Access-Control-Allow-Headers", names));
+        } else if let Some(name) = asked().flat_map(items).find(|name| !is_listed(name)) {
+            return refuse(&format!("the field {name:?}"));
+        } else if !self.headers.is_empty() {
+            answer.set("Access-Control-Allow-Headers", &self.headers);
+        }
+        answer.set("Access-Control-Allow-Methods", &self.methods);
+        answer.set_display("Access-Control-Max-Age", self.max_age);
+        Ok(())
+    }
+}
+
+/// `origin` in lower case, without a final slash or its scheme's own port (RFC 6454 §6.2).
+fn as_browsers_send(origin: &str) -> Option<String> {
+    let uri: Uri = origin.parse().ok()?;
+    let is_bare = uri.target() == b"/" && uri.username().is_none() && uri.fragment().is_none();
+    let host = match (uri.scheme(), uri.port()) {
+        ("http", Some(80)) | ("https", Some(443)) => uri.host()?,
+        _ => uri.authority()?,
+    };
+    let is_valid = is_bare && origin.contains("://") && !host.contains('*');
+    is_valid.then(|| format!("{}://{host}", uri.scheme()))
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim_ascii).filter(|item| !item.is_empty())
+}
+
+fn add(list: &mut String, item: &str) {
+    if !items(list).any(|other| other == item) {
+        list.extend([if list.is_empty() { "" } else { ", " }, item]);
+    }
+}
+
+#[track_caller]
+fn add_names(list: &mut String, names: impl IntoIterator<Item: AsRef<str>>) {
+    for name in names {
+        match HeaderName::try_from(name.as_ref()) {
+            Ok(name) if name != "*" => add(list, name.as_str()),
+            _ => panic!("{:?} is not the name of a field", name.as_ref()),
+        }
+    }
+}
+
+impl<H> fmt::Debug for Cors<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cors").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,123 @@
+//! [`RequestBody`]: a request's body in a form that is `Send`.
+//!
+//! The connection belongs to its worker's thread, so a [`Feed`] stays there and passes frames on.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use tokio::sync::{mpsc, oneshot};
+
+use super::convert::header_map;
+use crate::server::BodyReader;
+use crate::{Headers, ProtocolError, RequestCtx};
+
+/// A frame, a failure, or `None` for the body's true end.
+type Piece = Option<io::Result<Frame<Bytes>>>;
+
+/// The body of the request that a [`ServiceHandler`](super::ServiceHandler) gives its service.
+///
+/// Nothing is read, and no `100 Continue` is sent, until it is first polled. It can be read from
+/// any task until the response has ended. After that, what has not arrived is an error.
+#[derive(Debug)]
+pub struct RequestBody {
+    state: State,
+    left: Option<u64>,
+}
+
+#[derive(Debug)]
+enum State {
+    InMemory(VecDeque<io::Result<Frame<Bytes>>>),
+    Arriving { start: Option<oneshot::Sender<()>>, pieces: mpsc::Receiver<Piece> },
+}
+
+pub(super) struct Feed {
+    reader: BodyReader,
+    start: oneshot::Receiver<()>,
+    pieces: mpsc::Sender<Piece>,
+}
+
+impl RequestBody {
+    /// Takes the body from `ctx`. If it is still on the connection, the feed has to be run.
+    pub(super) fn take(ctx: &mut RequestCtx) -> (Self, Option<Feed>) {
+        if let Some(bytes) = ctx.request.try_body() {
+            let data = (!bytes.is_empty()).then(|| Ok(data_frame(bytes)));
+            let frames = data.into_iter().chain(trailer_frame(ctx.request.trailers())).collect();
+            return (Self { state: State::InMemory(frames), left: Some(bytes.len() as u64) }, None);
+        }
+        let (start, started) = oneshot::channel();
+        let (sender, pieces) = mpsc::channel(1);
+        let state = State::Arriving { start: Some(start), pieces };
+        let body = Self { state, left: ctx.request.content_length() };
+        (body, Some(Feed { reader: ctx.body_reader(), start: started, pieces: sender }))
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Piece> {
+        let piece = match &mut self.state {
+            State::InMemory(frames) => frames.pop_front(),
+            State::Arriving { start, pieces } => {
+                _ = start.take().map(|start| start.send(()));
+                let over = || Some(Err(io::Error::other("the request ended before its body")));
+                ready!(pieces.poll_recv(cx)).unwrap_or_else(over)
+            }
+        };
+        match &piece {
+            Some(Ok(frame)) => {
+                let len = frame.data_ref().map_or(0, Bytes::len) as u64;
+                self.left = self.left.map(|left| left.saturating_sub(len));
+            }
+            Some(Err(_)) => {}
+            None => self.state = State::InMemory(VecDeque::new()),
+        }
+        Poll::Ready(piece)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(&self.state, State::InMemory(frames) if frames.is_empty())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.left.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}
+
+impl Feed {
+    /// Ends with the body, or once nobody wants more of it. The client's `fault` is noted.
+    pub(super) async fn run(mut self, fault: &Cell<Option<ProtocolError>>) -> Option<()> {
+        self.start.await.ok()?;
+        loop {
+            let room = self.pieces.reserve().await.ok()?;
+            match self.reader.chunk().await {
+                Ok(Some(bytes)) => room.send(Some(Ok(data_frame(bytes)))),
+                Ok(None) => break,
+                Err(error) => {
+                    fault.set(error.get_ref().and_then(|cause| cause.downcast_ref()).copied());
+                    room.send(Some(Err(error)));
+                    return None;
+                }
+            }
+        }
+        if let Some(trailers) = trailer_frame(self.reader.trailers()) {
+            self.pieces.send(Some(trailers)).await.ok()?;
+        }
+        self.pieces.send(None).await.ok()
+    }
+}
+
+pub(super) fn data_frame(bytes: &[u8]) -> Frame<Bytes> {
+    Frame::data(Bytes::copy_from_slice(bytes))
+}
+
+pub(super) fn trailer_frame(trailers: &Headers) -> Piece {
+    let convert = || header_map(trailers).map(Frame::trailers).map_err(io::Error::other);
+    (!trailers.is_empty()).then(convert)
+}
