@@ -3,6 +3,6 @@
 //! Not part of the stable API: anything here can change or go in any release.
 
 pub use crate::wire::{
-    ChunkStep, ChunkedDecoder, Field, Framing, HeadLimits, HeadParser, RequestHead, ResponseHead,
-    Span, Strictness,
+    ChunkStep, ChunkedDecoder, Field, Framing, HeadLimits, HeadParser, ProxyError, ProxyStep,
+    Relayed, RequestHead, ResponseHead, Span, Strictness,
 };

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::config::Config;
 use super::conn::{EngineMaker, engine_maker};
-use super::run::{Entrance, Threads};
+use super::run::{Entrance, Proxies, Threads};
 use super::{
     Completion, ConnectionInfo, ConnectionState, Error, Handler, Listener, LocalServer,
     ServerHandle,
@@ -112,6 +112,36 @@ impl Server {
     }
 }
 
+/// What comes before HTTP. A [`Listener`] can have settings of its own.
+impl Server {
+    /// Serves HTTPS. A request in the clear gets a 400 that says so.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: super::Tls) -> Self {
+        self.entrance.tls = Some(tls);
+        self
+    }
+
+    /// Takes the client's address from a PROXY header, of version 1 or 2, on connections from the
+    /// `trusted` addresses and CIDR blocks. It is an error if one of these is malformed.
+    ///
+    /// A trusted peer must send the header, before any TLS, or it is closed. A peer without an
+    /// address, as on a Unix socket, is always trusted. Any other is served as a direct client,
+    /// whose header would be a malformed request.
+    ///
+    /// ```
+    /// # let server = zerohttp::Server::new(async |_: &mut zerohttp::RequestCtx| {});
+    /// let server = server.proxy_protocol(["10.0.0.0/8", "::1"])?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn proxy_protocol(
+        mut self,
+        trusted: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> io::Result<Self> {
+        self.entrance.proxies = Some(Proxies::parse(trusted)?);
+        Ok(self)
+    }
+}
+
 /// Threads.
 impl Server {
     /// The number of worker threads, at least 1. Default: one per available core.
@@ -170,7 +200,8 @@ impl Server {
         self
     }
 
-    /// The most open connections, over all workers. One more gets 503 and a close.
+    /// The most open connections, over all workers. One more gets 503 and a close, or only the
+    /// close if it would use TLS.
     ///
     /// By default only the descriptor limit applies, at which accepting pauses and recovers.
     pub fn max_connections(mut self, connections: usize) -> Self {
@@ -179,7 +210,7 @@ impl Server {
     }
 
     /// The most open connections from one IPv4 address or one IPv6 /64 network. Default: no
-    /// limit. One more gets 429 and a close.
+    /// limit. One more gets 429 and a close, or only the close if it would use TLS.
     pub fn max_connections_per_ip(mut self, connections: usize) -> Self {
         self.config.max_connections_per_ip = Some(connections);
         self

@@ -124,3 +124,8 @@ impl fmt::Debug for Error {
             .finish()
     }
 }
+
+/// `error`, with what it concerns in front.
+pub(super) fn about(subject: impl fmt::Display, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{subject}: {error}"))
+}

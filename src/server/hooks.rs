@@ -24,6 +24,9 @@ pub struct ConnectionInfo {
 pub(crate) struct Greeting {
     /// The address that the client connected to, where the socket's own is not it.
     pub(super) local_addr: Option<SocketAddr>,
+    pub(super) proxy_addr: Option<SocketAddr>,
+    #[cfg(feature = "tls")]
+    pub(super) tls: Option<super::TlsInfo>,
 }
 
 impl ConnectionInfo {
@@ -36,6 +39,25 @@ impl ConnectionInfo {
     /// there is none, as on a Unix socket.
     pub fn remote_addr(&self) -> SocketAddr {
         self.remote_addr
+    }
+
+    /// The peer's own address, if its PROXY header named a client.
+    pub fn proxy_addr(&self) -> Option<SocketAddr> {
+        self.greeting.as_ref()?.proxy_addr
+    }
+
+    /// Whether this server encrypts the connection.
+    pub fn is_tls(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.tls().is_some();
+        #[cfg(not(feature = "tls"))]
+        return false;
+    }
+
+    /// The facts of the TLS session, if there is one.
+    #[cfg(feature = "tls")]
+    pub fn tls(&self) -> Option<&super::TlsInfo> {
+        self.greeting.as_ref()?.tls.as_ref()
     }
 
     /// When the connection was ready for its first request.
@@ -54,7 +76,7 @@ pub enum ConnectionState {
     Active,
     /// Every request has been answered, and the connection waits for another.
     Idle,
-    /// A handler has taken it over. This is final.
+    /// A handler or an ALPN hand-off has taken it over. This is final.
     Hijacked,
     /// Closed. This is final.
     Closed,

@@ -25,6 +25,8 @@ mod hooks;
 mod run;
 mod slot;
 mod stats;
+#[cfg(feature = "tls")]
+mod tls;
 
 pub use self::boxed::{AnyThread, BoxHandler, Holds, OneThread, Threading};
 pub use self::builder::Server;
@@ -36,3 +38,5 @@ pub use self::handler::{Around, Handler, Next, Outcome, Streaming, streaming};
 pub use self::hooks::{Completion, ConnectionInfo, ConnectionState};
 pub use self::run::{Listener, LocalServer, ServerHandle};
 pub use self::stats::Stats;
+#[cfg(feature = "tls")]
+pub use self::tls::{HandOff, Tls, TlsBuilder, TlsInfo};

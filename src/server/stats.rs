@@ -37,6 +37,7 @@ pub(crate) struct Counters {
     /// Not a tally, since a hijacked connection may end on any thread.
     pub(super) open: AtomicU64,
     pub(super) rejected: Tally,
+    pub(super) failed_handshakes: Tally,
     pub(super) busy: Tally,
     pub(super) pooled: Tally,
     pub(super) requests: Tally,
@@ -64,6 +65,8 @@ pub struct Stats {
     pub connections_open: u64,
     /// Connections turned away by a cap, with 503 or 429.
     pub connections_rejected: u64,
+    /// Connections whose PROXY header or TLS handshake was bad, cut short or too slow.
+    pub handshakes_failed: u64,
     /// Request contexts in use now: one for each connection in the middle of a request.
     pub contexts_busy: u64,
     /// Request contexts kept for reuse.
@@ -87,6 +90,7 @@ impl Stats {
             sum.connections_accepted += worker.accepted.get();
             sum.connections_open += worker.open.load(Relaxed);
             sum.connections_rejected += worker.rejected.get();
+            sum.handshakes_failed += worker.failed_handshakes.get();
             sum.contexts_busy += worker.busy.get();
             sum.contexts_pooled += worker.pooled.get();
             sum.requests += worker.requests.get();

@@ -7,6 +7,7 @@
 mod asking;
 mod channel;
 mod incoming;
+mod network;
 mod outgoing;
 #[cfg(feature = "tls")]
 pub(crate) mod pem;
@@ -21,6 +22,7 @@ pub(crate) use self::asking::{
 };
 pub(crate) use self::channel::Channel;
 pub(crate) use self::incoming::Incoming;
+pub(crate) use self::network::Network;
 pub(crate) use self::outgoing::{Outgoing, misuse};
 pub(crate) use self::source::{BodySink, send_body, write_all};
 pub(crate) use self::stall::{Stall, deadline_after};

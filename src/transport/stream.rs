@@ -98,6 +98,14 @@ impl Stream {
         matches!(peeked, Some(Ok(1..)))
     }
 
+    /// Makes one try at TLS's closing alert, ahead of a close. Nothing is lost without it.
+    pub(crate) fn announce_close(&mut self, cx: &mut Context<'_>) {
+        if let Self::Fresh(_) | Self::Tcp(_) = self {
+            return;
+        }
+        _ = Pin::new(self).poll_shutdown(cx);
+    }
+
     /// Closes with a reset where that is possible, so that the peer cannot mistake the close for
     /// the end of a body.
     pub(crate) fn abort(&mut self) {

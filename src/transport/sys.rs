@@ -18,6 +18,17 @@ pub(super) fn recv(socket: &std::net::TcpStream, buf: &mut ReadBuf<'_>) -> io::R
     Ok(())
 }
 
+/// The bytes that wait in the kernel, as many as fit in `room`. They stay there.
+pub(crate) fn peek<'a>(
+    socket: &SockRef<'_>,
+    room: &'a mut [std::mem::MaybeUninit<u8>],
+) -> io::Result<&'a [u8]> {
+    let len = socket.peek(room)?;
+    let peeked = &room[..len];
+    // SAFETY: the kernel has written these bytes, and `MaybeUninit<u8>` is laid out as `u8`.
+    Ok(unsafe { std::slice::from_raw_parts(peeked.as_ptr().cast(), peeked.len()) })
+}
+
 /// Sends `bytes`, letting Linux hold them until the next send or the close (`MSG_MORE`).
 pub(super) fn send_more(socket: &SockRef<'_>, bytes: &[u8]) -> io::Result<usize> {
     #[cfg(target_os = "linux")]

@@ -9,6 +9,7 @@ mod error;
 mod field;
 mod framing;
 mod head;
+mod proxy;
 mod scan;
 pub mod syntax;
 #[cfg(test)]
@@ -19,6 +20,7 @@ pub use error::ProtocolError;
 pub use field::{Field, Span};
 pub use framing::Framing;
 pub use head::{HeadLimits, HeadParser, RequestHead, ResponseHead};
+pub use proxy::{ProxyError, ProxyStep, Relayed};
 pub use syntax::{is_field_value, is_forbidden_trailer, is_token, list_items, parse_decimal};
 
 /// How much sloppiness a peer is allowed.

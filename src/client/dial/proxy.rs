@@ -8,6 +8,7 @@ use super::socks::Credentials;
 use crate::client::destination::Key;
 use crate::client::{Destination, Error, head};
 use crate::message::Uri;
+use crate::transport::Network;
 
 /// The proxies of a client, and the hosts that are reached without one.
 ///
@@ -155,7 +156,7 @@ struct Rule {
 enum Hosts {
     All,
     Domain(String),
-    Block { base: IpAddr, prefix: u32 },
+    Block(Network),
 }
 
 impl Rule {
@@ -163,9 +164,8 @@ impl Rule {
         let split = entry.rsplit_once(':').filter(|_| entry.parse::<IpAddr>().is_err());
         let split = split.and_then(|(host, port)| Some((host, Some(port.parse().ok()?))));
         let (host, port) = split.unwrap_or((entry, None));
-        let (host, prefix) = host.split_once('/').unwrap_or((host, "128"));
-        let hosts = match (host.trim_matches(['[', ']']).parse(), prefix.parse()) {
-            (Ok(base), Ok(prefix)) => Hosts::Block { base, prefix },
+        let hosts = match Network::parse(host) {
+            Some(network) => Hosts::Block(network),
             _ if host == "*" => Hosts::All,
             _ => Hosts::Domain(host.trim_matches(['*', '.']).to_ascii_lowercase()),
         };
@@ -179,12 +179,7 @@ impl Rule {
                 let front = destination.host().trim_end_matches('.').strip_suffix(domain);
                 front.is_some_and(|front| front.is_empty() || front.ends_with('.'))
             }
-            (&Hosts::Block { base: IpAddr::V4(base), prefix }, Some(IpAddr::V4(ip))) => {
-                (base.to_bits() ^ ip.to_bits()).leading_zeros() >= prefix.min(32)
-            }
-            (&Hosts::Block { base: IpAddr::V6(base), prefix }, Some(IpAddr::V6(ip))) => {
-                (base.to_bits() ^ ip.to_bits()).leading_zeros() >= prefix.min(128)
-            }
+            (Hosts::Block(network), Some(ip)) => network.contains(ip),
             _ => false,
         };
         is_named && self.port.is_none_or(|port| port == destination.port())

@@ -7,7 +7,6 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::AsyncWrite;
 use tokio::time::Instant;
 
 use super::pool::Engine;
@@ -70,6 +69,13 @@ impl Connection {
         });
         link.announce();
         Self { pool, link, state: State::Idle }
+    }
+
+    /// Hands over a connection that is never going to speak HTTP/1.
+    #[cfg(feature = "tls")]
+    pub(crate) fn give_up(self) -> (crate::Upgraded, Rc<Link>) {
+        let mut channel = crate::transport::Channel::new(self.link.stream.take());
+        (self.link.hand_over(&mut channel), Rc::clone(&self.link))
     }
 
     #[inline]
@@ -136,8 +142,7 @@ impl Connection {
             link.worker.roster.watch(&link.alarm, cx.waker(), now, Some(deadline));
             return Poll::Pending;
         }
-        // One try at TLS's closing alert. Nothing is lost without it.
-        _ = Pin::new(&mut stream).poll_shutdown(cx);
+        stream.announce_close(cx);
         Poll::Ready(())
     }
 

@@ -251,9 +251,7 @@ impl Exchange {
     pub(super) fn give_up_stream(&mut self) -> io::Result<Upgraded> {
         self.channel.stream.register()?;
         self.turn.reply = Reply::Hijacked;
-        self.link.enter(ConnectionState::Hijacked);
-        let slot = self.link.slot.take().map(|slot| Box::new(slot) as _);
-        Ok(Upgraded::new(&mut self.channel, slot))
+        Ok(self.link.hand_over(&mut self.channel))
     }
 
     /// Sends `100 Continue` if the client waits for it, unless the body is going to be refused.

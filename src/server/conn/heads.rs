@@ -75,7 +75,10 @@ impl Heads {
             return Poll::Ready(match exchange.channel.poll_fill(cx) {
                 Poll::Ready(Ok(1..)) => continue,
                 Poll::Ready(Ok(0)) if in_head => Err(ProtocolError::IncompleteHead),
-                Poll::Ready(_) => Ok(Arrival::Closed),
+                Poll::Ready(_) => {
+                    exchange.channel.stream.announce_close(cx);
+                    Ok(Arrival::Closed)
+                }
                 Poll::Pending if in_head => {
                     let timeout = exchange.link.worker.config().head_timeout;
                     ready!(self.timer.poll_expired(cx, self.serial, timeout));

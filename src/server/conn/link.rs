@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::server::run::{Alarm, Slot, Worker};
 use crate::server::{ConnectionInfo, ConnectionState};
-use crate::transport::Stream;
+use crate::transport::{Channel, Stream, Upgraded};
 
 /// All that an idle connection holds, apart from its task.
 pub(crate) struct Link {
@@ -35,6 +35,12 @@ impl Link {
         if self.state.replace(state) != state {
             self.announce();
         }
+    }
+
+    /// Leaves the connection in `channel`, and its place under the caps, to a new owner.
+    pub(super) fn hand_over(&self, channel: &mut Channel) -> Upgraded {
+        self.enter(ConnectionState::Hijacked);
+        Upgraded::new(channel, self.slot.take().map(|slot| Box::new(slot) as _))
     }
 
     #[inline]

@@ -23,4 +23,4 @@ pub(super) use self::detached::Job;
 pub(super) use self::exchange::{Exchange, Handle};
 pub(super) use self::link::Link;
 pub(super) use self::pool::{EngineMaker, Pool, engine_maker};
-use self::serve::contain;
+pub(super) use self::serve::contain;

@@ -75,7 +75,7 @@ async fn serve(handler: &impl Handler, ctx: &mut RequestCtx, heads: &mut Heads) 
 
 /// Runs `future`, and turns a panic in it into an error.
 #[inline]
-pub(super) fn contain<F: Future>(
+pub(crate) fn contain<F: Future>(
     mut future: Pin<&mut F>,
 ) -> impl Future<Output = Result<F::Output, Error>> + Unpin {
     poll_fn(move |cx| match catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(cx))) {

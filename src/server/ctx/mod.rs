@@ -251,6 +251,17 @@ impl RequestCtx {
         named.or_else(ask).map_or(NO_ADDR, super::run::canonical)
     }
 
+    /// Whether the request came over TLS that this server ends.
+    pub fn is_tls(&self) -> bool {
+        self.link.info.is_tls()
+    }
+
+    /// The facts of the TLS session: version, cipher, SNI, ALPN and the client's certificates.
+    #[cfg(feature = "tls")]
+    pub fn tls(&self) -> Option<&super::TlsInfo> {
+        self.link.info.tls()
+    }
+
     /// The request's number on its connection, from 1.
     pub fn request_number(&self) -> u64 {
         self.link.requests.get()

@@ -89,12 +89,12 @@ impl Slot {
         drop(self);
         worker.roster.counters.rejected.add(1);
         tracing::debug!(%status, "turned away a connection over a cap");
-        let Some(mut stream) = stream else { return };
-        let answer = answer(&worker, status);
-        let _waiting = TurningAway::new(&worker);
-        let write = tokio::time::timeout(worker.config().linger_timeout, stream.write_all(&answer));
-        if matches!(write.await, Ok(Ok(()))) && worker.turning_away.get() <= MAX_TURNING_AWAY {
-            linger(&worker, stream).await;
+        let cause = match status {
+            StatusCode::TOO_MANY_REQUESTS => "too many connections from this address\n",
+            _ => "the server has too many connections\n",
+        };
+        if let Some(stream) = stream {
+            refuse(&worker, stream, status, cause).await;
         }
     }
 }
@@ -119,6 +119,16 @@ impl Drop for Slot {
     }
 }
 
+/// Answers a connection whose request is never going to be read, and closes it.
+pub(super) async fn refuse(worker: &Worker, mut stream: Stream, status: StatusCode, cause: &str) {
+    let answer = answer(worker, status, cause);
+    let _waiting = TurningAway::new(worker);
+    let write = tokio::time::timeout(worker.config().linger_timeout, stream.write_all(&answer));
+    if matches!(write.await, Ok(Ok(()))) && worker.turning_away.get() <= MAX_TURNING_AWAY {
+        linger(worker, stream).await;
+    }
+}
+
 struct TurningAway<'a>(&'a Worker);
 
 impl<'a> TurningAway<'a> {
@@ -134,11 +144,7 @@ impl Drop for TurningAway<'_> {
     }
 }
 
-fn answer(worker: &Worker, status: StatusCode) -> Vec<u8> {
-    let cause = match status {
-        StatusCode::TOO_MANY_REQUESTS => "too many connections from this address\n",
-        _ => "the server has too many connections\n",
-    };
+fn answer(worker: &Worker, status: StatusCode, cause: &str) -> Vec<u8> {
     worker.tick();
     let mut answer = Vec::new();
     encode::status_line(&mut answer, status, b"");

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
-use super::Entrance;
+use super::{Entrance, Proxies};
+use crate::server::error::about;
 
 /// A place to accept connections, for [`Server::start_on`](crate::Server::start_on). It is bound
 /// when the server starts.
@@ -140,6 +141,24 @@ impl Listener {
     pub fn mode(mut self, mode: u32) -> Self {
         self.options.mode = Some(mode);
         self
+    }
+
+    /// Like [`Server::tls`](crate::Server::tls), for this listener alone. It overrides the server's.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn tls(mut self, tls: crate::server::Tls) -> Self {
+        self.entrance.tls = Some(tls);
+        self
+    }
+
+    /// Like [`Server::proxy_protocol`](crate::Server::proxy_protocol), for this listener alone. It
+    /// overrides the server's.
+    pub fn proxy_protocol(
+        mut self,
+        trusted: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> io::Result<Self> {
+        self.entrance.proxies = Some(Proxies::parse(trusted)?);
+        Ok(self)
     }
 
     pub(super) fn bind(self, workers: usize) -> io::Result<Bound> {
@@ -280,8 +299,4 @@ impl From<std::os::fd::OwnedFd> for Listener {
     fn from(listener: std::os::fd::OwnedFd) -> Self {
         Self::at(Place::Bound(listener.into()))
     }
-}
-
-fn about(subject: impl std::fmt::Display, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{subject}: {error}"))
 }

@@ -1,0 +1,236 @@
+//! [`TlsBuilder`]: where certificates come from, and how they become a rustls configuration.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::{RootCertStore, ServerConfig};
+
+use super::names::Certificates;
+use super::{HandOff, Loaded, Taker, Tls};
+use crate::Upgraded;
+use crate::server::error::about;
+use crate::transport::{misuse, pem};
+
+const HTTP_1: [&[u8]; 2] = [b"http/1.1", b"http/1.0"];
+
+/// The settings for a [`Tls`]. Nothing is read or checked until it is built.
+///
+/// ```no_run
+/// use zerohttp::server::Tls;
+///
+/// let tls = Tls::builder()
+///     .add_certificate_files("shop/chain.pem", "shop/key.pem")
+///     .add_certificate_files("blog/chain.pem", "blog/key.pem")
+///     .add_client_roots_file("staff-ca.pem")
+///     .require_client_certificate(false)
+///     .build()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use = "the settings do nothing until they are built"]
+pub struct TlsBuilder {
+    /// Each chain with its key.
+    certificates: Vec<(Pem, Pem)>,
+    client_roots: Vec<Pem>,
+    require_client_certificate: Option<bool>,
+    config: Option<Arc<ServerConfig>>,
+    takers: Vec<Taker>,
+}
+
+#[derive(Clone)]
+enum Pem {
+    Text(Vec<u8>),
+    File(PathBuf),
+}
+
+impl TlsBuilder {
+    /// Adds a certificate chain, leaf first, and its unencrypted RSA, ECDSA or Ed25519 key.
+    ///
+    /// A client gets the first certificate that has the name it asks for (SNI) and whose kind of
+    /// key it can use. An exact name comes before a wildcard. A client that asks for no name, or
+    /// for an unknown one, gets the first that it can use.
+    pub fn add_certificate_pem(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        self.certificates.push((Pem::Text(chain.as_ref().into()), Pem::Text(key.as_ref().into())));
+        self
+    }
+
+    /// Like [`add_certificate_pem`](Self::add_certificate_pem), from files. One file may hold both.
+    pub fn add_certificate_files(
+        mut self,
+        chain: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        self.certificates.push((Pem::File(chain.into()), Pem::File(key.into())));
+        self
+    }
+
+    /// Asks clients for a certificate, and trusts those issued by the authorities in `roots`. Any
+    /// other fails the handshake. Handlers find it in [`TlsInfo`](super::TlsInfo).
+    pub fn add_client_roots_pem(mut self, roots: impl AsRef<[u8]>) -> Self {
+        self.client_roots.push(Pem::Text(roots.as_ref().into()));
+        self
+    }
+
+    /// Like [`add_client_roots_pem`](Self::add_client_roots_pem), from a file.
+    pub fn add_client_roots_file(mut self, roots: impl Into<PathBuf>) -> Self {
+        self.client_roots.push(Pem::File(roots.into()));
+        self
+    }
+
+    /// Whether a client without a certificate fails the handshake. Default: yes, if there are
+    /// client roots.
+    pub fn require_client_certificate(mut self, require: bool) -> Self {
+        self.require_client_certificate = Some(require);
+        self
+    }
+
+    /// A rustls configuration, in place of certificates and client roots: for another provider of
+    /// cryptography, ACME or revocation lists. Only the [hand-offs](Self::hand_off) are added to it.
+    pub fn config(mut self, config: impl Into<Arc<ServerConfig>>) -> Self {
+        self.config = Some(config.into());
+        self
+    }
+
+    /// Offers `protocol` by ALPN ahead of HTTP/1.1, and gives `serve` each connection that chooses
+    /// it. This is how another crate serves `h2` on the same port.
+    ///
+    /// `serve` runs on the worker, free of limits and timeouts. The connection counts as open
+    /// until it is dropped, and a shutdown waits for it up to its deadline.
+    ///
+    /// ```
+    /// use tokio::io::AsyncWriteExt;
+    ///
+    /// let settings = zerohttp::server::Tls::builder().hand_off("whoami", async |mut stream, from| {
+    ///     let answer = from.connection().remote_addr().to_string();
+    ///     _ = stream.write_all(answer.as_bytes()).await;
+    ///     _ = stream.shutdown().await;
+    /// });
+    /// ```
+    pub fn hand_off(
+        mut self,
+        protocol: impl AsRef<[u8]>,
+        serve: impl AsyncFn(Upgraded, HandOff) + Send + Sync + 'static,
+    ) -> Self {
+        self.takers.push(Taker::new(protocol.as_ref(), serve));
+        self
+    }
+
+    /// Reads the files, which blocks, and checks the settings.
+    ///
+    /// # Errors
+    ///
+    /// If there is no certificate, a file cannot be read, PEM is malformed, a key is not its
+    /// certificate's, or the settings contradict each other. Dates are left to the client to check.
+    pub fn build(self) -> io::Result<Tls> {
+        Tls::new(self)
+    }
+
+    pub(super) fn load(&self) -> io::Result<Loaded> {
+        let mut config = match &self.config {
+            Some(config) => self.adopt(config)?,
+            None => self.configure()?,
+        };
+        let offered = &mut config.alpn_protocols;
+        if offered.is_empty() && (self.config.is_none() || !self.takers.is_empty()) {
+            offered.extend(HTTP_1.map(Vec::from));
+        }
+        for protocol in self.takers.iter().rev().map(Taker::protocol) {
+            if !(1..=255).contains(&protocol.len()) {
+                return Err(misuse("the name of an ALPN protocol has 1 to 255 bytes"));
+            }
+            if !offered.iter().any(|it| it == protocol) {
+                offered.insert(0, protocol.into());
+            }
+        }
+        Ok(Loaded { acceptor: Arc::new(config).into(), takers: self.takers.clone() })
+    }
+
+    fn configure(&self) -> io::Result<ServerConfig> {
+        if self.certificates.is_empty() {
+            return Err(misuse("TLS needs a certificate"));
+        }
+        let mut certificates = Certificates::default();
+        for (chain, key) in &self.certificates {
+            pem::certified_key(&chain.read()?, &key.read()?)
+                .and_then(|certified| certificates.add(certified))
+                .map_err(|error| about(format_args!("{chain} with the key in {key}"), error))?;
+        }
+        let mut config = ServerConfig::builder_with_provider(pem::provider())
+            .with_safe_default_protocol_versions()
+            .map_err(pem::invalid)?
+            .with_client_cert_verifier(self.client_verifier()?)
+            .with_cert_resolver(Arc::new(certificates));
+        // With tickets, resuming takes neither memory nor a cache that all workers lock.
+        config.ticketer = rustls::crypto::ring::Ticketer::new().map_err(io::Error::other)?;
+        Ok(config)
+    }
+
+    fn client_verifier(&self) -> io::Result<Arc<dyn ClientCertVerifier>> {
+        let mut roots = RootCertStore::empty();
+        for source in &self.client_roots {
+            let add = |root| roots.add(root).map_err(pem::invalid);
+            pem::certificates(&source.read()?)
+                .and_then(|found| found.into_iter().try_for_each(add))
+                .map_err(|error| about(format_args!("the client roots in {source}"), error))?;
+        }
+        let is_required = self.require_client_certificate.unwrap_or(!roots.is_empty());
+        match (roots.is_empty(), is_required) {
+            (true, true) => Err(misuse("requiring a client certificate takes client roots")),
+            (true, false) => Ok(WebPkiClientVerifier::no_client_auth()),
+            (false, _) => {
+                let strict =
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), pem::provider());
+                let verifier = if is_required { strict } else { strict.allow_unauthenticated() };
+                verifier.build().map_err(pem::invalid)
+            }
+        }
+    }
+
+    /// Copies the caller's configuration, unless part of it would silently go unhonoured.
+    fn adopt(&self, config: &ServerConfig) -> io::Result<ServerConfig> {
+        let is_h2 = |protocol: &[u8]| protocol == b"h2";
+        let checks_clients =
+            !self.client_roots.is_empty() || self.require_client_certificate.is_some();
+        if checks_clients || !self.certificates.is_empty() {
+            Err(misuse("a rustls configuration excludes certificates and client settings"))
+        } else if config.max_early_data_size > 0 {
+            Err(misuse("early data is not served; set `max_early_data_size` to 0"))
+        } else if config.alpn_protocols.iter().any(|it| is_h2(it))
+            && !self.takers.iter().any(|it| is_h2(it.protocol()))
+        {
+            Err(misuse("the rustls configuration offers `h2`; remove it, or hand it off"))
+        } else {
+            Ok(config.clone())
+        }
+    }
+}
+
+impl fmt::Debug for TlsBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let certificates = self.certificates.len();
+        f.debug_struct("TlsBuilder").field("certificates", &certificates).finish_non_exhaustive()
+    }
+}
+
+impl Pem {
+    fn read(&self) -> io::Result<Cow<'_, [u8]>> {
+        match self {
+            Self::Text(text) => Ok(text.into()),
+            Self::File(path) => std::fs::read(path).map(Cow::from).map_err(|it| about(self, it)),
+        }
+    }
+}
+
+/// Names the source in an error, and never shows its text.
+impl fmt::Display for Pem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(_) => f.write_str("PEM text"),
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Choosing a certificate by the name that a client asks for (RFC 6066 §3).
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+
+use crate::transport::pem;
+
+type Choices = Vec<Arc<CertifiedKey>>;
+
+/// Certificates, indexed so that a handshake costs the same however many there are.
+#[derive(Debug, Default)]
+pub(super) struct Certificates {
+    all: Choices,
+    by_name: HashMap<String, Choices>,
+    /// `*.example.com` is filed under `example.com`.
+    by_parent: HashMap<String, Choices>,
+}
+
+impl Certificates {
+    pub(super) fn add(&mut self, certified: CertifiedKey) -> io::Result<()> {
+        let certified = Arc::new(certified);
+        let leaf = certified.end_entity_cert().map_err(pem::invalid)?;
+        for name in webpki::EndEntityCert::try_from(leaf).map_err(pem::invalid)?.valid_dns_names() {
+            let (index, name) = match name.strip_prefix("*.") {
+                Some(parent) => (&mut self.by_parent, parent),
+                None => (&mut self.by_name, name),
+            };
+            index.entry(name.to_ascii_lowercase()).or_default().push(Arc::clone(&certified));
+        }
+        self.all.push(certified);
+        Ok(())
+    }
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        // rustls has put the name in lower case.
+        let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
+        let wildcards = name.split_once('.').and_then(|(_, parent)| self.by_parent.get(parent));
+        let mut choices =
+            self.by_name.get(name).into_iter().chain(wildcards).flatten().chain(&self.all);
+        choices.find(|it| it.key.choose_scheme(hello.signature_schemes()).is_some()).cloned()
+    }
+}

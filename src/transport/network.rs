@@ -1,0 +1,30 @@
+//! Blocks of IP addresses.
+
+use std::net::IpAddr;
+
+/// The addresses that share their first `prefix` bits with `base`.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct Network {
+    base: IpAddr,
+    prefix: u32,
+}
+
+impl Network {
+    /// Reads `10.0.0.0/8`, `fd00::/8`, or one address on its own.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (base, prefix) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
+        let base: IpAddr = base.trim_matches(['[', ']']).parse().ok()?;
+        let width = if base.is_ipv4() { 32 } else { 128 };
+        let prefix = prefix.map_or(Ok(width), str::parse).ok()?;
+        (prefix <= width).then_some(Self { base, prefix })
+    }
+
+    pub(crate) fn contains(self, ip: IpAddr) -> bool {
+        let shared_bits = match (self.base, ip) {
+            (IpAddr::V4(base), IpAddr::V4(ip)) => (base.to_bits() ^ ip.to_bits()).leading_zeros(),
+            (IpAddr::V6(base), IpAddr::V6(ip)) => (base.to_bits() ^ ip.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        shared_bits >= self.prefix
+    }
+}
