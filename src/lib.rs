@@ -50,6 +50,8 @@ mod transport;
 mod wire;
 
 pub use http::{Method, StatusCode, Version, header};
+#[cfg(feature = "tls")]
+pub use rustls;
 
 pub use self::client::Client;
 #[cfg(feature = "json")]
