@@ -54,7 +54,8 @@ pub const IDLE: &[Contender] = &[
     NGINX,
 ];
 
-pub const TLS: &[Contender] = &[row("hyper", Rivals, "hyper-tls {cert} {key}")];
+pub const TLS: &[Contender] =
+    &[row(OURS, Ours("ours"), "tls {cert} {key}"), row("hyper", Rivals, "hyper-tls {cert} {key}")];
 
 const FASTHTTP_FILES: Contender = row("fasthttp", Go, "files {root}");
 
@@ -66,10 +67,15 @@ pub const SMALL_FILE: &[Contender] =
 pub const LARGE_FILE: &[Contender] =
     &[row("nginx", Nginx, "root {root}; open_file_cache max=100; sendfile on;"), FASTHTTP_FILES];
 
-pub const ROUTERS: &[Contender] =
-    &[FLOOR, row("axum", Rivals, "axum {depth}"), row("actix-web", Rivals, "actix-web-api")];
+pub const ROUTERS: &[Contender] = &[
+    row(OURS, Ours("ours"), "api"),
+    FLOOR,
+    row("axum", Rivals, "axum {depth}"),
+    row("actix-web", Rivals, "actix-web-api"),
+];
 
-pub const AXUM_HOSTS: &[Contender] = &[row("hyper", Rivals, "axum {depth}")];
+pub const AXUM_HOSTS: &[Contender] =
+    &[row(OURS, Ours("ours"), "axum"), row("hyper", Rivals, "axum {depth}")];
 
 pub const COMPRESSORS: &[Contender] = &[row("tower-http", Rivals, "tower-http {document} 6")];
 

@@ -1,0 +1,48 @@
+//! The handlers of the races that no example fits.
+
+use std::hint::black_box;
+
+use common::GREETING;
+use common::api::{Found, RESOURCES};
+use zerohttp::handlers::Router;
+use zerohttp::{Method, RequestCtx, Result};
+
+/// What the `echo` example does, for the races that put something in front of it.
+pub async fn echo(ctx: &mut RequestCtx) {
+    if ctx.request.method() == Method::GET && ctx.request.path() == "/plaintext" {
+        ctx.response.set_content_type("text/plain").set_body(GREETING);
+    } else {
+        ctx.response.set_body(ctx.request.body());
+    }
+}
+
+/// Holds 16 KiB across a real suspension, so that the compiler has to keep it in the future.
+pub async fn large_future(ctx: &mut RequestCtx) {
+    let mut scratch = [1u8; 16 * 1024];
+    black_box(&mut scratch);
+    tokio::task::yield_now().await;
+    black_box(&scratch);
+    echo(ctx).await;
+}
+
+/// The sixty routes of [`common::api`].
+pub fn api() -> Router {
+    RESOURCES.into_iter().fold(Router::new(), |router, resource| {
+        let found = move |ctx: &mut RequestCtx, id, comment| -> Result {
+            Ok(ctx.response.set_json(&Found { resource, id, comment })?)
+        };
+        let list = async move |ctx: &mut RequestCtx| found(ctx, None, None);
+        let item = async move |ctx: &mut RequestCtx| {
+            let id = ctx.parse_param("id")?;
+            found(ctx, Some(id), None)
+        };
+        let comment = async move |ctx: &mut RequestCtx| {
+            let (id, comment) = (ctx.parse_param("id")?, ctx.parse_param("comment")?);
+            found(ctx, Some(id), Some(comment))
+        };
+        router
+            .get(&format!("/api/{resource}"), list)
+            .get(&format!("/api/{resource}/{{id}}"), item)
+            .get(&format!("/api/{resource}/{{id}}/comments/{{comment}}"), comment)
+    })
+}
