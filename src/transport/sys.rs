@@ -4,6 +4,8 @@
 
 use std::fs::File;
 use std::io;
+#[cfg(unix)]
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use socket2::SockRef;
 use tokio::io::ReadBuf;
@@ -95,7 +97,6 @@ pub(crate) fn pin_to(core: usize) -> io::Result<()> {
 /// Sets an integer option at the TCP level.
 #[cfg(target_os = "linux")]
 pub(crate) fn set_tcp_option(socket: &socket2::Socket, name: i32, value: i32) -> io::Result<()> {
-    use std::os::fd::AsRawFd;
     let (pointer, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
     // SAFETY: the descriptor is open, and `pointer` leads to `len` readable bytes.
     match unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, name, pointer, len) } {
@@ -104,14 +105,63 @@ pub(crate) fn set_tcp_option(socket: &socket2::Socket, name: i32, value: i32) ->
     }
 }
 
-/// A close-on-exec duplicate of the inherited descriptor `fd`, which stays open.
+/// Takes `fd`, which the environment says was passed to this process, and keeps it from passing on
+/// to children. `None` if it is closed, was opened here, or has been taken before.
 #[cfg(unix)]
-pub(crate) fn duplicate(fd: std::os::fd::RawFd) -> io::Result<std::os::fd::OwnedFd> {
-    // SAFETY: `fcntl` checks `fd` itself, and touches no memory for this command.
-    match unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) } {
+pub(crate) fn claim_inherited(fd: RawFd) -> Option<OwnedFd> {
+    // SAFETY: `fcntl` checks `fd` itself, and touches no memory for these commands. The standard
+    // library and tokio open everything close-on-exec, so a descriptor without that flag is none of
+    // theirs, and setting the flag makes this the only claim to succeed.
+    unsafe {
+        let is_inherited = libc::fcntl(fd, libc::F_GETFD) == 0;
+        (is_inherited && libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) == 0)
+            .then(|| OwnedFd::from_raw_fd(fd))
+    }
+}
+
+/// Makes `descriptors` those from `first` on in the process that `command` starts. It holds copies
+/// of them until it is dropped.
+#[cfg(unix)]
+pub(crate) fn pass_descriptors(
+    command: &mut std::process::Command,
+    descriptors: &[BorrowedFd<'_>],
+    first: RawFd,
+) -> io::Result<()> {
+    let end = first + descriptors.len() as RawFd;
+    // Beyond the targets, so that moving one into place never overwrites another.
+    let copies = descriptors.iter().map(|&fd| duplicate(fd, end));
+    let copies = copies.collect::<io::Result<Vec<_>>>()?;
+    // `spawn` opens a pipe to hear of a failed `exec`. It must not land on a target either.
+    let mut stopgaps = Vec::new();
+    while let Some(&fd) = descriptors.first() {
+        match duplicate(fd, first)? {
+            stopgap if stopgap.as_raw_fd() < end => stopgaps.push(stopgap),
+            _ => break,
+        }
+    }
+    let put_in_place = move || {
+        let _held = &stopgaps;
+        for (target, copy) in (first..).zip(&copies) {
+            // SAFETY: this runs in the child, where whatever is at `target` is never used again.
+            if unsafe { libc::dup2(copy.as_raw_fd(), target) } == -1 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: the closure allocates nothing and calls only `dup2`, which is async-signal-safe.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, put_in_place) };
+    Ok(())
+}
+
+/// A close-on-exec copy of `fd`, with the lowest free number from `lowest` on.
+#[cfg(unix)]
+fn duplicate(fd: BorrowedFd<'_>, lowest: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: `fd` is open, and `fcntl` touches no memory for this command.
+    match unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, lowest) } {
         -1 => Err(io::Error::last_os_error()),
         // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
-        new => Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(new) }),
+        new => Ok(unsafe { OwnedFd::from_raw_fd(new) }),
     }
 }
 

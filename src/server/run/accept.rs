@@ -54,7 +54,6 @@ impl Acceptor {
 
     async fn accept_forever(&self, pool: &Rc<Pool>) {
         let mut pause = FIRST_PAUSE;
-        let mut last_warning = None;
         loop {
             match self.accept().await {
                 Ok((stream, addr)) => {
@@ -64,9 +63,7 @@ impl Acceptor {
                 Err(error) if concerns_one_connection(&error) => {}
                 // Most likely descriptors or memory have run out. The queue keeps the clients.
                 Err(error) => {
-                    let now = pool.worker.tick();
-                    if last_warning.is_none_or(|at| now - at >= Duration::from_secs(60)) {
-                        last_warning = Some(now);
+                    if pool.worker.may_warn(&pool.worker.warned_of_accept) {
                         tracing::warn!(%error, "cannot accept connections; pausing and retrying");
                     }
                     tokio::time::sleep(pause).await;

@@ -88,7 +88,9 @@ impl Slot {
     ) {
         drop(self);
         worker.roster.counters.rejected.add(1);
-        tracing::debug!(%status, "turned away a connection over a cap");
+        if worker.may_warn(&worker.warned_of_cap) {
+            tracing::warn!(%status, "turning away connections over a cap");
+        }
         let cause = match status {
             StatusCode::TOO_MANY_REQUESTS => "too many connections from this address\n",
             _ => "the server has too many connections\n",

@@ -7,7 +7,6 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
-use socket2::Socket;
 use tokio::sync::Notify;
 
 use super::listener::Bound;
@@ -60,6 +59,8 @@ impl ServerHandle {
         let Server { handler, config, threads, entrance } = server;
         let available = || thread::available_parallelism().map_or(1, NonZero::get);
         let workers = threads.workers.unwrap_or_else(available);
+        #[cfg(unix)]
+        let predecessor = listeners.iter().find_map(|listener| listener.predecessor.clone());
         let bind = |listener: Listener| listener.bind(workers);
         let bound: Vec<Bound> = listeners.into_iter().map(bind).collect::<io::Result<_>>()?;
         let cores = if threads.pin { sys::allowed_cores() } else { Vec::new() };
@@ -71,20 +72,29 @@ impl ServerHandle {
             addrs: bound.iter().filter_map(|bound| bound.addr).collect(),
         };
         for index in 0..workers {
-            let share = |bound: &Bound| {
-                let socket: &Socket = &bound.sockets[index % bound.sockets.len()];
-                Ok((socket.try_clone()?, bound.entrance.clone().or(&entrance)))
-            };
+            let mut sockets = Vec::new();
+            for bound in &bound {
+                for socket in bound.share(index, workers) {
+                    sockets.push((socket.try_clone()?, bound.entrance.clone().or(&entrance)));
+                }
+            }
             handle.spawn(Assignment {
                 index,
                 shared: Arc::clone(&handle.shared),
                 handler: Arc::clone(&handler),
-                sockets: bound.iter().map(share).collect::<io::Result<_>>()?,
+                sockets,
                 core: cores.iter().copied().cycle().nth(index),
                 stop_on_signals: threads.stop_on_signals && index == 0,
             })?;
+            if index == 0 {
+                // It catches the signals, and no other worker should serve before they are caught.
+                handle.crew.wait_until(|crew| crew.ready == 1 || crew.failure.is_some())?;
+            }
         }
         handle.crew.wait_until(|crew| crew.ready == workers || crew.failure.is_some())?;
+        handle.shared.keep_listeners(bound.into_iter().flat_map(|bound| bound.sockets));
+        #[cfg(unix)]
+        predecessor.inspect(super::inherit::Predecessor::relieve);
         tracing::info!(addrs = ?handle.addrs, workers, "listening");
         Ok(handle)
     }
@@ -146,6 +156,38 @@ impl ServerHandle {
     /// Like [`shutdown`](Self::shutdown), with its own deadline. Of several, the earliest holds.
     pub fn shutdown_within(&self, timeout: Duration) {
         self.shared.shut_down_within(timeout);
+    }
+
+    /// Restarts without refusing a connection: starts `command` with this server's listeners,
+    /// blocks until it serves them, and then begins a graceful [`shutdown`](Self::shutdown).
+    ///
+    /// The new process takes them with [`Listener::inherited`]. They come in the same order,
+    /// without their TLS and PROXY settings.
+    ///
+    /// ```no_run
+    /// # fn restart(server: zerohttp::server::ServerHandle) -> std::io::Result<()> {
+    /// use std::{process::Command, time::Duration};
+    ///
+    /// server.hand_over(Command::new("/usr/local/bin/shop"), Duration::from_secs(10))?;
+    /// server.wait()
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If a shutdown has begun, or the process cannot be started, ends, or has not started a server
+    /// on them within `timeout`. It is killed then, and this server carries on.
+    #[cfg(unix)]
+    pub fn hand_over(
+        &self,
+        command: std::process::Command,
+        timeout: Duration,
+    ) -> io::Result<std::process::Child> {
+        let successor =
+            super::inherit::start_successor(command, &self.shared.listeners()?, timeout)?;
+        tracing::info!(pid = successor.id(), "handed the listeners over");
+        self.shutdown();
+        Ok(successor)
     }
 
     /// Blocks until the server has stopped. It is an error if a worker failed.

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
+#[cfg(unix)]
+use super::inherit::{Inheritance, Predecessor};
 use super::{Entrance, Proxies};
 use crate::server::error::about;
 
@@ -27,7 +29,9 @@ use crate::server::error::about;
 pub struct Listener {
     place: Place,
     options: Options,
-    pub(super) entrance: Entrance,
+    entrance: Entrance,
+    #[cfg(unix)]
+    pub(super) predecessor: Option<Predecessor>,
 }
 
 #[derive(Debug)]
@@ -36,7 +40,8 @@ enum Place {
     Tcp(Vec<SocketAddr>),
     #[cfg(unix)]
     Unix(PathBuf),
-    Bound(Socket),
+    /// One socket, or several that share a port.
+    Bound(Vec<Socket>),
 }
 
 #[derive(Debug, Default)]
@@ -74,26 +79,48 @@ impl Listener {
         Self::at(Place::Unix(path.into()))
     }
 
-    /// The listening sockets that this process was started with, by systemd's convention: as many
-    /// as `LISTEN_FDS` says, from descriptor 3 on. There are none if that variable is not set, or
-    /// if `LISTEN_PID` is set and names another process.
+    /// The listeners that this process was started with, in order: by systemd's socket activation
+    /// or by [`ServerHandle::hand_over`](super::ServerHandle::hand_over).
+    ///
+    /// There are none if `LISTEN_FDS` is not set, if `LISTEN_PID` names another process, or if this
+    /// has been called before. They do not pass on to processes that this one starts.
+    ///
+    /// ```
+    /// use zerohttp::server::Listener;
+    ///
+    /// let mut listeners = Listener::inherited()?;
+    /// if listeners.is_empty() {
+    ///     listeners.push(Listener::tcp("127.0.0.1:8080")?);
+    /// }
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     #[cfg(unix)]
     pub fn inherited() -> io::Result<Vec<Self>> {
-        let variable = |name| std::env::var(name).ok();
-        let ours = variable("LISTEN_PID").is_none_or(|pid| pid == std::process::id().to_string());
-        let Some(count) = variable("LISTEN_FDS").filter(|_| ours) else { return Ok(Vec::new()) };
-        let count: u16 =
-            count.parse().map_err(|cause| about("LISTEN_FDS", io::Error::other(cause)))?;
-        let adopt = |fd| {
-            let socket = crate::transport::sys::duplicate(fd).map(Socket::from);
-            let checked = socket.and_then(|socket| socket.local_addr().map(|_| socket));
-            checked.map_err(|error| about(format_args!("inherited descriptor {fd}"), error))
-        };
-        (3..3 + i32::from(count)).map(|fd| adopt(fd).map(Place::Bound).map(Self::at)).collect()
+        let Inheritance { listeners, predecessor } = Inheritance::claim()?;
+        let adopt =
+            |sockets| Self { predecessor: predecessor.clone(), ..Self::at(Place::Bound(sockets)) };
+        Ok(listeners.into_iter().map(adopt).collect())
     }
 
     fn at(place: Place) -> Self {
-        Self { place, options: Options::default(), entrance: Entrance::default() }
+        Self {
+            place,
+            options: Options::default(),
+            entrance: Entrance::default(),
+            #[cfg(unix)]
+            predecessor: None,
+        }
+    }
+
+    /// The TCP address that it has or will ask for first, which tells inherited listeners apart.
+    /// `None` for a Unix socket.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        match &self.place {
+            Place::Tcp(addrs) => addrs.first().copied(),
+            #[cfg(unix)]
+            Place::Unix(_) => None,
+            Place::Bound(sockets) => sockets[0].local_addr().ok()?.as_socket(),
+        }
     }
 
     /// The most connections that wait to be accepted, for each worker's socket. Default: the
@@ -171,13 +198,21 @@ impl Listener {
                     about(format_args!("listening on {}", path.display()), error)
                 })?]
             }
-            Place::Bound(socket) => {
-                self.options.tune(&socket)?;
-                vec![socket]
+            Place::Bound(sockets) => {
+                sockets.iter().try_for_each(|socket| self.options.adopt(socket))?;
+                sockets
             }
         };
         let addr = sockets[0].local_addr()?.as_socket();
         Ok(Bound { sockets, addr, entrance: self.entrance })
+    }
+}
+
+impl Bound {
+    /// The sockets that worker `index` of `workers` accepts from. Each socket has a worker and each
+    /// worker a socket, even if they were made by a process with another number of workers.
+    pub(super) fn share(&self, index: usize, workers: usize) -> impl Iterator<Item = &Socket> {
+        self.sockets.iter().skip(index % self.sockets.len()).step_by(workers)
     }
 }
 
@@ -248,6 +283,16 @@ impl Options {
         Ok(socket)
     }
 
+    fn adopt(&self, socket: &Socket) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        if !socket.is_listener()? {
+            let cause = "the socket to accept from is not listening; with systemd, set `Accept=no`";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        }
+        self.tune(socket)?;
+        self.backlog.map_or(Ok(()), |_| self.listen(socket))
+    }
+
     /// Accepted sockets inherit these options, which saves setting them on each.
     fn tune(&self, socket: &Socket) -> io::Result<()> {
         socket.set_nonblocking(true)?;
@@ -281,7 +326,7 @@ impl Options {
 /// A socket that is listening already. All workers accept from it.
 impl From<std::net::TcpListener> for Listener {
     fn from(listener: std::net::TcpListener) -> Self {
-        Self::at(Place::Bound(listener.into()))
+        Self::at(Place::Bound(vec![listener.into()]))
     }
 }
 
@@ -289,7 +334,7 @@ impl From<std::net::TcpListener> for Listener {
 #[cfg(unix)]
 impl From<std::os::unix::net::UnixListener> for Listener {
     fn from(listener: std::os::unix::net::UnixListener) -> Self {
-        Self::at(Place::Bound(listener.into()))
+        Self::at(Place::Bound(vec![listener.into()]))
     }
 }
 
@@ -297,6 +342,6 @@ impl From<std::os::unix::net::UnixListener> for Listener {
 #[cfg(unix)]
 impl From<std::os::fd::OwnedFd> for Listener {
     fn from(listener: std::os::fd::OwnedFd) -> Self {
-        Self::at(Place::Bound(listener.into()))
+        Self::at(Place::Bound(vec![listener.into()]))
     }
 }

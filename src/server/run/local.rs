@@ -85,6 +85,7 @@ impl LocalServer {
         S: AsyncRead + AsyncWrite + Send + 'static,
     {
         self.pool.timekeeper.ensure(&self.pool.worker);
+        let remote_addr = super::canonical(remote_addr);
         let mut arrival =
             Some(self.entrance.receive(&self.pool, Stream::other(stream), remote_addr));
         std::future::poll_fn(move |cx| {

@@ -4,6 +4,8 @@ mod accept;
 mod admission;
 mod entrance;
 mod handle;
+#[cfg(unix)]
+mod inherit;
 mod listener;
 mod local;
 mod proxy;

@@ -3,9 +3,10 @@
 use std::cell::Cell;
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use socket2::Socket;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -27,13 +28,35 @@ pub(crate) struct Shared {
     pub(super) caps: Arc<Caps>,
     /// Set once a shutdown is asked for: the moment at which it uses force.
     pub(super) stop: watch::Sender<Option<Instant>>,
+    /// The listening sockets, kept for a successor. `None` once a shutdown is asked for.
+    listeners: Mutex<Option<Vec<Socket>>>,
 }
 
 impl Shared {
     pub(super) fn new(config: Config, workers: usize) -> Arc<Self> {
         let caps = Arc::<Caps>::default();
         let rosters = (0..workers).map(|_| Arc::new(Roster::new(Arc::clone(&caps)))).collect();
-        Arc::new(Self { config, rosters, caps, stop: watch::Sender::new(None) })
+        let (stop, listeners) = (watch::Sender::new(None), Mutex::new(Some(Vec::new())));
+        Arc::new(Self { config, rosters, caps, stop, listeners })
+    }
+
+    pub(super) fn keep_listeners(&self, sockets: impl Iterator<Item = Socket>) {
+        if let Some(kept) = &mut *self.kept_listeners() {
+            kept.extend(sockets);
+        }
+    }
+
+    /// Copies of the listening sockets.
+    #[cfg(unix)]
+    pub(super) fn listeners(&self) -> std::io::Result<Vec<Socket>> {
+        match &*self.kept_listeners() {
+            Some(kept) => kept.iter().map(Socket::try_clone).collect(),
+            None => Err(std::io::Error::other("the server has begun to shut down")),
+        }
+    }
+
+    fn kept_listeners(&self) -> MutexGuard<'_, Option<Vec<Socket>>> {
+        self.listeners.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -42,6 +65,7 @@ impl Shared {
 
     /// Begins a shutdown, or brings the deadline of one under way forward.
     pub(super) fn shut_down_within(&self, timeout: Duration) {
+        self.kept_listeners().take();
         let deadline = crate::transport::deadline_after(Instant::now(), timeout);
         self.stop.send_modify(|stop| *stop = Some(stop.map_or(deadline, |old| old.min(deadline))));
     }
@@ -58,6 +82,9 @@ pub(crate) struct Worker {
     next_connection_id: Cell<u64>,
     /// How many connections that were turned away are still being closed.
     pub(super) turning_away: Cell<usize>,
+    /// When a full server, and a failing `accept`, were last warned of.
+    pub(super) warned_of_cap: Cell<Option<Instant>>,
+    pub(super) warned_of_accept: Cell<Option<Instant>>,
 }
 
 impl Worker {
@@ -71,6 +98,8 @@ impl Worker {
             date_expires: Cell::new(now),
             next_connection_id: Cell::new(index as u64 + 1),
             turning_away: Cell::new(0),
+            warned_of_cap: Cell::new(None),
+            warned_of_accept: Cell::new(None),
         };
         worker.renew_date(now);
         worker
@@ -112,6 +141,16 @@ impl Worker {
         self.date_line.set(line);
         let into_second = Duration::from_nanos(since_1970.subsec_nanos().into());
         self.date_expires.set(now + (Duration::from_secs(1) - into_second));
+    }
+
+    /// Whether a lasting trouble is due another warning, which it is once a minute.
+    pub(super) fn may_warn(&self, last: &Cell<Option<Instant>>) -> bool {
+        let now = self.tick();
+        let is_due = last.get().is_none_or(|at| now - at >= Duration::from_secs(60));
+        if is_due {
+            last.set(Some(now));
+        }
+        is_due
     }
 
     /// Workers count in strides, so ids are unique without a shared counter.
