@@ -1,3 +1,13 @@
 //! Running a server: TLS, PROXY, listeners, caps and hooks, with clients that others wrote.
 
+mod caps;
+mod certificates;
+mod clients;
+mod harness;
+mod listeners;
+mod observing;
+#[cfg(target_os = "linux")]
+mod processes;
+mod proxy;
 mod testing;
+mod tls;
