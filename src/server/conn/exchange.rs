@@ -243,7 +243,7 @@ impl Exchange {
         self.turn.addr_corrected = true;
     }
 
-    pub(crate) fn add_filter(&mut self, filter: Box<dyn ResponseFilter>) {
+    pub(crate) fn add_filter(&mut self, filter: impl ResponseFilter) {
         self.filters.get_or_insert_default().push(filter);
     }
 

@@ -1,5 +1,6 @@
 //! Running a response through the filters that middleware has installed.
 
+use std::any::Any;
 use std::io;
 
 use crate::Response;
@@ -13,10 +14,28 @@ pub(super) enum Stage {
     Finish,
 }
 
+/// Room for one filter of some type, which outlasts the request so that the next need not allocate.
+trait Slot: Any {
+    fn filter(&mut self) -> &mut dyn ResponseFilter;
+
+    fn vacate(&mut self);
+}
+
+impl<F: ResponseFilter> Slot for Option<F> {
+    fn filter(&mut self) -> &mut dyn ResponseFilter {
+        self.as_mut().expect("a slot on the stack is filled")
+    }
+
+    fn vacate(&mut self) {
+        *self = None;
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Filters {
     /// The outermost middleware's first, so it sees the response last.
-    stack: Vec<Box<dyn ResponseFilter>>,
+    stack: Vec<Box<dyn Slot>>,
+    vacant: Vec<Box<dyn Slot>>,
     output: Vec<u8>,
     between: Vec<u8>,
     /// The input still due. The length on the wire no longer checks this.
@@ -25,8 +44,22 @@ pub(super) struct Filters {
 }
 
 impl Filters {
-    pub(super) fn push(&mut self, filter: Box<dyn ResponseFilter>) {
-        self.stack.push(filter);
+    pub(super) fn push<F: ResponseFilter>(&mut self, filter: F) {
+        let mut filter = Some(filter);
+        let filled = self.vacant.iter_mut().position(|slot| {
+            let fitting = (&mut **slot as &mut dyn Any).downcast_mut::<Option<F>>();
+            fitting.map(|slot| *slot = filter.take()).is_some()
+        });
+        self.stack.push(match filled {
+            Some(index) => self.vacant.swap_remove(index),
+            None => Box::new(filter),
+        });
+    }
+
+    fn remove(&mut self, index: usize) {
+        let mut slot = self.stack.remove(index);
+        slot.vacate();
+        self.vacant.push(slot);
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -39,7 +72,7 @@ impl Filters {
     }
 
     pub(super) fn clear(&mut self) {
-        self.stack.clear();
+        (0..self.stack.len()).rev().for_each(|index| self.remove(index));
         self.holds_bytes = false;
     }
 
@@ -55,11 +88,11 @@ impl Filters {
     pub(super) fn head(&mut self, response: &mut Response, mut len: Option<u64>) {
         self.due = len;
         for index in (0..self.stack.len()).rev() {
-            if self.stack[index].head(response, len) {
+            if self.stack[index].filter().head(response, len) {
                 len = None;
                 response.headers_mut().remove("content-length");
             } else {
-                self.stack.remove(index);
+                self.remove(index);
             }
         }
     }
@@ -72,7 +105,8 @@ impl Filters {
                 .ok_or_else(|| misuse("the body does not have its declared length"))?;
         }
         self.holds_bytes = stage == Stage::Chunk;
-        for (position, filter) in self.stack.iter_mut().rev().enumerate() {
+        for (position, filter) in self.stack.iter_mut().rev().map(|slot| slot.filter()).enumerate()
+        {
             std::mem::swap(&mut self.between, &mut self.output);
             self.output.clear();
             let input = if position == 0 { input } else { &self.between };

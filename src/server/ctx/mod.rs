@@ -188,10 +188,10 @@ impl RequestCtx {
 
     /// Passes the response through `filter`, before any that was added earlier. Middleware does
     /// this ahead of its inner handler, whose streamed bytes it would otherwise never see.
-    /// Allocates a box unless the filter has no size. It has no effect once the head is sent.
+    /// The room for it is reused by later requests. It has no effect once the head is sent.
     pub fn add_filter(&mut self, filter: impl ResponseFilter) {
         if !self.response_has_begun() {
-            self.exchange.borrow_mut().add_filter(Box::new(filter));
+            self.exchange.borrow_mut().add_filter(filter);
         }
     }
 
