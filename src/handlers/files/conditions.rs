@@ -1,0 +1,82 @@
+//! Preconditions and ranges, in the order of RFC 9110 §13.2.2.
+
+use std::time::SystemTime;
+
+use super::range::ByteRange;
+use crate::text::parse_http_date;
+use crate::{Headers, Method, Request};
+
+/// The representation that a request's conditions are held against.
+pub(super) struct Version<'a> {
+    pub(super) etag: &'a str,
+    /// In whole seconds.
+    pub(super) modified: Option<SystemTime>,
+    pub(super) len: u64,
+}
+
+pub(super) enum Verdict {
+    Send(ByteRange),
+    NotModified,
+    Failed,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Comparison {
+    Strong,
+    Weak,
+}
+
+impl Version<'_> {
+    /// What a GET or HEAD `request` is due.
+    pub(super) fn judge(&self, request: &Request) -> Verdict {
+        let headers = request.headers();
+        let changed_since = |name| Some(self.modified? > only_date(headers, name)?);
+
+        let is_expected = (self.is_listed(headers, "if-match", Comparison::Strong))
+            .or_else(|| changed_since("if-unmodified-since").map(|changed| !changed));
+        if is_expected == Some(false) {
+            return Verdict::Failed;
+        }
+        let is_known = (self.is_listed(headers, "if-none-match", Comparison::Weak))
+            .or_else(|| changed_since("if-modified-since").map(|changed| !changed));
+        if is_known == Some(true) {
+            return Verdict::NotModified;
+        }
+        Verdict::Send(match only(headers, "range") {
+            Some(range) if request.method() == Method::GET && self.continues(headers) => {
+                ByteRange::parse(range, self.len)
+            }
+            _ => ByteRange::Whole,
+        })
+    }
+
+    /// Whether the `name` fields list this version, if there are any. Splitting at commas may cut
+    /// another server's tag in two, but cannot make one of ours, which has none.
+    fn is_listed(&self, headers: &Headers, name: &str, comparison: Comparison) -> Option<bool> {
+        let mut values = headers.get_all_bytes(name).peekable();
+        values.peek()?;
+        let mut tags = values.flat_map(|value| value.split(|&byte| byte == b','));
+        Some(tags.any(|tag| match tag.trim_ascii() {
+            b"*" => true,
+            [b'W', b'/', tag @ ..] => comparison == Comparison::Weak && tag == self.etag.as_bytes(),
+            tag => tag == self.etag.as_bytes(),
+        }))
+    }
+
+    /// Whether the part that the client holds is of this version (RFC 9110 §13.1.5).
+    fn continues(&self, headers: &Headers) -> bool {
+        headers.get_all_bytes("if-range").all(|validator| {
+            validator == self.etag.as_bytes()
+                || parse_http_date(validator).is_some_and(|date| Some(date) == self.modified)
+        })
+    }
+}
+
+fn only<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
+    let mut values = headers.get_all_bytes(name);
+    values.next().filter(|_| values.next().is_none())
+}
+
+fn only_date(headers: &Headers, name: &str) -> Option<SystemTime> {
+    parse_http_date(only(headers, name)?)
+}

@@ -1,0 +1,175 @@
+//! Opening files, and only those under a root. Everything here blocks.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::path::names;
+
+/// What a path leads to. Pipes, sockets and devices count as missing.
+pub(super) enum Node<F> {
+    File(F),
+    Directory,
+}
+
+/// Tells one version of a file from another without reading it.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub(super) struct Stamp {
+    pub(super) len: u64,
+    pub(super) modified: Option<SystemTime>,
+    /// The inode and its change time, which give away an edit whose date was set back.
+    #[cfg(unix)]
+    change: (u64, i64, i64),
+}
+
+impl Stamp {
+    pub(super) fn of(file: &File) -> io::Result<Self> {
+        #[cfg(unix)]
+        use std::os::unix::fs::MetadataExt;
+        let metadata = file.metadata()?;
+        Ok(Self {
+            len: metadata.len(),
+            modified: metadata.modified().ok(),
+            #[cfg(unix)]
+            change: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+        })
+    }
+}
+
+/// A directory that paths are kept within.
+pub(super) struct Root {
+    /// Has no link in it.
+    real: PathBuf,
+    links_may_leave: bool,
+}
+
+impl Root {
+    /// Finds where `root` leads now. A deployment may point it somewhere else at any time.
+    pub(super) fn locate(root: &Path, links_may_leave: bool) -> io::Result<Self> {
+        Ok(Self { real: fs::canonicalize(root).map_err(missing_if_looped)?, links_may_leave })
+    }
+
+    pub(super) fn open(&self, path: &[u8]) -> io::Result<Node<File>> {
+        let (real, metadata) = self.resolve(path)?;
+        open_if_plain(&metadata, || match real.strip_prefix(&self.real) {
+            Ok(within) => sys::open_beneath(&self.real, within),
+            Err(_) => sys::open(&real),
+        })
+    }
+
+    /// Where `path` leads once its links are followed, and what is there.
+    pub(super) fn resolve(&self, path: &[u8]) -> io::Result<(PathBuf, Metadata)> {
+        let mut joined = self.real.clone();
+        for name in names(path) {
+            joined.push(os_name(name).ok_or(ErrorKind::NotFound)?);
+        }
+        // One call settles the usual miss.
+        let metadata = fs::metadata(&joined).map_err(missing_if_looped)?;
+        let real = fs::canonicalize(joined)?;
+        if !self.links_may_leave && !real.starts_with(&self.real) {
+            return Err(io::Error::new(ErrorKind::NotFound, "a link leads out of the root"));
+        }
+        Ok((real, metadata))
+    }
+}
+
+/// Opens the file at `path`, wherever that is.
+pub(super) fn open_anywhere(path: &Path) -> io::Result<Node<File>> {
+    open_if_plain(&fs::metadata(path).map_err(missing_if_looped)?, || sys::open(path))
+}
+
+/// Looks before opening, since opening a device can act on it, and again after, since the name may
+/// have been given to something else.
+fn open_if_plain(
+    metadata: &Metadata,
+    open: impl FnOnce() -> io::Result<File>,
+) -> io::Result<Node<File>> {
+    if metadata.is_dir() {
+        return Ok(Node::Directory);
+    }
+    if metadata.is_file() {
+        let file = open().map_err(missing_if_looped)?;
+        if file.metadata()?.is_file() {
+            return Ok(Node::File(file));
+        }
+    }
+    Err(io::Error::new(ErrorKind::NotFound, "not a regular file"))
+}
+
+fn missing_if_looped(error: io::Error) -> io::Error {
+    #[cfg(unix)]
+    if error.raw_os_error() == Some(libc::ELOOP) {
+        return io::Error::new(ErrorKind::NotFound, error);
+    }
+    error
+}
+
+fn os_name(name: &[u8]) -> Option<&OsStr> {
+    #[cfg(unix)]
+    return Some(std::os::unix::ffi::OsStrExt::from_bytes(name));
+    #[cfg(not(unix))]
+    return str::from_utf8(name).ok().map(OsStr::new);
+}
+
+#[cfg(unix)]
+mod sys {
+    use std::{fs::File, io, path::Path};
+
+    use rustix::fs::{self, Mode, OFlags};
+
+    /// Without `NONBLOCK`, opening a pipe would wait for a writer. Regular files ignore it.
+    const READ: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+    /// `PATH` passes through a directory that may be searched but not read.
+    #[cfg(target_os = "linux")]
+    const PASS: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC).union(OFlags::PATH);
+    #[cfg(not(target_os = "linux"))]
+    const PASS: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+    pub(super) fn open(path: &Path) -> io::Result<File> {
+        Ok(fs::open(path, READ, Mode::empty())?.into())
+    }
+
+    /// Walks down from `root` one name at a time. `path` had no link in it when it was checked,
+    /// and one that has been put there since is refused.
+    pub(super) fn open_beneath(root: &Path, path: &Path) -> io::Result<File> {
+        let mut reached = fs::open(root, PASS, Mode::empty())?;
+        let mut names = path.iter().peekable();
+        while let Some(name) = names.next() {
+            let flags = if names.peek().is_some() { PASS } else { READ };
+            reached = fs::openat(&reached, name, flags | OFlags::NOFOLLOW, Mode::empty())?;
+        }
+        Ok(reached.into())
+    }
+}
+
+#[cfg(not(unix))]
+mod sys {
+    use std::{fs::File, io, path::Path};
+
+    pub(super) fn open(path: &Path) -> io::Result<File> {
+        File::open(path)
+    }
+
+    pub(super) fn open_beneath(root: &Path, path: &Path) -> io::Result<File> {
+        File::open(root.join(path))
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_that_appears_after_the_check_is_not_followed() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("real")).unwrap();
+        fs::write(root.path().join("real/file"), "text").unwrap();
+        std::os::unix::fs::symlink("real", root.path().join("link")).unwrap();
+        std::os::unix::fs::symlink("file", root.path().join("real/link")).unwrap();
+
+        let opens = |path| sys::open_beneath(root.path(), Path::new(path)).is_ok();
+        assert_eq!(["real/file", "link/file", "real/link"].map(opens), [true, false, false]);
+    }
+}

@@ -1,0 +1,102 @@
+//! Writing the response for a file or a directory that has been found.
+
+use super::conditions::{Verdict, Version};
+use super::entry::{Choice, Entry};
+use super::range::ByteRange;
+use crate::handlers::compress::vary_by_coding;
+use crate::{Method, Request, RequestCtx, Response, StatusCode};
+
+pub(super) fn is_retrieval(request: &Request) -> bool {
+    matches!(*request.method(), Method::GET | Method::HEAD)
+}
+
+/// Answers with `choice`, or with what the request's conditions make of it.
+pub(super) fn file(
+    ctx: &mut RequestCtx,
+    entry: &Entry,
+    choice: Choice<'_>,
+    cache_control: Option<&str>,
+) {
+    let (request, response, content) = (&ctx.request, &mut ctx.response, choice.content);
+    let modified = entry.modified.as_ref();
+    let (etag, len) = (&*content.etag, content.len());
+    if !entry.variants.is_empty() {
+        vary_by_coding(response.headers_mut());
+    }
+
+    // An error page, or the result of a POST, is not the resource that the conditions are about.
+    let is_the_resource = response.status() == StatusCode::OK && is_retrieval(request);
+    let verdict = match is_the_resource {
+        true => Version { etag, modified: modified.map(|(time, _)| *time), len }.judge(request),
+        false => Verdict::Send(ByteRange::Whole),
+    };
+    let range = match verdict {
+        Verdict::Send(ByteRange::Whole) => Some(0..len),
+        Verdict::Send(ByteRange::Part(part)) => {
+            let (first, last) = (part.start, part.end - 1);
+            let headers = response.set_status(StatusCode::PARTIAL_CONTENT).headers_mut();
+            headers.set_display("Content-Range", format_args!("bytes {first}-{last}/{len}"));
+            Some(part)
+        }
+        Verdict::Send(ByteRange::Unsatisfiable) => {
+            response.error(StatusCode::RANGE_NOT_SATISFIABLE, "the range is outside the file");
+            response.headers_mut().set_display("Content-Range", format_args!("bytes */{len}"));
+            return;
+        }
+        Verdict::Failed => {
+            response.error(StatusCode::PRECONDITION_FAILED, "the file is another version");
+            return;
+        }
+        Verdict::NotModified => {
+            response.not_modified();
+            None
+        }
+    };
+
+    if let Some(range) = range {
+        set_unless_present(response, "Content-Type", &entry.media_type);
+        if let Some(coding) = choice.coding {
+            response.set_header("Content-Encoding", coding);
+        } else if is_the_resource {
+            response.set_header("Accept-Ranges", "bytes");
+        }
+        content.attach(range, response);
+    }
+    if is_the_resource {
+        response.set_header("ETag", etag);
+        if let Some((_, date)) = modified {
+            response.set_header("Last-Modified", &**date);
+        }
+        if let Some(value) = cache_control {
+            set_unless_present(response, "Cache-Control", value);
+        }
+    }
+}
+
+#[inline]
+fn set_unless_present(response: &mut Response, name: &str, value: &str) {
+    if !response.headers().contains(name) {
+        response.headers_mut().append(name, value);
+    }
+}
+
+/// Sends the client to the same target with a slash after its path, where the relative links of a
+/// directory's page lead to the right place.
+pub(super) fn add_slash(ctx: &mut RequestCtx) {
+    let uri = ctx.request.uri();
+    // A browser would read what follows a leading `//` or `/\` as another host.
+    let mut location = vec![b'/'];
+    for &byte in uri.raw_path().iter().skip_while(|&&byte| byte == b'/') {
+        match byte {
+            b'\\' => location.extend_from_slice(b"%5C"),
+            b'#' => location.extend_from_slice(b"%23"),
+            _ => location.push(byte),
+        }
+    }
+    location.push(b'/');
+    if let Some(query) = uri.raw_query() {
+        location.push(b'?');
+        location.extend_from_slice(query);
+    }
+    ctx.response.redirect(StatusCode::FOUND, location);
+}

@@ -1,0 +1,204 @@
+//! The course of one request: straight from the cache if it can be, and else through the loader.
+
+use std::cell::Cell;
+use std::io;
+use std::path::Path;
+
+use tokio::time::Instant;
+
+use super::cache::Key;
+use super::content::{Content, MAX_MEMORY_FILE_SIZE};
+use super::disk::{self, Node};
+use super::entry::Entry;
+use super::media::Overrides;
+use super::path::{self, PathRefusal};
+use super::site::{Found, is_missing};
+use super::tree::Opened;
+use super::{Files, respond};
+use crate::{Error, Handler, Request, RequestCtx, Result, StatusCode};
+
+thread_local! {
+    static PATH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Who chose the path, which decides what a directory means.
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Asker {
+    Client,
+    Program,
+}
+
+impl<N: Handler> Handler for Files<N> {
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        if !respond::is_retrieval(&ctx.request) {
+            ctx.response.error(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed");
+            ctx.response.set_header("Allow", "GET, HEAD");
+            return Ok(());
+        }
+        let site = &self.loader.site;
+        let asker = if site.only_file.is_some() { Asker::Program } else { Asker::Client };
+        let map = |request: &Request, path: &mut Vec<u8>| match &site.only_file {
+            Some(only) => {
+                path.clone_from(only);
+                Ok(())
+            }
+            None => site.mapping.map(request, path),
+        };
+        match self.answer_at_once(ctx, map) {
+            None => Ok(()),
+            // Boxed, so that a hit does not carry room for this.
+            Some(rest) => Box::pin(self.answer_slowly(ctx, rest, asker)).await,
+        }
+    }
+}
+
+impl<N: Handler> Files<N> {
+    /// Answers with the file at `path` under the root, whatever the request's own path and method.
+    ///
+    /// `path` is literal, with `/` between its names: nothing in it is decoded or rewritten. It is
+    /// confined like a request's, so it may come from the client. If there is no such file, the
+    /// [not-found handler](Self::not_found) answers. The notes on [`send_file`] apply.
+    ///
+    /// ```no_run
+    /// # use zerohttp::{RequestCtx, handlers::Files};
+    /// let reports = Files::new("/srv/reports")?;
+    /// let download = async move |ctx: &mut RequestCtx| {
+    ///     let name = format!("{}.pdf", ctx.request.query("year").unwrap_or("latest"));
+    ///     reports.send(ctx, &name).await
+    /// };
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub async fn send(&self, ctx: &mut RequestCtx, path: &str) -> Result {
+        let literally = |_: &Request, own: &mut Vec<u8>| {
+            path.as_bytes().clone_into(own);
+            path::tidy(own);
+            self.loader.site.mapping.check(own)
+        };
+        match self.answer_at_once(ctx, literally) {
+            None => Ok(()),
+            Some(rest) => Box::pin(self.answer_slowly(ctx, rest, Asker::Program)).await,
+        }
+    }
+
+    /// Answers from this thread's view of the cache, or returns what is left to deal with.
+    #[inline]
+    fn answer_at_once(
+        &self,
+        ctx: &mut RequestCtx,
+        map: impl FnOnce(&Request, &mut Vec<u8>) -> Result<(), PathRefusal>,
+    ) -> Option<Result<Key, PathRefusal>> {
+        let (site, now) = (&self.loader.site, self.arrival(ctx));
+        let mut path = PATH.take();
+        let mapped = map(&ctx.request, &mut path);
+        let answer = |entry: &Entry| match entry.choose(&ctx.request) {
+            Ok(choice) if entry.is_fresh(now, site.max_staleness) && choice.content.is_intact() => {
+                respond::file(ctx, entry, choice, site.cache_control.as_deref());
+                true
+            }
+            _ => false,
+        };
+        let answered = mapped.is_ok() && self.loader.cache.peek(&path, answer) == Some(true);
+        let rest = (!answered).then(|| mapped.map(|()| Key::from(&*path)));
+        PATH.set(path);
+        rest
+    }
+
+    async fn answer_slowly(
+        &self,
+        ctx: &mut RequestCtx,
+        key: Result<Key, PathRefusal>,
+        asker: Asker,
+    ) -> Result {
+        let mut key = match key {
+            Ok(key) => key,
+            Err(PathRefusal::Unserved) => return self.not_found.handle(ctx).await,
+            Err(PathRefusal::Malformed) => {
+                let cause = "the path has a NUL byte, or a `.` or `..` segment";
+                return Err(Error::public(StatusCode::BAD_REQUEST, cause));
+            }
+        };
+        let (loader, now) = (&self.loader, self.arrival(ctx));
+        let mut found = loader.find(&key, now).await;
+        // A rewrite took away the slash, and asking the client to add one would never end.
+        if matches!(found, Ok(Found::Directory))
+            && asker == Asker::Client
+            && ctx.request.path().ends_with('/')
+        {
+            key = [&key, &b"/"[..]].concat().into();
+            found = loader.find(&key, now).await;
+        }
+        match found {
+            Ok(Found::File(mut entry)) => {
+                if let Err(coding) = entry.choose(&ctx.request) {
+                    entry = loader.pack(&key, entry, coding).await;
+                }
+                let choice = entry.choose(&ctx.request).unwrap_or(entry.uncoded());
+                respond::file(ctx, &entry, choice, loader.site.cache_control.as_deref());
+            }
+            Ok(Found::Directory) if asker == Asker::Client => respond::add_slash(ctx),
+            Ok(Found::Listing(listing)) if asker == Asker::Client => {
+                ctx.response.set_content_type("text/html; charset=utf-8").set_body("");
+                write!(ctx.response, "{}", listing.page(ctx.request.path()));
+            }
+            Err(error) if !is_missing(&error) => return Err(failure(error)),
+            Ok(_) | Err(_) => return self.not_found.handle(ctx).await,
+        }
+        Ok(())
+    }
+
+    /// The server reads its clock once for a batch of requests, which is close enough unless no
+    /// staleness is allowed at all.
+    #[inline]
+    fn arrival(&self, ctx: &RequestCtx) -> Instant {
+        let is_exact = self.loader.site.max_staleness.is_zero();
+        if is_exact { Instant::now() } else { ctx.received_at().into() }
+    }
+}
+
+/// Answers with the file at `path`: its type and validators, and the range or the 304 that the
+/// request asks for. The file is opened anew on the blocking pool, and the request is not changed.
+///
+/// ```
+/// use zerohttp::{RequestCtx, Result, handlers::send_file};
+///
+/// async fn export(ctx: &mut RequestCtx) -> Result {
+///     ctx.response.set_header("Content-Disposition", "attachment");
+///     send_file(ctx, "/var/lib/shop/orders #2.csv").await
+/// }
+/// ```
+///
+/// A `Content-Type` that is already set stays. If the status is already other than 200, or the
+/// method is neither GET nor HEAD, the file is sent whole and without validators.
+///
+/// **`path` is not confined to any directory.** For a name that a client had a hand in, use
+/// [`Files::send`], which also caches.
+///
+/// # Errors
+///
+/// 404 if there is no regular file at `path`, 403 if it may not be read, and otherwise 500.
+pub async fn send_file(ctx: &mut RequestCtx, path: impl AsRef<Path>) -> Result {
+    let (path, now) = (path.as_ref().to_owned(), Instant::now());
+    let entry = tokio::task::spawn_blocking(move || {
+        let load = || {
+            let Node::File(file) = disk::open_anywhere(&path)? else {
+                return Err(io::Error::new(io::ErrorKind::NotFound, "it is a directory"));
+            };
+            let content = Content::new(Opened::Disk(file), MAX_MEMORY_FILE_SIZE)?;
+            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+            Entry::new(name, content, &Overrides::new(), now)
+        };
+        load().map_err(|error| super::naming(&path, &error))
+    });
+    let entry = entry.await?.map_err(failure)?;
+    respond::file(ctx, &entry, entry.uncoded(), None);
+    Ok(())
+}
+
+fn failure(error: io::Error) -> Error {
+    let status = match error.kind() {
+        _ if is_missing(&error) => StatusCode::NOT_FOUND,
+        io::ErrorKind::PermissionDenied => StatusCode::FORBIDDEN,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    Error::new(status, error)
+}
