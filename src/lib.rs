@@ -70,4 +70,8 @@ pub use self::wire::ProtocolError;
 mod manual {
     #[doc = include_str!("../docs/server.md")]
     struct Server;
+    #[doc = include_str!("../docs/deployment.md")]
+    struct Deployment;
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
 }

@@ -3,6 +3,7 @@
 mod caps;
 mod certificates;
 mod clients;
+mod context;
 mod harness;
 mod listeners;
 mod observing;

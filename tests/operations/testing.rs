@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+use zerohttp::server::Tls;
 use zerohttp::testing::TestServer;
 use zerohttp::{Method, Request, RequestCtx, Result, Server, StatusCode};
 
@@ -61,4 +62,16 @@ async fn a_client_on_another_thread_keeps_its_connection_until_a_shutdown() {
     }
     server.shutdown();
     assert!(server.get("/").await.is_err());
+}
+
+#[tokio::test]
+async fn the_crates_own_two_sides_of_tls_meet_in_memory() {
+    let [own, staff] = ["shop.test", "staff"].map(crate::harness::certificate);
+    let tls = Tls::builder().add_certificate_pem(own.pem(), own.key_pem());
+    let tls = tls.add_client_roots_pem(staff.pem()).build().unwrap();
+    let server = TestServer::from(Server::new(describe).tls(tls));
+    let client = server.client().platform_roots(false).add_roots_pem(own.pem()).unwrap();
+    let client = client.identity_pem(staff.pem(), staff.key_pem()).unwrap().build();
+    let response = server.run(client.get("https://shop.test/")).await.unwrap();
+    assert_eq!(response.body(), b"127.0.0.1:49152 shop.test 1 ");
 }

@@ -87,6 +87,7 @@ fn report_server(report: &mut Report, stats: &server::Stats) {
     let numbers = [
         ("connections_accepted_total", "Connections accepted.", stats.connections_accepted),
         ("connections_rejected_total", "Connections over a cap.", stats.connections_rejected),
+        ("handshakes_failed_total", "Failed TLS and PROXY handshakes.", stats.handshakes_failed),
         ("connections_open", "Connections open now.", stats.connections_open),
         ("contexts_busy", "Request contexts in use.", stats.contexts_busy),
         ("contexts_pooled", "Request contexts kept for reuse.", stats.contexts_pooled),
