@@ -73,6 +73,8 @@ impl Download {
         let (mut ready, mut trailers) = (Buffer::default(), Headers::new());
         if response.try_body().is_some_and(|body| !body.is_empty()) {
             ready.bytes = mem::take(response.body_mut());
+        }
+        if !response.trailers().is_empty() {
             trailers = mem::take(response.trailers_mut());
         }
         let (unread, coding) = link.with(|duplex| {
