@@ -9,11 +9,18 @@ use tokio::time::{Instant, Sleep};
 /// A reusable timer. It belongs to the runtime on which it first had to wait.
 #[derive(Default)]
 pub(crate) struct Stall {
-    /// The timer, and the progress count at which it was last set.
-    armed: Option<(Pin<Box<Sleep>>, u64)>,
+    timer: Option<Pin<Box<Sleep>>>,
+    /// The progress count at which the timer was last set.
+    seen: u64,
 }
 
 impl Stall {
+    /// Makes the next wait start afresh, even if there has been no progress since the last.
+    #[inline]
+    pub(crate) fn forget(&mut self) {
+        self.seen = u64::MAX;
+    }
+
     /// Call this when an operation is pending. It is ready once `progress`, a count that only
     /// grows, has stood still for `timeout`.
     pub(crate) fn poll_expired(
@@ -23,10 +30,9 @@ impl Stall {
         timeout: Duration,
     ) -> Poll<()> {
         let deadline = || deadline_after(Instant::now(), timeout);
-        let (sleep, seen) = self
-            .armed
-            .get_or_insert_with(|| (Box::pin(tokio::time::sleep_until(deadline())), progress));
-        if std::mem::replace(seen, progress) != progress {
+        let sleep =
+            self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline())));
+        if std::mem::replace(&mut self.seen, progress) != progress {
             sleep.as_mut().reset(deadline());
         }
         // Unconstrained, since the operation may be pending only because the budget is spent.

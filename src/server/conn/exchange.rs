@@ -138,6 +138,8 @@ impl Exchange {
         self.link.stream.set(std::mem::take(&mut self.channel.stream));
         self.channel.clear();
         self.broken = None;
+        self.read_stall.forget();
+        self.write_stall.forget();
         self.release_over(self.link.worker.config().max_pooled_buffer_size);
     }
 
