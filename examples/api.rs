@@ -1,0 +1,169 @@
+//! A JSON API for notes, with routes, authentication, an access log and SQLite: `api [ADDR]`.
+//!
+//! Anybody may read. Writing needs the token in `API_TOKEN`, and so does `/metrics`. The notes are
+//! kept in the file `API_DATABASE`, or else in memory.
+//!
+//! ```sh
+//! API_TOKEN=sesame cargo run --example api --features json
+//! curl --oauth2-bearer sesame --json '{"text":"buy milk"}' localhost:8080/api/notes
+//! curl localhost:8080/api/notes/1
+//! ```
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+use std::{env, io};
+
+use rusqlite::{Connection, OptionalExtension, Row};
+use serde::{Deserialize, Serialize};
+use zerohttp::handlers::{AccessLog, BodyLimit, LogFormat, Metrics, Router, Timeout};
+use zerohttp::{Error, Handler, Request, RequestCtx, Response, Result, Server, StatusCode};
+
+#[derive(Serialize)]
+struct Note {
+    id: i64,
+    text: String,
+}
+
+#[derive(Deserialize)]
+struct Draft {
+    text: String,
+}
+
+/// The newest hundred notes, or the hundred before the id in `?before=`.
+async fn list(db: &Database, ctx: &mut RequestCtx) -> Result {
+    let before = ctx.request.query("before").map_or(Ok(i64::MAX), str::parse);
+    let before = before.map_err(|_| Error::public(StatusCode::BAD_REQUEST, "`before` is no id"))?;
+    let sql = "SELECT id, text FROM notes WHERE id < ? ORDER BY id DESC LIMIT 100";
+    let notes: Vec<_> =
+        db.run(move |db| db.prepare(sql)?.query_map([before], note)?.collect()).await?;
+    Ok(ctx.response.set_json(&notes)?)
+}
+
+async fn create(db: &Database, ctx: &mut RequestCtx) -> Result {
+    let Draft { text } = ctx.request.json()?;
+    let note = db.one("INSERT INTO notes (text) VALUES (?) RETURNING id, text", [text]).await?;
+    ctx.response.headers_mut().set_display("Location", format_args!("/api/notes/{}", note.id));
+    Ok(ctx.response.set_status(StatusCode::CREATED).set_json(&note)?)
+}
+
+async fn read(db: &Database, ctx: &mut RequestCtx) -> Result {
+    let id: i64 = ctx.parse_param("id")?;
+    let note = db.one("SELECT id, text FROM notes WHERE id = ?", [id]).await?;
+    Ok(ctx.response.set_json(&note)?)
+}
+
+async fn update(db: &Database, ctx: &mut RequestCtx) -> Result {
+    let (id, Draft { text }): (i64, _) = (ctx.parse_param("id")?, ctx.request.json()?);
+    let sql = "UPDATE notes SET text = ? WHERE id = ? RETURNING id, text";
+    Ok(ctx.response.set_json(&db.one(sql, (text, id)).await?)?)
+}
+
+async fn delete(db: &Database, ctx: &mut RequestCtx) -> Result {
+    let id: i64 = ctx.parse_param("id")?;
+    db.one("DELETE FROM notes WHERE id = ? RETURNING id, text", [id]).await?;
+    ctx.response.set_status(StatusCode::NO_CONTENT);
+    Ok(())
+}
+
+fn note(row: &Row<'_>) -> rusqlite::Result<Note> {
+    Ok(Note { id: row.get(0)?, text: row.get(1)? })
+}
+
+#[derive(Clone)]
+struct Database(Arc<Mutex<Connection>>);
+
+impl Database {
+    fn open(path: &str) -> rusqlite::Result<Self> {
+        let db = Connection::open(path)?;
+        db.execute("CREATE TABLE IF NOT EXISTS notes (id INTEGER PRIMARY KEY, text TEXT)", [])?;
+        Ok(Self(Arc::new(Mutex::new(db))))
+    }
+
+    /// SQLite blocks, so it runs on the blocking pool and not on a worker.
+    async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let db = Arc::clone(&self.0);
+        let job = move || job(&db.lock().unwrap_or_else(PoisonError::into_inner));
+        Ok(tokio::task::spawn_blocking(job).await??)
+    }
+
+    /// The note that `sql` gives, or 404.
+    async fn one(
+        &self,
+        sql: &'static str,
+        params: impl rusqlite::Params + Send + 'static,
+    ) -> Result<Note> {
+        let found = self.run(move |db| db.query_row(sql, params, note).optional()).await?;
+        found.ok_or_else(|| Error::public(StatusCode::NOT_FOUND, "there is no such note"))
+    }
+
+    /// Makes a handler of a function that needs the database.
+    fn lend<F>(&self, function: F) -> impl Handler + use<F>
+    where
+        F: AsyncFn(&Self, &mut RequestCtx) -> Result + 'static,
+    {
+        let db = self.clone();
+        async move |ctx: &mut RequestCtx| function(&db, ctx).await
+    }
+}
+
+/// Middleware runs on the head alone, so a stranger's upload is never read.
+fn guarded<H: Handler>(handler: H, token: &str) -> impl Handler + use<H> {
+    let token = token.to_owned();
+    handler.around(async move |ctx, next| {
+        let given = ctx.request.header("authorization").and_then(|field| field.split_once(' '));
+        if given
+            .is_some_and(|(how, given)| how.eq_ignore_ascii_case("bearer") && same(given, &token))
+        {
+            return next.run(ctx).await;
+        }
+        ctx.response.set_header("WWW-Authenticate", "Bearer");
+        Err(Error::public(StatusCode::UNAUTHORIZED, "this needs the API's token"))
+    })
+}
+
+/// Does not stop at the first difference, so that its speed does not give the token away.
+fn same(a: &str, b: &str) -> bool {
+    a.len() == b.len() && a.bytes().zip(b.bytes()).fold(0, |all, (a, b)| all | (a ^ b)) == 0
+}
+
+/// Every failure becomes JSON: a handler's, the router's 404 and 405, and a refused request.
+fn as_json(error: &Error, _: &Request, response: &mut Response) {
+    let message = if error.is_public() { error.to_string() } else { response.reason().to_owned() };
+    _ = response.set_json(&serde_json::json!({ "error": message }));
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let addr = env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
+    let db = Database::open(&env::var("API_DATABASE").unwrap_or_else(|_| ":memory:".into()))?;
+    let token = env::var("API_TOKEN").ok().filter(|token| !token.is_empty());
+    let token = match token {
+        Some(token) => token,
+        None => {
+            let random = "SELECT hex(randomblob(16))";
+            let token = db.0.lock().unwrap().query_row(random, [], |row| row.get(0))?;
+            eprintln!("API_TOKEN is not set, so the token is {token}");
+            token
+        }
+    };
+
+    let notes = Router::new()
+        .get("/", db.lend(list))
+        .post("/", guarded(db.lend(create), &token))
+        .get("/{id}", db.lend(read))
+        .put("/{id}", guarded(db.lend(update), &token))
+        .delete("/{id}", guarded(db.lend(delete), &token));
+    let app = Router::new()
+        .nest("/api/notes", Timeout::new(BodyLimit::new(notes, 16 << 10), Duration::from_secs(5)))
+        .get("/metrics", guarded(Metrics::new(), &token));
+
+    let log = AccessLog::new(io::stdout(), LogFormat::Combined)?;
+    let server = Server::new(app).map_errors(as_json).on_complete(log.hook());
+    let server = server.stop_on_signals().start(addr)?;
+    println!("listening on http://{}", server.local_addr());
+    server.stopped().await?;
+    Ok(log.flush()?)
+}
