@@ -70,6 +70,8 @@ pub use self::wire::ProtocolError;
 mod manual {
     #[doc = include_str!("../docs/files.md")]
     struct Files;
+    #[doc = include_str!("../docs/routing.md")]
+    struct Routing;
     #[doc = include_str!("../docs/server.md")]
     struct Server;
     #[doc = include_str!("../docs/deployment.md")]

@@ -31,7 +31,8 @@ pub struct Timeout<H> {
 }
 
 impl<H: Handler> Timeout<H> {
-    /// Gives `handler` the time `limit` for each request. `Duration::MAX` means no limit.
+    /// Gives `handler` the time `limit` for each request. `Duration::MAX` means no limit, and zero
+    /// lets it finish only if it need not wait.
     pub fn new(handler: H, limit: Duration) -> Self {
         let message = "the request took too long".into();
         Self { inner: handler, limit, status: StatusCode::SERVICE_UNAVAILABLE, message }

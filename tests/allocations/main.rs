@@ -2,5 +2,6 @@
 
 #[path = "../common/counting.rs"]
 mod counting;
+mod routing;
 mod server;
 mod values;

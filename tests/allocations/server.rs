@@ -33,7 +33,12 @@ const CHUNKED: &str = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\
 
 /// What a worker allocates for [`REQUESTS`] warm requests, sent `depth` at a time. Every response
 /// has to end with `ending`.
-fn allocations<H: Handler>(handler: fn() -> H, request: &str, depth: usize, ending: &str) -> u64 {
+pub fn allocations<H: Handler>(
+    handler: fn() -> H,
+    request: &str,
+    depth: usize,
+    ending: &str,
+) -> u64 {
     let allocations = Allocations::new();
     let server = Server::per_worker(move || {
         allocations.watch_this_thread();
