@@ -58,11 +58,11 @@ pub use self::client::Client;
 pub use self::message::JsonError;
 pub use self::message::multipart::{self, FormError};
 pub use self::message::{
-    Args, Cookie, Headers, InvalidField, PathParams, Request, Response, SameSite, Uri, UriError,
-    text,
+    Args, BadResponse, Cookie, Headers, InvalidField, PathParams, Request, Response, SameSite, Uri,
+    UriError, text,
 };
 pub use self::server::{Error, Handler, Next, RequestCtx, Result, Server, streaming};
-pub use self::transport::Upgraded;
+pub use self::transport::{MessageReader, Upgraded};
 pub use self::wire::ProtocolError;
 
 /// Makes doctests of the code in the manual.

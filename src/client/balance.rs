@@ -198,3 +198,9 @@ impl Backend for PipelineClient {
         Self::send(self, request, response).await
     }
 }
+
+impl<B: Backend> Backend for BalancedClient<B> {
+    async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
+        Self::send(self, request, response).await
+    }
+}

@@ -4,9 +4,8 @@ use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::Method;
@@ -19,7 +18,7 @@ use super::pool::Origin;
 use super::time::Alarm;
 use super::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Response};
-use crate::transport::{Channel, ResponseReader, Sequel, Stream, deadline_after};
+use crate::transport::{Channel, ResponseReader, Sequel, Stream, deadline_after, now_or_never};
 
 /// For this long after a response, the reactor's word that a socket is quiet is good enough for a
 /// request that can be repeated. A close that it has missed is no different from one that is still
@@ -326,14 +325,4 @@ fn deregister(stream: &mut Stream) -> bool {
         _ => return false,
     };
     moved.map(|moved| *stream = moved).is_ok()
-}
-
-/// Polls `future` once, outside the task's budget.
-#[inline]
-pub(super) fn now_or_never<F: Future>(future: F) -> Option<F::Output> {
-    let mut cx = Context::from_waker(Waker::noop());
-    match pin!(tokio::task::unconstrained(future)).poll(&mut cx) {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => None,
-    }
 }

@@ -18,7 +18,7 @@ pub(super) fn claim(response: &mut Response, settings: &Settings) -> Option<Codi
 /// Decodes the body that `response` holds.
 pub(super) fn in_place(response: &mut Response, settings: &Settings) -> Result<(), Error> {
     if coding(response, settings).is_some() && !response.body().is_empty() {
-        response.decode_body(settings.max_body_size).map_err(Error::undecodable)?;
+        response.decode_body(settings.max_body_size).map_err(|bad| Error::undecodable(bad.0))?;
         response.headers_mut().remove("content-length");
     }
     Ok(())

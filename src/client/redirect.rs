@@ -5,10 +5,10 @@ use std::future::poll_fn;
 use http::{Method, StatusCode};
 
 use super::call::{Call, Delivery, poll_into};
-use super::connection::now_or_never;
 use super::destination::Key;
 use super::{Error, ErrorKind, Phase};
 use crate::message::{Request, Response, Source};
+use crate::transport::now_or_never;
 
 /// Fields that were meant for one origin alone.
 const CREDENTIALS: [&str; 7] = [

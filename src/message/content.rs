@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::Cell;
 
 use super::text::MediaType;
-use super::{Parts, Request, Response};
+use super::{BadResponse, Parts, Request, Response};
 use crate::coding::{self, Coding, DecodeError, Level};
 
 /// The most scratch space that a thread keeps, in bytes.
@@ -47,8 +47,9 @@ pub(super) fn with_scratch<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     result
 }
 
+/// `$blame` turns a [`DecodeError`] into an `$error`.
 macro_rules! content_methods {
-    ($message:ty) => {
+    ($message:ty, $error:ty, $blame:expr) => {
         /// Media types and content codings.
         impl $message {
             /// The `Content-Type` field, split into its type and its parameters.
@@ -61,8 +62,9 @@ macro_rules! content_methods {
             /// # Errors
             ///
             /// Fails if this build lacks it, or if there are several.
-            pub fn content_coding(&self) -> Result<Coding, DecodeError> {
+            pub fn content_coding(&self) -> Result<Coding, $error> {
                 Coding::from_fields(self.headers().get_all_bytes("content-encoding"))
+                    .map_err($blame)
             }
 
             /// The body with its `Content-Encoding` undone, in at most `limit` bytes. It allocates
@@ -76,13 +78,14 @@ macro_rules! content_methods {
             ///
             /// If the body is not in memory, as [`body`](Self::body) does.
             #[track_caller]
-            pub fn decoded_body(&self, limit: u64) -> Result<Cow<'_, [u8]>, DecodeError> {
+            pub fn decoded_body(&self, limit: u64) -> Result<Cow<'_, [u8]>, $error> {
                 let (coding, body) = (self.content_coding()?, self.body());
                 if coding == Coding::Identity && body.len() as u64 <= limit {
                     return Ok(body.into());
                 }
                 let mut decoded = Vec::new();
-                coding::decode(coding, limit, body, &mut decoded).map(|()| decoded.into())
+                coding::decode(coding, limit, body, &mut decoded).map_err($blame)?;
+                Ok(decoded.into())
             }
 
             /// Replaces the body with its [decoded](Self::decoded_body) form, and removes
@@ -96,13 +99,13 @@ macro_rules! content_methods {
             ///
             /// If the body is not in memory, as [`body`](Self::body) does.
             #[track_caller]
-            pub fn decode_body(&mut self, limit: u64) -> Result<(), DecodeError> {
+            pub fn decode_body(&mut self, limit: u64) -> Result<(), $error> {
                 let coding = self.content_coding()?;
                 if self.body().len() as u64 <= limit && coding == Coding::Identity {
                     return Ok(());
                 }
                 with_scratch(|decoded| {
-                    coding::decode(coding, limit, self.body(), decoded)?;
+                    coding::decode(coding, limit, self.body(), decoded).map_err($blame)?;
                     self.parts_mut().set_coded(Coding::Identity, decoded);
                     Ok(())
                 })
@@ -127,8 +130,8 @@ macro_rules! content_methods {
     };
 }
 
-content_methods!(Request);
-content_methods!(Response);
+content_methods!(Request, DecodeError, std::convert::identity);
+content_methods!(Response, BadResponse<DecodeError>, BadResponse);
 
 /// Negotiation.
 impl Request {
@@ -156,6 +159,10 @@ impl Request {
 mod tests {
     use super::*;
 
+    fn too_large<T>(limit: u64) -> Result<T, BadResponse<DecodeError>> {
+        Err(BadResponse(DecodeError::TooLarge { limit }))
+    }
+
     #[test]
     fn a_body_is_decoded_under_its_limit() {
         for &coding in Coding::ALL {
@@ -165,12 +172,12 @@ mod tests {
             assert_eq!(response.content_coding(), Ok(coding));
             assert_eq!(response.content_length(), response.body_len());
 
-            assert_eq!(response.decode_body(499), Err(DecodeError::TooLarge { limit: 499 }));
+            assert_eq!(response.decode_body(499), too_large(499));
             assert_eq!(response.decoded_body(500).unwrap(), &[b'x'; 500][..]);
             response.decode_body(500).unwrap();
             assert_eq!((response.body(), response.content_length()), (&[b'x'; 500][..], Some(500)));
             assert!(!response.headers().contains("content-encoding"));
-            assert_eq!(response.decoded_body(9), Err(DecodeError::TooLarge { limit: 9 }));
+            assert_eq!(response.decoded_body(9), too_large(9));
         }
     }
 

@@ -27,7 +27,7 @@ pub use self::{
     cookie::{Cookie, SameSite},
     headers::{Headers, InvalidField},
     request::Request,
-    response::Response,
+    response::{BadResponse, Response},
     route::PathParams,
     uri::{Uri, UriError},
 };

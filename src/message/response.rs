@@ -230,3 +230,24 @@ impl fmt::Debug for Response {
             .finish()
     }
 }
+
+/// A fault in a response, such as a body that cannot be decoded.
+///
+/// The bare fault would blame a handler's own client. Passed on with `?`, this one is a 500 whose
+/// cause is logged and not sent.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct BadResponse<E>(pub E);
+
+impl<E: fmt::Display> fmt::Display for BadResponse<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "bad response: {}", self.0)
+    }
+}
+
+impl<E: std::error::Error> std::error::Error for BadResponse<E> {}
+
+impl<E: std::error::Error + Send + Sync + 'static> From<BadResponse<E>> for std::io::Error {
+    fn from(error: BadResponse<E>) -> Self {
+        Self::new(std::io::ErrorKind::InvalidData, error)
+    }
+}

@@ -1,7 +1,7 @@
 //! A timeout on making no progress, which costs nothing until something has to wait.
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
@@ -45,4 +45,14 @@ impl Stall {
 pub(crate) fn deadline_after(now: Instant, timeout: Duration) -> Instant {
     const THIRTY_YEARS: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
     now + timeout.min(THIRTY_YEARS)
+}
+
+/// Polls `future` once, outside the task's budget.
+#[inline]
+pub(crate) fn now_or_never<F: Future>(future: F) -> Option<F::Output> {
+    let mut cx = Context::from_waker(Waker::noop());
+    match pin!(tokio::task::unconstrained(future)).poll(&mut cx) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
 }

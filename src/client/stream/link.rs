@@ -8,12 +8,12 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt as _;
 use tokio::time::Instant;
 
-use crate::client::connection::{Connection, now_or_never};
+use crate::client::connection::Connection;
 use crate::client::time::{Alarm, Progress};
 use crate::client::upload::is_refusal;
 use crate::client::{Client, Error, ErrorKind, Phase, lock};
 use crate::message::{Headers, Response};
-use crate::transport::{Channel, Sequel, Upgraded};
+use crate::transport::{Channel, Sequel, Upgraded, now_or_never};
 
 /// The reading half's hold on the connection. Dropping it before the response is whole closes the
 /// connection.
