@@ -37,27 +37,33 @@ struct Options {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let (client, mut options) = match configure(std::env::args().skip(1).rev().collect()) {
+    let report = |failure| eprintln!("fetch: {failure}");
+    run(std::env::args().skip(1).collect(), &mut io::stdout(), report).await.into()
+}
+
+/// Returns the exit status: 1 if a URL failed, and 2 for a bad command line.
+pub async fn run(args: Vec<String>, out: &mut impl Write, mut report: impl FnMut(String)) -> u8 {
+    let (client, mut options) = match configure(args) {
         Ok(configured) => configured,
         Err(error) => {
-            eprintln!("fetch: {error}");
-            return ExitCode::from(2);
+            report(error.to_string());
+            return 2;
         }
     };
-    let mut status = ExitCode::SUCCESS;
+    let mut status = 0;
     for url in std::mem::take(&mut options.urls) {
-        let Err(error) = fetch(&client, &url, &mut options).await else { continue };
-        eprintln!("fetch: {}: {error}", without_password(&url));
-        status = ExitCode::FAILURE;
-        if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
-        {
+        let Err(error) = fetch(&client, &url, &mut options, out).await else { continue };
+        report(format!("{}: {error}", without_password(&url)));
+        status = 1;
+        // The client has its own type of error, so this one is from the output.
+        if error.is::<io::Error>() {
             break;
         }
     }
     status
 }
 
-async fn fetch(client: &Client, url: &str, options: &mut Options) -> Result {
+async fn fetch(client: &Client, url: &str, options: &mut Options, out: &mut impl Write) -> Result {
     let (request, mut response) = (&mut options.request, Response::new());
     let has_scheme = url.split_once("://").is_some_and(|(front, _)| !front.contains(['/', '?']));
     request.set_uri(if has_scheme { url.to_owned() } else { format!("http://{url}") })?;
@@ -65,9 +71,8 @@ async fn fetch(client: &Client, url: &str, options: &mut Options) -> Result {
     let client = deadline.map_or_else(|| client.clone(), |deadline| client.with_deadline(deadline));
     let mut download = client.send_streaming(request, &mut response).await?;
 
-    let mut out = io::stdout().lock();
     if options.shows_head {
-        print_head(&response, &mut out)?;
+        print_head(&response, out)?;
     }
     let mut progress = Progress::new(download.remaining());
     while let Some(chunk) = download.chunk().await? {
@@ -96,8 +101,8 @@ fn without_password(url: &str) -> String {
     shown.escape_debug().to_string()
 }
 
-/// Reads the command line, which `args` holds from last to first.
 fn configure(mut args: Vec<String>) -> Result<(Client, Options)> {
+    args.reverse();
     let (mut client, mut options) = (Client::builder().use_host_header(true), Options::default());
     while let Some(mut flag) = args.pop() {
         if !flag.starts_with('-') {

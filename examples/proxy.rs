@@ -174,7 +174,8 @@ fn upstream_failed(error: client::Error) -> Error {
     Error::new(error.status(), error)
 }
 
-fn run(upstream: &str, addr: &str) -> Result {
+/// The proxy, ready to be started.
+pub fn server(upstream: &str) -> Result<Server> {
     let upstream: Uri = upstream.parse().map_err(|cause| format!("UPSTREAM: {cause}"))?;
     if upstream.host().is_none() || !matches!(upstream.scheme(), "http" | "https") {
         return Err("UPSTREAM must be an http or https URL".into());
@@ -183,8 +184,11 @@ fn run(upstream: &str, addr: &str) -> Result {
     let client = Client::builder().user_agent("").max_connections(usize::MAX).build();
     let proxy = Proxy { client, upstream };
     let handler = zerohttp::streaming(async move |ctx: &mut RequestCtx| proxy.handle(ctx).await);
-    let server = Server::new(handler).max_body_size(u64::MAX).default_content_type(None);
-    let server = server.stop_on_signals().start(addr)?;
+    Ok(Server::new(handler).max_body_size(u64::MAX).default_content_type(None))
+}
+
+fn run(upstream: &str, addr: &str) -> Result {
+    let server = server(upstream)?.stop_on_signals().start(addr)?;
     println!("listening on http://{}", server.local_addr());
     Ok(server.wait()?)
 }

@@ -1,5 +1,6 @@
-//! Exact allocation counts for the server and for the values in a message.
+//! Exact allocation counts for the server, the client and the values in a message.
 
+mod client;
 #[path = "../common/counting.rs"]
 mod counting;
 mod routing;

@@ -1,0 +1,123 @@
+//! A warm client allocates nothing over plain TCP, alone or inside a server.
+
+#[expect(dead_code, reason = "its `main` is not run")]
+#[path = "../../examples/proxy.rs"]
+mod proxy;
+
+use zerohttp::client::{BalancedClient, HostClient, PipelineClient};
+use zerohttp::server::ServerHandle;
+use zerohttp::{Client, Method, Request, RequestCtx, Response, Result, Server};
+
+use crate::counting::Allocations;
+
+/// Answers with the request's body after a greeting, in chunks if it is asked for `/chunked`.
+fn upstream() -> ServerHandle {
+    start(Server::new(async |ctx: &mut RequestCtx| -> Result {
+        ctx.response.set_body("hello").append_body(ctx.request.body());
+        if ctx.request.path() == "/chunked" {
+            ctx.stream().await?;
+        }
+        Ok(())
+    }))
+}
+
+fn start(server: Server) -> ServerHandle {
+    server.workers(1).start("127.0.0.1:0").unwrap()
+}
+
+fn request(server: &ServerHandle, target: &str, body_len: usize) -> Request {
+    let mut request = Request::new();
+    request.set_uri(format!("http://{}{target}", server.local_addr())).unwrap();
+    if body_len > 0 {
+        request.set_method(Method::POST).set_body(vec![b'x'; body_len]);
+    }
+    request.set_header("Accept", "*/*");
+    request
+}
+
+/// What is counted during 1000 warm calls.
+async fn count(
+    allocations: Allocations,
+    mut request: Request,
+    mut call: impl AsyncFnMut(&mut Request, &mut Response),
+) -> u64 {
+    let (mut response, mut warm) = (Response::new(), 0);
+    for round in 0..1050 {
+        if round == 50 {
+            warm = allocations.count();
+        }
+        call(&mut request, &mut response).await;
+        assert_eq!(response.body().strip_prefix(b"hello"), Some(request.body()));
+    }
+    allocations.count() - warm
+}
+
+async fn here(request: Request, call: impl AsyncFnMut(&mut Request, &mut Response)) -> u64 {
+    let allocations = Allocations::new();
+    allocations.watch_this_thread();
+    count(allocations, request, call).await
+}
+
+/// What the worker of `gateway` allocates.
+async fn inside(gateway: Server, target: &str, body_len: usize) -> u64 {
+    let (allocations, client) = (Allocations::new(), Client::new());
+    let gateway = start(gateway.on_connection(move |_, _| allocations.watch_this_thread()));
+    let request = request(&gateway, target, body_len);
+    count(allocations, request, async |req, res| client.send(req, res).await.unwrap()).await
+}
+
+#[tokio::test]
+async fn send() {
+    let (server, client) = (upstream(), Client::new());
+    for (target, body_len) in [("/?a=1", 0), ("/", 100), ("/chunked", 100), ("/", 20_000)] {
+        let call = async |req: &mut _, res: &mut _| client.send(req, res).await.unwrap();
+        assert_eq!(here(request(&server, target, body_len), call).await, 0, "{target} {body_len}");
+    }
+    let fresh = async |req: &mut Request, res: &mut _| {
+        *res = client.get(req.uri().to_string()).await.unwrap()
+    };
+    assert!(here(request(&server, "/", 0), fresh).await >= 1000, "the count sees nothing");
+}
+
+#[tokio::test]
+async fn a_download() {
+    let (server, client) = (upstream(), Client::new());
+    let call = async |request: &mut Request, response: &mut Response| {
+        let mut download = client.send_streaming(request, response).await.unwrap();
+        while let Some(chunk) = download.chunk().await.unwrap() {
+            response.append_body(chunk);
+        }
+    };
+    assert_eq!(here(request(&server, "/chunked", 0), call).await, 0);
+}
+
+#[tokio::test]
+async fn a_balanced_and_a_pipelined_call() {
+    let server = upstream();
+    let host = HostClient::new(&server.local_addr().to_string()).unwrap();
+    let (balanced, pipelined) = (BalancedClient::new([host.clone()]), PipelineClient::new(host));
+    let call = async |req: &mut _, res: &mut _| balanced.send(req, res).await.unwrap();
+    assert_eq!(here(request(&server, "/", 0), call).await, 0);
+    let call = async |req: &mut Request, res: &mut _| pipelined.send(req, res).await.unwrap();
+    assert_eq!(here(request(&server, "/", 0), call).await, 0);
+}
+
+#[tokio::test]
+async fn send_inside_a_handler() {
+    let (server, client) = (upstream(), Client::new());
+    let origin = request(&server, "/", 0).uri().clone();
+    let gateway = Server::new(async move |ctx: &mut RequestCtx| -> Result {
+        ctx.request.uri_mut().set_origin(&origin);
+        Ok(client.send(&mut ctx.request, &mut ctx.response).await?)
+    });
+    assert_eq!(inside(gateway, "/", 100).await, 0);
+}
+
+#[tokio::test]
+async fn the_proxy_example() {
+    let server = upstream();
+    for (target, body_len) in [("/", 0), ("/", 100), ("/chunked", 0)] {
+        let gateway = proxy::server(&format!("http://{}", server.local_addr())).unwrap();
+        assert_eq!(inside(gateway, target, body_len).await, 0, "{target} {body_len}");
+    }
+}

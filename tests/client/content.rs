@@ -1,0 +1,99 @@
+//! Cookies and content codings.
+
+use zerohttp::client::{CookieJar, ErrorKind};
+use zerohttp::coding::{self, Coding, Level};
+use zerohttp::testing::TestServer;
+use zerohttp::{Client, Method, RequestCtx, Response};
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn the_jar_follows_a_login_and_keeps_to_its_site() {
+    let (client, log) = answering(|seen| match seen.target() {
+        "/login" => reply(303, "Set-Cookie: id=7; Path=/\r\nLocation: /home\r\n", ""),
+        "/logout" => reply(200, "Set-Cookie: id=; Max-Age=0\r\n", ""),
+        _ => ok(seen.field("cookie").unwrap_or("none")),
+    });
+    let jar = CookieJar::new();
+    let client = client.cookie_jar(jar.clone()).build();
+    assert_eq!(text(client.post("http://a.test/login", "a/b", "").await), "id=7");
+    assert_eq!(text(client.get("http://b.test/").await), "none");
+
+    let mut own = request(Method::GET, "http://a.test/");
+    own.set_header("Cookie", "own=1").set_header("After", "kept");
+    assert_eq!(text(send(&client, &mut own).await), "own=1; id=7");
+    assert_eq!(log.last().field("after"), Some("kept"));
+
+    let logout = client.open(&request(Method::GET, "http://a.test/logout")).await.unwrap();
+    logout.response(&mut Response::new()).await.unwrap();
+    assert!(jar.cookies(own.uri()).is_empty());
+}
+
+fn coded(coding: Coding, body: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    coding::encode(coding, Level::Default, body, &mut bytes);
+    edit(&mut bytes);
+    let fields = format!("Content-Encoding: {coding}\r\nContent-Length: {}", bytes.len());
+    [format!("HTTP/1.1 200 OK\r\n{fields}\r\n\r\n").into_bytes(), bytes].concat()
+}
+
+/// The body as `send` gives it, which must be what a download gives.
+async fn both_ways(client: Client) -> Result<Vec<u8>, ErrorKind> {
+    let (request, response) = (&mut request(Method::GET, "http://a/"), &mut Response::new());
+    let mut download = client.send_streaming(request, response).await.unwrap();
+    let streamed = download.read_to_end(response).await.map(|()| response.body().to_vec());
+    let buffered = client.send(request, response).await.map(|()| response.body().to_vec());
+    let [streamed, buffered] = [streamed, buffered].map(|result| result.map_err(|it| it.kind()));
+    assert!(streamed == buffered);
+    buffered
+}
+
+#[tokio::test]
+async fn bodies_are_decoded_on_request_and_under_the_limit() {
+    let body = b"squeeze me ".repeat(10_000);
+    for &coding in Coding::ALL.iter().filter(|&&it| it != Coding::Identity) {
+        let (whole, cut) = (coded(coding, &body, |_| ()), coded(coding, &body, |it| _ = it.pop()));
+        assert!(whole.ends_with(&both_ways(closing_after(&whole).build()).await.unwrap()));
+
+        let decoding = |wire| closing_after(wire).decompress(true);
+        assert!(both_ways(decoding(&whole).build()).await.unwrap() == body, "{coding}");
+        assert_eq!(both_ways(decoding(&cut).build()).await, Err(ErrorKind::Decode), "{coding}");
+        let limited = decoding(&whole).max_body_size(100_000).build();
+        assert_eq!(both_ways(limited).await, Err(ErrorKind::BodyTooLarge));
+        assert!(decoding(&whole).build().get("http://a/").await.unwrap().headers().is_empty());
+    }
+}
+
+#[cfg(feature = "gzip")]
+#[tokio::test]
+async fn what_cannot_be_decoded_is_not_asked_for_and_left_alone() {
+    let (client, log) = answering(|seen| match seen.field("range") {
+        Some(_) => reply(206, "Content-Encoding: gzip\r\n", "part"),
+        None => reply(200, "Content-Encoding: rot13\r\n", "mreb"),
+    });
+    let (client, mut request) =
+        (client.decompress(true).build(), request(Method::GET, "http://a/"));
+    assert_eq!(text(send(&client, &mut request).await), "mreb");
+    assert!(log.last().field("accept-encoding").unwrap().contains("gzip"));
+    assert_eq!(text(send(&client, request.set_byte_range(4..)).await), "part");
+    assert_eq!(log.last().field("accept-encoding"), None);
+}
+
+#[tokio::test]
+async fn an_upstreams_fault_is_not_blamed_on_a_handlers_client() {
+    let server = TestServer::new(async |ctx: &mut RequestCtx| -> zerohttp::Result {
+        let wire = reply(200, "Content-Encoding: rot13\r\n", "{");
+        let mut upstream = closing_after(wire).build().get("http://a/").await?;
+        match ctx.request.path() {
+            "/decode" => upstream.decode_body(100)?,
+            #[cfg(feature = "json")]
+            "/json" => Response::new().set_body("{").json::<()>()?,
+            _ => _ = closing_after("nonsense\r\n\r\n").build().get("http://a/").await?,
+        }
+        Ok(())
+    });
+    for path in ["/decode", "/json", "/malformed"] {
+        let response = server.get(path).await.unwrap();
+        assert_eq!(response.body(), b"Internal Server Error\n", "{path}");
+    }
+}

@@ -1,0 +1,19 @@
+//! The client, against hyper and against scripted servers.
+
+mod cancelling;
+mod content;
+mod dialling;
+mod exchanges;
+mod failures;
+mod fetch;
+mod harness;
+mod layers;
+mod messages;
+mod pool;
+mod proxies;
+mod redirects;
+mod reverse_proxy;
+mod streams;
+#[cfg(feature = "tls")]
+mod tls;
+mod with_hyper;

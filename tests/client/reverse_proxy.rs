@@ -1,0 +1,178 @@
+//! The `proxy` example, between a raw visitor and a scripted upstream.
+
+#[expect(dead_code, reason = "its `main` is not run")]
+#[path = "../../examples/proxy.rs"]
+mod example;
+
+use futures_util::{SinkExt, StreamExt};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use zerohttp::server::ServerHandle;
+use zerohttp::testing::TestServer;
+use zerohttp::{Client, Method};
+
+use crate::harness::*;
+
+fn start(upstream: &str) -> ServerHandle {
+    example::server(upstream).unwrap().workers(1).start("127.0.0.1:0").unwrap()
+}
+
+async fn visit(proxy: &ServerHandle, bytes: &str) -> Peer {
+    let mut visitor = Peer::new(TcpStream::connect(proxy.local_addr()).await.unwrap());
+    visitor.send(bytes).await.unwrap();
+    visitor
+}
+
+const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
+const CHUNKED_POST: &str = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
+
+#[tokio::test]
+async fn hop_by_hop_fields_stop_and_forwarded_names_the_visitor() {
+    let fields = "Connection: x-hop\r\nX-Hop: 1\r\nKeep-Alive: timeout=5\r\nX-End: 2\r\n";
+    let upstream = Mock::answering(move |_| reply(404, fields, "nope")).await;
+    let proxy = start(&upstream.url(""));
+    let head = "GET http://evil.test/a%2Fb//c?d HTTP/1.1\r\nHost: evil.test\r\nTE: trailers\r\n\
+        Proxy-Authorization: x\r\nForwarded: for=forged\r\n";
+    let mut visitor = visit(&proxy, &format!("{head}{fields}\r\n").repeat(2)).await;
+    for _ in 0..2 {
+        let answer = visitor.request().await.unwrap();
+        assert_eq!((answer.line(), answer.body.as_str()), ("HTTP/1.1 404 X", "nope"));
+        let names = ["connection", "x-hop", "keep-alive", "content-type", "x-end"];
+        assert_eq!(names.map(|name| answer.field(name)), [None, None, None, None, Some("2")]);
+    }
+    let expected = format!(
+        "GET /a%2Fb//c?d HTTP/1.1\r\nHost: {}\r\n\
+         Forwarded: for=127.0.0.1;host=\"evil.test\";proto=http\r\nX-End: 2\r\n",
+        upstream.addr
+    );
+    assert_eq!((upstream.log.last().head, upstream.log.connections()), (expected, 1));
+}
+
+#[tokio::test]
+async fn a_path_in_the_upstreams_url_is_a_prefix_that_cannot_be_left() {
+    let upstream = Mock::answering(|seen| ok(seen.target())).await;
+    let (proxy, client) = (start(&upstream.url("/base/")), Client::new());
+    let get = |target| client.get(format!("http://{}{target}", proxy.local_addr()));
+    assert_eq!(text(get("/a?b").await), "/base/a?b");
+    for target in ["/../a", "/%2e%2e/a", "/..%2fa"] {
+        assert_eq!(get(target).await.unwrap().status(), 400);
+    }
+    assert!(example::server("/no-host").is_err() && example::server("ftp://a").is_err());
+}
+
+#[tokio::test]
+async fn bodies_over_the_usual_limit_pass_and_head_keeps_its_length() {
+    let upstream = Mock::answering(|seen| match seen.line().starts_with("HEAD") {
+        true => "HTTP/1.1 200 OK\r\nContent-Length: 77\r\n\r\n".into(),
+        false => ok(&seen.body),
+    })
+    .await;
+    let (proxy, client) = (start(&upstream.url("")), Client::new());
+    let mut request = request(Method::POST, format!("http://{}/", proxy.local_addr()));
+    for body in ["small".to_owned(), "large".repeat(1 << 20)] {
+        request.set_header("Expect", "100-continue").set_body(&body);
+        assert!(text(send(&client, &mut request).await) == body);
+    }
+    let head = send(&client, request.set_method(Method::HEAD).set_body("")).await.unwrap();
+    assert_eq!((head.content_length(), upstream.log.connections()), (Some(77), 1));
+}
+
+/// Each side speaks only after it has heard the other, so anything held back would hang.
+#[tokio::test]
+async fn chunks_and_trailers_pass_both_ways_without_delay() {
+    let upstream = Mock::new(Peer::echo_chunks).await;
+    let proxy = start(&upstream.url(""));
+    let mut visitor = visit(&proxy, CHUNKED_POST).await;
+    assert_eq!(visitor.head().await.unwrap().line(), "HTTP/1.1 200 OK");
+    for event in ["one", "two"] {
+        visitor.send(format!("3\r\n{event}\r\n")).await.unwrap();
+        assert_eq!(visitor.chunk().await.unwrap(), event);
+    }
+    visitor.send("0\r\nSum: 7\r\n\r\n").await.unwrap();
+    assert_eq!(visitor.head().await.unwrap().head, "0\r\nSum: 7\r\n");
+}
+
+#[tokio::test]
+async fn an_event_arrives_at_once_and_a_shutdown_ends_the_stream() {
+    let upstream = Mock::new(|mut peer| async move {
+        peer.request().await?;
+        peer.send("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: 1\n\n").await?;
+        peer.hang().await
+    })
+    .await;
+    let proxy = start(&upstream.url(""));
+    let mut visitor = visit(&proxy, GET).await;
+    visitor.head().await.unwrap();
+    assert_eq!(visitor.chunk().await.unwrap(), "data: 1\n\n");
+    proxy.shutdown();
+    assert_eq!(visitor.chunk().await.unwrap(), "");
+}
+
+#[tokio::test]
+async fn a_websocket_passes() {
+    let upstream = Mock::new(|peer| async move {
+        let mut socket = tokio_tungstenite::accept_async(peer.stream).await.unwrap();
+        loop {
+            let message = socket.next().await?.ok()?;
+            socket.send(message).await.ok()?;
+        }
+    })
+    .await;
+    let proxy = start(&upstream.url(""));
+    let stream = TcpStream::connect(proxy.local_addr()).await.unwrap();
+    let (mut socket, _) = tokio_tungstenite::client_async("ws://a/chat", stream).await.unwrap();
+    for message in ["one".to_owned(), "two".repeat(50_000)] {
+        socket.send(message.as_str().into()).await.unwrap();
+        assert!(socket.next().await.unwrap().unwrap().to_text().unwrap() == message);
+    }
+}
+
+#[tokio::test]
+async fn a_body_that_is_cut_on_one_side_is_cut_on_the_other() {
+    let upstream = Mock::new(|mut peer| async move {
+        peer.request().await?;
+        peer.send(format!("{CHUNKED}4\r\npart\r\n")).await
+    })
+    .await;
+    let (proxy, mut heard) = (start(&upstream.url("")), String::new());
+    _ = visit(&proxy, GET).await.stream.read_to_string(&mut heard).await;
+    assert!(heard.ends_with("4\r\npart\r\n"), "{heard:?}");
+
+    let mut visitor = visit(&proxy, &format!("{CHUNKED_POST}4\r\npart\r\nzz\r\n")).await;
+    assert_eq!(visitor.head().await.unwrap().target(), "400");
+    assert_eq!(upstream.log.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn an_early_refusal_reaches_a_visitor_who_is_still_sending() {
+    let upstream = Mock::new(|mut peer| async move {
+        peer.head().await?;
+        peer.send(reply(413, "", "too much")).await?;
+        peer.hang().await
+    })
+    .await;
+    let proxy = start(&upstream.url(""));
+    let mut visitor = visit(&proxy, &format!("{CHUNKED_POST}4\r\npart\r\n")).await;
+    assert_eq!(visitor.request().await.unwrap().body, "too much");
+}
+
+#[tokio::test]
+async fn a_failing_upstream_gives_502() {
+    let (_socket, closed) = closed_port();
+    let garbled = Mock::answering(|_| "nonsense\r\n\r\n".into()).await;
+    let unasked = Mock::answering(|_| "HTTP/1.1 101 X\r\nUpgrade: a\r\n\r\n".into()).await;
+    for upstream in [closed, garbled.addr, unasked.addr] {
+        let proxy = start(&format!("http://{upstream}"));
+        for wire in [GET, &format!("{CHUNKED_POST}0\r\n\r\n")] {
+            let answer = visit(&proxy, wire).await.request().await.unwrap();
+            assert_eq!((answer.target(), answer.body.as_str()), ("502", "Bad Gateway\n"));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_upstream_gives_504() {
+    let upstream = Mock::new(Peer::hang).await;
+    let proxy = TestServer::from(example::server(&upstream.url("")).unwrap());
+    assert_eq!(proxy.get("/").await.unwrap().status(), 504);
+}

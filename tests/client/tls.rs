@@ -1,0 +1,181 @@
+//! HTTPS against rustls: trust, client certificates, unclean closes and tunnels.
+
+use std::sync::Arc;
+
+use rcgen::{CertifiedKey, KeyPair};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use tokio::io::AsyncWriteExt;
+use tokio_rustls::TlsAcceptor;
+use zerohttp::Client;
+use zerohttp::client::{ClientBuilder, ErrorKind, Phase, Proxy};
+
+use crate::harness::*;
+
+pub type Certificate = CertifiedKey<KeyPair>;
+
+pub fn certificate(name: &str) -> Certificate {
+    rcgen::generate_simple_self_signed([name.to_owned()]).unwrap()
+}
+
+fn trusting(certificate: &Certificate) -> ClientBuilder {
+    Client::builder().platform_roots(false).add_roots_pem(certificate.cert.pem()).unwrap()
+}
+
+/// Like [`Mock::new`], over TLS. With a `visitor`, it admits only that certificate.
+pub async fn secure<F>(
+    own: &Certificate,
+    visitor: Option<&Certificate>,
+    script: fn(Peer) -> F,
+) -> Mock
+where
+    F: Future<Output = Option<()>> + Send + 'static,
+{
+    #[allow(deprecated, reason = "it is the provider that the crate is built with")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier = visitor.map_or_else(WebPkiClientVerifier::no_client_auth, |visitor| {
+        let mut roots = RootCertStore::empty();
+        roots.add(visitor.cert.der().clone()).unwrap();
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap()
+    });
+    let key = own.signing_key.serialize_der().try_into().unwrap();
+    let config =
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_client_cert_verifier(verifier);
+    let config = config.with_single_cert(vec![own.cert.der().clone()], key).unwrap();
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+    Mock::new(move |peer| {
+        let handshake = acceptor.accept(peer.stream).into_fallible();
+        async move {
+            match handshake.await {
+                Ok(stream) => script(Peer::new(stream)).await,
+                // A close could overtake the alert.
+                Err((_, stream)) => Peer::new(stream).hang().await,
+            }
+        }
+    })
+    .await
+}
+
+pub async fn echo(peer: Peer) -> Option<()> {
+    peer.serve(|seen| ok(&format!("{}{}", seen.head, seen.body))).await
+}
+
+fn url(mock: &Mock, target: &str) -> String {
+    format!("https://{}{target}", mock.addr)
+}
+
+#[tokio::test]
+async fn a_trusted_server_is_reached_and_its_connection_reused() {
+    let own = certificate("127.0.0.1");
+    let (mock, client) = (secure(&own, None, echo).await, trusting(&own).build());
+    for body in ["small".into(), "large".repeat(200_000), String::new()] {
+        assert!(text(client.post(url(&mock, "/"), "a/b", &body).await).ends_with(&body));
+    }
+    assert_eq!(mock.log.connections(), 1);
+}
+
+#[tokio::test]
+async fn a_bad_certificate_is_named_as_the_cause() {
+    let (own, other) = (certificate("a.test"), certificate("b.test"));
+    let (mock, plain) = (secure(&own, None, echo).await, Mock::new(greet_in_plain).await);
+    let cases = [
+        (trusting(&other), &mock, "invalid peer certificate"),
+        (trusting(&own), &mock, "not valid for name"),
+        (Client::builder(), &mock, "certificate"),
+        (Client::builder().platform_roots(false), &mock, "no root certificate"),
+        (trusting(&own), &plain, "corrupt message"),
+    ];
+    for (client, mock, cause) in cases {
+        let error = client.build().get(format!("https://me:hunter2@{}/", mock.addr)).await;
+        let shown = format!("{:?}", error.unwrap_err());
+        assert!(
+            shown.starts_with(&format!("Tls({}: while setting up TLS: ", mock.addr)),
+            "{shown}"
+        );
+        assert!(shown.contains(cause) && !shown.contains("hunter2"), "{shown}");
+    }
+    trusting(&own).tls_server_name("a.test").build().get(url(&mock, "/")).await.unwrap();
+}
+
+async fn greet_in_plain(mut peer: Peer) -> Option<()> {
+    peer.send(reply(400, "", "")).await?;
+    peer.hang().await
+}
+
+#[tokio::test]
+async fn a_client_certificate_is_shown_to_a_server_that_asks() {
+    let (own, visitor) = (certificate("127.0.0.1"), certificate("visitor"));
+    let mock = secure(&own, Some(&visitor), echo).await;
+    let anonymous = trusting(&own).build().get(url(&mock, "/")).await;
+    assert_eq!(anonymous.unwrap_err().kind(), ErrorKind::Tls);
+
+    let (chain, key) = (visitor.cert.pem(), visitor.signing_key.serialize_pem());
+    let client = trusting(&own).identity_pem(&chain, &key).unwrap().build();
+    assert!(text(client.get(url(&mock, "/")).await).starts_with("GET / "));
+    assert!(Client::builder().identity_pem(own.cert.pem(), &key).is_err());
+    assert!(Client::builder().identity_pem(&chain, &chain).is_err());
+    assert!(Client::builder().add_roots_pem(&key).is_err());
+}
+
+#[tokio::test]
+async fn close_notify_matters_only_where_the_close_ends_the_body() {
+    let own = certificate("127.0.0.1");
+    let mock = secure(&own, None, |mut peer| async move {
+        match peer.request().await?.target() {
+            "/sized" => peer.send(ok("whole")).await,
+            "/chunked" => peer.send(format!("{CHUNKED}5\r\nwhole\r\n0\r\n\r\n")).await,
+            "/cut" => peer.send(format!("{CHUNKED}5\r\nwhole\r\n")).await,
+            "/unclean" => peer.send("HTTP/1.1 200 OK\r\n\r\nwhole").await,
+            _ => {
+                peer.send("HTTP/1.1 200 OK\r\n\r\nwhole").await?;
+                peer.stream.shutdown().await.ok()
+            }
+        }
+    })
+    .await;
+    let client = trusting(&own).build();
+    for target in ["/sized", "/chunked", "/clean"] {
+        assert_eq!(text(client.get(url(&mock, target)).await), "whole");
+    }
+    let unclean = client.get(url(&mock, "/unclean")).await;
+    assert_eq!(failure(unclean), (ErrorKind::MissingCloseNotify, Phase::Body));
+
+    let lenient = trusting(&own).accept_missing_close_notify(true).build();
+    assert_eq!(text(lenient.get(url(&mock, "/unclean")).await), "whole");
+    assert_eq!(failure(lenient.get(url(&mock, "/cut")).await), (ErrorKind::Closed, Phase::Body));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_handshake_times_out() {
+    let client = in_memory(Peer::hang).0.platform_roots(false);
+    let client = client.add_roots_pem(certificate("a").cert.pem()).unwrap().build();
+    assert_eq!(failure(client.get("https://a/").await), (ErrorKind::Timeout, Phase::Tls));
+}
+
+async fn connect_proxy(mut peer: Peer) -> Option<()> {
+    let seen = peer.request().await?;
+    assert_eq!(seen.line(), format!("CONNECT {} HTTP/1.1", seen.field("host")?));
+    assert_eq!(seen.field("proxy-authorization"), Some("Basic bWU6cHc="));
+    peer.send("HTTP/1.1 201 Tunnel\r\nContent-Length: 9\r\n\r\n").await?;
+    peer.tunnel(seen.target().parse().unwrap()).await
+}
+
+#[tokio::test]
+async fn https_is_tunnelled_through_a_plain_or_a_secure_proxy() {
+    let own = certificate("127.0.0.1");
+    let origin = secure(&own, None, echo).await;
+    let proxies = [
+        ("http", Mock::new(connect_proxy).await),
+        ("https", secure(&own, None, connect_proxy).await),
+    ];
+    for (scheme, proxy) in proxies {
+        let settings = Proxy::all(&format!("{scheme}://me:pw@{}", proxy.addr)).unwrap();
+        let client = trusting(&own).proxy(settings).build();
+        for _ in 0..2 {
+            let head = text(client.get(url(&origin, "/x")).await);
+            assert!(head.starts_with("GET /x ") && !head.contains("Authorization"), "{head}");
+        }
+        assert_eq!(proxy.log.connections(), 1);
+    }
+}
