@@ -79,14 +79,18 @@ pub const AXUM_HOSTS: &[Contender] =
 
 pub const COMPRESSORS: &[Contender] = &[row("tower-http", Rivals, "tower-http {document} 6")];
 
-pub const PROXIES: &[Contender] = &[row(
-    "nginx",
-    Nginx,
-    "location / { proxy_pass http://origin; proxy_http_version 1.1; \
-     proxy_set_header Connection ''; proxy_set_header Forwarded for=$remote_addr; }",
-)];
+pub const PROXIES: &[Contender] = &[
+    row(OURS, Ours("proxy"), "http://{upstream}"),
+    row(
+        "nginx",
+        Nginx,
+        "location / { proxy_pass http://origin; proxy_http_version 1.1; \
+         proxy_set_header Connection ''; proxy_set_header Forwarded for=$remote_addr; }",
+    ),
+];
 
 pub const CLIENTS: &[Contender] = &[
+    row(OURS, Ours("ours"), "client"),
     row("reqwest", Rivals, "reqwest"),
     row("hyper-util", Rivals, "hyper-util"),
     row("fasthttp", Go, "client"),
@@ -94,7 +98,7 @@ pub const CLIENTS: &[Contender] = &[
 
 // The workloads of fasthttp's own benchmarks, which their arguments choose between.
 pub const SERVER_ALONE: &[Contender] = &[row(OURS, Ours("ours"), ""), row("fasthttp", Go, "")];
-pub const WITH_CLIENT: &[Contender] = &[row("fasthttp", Go, "")];
+pub const WITH_CLIENT: &[Contender] = &[row(OURS, Ours("ours"), ""), row("fasthttp", Go, "")];
 
 const fn row(name: &'static str, program: Program, args: &'static str) -> Contender {
     Contender { name, program, args }

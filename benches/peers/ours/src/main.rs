@@ -2,6 +2,7 @@
 //!
 //! A server takes `ADDR` last and prints the address it listens on. The others time themselves.
 
+mod client;
 mod memory;
 mod servers;
 
@@ -22,6 +23,18 @@ fn main() -> Result<(), Error> {
         ["axum", addr] => serve(Server::new(ServiceHandler::new(common::api::axum_app())), addr),
         ["memory-server", clients, requests, warm_up, seconds] => {
             memory::server(clients.parse()?, requests.parse()?, Stopwatch::parse(warm_up, seconds)?)
+        }
+        ["client", url, calls, warm_up, seconds] => {
+            client::time(client::remote(url), calls.parse()?, Stopwatch::parse(warm_up, seconds)?)
+        }
+        ["memory-client", warm_up, seconds] => {
+            client::time(client::canned(), 1, Stopwatch::parse(warm_up, seconds)?)
+        }
+        ["memory-both", calls, warm_up, seconds] => {
+            client::time(client::in_memory(), calls.parse()?, Stopwatch::parse(warm_up, seconds)?)
+        }
+        ["tcp-both", calls, warm_up, seconds] => {
+            client::time(client::over_tcp(), calls.parse()?, Stopwatch::parse(warm_up, seconds)?)
         }
         _ => Err(format!("no contender takes the arguments {args:?}").into()),
     }

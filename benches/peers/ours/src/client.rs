@@ -1,0 +1,45 @@
+//! The client: against the race's server, against a canned reply, and against our own server. The
+//! twin of `fasthttp/client.go`.
+
+#[path = "../../../client/setups.rs"]
+mod setups;
+
+use common::timed::Stopwatch;
+use common::{Error, GREETING};
+use zerohttp::{Client, Request, Response, StatusCode};
+
+use self::setups::Setup;
+pub use self::setups::{canned, in_memory, over_tcp};
+
+/// Against a server in another process.
+pub async fn remote(url: &str) -> Setup {
+    Setup { client: Client::builder(), url: url.into(), body: GREETING }
+}
+
+/// Times `calls` loops of a checked GET, each of which reuses one request and one response.
+pub fn time(
+    setup: impl Future<Output = Setup>,
+    calls: usize,
+    stopwatch: Stopwatch,
+) -> Result<(), Error> {
+    common::block_on(async {
+        let Setup { client, url, body } = setup.await;
+        let client = client.max_connections(calls).user_agent("").build();
+        let mut request = Request::new();
+        request.set_uri(url)?;
+        let new_call = || {
+            let (client, mut request) = (client.clone(), request.clone());
+            let mut response = Response::new();
+            async move || {
+                client.send(&mut request, &mut response).await?;
+                if response.status() != StatusCode::OK || response.body() != body.as_bytes() {
+                    return Err(format!("wrong response: {response:?}").into());
+                }
+                // A caller that never has to wait would keep the stopwatch from running.
+                tokio::task::coop::consume_budget().await;
+                Ok(())
+            }
+        };
+        stopwatch.time_calls(calls, new_call).await
+    })
+}
