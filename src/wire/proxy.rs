@@ -100,12 +100,13 @@ where
 }
 
 fn binary(input: &[u8]) -> Result<ProxyStep, ProxyError> {
+    type ReadEnds = fn(&[u8]) -> Option<Relayed>;
     const LOCAL: u8 = 0x20;
     const PROXY: u8 = 0x21;
     let Some(&[.., command, family, high, low]) = input.first_chunk::<BINARY_PREFIX_LEN>() else {
         return Ok(ProxyStep::NeedMore(BINARY_PREFIX_LEN - input.len()));
     };
-    let ends: Option<fn(&[u8]) -> Option<Relayed>> = match (command, family) {
+    let ends: Option<ReadEnds> = match (command, family) {
         (PROXY, 0x11) => Some(binary_ends::<4>),
         (PROXY, 0x21) => Some(binary_ends::<16>),
         // A health check; or an unspecified family, UDP or a Unix socket.
