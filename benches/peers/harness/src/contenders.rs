@@ -57,15 +57,19 @@ pub const IDLE: &[Contender] = &[
 pub const TLS: &[Contender] =
     &[row(OURS, Ours("ours"), "tls {cert} {key}"), row("hyper", Rivals, "hyper-tls {cert} {key}")];
 
+const OUR_FILES: Contender = row(OURS, Ours("files"), "{root}");
 const FASTHTTP_FILES: Contender = row("fasthttp", Go, "files {root}");
 
 /// nginx is faster reading a small file, and sending it with the head, than with `sendfile`.
 pub const SMALL_FILE: &[Contender] =
-    &[row("nginx", Nginx, "root {root}; open_file_cache max=100;"), FASTHTTP_FILES];
+    &[OUR_FILES, row("nginx", Nginx, "root {root}; open_file_cache max=100;"), FASTHTTP_FILES];
 
 /// `tcp_nopush` is off because it costs nginx more than it saves on loopback.
-pub const LARGE_FILE: &[Contender] =
-    &[row("nginx", Nginx, "root {root}; open_file_cache max=100; sendfile on;"), FASTHTTP_FILES];
+pub const LARGE_FILE: &[Contender] = &[
+    OUR_FILES,
+    row("nginx", Nginx, "root {root}; open_file_cache max=100; sendfile on;"),
+    FASTHTTP_FILES,
+];
 
 pub const ROUTERS: &[Contender] = &[
     row(OURS, Ours("ours"), "api"),
@@ -77,7 +81,10 @@ pub const ROUTERS: &[Contender] = &[
 pub const AXUM_HOSTS: &[Contender] =
     &[row(OURS, Ours("ours"), "axum"), row("hyper", Rivals, "axum {depth}")];
 
-pub const COMPRESSORS: &[Contender] = &[row("tower-http", Rivals, "tower-http {document} 6")];
+pub const COMPRESSORS: &[Contender] = &[
+    row(OURS, Ours("ours"), "gzip {document} 6"),
+    row("tower-http", Rivals, "tower-http {document} 6"),
+];
 
 pub const PROXIES: &[Contender] = &[
     row(OURS, Ours("proxy"), "http://{upstream}"),

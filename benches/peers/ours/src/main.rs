@@ -20,6 +20,9 @@ fn main() -> Result<(), Error> {
             serve(Server::new(servers::echo).tls(Tls::from_pem_files(cert, key)?), addr)
         }
         ["api", addr] => serve(Server::new(servers::api()), addr),
+        ["gzip", file, level, addr] => {
+            serve(Server::new(servers::gzip(file, level.parse()?)?), addr)
+        }
         ["axum", addr] => serve(Server::new(ServiceHandler::new(common::api::axum_app())), addr),
         ["memory-server", clients, requests, warm_up, seconds] => {
             memory::server(clients.parse()?, requests.parse()?, Stopwatch::parse(warm_up, seconds)?)

@@ -4,8 +4,9 @@ use std::hint::black_box;
 
 use common::GREETING;
 use common::api::{Found, RESOURCES};
-use zerohttp::handlers::Router;
-use zerohttp::{Method, RequestCtx, Result};
+use zerohttp::coding::Level;
+use zerohttp::handlers::{Compress, Router};
+use zerohttp::{Handler, Method, RequestCtx, Result};
 
 /// What the `echo` example does, for the races that put something in front of it.
 pub async fn echo(ctx: &mut RequestCtx) {
@@ -45,4 +46,13 @@ pub fn api() -> Router {
             .get(&format!("/api/{resource}/{{id}}"), item)
             .get(&format!("/api/{resource}/{{id}}/comments/{{comment}}"), comment)
     })
+}
+
+/// Compresses the contents of `file` anew for every request.
+pub fn gzip(file: &str, level: u8) -> std::io::Result<impl Handler + Send + Sync + use<>> {
+    let document: &[u8] = std::fs::read(file)?.leak();
+    let plain = async move |ctx: &mut RequestCtx| {
+        ctx.response.set_content_type("application/json").set_body_shared(document);
+    };
+    Ok(Compress::new(plain).level(Level::Exact(level)))
 }
