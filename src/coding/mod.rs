@@ -90,12 +90,10 @@ impl Coding {
     pub fn from_fields<'a>(
         values: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<Self, DecodeError> {
-        accept::items(values).try_fold(Self::Identity, |found, name| {
-            match (found, Self::from_name(name)) {
-                (coding, Some(Self::Identity)) => Ok(coding),
-                (_, Some(coding)) if found == Self::Identity => Ok(coding),
-                _ => Err(DecodeError::Unsupported),
-            }
+        accept::items(values).try_fold(Self::Identity, |found, name| match Self::from_name(name) {
+            Some(coding) if found == Self::Identity => Ok(coding),
+            Some(Self::Identity) => Ok(found),
+            _ => Err(DecodeError::Unsupported),
         })
     }
 

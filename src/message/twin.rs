@@ -14,13 +14,6 @@ pub(super) fn seal(buffer: &mut Vec<u8>, start: usize) {
     }
 }
 
-/// Appends the twin of `original`.
-pub(super) fn push(buffer: &mut Vec<u8>, original: &[u8]) {
-    let start = buffer.len();
-    buffer.extend_from_slice(original);
-    seal(buffer, start);
-}
-
 #[cold]
 fn prepend_latin1(buffer: &mut Vec<u8>, start: usize) {
     let end = buffer.len();
@@ -53,8 +46,8 @@ mod tests {
         let cases: [(&[u8], &str); 4] =
             [(b"", ""), ("café".as_bytes(), "café"), (b"caf\xe9", "café"), (b"\xff\xff", "ÿÿ")];
         for (original, expected) in cases {
-            let mut buffer = b"before".to_vec();
-            push(&mut buffer, original);
+            let mut buffer = [b"before", original].concat();
+            seal(&mut buffer, 6);
             assert_eq!((text(&buffer[6..]), bytes(&buffer[6..])), (expected, original));
         }
     }

@@ -32,7 +32,7 @@ pub(crate) use self::stream::Stream;
 pub use self::upgraded::Upgraded;
 use crate::wire::ProtocolError;
 
-/// Wraps a peer's fault for callers that deal in I/O errors. [`protocol_error`] unwraps it.
+/// Wraps a peer's fault for callers that deal in I/O errors.
 impl From<ProtocolError> for std::io::Error {
     #[cold]
     fn from(error: ProtocolError) -> Self {

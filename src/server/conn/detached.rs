@@ -12,7 +12,9 @@ use super::{Exchange, contain};
 use crate::server::{Detached, RequestCtx, Result};
 
 /// A detached function, waiting to be given its response.
-pub(crate) struct Job(Box<dyn FnOnce(Detached) -> Pin<Box<dyn Future<Output = Step>>>>);
+pub(crate) struct Job(Box<dyn FnOnce(Detached) -> Running>);
+
+type Running = Pin<Box<dyn Future<Output = Step>>>;
 
 impl Job {
     pub(crate) fn new(function: impl AsyncFnOnce(&mut Detached) -> Result + 'static) -> Self {
