@@ -38,7 +38,11 @@ struct Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let report = |failure| eprintln!("fetch: {failure}");
-    run(std::env::args().skip(1).collect(), &mut io::stdout(), report).await.into()
+    let Ok(args) = std::env::args_os().skip(1).map(|arg| arg.into_string()).collect() else {
+        report("an argument is not UTF-8; pass such data as @FILE".into());
+        return 2.into();
+    };
+    run(args, &mut io::stdout(), report).await.into()
 }
 
 /// Returns the exit status: 1 if a URL failed, and 2 for a bad command line.

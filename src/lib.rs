@@ -74,6 +74,8 @@ mod manual {
     struct Routing;
     #[doc = include_str!("../docs/server.md")]
     struct Server;
+    #[doc = include_str!("../docs/client.md")]
+    struct Client;
     #[doc = include_str!("../docs/deployment.md")]
     struct Deployment;
     #[doc = include_str!("../docs/testing.md")]
