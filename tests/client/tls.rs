@@ -80,7 +80,7 @@ async fn a_bad_certificate_is_named_as_the_cause() {
     let (own, other) = (certificate("a.test"), certificate("b.test"));
     let (mock, plain) = (secure(&own, None, echo).await, Mock::new(greet_in_plain).await);
     let cases = [
-        (trusting(&other), &mock, "invalid peer certificate"),
+        (trusting(&other), &mock, "not signed by a trusted root"),
         (trusting(&own), &mock, "not valid for name"),
         (Client::builder(), &mock, "certificate"),
         (Client::builder().platform_roots(false), &mock, "no root certificate"),
@@ -96,6 +96,31 @@ async fn a_bad_certificate_is_named_as_the_cause() {
         assert!(shown.contains(cause) && !shown.contains("hunter2"), "{shown}");
     }
     trusting(&own).tls_server_name("a.test").build().get(url(&mock, "/")).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_self_signed_authority_passes_only_as_itself_in_date_and_by_name() {
+    let authority = |name: &str, last_year| {
+        let mut params = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        let signing_key = KeyPair::generate().unwrap();
+        Certificate { cert: params.self_signed(&signing_key).unwrap(), signing_key }
+    };
+    let (good, twin) = (authority("127.0.0.1", 4000), authority("127.0.0.1", 4000));
+    let (expired, misnamed) = (authority("127.0.0.1", 2000), authority("a.test", 4000));
+    let cases = [
+        (&good, &good, "GET / "),
+        (&twin, &good, "not signed by a trusted root"),
+        (&expired, &expired, "expired"),
+        (&misnamed, &misnamed, "not valid for name"),
+    ];
+    for (shown, trusted, expected) in cases {
+        let result =
+            trusting(trusted).build().get(url(&secure(shown, None, echo).await, "/")).await;
+        let outcome = result.map_or_else(|error| error.to_string(), |page| text(Ok(page)));
+        assert!(outcome.contains(expected), "{outcome}");
+    }
 }
 
 async fn greet_in_plain(mut peer: Peer) -> Option<()> {

@@ -7,6 +7,8 @@ mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 mod tunnel;
+#[cfg(feature = "tls")]
+mod verify;
 
 use std::io;
 use std::net::IpAddr;

@@ -3,12 +3,14 @@
 use std::io;
 use std::sync::{Arc, LazyLock};
 
-use rustls::pki_types::ServerName;
+use rustls::client::WebPkiServerVerifier;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::sync::OnceCell;
 use tokio_rustls::{TlsConnector, TlsStream};
 
+use super::verify::{Verifier, explain};
 use crate::client::{ClientBuilder, Destination};
 use crate::transport::{Stream, pem};
 
@@ -21,7 +23,7 @@ static PLATFORM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 
 pub(in crate::client) struct Tls {
     platform_roots: bool,
-    own_roots: RootCertStore,
+    own_roots: Vec<CertificateDer<'static>>,
     identity: Option<Arc<CertifiedKey>>,
     server_name: Option<String>,
     config: OnceCell<Arc<ClientConfig>>,
@@ -31,7 +33,7 @@ impl Default for Tls {
     fn default() -> Self {
         Self {
             platform_roots: true,
-            own_roots: RootCertStore::empty(),
+            own_roots: Vec::new(),
             identity: None,
             server_name: None,
             config: OnceCell::new(),
@@ -41,14 +43,15 @@ impl Default for Tls {
 
 /// HTTPS. These need the feature `tls`.
 impl ClientBuilder {
-    /// Also trusts the certificates in `pem`.
+    /// Also trusts the certificates in `pem`: those of authorities, or a server's self-signed one.
     ///
     /// # Errors
     ///
     /// If it holds none, or one that is malformed.
     pub fn add_roots_pem(mut self, pem: impl AsRef<[u8]>) -> io::Result<Self> {
         for certificate in pem::certificates(pem.as_ref())? {
-            self.dialer.tls.own_roots.add(certificate).map_err(pem::invalid)?;
+            RootCertStore::empty().add(certificate.clone()).map_err(pem::invalid)?;
+            self.dialer.tls.own_roots.push(certificate);
         }
         Ok(self)
     }
@@ -100,7 +103,8 @@ impl Tls {
         let without_zone = name.split('%').next().unwrap_or(name);
         let name = ServerName::try_from(without_zone.to_owned()).map_err(pem::invalid)?;
         let config = self.config.get_or_try_init(|| self.configure()).await?;
-        let stream = TlsConnector::from(Arc::clone(config)).connect(name, stream).await?;
+        let stream =
+            TlsConnector::from(Arc::clone(config)).connect(name, stream).await.map_err(explain)?;
         match stream.get_ref().1.alpn_protocol() {
             Some(b"h2") => Err(pem::invalid("the server chose HTTP/2; offer only `http/1.1`")),
             _ => Ok(Stream::Tls(Box::new(stream.into()))),
@@ -108,7 +112,8 @@ impl Tls {
     }
 
     async fn configure(&self) -> io::Result<Arc<ClientConfig>> {
-        let mut roots = self.own_roots.clone();
+        let (mut roots, own_roots) = (RootCertStore::empty(), self.own_roots.clone());
+        roots.add_parsable_certificates(own_roots.iter().cloned());
         if self.platform_roots {
             roots.extend(tokio::task::spawn_blocking(|| PLATFORM_ROOTS.roots.clone()).await?);
         }
@@ -116,10 +121,13 @@ impl Tls {
             let cause = "no root certificate is trusted; install the platform's, or add your own";
             return Err(io::Error::new(io::ErrorKind::NotFound, cause));
         }
+        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), pem::provider());
+        let verifier = Verifier { usual: usual.build().map_err(pem::invalid)?, own_roots };
         let builder = ClientConfig::builder_with_provider(pem::provider())
             .with_safe_default_protocol_versions()
             .map_err(pem::invalid)?
-            .with_root_certificates(roots);
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match self.identity.clone() {
             Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
             None => builder.with_no_client_auth(),
