@@ -229,6 +229,15 @@ impl Server {
         self.config.max_pooled_buffer_size = bytes;
         self
     }
+
+    /// Whether glibc is told to return free memory to the system once a burst is over
+    /// (`malloc_trim`). Default: yes. The call walks all of the process's heaps, so a program with
+    /// many gigabytes in them may prefer to choose its own moment. With another C library or
+    /// allocator, or without worker threads, this has no effect.
+    pub fn trim_heap(mut self, trim: bool) -> Self {
+        self.config.trim_heap = trim;
+        self
+    }
 }
 
 /// Timeouts.

@@ -19,6 +19,7 @@ pub(crate) struct Config {
     pub(super) max_connections_per_ip: Option<usize>,
     pub(super) max_pooled_contexts: usize,
     pub(super) max_pooled_buffer_size: usize,
+    pub(super) trim_heap: bool,
 
     pub(super) handshake_timeout: Duration,
     pub(super) head_timeout: Duration,
@@ -59,6 +60,7 @@ impl Default for Config {
             max_connections_per_ip: None,
             max_pooled_contexts: 1024,
             max_pooled_buffer_size: 512 * 1024,
+            trim_heap: true,
 
             handshake_timeout: Duration::from_secs(10),
             head_timeout: Duration::from_secs(10),

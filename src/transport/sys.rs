@@ -62,6 +62,15 @@ pub(crate) fn read_at(file: &File, buf: &mut [u8], offset: u64) -> io::Result<us
     return std::os::windows::fs::FileExt::seek_read(file, buf, offset);
 }
 
+/// Has glibc's allocator return the whole pages among its free blocks to the system.
+pub(crate) fn trim_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call takes no pointer, locks each heap itself, and touches only free blocks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The cores that this thread may run on, in order. Empty where threads cannot be pinned.
 pub(crate) fn allowed_cores() -> Vec<usize> {
     #[cfg(target_os = "linux")]

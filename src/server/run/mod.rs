@@ -2,6 +2,7 @@
 
 mod accept;
 mod admission;
+mod ebb;
 mod entrance;
 mod handle;
 #[cfg(unix)]

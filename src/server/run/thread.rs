@@ -10,6 +10,7 @@ use tokio::runtime::LocalOptions;
 use tokio::task::spawn_local;
 
 use super::accept::Acceptor;
+use super::ebb::Ebb;
 use super::worker::Shared;
 use super::{Entrance, Worker};
 use crate::server::conn::{EngineMaker, Pool};
@@ -61,7 +62,11 @@ impl Assignment {
         if stop_on_signals {
             spawn_local(stop_on(Signals::new()?, Arc::clone(&shared)));
         }
-        spawn_local(trim(Rc::clone(&pool)));
+        // The allocator is the whole process's, so one worker looks after it.
+        spawn_local(trim(
+            Rc::clone(&pool),
+            (index == 0 && shared.config.trim_heap).then(Ebb::default),
+        ));
         ready();
 
         let drained = async {
@@ -78,11 +83,14 @@ impl Assignment {
     }
 }
 
-async fn trim(pool: Rc<Pool>) {
+async fn trim(pool: Rc<Pool>, mut ebb: Option<Ebb>) {
     loop {
         tokio::time::sleep(TRIM_PERIOD).await;
         pool.trim();
         pool.worker.roster.trim();
+        if ebb.as_mut().is_some_and(|ebb| ebb.has_come(&pool.worker.shared.stats())) {
+            sys::trim_heap();
+        }
     }
 }
 
