@@ -270,11 +270,6 @@ impl Connection {
         self.channel.bytes_written() > self.start.1
     }
 
-    /// A count that grows whenever bytes move in either direction.
-    pub(super) fn traffic(&self) -> u64 {
-        self.channel.bytes_read() + self.channel.bytes_written()
-    }
-
     #[cold]
     pub(super) fn timed_out(&self) -> Error {
         self.label(Error::timeout(match self.reader.sequel() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
 
-use crate::transport::deadline_after;
+use crate::transport::{Channel, Stream, deadline_after};
 
 /// The time that a call is allowed.
 #[derive(Clone, Copy, Debug)]
@@ -90,5 +90,32 @@ impl Progress {
             Some((seen, since)) if seen == count => since,
             _ => self.last.insert((count, Instant::now())).1,
         }
+    }
+
+    /// Ready at the `deadline` that follows from when bytes last moved on `channel`, either way.
+    pub(super) fn poll_stalled(
+        &mut self,
+        cx: &mut Context<'_>,
+        alarm: &mut Alarm,
+        channel: &Channel,
+        deadline: impl Fn(Instant) -> Instant,
+    ) -> Poll<()> {
+        loop {
+            ready!(alarm.poll(cx, deadline(self.since(channel.traffic()))));
+            if !self.catch_up(&channel.stream) {
+                return Poll::Ready(());
+            }
+        }
+    }
+
+    /// Counts what the kernel has delivered from its own queue. False if there was nothing.
+    #[cold]
+    fn catch_up(&mut self, stream: &Stream) -> bool {
+        // The kernel's clock is coarse, so one delivery can seem later each time it is asked.
+        const TICK: Duration = Duration::from_millis(20);
+        let Some(((_, since), at)) = self.last.as_mut().zip(stream.last_delivery()) else {
+            return false;
+        };
+        (at > *since + TICK).then(|| *since = at).is_some()
     }
 }

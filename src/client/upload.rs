@@ -119,14 +119,15 @@ impl Sink<'_, '_> {
     /// Fails once the time is up.
     fn watch(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let (allowance, is_answered) = (self.call.allowance, self.connection.reader.is_done());
-        let since = self.progress.since(self.connection.traffic());
         let patience = allowance.timeout.min(self.call.shared.settings.stall_timeout);
-        let mut deadline =
-            if self.is_stream { allowance.after(since, patience) } else { self.call.deadline };
-        if is_answered && self.connection.channel.has_output() {
-            deadline = deadline.min(since + AFTER_RESPONSE);
-        }
-        match self.connection.alarm.poll(cx, deadline) {
+        let Connection { alarm, channel, .. } = &mut *self.connection;
+        let is_unwanted = is_answered && channel.has_output();
+        let deadline = |since| {
+            let end =
+                if self.is_stream { allowance.after(since, patience) } else { self.call.deadline };
+            if is_unwanted { end.min(since + AFTER_RESPONSE) } else { end }
+        };
+        match self.progress.poll_stalled(cx, alarm, channel, deadline) {
             Poll::Pending => Ok(()),
             Poll::Ready(()) => Err(self.stop((!is_answered).then(|| self.connection.timed_out()))),
         }

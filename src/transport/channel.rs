@@ -227,6 +227,11 @@ impl Channel {
         self.bytes_written
     }
 
+    /// A count that grows whenever bytes move in either direction.
+    pub(crate) fn traffic(&self) -> u64 {
+        self.bytes_read + self.bytes_written
+    }
+
     /// Forgets all input and output, keeping capacity.
     #[inline]
     pub(crate) fn clear(&mut self) {

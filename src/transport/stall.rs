@@ -38,6 +38,12 @@ impl Stall {
         // Unconstrained, since the operation may be pending only because the budget is spent.
         Pin::new(&mut tokio::task::unconstrained(sleep.as_mut())).poll(cx)
     }
+
+    /// Moves the end of the current wait to `deadline`. False if that has passed too.
+    pub(crate) fn postpone(&mut self, deadline: Instant) -> bool {
+        let timer = self.timer.as_mut().filter(|_| deadline > Instant::now());
+        timer.map(|timer| timer.as_mut().reset(deadline)).is_some()
+    }
 }
 
 /// `timeout` after `now`, where a huge timeout such as `Duration::MAX` means never.

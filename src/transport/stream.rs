@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 #[cfg(unix)]
 use tokio::net::UnixStream;
+use tokio::time::Instant;
 
 use super::sys;
 
@@ -96,6 +97,15 @@ impl Stream {
         let peeked =
             self.socket().map(|socket| socket.peek(&mut [std::mem::MaybeUninit::uninit()]));
         matches!(peeked, Some(Ok(1..)))
+    }
+
+    /// When the peer last took bytes that the kernel had queued, if that can be known.
+    ///
+    /// Ask before calling a write stalled. Linux reports a socket as writable only once a third of
+    /// its buffer is free, which may be megabytes and so take a slow reader minutes.
+    #[cold]
+    pub(crate) fn last_delivery(&self) -> Option<Instant> {
+        Instant::now().checked_sub(sys::since_last_delivery(&self.socket()?)?)
     }
 
     /// Makes one try at TLS's closing alert, ahead of a close. Nothing is lost without it.

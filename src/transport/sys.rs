@@ -62,6 +62,26 @@ pub(crate) fn read_at(file: &File, buf: &mut [u8], offset: u64) -> io::Result<us
     return std::os::windows::fs::FileExt::seek_read(file, buf, offset);
 }
 
+/// How long ago a TCP socket last both sent data and heard from its peer, if Linux can say.
+///
+/// A peer that does not read is sent no data, and one that has vanished acknowledges none.
+pub(super) fn since_last_delivery(socket: &SockRef<'_>) -> Option<std::time::Duration> {
+    #[cfg(target_os = "linux")]
+    // SAFETY: a `tcp_info` is plain numbers, for which zero is valid. The descriptor is open, and
+    // the kernel writes no more than `len` bytes.
+    unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+        let place = (&raw mut info).cast();
+        if libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len) == 0 {
+            let millis = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
+            return Some(std::time::Duration::from_millis(millis.into()));
+        }
+    }
+    _ = socket;
+    None
+}
+
 /// Has glibc's allocator return the whole pages among its free blocks to the system.
 pub(crate) fn trim_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -14,6 +14,8 @@ mod handler;
 mod memory;
 mod network;
 mod plan;
+#[cfg(target_os = "linux")]
+mod slow_readers;
 mod world;
 
 use std::collections::BTreeMap;

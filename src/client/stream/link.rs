@@ -135,12 +135,9 @@ impl Duplex {
         let result = match read(cx, connection, &self.client) {
             Poll::Ready(result) => result,
             Poll::Pending => {
-                let since = self.progress.since(connection.traffic());
-                if connection
-                    .alarm
-                    .poll(cx, self.client.allowance.after(since, patience))
-                    .is_pending()
-                {
+                let Connection { alarm, channel, .. } = &mut **connection;
+                let deadline = |since| self.client.allowance.after(since, patience);
+                if self.progress.poll_stalled(cx, alarm, channel, deadline).is_pending() {
                     self.reader = Some(cx.waker().clone());
                     return Poll::Pending;
                 }
@@ -169,14 +166,16 @@ impl Duplex {
             _ => return Poll::Ready(Err(self.unwanted())),
         };
         let written = write(cx, &mut connection.channel);
-        let since = self.progress.since(connection.traffic());
+        self.progress.since(connection.channel.traffic());
         let error = match written {
             Poll::Ready(Ok(done)) => return Poll::Ready(Ok(done)),
             Poll::Ready(Err(error)) => connection.label(Error::from_io(Phase::Send, error)),
             Poll::Pending => {
                 let (allowance, settings) = (self.client.allowance, &self.client.shared.settings);
                 let patience = allowance.timeout.min(settings.stall_timeout);
-                if alarm.poll(cx, allowance.after(since, patience)).is_pending() {
+                let deadline = |since| allowance.after(since, patience);
+                if self.progress.poll_stalled(cx, alarm, &connection.channel, deadline).is_pending()
+                {
                     self.writer = Some(cx.waker().clone());
                     return Poll::Pending;
                 }

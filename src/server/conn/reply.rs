@@ -11,7 +11,7 @@ use super::exchange::{After, Verb};
 use super::filters::Stage;
 use crate::message::Known;
 use crate::server::run::Phase;
-use crate::transport::{Outgoing, misuse};
+use crate::transport::{Outgoing, deadline_after, misuse};
 use crate::wire::{Framing, encode};
 use crate::{Headers, InvalidField, Response};
 
@@ -282,7 +282,13 @@ impl Exchange {
     fn poll_write_stall(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
         self.blocked = Some(cx.waker().clone());
         let (progress, timeout) = (self.channel.bytes_written(), self.turn.limits.write_timeout);
-        ready!(self.write_stall.poll_expired(cx, progress, timeout));
+        loop {
+            ready!(self.write_stall.poll_expired(cx, progress, timeout));
+            let delivered = self.channel.stream.last_delivery();
+            if !delivered.is_some_and(|at| self.write_stall.postpone(deadline_after(at, timeout))) {
+                break;
+            }
+        }
         let cause = "the client stopped reading for longer than `write_timeout`";
         Poll::Ready(self.break_off(io::Error::new(io::ErrorKind::TimedOut, cause)))
     }
