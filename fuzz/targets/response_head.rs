@@ -1,0 +1,89 @@
+//! Response heads and trailers: the same at any cuts, safe to send on, and as httparse reads them.
+
+#![no_main]
+
+use httparse::Status;
+use zerohttp::internals::{Framing, HeadParser, ResponseHead, Strictness};
+use zerohttp::{Method, ProtocolError};
+use zerohttp_fuzz::{Case, Cuts, Fields, oracle, sound_fields};
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let Some(case) = Case::new(data) else { return };
+    let ours = head(case, Cuts::NONE);
+    assert_eq!(ours, head(case, case.cuts));
+    compare(ours, case.bytes);
+
+    // What follows the first line is read as a trailer section too.
+    let Some(first_line) = case.bytes.iter().position(|&byte| byte == b'\n') else { return };
+    let case = Case { bytes: &case.bytes[first_line + 1..], ..case };
+    let [strict, lenient] = [Strictness::Strict, Strictness::Lenient].map(|strictness| {
+        let whole = trailers(case, Cuts::NONE, strictness);
+        assert_eq!(whole, trailers(case, case.cuts, strictness));
+        whole
+    });
+    if let Ok(Some((len, fields))) = &strict {
+        assert_eq!(strict, lenient);
+        let mut headers = [httparse::EMPTY_HEADER; 128];
+        let (their_len, theirs) =
+            httparse::parse_headers(case.bytes, &mut headers).unwrap().unwrap();
+        assert_eq!((*len, fields), (their_len, &oracle::copy(theirs)));
+    }
+});
+
+type Parsed<T> = Result<Option<(T, Fields)>, ProtocolError>;
+
+fn head(case: Case<'_>, cuts: Cuts) -> Parsed<ResponseHead> {
+    let method = &[Method::GET, Method::GET, Method::HEAD, Method::CONNECT][case.knob as usize % 4];
+    let (mut parser, mut wire) = (HeadParser::default(), case.bytes.to_vec());
+    let (mut fields, limits) = (Vec::with_capacity(wire.len() % 32), case.head_limits());
+    for end in cuts.ends(wire.len()) {
+        if let Some(head) = parser.response(&mut wire[..end], &mut fields, limits, method)? {
+            assert!(head.len <= limits.max_size && fields.len() <= limits.max_fields);
+            assert_eq!(wire[head.len..], case.bytes[head.len..], "the body was edited");
+            assert!(!(head.persistent && head.framing == Framing::UntilClose));
+            return Ok(Some((head, sound_fields(&fields, &wire))));
+        }
+    }
+    assert!(wire.len() < limits.max_size, "still waiting at the limit");
+    Ok(None)
+}
+
+fn trailers(case: Case<'_>, cuts: Cuts, strictness: Strictness) -> Parsed<usize> {
+    let (mut parser, mut fields, limits) = (HeadParser::default(), Vec::new(), case.head_limits());
+    for end in cuts.ends(case.bytes.len()) {
+        if let Some(len) = parser.trailers(&case.bytes[..end], &mut fields, limits, strictness)? {
+            let fields = sound_fields(&fields, case.bytes);
+            assert!(oracle::field(&fields, "content-length").is_none());
+            assert!(oracle::field(&fields, "transfer-encoding").is_none());
+            return Ok(Some((len, fields)));
+        }
+    }
+    Ok(None)
+}
+
+fn compare(ours: Parsed<ResponseHead>, wire: &[u8]) {
+    use ProtocolError::*;
+
+    let mut headers = [httparse::EMPTY_HEADER; 128];
+    let mut theirs = httparse::Response::new(&mut headers);
+    let Ok(Status::Complete(len)) = theirs.parse(wire) else { return };
+    match ours {
+        Ok(Some((head, mut fields))) => {
+            assert_eq!((head.len, Some(head.status.as_u16())), (len, theirs.code));
+            let mut expected = oracle::copy(theirs.headers);
+            if oracle::field(&expected, "transfer-encoding").is_some() {
+                // A length that the coding overrides is taken out, so that it is not sent on.
+                for fields in [&mut fields, &mut expected] {
+                    fields.retain(|(name, _)| !name.eq_ignore_ascii_case(b"content-length"));
+                }
+            }
+            assert_eq!(fields, expected);
+        }
+        Err(HeadTooLarge { .. } | TooManyFields { .. }) => {}
+        Err(InvalidContentLength | RepeatedContentLength) => {}
+        Err(InvalidTransferEncoding | UnsupportedTransferCoding) => {}
+        // httparse skips blank lines, and allows a code that starts with a zero.
+        Err(InvalidStatusLine) if wire[0] != b'H' || theirs.code < Some(100) => {}
+        other => panic!("httparse accepts what gives {other:?}"),
+    }
+}
