@@ -72,7 +72,7 @@ impl Proxy {
             self.client.open(&ctx.request).await.map_err(upstream_failed)?.split();
         let mut sending = pin!(send_body(ctx.body_reader(), upload));
         let mut answering = pin!(async {
-            let download = reply.head(&mut ctx.response).await.map_err(upstream_failed)?;
+            let download = reply.response(&mut ctx.response).await.map_err(upstream_failed)?;
             relay(ctx, download).await.map(|()| ctx.response.status().is_success())
         });
         tokio::select! {
@@ -114,7 +114,7 @@ fn prefix_path(uri: &mut Uri, prefix: &[u8]) -> Result {
 /// Fails only by the visitor's fault. If the upstream stops reading, its response says why.
 async fn send_body(mut body: BodyReader, mut upload: Upload) -> Result {
     while let Some(chunk) = body.chunk().await? {
-        if upload.write(chunk).await.is_err() {
+        if upload.write_all(chunk).await.is_err() {
             return Ok(());
         }
     }
@@ -131,7 +131,7 @@ async fn relay(ctx: &mut RequestCtx, mut download: Download) -> Result {
     }
     ctx.response.headers_mut().strip_hop_by_hop();
     if download.has_arrived() {
-        return download.read_to_end(&mut ctx.response).await.map_err(upstream_failed);
+        return download.read_body(&mut ctx.response).await.map_err(upstream_failed);
     }
     // An event stream has no end of its own to wait for.
     let is_endless = ctx.response.media_type().is_some_and(|it| it.is("text/event-stream"));
@@ -181,7 +181,7 @@ pub fn server(upstream: &str) -> Result<Server> {
         return Err("UPSTREAM must be an http or https URL".into());
     }
     // Each request under way gets a connection, or long streams would make all others queue.
-    let client = Client::builder().user_agent("").max_connections(usize::MAX).build();
+    let client = Client::builder().user_agent("").max_connections_per_origin(usize::MAX).build();
     let proxy = Proxy { client, upstream };
     let handler = zerohttp::streaming(async move |ctx: &mut RequestCtx| proxy.handle(ctx).await);
     Ok(Server::new(handler).max_body_size(u64::MAX).default_content_type(None))

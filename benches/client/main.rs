@@ -37,7 +37,10 @@ impl Rig {
         let (tasks, mut request) = (LocalSet::new(), Request::new());
         let Setup { client, url, body } = tasks.block_on(&runtime, setup);
         request.set_uri(url).unwrap();
-        let client = client.max_connections(connections).timeout(Duration::from_secs(600)).build();
+        let client = client
+            .max_connections_per_origin(connections)
+            .timeout(Duration::from_secs(600))
+            .build();
         let callers = vec![(request, Response::new()); callers];
         Self { tasks, runtime, client, callers, body }
     }

@@ -31,7 +31,7 @@ type ConfigurePool = Box<dyn Fn(&Destination, &mut PoolSettings) + Send + Sync>;
 ///
 /// let client = zerohttp::Client::builder()
 ///     .timeout(Duration::from_secs(5))
-///     .max_connections(32)
+///     .max_connections_per_origin(32)
 ///     .user_agent("inventory/2.1")
 ///     .decompress(true)
 ///     .build();
@@ -177,7 +177,7 @@ impl ClientBuilder {
 impl ClientBuilder {
     /// The most connections to one origin, over all runtimes: 512 by default, and at least 1.
     /// Further calls wait their turn.
-    pub fn max_connections(mut self, max: usize) -> Self {
+    pub fn max_connections_per_origin(mut self, max: usize) -> Self {
         self.pool.max_connections = max;
         self
     }
@@ -197,8 +197,8 @@ impl ClientBuilder {
 
     /// The age after which a connection takes no more requests, 5 minutes by default. This is what
     /// makes a busy client follow a change in DNS.
-    pub fn max_age(mut self, age: Duration) -> Self {
-        self.pool.max_age = age;
+    pub fn max_connection_age(mut self, age: Duration) -> Self {
+        self.pool.max_connection_age = age;
         self
     }
 
@@ -330,8 +330,8 @@ impl ClientBuilder {
     }
 
     /// Connects from `address`, and so only to hosts of its family. By default the system chooses.
-    pub fn local_address(mut self, address: IpAddr) -> Self {
-        self.dialer.local_address = Some(address);
+    pub fn local_ip(mut self, address: IpAddr) -> Self {
+        self.dialer.local_ip = Some(address);
         self
     }
 
@@ -350,7 +350,7 @@ impl ClientBuilder {
     }
 
     /// The most names that are cached, 1024 by default. At the limit the older half is dropped.
-    pub fn dns_cache_size(mut self, names: usize) -> Self {
+    pub fn max_dns_entries(mut self, names: usize) -> Self {
         self.dialer.dns.capacity = names;
         self
     }

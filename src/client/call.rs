@@ -244,7 +244,8 @@ impl<'a> Call<'a> {
             let error = if end == self.deadline {
                 Error::timeout(Phase::Queue)
             } else {
-                let cause = "all connections are busy; raise `max_connections` or `queue_timeout`";
+                let cause =
+                    "the pool is full; raise `max_connections_per_origin` or `queue_timeout`";
                 Error::new(ErrorKind::Unavailable, Phase::Queue, cause)
             };
             Poll::Ready(Err(error.at(&ticket.origin.destination)))

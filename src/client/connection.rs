@@ -83,7 +83,7 @@ impl Connection {
         self.ends = stream.socket().and_then(|socket| {
             socket.peer_addr().ok()?.as_socket().zip(socket.local_addr().ok()?.as_socket())
         });
-        self.retires = deadline_after(Instant::now(), self.origin.settings.max_age);
+        self.retires = deadline_after(Instant::now(), self.origin.settings.max_connection_age);
         (self.channel.stream, self.address) = (stream, address);
     }
 

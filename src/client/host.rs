@@ -40,8 +40,8 @@ impl HostClient {
         Client::builder().build_host(addresses)
     }
 
-    /// Changes the [limit on connections](ClientBuilder::max_connections). Surplus ones are closed
-    /// as they come free.
+    /// Changes the [limit on connections](ClientBuilder::max_connections_per_origin). Surplus
+    /// ones are closed as they come free.
     pub fn set_max_connections(&self, max: usize) {
         self.origin.0.set_max(max);
         self.client.shared.pool.share_idle(&self.origin.0);

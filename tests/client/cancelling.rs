@@ -63,12 +63,12 @@ async fn call(
             client.with_max_redirects(1).send(request, response).await?;
         }
         Way::Streamed => {
-            client.send_streaming(request, response).await?.read_to_end(response).await?;
+            client.send_streaming(request, response).await?.read_body(response).await?;
         }
         Way::Opened => {
             let mut exchange = client.open(request.set_body("")).await?;
-            exchange.upload().write(&body).await?;
-            exchange.response(response).await?.read_to_end(response).await?;
+            exchange.upload().write_all(&body).await?;
+            exchange.response(response).await?.read_body(response).await?;
         }
         Way::Pipelined => pipeline.send(request, response).await?,
     }
@@ -113,14 +113,15 @@ async fn drop_at_every_await(client: HostClient, seed: u64) {
         }
     }
     clients.0.close_idle();
-    assert_eq!(clients.0.stats().connections, 0);
+    assert_eq!(clients.0.stats().connections_open, 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn in_memory_no_place_leaks_and_no_call_sees_anothers_bytes() {
     for seed in 0..8 {
         let (client, _) = piped(4096, move |peer| fitful(peer, seed));
-        let client = client.max_connections(1 + seed as usize % 2).build_host("a").unwrap();
+        let client =
+            client.max_connections_per_origin(1 + seed as usize % 2).build_host("a").unwrap();
         drop_at_every_await(client, seed).await;
     }
 }

@@ -41,7 +41,7 @@ fn coded(coding: Coding, body: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8
 async fn both_ways(client: Client) -> Result<Vec<u8>, ErrorKind> {
     let (request, response) = (&mut request(Method::GET, "http://a/"), &mut Response::new());
     let mut download = client.send_streaming(request, response).await.unwrap();
-    let streamed = download.read_to_end(response).await.map(|()| response.body().to_vec());
+    let streamed = download.read_body(response).await.map(|()| response.body().to_vec());
     let buffered = client.send(request, response).await.map(|()| response.body().to_vec());
     let [streamed, buffered] = [streamed, buffered].map(|result| result.map_err(|it| it.kind()));
     assert!(streamed == buffered);

@@ -19,7 +19,7 @@ fn resolving_to(addresses: Vec<SocketAddr>) -> ClientBuilder {
 async fn the_system_resolves_localhost() {
     let mock = Mock::answering(|seen| ok(seen.field("host").unwrap())).await;
     let host = format!("localhost:{}", mock.addr.port());
-    let client = Client::builder().local_address(mock.addr.ip()).build();
+    let client = Client::builder().local_ip(mock.addr.ip()).build();
     assert_eq!(text(client.get(format!("http://{host}/")).await), host);
 }
 
@@ -58,7 +58,7 @@ async fn names_are_cached_until_flushed_and_a_busy_client_follows_a_change() {
     let (current, lookups) = (Arc::new(Mutex::new(old.addr)), Arc::new(AtomicUsize::new(0)));
     let builder = || {
         let (current, lookups) = (current.clone(), lookups.clone());
-        Client::builder().max_age(Duration::from_millis(20)).resolver(move |_| {
+        Client::builder().max_connection_age(Duration::from_millis(20)).resolver(move |_| {
             lookups.fetch_add(1, SeqCst);
             std::future::ready(Ok(vec![*current.lock().unwrap()]))
         })
@@ -87,8 +87,8 @@ async fn a_name_without_a_usable_address_is_an_error() {
     let client = resolving_to(Vec::new()).build();
     assert_eq!(failure(client.get("http://a.test/").await), (ErrorKind::Dns, Phase::Dns));
     let (_socket, closed) = closed_port();
-    let client = resolving_to(vec![closed]).local_address("::1".parse().unwrap()).build();
-    assert!(client.get("http://a.test/").await.unwrap_err().to_string().contains("local_address"));
+    let client = resolving_to(vec![closed]).local_ip("::1".parse().unwrap()).build();
+    assert!(client.get("http://a.test/").await.unwrap_err().to_string().contains("local_ip"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -99,7 +99,7 @@ async fn dials_beyond_the_limit_wait() {
     });
     let (client, start) = (client.build(), tokio::time::Instant::now());
     futures_util::future::join_all((0..6).map(|_| client.get("http://a/"))).await;
-    assert_eq!((start.elapsed(), client.stats().failed_dials), (secs(3), 6));
+    assert_eq!((start.elapsed(), client.stats().dials_failed), (secs(3), 6));
 }
 
 #[cfg(unix)]

@@ -194,8 +194,8 @@ fn futures_are_send(
     is_send(client.open(request));
     is_send(pipeline.send(request, response));
     is_send(balanced.send(request, response));
-    is_send(exchange.upload().write(""));
+    is_send(exchange.upload().write_all(""));
     is_send(exchange.response(response));
     is_send(download.chunk());
-    is_send(download.read_to_end(response));
+    is_send(download.read_body(response));
 }

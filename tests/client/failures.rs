@@ -34,7 +34,7 @@ async fn a_response_cut_anywhere_is_an_error() {
                 Ok(())
             };
             assert_eq!(failure(streamed.await), (Closed, phase_at(wire, cut)));
-            assert_eq!(client.stats().connections, 0);
+            assert_eq!(client.stats().connections_open, 0);
         }
         assert_eq!(text(closing_after(wire).build().get("http://a/").await), "whole");
     }
@@ -187,7 +187,7 @@ async fn an_early_response_ends_the_upload_and_is_returned() {
         let client = Client::new();
         let response = client.post(mock.url("/"), "a/b", vec![0; 32 << 20]).await.unwrap();
         assert_eq!((response.status().as_u16(), response.body()), (413, &b"no"[..]));
-        assert_eq!(client.stats().connections, 0);
+        assert_eq!(client.stats().connections_open, 0);
     }
 }
 

@@ -58,7 +58,7 @@ async fn a_host_clients_limit_can_be_changed() {
     for max in [4, 1, 6] {
         client.set_max_connections(max);
         assert_own_answers(burst(&client, 10).await);
-        assert_eq!(client.stats().connections, max);
+        assert_eq!(client.stats().connections_open, max as u64);
     }
 }
 
@@ -72,7 +72,7 @@ async fn a_pipeline_sends_without_waiting_for_answers() {
         peer.send(answers).await?;
         peer.hang().await
     });
-    assert_own_answers(burst(&pipeline(client).connections(2).build(), 40).await);
+    assert_own_answers(burst(&pipeline(client).max_connections(2).build(), 40).await);
     assert_eq!(log.connections(), 2);
 }
 

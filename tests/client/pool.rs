@@ -79,7 +79,7 @@ async fn a_dead_connection_is_noticed_before_anything_is_written() {
 #[tokio::test(start_paused = true)]
 async fn a_full_pool_serves_calls_in_the_order_they_came() {
     let (client, log) = in_memory(slow);
-    let client = client.max_connections(1).build();
+    let client = client.max_connections_per_origin(1).build();
     let calls = (0..5u64).map(|caller| {
         let client = client.clone();
         tokio::spawn(async move {
@@ -92,13 +92,19 @@ async fn a_full_pool_serves_calls_in_the_order_they_came() {
     let calls: Vec<_> = calls.collect();
     sleep(Duration::from_millis(500)).await;
     let stats = client.stats();
-    assert_eq!((stats.connections, stats.idle, stats.waiting, stats.pending()), (1, 0, 4, 5));
+    assert_eq!(
+        (stats.connections_open, stats.connections_idle, stats.calls_waiting, stats.pending()),
+        (1, 0, 4, 5)
+    );
 
     join_all(calls).await.into_iter().for_each(Result::unwrap);
     let order: String = log.requests().iter().map(|seen| &seen.target()[1..]).collect();
     assert_eq!(order, "01234".repeat(3));
     let stats = client.stats();
-    assert_eq!((stats.requests, stats.dials, stats.idle, stats.pending()), (15, 1, 1, 0));
+    assert_eq!(
+        (stats.requests, stats.dials, stats.connections_idle, stats.pending()),
+        (15, 1, 1, 0)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -109,7 +115,8 @@ async fn the_wait_for_a_connection_is_bounded() {
         (Duration::ZERO, ErrorKind::Unavailable),
     ];
     for (patience, kind) in cases {
-        let client = in_memory(Peer::hang).0.max_connections(1).queue_timeout(patience).build();
+        let client =
+            in_memory(Peer::hang).0.max_connections_per_origin(1).queue_timeout(patience).build();
         let hasty = client.with_timeout(secs(2));
         let (_, second) = tokio::join!(biased; client.get("http://a/"), hasty.get("http://a/"));
         assert_eq!((failure(second), client.stats().pending()), ((kind, Phase::Queue), 0));
@@ -124,20 +131,20 @@ async fn each_origin_has_its_own_pool_and_settings() {
     let client = client.build();
     let urls = ["http://narrow/", "http://wide/", "http://wide:81/"].repeat(3);
     join_all(urls.iter().map(|url| client.get(url))).await;
-    assert_eq!(client.stats().idle, 1 + 2 + 2);
+    assert_eq!(client.stats().connections_idle, 1 + 2 + 2);
     client.close_idle();
-    assert_eq!(client.stats().connections, 0);
+    assert_eq!(client.stats().connections_open, 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn connections_expire_when_idle_and_when_old() {
     let (client, log) = in_memory(slow);
-    let client = client.max_age(secs(20)).build();
+    let client = client.max_connection_age(secs(20)).build();
     client.get("http://a/").await.unwrap();
     sleep(secs(9)).await;
-    assert_eq!(client.stats().idle, 1);
+    assert_eq!(client.stats().connections_idle, 1);
     sleep(secs(3)).await;
-    assert_eq!(client.stats().connections, 0);
+    assert_eq!(client.stats().connections_open, 0);
 
     for _ in 0..50 {
         client.get("http://a/").await.unwrap();
@@ -158,14 +165,14 @@ async fn the_order_of_reuse_can_be_chosen() {
 #[test]
 fn runtimes_share_one_limit() {
     let server = Server::new(echo_path).workers(1).start("127.0.0.1:0").unwrap();
-    let client = Client::builder().max_connections(3).timeout(secs(120)).build();
+    let client = Client::builder().max_connections_per_origin(3).timeout(secs(120)).build();
     let call_often = |caller: usize| {
         let (client, addr) = (client.clone(), server.local_addr());
         async move {
             for call in 0..50 {
                 let path = format!("/{caller}/{call}");
                 assert_eq!(text(client.get(format!("http://{addr}{path}")).await), path);
-                assert!(client.stats().connections <= 3);
+                assert!(client.stats().connections_open <= 3);
             }
         }
     };
@@ -177,17 +184,17 @@ fn runtimes_share_one_limit() {
         let tasks = (4..12).map(|caller| stealing.spawn(call_often(caller)));
         stealing.block_on(join_all(tasks)).into_iter().for_each(Result::unwrap);
     });
-    assert_eq!((client.stats().connections, client.stats().requests), (0, 600));
+    assert_eq!((client.stats().connections_open, client.stats().requests), (0, 600));
 }
 
 #[test]
 fn a_client_outlives_runtimes_and_takes_over_their_idle_connections() {
     let server = Server::new(echo_path).workers(1).start("127.0.0.1:0").unwrap();
-    let client = Client::builder().max_connections(1).build();
+    let client = Client::builder().max_connections_per_origin(1).build();
     let url = format!("http://{}/", server.local_addr());
     for _ in 0..3 {
         assert_eq!(text(runtime().block_on(client.get(&url))), "/");
-        assert_eq!(client.stats().connections, 0);
+        assert_eq!(client.stats().connections_open, 0);
     }
     let (first, second) = (runtime(), runtime());
     for runtime in [&first, &second, &first] {

@@ -100,6 +100,6 @@ async fn a_download_follows_redirects_on_the_same_connection() {
     let (client, log) = answering(redirector);
     let (client, response) = (client.max_redirects(2).build(), &mut Response::new());
     let request = &mut request(Method::GET, "http://a/301?/308?/end");
-    client.send_streaming(request, response).await.unwrap().read_to_end(response).await.unwrap();
+    client.send_streaming(request, response).await.unwrap().read_body(response).await.unwrap();
     assert_eq!((response.body(), log.connections()), (&b"GET /end HTTP/1.1 "[..], 1));
 }

@@ -49,16 +49,16 @@ async fn only_a_download_that_was_read_to_its_end_is_pooled() {
         download
     };
     assert_eq!(
-        start(300_000).await.read_to_end(&mut Response::new()).await.unwrap_err().status(),
+        start(300_000).await.read_body(&mut Response::new()).await.unwrap_err().status(),
         502
     );
     start(100_000).await.chunk().await.unwrap();
-    assert_eq!(client.stats().connections, 0);
+    assert_eq!(client.stats().connections_open, 0);
 
     for len in [0, 5, 300_000] {
         let mut download = start(len).await;
         assert_eq!(tokio::io::copy(&mut download, &mut tokio::io::sink()).await.unwrap(), len);
-        assert_eq!((client.stats().idle, log.connections()), (1, 3));
+        assert_eq!((client.stats().connections_idle, log.connections()), (1, 3));
     }
 }
 
@@ -67,19 +67,19 @@ async fn both_halves_run_at_once() {
     let (mock, client) = (Mock::new(Peer::echo_chunks).await, Client::new());
     let (mut upload, reply) =
         client.open(&request(Method::POST, mock.url("/"))).await.unwrap().split();
-    upload.write("ping").await.unwrap();
-    let mut download = reply.head(&mut Response::new()).await.unwrap();
+    upload.write_all("ping").await.unwrap();
+    let mut download = reply.response(&mut Response::new()).await.unwrap();
     assert_eq!(download.chunk().await.unwrap().unwrap(), b"ping");
 
     // More than the sockets hold, so that neither half could finish alone.
     let writer = tokio::spawn(async move {
-        upload.write(vec![b'x'; 24 << 20]).await?;
+        upload.write_all(vec![b'x'; 24 << 20]).await?;
         upload.trailers_mut().set("Sum", "7");
         upload.finish().await
     });
     assert_eq!(tokio::io::copy(&mut download, &mut tokio::io::sink()).await.unwrap(), 24 << 20);
     writer.await.unwrap().unwrap();
-    assert_eq!((download.trailers().get("sum"), client.stats().idle), (Some("7"), 1));
+    assert_eq!((download.trailers().get("sum"), client.stats().connections_idle), (Some("7"), 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -113,27 +113,27 @@ async fn a_refusal_stops_the_writer_and_can_be_read() {
     });
     let (client, response) = (client.build(), &mut Response::new());
     let mut exchange = client.open(&request(Method::PUT, "http://a/")).await.unwrap();
-    let written = exchange.upload().write(vec![0; 4 << 20]).await;
+    let written = exchange.upload().write_all(vec![0; 4 << 20]).await;
     assert_eq!(failure(written), (ErrorKind::Closed, Phase::Send));
-    exchange.response(response).await.unwrap().read_to_end(response).await.unwrap();
+    exchange.response(response).await.unwrap().read_body(response).await.unwrap();
     assert_eq!((response.status().as_u16(), response.body()), (413, &b"too much"[..]));
-    assert_eq!(client.stats().connections, 0);
+    assert_eq!(client.stats().connections_open, 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_upload_that_is_dropped_or_of_the_wrong_length_never_looks_whole() {
     let (client, log) = answering(|_| ok(""));
     let (client, mut request) = (client.build(), request(Method::PUT, "http://a/"));
-    client.open(&request).await.unwrap().upload().write("part").await.unwrap();
+    client.open(&request).await.unwrap().upload().write_all("part").await.unwrap();
 
     request.set_content_length(5);
     let mut short = client.open(&request).await.unwrap();
-    short.upload().write("part").await.unwrap();
+    short.upload().write_all("part").await.unwrap();
     assert_eq!(failure(short.response(&mut Response::new()).await).0, ErrorKind::InvalidRequest);
-    let long = client.open(&request).await.unwrap().upload().write("too long").await;
+    let long = client.open(&request).await.unwrap().upload().write_all("too long").await;
     assert_eq!(failure(long).0, ErrorKind::InvalidRequest);
     sleep(secs(1)).await;
-    assert_eq!((log.requests().len(), client.stats().connections), (0, 0));
+    assert_eq!((log.requests().len(), client.stats().connections_open), (0, 0));
 }
 
 #[tokio::test]
@@ -150,7 +150,7 @@ async fn an_upgrade_yields_the_connection_with_its_early_bytes() {
     let (mut stream, mut heard) = (download.upgrade().unwrap(), String::new());
     stream.write_all(b"you").await.unwrap();
     stream.read_to_string(&mut heard).await.unwrap();
-    assert_eq!((heard.as_str(), client.stats().connections), ("hello you", 0));
+    assert_eq!((heard.as_str(), client.stats().connections_open), ("hello you", 0));
 
     let client = closing_after(ok("no")).build();
     let download = client.send_streaming(&mut request, &mut Response::new()).await.unwrap();

@@ -108,7 +108,7 @@ async fn json_lines_parse_back() {
 #[expect(clippy::await_holding_lock, reason = "the lock is what stalls the sink")]
 async fn a_stalled_sink_holds_up_no_request_and_the_log_counts_its_losses() {
     let sink = Sink::default();
-    let log = sink.log(LogFormat::Combined).max_backlog(1000);
+    let log = sink.log(LogFormat::Combined).max_backlog_size(1000);
     let (server, hasty) = (server(&log), log.clone().flush_timeout(Duration::ZERO));
     let stall = sink.gate.lock().unwrap();
     let answers = server.exchange("GET / HTTP/1.1\r\nHost: h\r\n\r\n".repeat(200)).await;

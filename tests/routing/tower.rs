@@ -76,10 +76,10 @@ async fn bodies_stream_both_ways_with_their_trailers() {
     request.set_method(Method::POST).set_uri("http://a/echo").unwrap();
     let talk = async {
         let (mut upload, reply) = server.client().build().open(&request).await.unwrap().split();
-        upload.write("one").await.unwrap();
-        let mut download = reply.head(&mut response).await.unwrap();
+        upload.write_all("one").await.unwrap();
+        let mut download = reply.response(&mut response).await.unwrap();
         assert_eq!(download.chunk().await.unwrap(), Some(&b"one"[..]));
-        upload.write("two").await.unwrap();
+        upload.write_all("two").await.unwrap();
         assert_eq!(download.chunk().await.unwrap(), Some(&b"two"[..]));
         upload.trailers_mut().set("X-Sum", "6");
         upload.finish().await.unwrap();

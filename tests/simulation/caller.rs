@@ -75,11 +75,11 @@ impl Caller {
                 upload.trailers_mut().clone_from(request.trailers());
                 let write = async {
                     for piece in body.chunks(1 + body.len() / 3) {
-                        upload.write(piece).await?;
+                        upload.write_all(piece).await?;
                     }
                     upload.finish().await
                 };
-                let read = async { reply.head(response).await?.read_to_end(response).await };
+                let read = async { reply.response(response).await?.read_body(response).await };
                 // A write that fails leaves it to the answer, or the lack of one, to say why.
                 tokio::join!(biased; write, read).1
             }

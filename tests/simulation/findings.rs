@@ -18,7 +18,7 @@ async fn trailers_of_an_empty_body_that_came_during_the_upload_are_kept() {
 
     let mut download =
         server.run(client.send_streaming(&mut request, &mut response)).await.unwrap();
-    download.read_to_end(&mut response).await.unwrap();
+    download.read_body(&mut response).await.unwrap();
     assert_eq!([download.trailers(), response.trailers()].map(|it| it.get("sum")), [Some("0"); 2]);
 }
 

@@ -118,7 +118,10 @@ impl World {
         assert_eq!(server.panics, self.ledger.planned_panics.get(), "a check in a handler failed");
         assert_eq!((server.connections_open, server.contexts_busy), (0, 0));
         assert_eq!(server.requests, self.completions.load(Relaxed));
-        assert_eq!((client.connections, client.waiting, self.pipeline.pending()), (0, 0, 0));
+        assert_eq!(
+            (client.connections_open, client.calls_waiting, self.pipeline.pending()),
+            (0, 0, 0)
+        );
         assert_eq!(Rc::strong_count(&self.ledger), 2, "a value has outlived its request");
     }
 }
@@ -196,7 +199,7 @@ fn client(dialer: MemoryDialer, weather: &Weather, dice: &mut Dice) -> HostClien
         }
     });
     let builder = builder.timeout(Duration::from_secs(dice.pick(&[30, 100])));
-    builder.max_connections(1 + dice.below(5)).build_host("simulation.test").unwrap()
+    builder.max_connections_per_origin(1 + dice.below(5)).build_host("simulation.test").unwrap()
 }
 
 async fn accept(

@@ -38,7 +38,7 @@ pub(super) struct Dialer {
     pub(super) timeout: Duration,
     pub(super) permits: Semaphore,
     pub(super) dns: Dns,
-    pub(super) local_address: Option<IpAddr>,
+    pub(super) local_ip: Option<IpAddr>,
     pub(super) custom: Option<CustomDialer>,
     #[cfg(feature = "tls")]
     pub(super) tls: Tls,
@@ -50,7 +50,7 @@ impl Default for Dialer {
             timeout: Duration::from_secs(10),
             permits: Semaphore::new(1000),
             dns: Dns::default(),
-            local_address: None,
+            local_ip: None,
             custom: None,
             #[cfg(feature = "tls")]
             tls: Tls::default(),
@@ -129,7 +129,7 @@ async fn open(
             Ok(Err(cause)) => failure(*lock(phase), cause),
             Err(_) => Error::timeout(*lock(phase)),
         };
-        shared.pool.failed_dials.fetch_add(1, Relaxed);
+        shared.pool.dials_failed.fetch_add(1, Relaxed);
         address = (address + 1) % addresses.len();
         if address == first {
             return Err(error.at(destination));
@@ -175,7 +175,7 @@ impl Dial<'_> {
         self.enter(Phase::Dns);
         let addresses = self.dialer.dns.resolve(destination).await?;
         self.enter(Phase::Connect);
-        tcp::connect(addresses, self.dialer.local_address).await.map(Stream::Tcp)
+        tcp::connect(addresses, self.dialer.local_ip).await.map(Stream::Tcp)
     }
 
     async fn through(self, proxy: &Hop, destination: &Destination) -> io::Result<Stream> {

@@ -73,6 +73,6 @@ fn join(earlier: Option<io::Error>, error: io::Error) -> io::Error {
 }
 
 fn wrong_family() -> io::Error {
-    let cause = "the host has no address in the family of `local_address`";
+    let cause = "the host has no address in the family of `local_ip`";
     io::Error::new(io::ErrorKind::AddrNotAvailable, cause)
 }

@@ -123,8 +123,8 @@ impl PipelineClient {
     }
 
     /// The requests that are queued or await their response.
-    pub fn pending(&self) -> usize {
-        self.pipes.iter().map(|pipe| pipe.pending()).sum()
+    pub fn pending(&self) -> u64 {
+        self.pipes.iter().map(|pipe| pipe.pending() as u64).sum()
     }
 }
 
@@ -136,7 +136,7 @@ impl fmt::Debug for PipelineClient {
 
 impl PipelineBuilder {
     /// The most connections: 1 by default, and at least 1. A request takes the least loaded.
-    pub fn connections(self, connections: usize) -> Self {
+    pub fn max_connections(self, connections: usize) -> Self {
         Self { connections, ..self }
     }
 

@@ -36,7 +36,7 @@ pub(super) struct Pool {
     origins: Mutex<HashMap<Destination, Weak<Origin>>>,
     make_origin: MakeOrigin,
     pub(super) dials: AtomicU64,
-    pub(super) failed_dials: AtomicU64,
+    pub(super) dials_failed: AtomicU64,
     pub(super) retries: AtomicU64,
 }
 
@@ -72,7 +72,7 @@ impl Pool {
             origins: Mutex::default(),
             make_origin,
             dials: AtomicU64::new(0),
-            failed_dials: AtomicU64::new(0),
+            dials_failed: AtomicU64::new(0),
             retries: AtomicU64::new(0),
         })
     }
@@ -207,21 +207,21 @@ impl Pool {
     pub(super) fn stats(&self) -> Stats {
         let mut stats = Stats {
             dials: self.dials.load(Relaxed),
-            failed_dials: self.failed_dials.load(Relaxed),
+            dials_failed: self.dials_failed.load(Relaxed),
             retries: self.retries.load(Relaxed),
             ..Stats::default()
         };
         for Padded(lane) in &self.lanes {
             let lane = lock(lane);
             let berths = lane.docks.iter().flat_map(|dock| &dock.berths);
-            stats.idle += berths.map(|berth| berth.idle.len()).sum::<usize>();
+            stats.connections_idle += berths.map(|berth| berth.idle.len() as u64).sum::<u64>();
             stats.requests += lane.requests;
             stats.last_used = stats.last_used.max(lane.last_used.map(Instant::into_std));
         }
         for origin in lock(&self.origins).values().filter_map(Weak::upgrade) {
             let (open, waiting) = origin.load();
-            stats.connections += open;
-            stats.waiting += waiting;
+            stats.connections_open += open as u64;
+            stats.calls_waiting += waiting as u64;
         }
         stats
     }

@@ -2,19 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-/// The limits of one origin's pool. See [`configure_pool`](crate::client::ClientBuilder::configure_pool).
+/// The limits of one origin's pool. See
+/// [`configure_pool`](crate::client::ClientBuilder::configure_pool).
 #[non_exhaustive]
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub struct PoolSettings {
-    /// See [`ClientBuilder::max_connections`](crate::client::ClientBuilder::max_connections).
+    /// See
+    /// [`max_connections_per_origin`](crate::client::ClientBuilder::max_connections_per_origin).
     pub max_connections: usize,
-    /// See [`ClientBuilder::queue_timeout`](crate::client::ClientBuilder::queue_timeout).
+    /// See [`queue_timeout`](crate::client::ClientBuilder::queue_timeout).
     pub queue_timeout: Duration,
-    /// See [`ClientBuilder::idle_timeout`](crate::client::ClientBuilder::idle_timeout).
+    /// See [`idle_timeout`](crate::client::ClientBuilder::idle_timeout).
     pub idle_timeout: Duration,
-    /// See [`ClientBuilder::max_age`](crate::client::ClientBuilder::max_age).
-    pub max_age: Duration,
-    /// See [`ClientBuilder::reuse_order`](crate::client::ClientBuilder::reuse_order).
+    /// See [`max_connection_age`](crate::client::ClientBuilder::max_connection_age).
+    pub max_connection_age: Duration,
+    /// See [`reuse_order`](crate::client::ClientBuilder::reuse_order).
     pub reuse_order: ReuseOrder,
 }
 
@@ -24,17 +26,18 @@ impl Default for PoolSettings {
             max_connections: 512,
             queue_timeout: Duration::MAX,
             idle_timeout: Duration::from_secs(10),
-            max_age: Duration::from_secs(300),
-            reuse_order: ReuseOrder::Newest,
+            max_connection_age: Duration::from_secs(300),
+            reuse_order: ReuseOrder::default(),
         }
     }
 }
 
 /// Which idle connection a call takes.
 #[non_exhaustive]
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub enum ReuseOrder {
     /// The one that was used last. Its buffers are warm, and surplus connections expire.
+    #[default]
     Newest,
     /// The one that has been idle longest. This spreads calls over all connections.
     Oldest,
@@ -47,11 +50,11 @@ pub enum ReuseOrder {
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Stats {
     /// Connections that are in use, idle or being dialled.
-    pub connections: usize,
+    pub connections_open: u64,
     /// Connections that are idle.
-    pub idle: usize,
+    pub connections_idle: u64,
     /// Calls that wait for a connection of a full pool.
-    pub waiting: usize,
+    pub calls_waiting: u64,
     /// Requests that have asked for a connection. Each redirect that is followed is one.
     pub requests: u64,
     /// Further attempts after a failed one.
@@ -59,14 +62,14 @@ pub struct Stats {
     /// Connections that have been dialled, with or without success.
     pub dials: u64,
     /// Dials that failed.
-    pub failed_dials: u64,
+    pub dials_failed: u64,
     /// When the last request began.
     pub last_used: Option<Instant>,
 }
 
 impl Stats {
     /// Requests under way: those that hold a connection and those that wait for one.
-    pub fn pending(&self) -> usize {
-        self.connections.saturating_sub(self.idle) + self.waiting
+    pub fn pending(&self) -> u64 {
+        self.connections_open.saturating_sub(self.connections_idle) + self.calls_waiting
     }
 }

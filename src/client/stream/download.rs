@@ -105,7 +105,7 @@ impl Download {
     ///
     /// Also if it is longer than [`max_body_size`](crate::client::ClientBuilder::max_body_size).
     /// After an error `response` has no body.
-    pub async fn read_to_end(&mut self, response: &mut Response) -> Result<(), Error> {
+    pub async fn read_body(&mut self, response: &mut Response) -> Result<(), Error> {
         let body = &mut response.parts.body;
         // Until the body is whole, nothing that has been read may pass for it.
         body.set_source(Source::Unread);

@@ -27,9 +27,9 @@ use crate::wire::Framing;
 /// request.set_method(Method::PUT).set_uri("http://127.0.0.1:8080/log")?;
 ///
 /// let mut exchange = client.open(&request).await?;
-/// exchange.upload().write(b"one line\n").await?;
+/// exchange.upload().write_all(b"one line\n").await?;
 /// let mut download = exchange.response(&mut response).await?;
-/// download.read_to_end(&mut response).await?;
+/// download.read_body(&mut response).await?;
 /// # Ok(()) }
 /// ```
 ///
@@ -91,7 +91,7 @@ impl Exchange {
     pub async fn response(self, response: &mut Response) -> Result<Download, Error> {
         match self.upload.finish().await {
             Err(error) if error.kind() != super::ErrorKind::Closed => Err(error),
-            _ => self.reply.head(response).await,
+            _ => self.reply.response(response).await,
         }
     }
 
@@ -104,7 +104,7 @@ impl Exchange {
 
 impl Reply {
     /// Reads the response's head into `response`. Unless it is a success, it ends the upload.
-    pub async fn head(mut self, response: &mut Response) -> Result<Download, Error> {
+    pub async fn response(mut self, response: &mut Response) -> Result<Download, Error> {
         let head = poll_fn(|cx| self.link.with(|duplex| duplex.poll_head(cx, response))).await;
         head.inspect_err(|_| response.reset())?;
         if let Some(url) = &self.url {

@@ -37,7 +37,7 @@ impl Upload {
     }
 
     /// Sends all of `bytes` now. If the future is dropped, some of them may have been sent.
-    pub async fn write(&mut self, bytes: impl AsRef<[u8]>) -> Result<(), Error> {
+    pub async fn write_all(&mut self, bytes: impl AsRef<[u8]>) -> Result<(), Error> {
         let mut bytes = bytes.as_ref();
         while !bytes.is_empty() {
             bytes = &bytes[poll_fn(|cx| self.poll_queue(cx, bytes)).await?..];

@@ -31,7 +31,7 @@ thread_local! {
 /// ```
 ///
 /// A worker only formats its line and queues it, so a slow sink never holds up a request. Lines
-/// that do not fit the [backlog](Self::max_backlog), or that the sink fails to take, are
+/// that do not fit the [backlog](Self::max_backlog_size), or that the sink fails to take, are
 /// [counted](Self::dropped), and the log itself says how many once the sink takes lines again.
 ///
 /// Clones write to the same sink. Dropping one does what [`flush`](Self::flush) does, so keep one
@@ -39,7 +39,7 @@ thread_local! {
 pub struct AccessLog {
     queue: Arc<Queue>,
     format: LogFormat,
-    max_backlog: usize,
+    max_backlog_size: usize,
     flush_timeout: Duration,
 }
 
@@ -52,14 +52,14 @@ impl AccessLog {
         thread::Builder::new()
             .name("zerohttp-log".into())
             .spawn(move || theirs.drain(sink, format))?;
-        Ok(Self { queue, format, max_backlog: 4 << 20, flush_timeout: Duration::from_secs(5) })
+        Ok(Self { queue, format, max_backlog_size: 4 << 20, flush_timeout: Duration::from_secs(5) })
     }
 
     /// The most bytes that wait for the sink, besides the batch that it is taking. Default: 4 MiB.
     /// Further lines are dropped and counted.
     #[must_use]
-    pub fn max_backlog(mut self, bytes: usize) -> Self {
-        self.max_backlog = bytes;
+    pub fn max_backlog_size(mut self, bytes: usize) -> Self {
+        self.max_backlog_size = bytes;
         self
     }
 
@@ -81,7 +81,7 @@ impl AccessLog {
         let mut line = LINE.take();
         line.clear();
         self.format.request(&mut line, done, SystemTime::now());
-        self.queue.push(&line, self.max_backlog);
+        self.queue.push(&line, self.max_backlog_size);
         LINE.set(line);
     }
 

@@ -38,10 +38,10 @@ impl Queue {
         Self { state: Mutex::new(state), has_work: Condvar::new(), has_written: Condvar::new() }
     }
 
-    pub(super) fn push(&self, line: &[u8], max_backlog: usize) {
+    pub(super) fn push(&self, line: &[u8], max_backlog_size: usize) {
         let mut state = self.state();
         state.offered += 1;
-        if state.lines.len() + line.len() <= max_backlog {
+        if state.lines.len() + line.len() <= max_backlog_size {
             state.lines.extend_from_slice(line);
         } else {
             state.dropped += 1;

@@ -104,13 +104,13 @@ fn report_server(report: &mut Report, stats: &server::Stats) {
 
 fn report_client(report: &mut Report, name: &str, stats: &client::Stats) {
     let numbers = [
-        ("connections", "Connections in use, idle or being dialled.", stats.connections as u64),
-        ("connections_idle", "Connections that are idle.", stats.idle as u64),
-        ("calls_waiting", "Calls that wait for a connection.", stats.waiting as u64),
+        ("connections_open", "Connections in use, idle or being dialled.", stats.connections_open),
+        ("connections_idle", "Connections that are idle.", stats.connections_idle),
+        ("calls_waiting", "Calls that wait for a connection.", stats.calls_waiting),
         ("requests_total", "Requests begun.", stats.requests),
         ("retries_total", "Further attempts after a failed one.", stats.retries),
         ("dials_total", "Connections dialled.", stats.dials),
-        ("dials_failed_total", "Dials that failed.", stats.failed_dials),
+        ("dials_failed_total", "Dials that failed.", stats.dials_failed),
     ];
     add(report, "client", &[("client", name)], &numbers);
 }

@@ -74,7 +74,8 @@ impl HandlerService {
         });
         // Limits are the business of the server and of the caller's layers.
         let patient = client.timeout(Duration::MAX).stall_timeout(Duration::MAX);
-        let client = patient.max_connections(usize::MAX).use_host_header(true).user_agent("");
+        let client =
+            patient.max_connections_per_origin(usize::MAX).use_host_header(true).user_agent("");
         Ok(Self { client: client.build() })
     }
 }
@@ -143,7 +144,7 @@ async fn exchange<B: Body<Data: Send> + Send + 'static>(
     let mut uploading = JoinSet::new();
     uploading.spawn(send(body, upload));
     let mut response = Response::new();
-    let download = Some(reply.head(&mut response).await?);
+    let download = Some(reply.response(&mut response).await?);
     response.headers_mut().strip_hop_by_hop();
     Ok(response_head(&response)?.map(|()| ResponseBody { download, _uploading: uploading }))
 }
@@ -152,10 +153,10 @@ async fn exchange<B: Body<Data: Send> + Send + 'static>(
 async fn send<B: Body>(body: B, mut upload: Upload) -> Option<()> {
     let mut body = pin!(body);
     // The head leaves now, in case the body waits for the response.
-    upload.write([]).await.ok()?;
+    upload.write_all([]).await.ok()?;
     while let Some(frame) = poll_fn(|cx| body.as_mut().poll_frame(cx).map_err(drop)).await {
         match frame.ok()?.into_data() {
-            Ok(mut data) => upload.write(data.copy_to_bytes(data.remaining())).await.ok()?,
+            Ok(mut data) => upload.write_all(data.copy_to_bytes(data.remaining())).await.ok()?,
             Err(frame) => append_fields(frame.trailers_ref()?, upload.trailers_mut()).ok()?,
         }
     }

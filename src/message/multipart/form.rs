@@ -24,8 +24,8 @@ use crate::message::{Args, args};
 /// }
 /// ```
 ///
-/// Files beyond [`max_memory`](Limits::max_memory) are in temporary files, which are removed
-/// when it is dropped, in a panic too.
+/// Files beyond [`max_memory_size`](Limits::max_memory_size) are in temporary files, which are
+/// removed when it is dropped, in a panic too.
 #[derive(Debug, Default)]
 pub struct Form {
     fields: Args,

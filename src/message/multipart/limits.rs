@@ -61,7 +61,7 @@ impl Limits {
     /// How many bytes of files a [`Form`](super::Form) keeps in memory, all together. Default
     /// 256 KiB; a file that does not fit goes to a temporary file.
     #[must_use]
-    pub fn max_memory(self, bytes: usize) -> Self {
+    pub fn max_memory_size(self, bytes: usize) -> Self {
         Self { memory: bytes, ..self }
     }
 

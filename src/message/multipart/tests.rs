@@ -163,7 +163,7 @@ async fn files_spill_past_the_memory_limit_and_always_go_away() {
     let large = "x".repeat(600_000);
     let body =
         wire(&format!("--B\r\n<f>12\r\n--B\r\n<f>34\r\n--B\r\n<f>{large}\r\n--B\r\n<f>5\r\n--B--"));
-    let limits = Limits::new().max_memory(3).temp_dir(&temp);
+    let limits = Limits::new().max_memory_size(3).temp_dir(&temp);
     let read = |body| Multipart::new(body, TYPE, limits.clone()).unwrap().into_form();
 
     assert!(matches!(read(&body.as_bytes()[..body.len() - 1]).await, Err(FormError::Truncated)));

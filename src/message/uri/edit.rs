@@ -173,7 +173,7 @@ impl Uri {
 
     /// Sets a query that is already percent-encoded, without its `?`; an empty one removes it.
     /// Only spaces, control bytes, `#` and bytes beyond ASCII are escaped.
-    pub fn set_query(&mut self, query: impl AsRef<[u8]>) {
+    pub fn set_raw_query(&mut self, query: impl AsRef<[u8]>) {
         let path_len = self.path_len();
         self.target_mut().truncate(path_len);
         self.push_query(Some(query.as_ref()).filter(|query| !query.is_empty()));

@@ -180,7 +180,7 @@ proptest! {
             1 => drop(uri.resolve(&text)),
             2 => uri.set_path(&text),
             3 => uri.set_raw_path(&text),
-            4 => uri.set_query(&text),
+            4 => uri.set_raw_query(&text),
             _ => uri.append_query(&text, &text),
         }
         prop_assert!(uri.target().starts_with(b"/"));

@@ -24,7 +24,7 @@ pub fn time(
 ) -> Result<(), Error> {
     common::block_on(async {
         let Setup { client, url, body } = setup.await;
-        let client = client.max_connections(calls).user_agent("").build();
+        let client = client.max_connections_per_origin(calls).user_agent("").build();
         let mut request = Request::new();
         request.set_uri(url)?;
         let new_call = || {
