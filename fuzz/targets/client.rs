@@ -85,7 +85,7 @@ async fn calls(case: Case<'_>, cuts: Cuts, way: Way) -> Option<Message> {
                     Way::Streamed => client.send_streaming(&mut request, &mut response).await,
                     _ => client.open(&request).await.unwrap().response(&mut response).await,
                 };
-                async { download?.read_to_end(&mut response).await }.await
+                async { download?.read_body(&mut response).await }.await
             }
         };
         if sent.is_err() {

@@ -30,7 +30,7 @@ fn edit(uri: &mut Uri, kind: u8, operand: &[u8]) {
             match kind {
                 b'p' => uri.set_path(operand),
                 b'P' => uri.set_raw_path(operand),
-                b'q' => uri.set_query(operand),
+                b'q' => uri.set_raw_query(operand),
                 b'a' => uri.append_query(&text, operand),
                 _ => uri.set_fragment(Some(&text)),
             }
