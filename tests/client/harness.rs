@@ -283,12 +283,6 @@ impl Peer {
         }
     }
 
-    /// Passes bytes both ways between the client and `addr`.
-    pub async fn tunnel(mut self, addr: SocketAddr) -> Option<()> {
-        let mut far = tokio::net::TcpStream::connect(addr).await.unwrap();
-        tokio::io::copy_bidirectional(&mut self.stream, &mut far).await.ok().map(drop)
-    }
-
     /// The lines before the next empty one.
     async fn section(&mut self) -> Option<String> {
         let mut section = String::new();

@@ -183,7 +183,8 @@ async fn connect_proxy(mut peer: Peer) -> Option<()> {
     assert_eq!(seen.line(), format!("CONNECT {} HTTP/1.1", seen.field("host")?));
     assert_eq!(seen.field("proxy-authorization"), Some("Basic bWU6cHc="));
     peer.send("HTTP/1.1 201 Tunnel\r\nContent-Length: 9\r\n\r\n").await?;
-    peer.tunnel(seen.target().parse().unwrap()).await
+    let mut origin = tokio::net::TcpStream::connect(seen.target()).await.unwrap();
+    tokio::io::copy_bidirectional(&mut peer.stream, &mut origin).await.ok().map(drop)
 }
 
 #[tokio::test]
