@@ -156,6 +156,22 @@ async fn each_virtual_host_has_its_own_directory() {
 }
 
 #[tokio::test]
+async fn a_host_cannot_name_a_file_beside_the_hosts_directories() {
+    let site = Site::new(&[("a.example/index.html", "a"), ("hosts.toml", "secret")]);
+    let server = site.serve(|files| files.virtual_hosts(true).strip_segments(1));
+    for host in ["a.example", "hosts.toml"] {
+        let response = ask(&server, "/v1", &[("Host", host)]).await;
+        assert_eq!((brief(&response), response.header("location")), ((302, ""), Some("/v1/")));
+    }
+    assert_eq!(brief(&ask(&server, "/v1/", &[("Host", "a.example")]).await), (200, "a"));
+    assert_eq!(ask(&server, "/v1/", &[("Host", "hosts.toml")]).await.status(), 404);
+
+    let trims = site.serve(|files| files.virtual_hosts(true).rewrite(|_, path| _ = path.pop()));
+    assert_eq!(brief(&ask(&trims, "/", &[("Host", "a.example")]).await), (200, "a"));
+    assert_eq!(ask(&trims, "/", &[("Host", "hosts.toml")]).await.status(), 404);
+}
+
+#[tokio::test]
 async fn another_handler_can_answer_for_what_is_missing() {
     let site = Site::new(&[("app #1.html", "app"), ("a.css", "css"), (".env", "secret")]);
     let app = Files::single(site.path("app #1.html")).unwrap();

@@ -17,6 +17,8 @@ pub enum PathRefusal {
     Malformed,
     /// It has a name that is never served: 404.
     Unserved,
+    /// It is a virtual host's own name, which has to be asked for with a final slash.
+    BareHost,
 }
 
 /// The rules that turn a request's path into a file's.
@@ -57,6 +59,8 @@ impl PathMapping {
             }
             if whole.ends_with(b"/") {
                 path.push(b'/');
+            } else if self.is_bare_host(request, path) {
+                return Err(PathRefusal::BareHost);
             }
         }
         if let Some(rewrite) = &self.rewrite {
@@ -64,8 +68,16 @@ impl PathMapping {
             rewrite(request, &mut text);
             *path = text.into_bytes();
             tidy(path);
+            if self.is_bare_host(request, path) {
+                path.push(b'/');
+            }
         }
         self.check(path)
+    }
+
+    /// Such a path must not be looked up, or `Host` could name a file beside the hosts' directories.
+    fn is_bare_host(&self, request: &Request, path: &[u8]) -> bool {
+        self.virtual_hosts && path.get(1..) == Some(host_directory(request).as_bytes())
     }
 
     /// Whether every name in `path` may be served.

@@ -112,6 +112,10 @@ impl<N: Handler> Files<N> {
         let mut key = match key {
             Ok(key) => key,
             Err(PathRefusal::Unserved) => return self.not_found.handle(ctx).await,
+            Err(PathRefusal::BareHost) => {
+                respond::add_slash(ctx);
+                return Ok(());
+            }
             Err(PathRefusal::Malformed) => {
                 let cause = "the path has a NUL byte, or a `.` or `..` segment";
                 return Err(Error::public(StatusCode::BAD_REQUEST, cause));
