@@ -79,6 +79,9 @@ async fn each_route_has_its_own_body_limit() {
         let chunks = format!("{len:x}\r\n{}\r\n0\r\n\r\n", "x".repeat(len));
         let answer = server.exchange(chunked(target, &chunks)).await;
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{target} {len}: {answer}");
+        let head = format!("POST {target} HTTP/1.1\r\nHost: a\r\nContent-Length: {len}\r\n\r\n");
+        let answer = server.exchange(head + &"x".repeat(len)).await;
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{target} {len}: {answer}");
     }
     assert!(server.exchange(expecting("/small", 5)).await.starts_with("HTTP/1.1 413"));
 }

@@ -1,11 +1,12 @@
 use std::io;
 use std::net::SocketAddr;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::Extension;
 use axum::routing::{any, get, post};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::LocalBoxFuture, stream};
 use http::{HeaderMap, HeaderValue, Uri, header};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
@@ -14,7 +15,7 @@ use tokio::sync::mpsc;
 use tower_http::set_header::SetResponseHeaderLayer;
 use tower_service::Service;
 use zerohttp::handlers::Router;
-use zerohttp::handlers::tower::{ConvertError, HandlerService, ServiceHandler};
+use zerohttp::handlers::tower::{ConvertError, HandlerService, RequestBody, ServiceHandler};
 use zerohttp::testing::TestServer;
 use zerohttp::{Handler, Method, Request, RequestCtx, Response, Result, Server, streaming};
 
@@ -109,6 +110,32 @@ async fn the_servers_rules_for_bodies_hold() {
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{request}: {answer}");
     }
     assert!(server.get("/cut").await.is_err());
+}
+
+#[tokio::test]
+async fn a_service_that_fails_with_the_requests_body_blames_the_client() {
+    #[derive(Clone)]
+    struct Collects;
+
+    impl Service<http::Request<RequestBody>> for Collects {
+        type Response = http::Response<Body>;
+        type Error = io::Error;
+        type Future = LocalBoxFuture<'static, io::Result<Self::Response>>;
+
+        fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn call(&mut self, request: http::Request<RequestBody>) -> Self::Future {
+            Box::pin(async { request.collect().await.map(|_| http::Response::default()) })
+        }
+    }
+
+    let server = TestServer::from(Server::new(ServiceHandler::new(Collects)).max_body_size(4));
+    for (chunks, status) in [("5\r\nhello\r\n0\r\n\r\n", "413"), ("3\r\nhe", "400")] {
+        let answer = server.exchange(chunked("/", chunks)).await;
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{chunks}: {answer}");
+    }
 }
 
 #[tokio::test]
