@@ -29,6 +29,12 @@ impl Allowance {
         let end = deadline_after(start, wait);
         self.cutoff.map_or(end, |cutoff| cutoff.min(end))
     }
+
+    /// Whether the cutoff has passed. No alarm tells that to a stream that never has to wait.
+    #[inline]
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.cutoff.is_some_and(|cutoff| cutoff <= Instant::now())
+    }
 }
 
 /// A timer that may ring early, and is then set again.

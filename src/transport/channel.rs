@@ -194,6 +194,7 @@ impl Channel {
         offset: u64,
         len: u64,
     ) -> Poll<io::Result<usize>> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, TimedOut};
         self.stream.register()?;
         if cfg!(target_os = "linux") && matches!(self.stream, Stream::Tcp(_)) {
             ready!(self.poll_flush_more(cx))?;
@@ -206,11 +207,16 @@ impl Channel {
             let send = || sys::send_file(socket, file, offset, len.min(FILE_SLICE) as usize);
             return Poll::Ready(match socket.try_io(Interest::WRITABLE, send) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                // Some file systems cannot be read this way (sendfile(2), EINVAL).
-                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                    Err(io::ErrorKind::Unsupported.into())
+                Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | TimedOut) => {
+                    Err(error)
                 }
-                result => result.inspect(|&sent| self.bytes_written += sent as u64),
+                // Some file systems cannot be read this way (sendfile(2), EINVAL). For any other
+                // fault, a separate read and write will tell whether it is the file's.
+                Err(_) => Err(io::ErrorKind::Unsupported.into()),
+                Ok(sent) => {
+                    self.bytes_written += sent as u64;
+                    Ok(sent)
+                }
             });
         }
     }

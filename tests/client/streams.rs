@@ -38,6 +38,33 @@ async fn a_download_lasts_while_it_makes_progress_or_until_a_deadline() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_deadline_cuts_off_a_stream_that_never_has_to_wait() {
+    let whole = answering(|_| ok(&"x".repeat(1 << 20))).0.build();
+    let client = whole.with_deadline((Instant::now() + secs(5)).into_std());
+    let (get, response) = (&mut request(Method::GET, "http://a/"), &mut Response::new());
+    let mut download = client.send_streaming(get, response).await.unwrap();
+    sleep(secs(6)).await;
+    assert_eq!(failure(download.chunk().await), (ErrorKind::Timeout, Phase::Body));
+
+    let client = whole.with_deadline((Instant::now() + secs(5)).into_std());
+    let mut exchange = client.open(&request(Method::PUT, "http://a/")).await.unwrap();
+    exchange.upload().write_all("in time").await.unwrap();
+    sleep(secs(6)).await;
+    let late = exchange.upload().write_all("late").await;
+    assert_eq!(failure(late), (ErrorKind::Timeout, Phase::Send));
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_read_fails_its_upload_at_once() {
+    let (mock, path) = (Mock::answering(|_| ok("")).await, tempfile::NamedTempFile::new().unwrap());
+    let write_only = std::fs::File::create(&path).unwrap();
+    write_only.set_len(4).unwrap();
+    let mut request = request(Method::PUT, mock.url("/"));
+    let result = send(&Client::new(), request.set_body_file(write_only, 0..4)).await;
+    assert_eq!(failure(result), (ErrorKind::RequestBody, Phase::Send));
+}
+
 #[tokio::test]
 async fn only_a_download_that_was_read_to_its_end_is_pooled() {
     let (client, log) = answering(|seen| ok(&"x".repeat(seen.target()[1..].parse().unwrap())));

@@ -101,6 +101,8 @@ impl Download {
 
     /// Makes the rest of the body, and its trailers, those of `response`.
     ///
+    /// If the future is dropped, what it had read is lost, and another call gets only what follows.
+    ///
     /// # Errors
     ///
     /// Also if it is longer than [`max_body_size`](crate::client::ClientBuilder::max_body_size).

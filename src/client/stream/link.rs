@@ -114,6 +114,12 @@ impl Duplex {
         cx: &mut Context<'_>,
         content: (&mut Vec<u8>, &mut Headers),
     ) -> Poll<Result<usize, Error>> {
+        if self.client.allowance.is_cut_off()
+            && !self.has_arrived()
+            && let Some(connection) = &self.connection
+        {
+            self.fail(connection.timed_out());
+        }
         let patience = self.client.shared.settings.stall_timeout;
         self.poll_reading(cx, patience, |cx, connection, client| {
             connection.poll_body(cx, content, u64::MAX, &client.shared.settings)
@@ -165,6 +171,11 @@ impl Duplex {
             Some(connection) if !connection.is_request_stopped() => connection,
             _ => return Poll::Ready(Err(self.unwanted())),
         };
+        if self.client.allowance.is_cut_off() {
+            let error = connection.label(Error::timeout(Phase::Send));
+            self.abandon_request();
+            return Poll::Ready(Err(error));
+        }
         let written = write(cx, &mut connection.channel);
         self.progress.since(connection.channel.traffic());
         let error = match written {
