@@ -39,7 +39,8 @@ pub(super) struct Connection {
     pub(super) address: usize,
     /// When it is too old or has been idle for too long.
     pub(super) expires: Instant,
-    retires: Instant,
+    /// When it is too old to take another request.
+    pub(super) retires: Instant,
     /// When its last response ended.
     rested: Instant,
     /// The remote and the local address of a TCP socket.

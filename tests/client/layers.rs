@@ -127,6 +127,37 @@ async fn a_pipeline_limits_bodies_delays_batches_and_backs_off() {
     assert_eq!(start.elapsed(), Duration::from_millis(50 + 100 + 200));
 }
 
+/// Answers each request with its target, `delay` seconds after the last answer.
+fn unhurried(delay: u64) -> (ClientBuilder, Log) {
+    in_memory(move |mut peer| async move {
+        loop {
+            let seen = peer.request().await?;
+            sleep(secs(delay)).await;
+            peer.send(ok(seen.target())).await?;
+        }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pipelined_call_can_be_given_longer_than_its_client() {
+    let client = pipeline(unhurried(50).0).build();
+    assert_eq!(text(call(&client.with_timeout(secs(60)), Method::GET, "/slow").await), "/slow");
+    assert_eq!(failure(call(&client, Method::GET, "/").await), (ErrorKind::Timeout, Phase::Head));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pipeline_that_is_never_empty_still_retires_its_connection() {
+    let (client, log) = unhurried(1);
+    let client = pipeline(client.max_connection_age(secs(10))).build();
+    let caller = async || {
+        for _ in 0..5 {
+            assert_eq!(text(call(&client, Method::GET, "/").await), "/");
+        }
+    };
+    tokio::join!(caller(), caller(), caller());
+    assert_eq!(log.connections(), 2);
+}
+
 fn backend(name: &'static str, status: u16, delay: u64) -> HostClient {
     let (client, _) = in_memory(move |mut peer| async move {
         loop {

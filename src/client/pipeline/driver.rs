@@ -32,7 +32,7 @@ struct Driver {
 struct Burst {
     /// Whether the reader has been told about the request at the front.
     is_reading: bool,
-    /// Whether a request that asks for a close has been written.
+    /// Whether the connection has grown too old, or a request that asks for a close has been written.
     is_closing: bool,
     progress: Progress,
 }
@@ -134,7 +134,8 @@ impl Driver {
         }
     }
 
-    /// Gives up on a connection that nobody waits for, or whose server has gone quiet.
+    /// Gives up on a connection that nobody waits for, or whose server has gone quiet over a
+    /// request whose caller has left. One who is still there keeps the time itself.
     fn poll_patience(
         &self,
         cx: &mut Context<'_>,
@@ -143,6 +144,7 @@ impl Driver {
     ) -> Poll<Result<(), Error>> {
         let (client, mut queue) = (&self.pipe.client, lock(&self.pipe.queue));
         let is_awaited = queue.sent.iter().any(|&seat| queue.seats[seat].is_awaited());
+        let is_front_awaited = queue.sent.front().is_some_and(|&it| queue.seats[it].is_awaited());
         if self.pipe.batch_delay.is_zero()
             && !queue.unsent.is_empty()
             && can_write(connection, burst)
@@ -154,6 +156,10 @@ impl Driver {
         if is_awaited {
             let patience = client.allowance.timeout.max(client.shared.settings.stall_timeout);
             let since = burst.progress.since(connection.channel.bytes_read());
+            burst.is_closing |= since >= connection.retires;
+            if is_front_awaited {
+                return Poll::Pending;
+            }
             ready!(connection.alarm.poll(cx, client.allowance.after(since, patience)));
         }
         Poll::Ready(Err(connection.timed_out()))
