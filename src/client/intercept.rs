@@ -3,11 +3,13 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Mutex;
 use std::task::Poll;
 
+use tokio::time::Instant;
+
 use super::call::Call;
-use super::{Error, Phase};
+use super::{Error, Phase, lock};
 use crate::message::{Request, Response};
 
 /// Stands between a client and the network, once per attempt: to sign, log, cache or mock.
@@ -42,8 +44,9 @@ use crate::message::{Request, Response};
 /// ```
 ///
 /// It sees every retry and redirect of `get`, `post`, `send` and `send_streaming`, in the last
-/// case with the head alone. It does not see [`open`](super::Client::open) or pipelined calls.
-/// The call's deadline covers it. Each attempt allocates its future.
+/// case with the head alone; a body that it then sets replaces the server's. It does not see
+/// [`open`](super::Client::open) or pipelined calls. The call's deadline covers it. Each attempt
+/// allocates its future.
 pub trait Interceptor: Send + Sync + 'static {
     /// Fills `response`, which starts empty, by itself or through `next`.
     fn intercept<'a>(
@@ -60,18 +63,32 @@ pub type Intercepted<'a> = Pin<Box<dyn Future<Output = Result<(), Error>> + Send
 /// The attempt that an [`Interceptor`] stands in front of.
 pub struct Attempt<'a, 'call> {
     call: &'a mut Call<'call>,
-    /// Set while the attempt runs, since it then keeps the time itself.
-    running: &'a AtomicBool,
+    state: &'a Mutex<State>,
+}
+
+/// What the call has to know of its attempt, while the interceptor holds that.
+struct State {
+    /// `None` while the attempt runs, since it then keeps the time itself.
+    deadline: Option<Instant>,
+    /// How much of a body the attempt left in the response, if it succeeded.
+    body_len: Option<u64>,
 }
 
 impl Attempt<'_, '_> {
     /// Sends `request` over the network, once.
     pub async fn send(self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
         self.call.waited();
-        self.running.store(true, Relaxed);
-        let result = self.call.attempt(request, response).await;
-        self.running.store(false, Relaxed);
-        result
+        lock(self.state).deadline = None;
+        self.call.attempt(request, response).await?;
+        lock(self.state).body_len = response.body_len();
+        Ok(())
+    }
+}
+
+/// Hands the clock back, also if the attempt is dropped half way. An upload may have moved it.
+impl Drop for Attempt<'_, '_> {
+    fn drop(&mut self) {
+        lock(self.state).deadline = Some(self.call.deadline);
     }
 }
 
@@ -91,18 +108,26 @@ pub(super) async fn attempt(
         return call.attempt(request, response).await;
     };
     response.reset();
-    let running = AtomicBool::new(false);
+    let state = Mutex::new(State { deadline: Some(call.deadline), body_len: None });
     let mut timer = pin!(tokio::time::sleep_until(call.deadline));
-    let mut future = interceptor.intercept(request, response, Attempt { call, running: &running });
-    let result = poll_fn(|cx| match future.as_mut().poll(cx) {
-        Poll::Pending if !running.load(Relaxed) => {
-            // The interceptor may have sent the request by means of its own.
-            timer.as_mut().poll(cx).map(|()| Err(Error::timeout(Phase::Head).sent(true)))
+    let mut future = interceptor.intercept(request, response, Attempt { call, state: &state });
+    let result = poll_fn(|cx| {
+        let polled = future.as_mut().poll(cx);
+        let (Poll::Pending, Some(deadline)) = (&polled, lock(&state).deadline) else {
+            return polled;
+        };
+        if timer.deadline() != deadline {
+            timer.as_mut().reset(deadline);
         }
-        polled => polled,
+        // The interceptor may have sent the request by means of its own.
+        timer.as_mut().poll(cx).map(|()| Err(Error::timeout(Phase::Head).sent(true)))
     })
     .await;
     drop(future);
+    if result.is_ok() && response.body_len() != lock(&state).body_len {
+        // The answer is the interceptor's own, and nothing on the connection belongs to it.
+        call.connection = None;
+    }
     call.waited();
     result
 }

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use tokio::time::{sleep, timeout};
 use zerohttp::client::{
     Attempt, BalancedClient, Download, Error, ErrorKind, Exchange, HostClient, Intercepted,
     Interceptor, Phase, PipelineClient,
@@ -174,6 +175,58 @@ async fn an_interceptor_wraps_or_replaces_each_attempt() {
     assert_eq!((log.requests().len(), log.last().field("signed")), (1, Some("/first")));
     assert_eq!(client.get("http://a/denied").await.unwrap_err().kind(), ErrorKind::Other);
     assert!(client.get("http://a/stuck").await.unwrap_err().is_timeout());
+}
+
+/// Does more after the attempt, as its request's path says.
+struct Sequel;
+
+impl Interceptor for Sequel {
+    fn intercept<'a>(
+        &'a self,
+        request: &'a mut Request,
+        response: &'a mut Response,
+        next: Attempt<'a, '_>,
+    ) -> Intercepted<'a> {
+        Box::pin(async move {
+            if request.path() == "/gives-up" {
+                _ = timeout(secs(1), next.send(request, response)).await;
+                return std::future::pending().await;
+            }
+            next.send(request, response).await?;
+            sleep(secs(1)).await;
+            response.set_body("replaced");
+            Ok(())
+        })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_covers_an_interceptor_that_has_dropped_its_attempt() {
+    let client = in_memory(Peer::hang).0.interceptor(Sequel).build();
+    let result = timeout(secs(31), client.get("http://a/gives-up")).await;
+    assert!(result.expect("the deadline was missed").unwrap_err().is_timeout());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_clock_starts_anew_for_an_interceptor_after_a_slow_upload() {
+    let (mut writer, reader) = tokio::io::duplex(16);
+    tokio::spawn(async move {
+        for _ in 0..3 {
+            sleep(secs(20)).await;
+            tokio::io::AsyncWriteExt::write_all(&mut writer, b"x").await.unwrap();
+        }
+    });
+    let client = answering(|_| ok("")).0.interceptor(Sequel).build();
+    let mut request = request(Method::PUT, "http://a/");
+    assert_eq!(text(send(&client, request.set_body_reader(reader, None)).await), "replaced");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_an_interceptor_sets_is_not_followed_by_the_servers() {
+    let client = answering(|_| ok("original")).0.interceptor(Sequel).build();
+    let (request, response) = (&mut request(Method::GET, "http://a/"), &mut Response::new());
+    client.send_streaming(request, response).await.unwrap().read_body(response).await.unwrap();
+    assert_eq!(str::from_utf8(response.body()), Ok("replaced"));
 }
 
 /// Never called: that it compiles is the test.
