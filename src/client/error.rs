@@ -8,7 +8,7 @@ use http::StatusCode;
 
 use super::Destination;
 use crate::coding::DecodeError;
-use crate::message::UriError;
+use crate::message::{Uri, UriError};
 use crate::transport::protocol_error;
 use crate::wire::ProtocolError;
 
@@ -175,9 +175,7 @@ impl Error {
     #[cold]
     pub(super) fn unparsed(url: &[u8], cause: UriError) -> Self {
         let url = String::from_utf8_lossy(url);
-        // An unescaped password may hold any delimiter, so all before the last `@` is left out.
-        let rest = url.rsplit_once('@').or_else(|| url.split_once("://"));
-        let rest = rest.map_or(&*url, |(_, rest)| rest);
+        let rest = from_host(&url).unwrap_or_default();
         let end = match rest.starts_with('[') {
             true => rest.find(']').map(|bracket| bracket + 1),
             false => None,
@@ -231,6 +229,21 @@ impl Error {
     pub(super) fn sent(mut self, sent: bool) -> Self {
         self.0.sent |= sent;
         self
+    }
+}
+
+/// A malformed `url` from its host on, unless that cannot be told from a password or a path. Either
+/// of those may hold an `@`, and an unescaped password any other delimiter too.
+fn from_host(url: &str) -> Option<&str> {
+    let after_scheme = url.split_once("://").filter(|it| !it.0.contains(['/', '?', '#', '@']));
+    let rest = after_scheme.map_or(url, |(_, rest)| rest);
+    let (front, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    if !tail.contains('@') {
+        front.rsplit('@').next()
+    } else if Uri::new().set_host(front).is_ok() {
+        Some(front)
+    } else {
+        rest.split_once('@').map(|(_, after)| after).filter(|after| !after.contains('@'))
     }
 }
 

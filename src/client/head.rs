@@ -75,7 +75,7 @@ pub(super) fn write(
     let authority = authority.unwrap_or_default();
     encode::request_line(out, request.method(), request.version(), |out| {
         match route.forwarded.is_some() || *request.method() == Method::CONNECT {
-            true => write_rare_target(out, request, authority),
+            true => write_rare_target(out, request, authority, route, shared),
             false => uri.write_target(out),
         }
     });
@@ -131,7 +131,13 @@ fn write_host(out: &mut Vec<u8>, authority: &str) {
 
 /// The authority form and the absolute form (RFC 9112 §3.2.3, §3.2.2).
 #[cold]
-fn write_rare_target(out: &mut Vec<u8>, request: &Request, authority: &str) {
+fn write_rare_target(
+    out: &mut Vec<u8>,
+    request: &Request,
+    authority: &str,
+    route: Route<'_>,
+    shared: &Shared,
+) {
     let uri = request.uri();
     if *request.method() == Method::CONNECT {
         out.extend_from_slice(authority.as_bytes());
@@ -140,6 +146,8 @@ fn write_rare_target(out: &mut Vec<u8>, request: &Request, authority: &str) {
         }
         return;
     }
+    // The proxy connects to whatever this names, so a fixed upstream goes before the URL's host.
+    let authority = shared.upstream.as_ref().map_or(authority, |it| it.host(route.address));
     out.extend_from_slice(b"http://");
     out.extend_from_slice(authority.as_bytes());
     if uri.target() != b"*" {
@@ -190,9 +198,10 @@ fn write_cookies(out: &mut Vec<u8>, mut start: usize, jar: &CookieJar, url: &Uri
     if is_open {
         out.truncate(out.len() - encode::CRLF.len());
     }
-    jar.visit(url, |name, value| {
+    jar.visit(url, |pair| {
         let lead = if std::mem::replace(&mut is_open, true) { "; " } else { "Cookie: " };
-        [lead, name, "=", value].iter().for_each(|text| out.extend_from_slice(text.as_bytes()));
+        out.extend_from_slice(lead.as_bytes());
+        out.extend_from_slice(pair);
     });
     if is_open {
         out.extend_from_slice(encode::CRLF);

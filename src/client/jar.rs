@@ -46,7 +46,8 @@ struct Store {
 
 struct Entry {
     name: String,
-    value: String,
+    /// `name=value` in the bytes that the server sent, which need not be UTF-8.
+    pair: Vec<u8>,
     path: String,
     expires: Option<SystemTime>,
     is_host_only: bool,
@@ -68,15 +69,29 @@ impl CookieJar {
 
     /// Takes `cookie` as if the response from `url` had set it, unless that site may not.
     pub fn insert(&self, url: &Uri, cookie: &Cookie<'_>) {
-        if let Some((domain, entry)) = admit(url, cookie) {
-            lock(&self.store).insert(domain, entry, url.scheme() == "https");
+        self.keep(url, cookie, [cookie.name().as_bytes(), cookie.value().as_bytes()]);
+    }
+
+    /// Takes the cookie in a `Set-Cookie` field.
+    pub(super) fn receive(&self, url: &Uri, field: &[u8]) {
+        let Some(cookie) = Cookie::parse(field) else { return };
+        let pair = field.split(|&byte| byte == b';').next().unwrap_or_default();
+        let mut halves = pair.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
+        self.keep(url, &cookie, std::array::from_fn(|_| halves.next().unwrap_or_default()));
+    }
+
+    fn keep(&self, url: &Uri, cookie: &Cookie<'_>, name_and_value: [&[u8]; 2]) {
+        let Some((domain, entry)) = admit(url, cookie, name_and_value.join(&b'=')) else { return };
+        let mut store = lock(&self.store);
+        if url.scheme() == "https" || !store.would_hide_secure(&domain, &entry) {
+            store.insert(domain, entry);
         }
     }
 
     /// The names and values that a request for `url` would carry.
     pub fn cookies(&self, url: &Uri) -> Vec<Cookie<'static>> {
         let mut found = Vec::new();
-        self.visit(url, |name, value| found.push(Cookie::new(name.to_owned(), value.to_owned())));
+        self.visit(url, |pair| found.extend(Cookie::parse(pair).map(Cookie::into_owned)));
         found
     }
 
@@ -87,8 +102,8 @@ impl CookieJar {
         store.len = 0;
     }
 
-    /// Calls `visit` with each name and value for `url`, the most specific first.
-    pub(super) fn visit(&self, url: &Uri, mut visit: impl FnMut(&str, &str)) {
+    /// Calls `visit` with each `name=value` for `url`, the most specific first.
+    pub(super) fn visit(&self, url: &Uri, mut visit: impl FnMut(&[u8])) {
         let (host, now) = (url.host().unwrap_or_default(), SystemTime::now());
         let parents = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
         let store = &mut *lock(&self.store);
@@ -101,7 +116,7 @@ impl CookieJar {
                     && is_under(url.raw_path(), entry.path.as_bytes())
                 {
                     entry.used = store.clock;
-                    visit(&entry.name, &entry.value);
+                    visit(&entry.pair);
                 }
             }
         }
@@ -121,14 +136,28 @@ impl fmt::Debug for CookieJar {
 }
 
 impl Store {
-    fn insert(&mut self, domain: String, mut entry: Entry, is_https: bool) {
+    /// Whether `entry` would replace a cookie that was set for HTTPS alone, or go along with it
+    /// under the same name. Plain HTTP may do neither.
+    fn would_hide_secure(&self, domain: &str, entry: &Entry) -> bool {
+        let is_within = |inner: &str, outer: &str| {
+            inner.strip_suffix(outer).is_some_and(|front| front.is_empty() || front.ends_with('.'))
+        };
+        let related =
+            self.domains.iter().filter(|(it, _)| is_within(it, domain) || is_within(domain, it));
+        related.flat_map(|(_, entries)| entries).any(|old| {
+            old.is_secure
+                && old.name == entry.name
+                && is_under(entry.path.as_bytes(), old.path.as_bytes())
+                && !old.is_expired(SystemTime::now())
+        })
+    }
+
+    fn insert(&mut self, domain: String, mut entry: Entry) {
         self.clock += 1;
         entry.used = self.clock;
         let entries = self.domains.entry(domain.clone()).or_default();
         self.len -= entries.len();
-        match entries.iter().position(|old| old.name == entry.name && old.path == entry.path) {
-            // Plain HTTP may not replace what was set for HTTPS alone.
-            Some(old) if entries[old].is_secure && !is_https => {}
+        match entries.iter().position(|old| old.identity() == entry.identity()) {
             Some(old) => entries[old] = entry,
             None => entries
                 .insert(entries.partition_point(|old| old.path.len() >= entry.path.len()), entry),
@@ -162,13 +191,18 @@ impl Store {
 }
 
 impl Entry {
+    /// As in a browser, a host's own cookie is another than the one for its whole domain.
+    fn identity(&self) -> (&str, &str, bool) {
+        (&self.name, &self.path, self.is_host_only)
+    }
+
     fn is_expired(&self, now: SystemTime) -> bool {
         self.expires.is_some_and(|expires| expires <= now)
     }
 }
 
 /// The domain to keep `cookie` under and what to keep, if `url` may set it.
-fn admit(url: &Uri, cookie: &Cookie<'_>) -> Option<(String, Entry)> {
+fn admit(url: &Uri, cookie: &Cookie<'_>, pair: Vec<u8>) -> Option<(String, Entry)> {
     let host = url.host()?;
     let named = cookie.domain().map(|domain| domain.trim_start_matches('.').to_ascii_lowercase());
     let is_name = !host.starts_with('[') && host.parse::<IpAddr>().is_err();
@@ -198,8 +232,7 @@ fn admit(url: &Uri, cookie: &Cookie<'_>) -> Option<(String, Entry)> {
         Some(age) => SystemTime::now().checked_add(age),
         None => cookie.expires(),
     };
-    let (name, value) = (name.to_owned(), value.to_owned());
-    let entry = Entry { name, value, path, expires, is_host_only, is_secure, used: 0 };
+    let entry = Entry { name: name.into(), pair, path, expires, is_host_only, is_secure, used: 0 };
     (!is_refused).then_some((domain, entry))
 }
 

@@ -54,7 +54,7 @@ use self::pool::Pool;
 pub use self::pool::{PoolSettings, ReuseOrder, Stats};
 pub use self::stream::{Download, Exchange, Reply, Upload};
 use self::time::Allowance;
-use crate::message::{Args, Cookie, Request, Response, Uri};
+use crate::message::{Args, Request, Response, Uri};
 
 /// How many redirects `get` and `post` follow unless they are told otherwise.
 const DEFAULT_REDIRECTS: usize = 16;
@@ -269,8 +269,8 @@ impl Shared {
 
     fn keep_cookies(&self, url: &Uri, response: &Response) {
         if let Some(jar) = &self.settings.jar {
-            let cookies = response.headers().get_all_bytes("set-cookie").filter_map(Cookie::parse);
-            cookies.for_each(|cookie| jar.insert(url, &cookie));
+            let fields = response.headers().get_all_bytes("set-cookie");
+            fields.for_each(|field| jar.receive(url, field));
         }
     }
 }

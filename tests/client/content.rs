@@ -3,7 +3,7 @@
 use zerohttp::client::{CookieJar, ErrorKind};
 use zerohttp::coding::{self, Coding, Level};
 use zerohttp::testing::TestServer;
-use zerohttp::{Client, Method, RequestCtx, Response};
+use zerohttp::{Client, Cookie, Method, RequestCtx, Response};
 
 use crate::harness::*;
 
@@ -27,6 +27,38 @@ async fn the_jar_follows_a_login_and_keeps_to_its_site() {
     let logout = client.open(&request(Method::GET, "http://a.test/logout")).await.unwrap();
     logout.response(&mut Response::new()).await.unwrap();
     assert!(jar.cookies(own.uri()).is_empty());
+}
+
+#[tokio::test]
+async fn the_jar_returns_the_bytes_that_it_was_given() {
+    use tokio::io::AsyncBufReadExt as _;
+    let (client, _) = in_memory(|mut peer| async move {
+        peer.request().await?;
+        peer.send(b"HTTP/1.1 204 OK\r\nSet-Cookie: town=Z\xfcrich\r\n\r\n").await?;
+        let head = peer.stream.fill_buf().await.ok()?.escape_ascii().to_string();
+        peer.send(ok(&head)).await
+    });
+    let client = client.cookie_jar(CookieJar::new()).build();
+    client.get("http://a.test/").await.unwrap();
+    let head = text(client.get("http://a.test/").await);
+    assert!(head.contains(r"Cookie: town=Z\xfcrich\r"), "{head}");
+}
+
+#[test]
+fn the_jar_keeps_a_hosts_cookie_apart_from_its_domains_and_from_plain_http() {
+    let cases = [
+        ("https://a.test/", "id=; Domain=a.test; Max-Age=0"),
+        ("http://a.test/", "id=planted; Path=/account"),
+        ("http://www.a.test/", "id=planted; Domain=a.test"),
+    ];
+    for (from, field) in cases {
+        let jar = CookieJar::new();
+        let set = |url: &str, it| jar.insert(&url.parse().unwrap(), &Cookie::parse(it).unwrap());
+        set("https://a.test/", "id=7; Secure");
+        set(from, field);
+        let sent = jar.cookies(&"https://a.test/account".parse().unwrap());
+        assert_eq!(Vec::from_iter(sent.iter().map(Cookie::value)), ["7"], "{field}");
+    }
 }
 
 fn coded(coding: Coding, body: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {

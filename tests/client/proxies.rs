@@ -24,6 +24,25 @@ async fn plain_http_is_forwarded_and_not_tunnelled() {
 }
 
 #[tokio::test]
+async fn a_host_client_asks_a_proxy_for_its_own_service_alone() {
+    let (client, log) = answering(|_| ok(""));
+    let client = client.proxy(Proxy::all("proxy.test").unwrap()).build_host("a.test:81").unwrap();
+    for url in ["/x", "http://elsewhere.test/x"] {
+        client.get(url).await.unwrap();
+        assert_eq!(log.last().line(), "GET http://a.test:81/x HTTP/1.1");
+    }
+}
+
+#[test]
+fn a_password_with_a_delimiter_in_it_is_not_taken_for_the_proxys_address() {
+    for url in ["http://me:4711/hunter2@proxy.test", "me:4711#hunter2@proxy.test", "me:?hunter2@a"]
+    {
+        let shown = format!("{:?}", Proxy::all(url).unwrap_err());
+        assert!(!shown.contains("4711") && !shown.contains("hunter2"), "{shown}");
+    }
+}
+
+#[tokio::test]
 async fn a_refused_tunnel_names_the_proxy_and_not_its_password() {
     let cases = [
         (reply(407, "", ""), "407"),

@@ -106,6 +106,10 @@ impl Hop {
         let url = url.trim();
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let uri: Uri = url.parse().map_err(|cause| Error::unparsed(url.as_bytes(), cause))?;
+        if uri.target().contains(&b'@') || uri.fragment().is_some_and(|it| it.contains('@')) {
+            let cause = "percent-encode each `/`, `?` and `#` in the proxy's password";
+            return Err(Error::invalid_url(cause));
+        }
         let (protocol, default_port) = match uri.scheme() {
             "http" | "https" => {
                 let mut lines = Vec::new();
