@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use zerohttp::client::{ClientBuilder, Proxy};
-use zerohttp::{Client, Method, Request, Response};
+use zerohttp::{Client, Method, Request, Response, Uri};
 
 const USAGE: &str = "usage: fetch [FLAGS] URL...
 
@@ -37,7 +37,8 @@ struct Options {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let report = |failure| eprintln!("fetch: {failure}");
+    // `eprintln!` would panic under `2>&1 | head`.
+    let report = |failure: String| _ = writeln!(io::stderr(), "fetch: {failure}");
     let Ok(args) = std::env::args_os().skip(1).map(|arg| arg.into_string()).collect() else {
         report("an argument is not UTF-8; pass such data as @FILE".into());
         return 2.into();
@@ -69,8 +70,7 @@ pub async fn run(args: Vec<String>, out: &mut impl Write, mut report: impl FnMut
 
 async fn fetch(client: &Client, url: &str, options: &mut Options, out: &mut impl Write) -> Result {
     let (request, mut response) = (&mut options.request, Response::new());
-    let has_scheme = url.split_once("://").is_some_and(|(front, _)| !front.contains(['/', '?']));
-    request.set_uri(if has_scheme { url.to_owned() } else { format!("http://{url}") })?;
+    request.set_uri(url)?;
     let deadline = options.max_time.and_then(|time| Instant::now().checked_add(time));
     let client = deadline.map_or_else(|| client.clone(), |deadline| client.with_deadline(deadline));
     let mut download = client.send_streaming(request, &mut response).await?;
@@ -96,10 +96,12 @@ fn print_head(response: &Response, out: &mut impl Write) -> io::Result<()> {
     out.write_all(b"\r\n")
 }
 
-/// Whatever stands before an `@` may be a password, even in a URL that does not parse.
+/// Whatever stands before an `@` may be a password, unless a plain host ends before it.
 fn without_password(url: &str) -> String {
-    let shown = match url.parse::<zerohttp::Uri>() {
+    let origin = url.match_indices('/').nth(2).map_or(url, |(slash, _)| &url[..slash]);
+    let shown = match url.parse::<Uri>() {
         Ok(uri) => uri.to_string(),
+        Err(_) if origin.parse().is_ok_and(|it: Uri| it.username().is_none()) => url.to_owned(),
         Err(_) => url.rsplit('@').next().unwrap_or(url).to_owned(),
     };
     shown.escape_debug().to_string()
@@ -110,7 +112,8 @@ fn configure(mut args: Vec<String>) -> Result<(Client, Options)> {
     let (mut client, mut options) = (Client::builder().use_host_header(true), Options::default());
     while let Some(mut flag) = args.pop() {
         if !flag.starts_with('-') {
-            options.urls.push(flag);
+            let has_scheme = flag.split_once("://").is_some_and(|it| !it.0.contains(['/', '?']));
+            options.urls.push(if has_scheme { flag } else { format!("http://{flag}") });
             continue;
         }
         // `-iL` is two flags, and `-XPUT` is a flag and its value.
@@ -156,6 +159,7 @@ fn apply(
             let (name, value) = field.split_once(':').ok_or("expected `NAME: VALUE`")?;
             options.request.headers_mut().try_append(name, value.trim())?;
         }
+        "--data-binary" if options.has_body => return Err("may be given only once".into()),
         "--data-binary" => {
             set_body(&mut options.request, &value()?)?;
             options.has_body = true;
@@ -166,6 +170,8 @@ fn apply(
         "-m" | "--max-time" => {
             let time = Duration::try_from_secs_f64(value()?.parse()?)?;
             options.max_time = Some(time).filter(|time| !time.is_zero());
+            // No pause in a body is too long before then.
+            client = client.stall_timeout(options.max_time.unwrap_or(Duration::MAX));
         }
         "-x" | "--proxy" => options.proxy = Some(value()?),
         "--compressed" => client = client.decompress(true),
@@ -174,7 +180,7 @@ fn apply(
             client = client.platform_roots(false).add_roots_pem(std::fs::read(value()?)?)?;
         }
         "-h" | "--help" => {
-            println!("{USAGE}");
+            _ = writeln!(io::stdout(), "{USAGE}");
             std::process::exit(0);
         }
         _ => return Err(format!("no such flag\n{USAGE}").into()),

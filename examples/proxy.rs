@@ -6,6 +6,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Write as _;
+use std::io::Write as _;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::process::ExitCode;
@@ -170,7 +171,8 @@ async fn tunnel(ctx: &mut RequestCtx, download: Download) -> Result {
 }
 
 fn upstream_failed(error: client::Error) -> Error {
-    eprintln!("proxy: {error}");
+    // Unlike `eprintln!`, this does not panic once the reader of the log has gone.
+    _ = writeln!(std::io::stderr(), "proxy: {error}");
     Error::new(error.status(), error)
 }
 

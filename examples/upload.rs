@@ -52,7 +52,8 @@ fn main() -> io::Result<()> {
         std::process::exit(2);
     };
     let addr = args.next().unwrap_or_else(|| "127.0.0.1:8080".into());
-    std::fs::create_dir_all(&directory)?;
+    std::fs::create_dir_all(&directory)
+        .map_err(|error| io::Error::other(format!("{}: {error}", directory.display())))?;
 
     let handler = streaming(async move |ctx: &mut RequestCtx| upload(ctx, &directory).await);
     let server = Server::new(handler).stop_on_signals().start(addr)?;

@@ -55,6 +55,7 @@ async fn a_bad_command_line_is_status_2_and_a_timeout_status_1() {
     for args in [&[][..], &["--nope"], &["-m"], &["-m", "-1"], &["-H", "bare"], &["-X", "a b"]] {
         assert_eq!(fetch(args).await.0, 2, "{args:?}");
     }
+    assert_eq!(fetch(&["--data-binary", "a", "--data-binary", "b", "a b"]).await.0, 2);
     let silent = Mock::new(Peer::hang).await;
     let (status, _, failures) = fetch(&["-m", "0.05", &silent.url("/")]).await;
     assert!(status == 1 && failures[0].contains("timed out"), "{failures:?}");
@@ -69,4 +70,10 @@ async fn cacert_names_whom_to_trust() {
     let url = format!("https://{}/", secure(&own, None, echo).await.addr);
     assert_eq!(fetch(&[&url]).await.0, 1);
     assert_eq!(fetch(&["--cacert", file.path().to_str().unwrap(), &url]).await.0, 0);
+}
+
+#[tokio::test]
+async fn a_malformed_url_with_an_at_sign_in_its_path_is_named_whole() {
+    let (status, _, failures) = fetch(&["http://a.test/@scope/a b"]).await;
+    assert!(status == 1 && failures[0].starts_with("http://a.test/@scope/a b: "), "{failures:?}");
 }
