@@ -5,6 +5,7 @@
 //! borrow that lasts one poll, and so that dropping a future never loses bytes.
 
 mod asking;
+mod buffered;
 mod channel;
 mod incoming;
 mod network;
@@ -21,6 +22,7 @@ mod upgraded;
 pub(crate) use self::asking::{
     ResponseReader, Sequel, announced_framing, expects_body, request_framing, stream_framing,
 };
+pub(crate) use self::buffered::poll_read_buffered;
 pub(crate) use self::channel::Channel;
 pub(crate) use self::incoming::Incoming;
 pub(crate) use self::network::Network;

@@ -13,7 +13,7 @@ use crate::client::connection::Connection;
 use crate::client::{Client, Error, ErrorKind, Phase, decode, lock};
 use crate::coding::{DecodeError, Decoder};
 use crate::message::{Headers, Response, Source};
-use crate::transport::Upgraded;
+use crate::transport::{Upgraded, poll_read_buffered};
 
 /// The most that is decoded at a time, however well it was compressed.
 const DECODED_SLICE: usize = 32 * 1024;
@@ -269,15 +269,11 @@ impl AsyncBufRead for Download {
 
 impl AsyncRead for Download {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let bytes = ready!(self.as_mut().poll_fill_buf(cx))?;
-        let len = bytes.len().min(buf.remaining());
-        buf.put_slice(&bytes[..len]);
-        self.consume(len);
-        Poll::Ready(Ok(()))
+        poll_read_buffered(self, cx, buf)
     }
 }
 

@@ -11,6 +11,7 @@ use tokio::task::coop;
 
 use super::{BodyReader, RequestCtx};
 use crate::coding::{Coding, DecodeError, Decoder};
+use crate::transport::poll_read_buffered;
 
 /// The size of a decoded piece, in bytes.
 const PIECE: usize = 32 << 10;
@@ -98,15 +99,11 @@ impl AsyncBufRead for DecodedBody {
 
 impl AsyncRead for DecodedBody {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let piece = ready!(self.as_mut().poll_fill_buf(cx))?;
-        let len = piece.len().min(buf.remaining());
-        buf.put_slice(&piece[..len]);
-        self.consume(len);
-        Poll::Ready(Ok(()))
+        poll_read_buffered(self, cx, buf)
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 use crate::Headers;
 use crate::message::{Parts, Source};
 use crate::server::conn::Handle;
+use crate::transport::poll_read_buffered;
 
 /// A request's body as it arrives. See [`RequestCtx::body_reader`](super::RequestCtx::body_reader).
 ///
@@ -77,15 +78,11 @@ impl AsyncBufRead for BodyReader {
 
 impl AsyncRead for BodyReader {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let piece = ready!(self.as_mut().poll_fill_buf(cx))?;
-        let len = piece.len().min(buf.remaining());
-        buf.put_slice(&piece[..len]);
-        self.consume(len);
-        Poll::Ready(Ok(()))
+        poll_read_buffered(self, cx, buf)
     }
 }
 
