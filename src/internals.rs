@@ -3,7 +3,6 @@
 //! Not part of the stable API: anything here can change or go in any release.
 
 pub use crate::handlers::files::path::{PathMapping, PathRefusal};
-pub use crate::handlers::files::range::ByteRange;
 pub use crate::wire::{
     ChunkStep, ChunkedDecoder, Field, Framing, HeadLimits, HeadParser, ProxyError, ProxyStep,
     Relayed, RequestHead, ResponseHead, Span, Strictness,

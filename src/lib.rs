@@ -58,8 +58,8 @@ pub use self::client::Client;
 pub use self::message::JsonError;
 pub use self::message::multipart::{self, FormError};
 pub use self::message::{
-    Args, BadResponse, Cookie, Headers, InvalidField, PathParams, Request, Response, SameSite, Uri,
-    UriError, text,
+    Args, BadResponse, ByteRange, Cookie, Headers, InvalidField, PathParams, Request, Response,
+    SameSite, Uri, UriError, text,
 };
 pub use self::server::{Error, Handler, Next, RequestCtx, Result, Server, streaming};
 pub use self::transport::{MessageReader, Upgraded};

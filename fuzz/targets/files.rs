@@ -7,8 +7,9 @@
 
 use std::path::{Component, Path};
 
+use zerohttp::ByteRange;
 use zerohttp::Request;
-use zerohttp::internals::{ByteRange, PathMapping};
+use zerohttp::internals::PathMapping;
 use zerohttp_fuzz::oracle;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -13,6 +13,7 @@ pub mod multipart;
 mod params;
 mod parts;
 mod percent;
+mod range;
 mod request;
 mod response;
 mod route;
@@ -26,6 +27,7 @@ pub use self::{
     args::Args,
     cookie::{Cookie, SameSite},
     headers::{Headers, InvalidField},
+    range::ByteRange,
     request::Request,
     response::{BadResponse, Response},
     route::PathParams,

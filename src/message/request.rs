@@ -1,7 +1,6 @@
 //! The request, on the server and in the client alike.
 
 use std::fmt;
-use std::ops::{Bound, RangeBounds};
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
@@ -9,7 +8,7 @@ use http::{Method, Version};
 
 use super::parts::message_methods;
 use super::route::Route;
-use super::{Args, InvalidField, Lazy, Parts, Source, Uri, UriError};
+use super::{Args, Lazy, Parts, Source, Uri, UriError};
 use crate::wire::{Field, Framing, ProtocolError, RequestHead};
 
 /// An HTTP request. It owns its bytes, and keeps their capacity when it is reused.
@@ -120,37 +119,6 @@ impl Request {
         let since = self.header("if-modified-since").map(httpdate::parse_http_date);
         let Some(Ok(since)) = since else { return true };
         modified.duration_since(since).is_ok_and(|later| later.as_secs() > 0)
-    }
-
-    /// Asks for only these bytes of the representation, such as `0..1024` or `4096..`
-    /// (RFC 9110 §14.1.2). HTTP cannot ask for an empty range, so one is
-    /// [refused](crate::Headers#refused-fields).
-    pub fn set_byte_range(&mut self, range: impl RangeBounds<u64>) -> &mut Self {
-        let first = match range.start_bound() {
-            Bound::Included(&first) => Some(first),
-            Bound::Excluded(before) => before.checked_add(1),
-            Bound::Unbounded => Some(0),
-        };
-        let last = match range.end_bound() {
-            Bound::Included(&last) => Some(last),
-            Bound::Excluded(end) => end.checked_sub(1),
-            Bound::Unbounded => Some(u64::MAX),
-        };
-        let headers = self.headers_mut();
-        match first.zip(last).filter(|(first, last)| first <= last) {
-            Some((first, u64::MAX)) => headers.set_display("Range", format_args!("bytes={first}-")),
-            Some((first, last)) => {
-                headers.set_display("Range", format_args!("bytes={first}-{last}"))
-            }
-            None => headers.remember(Err(InvalidField::EmptyRange)),
-        };
-        self
-    }
-
-    /// Asks for only the last `len` bytes of the representation.
-    pub fn set_byte_suffix(&mut self, len: u64) -> &mut Self {
-        self.headers_mut().set_display("Range", format_args!("bytes=-{len}"));
-        self
     }
 
     /// The head exactly as the server received it, from the request line to the empty line.

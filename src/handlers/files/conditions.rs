@@ -2,9 +2,8 @@
 
 use std::time::SystemTime;
 
-use super::range::ByteRange;
 use crate::text::parse_http_date;
-use crate::{Headers, Method, Request};
+use crate::{ByteRange, Headers, Request};
 
 /// The representation that a request's conditions are held against.
 pub(super) struct Version<'a> {
@@ -42,10 +41,8 @@ impl Version<'_> {
         if is_known == Some(true) {
             return Verdict::NotModified;
         }
-        Verdict::Send(match only(headers, "range") {
-            Some(range) if request.method() == Method::GET && self.continues(headers) => {
-                ByteRange::parse(range, self.len)
-            }
+        Verdict::Send(match request.byte_range(self.len) {
+            range if range != ByteRange::Whole && self.continues(headers) => range,
             _ => ByteRange::Whole,
         })
     }
@@ -72,11 +69,7 @@ impl Version<'_> {
     }
 }
 
-fn only<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
-    let mut values = headers.get_all_bytes(name);
-    values.next().filter(|_| values.next().is_none())
-}
-
 fn only_date(headers: &Headers, name: &str) -> Option<SystemTime> {
-    parse_http_date(only(headers, name)?)
+    let mut values = headers.get_all_bytes(name);
+    parse_http_date(values.next().filter(|_| values.next().is_none())?)
 }

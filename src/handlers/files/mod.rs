@@ -9,7 +9,6 @@ mod listing;
 mod loader;
 mod media;
 pub(crate) mod path;
-pub(crate) mod range;
 mod respond;
 mod serve;
 mod site;
@@ -52,6 +51,7 @@ use crate::{Handler, Headers, Request, RequestCtx, Result};
 /// disk shows within [a second](Self::max_staleness). Clones share one cache, until one of them is
 /// given another setting.
 #[derive(Clone)]
+#[must_use]
 pub struct Files<N = NotFound> {
     loader: Arc<Loader>,
     not_found: N,

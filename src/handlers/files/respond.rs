@@ -2,9 +2,8 @@
 
 use super::conditions::{Verdict, Version};
 use super::entry::{Choice, Entry};
-use super::range::ByteRange;
 use crate::handlers::compress::vary_by_coding;
-use crate::{Method, Request, RequestCtx, Response, StatusCode};
+use crate::{ByteRange, Method, Request, RequestCtx, Response, StatusCode};
 
 pub(super) fn is_retrieval(request: &Request) -> bool {
     matches!(*request.method(), Method::GET | Method::HEAD)
@@ -33,14 +32,12 @@ pub(super) fn file(
     let range = match verdict {
         Verdict::Send(ByteRange::Whole) => Some(0..len),
         Verdict::Send(ByteRange::Part(part)) => {
-            let (first, last) = (part.start, part.end - 1);
-            let headers = response.set_status(StatusCode::PARTIAL_CONTENT).headers_mut();
-            headers.set_display("Content-Range", format_args!("bytes {first}-{last}/{len}"));
+            response.set_status(StatusCode::PARTIAL_CONTENT).set_content_range(part.clone(), len);
             Some(part)
         }
         Verdict::Send(ByteRange::Unsatisfiable) => {
             response.error(StatusCode::RANGE_NOT_SATISFIABLE, "the range is outside the file");
-            response.headers_mut().set_display("Content-Range", format_args!("bytes */{len}"));
+            response.set_content_range(0..0, len);
             return;
         }
         Verdict::Failed => {
