@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, Throughput};
 use zerohttp::multipart::{Event, Limits, Parser};
 
 const BOUNDARY: &str = "----WebKitFormBoundary7MA4YWxkTrZu0gW";
@@ -77,5 +77,8 @@ fn large_file(criterion: &mut Criterion) {
     group.bench_function("multer", |b| b.iter(|| assert_eq!(with_multer(&pieces), FILE_LEN)));
 }
 
-criterion_group!(benches, large_file);
-criterion_main!(benches);
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    large_file(&mut criterion);
+    criterion.final_summary();
+}

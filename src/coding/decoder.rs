@@ -52,6 +52,7 @@ enum State {
 /// What one [`Decoder::step`] did.
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[must_use]
 pub struct Progress {
     /// How many bytes of the input it took.
     pub read: usize,

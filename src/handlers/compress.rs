@@ -33,6 +33,7 @@ pub(super) const MIN_SIZE: u64 = 200;
 /// The size of a compressed page can give away a secret in it, if the page also repeats text that
 /// an attacker chooses. Mark such a page `no-transform`.
 #[derive(Clone)]
+#[must_use]
 pub struct Compress<H> {
     inner: H,
     /// Ends with `Identity`, which the client may prefer to any of the others.

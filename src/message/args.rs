@@ -385,6 +385,8 @@ mod tests {
         assert_eq!(args.to_string(), "a=2&a=1&b=x&c&c&f&n=5");
         assert!(args.remove("c") && !args.remove("c"));
         assert_eq!(args.to_string(), "a=2&a=1&b=x&f&n=5");
+        args.sort_by(|left, right| left.1.cmp(right.1));
+        assert_eq!(args.to_string(), "f&a=1&a=2&n=5&b=x");
     }
 
     #[test]

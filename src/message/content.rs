@@ -193,6 +193,7 @@ mod tests {
             let mut request = Request::new();
             request.set_header("Accept-Encoding", accepted);
             assert_eq!(request.preferred_encoding(&[Coding::Gzip, Coding::Deflate]), expected);
+            assert_eq!(request.accepts_encoding("gzip"), expected.is_some());
         }
     }
 }

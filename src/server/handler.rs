@@ -102,6 +102,7 @@ impl<E: Into<Error>> Outcome for Result<(), E> {
 
 /// A handler inside middleware. See [`Handler::around`].
 #[derive(Clone)]
+#[must_use = "`around` returns a new handler"]
 pub struct Around<M, H> {
     middleware: M,
     inner: H,

@@ -106,6 +106,13 @@ async fn every_kind_of_body_arrives() {
 }
 
 #[tokio::test]
+async fn a_head_larger_than_the_first_buffer_is_read() {
+    let wire = reply(200, &format!("Set-Cookie: s={}\r\n", "a".repeat(30_000)), "ok");
+    let response = closing_after(wire).build().get("http://a/").await.unwrap();
+    assert_eq!(response.cookie("s").unwrap().value().len(), 30_000);
+}
+
+#[tokio::test]
 async fn sloppy_but_common_responses_are_read() {
     let cases = [
         ("HTTP/1.1 200 OK\nContent-Length: 2\n\nok", 200),

@@ -195,4 +195,10 @@ async fn a_balancer_avoids_an_unhealthy_backend_for_a_while() {
     assert_eq!(names(&client, 4).await, "xaaa");
     sleep(secs(3)).await;
     assert_eq!(names(&client, 2).await, "xa");
+
+    let client = client.penalty_time(secs(60));
+    sleep(secs(3)).await;
+    assert_eq!(names(&client, 1).await, "x");
+    sleep(secs(59)).await;
+    assert_eq!(names(&client, 1).await, "a");
 }

@@ -44,6 +44,17 @@ async fn a_stream_of_messages_survives_a_round_trip_wherever_reads_end() {
     }
 }
 
+#[tokio::test]
+async fn a_responses_head_can_be_read_before_its_body() {
+    let (mut reader, mut response) = (MessageReader::new(), Response::new());
+    let mut stream = RESPONSES[3].1.as_bytes();
+    reader.read_response_head(&mut stream, &Method::GET, &mut response).await.unwrap();
+    assert_eq!((response.status().as_u16(), response.try_body()), (200, None));
+    reader.read_response_body(&mut stream, &mut response).await.unwrap();
+    assert_eq!((response.body(), response.trailers().get("b")), (&b"a"[..], Some("2")));
+    assert!(stream.is_empty());
+}
+
 #[test]
 fn a_buffer_holds_a_whole_message_or_is_an_error() {
     let (mut reader, mut request, mut response) =

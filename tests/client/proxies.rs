@@ -43,6 +43,17 @@ fn a_password_with_a_delimiter_in_it_is_not_taken_for_the_proxys_address() {
 }
 
 #[tokio::test]
+async fn a_proxy_for_one_scheme_leaves_the_other_direct() {
+    let proxy = Mock::answering(|_| ok("proxied")).await;
+    let (direct, address) = (Mock::answering(|_| ok("direct")).await, proxy.addr.to_string());
+    let only = Some(address.as_str());
+    for (http, https, expected) in [(only, None, "proxied"), (None, only, "direct")] {
+        let client = Client::builder().proxy(Proxy::by_scheme(http, https).unwrap()).build();
+        assert_eq!(text(client.get(direct.url("/")).await), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_refused_tunnel_names_the_proxy_and_not_its_password() {
     let cases = [
         (reply(407, "", ""), "407"),

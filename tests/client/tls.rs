@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rcgen::{CertifiedKey, KeyPair};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::AsyncWriteExt;
 use tokio_rustls::TlsAcceptor;
 use zerohttp::Client;
@@ -31,8 +31,7 @@ pub async fn secure<F>(
 where
     F: Future<Output = Option<()>> + Send + 'static,
 {
-    #[allow(deprecated, reason = "it is the provider that the crate is built with")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let verifier = visitor.map_or_else(WebPkiClientVerifier::no_client_auth, |visitor| {
         let mut roots = RootCertStore::empty();
         roots.add(visitor.cert.der().clone()).unwrap();
@@ -61,6 +60,11 @@ pub async fn echo(peer: Peer) -> Option<()> {
     peer.serve(|seen| ok(&format!("{}{}", seen.head, seen.body))).await
 }
 
+#[allow(deprecated, reason = "it is the provider that the crate is built with")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn url(mock: &Mock, target: &str) -> String {
     format!("https://{}{target}", mock.addr)
 }
@@ -73,6 +77,18 @@ async fn a_trusted_server_is_reached_and_its_connection_reused() {
         assert!(text(client.post(url(&mock, "/"), "a/b", &body).await).ends_with(&body));
     }
     assert_eq!(mock.log.connections(), 1);
+}
+
+#[tokio::test]
+async fn a_callers_configuration_replaces_the_roots() {
+    let (own, mut roots) = (certificate("127.0.0.1"), RootCertStore::empty());
+    roots.add(own.cert.der().clone()).unwrap();
+    let config = ClientConfig::builder_with_provider(provider());
+    let config =
+        config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+    let client = Client::builder().tls_config(config.with_no_client_auth()).build();
+    let mock = secure(&own, None, echo).await;
+    assert!(text(client.get(url(&mock, "/")).await).starts_with("GET / "));
 }
 
 #[tokio::test]

@@ -12,3 +12,4 @@ mod processes;
 mod proxy;
 mod testing;
 mod tls;
+mod traits;

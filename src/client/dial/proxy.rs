@@ -72,6 +72,7 @@ impl Proxy {
     /// Entries are separated by commas or spaces. Each is `*`, a domain (which covers its
     /// subdomains), an address or a block such as `10.0.0.0/8`. A domain or an address may have a
     /// `:port`.
+    #[must_use]
     pub fn bypass(mut self, list: &str) -> Self {
         let entries = list.split([',', ' ', '\t']).filter(|entry| !entry.is_empty());
         self.bypass.extend(entries.map(Rule::parse));

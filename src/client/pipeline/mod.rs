@@ -50,7 +50,7 @@ pub struct PipelineClient {
 }
 
 /// Settings for a [`PipelineClient`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct PipelineBuilder {
     host: HostClient,

@@ -10,7 +10,7 @@ use crate::{Request, Version};
 
 /// The form of an [`AccessLog`](super::AccessLog)'s lines. Times are UTC, at the request's end.
 #[non_exhaustive]
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum LogFormat {
     /// The combined format of Apache and nginx, followed by the seconds taken and the error:
     ///

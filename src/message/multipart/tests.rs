@@ -137,6 +137,21 @@ async fn a_streamed_form_has_the_length_that_it_declares() {
 }
 
 #[tokio::test]
+async fn a_file_from_disk_brings_its_name_and_type() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("a b.png");
+    assert!(Writer::new().file_from_path("f", &path).await.is_err());
+    std::fs::write(&path, "pixels").unwrap();
+    let (mut request, mut wire) = (Request::new(), Vec::new());
+    request.set_uri("http://a/").unwrap();
+    request.set_multipart(Writer::new().file_from_path("f", &path).await.unwrap());
+    request.write_to(&mut wire).await.unwrap();
+    let wire = String::from_utf8(wire).unwrap();
+    assert!(wire.contains("\"a b.png\"\r\nContent-Type: image/png\r\n\r\npixels\r\n"), "{wire}");
+    assert!(wire.contains("Content-Length: "), "{wire}");
+}
+
+#[tokio::test]
 async fn parts_can_be_read_or_skipped() {
     let body = wire("--B\r\n<f>skipped\r\n--B\r\n<a>\r\n-1\r\n--B\r\n<f>cut");
     for capacity in [1, 3, 1000] {

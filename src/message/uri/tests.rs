@@ -169,6 +169,20 @@ fn setters_change_their_own_part() {
     assert_eq!((uri.target(), uri.args().len()), (&b"/a%2Fb"[..], 0));
 }
 
+#[test]
+fn the_scheme_the_user_and_the_fragment_can_be_set() {
+    let mut uri = uri("http://h/a?b");
+    uri.set_scheme("HTTPS").unwrap();
+    uri.set_userinfo("a:n", Some("p@ss %41"));
+    uri.set_fragment(Some("top"));
+    assert_eq!((uri.to_string().as_str(), uri.port_or_default()), ("https://h/a?b#top", 443));
+    assert_eq!((uri.username(), uri.password()), (Some("a:n"), Some("p@ss %41")));
+    assert_eq!(uri.set_scheme("1x"), Err(InvalidScheme));
+    uri.remove_userinfo();
+    uri.set_fragment(None);
+    assert_eq!((uri.username(), uri.fragment(), uri.raw_query()), (None, None, Some(&b"b"[..])));
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

@@ -1,0 +1,34 @@
+//! Traits that public types have by inference, which a new private field could silently take away.
+
+use std::fmt::Debug;
+
+use zerohttp::{
+    Args, BadResponse, Client, Cookie, FormError, Headers, InvalidField, MessageReader,
+    ProtocolError, Request, Response, Server, Upgraded, Uri, UriError, client, coding, handlers,
+    multipart, server,
+};
+
+fn is_send<T: Debug + Send + 'static>() {}
+fn is_sync<T: Debug + Send + Sync + 'static>() {}
+fn is_shared<T: Clone + Debug + Send + Sync + 'static>() {}
+fn is_error<T: std::error::Error + Send + Sync + 'static>() {}
+
+/// The compiler makes these checks, so there is nothing to run.
+const _: &[fn()] = &[
+    is_shared::<(Request, Response, Headers, Uri, Args, Cookie<'static>)>,
+    is_shared::<(Client, client::HostClient, client::PipelineClient, client::BalancedClient)>,
+    is_shared::<(client::CookieJar, client::Proxy, client::Stats, server::Stats, server::Tls)>,
+    is_shared::<(handlers::Files, handlers::AccessLog, multipart::Limits)>,
+    is_sync::<(Server, server::ServerHandle, server::Listener, server::BoxHandler)>,
+    is_sync::<(client::ClientBuilder, handlers::Router, handlers::Metrics)>,
+    is_sync::<(zerohttp::Error, multipart::Form)>,
+    is_send::<(client::Exchange, client::Upload, client::Reply, client::Download, Upgraded)>,
+    is_send::<(MessageReader, multipart::Writer, multipart::Parser)>,
+    is_send::<(coding::Encoder, coding::Decoder)>,
+    is_error::<client::Error>,
+    is_error::<ProtocolError>,
+    is_error::<UriError>,
+    is_error::<InvalidField>,
+    is_error::<FormError>,
+    is_error::<BadResponse<coding::DecodeError>>,
+];
