@@ -72,7 +72,7 @@ async fn a_pipeline_sends_without_waiting_for_answers() {
         peer.send(answers).await?;
         peer.hang().await
     });
-    assert_own_answers(burst(&pipeline(client).max_connections(2).build(), 40).await);
+    assert_own_answers(burst(&pipeline(client).connections(2).build(), 40).await);
     assert_eq!(log.connections(), 2);
 }
 

@@ -135,8 +135,9 @@ impl fmt::Debug for PipelineClient {
 }
 
 impl PipelineBuilder {
-    /// The most connections: 1 by default, and at least 1. A request takes the least loaded.
-    pub fn max_connections(self, connections: usize) -> Self {
+    /// How many connections share the requests: 1 by default, and at least 1. A request takes the
+    /// least loaded.
+    pub fn connections(self, connections: usize) -> Self {
         Self { connections, ..self }
     }
 
