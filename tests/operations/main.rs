@@ -13,3 +13,4 @@ mod proxy;
 mod testing;
 mod tls;
 mod traits;
+mod unlimited;
