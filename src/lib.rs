@@ -80,4 +80,6 @@ mod manual {
     struct Deployment;
     #[doc = include_str!("../docs/testing.md")]
     struct Testing;
+    #[doc = include_str!("../docs/from-fasthttp.md")]
+    struct FromFasthttp;
 }
