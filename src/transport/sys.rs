@@ -73,7 +73,10 @@ pub(super) fn since_last_delivery(socket: &SockRef<'_>) -> Option<std::time::Dur
         let mut info: libc::tcp_info = std::mem::zeroed();
         let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
         let place = (&raw mut info).cast();
-        if libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len) == 0 {
+        let answered =
+            libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len) == 0;
+        // gVisor leaves what it does not track at zero, which would read as "just now" for ever.
+        if answered && info.tcpi_snd_mss > 0 {
             let millis = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
             return Some(std::time::Duration::from_millis(millis.into()));
         }
