@@ -183,7 +183,13 @@ macro_rules! message_methods {
             /// The body's buffer, to append to or to swap with another.
             ///
             /// Shared bytes are copied into it first. A stream or a file is dropped.
+            ///
+            /// # Panics
+            ///
+            /// If the body has yet to be read from its connection, as [`body`](Self::body) does.
+            /// The methods that append to it do too; those that replace it do not.
             #[inline]
+            #[track_caller]
             pub fn body_mut(&mut self) -> &mut Vec<u8> {
                 self.parts_mut().body.buffer_mut()
             }

@@ -16,7 +16,9 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 ///
 /// `?` converts any error. It means 500, and its text is logged but not sent. The exception is
 /// this crate's own errors about a request, such as a body that is too large or a malformed form:
-/// they carry their 4xx status, and tell the client the cause.
+/// they carry their 4xx status, and tell the client the cause. Inside `anyhow::Error` or an error
+/// type of your own they cannot be recognised, so pass them on directly. Only a body that could
+/// not be read keeps its status however it is wrapped.
 ///
 /// ```
 /// use zerohttp::{Error, RequestCtx, Result, StatusCode};

@@ -184,3 +184,30 @@ fn handles_expire_with_their_request() {
         assert_eq!(peer.answer().await.brief(), (200, "hi"));
     });
 }
+
+#[test]
+fn a_body_that_is_not_there_never_passes_for_an_empty_one() {
+    async fn careless(ctx: &mut RequestCtx) -> Result {
+        if ctx.request.path() == "/swap" {
+            std::mem::swap(ctx.response.body_mut(), ctx.request.body_mut());
+            return Ok(());
+        }
+        ctx.form().await?;
+        match ctx.request.path() {
+            "/form" => _ = ctx.form().await?,
+            _ => _ = ctx.body_reader().chunk().await?,
+        }
+        Ok(())
+    }
+    let server = Server::new(streaming(careless))
+        .map_errors(|error, _, response| _ = response.set_body(error.to_string()));
+    in_memory(server, async |net| {
+        let fields = "Content-Type: application/x-www-form-urlencoded\r\nContent-Length: 3";
+        for (target, cause) in
+            [("/swap", "has not been read"), ("/form", "consumed"), ("/reader", "consumed")]
+        {
+            let answer = net.ask(post(target, fields) + "a=1").await;
+            assert!(answer.status == 500 && answer.body.contains(cause), "{target}: {answer:?}");
+        }
+    });
+}

@@ -54,7 +54,7 @@ pub enum FormError {
 
 impl FormError {
     /// The status with which a server refuses such a request: 400, 408, 413 or 415, and 500 for
-    /// [`Storage`](Self::Storage).
+    /// [`Storage`](Self::Storage) or for a body that the program has consumed already.
     pub fn status(&self) -> StatusCode {
         match self {
             Self::NotAForm => StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -71,6 +71,9 @@ impl FormError {
             Self::Body(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(error) => ProtocolError::status(error),
                 None if error.kind() == io::ErrorKind::TimedOut => StatusCode::REQUEST_TIMEOUT,
+                None if error.kind() == io::ErrorKind::InvalidInput => {
+                    StatusCode::INTERNAL_SERVER_ERROR
+                }
                 None => StatusCode::BAD_REQUEST,
             },
             Self::Storage(_) => StatusCode::INTERNAL_SERVER_ERROR,

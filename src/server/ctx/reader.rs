@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 use crate::Headers;
 use crate::message::{Parts, Source};
 use crate::server::conn::Handle;
-use crate::transport::poll_read_buffered;
+use crate::transport::{misuse, poll_read_buffered};
 
 /// A request's body as it arrives. See [`RequestCtx::body_reader`](super::RequestCtx::body_reader).
 ///
@@ -22,9 +22,16 @@ pub struct BodyReader {
     piece: Vec<u8>,
     /// How much of `piece` has been handed out.
     taken: usize,
-    /// Whether more may follow on the connection.
-    live: bool,
+    rest: Rest,
     trailers: Headers,
+}
+
+/// What follows the current piece.
+enum Rest {
+    Nothing,
+    OnConnection,
+    /// The request's body is not one that this reader can yield, for this reason.
+    Absent(&'static str),
 }
 
 impl BodyReader {
@@ -32,14 +39,20 @@ impl BodyReader {
         let spare = handle.try_get().map(|mut exchange| std::mem::take(&mut exchange.spare));
         let (mut piece, mut trailers) = (spare.unwrap_or_default(), Headers::new());
         piece.clear();
-        let live = request.body.bytes().is_none();
-        piece.extend_from_slice(request.body.bytes().unwrap_or(&request.body.buffer));
-        if live {
-            request.body.set_source(Source::Spent);
-        } else if !request.trailers.is_empty() {
+        let body = &mut request.body;
+        let rest = if let Some(whole) = body.bytes() {
+            piece.extend_from_slice(whole);
             trailers.clone_from(&request.trailers);
-        }
-        Self { handle, piece, taken: 0, live, trailers }
+            Rest::Nothing
+        } else if let Source::Unread = body.source {
+            // A `read_body` that was cancelled has left the start here.
+            piece.extend_from_slice(&body.buffer);
+            body.set_source(Source::Spent);
+            Rest::OnConnection
+        } else {
+            Rest::Absent(body.absence())
+        };
+        Self { handle, piece, taken: 0, rest, trailers }
     }
 
     /// The next piece, which is never empty, or `None` once the body is whole.
@@ -55,11 +68,17 @@ impl BodyReader {
     }
 
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.live && self.taken == self.piece.len() {
-            self.piece.clear();
-            self.taken = 0;
-            let read = self.handle.get()?.poll_body(cx, &mut self.piece, &mut self.trailers);
-            self.live = ready!(read)? > 0;
+        match self.rest {
+            Rest::OnConnection if self.taken == self.piece.len() => {
+                self.piece.clear();
+                self.taken = 0;
+                let read = self.handle.get()?.poll_body(cx, &mut self.piece, &mut self.trailers);
+                if ready!(read)? == 0 {
+                    self.rest = Rest::Nothing;
+                }
+            }
+            Rest::OnConnection | Rest::Nothing => {}
+            Rest::Absent(cause) => return Poll::Ready(Err(misuse(cause))),
         }
         Poll::Ready(Ok(()))
     }
