@@ -348,7 +348,7 @@ impl Server {
     }
 
     /// Calls `hook` once for every request, refusals and panics included, when its response has
-    /// been written out or given up. Several hooks run in the order they were added.
+    /// been handed to the connection or given up. Several hooks run in the order they were added.
     pub fn on_complete(mut self, hook: impl Fn(&Completion<'_>) + Send + Sync + 'static) -> Self {
         let earlier = self.config.on_complete.take();
         self.config.on_complete = Some(Box::new(move |completion| {

@@ -76,8 +76,13 @@ async fn send_reader(
             read => read,
         });
         match read.await? {
-            0 => break,
+            0 if len.is_none() => break,
+            0 => return Err(misuse(format!("the body's reader ended early, after {sent} bytes"))),
             read => sent += read as u64,
+        }
+        // The framing does not check this if trailers have made it chunked.
+        if len.is_some_and(|len| sent > len) {
+            return Err(misuse("the body is longer than its declared length"));
         }
         write_all(sink, scratch).await?;
     }

@@ -177,3 +177,33 @@ fn a_tunnel_that_nobody_takes_is_closed() {
         assert_eq!((peer.head().await.status, &*peer.rest().await), (200, ""));
     });
 }
+
+#[test]
+fn what_follows_a_refused_connect_is_never_a_request() {
+    async fn refusing(ctx: &mut RequestCtx) -> Result {
+        ctx.response.set_status(StatusCode::FORBIDDEN);
+        match ctx.request.host() {
+            Some("fail:1") => Err("failed")?,
+            Some("stream:1") => _ = ctx.stream().await?,
+            _ => {}
+        }
+        Ok(())
+    }
+    in_memory(Server::new(refusing), async |net| {
+        for host in ["plain:1", "fail:1", "stream:1"] {
+            let mut peer =
+                net.send(format!("CONNECT {host} HTTP/1.1\r\nHost: a\r\n\r\n{GET}")).await;
+            assert!(peer.answer().await.closes(), "{host}");
+            assert_eq!(peer.rest().await, "");
+        }
+    });
+}
+
+#[test]
+fn a_half_closed_client_gets_the_answers_ahead_of_a_detached_one() {
+    in_memory(Server::new(detaching), async |net| {
+        let mut peer = net.send(get("/") + &get("/poll")).await;
+        peer.stream.shutdown().await.unwrap();
+        assert_eq!((peer.answer().await.status, &*peer.rest().await), (200, ""));
+    });
+}

@@ -7,4 +7,5 @@ mod harness;
 mod protocol;
 mod sockets;
 mod streams;
+mod tasks;
 mod timing;

@@ -128,3 +128,35 @@ fn a_worker_that_cannot_start_is_an_error() {
     });
     assert!(server.workers(2).start("127.0.0.1:0").unwrap_err().to_string().contains("panicked"));
 }
+
+#[tokio::test]
+async fn a_download_that_its_client_abandons_is_not_logged_as_a_failure() {
+    let file = Arc::new(tempfile::tempfile().unwrap());
+    file.set_len(1 << 30).unwrap();
+    let (done, mut completions) = tokio::sync::mpsc::unbounded_channel();
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let writer = Arc::new(log.reopen().unwrap());
+    let server = Server::per_worker(move || {
+        let (writer, file) = (writer.clone(), file.clone());
+        let subscriber = tracing_subscriber::fmt().with_writer(writer).finish();
+        let listening = tracing::subscriber::set_default(subscriber);
+        async move |ctx: &mut RequestCtx| -> Result {
+            let _listening = &listening;
+            if ctx.request.path() == "/file" {
+                ctx.response.set_body_file(file.clone(), 0..1 << 30);
+                return Ok(());
+            }
+            let mut out = ctx.stream().await?;
+            loop {
+                out.write_all([0; 16 << 10]).await?;
+                tokio::time::sleep(secs(1) / 50).await;
+            }
+        }
+    });
+    let server = start(server.on_complete(move |it| done.send(it.is_whole()).unwrap()));
+    for target in ["/file", "/stream"] {
+        send(&server, get(target)).await.head().await;
+        assert_eq!(completions.recv().await, Some(false));
+        assert_eq!(std::fs::read_to_string(&log).unwrap(), "", "{target}");
+    }
+}

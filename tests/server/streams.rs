@@ -226,3 +226,49 @@ fn a_writer_on_another_task_is_flushed_and_gets_backpressure() {
         assert_eq!(peer.chunks().await.0.len(), 1 << 20);
     });
 }
+
+#[test]
+fn filters_are_flushed_after_a_writer_has_had_to_wait() {
+    async fn backlog_then_event(ctx: &mut RequestCtx) -> Result {
+        let mut out = ctx.stream().await?;
+        out.write_all("x".repeat(200_000)).await?;
+        out.flush().await?;
+        out.write_all("event").await?;
+        sleep(secs(20)).await;
+        Ok(())
+    }
+    in_memory(filtered(backlog_then_event), async |net| {
+        let (start, mut peer) = (Instant::now(), net.send(GET).await);
+        peer.head().await;
+        peer.chunk().await;
+        assert_eq!((&*peer.chunk().await, start.elapsed()), ("[(event)]", secs(0)));
+    });
+}
+
+#[test]
+fn a_reader_is_held_to_its_length_even_if_trailers_make_it_chunked() {
+    let handler = async |ctx: &mut RequestCtx| {
+        let len = ctx.request.path()[1..].parse().ok();
+        ctx.response.set_body_reader(&b"12345"[..], len).trailers_mut().set("Sum", "1");
+    };
+    in_memory(Server::new(handler).max_requests_per_connection(1), async |net| {
+        for (target, is_whole) in [("/4", false), ("/5", true), ("/6", false)] {
+            let received = net.send(get(target)).await.rest().await;
+            assert_eq!(received.ends_with("0\r\nSum: 1\r\n\r\n"), is_whole, "{received:?}");
+        }
+    });
+}
+
+#[test]
+fn head_ends_a_stream_quietly_however_the_error_is_wrapped() {
+    async fn wrapping(ctx: &mut RequestCtx) -> Result<(), String> {
+        let mut out = ctx.stream().await.unwrap();
+        out.write_all("news").await.map_err(|error| format!("sending the news: {error}"))
+    }
+    let server = Server::new(wrapping).on_complete(|done| assert!(done.error().is_none()));
+    in_memory(server, async |net| {
+        let mut peer = net.send(GET.replace("GET", "HEAD") + GET).await;
+        assert_eq!(peer.head().await.status, 200);
+        assert_eq!(peer.answer().await.brief(), (200, "news"));
+    });
+}

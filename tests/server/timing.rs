@@ -207,3 +207,43 @@ fn a_deep_pipeline_does_not_starve_its_neighbour() {
     let place = log.lock().unwrap().iter().position(|line| line.contains("neighbour")).unwrap();
     assert!(place <= 256, "{place}");
 }
+
+#[test]
+fn the_idle_timeout_runs_from_a_response_that_left_nothing_to_flush() {
+    async fn finishing(ctx: &mut RequestCtx) -> zerohttp::Result {
+        sleep(secs(100)).await;
+        Ok(ctx.stream().await?.finish().await?)
+    }
+    in_memory(Server::new(finishing), async |net| {
+        let mut peer = net.send(GET).await;
+        peer.answer().await;
+        let start = Instant::now();
+        peer.rest().await;
+        assert_about(start, 75);
+    });
+}
+
+#[test]
+fn an_idle_deadline_just_behind_an_earlier_one_is_kept() {
+    in_memory(Server::new(echo), async |net| {
+        let mut peer = net.send(GET).await;
+        sleep(secs(2)).await;
+        peer.send(GET).await;
+        let start = Instant::now();
+        peer.rest().await;
+        assert_about(start, 75);
+    });
+}
+
+#[test]
+fn the_idle_timeout_runs_from_a_pipeline_that_ends_with_its_turn() {
+    in_memory(Server::new(echo), async |net| {
+        let mut peer = net.send(GET).await;
+        sleep(secs(70)).await;
+        // As many as a connection answers before it yields, which flushes them.
+        peer.send(GET.repeat(128)).await;
+        let start = Instant::now();
+        peer.rest().await;
+        assert_about(start, 75);
+    });
+}

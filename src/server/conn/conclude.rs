@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::connection::Step;
 use super::exchange::{After, Verb};
 use super::filters::Stage;
-use super::reply::{NoBodyWanted, Reply};
+use super::reply::Reply;
 use super::{Exchange, Handle, contain};
 use crate::server::{BodyWriter, Completion, Error, RequestCtx};
 use crate::transport::{Channel, Outgoing, misuse, send_body};
@@ -132,6 +132,9 @@ async fn part(exchange: &RefCell<Exchange>, reply: Reply) -> Step {
     }
     let after = exchange.borrow().turn.after;
     if after == After::KeepAlive && drain(exchange).await.is_ok() {
+        // A file or a stream may have left nothing to flush, which is when this is usually noted.
+        let link = &exchange.borrow().link;
+        link.quiet_since.set(link.worker.now());
         return Step::Rest;
     }
     if reply == (Reply::Cut { until_close: true }) {
@@ -174,7 +177,6 @@ async fn drain(exchange: &RefCell<Exchange>) -> io::Result<()> {
             let read = exchange.poll_body(cx, &mut scratch, &mut Headers::new());
             exchange.spare = scratch;
             if ready!(read)? == 0 {
-                exchange.link.quiet_since.set(exchange.link.worker.now());
                 return Poll::Ready(Ok(()));
             }
         }
@@ -235,6 +237,7 @@ impl Exchange {
                 _ => len = None,
             }
         }
+        self.close_after_connect();
         self.write_head(response, len, false).map_err(misuse)
     }
 
@@ -249,7 +252,16 @@ impl Exchange {
         if let Some(filters) = &mut self.filters {
             filters.head(response, declared);
         }
+        self.close_after_connect();
         self.write_head(response, None, true).map_err(misuse)
+    }
+
+    /// What follows a CONNECT is meant for the tunnel, even if that is refused: a client may send
+    /// it without waiting for the answer. Unless the connection is hijacked, nobody is to read it.
+    fn close_after_connect(&mut self) {
+        if self.turn.verb == Verb::Connect && self.turn.after == After::KeepAlive {
+            self.turn.after = After::Linger;
+        }
     }
 
     /// Whether `response` can answer the request without a hijack.
@@ -271,14 +283,11 @@ impl Exchange {
         let error = match ending {
             Ending::Returned if self.has_begun() => return None,
             Ending::Returned => {
-                if self.turn.verb == Verb::Connect && response.status().is_success() {
-                    // To the client this is a tunnel now, and nobody is at our end of it.
-                    self.turn.after = After::Linger;
-                }
                 let sendable = response.parts.body.check().map_err(misuse);
                 self.check_final(response).and(sendable).err()?.into()
             }
-            Ending::Failed(error) if error.downcast_ref::<NoBodyWanted>().is_some() => return None,
+            // The error is not looked at, since a wrapper such as `anyhow` hides its type.
+            Ending::Failed(_) if self.turn.body_declined => return None,
             // However the handler wrapped it, a body that could not be read is the client's fault.
             Ending::Failed(error) => match self.turn.incoming.failure() {
                 Some(fault) if error.status() == StatusCode::INTERNAL_SERVER_ERROR => fault.into(),

@@ -58,6 +58,10 @@ async fn until_deserted(
 }
 
 async fn end(detached: &mut Detached, ending: Ending) -> Step {
+    if let Ending::Deserted = ending {
+        // A client that has only finished sending is still owed the responses ahead of this one.
+        _ = poll_fn(|cx| detached.exchange.borrow_mut().poll_flush(cx)).await;
+    }
     let mut response = std::mem::take(detached.response());
     let unknown = crate::Request::new();
     let request = detached.request.as_deref().unwrap_or(&unknown);

@@ -17,6 +17,7 @@ use super::Link;
 use super::connection::Step;
 use super::filters::Filters;
 use super::reply::Reply;
+use super::waiters::Waiters;
 use crate::server::config::RequestLimits;
 use crate::server::{ConnectionState, ResponseFilter};
 use crate::transport::{Channel, Incoming, Stall, misuse};
@@ -37,6 +38,8 @@ pub(crate) struct Exchange {
     corrected_addr: Option<Box<SocketAddr>>,
     read_stall: Stall,
     pub(super) write_stall: Stall,
+    /// The handles that wait for input.
+    pub(super) waiters: Waiters,
     /// A writer that waits for the output to drain.
     pub(super) blocked: Option<Waker>,
     /// The connection's task, while it sleeps in the middle of a request. It does the flushing,
@@ -64,6 +67,8 @@ pub(crate) struct Turn {
     pub(crate) http10: bool,
     /// Whether the client waits for `100 Continue`.
     pub(super) owes_continue: bool,
+    /// Whether a writer has been told that the response can have no body.
+    pub(super) body_declined: bool,
     pub(super) after: After,
 }
 
@@ -102,6 +107,7 @@ impl Turn {
             verb: Verb::Other,
             http10: false,
             owes_continue: false,
+            body_declined: false,
             after: After::Linger,
         }
     }
@@ -119,6 +125,7 @@ impl Exchange {
             corrected_addr: None,
             read_stall: Stall::default(),
             write_stall: Stall::default(),
+            waiters: Waiters::default(),
             blocked: None,
             sleeping: None,
             broken: None,
@@ -230,8 +237,18 @@ impl Exchange {
     #[inline]
     pub(super) fn end_turn(&mut self) {
         self.generation += 1;
+        self.wake_handles();
         if let Some(filters) = &mut self.filters {
             filters.clear();
+        }
+    }
+
+    /// Tells the handles that wait on other tasks that what they wait for will not come.
+    #[inline]
+    pub(super) fn wake_handles(&mut self) {
+        self.waiters.wake();
+        if self.blocked.is_some() {
+            self.blocked.take().into_iter().for_each(Waker::wake);
         }
     }
 
@@ -279,8 +296,11 @@ impl Exchange {
             self.rouse();
         }
         let RequestLimits { max_body_size, read_timeout, .. } = self.turn.limits;
+        let read = self.poll_input(cx, |it, cx| {
+            it.turn.incoming.poll_append(cx, &mut it.channel, body, trailers, max_body_size)
+        });
         let incoming = &mut self.turn.incoming;
-        match incoming.poll_append(cx, &mut self.channel, body, trailers, max_body_size) {
+        match read {
             Poll::Pending => {
                 ready!(self.read_stall.poll_expired(cx, self.channel.bytes_read(), read_timeout));
                 Poll::Ready(Err(incoming.fail(ProtocolError::BodyTimeout)))
@@ -291,6 +311,25 @@ impl Exchange {
             }
             read => read,
         }
+    }
+
+    /// Polls `read` for a handle, which may not be the only one that waits for input.
+    #[inline]
+    pub(crate) fn poll_input<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut read: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let mut output = read(self, cx);
+        if output.is_pending() {
+            let all = self.waiters.join(cx.waker());
+            output = read(self, &mut Context::from_waker(&all));
+        }
+        if output.is_ready() {
+            // A watcher may have stopped reading for want of room.
+            self.waiters.wake();
+        }
+        output
     }
 
     /// Ready when the client has closed its side. What it sends meanwhile is kept, up to the size

@@ -15,6 +15,7 @@ mod link;
 mod pool;
 mod reply;
 mod serve;
+mod waiters;
 
 pub(super) use self::close::linger;
 pub(super) use self::conclude::{hijack, open_stream};

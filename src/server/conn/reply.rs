@@ -1,8 +1,8 @@
 //! The writing side of an [`Exchange`]: the response's head, its body and flushing.
 
 use std::fs::File;
+use std::io;
 use std::task::{Context, Poll, Waker, ready};
-use std::{fmt, io};
 
 use http::StatusCode;
 
@@ -34,19 +34,6 @@ pub(super) enum Reply {
     /// The request is over, and the completion hook has been told.
     Reported,
 }
-
-/// What a writer is told when the response has no body on the wire. It ends the handler's work,
-/// which for an endless stream nothing else would, and is no failure.
-#[derive(Debug)]
-pub(super) struct NoBodyWanted;
-
-impl fmt::Display for NoBodyWanted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the response is complete: it answers HEAD, or its status allows no body")
-    }
-}
-
-impl std::error::Error for NoBodyWanted {}
 
 impl Exchange {
     /// Queues the head of a response whose body has `len` bytes, if that is known.
@@ -196,6 +183,7 @@ impl Exchange {
         if self.channel.is_congested() {
             ready!(self.poll_flush(cx))?;
         }
+        self.blocked = None;
         let written = if self.has_filters() {
             let bytes = &bytes[..bytes.len().min(FILTER_SLICE)];
             self.filter(cx, &mut outgoing, bytes, Stage::Chunk).map(|()| bytes.len())
@@ -220,10 +208,13 @@ impl Exchange {
         }
         match outgoing.poll_send_file(cx, &mut self.channel, file, offset, len) {
             Poll::Pending => self.poll_write_stall(cx).map(Err),
-            Poll::Ready(sent) => Poll::Ready(sent.inspect(|&sent| {
-                self.turn.bytes_sent += sent as u64;
-                self.turn.reply = Reply::Sending(outgoing);
-            })),
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Unsupported => {
+                Poll::Ready(Err(error))
+            }
+            Poll::Ready(sent) => {
+                let sent = sent.inspect(|&sent| self.turn.bytes_sent += sent as u64);
+                Poll::Ready(self.settle(outgoing, sent))
+            }
         }
     }
 
@@ -281,6 +272,8 @@ impl Exchange {
     #[cold]
     fn poll_write_stall(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
         self.blocked = Some(cx.waker().clone());
+        // A writer on another task may give up, so the connection's task takes the wait over.
+        self.rouse();
         let (progress, timeout) = (self.channel.bytes_written(), self.turn.limits.write_timeout);
         loop {
             ready!(self.write_stall.poll_expired(cx, progress, timeout));
@@ -310,7 +303,10 @@ impl Exchange {
                 blocked.inspect(Waker::wake_by_ref);
                 cx.waker().wake_by_ref();
             }
-            Some(Poll::Ready(Ok(()))) => _ = blocked.map(Waker::wake),
+            Some(Poll::Ready(Ok(()))) => {
+                self.link.quiet_since.set(self.link.worker.now());
+                blocked.into_iter().for_each(Waker::wake);
+            }
             None => {}
         }
         self.sleeping = Some(cx.waker().clone());
@@ -349,6 +345,7 @@ impl Exchange {
             self.channel.stream.abort();
         }
         self.channel.stream = Default::default();
+        self.wake_handles();
         error
     }
 
@@ -357,11 +354,15 @@ impl Exchange {
         self.broken.map_or(Ok(()), |kind| Err(kind.into()))
     }
 
-    fn sending(&self) -> io::Result<Outgoing> {
+    fn sending(&mut self) -> io::Result<Outgoing> {
         self.expect_intact()?;
         match self.turn.reply {
+            // This ends the handler's work, which for an endless stream nothing else would.
             Reply::Sending(Outgoing::Discard) => {
-                Err(io::Error::new(io::ErrorKind::BrokenPipe, NoBodyWanted))
+                self.turn.body_declined = true;
+                let cause =
+                    "the response is complete: it answers HEAD, or its status allows no body";
+                Err(io::Error::new(io::ErrorKind::BrokenPipe, cause))
             }
             Reply::Sending(outgoing) => Ok(outgoing),
             _ => Err(misuse("the response's body has ended or failed")),
@@ -370,8 +371,15 @@ impl Exchange {
 
     /// Records how a write went. After a failure the body has a hole, so nothing may follow.
     fn settle<T>(&mut self, outgoing: Outgoing, result: io::Result<T>) -> io::Result<T> {
+        use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
         self.turn.reply = Reply::Sending(outgoing);
-        result.inspect_err(|_| self.cut())
+        result.map_err(|error| match error.kind() {
+            BrokenPipe | ConnectionAborted | ConnectionReset => self.break_off(error),
+            _ => {
+                self.cut();
+                error
+            }
+        })
     }
 
     #[inline]

@@ -87,7 +87,7 @@ impl RequestCtx {
 
     /// A handle that yields the body piece by piece, while the context stays free for the
     /// response. In a [`streaming`](super::streaming) handler the pieces come straight from the
-    /// connection. A body that is in memory already is copied.
+    /// connection, and only once: a second handle fails. A body that is in memory already is copied.
     pub fn body_reader(&mut self) -> BodyReader {
         BodyReader::new(Handle::new(&self.exchange), self.request.parts_mut())
     }
@@ -220,8 +220,9 @@ impl RequestCtx {
     /// worth of them waits unread, a close behind them goes unnoticed.
     pub fn client_left(&self) -> impl Future<Output = ()> + use<> {
         let handle = Handle::new(&self.exchange);
-        poll_fn(move |cx| {
-            handle.try_get().map_or(Poll::Ready(()), |mut it| it.poll_client_left(cx))
+        poll_fn(move |cx| match handle.try_get() {
+            Some(mut exchange) => exchange.poll_input(cx, Exchange::poll_client_left),
+            None => Poll::Ready(()),
         })
     }
 }

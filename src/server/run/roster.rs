@@ -157,6 +157,8 @@ impl Roster {
         for (_, sleeper) in sleepers.iter_mut() {
             if sleeper.wake_at.take_if(|at| *at <= now).is_some() {
                 sleeper.waker.wake_by_ref();
+                // It may set its alarm again, for what little is left of a later deadline.
+                next = now;
             }
             next = sleeper.wake_at.map_or(next, |at| next.min(at));
         }

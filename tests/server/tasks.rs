@@ -1,0 +1,106 @@
+//! A request's handles on tasks other than the connection's. None may miss a wake-up.
+
+use std::rc::Rc;
+
+use tokio::io::AsyncReadExt;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, timeout};
+use zerohttp::{RequestCtx, Result, Server, streaming};
+
+use crate::harness::*;
+
+thread_local! {
+    /// Each spawned task holds a clone until it ends.
+    static ALIVE: Rc<()> = Rc::default();
+}
+
+fn spawn_counted(task: impl Future + 'static) {
+    let alive = ALIVE.with(Rc::clone);
+    spawn_local(async move {
+        task.await;
+        drop(alive);
+    });
+}
+
+fn tasks_alive() -> usize {
+    ALIVE.with(Rc::strong_count) - 1
+}
+
+#[test]
+fn a_watcher_and_a_reader_on_two_tasks_both_hear_the_client() {
+    async fn upload(ctx: &mut RequestCtx) -> Result {
+        let (left, mut body) = (ctx.client_left(), ctx.body_reader());
+        let watcher_delay = secs(ctx.request.query("delay").unwrap().parse()?);
+        let watcher = spawn_local(async move {
+            sleep(watcher_delay).await;
+            left.await;
+        });
+        sleep(secs(1)).await;
+        let mut text = String::new();
+        body.read_to_string(&mut text).await?;
+        write!(ctx.stream().await?, "{}", text.len()).await?;
+        Ok(watcher.await?)
+    }
+    // Either may have been the last to wait, and a long body makes the watcher stop reading.
+    for (delay, early, late) in [(0, 0, 2), (2, 0, 2), (0, 40_000, 0)] {
+        let (server, log) = logged(Server::new(streaming(upload)));
+        in_memory(server, async |net| {
+            let (start, len) = (Instant::now(), early + late);
+            let head = post(&format!("/?delay={delay}"), &format!("Content-Length: {len}"));
+            let mut peer = net.send(head + &"x".repeat(early)).await;
+            sleep(secs(3)).await;
+            peer.send("x".repeat(late)).await;
+            peer.head().await;
+            assert_eq!((peer.chunk().await, start.elapsed()), (len.to_string(), secs(3)));
+            drop(peer);
+            sleep(secs(1)).await;
+            assert_eq!(log.lock().unwrap().len(), 1, "the close was missed: {delay} {early}");
+        });
+    }
+}
+
+#[test]
+fn whatever_waits_on_a_handle_is_woken_when_the_request_ends() {
+    async fn leave_behind(ctx: &mut RequestCtx) -> Result {
+        match ctx.request.path() {
+            "/watcher" => spawn_counted(ctx.client_left()),
+            "/reader" => {
+                let mut body = ctx.body_reader();
+                spawn_counted(async move { body.chunk().await.map(drop).unwrap_err() });
+            }
+            _ => {
+                let mut out = ctx.stream().await?;
+                spawn_counted(async move { while out.write_all([0; 1024]).await.is_ok() {} });
+            }
+        }
+        sleep(secs(1)).await;
+        Ok(())
+    }
+    in_memory(Server::new(streaming(leave_behind)), async |net| {
+        for target in ["/watcher", "/reader", "/writer"] {
+            let _peer = net.send(post(target, "Content-Length: 1")).await;
+            sleep(secs(2)).await;
+            assert_eq!(tasks_alive(), 0, "{target}");
+        }
+    });
+}
+
+#[test]
+fn what_a_cancelled_writer_has_queued_still_leaves() {
+    async fn give_up(ctx: &mut RequestCtx) -> Result {
+        let mut out = ctx.stream().await?;
+        spawn_local(async move {
+            out.write_all("x".repeat(100_000)).await.unwrap();
+            sleep(secs(1)).await;
+            timeout(secs(1), out.flush()).await.unwrap_err();
+        });
+        sleep(secs(20)).await;
+        Ok(())
+    }
+    in_memory(Server::new(give_up), async |net| {
+        let (start, mut peer) = (Instant::now(), net.send(GET).await);
+        sleep(secs(3)).await;
+        peer.head().await;
+        assert_eq!((peer.chunk().await.len(), start.elapsed()), (100_000, secs(3)));
+    });
+}
