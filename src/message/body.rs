@@ -59,7 +59,6 @@ impl Body {
 
     /// The body as an editable buffer. Shared bytes are copied into it; a stream is dropped.
     #[inline]
-    #[track_caller]
     pub(crate) fn buffer_mut(&mut self) -> &mut Vec<u8> {
         if !matches!(self.source, Source::Buffer) {
             self.leave_source();
@@ -68,9 +67,7 @@ impl Body {
     }
 
     #[cold]
-    #[track_caller]
     fn leave_source(&mut self) {
-        assert!(!matches!(self.source, Source::Unread), "{}", self.absence());
         self.buffer.clear();
         if let Source::Shared(bytes) = std::mem::take(&mut self.source) {
             self.buffer.extend_from_slice(&bytes);

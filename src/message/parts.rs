@@ -68,7 +68,7 @@ pub(crate) fn check_trailers(trailers: &Headers) -> Result<(), InvalidField> {
     Ok(())
 }
 
-/// Implements the shared methods for a type with a `parts` field and a `parts_mut` method.
+/// Implements the shared methods for a type with a `parts` field, `parts_mut` and `buffer_mut`.
 macro_rules! message_methods {
     ($message:ty) => {
         impl $message {
@@ -186,12 +186,12 @@ macro_rules! message_methods {
             ///
             /// # Panics
             ///
-            /// If the body has yet to be read from its connection, as [`body`](Self::body) does.
+            /// On a request whose body the server has yet to read, as [`body`](Self::body) does.
             /// The methods that append to it do too; those that replace it do not.
             #[inline]
             #[track_caller]
             pub fn body_mut(&mut self) -> &mut Vec<u8> {
-                self.parts_mut().body.buffer_mut()
+                self.buffer_mut()
             }
 
             /// Replaces the body with a copy of `body`.

@@ -167,6 +167,14 @@ impl Request {
         self.parts.release_over(max);
     }
 
+    #[inline]
+    #[track_caller]
+    fn buffer_mut(&mut self) -> &mut Vec<u8> {
+        let body = &mut self.parts_mut().body;
+        assert!(!matches!(body.source, Source::Unread), "{}", body.absence());
+        body.buffer_mut()
+    }
+
     /// The parts for editing, which outdates whatever was derived from them.
     #[inline]
     pub(crate) fn parts_mut(&mut self) -> &mut Parts {

@@ -194,6 +194,12 @@ impl Response {
         self.parts.clear_content();
     }
 
+    /// An unread body gives way, since a client may gather its download here.
+    #[inline]
+    fn buffer_mut(&mut self) -> &mut Vec<u8> {
+        self.parts.body.buffer_mut()
+    }
+
     #[inline]
     pub(crate) fn parts_mut(&mut self) -> &mut Parts {
         &mut self.parts
