@@ -348,7 +348,8 @@ mod tests {
 
     #[test]
     fn parses_what_browsers_send_and_writes_it_back() {
-        let cases: [(&str, &[(&str, &str)], &str); 8] = [
+        type Pairs = &'static [(&'static str, &'static str)];
+        let cases: [(&str, Pairs, &str); 8] = [
             ("", &[], ""),
             ("a=1&b=2&a=3", &[("a", "1"), ("b", "2"), ("a", "3")], "a=1&b=2&a=3"),
             ("e=&flag&&=v", &[("e", ""), ("flag", ""), ("", "v")], "e=&flag&=v"),
