@@ -3,6 +3,7 @@
 mod invalid;
 mod known;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::Write as _;
 use std::sync::OnceLock;
@@ -185,6 +186,7 @@ impl Headers {
 
     /// Removes the fields that concern one connection only, as a gateway must before it sends a
     /// message on: `Connection`, those that it lists, and their kin (RFC 9110 §7.6.1).
+    /// Allocates if the list is longer than 256 bytes.
     pub fn strip_hop_by_hop(&mut self) {
         const HOP_BY_HOP: [&[u8]; 8] = [
             b"connection",
@@ -204,9 +206,15 @@ impl Headers {
                 self.bytes.push(b',');
             }
         }
+        // To walk a long list for every field would be quadratic, so that moves on into a set.
+        let long = (self.bytes.len() - lines > 256).then(|| {
+            let listed = self.bytes.split_off(lines);
+            wire::list_items(&listed).map(<[u8]>::to_ascii_lowercase).collect::<HashSet<_>>()
+        });
         self.compact(lines, |name, _, listed| {
             let mut doomed = HOP_BY_HOP.into_iter().chain(wire::list_items(listed));
             !doomed.any(|hop| hop.eq_ignore_ascii_case(name))
+                && !long.as_ref().is_some_and(|long| long.contains(&name.to_ascii_lowercase()))
         });
     }
 

@@ -63,6 +63,14 @@ fn hop_by_hop_fields_include_those_that_connection_lists() {
 }
 
 #[test]
+fn a_long_list_of_hop_by_hop_fields_is_honoured_too() {
+    let mut headers = Headers::new();
+    headers.set("X-Hop", "1").set("Keep", "2").set("TE", "trailers");
+    headers.set("Connection", "filler, ".repeat(100) + "x-HOP").strip_hop_by_hop();
+    assert_eq!(lines(&headers), "Keep: 2\r\n");
+}
+
+#[test]
 fn editing_a_reused_message_does_not_grow_it() {
     let mut headers = Headers::new();
     for id in 1000..2000 {
