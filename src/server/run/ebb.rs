@@ -6,8 +6,8 @@
 
 use crate::server::Stats;
 
-/// Roughly what each takes.
-const CONNECTION_BYTES: u64 = 1024;
+/// Roughly what each keeps resident. A connection is smaller, but may be all that is left on a page.
+const CONNECTION_BYTES: u64 = 4096;
 const CONTEXT_BYTES: u64 = 32 * 1024;
 /// Less than this is not worth a walk through the allocator's heaps.
 const NOTABLE_BYTES: u64 = 4 << 20;
