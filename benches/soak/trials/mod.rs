@@ -1,0 +1,79 @@
+//! The list of trials, and their verdict.
+
+mod bursts;
+mod descriptors;
+mod mixed;
+mod neighbours;
+mod peer;
+mod process;
+mod stand_in;
+mod stopping;
+
+use std::fmt::Display;
+use std::process::ExitCode;
+use std::time::Duration;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const TRIALS: [&str; 7] =
+    ["neighbours", "descriptors", "shutdown", "restart", "bodies", "connections", "mixed"];
+
+pub fn run(args: &[String]) -> Result<ExitCode> {
+    let (mut names, mut length) = (Vec::new(), Duration::from_secs(600));
+    for arg in args {
+        match (arg.as_str(), arg.strip_prefix("--seconds=")) {
+            (_, Some(seconds)) => length = Duration::from_secs(seconds.parse()?),
+            (stand_in::FLAG, _) => return stand_in::serve().map(|()| ExitCode::SUCCESS),
+            ("all", _) => names.extend(TRIALS),
+            (name, _) if TRIALS.contains(&name) => names.push(name),
+            (name, _) => return Err(format!("no trial is called {name:?}; try {TRIALS:?}").into()),
+        }
+    }
+    if names.is_empty() {
+        println!("usage: soak [--seconds=LENGTH_OF_MIXED] all|{}...", TRIALS.join("|"));
+    }
+
+    process::raise_descriptor_limit()?;
+    let mut verdict = Verdict::default();
+    for name in names {
+        println!("{name}");
+        // A runtime of its own, so that no client outlives its trial.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(async {
+            match name {
+                "neighbours" => neighbours::run(&mut verdict).await,
+                "descriptors" => descriptors::run(&mut verdict).await,
+                "shutdown" => stopping::shutdown(&mut verdict).await,
+                "restart" => stopping::restart(&mut verdict).await,
+                "bodies" => bursts::bodies(&mut verdict).await,
+                "connections" => bursts::connections(&mut verdict).await,
+                _ => mixed::run(&mut verdict, length).await,
+            }
+        });
+        if let Err(error) = outcome {
+            verdict.check(false, error);
+        }
+    }
+    Ok(if verdict.has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+#[derive(Default)]
+struct Verdict {
+    has_failed: bool,
+}
+
+impl Verdict {
+    /// Prints what was measured, and whether that is good enough.
+    fn check(&mut self, holds: bool, measured: impl Display) {
+        self.has_failed |= !holds;
+        println!("  {} {measured}", if holds { "ok    " } else { "FAILED" });
+    }
+
+    fn note(&self, measured: impl Display) {
+        println!("         {measured}");
+    }
+}
+
+async fn pause(millis: u64) {
+    tokio::time::sleep(Duration::from_millis(millis)).await;
+}

@@ -1,0 +1,129 @@
+//! A plain client that shares no code with the crate, and can be made to misbehave.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+
+/// An answer that takes longer than this counts as lost.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+pub struct Peer(BufReader<TcpStream>);
+
+pub struct Answer {
+    pub status: u16,
+    /// In lower case.
+    head: String,
+    pub body: Vec<u8>,
+}
+
+impl Answer {
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    pub fn closes(&self) -> bool {
+        self.field("connection") == Some("close")
+    }
+
+    pub fn expect(self, status: u16, body: &[u8]) -> io::Result<Self> {
+        if self.status == status && self.body == body {
+            return Ok(self);
+        }
+        Err(io::Error::other(format!(
+            "a wrong answer of {} bytes: {:?}",
+            self.body.len(),
+            self.head
+        )))
+    }
+}
+
+impl Peer {
+    pub async fn connect(addr: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(addr).await?;
+        stream.set_nodelay(true)?;
+        Ok(Self(BufReader::with_capacity(1024, stream)))
+    }
+
+    pub async fn send(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+        self.0.write_all(bytes.as_ref()).await
+    }
+
+    pub async fn ask(&mut self, request: impl AsRef<[u8]>) -> io::Result<Answer> {
+        tokio::time::timeout(PATIENCE, self.send(request)).await??;
+        self.answer().await
+    }
+
+    /// Posts `body`, and fails unless it comes back.
+    pub async fn echo(&mut self, body: &[u8]) -> io::Result<Answer> {
+        self.ask(post(body)).await?.expect(200, body)
+    }
+
+    pub async fn answer(&mut self) -> io::Result<Answer> {
+        tokio::time::timeout(PATIENCE, self.read_answer()).await?
+    }
+
+    /// Closes with a reset, which also leaves no port in `TIME_WAIT`.
+    pub fn reset(self) -> io::Result<()> {
+        socket2::SockRef::from(self.0.get_ref()).set_linger(Some(Duration::ZERO))
+    }
+
+    async fn read_answer(&mut self) -> io::Result<Answer> {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            head += &self.line().await?.to_ascii_lowercase();
+        }
+        let status = number(head.get(9..12).unwrap_or_default(), 10)? as u16;
+        let (mut answer, mut body) = (Answer { status, head, body: Vec::new() }, Vec::new());
+        if let Some(len) = answer.field("content-length").filter(|_| status != 304) {
+            self.append(&mut body, number(len, 10)?).await?;
+        } else if answer.field("transfer-encoding").is_some() {
+            while let len @ 1.. = number(&self.line().await?, 16)? {
+                self.append(&mut body, len).await?;
+                self.line().await?;
+            }
+            while self.line().await? != "\r\n" {}
+        }
+        answer.body = body;
+        Ok(answer)
+    }
+
+    async fn line(&mut self) -> io::Result<String> {
+        let mut line = String::new();
+        self.0.read_line(&mut line).await?;
+        if line.ends_with("\r\n") { Ok(line) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
+    async fn append(&mut self, body: &mut Vec<u8>, len: usize) -> io::Result<()> {
+        body.reserve(len);
+        let read = (&mut self.0).take(len as u64).read_to_end(body).await?;
+        if read == len { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+}
+
+fn number(digits: &str, radix: u32) -> io::Result<usize> {
+    usize::from_str_radix(digits.trim_end(), radix).map_err(io::Error::other)
+}
+
+/// `fields` are whole lines.
+pub fn get(target: &str, fields: &str) -> String {
+    format!("GET {target} HTTP/1.1\r\nHost: soak.test\r\n{fields}\r\n")
+}
+
+pub fn post_head(len: usize) -> String {
+    format!("POST / HTTP/1.1\r\nHost: soak.test\r\nContent-Length: {len}\r\n\r\n")
+}
+
+pub fn post(body: &[u8]) -> Vec<u8> {
+    [post_head(body.len()).as_bytes(), body].concat()
+}
+
+/// `len` bytes that differ from those of any other `id`.
+pub fn body(id: u64, len: usize) -> Vec<u8> {
+    let unit = format!("{id};");
+    let mut body = unit.repeat(len.div_ceil(unit.len())).into_bytes();
+    body.truncate(len);
+    body
+}
