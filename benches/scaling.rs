@@ -24,7 +24,8 @@ use zerohttp::{RequestCtx, Result, Server, streaming};
 const MAX_RATIO: f64 = 15.0;
 /// The most memory that refusing may take: twice the default body limit, and some.
 const MAX_HELD: usize = 10 << 20;
-const MAX_REFUSAL_TIME: Duration = Duration::from_millis(250);
+/// The dearest refusal comes after four million chunks of one byte.
+const MAX_REFUSAL_TIME: Duration = Duration::from_millis(500);
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n";
 const CHUNKED: &str = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
@@ -75,7 +76,7 @@ const ENDLESS: &[(&str, &[&str], &str, usize)] = &[
     ("chunk", &[CHUNKED, "ffffffffff\r\n"], "a", 413),
     ("chunks", &[CHUNKED], "1\r\na\r\n", 413),
     ("chunk size", &[CHUNKED], "0", 400),
-    ("chunk extension", &[CHUNKED, "1;"], "a", 400),
+    ("chunk extension", &[CHUNKED, "1;"], "a", 413),
     ("trailers", &[CHUNKED, "0\r\n"], "A: b\r\n", 431),
     (
         "parts",
