@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use self::erased::Erased;
-use super::slot::{Running, Slot};
+use super::erased::{self, Erased};
 use super::{Handler, RequestCtx, Result};
 
 /// Any handler, behind one type. It is what a router keeps, and lets a program choose between
@@ -36,12 +35,8 @@ impl<T: Threading> BoxHandler<T> {
 
 impl<T: Threading> Handler for BoxHandler<T> {
     #[inline]
-    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        // A stack, so that boxed handlers inside each other get the same slots each time.
-        let mut slot = ctx.slots.pop().unwrap_or_default();
-        let result = self.0.start(ctx, &mut slot).await;
-        ctx.slots.push(slot);
-        result
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        erased::run(&*self.0, ctx)
     }
 }
 
@@ -99,20 +94,5 @@ impl<H> Holds<H> for OneThread {
         H: Handler,
     {
         Box::new(handler)
-    }
-}
-
-mod erased {
-    use super::{Handler, RequestCtx, Running, Slot};
-
-    /// [`Handler`] in a form that can be a trait object.
-    pub trait Erased: 'static {
-        fn start<'a>(&'a self, ctx: &'a mut RequestCtx, slot: &'a mut Slot) -> Running<'a>;
-    }
-
-    impl<H: Handler> Erased for H {
-        fn start<'a>(&'a self, ctx: &'a mut RequestCtx, slot: &'a mut Slot) -> Running<'a> {
-            slot.fill(|| self.handle(ctx))
-        }
     }
 }

@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use super::erased::{self, Erased};
 use super::{Error, RequestCtx, Result};
 
 /// Something that answers requests.
 ///
 /// Any `async fn(&mut RequestCtx)` or async closure that returns `()` or a `Result` is a handler,
-/// and is called with the request's whole body in memory. Its future need not be `Send`.
+/// and is called with the request's whole body in memory. Its future need not be `Send`. A closure
+/// that uses `?` states both types: `async |ctx: &mut RequestCtx| -> Result { .. }`.
 ///
 /// A type that implements this trait is called as soon as the head has arrived. It passes the
 /// request on to an inner handler, or [reads the body](RequestCtx::read_body) itself.
@@ -27,8 +29,9 @@ use super::{Error, RequestCtx, Result};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a zerohttp handler",
     label = "expected `async fn(ctx: &mut RequestCtx)` that returns `()` or `Result<(), E>`",
+    note = "`E` has to convert to `Box<dyn Error + Send + Sync>`, which `Box<dyn Error>` does not",
     note = "write a closure as `async |ctx: &mut RequestCtx| {{ .. }}`, with the argument's type",
-    note = "a handler answers by writing to `ctx.response`, not by returning a value"
+    note = "a handler answers by writing to `ctx.response`, not by returning a value; end a setter's call with `;`"
 )]
 pub trait Handler: 'static {
     /// Answers the request in `ctx`.
@@ -55,7 +58,7 @@ pub trait Handler: 'static {
     fn around<M>(self, middleware: M) -> Around<M, Self>
     where
         Self: Sized,
-        M: AsyncFn(&mut RequestCtx, Next<'_, Self>) -> Result + 'static,
+        M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + 'static,
     {
         Around { middleware, inner: self }
     }
@@ -110,7 +113,7 @@ pub struct Around<M, H> {
 
 impl<M, H> Handler for Around<M, H>
 where
-    M: AsyncFn(&mut RequestCtx, Next<'_, H>) -> Result + 'static,
+    M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + 'static,
     H: Handler,
 {
     #[inline]
@@ -120,14 +123,16 @@ where
 }
 
 /// The handler that a middleware wraps. A middleware that is a function takes
-/// `next: Next<'_, impl Handler>`.
-pub struct Next<'a, H>(&'a H);
+/// `next: Next<'_>`.
+// The type is erased, at one indirect call. With it as a parameter, nine layers overflow the
+// compiler's depth limit, and one fails to compile around a closure that holds a reference.
+pub struct Next<'a>(&'a dyn Erased);
 
-impl<H: Handler> Next<'_, H> {
+impl Next<'_> {
     /// Runs the inner handler. An error that it returns has not become a response yet.
     #[inline]
-    pub async fn run(self, ctx: &mut RequestCtx) -> Result {
-        self.0.handle(ctx).await
+    pub fn run(self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        erased::run(self.0, ctx)
     }
 }
 
@@ -177,7 +182,7 @@ impl<M, H> fmt::Debug for Around<M, H> {
     }
 }
 
-impl<H> fmt::Debug for Next<'_, H> {
+impl fmt::Debug for Next<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Next").finish_non_exhaustive()
     }

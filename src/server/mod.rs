@@ -19,6 +19,7 @@ mod builder;
 mod config;
 mod conn;
 mod ctx;
+mod erased;
 mod error;
 mod handler;
 mod hooks;

@@ -112,3 +112,20 @@ fn nothing_of_one_request_shows_in_the_next() {
         assert_eq!((next.brief(), &*next.trailers), ((200, "None 0.0.0.0:0 4194304 None"), ""));
     });
 }
+
+/// The compiler could lay out neither of these while `Next` carried the inner handler's type.
+#[test]
+fn middleware_functions_stack_deep_around_a_closure_that_holds_a_reference() {
+    async fn mark(ctx: &mut RequestCtx, next: zerohttp::Next<'_>) -> Result {
+        ctx.response.append_body(">");
+        next.run(ctx).await
+    }
+    fn four(handler: impl Handler + Send + Sync) -> impl Handler + Send + Sync {
+        handler.around(mark).around(mark).around(mark).around(mark)
+    }
+    let greeting: &'static str = "hello";
+    let greet = async move |ctx: &mut RequestCtx| _ = ctx.response.append_body(greeting);
+    in_memory(Server::new(four(four(four(greet.around(mark))))), async |net| {
+        assert_eq!(net.ask(GET).await.body, ">".repeat(13) + "hello");
+    });
+}

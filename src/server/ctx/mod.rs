@@ -58,7 +58,7 @@ pub struct RequestCtx {
     pub(super) exchange: Rc<RefCell<Exchange>>,
     pub(super) link: Rc<Link>,
     pub(super) job: Option<Job>,
-    /// Room for the futures of boxed handlers.
+    /// Room for the futures of handlers whose types are erased.
     pub(super) slots: Vec<Slot>,
 }
 
