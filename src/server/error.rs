@@ -76,6 +76,20 @@ impl Error {
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         find(self.cause()?)
     }
+
+    /// The cause and the errors behind it, for the log.
+    pub(super) fn with_sources(&self) -> String {
+        let mut text = self.to_string();
+        let first = self.cause().and_then(|cause| cause.source());
+        for source in std::iter::successors(first, |error| error.source()) {
+            // Some errors repeat their source in their own message.
+            let source = source.to_string();
+            if !text.ends_with(&source) {
+                text.extend([": ", &source]);
+            }
+        }
+        text
+    }
 }
 
 impl<E: Into<Cause>> From<E> for Error {

@@ -129,3 +129,31 @@ fn middleware_functions_stack_deep_around_a_closure_that_holds_a_reference() {
         assert_eq!(net.ask(GET).await.body, ">".repeat(13) + "hello");
     });
 }
+
+#[test]
+fn the_log_has_the_root_of_a_failure() {
+    #[derive(Debug)]
+    struct Loading(std::io::Error);
+
+    impl std::fmt::Display for Loading {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("loading the user")
+        }
+    }
+
+    impl std::error::Error for Loading {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&self.0)
+        }
+    }
+
+    let failing = async |_: &mut RequestCtx| Err(Loading(std::io::Error::other("disk on fire")));
+    let fail = || in_memory(Server::new(failing), async |net| _ = net.ask(GET).await);
+    // An event that another test's thread meets first would be cached as unwanted.
+    fail();
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+    tracing::subscriber::with_default(subscriber, fail);
+    let log = std::fs::read_to_string(&log).unwrap();
+    assert!(log.contains("loading the user: disk on fire"), "{log}");
+}

@@ -349,7 +349,7 @@ impl Exchange {
     fn log(&self, error: &Error, request: &Request) {
         let (connection, status) = (self.link.info.id, error.status().as_u16());
         // `?` escapes the control characters that a decoded path or a cause may hold.
-        let (method, path, cause) = (request.method(), request.path(), error.to_string());
+        let (method, path, cause) = (request.method(), request.path(), error.with_sources());
         if status >= 500 && !error.is_public() && self.broken.is_none() {
             tracing::error!(connection, %method, ?path, status, ?cause, "request failed");
         } else {
