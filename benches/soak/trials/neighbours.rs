@@ -56,8 +56,14 @@ pub async fn run(verdict: &mut Verdict) -> Result {
     Ok(())
 }
 
-/// How long each request took, in order of length. Every other one has a new connection.
+/// Runs on a thread of its own, so that it waits for the server and not for the other clients.
 async fn healthy(addr: SocketAddr, seconds: u64) -> io::Result<Vec<Duration>> {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    tokio::task::spawn_blocking(move || runtime()?.block_on(time_requests(addr, seconds))).await?
+}
+
+/// How long each request took, in order of length. Every other one has a new connection.
+async fn time_requests(addr: SocketAddr, seconds: u64) -> io::Result<Vec<Duration>> {
     let (mut peer, mut waits, start) = (Peer::connect(addr).await?, Vec::new(), Instant::now());
     while start.elapsed().as_secs() < seconds {
         let asked = Instant::now();
