@@ -13,8 +13,11 @@ const KEPT_SCRATCH: usize = 1 << 20;
 impl Parts {
     /// Empties the body for content of another type, and drops the fields that described the old.
     pub(super) fn replace_content(&mut self, content_type: &str) -> &mut Vec<u8> {
-        self.headers.set("Content-Type", content_type).remove("content-encoding");
-        self.headers.remove("content-length");
+        if !self.headers.is_empty() {
+            self.headers.remove("content-encoding");
+            self.headers.remove("content-length");
+        }
+        self.headers.set_known("Content-Type", content_type.as_bytes());
         self.body.clear();
         &mut self.body.buffer
     }

@@ -48,6 +48,18 @@ impl<T: Default> Lazy<T> {
     }
 }
 
+/// Empties a cache that is seldom filled, at the cost of one test when it is not.
+#[inline(always)]
+pub(super) fn forget_cached<T>(cache: &mut OnceLock<T>) {
+    #[cold]
+    fn empty<T>(cache: &mut OnceLock<T>) {
+        cache.take();
+    }
+    if cache.get().is_some() {
+        empty(cache);
+    }
+}
+
 /// A copy starts empty, and is filled from the copied source when it is first read.
 impl<T: Default> Clone for Lazy<T> {
     fn clone(&self) -> Self {

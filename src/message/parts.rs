@@ -14,7 +14,7 @@ pub(crate) struct Parts {
 }
 
 impl Parts {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reset(&mut self) {
         self.version = Version::HTTP_11;
         self.headers.clear();
@@ -38,10 +38,14 @@ impl Parts {
     }
 
     /// Whether the fields and trailers may be sent.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self) -> Result<(), InvalidField> {
         self.headers.check()?;
-        check_trailers(&self.trailers)
+        if self.trailers.is_empty() {
+            self.trailers.check()
+        } else {
+            check_trailers(&self.trailers)
+        }
     }
 
     /// Frees each buffer that has grown past `max` bytes, with its contents.
@@ -59,7 +63,6 @@ impl Parts {
 }
 
 /// Whether `trailers` may follow a body.
-#[inline]
 pub(crate) fn check_trailers(trailers: &Headers) -> Result<(), InvalidField> {
     trailers.check()?;
     if trailers.iter().any(|(name, _)| wire::is_forbidden_trailer(name.as_bytes())) {
@@ -114,9 +117,10 @@ macro_rules! message_methods {
             }
 
             /// Sets the `Content-Type` field.
-            #[inline]
+            #[inline(always)]
             pub fn set_content_type(&mut self, media_type: impl AsRef<[u8]>) -> &mut Self {
-                self.set_header("Content-Type", media_type)
+                self.headers_mut().set_known("Content-Type", media_type.as_ref());
+                self
             }
 
             /// The length that the `Content-Length` field declares.
@@ -137,7 +141,8 @@ macro_rules! message_methods {
 
             /// Makes this the last exchange on its connection.
             pub fn set_connection_close(&mut self) -> &mut Self {
-                self.set_header("Connection", "close")
+                self.headers_mut().set_known("Connection", b"close");
+                self
             }
 
             /// The fields that followed a chunked body. Empty until the body has been read.

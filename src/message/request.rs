@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use http::{Method, Version};
 
+use super::lazy::forget_cached;
 use super::parts::message_methods;
 use super::route::Route;
 use super::{Args, Lazy, Parts, Source, Uri, UriError};
@@ -136,7 +137,7 @@ impl Request {
     }
 
     /// Becomes the request whose head a parser found at the front of `input`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive(
         &mut self,
         head: &RequestHead,
@@ -151,9 +152,10 @@ impl Request {
             parts.body.source = Source::Unread;
         }
         self.route.clear();
-        let connect = head.method == Method::CONNECT;
-        self.method.clone_from(&head.method);
-        let target = head.target.of(input);
+        if self.method != head.method {
+            self.method.clone_from(&head.method);
+        }
+        let (target, connect) = (head.target.of(input), head.method == Method::CONNECT);
         self.uri.set_received(target, connect).map_err(|_| ProtocolError::InvalidTarget)
     }
 
@@ -179,7 +181,7 @@ impl Request {
     #[inline]
     pub(crate) fn parts_mut(&mut self) -> &mut Parts {
         self.form.reset();
-        self.lower_case_host.take();
+        forget_cached(&mut self.lower_case_host);
         &mut self.parts
     }
 }

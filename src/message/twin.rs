@@ -28,6 +28,11 @@ fn prepend_latin1(buffer: &mut Vec<u8>, start: usize) {
 /// The text of a twin.
 #[inline]
 pub(super) fn text(twin: &[u8]) -> &str {
+    crate::wire::short::ascii(twin).unwrap_or_else(|| text_beyond_ascii(twin))
+}
+
+#[cold]
+fn text_beyond_ascii(twin: &[u8]) -> &str {
     str::from_utf8(twin).unwrap_or_else(|_| twin.utf8_chunks().next().map_or("", |c| c.valid()))
 }
 

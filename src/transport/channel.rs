@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf};
@@ -89,6 +89,14 @@ impl Channel {
         let read = ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))?;
         self.bytes_read += read as u64;
         Poll::Ready(Ok(read))
+    }
+
+    /// Whether the peer is known to have closed its side. Input is discarded to find out.
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.consumed = self.input.len();
+        // Registered first, so that a socket with nothing to read is not asked.
+        self.stream.register().is_err()
+            || matches!(self.poll_fill(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(0)))
     }
 
     #[cold]

@@ -5,6 +5,7 @@
 use http::{Method, StatusCode, Version};
 
 use super::Framing;
+use super::short::append;
 
 /// The end of a line, and on its own the end of a head.
 pub const CRLF: &[u8; 2] = b"\r\n";
@@ -16,7 +17,7 @@ pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 pub const LAST_CHUNK: &[u8; 3] = b"0\r\n";
 
 /// Appends a status line. An empty `reason` stands for the status's usual one.
-#[inline]
+#[inline(always)]
 pub fn status_line(out: &mut Vec<u8>, status: StatusCode, reason: &[u8]) {
     if status == StatusCode::OK && reason.is_empty() {
         out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
@@ -52,33 +53,31 @@ pub fn request_line(
 }
 
 /// Appends one field line.
-#[inline]
+#[inline(always)]
 pub fn field(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    out.reserve(name.len() + value.len() + 4);
-    out.extend_from_slice(name);
-    out.extend_from_slice(b": ");
-    out.extend_from_slice(value);
-    out.extend_from_slice(CRLF);
+    append(out, [name, b": ", value, CRLF]);
 }
 
 /// Appends the field that announces `framing`, if it has one (RFC 9112 §6).
-#[inline]
+#[inline(always)]
 pub fn framing(out: &mut Vec<u8>, framing: Framing) {
     match framing {
-        Framing::Length(len) => {
-            out.extend_from_slice(b"Content-Length: ");
-            decimal(out, len);
-            out.extend_from_slice(CRLF);
-        }
+        Framing::Length(len) => content_length(out, len),
         Framing::Chunked => out.extend_from_slice(b"Transfer-Encoding: chunked\r\n"),
         Framing::None | Framing::UntilClose => {}
     }
 }
 
-#[inline]
-fn decimal(out: &mut Vec<u8>, number: u64) {
-    // Pushing a few digits is cheaper than calling `memcpy` for them.
-    itoa::Buffer::new().format(number).bytes().for_each(|digit| out.push(digit));
+/// Most lengths have a few digits, and lines of a fixed size are written without a call.
+#[inline(always)]
+fn content_length(out: &mut Vec<u8>, len: u64) {
+    const NAME: &[u8] = b"Content-Length";
+    let digit = |place: u64| b'0' + (len / place % 10) as u8;
+    match len {
+        0..10 => field(out, NAME, &[digit(1)]),
+        10..100 => field(out, NAME, &[digit(10), digit(1)]),
+        _ => field(out, NAME, itoa::Buffer::new().format(len).as_bytes()),
+    }
 }
 
 /// Appends the line that opens a chunk of `len` bytes (RFC 9112 §7.1).
@@ -109,6 +108,14 @@ mod tests {
         for (code, reason, line) in cases {
             let status = StatusCode::from_u16(code).unwrap();
             assert_eq!(encoded(|out| status_line(out, status, reason.as_bytes())), line);
+        }
+    }
+
+    #[test]
+    fn lengths_are_decimal() {
+        for len in (0..1100).chain([u64::MAX]) {
+            let line = encoded(|out| framing(out, Framing::Length(len)));
+            assert_eq!(line, format!("Content-Length: {len}\r\n"));
         }
     }
 

@@ -11,6 +11,7 @@ mod framing;
 mod head;
 mod proxy;
 mod scan;
+pub mod short;
 pub mod syntax;
 #[cfg(test)]
 mod testing;

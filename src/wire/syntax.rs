@@ -50,7 +50,7 @@ pub fn token_len(bytes: &[u8]) -> usize {
 }
 
 /// Whether `bytes` holds no control byte other than a tab (RFC 9110 §5.5).
-#[inline]
+#[inline(always)]
 pub fn is_field_value(bytes: &[u8]) -> bool {
     // Without an early exit the compiler checks a whole vector at a time.
     let is_plain = |block: &[u8]| block.iter().fold(true, |all, &byte| all & is_value_byte(byte));

@@ -154,7 +154,7 @@ impl Affixes {
 }
 
 /// Splits before the first slash. Segments are too short for a vectorised search to pay.
-#[inline]
+#[inline(always)]
 pub(super) fn split_segment(path: &str) -> (&str, &str) {
     path.split_at(path.bytes().position(|byte| byte == b'/').unwrap_or(path.len()))
 }

@@ -26,8 +26,8 @@ pub(super) enum Scope {
 pub(super) struct Node<H> {
     /// The routes that end here. One for a subtree is alone in its node.
     routes: Vec<Route<H>>,
-    /// Sorted by [`sort_key`].
-    literals: Vec<(Box<str>, Self)>,
+    /// Sorted by their [`sketch`], and then by their text.
+    literals: Vec<((u32, Box<str>), Self)>,
     /// The most specific first.
     params: Vec<(Affixes, Self)>,
     rest: Option<Box<Self>>,
@@ -66,7 +66,7 @@ impl<H> Node<H> {
         match piece {
             Piece::Literal(text) => {
                 let at = self.literal(text).unwrap_or_else(|at| {
-                    self.literals.insert(at, (text.clone(), Self::new()));
+                    self.literals.insert(at, ((sketch(text), text.clone()), Self::new()));
                     at
                 });
                 &mut self.literals[at].1
@@ -121,7 +121,8 @@ impl<H> Node<H> {
             return choose(&self.routes);
         };
         let (segment, below) = split_segment(path);
-        if let Ok(at) = self.literal(segment)
+        if !self.literals.is_empty()
+            && let Ok(at) = self.literal(segment)
             && let Some(route) = self.literals[at].1.search(below, choose)
         {
             return Some(route);
@@ -133,7 +134,14 @@ impl<H> Node<H> {
 
     #[inline]
     fn literal(&self, segment: &str) -> Result<usize, usize> {
-        self.literals.binary_search_by_key(&sort_key(segment), |(text, _)| sort_key(text))
+        let key = sketch(segment);
+        let first = self.literals.partition_point(|((other, _), _)| *other < key);
+        match self.literals.get(first) {
+            None => Err(first),
+            Some(((other, _), _)) if *other != key => Err(first),
+            Some(((_, text), _)) if **text == *segment => Ok(first),
+            _ => self.literals.binary_search_by_key(&(key, segment), |((key, it), _)| (*key, it)),
+        }
     }
 
     #[inline]
@@ -157,10 +165,11 @@ impl<H> Node<H> {
     }
 }
 
-/// The length and the first byte settle most comparisons without a call to `memcmp`.
+/// The length and the two ends, which tell most segments apart without a call to `memcmp`.
 #[inline]
-fn sort_key(text: &str) -> (usize, Option<u8>, &str) {
-    (text.len(), text.bytes().next(), text)
+fn sketch(text: &str) -> u32 {
+    let end = |byte: Option<u8>| u32::from(byte.unwrap_or(0));
+    (text.len() as u32) << 16 | end(text.bytes().next()) << 8 | end(text.bytes().last())
 }
 
 impl<H> Route<H> {

@@ -2,6 +2,8 @@
 
 use std::ops::BitOr;
 
+use crate::wire::short::eq_ignore_case;
+
 /// A set of field names. One name is a set of one; any other name is the empty set.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(crate) struct Known(u8);
@@ -19,18 +21,18 @@ impl Known {
     /// The fields that only the encoder may write, since it alone knows how the body is sent.
     pub(crate) const FRAMING: Self = Self(Self::CONTENT_LENGTH.0 | Self::TRANSFER_ENCODING.0);
 
-    #[inline]
+    /// Inlined, so that for a literal name it is a constant.
+    #[inline(always)]
     pub(crate) fn of(name: &[u8]) -> Self {
-        let is = |known: &[u8]| name.eq_ignore_ascii_case(known);
         match name.len() {
-            4 if is(b"date") => Self::DATE,
-            4 if is(b"host") => Self::HOST,
-            6 if is(b"server") => Self::SERVER,
-            10 if is(b"connection") => Self::CONNECTION,
-            10 if is(b"user-agent") => Self::USER_AGENT,
-            12 if is(b"content-type") => Self::CONTENT_TYPE,
-            14 if is(b"content-length") => Self::CONTENT_LENGTH,
-            17 if is(b"transfer-encoding") => Self::TRANSFER_ENCODING,
+            4 if eq_ignore_case(name, b"Date") => Self::DATE,
+            4 if eq_ignore_case(name, b"Host") => Self::HOST,
+            6 if eq_ignore_case(name, b"Server") => Self::SERVER,
+            10 if eq_ignore_case(name, b"Connection") => Self::CONNECTION,
+            10 if eq_ignore_case(name, b"User-Agent") => Self::USER_AGENT,
+            12 if eq_ignore_case(name, b"Content-Type") => Self::CONTENT_TYPE,
+            14 if eq_ignore_case(name, b"Content-Length") => Self::CONTENT_LENGTH,
+            17 if eq_ignore_case(name, b"Transfer-Encoding") => Self::TRANSFER_ENCODING,
             _ => Self::NONE,
         }
     }

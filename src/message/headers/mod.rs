@@ -1,5 +1,6 @@
 //! The fields of a head or a trailer section: one buffer, and offsets into it.
 
+mod internal;
 mod invalid;
 mod known;
 
@@ -10,6 +11,8 @@ use std::sync::OnceLock;
 
 pub use self::invalid::InvalidField;
 pub(crate) use self::known::Known;
+use super::lazy::forget_cached;
+use crate::wire::short::{ascii, eq_ignore_case};
 use crate::wire::{self, Field, Span, encode};
 
 /// The header or trailer fields of a message.
@@ -97,8 +100,9 @@ impl Headers {
 
     /// Whether the comma-separated list in the `name` fields has `token`, in any case.
     pub fn has_token(&self, name: impl AsRef<[u8]>, token: &str) -> bool {
-        let mut items = self.get_all_bytes(name).flat_map(wire::list_items);
-        items.any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
+        let is_token = |item: &[u8]| eq_ignore_case(item, token.as_bytes());
+        // Most lists have one item.
+        self.get_all_bytes(name).any(|list| is_token(list) || wire::list_items(list).any(is_token))
     }
 
     /// Every name and value, in order.
@@ -174,7 +178,7 @@ impl Headers {
         let name = name.as_ref();
         let present = self.contains(name);
         if present {
-            self.retain_bytes(|other, _| !other.eq_ignore_ascii_case(name));
+            self.retain_bytes(|other, _| !eq_ignore_case(other, name));
         }
         present
     }
@@ -213,7 +217,7 @@ impl Headers {
         });
         self.compact(lines, |name, _, listed| {
             let mut doomed = HOP_BY_HOP.into_iter().chain(wire::list_items(listed));
-            !doomed.any(|hop| hop.eq_ignore_ascii_case(name))
+            !doomed.any(|hop| eq_ignore_case(hop, name))
                 && !long.as_ref().is_some_and(|long| long.contains(&name.to_ascii_lowercase()))
         });
     }
@@ -225,7 +229,7 @@ impl Headers {
         self.fields.clear();
         self.layout = Layout::default();
         self.refused = None;
-        self.latin1.take();
+        forget_cached(&mut self.latin1);
     }
 
     /// The first refusal that a plain setter met since the fields were last cleared.
@@ -239,31 +243,39 @@ impl Headers {
         self.fields.iter().enumerate().filter_map(move |(index, field)| {
             let name = name.as_ref();
             let same_length = (field.name.end - field.name.start) as usize == name.len();
-            (same_length && field.name.of(&self.bytes).eq_ignore_ascii_case(name)).then_some(index)
+            (same_length && eq_ignore_case(field.name.of(&self.bytes), name)).then_some(index)
         })
     }
 
     fn text(&self, index: usize) -> &str {
-        str::from_utf8(self.fields[index].value.of(&self.bytes)).unwrap_or_else(|_| {
+        let value = self.fields[index].value.of(&self.bytes);
+        ascii(value).or_else(|| str::from_utf8(value).ok()).unwrap_or_else(|| {
             let decode = |(_, value): (_, &[u8])| value.iter().copied().map(char::from).collect();
             &self.latin1.get_or_init(|| self.iter().map(decode).collect())[index]
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(&self, name: &[u8], value: &[u8]) -> Result<(), InvalidField> {
-        if !wire::is_token(name) {
+        if wire::is_token(name) {
+            self.admit_value(name.len(), value)
+        } else {
             Err(InvalidField::Name)
-        } else if !wire::is_field_value(value) {
+        }
+    }
+
+    #[inline(always)]
+    fn admit_value(&self, name_len: usize, value: &[u8]) -> Result<(), InvalidField> {
+        if !wire::is_field_value(value) {
             Err(InvalidField::Value)
-        } else if u32::try_from(self.bytes.len() + name.len() + value.len() + 4).is_err() {
+        } else if u32::try_from(self.bytes.len() + name_len + value.len() + 4).is_err() {
             Err(InvalidField::TooLarge)
         } else {
             Ok(())
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, name: &[u8], value: &[u8]) {
         let start = self.bytes.len();
         encode::field(&mut self.bytes, name, value);
@@ -271,24 +283,25 @@ impl Headers {
     }
 
     /// Records the line that runs from `start` to the end of the buffer.
-    #[inline]
+    #[inline(always)]
     fn index_last_line(&mut self, start: usize, name: &[u8]) {
         let colon = (start + name.len()) as u32;
         self.fields.push(Field {
             name: Span { start: start as u32, end: colon },
             value: Span { start: colon + 2, end: self.bytes.len() as u32 - 2 },
         });
-        self.edited(|known| known | Known::of(name));
+        let added = Known::of(name);
+        self.edited(|known| known | added);
     }
 
     /// Outdates what was derived from the fields. `update` says which known names they now have.
-    #[inline]
+    #[inline(always)]
     fn edited(&mut self, update: impl FnOnce(Known) -> Known) {
         self.layout = match self.layout {
             Layout::Lines(known) => Layout::Lines(update(known)),
             Layout::Received | Layout::Edited => Layout::Edited,
         };
-        self.latin1.take();
+        forget_cached(&mut self.latin1);
     }
 
     /// Overwrites the value at `index`, and drops the later fields of the same name.
@@ -302,7 +315,7 @@ impl Headers {
         if self.positions(name).nth(1).is_some() {
             let mut first = true;
             self.retain_bytes(|other, _| {
-                !other.eq_ignore_ascii_case(name) || std::mem::take(&mut first)
+                !eq_ignore_case(other, name) || std::mem::take(&mut first)
             });
         }
     }
@@ -335,100 +348,6 @@ impl Headers {
     }
 }
 
-/// What the parsers, the encoders and the other message types need.
-impl Headers {
-    /// Adds a field whose value is whatever `value` appends to the buffer.
-    pub(crate) fn append_with(&mut self, name: &[u8], value: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(name);
-        self.bytes.extend_from_slice(b": ");
-        value(&mut self.bytes);
-        let result = self.admit(name, &self.bytes[start + name.len() + 2..]);
-        if result.is_ok() {
-            self.bytes.extend_from_slice(encode::CRLF);
-            self.index_last_line(start, name);
-        } else {
-            self.bytes.truncate(start);
-        }
-        self.remember(result);
-    }
-
-    /// Makes the message unsendable if `result` is the first refusal.
-    #[inline]
-    pub(crate) fn remember(&mut self, result: Result<(), InvalidField>) -> &mut Self {
-        if let Err(refusal) = result {
-            self.refused.get_or_insert(refusal);
-        }
-        self
-    }
-
-    /// Makes the message sendable again. What was refused has never been stored.
-    pub(crate) fn forget_refusal(&mut self) {
-        self.refused = None;
-    }
-
-    /// Becomes the fields that a parser found in `head`, trading offset lists with it.
-    #[inline]
-    pub(crate) fn adopt(&mut self, head: &[u8], fields: &mut Vec<Field>) {
-        self.clear();
-        self.bytes.extend_from_slice(head);
-        std::mem::swap(&mut self.fields, fields);
-        self.layout = Layout::Received;
-    }
-
-    /// The whole head that these fields came in, if they are unchanged.
-    pub(crate) fn as_received(&self) -> Option<&[u8]> {
-        matches!(self.layout, Layout::Received).then_some(&self.bytes)
-    }
-
-    /// Which of the known names are present.
-    #[inline]
-    pub(crate) fn known(&self) -> Known {
-        match self.layout {
-            Layout::Lines(known) => known,
-            Layout::Received | Layout::Edited => {
-                let names = self.fields.iter().map(|field| field.name.of(&self.bytes));
-                names.fold(Known::NONE, |known, name| known | Known::of(name))
-            }
-        }
-    }
-
-    /// The length that the `Content-Length` fields declare, if there are any.
-    pub(crate) fn declared_length(&self) -> Result<Option<u64>, InvalidField> {
-        let mut lengths = self.get_all_bytes("content-length").map(wire::parse_decimal);
-        match lengths.next() {
-            None => Ok(None),
-            Some(Some(len)) if lengths.all(|other| other == Some(len)) => Ok(Some(len)),
-            Some(_) => Err(InvalidField::ContentLength),
-        }
-    }
-
-    /// Appends the field lines to `out`, except those named in `skip`.
-    #[inline]
-    pub(crate) fn encode(&self, out: &mut Vec<u8>, skip: Known) {
-        match self.layout {
-            Layout::Lines(known) if !known.has(skip) => out.extend_from_slice(&self.bytes),
-            _ => self.encode_each(out, skip),
-        }
-    }
-
-    fn encode_each(&self, out: &mut Vec<u8>, skip: Known) {
-        for field in &self.fields {
-            let name = field.name.of(&self.bytes);
-            // A sloppy server's odd name is readable here, but is not passed on.
-            if !Known::of(name).has(skip) && wire::is_token(name) {
-                encode::field(out, name, field.value.of(&self.bytes));
-            }
-        }
-    }
-
-    /// The heap bytes held.
-    #[inline]
-    pub(crate) fn capacity(&self) -> usize {
-        self.bytes.capacity() + self.fields.capacity() * size_of::<Field>()
-    }
-}
-
 impl Clone for Headers {
     fn clone(&self) -> Self {
         let mut copy = Self::new();
@@ -440,7 +359,7 @@ impl Clone for Headers {
         self.bytes.clone_from(&source.bytes);
         self.fields.clone_from(&source.fields);
         (self.layout, self.refused) = (source.layout, source.refused);
-        self.latin1.take();
+        forget_cached(&mut self.latin1);
     }
 }
 
@@ -478,7 +397,7 @@ fn entry<'a>(field: &Field, bytes: &'a [u8]) -> (&'a str, &'a [u8]) {
 
 /// Names are ASCII, except where a sloppy server's response was tolerated.
 fn name_text(name: &[u8]) -> &str {
-    str::from_utf8(name).unwrap_or("\u{fffd}")
+    ascii(name).unwrap_or("\u{fffd}")
 }
 
 /// Moves a field as far as the offset `from` moves to become `to`.

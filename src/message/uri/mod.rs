@@ -110,16 +110,13 @@ impl Uri {
     /// The path of `OPTIONS *` is `*`, and that of a `CONNECT` is empty.
     #[inline]
     pub fn path(&self) -> &str {
-        match self.plain_path() {
-            Some(path) => twin::text(path),
-            None => self.clean_path().text(),
-        }
+        self.plain_path().unwrap_or_else(|| self.clean_path().text())
     }
 
     /// Like [`path`](Self::path), as the bytes that its escapes stand for.
     #[inline]
     pub fn path_bytes(&self) -> &[u8] {
-        self.plain_path().unwrap_or_else(|| self.clean_path().bytes())
+        self.plain_path().map_or_else(|| self.clean_path().bytes(), str::as_bytes)
     }
 
     /// The path as it was given.
@@ -192,10 +189,10 @@ impl Uri {
     }
 
     #[inline]
-    fn plain_path(&self) -> Option<&[u8]> {
+    fn plain_path(&self) -> Option<&str> {
         match self.target.as_slice() {
             target @ [b'/', ..] => path::plain(target),
-            _ => Some(self.raw_path()),
+            _ => Some(twin::text(self.raw_path())),
         }
     }
 
@@ -207,7 +204,7 @@ impl Uri {
     fn segment_twins(&self) -> impl Iterator<Item = &[u8]> + Clone {
         let plain = self.plain_path();
         let decoded = plain.is_none().then(|| self.clean_path().segments());
-        let plain = plain.unwrap_or_default().split(|&byte| byte == b'/').skip(1);
+        let plain = plain.unwrap_or_default().as_bytes().split(|&byte| byte == b'/').skip(1);
         plain.filter(|segment| !segment.is_empty()).chain(decoded.into_iter().flatten())
     }
 

@@ -1,13 +1,43 @@
 //! The decoded, dot-free reading of a path.
 
 use crate::message::{percent, twin};
+use crate::wire::short::splat;
 
 /// The path of `target`, if it is its own clean form: no escape, no `//`, no segment that starts
 /// with a dot, and only ASCII.
 #[inline]
-pub(super) fn plain(target: &[u8]) -> Option<&[u8]> {
+#[allow(unsafe_code, reason = "checking for UTF-8 again would double the instructions")]
+pub(super) fn plain(target: &[u8]) -> Option<&str> {
+    // Words overlap by a byte, so that each pair of neighbours is in one of them.
+    let mut rest = target;
+    while rest.len() > 8 && rest.first_chunk().is_some_and(is_plain_word) {
+        rest = &rest[7..];
+    }
+    let path = match rest.len() <= 8 && target.last_chunk().is_some_and(is_plain_word) {
+        true => target,
+        false => plain_from(target, target.len() - rest.len())?,
+    };
+    // SAFETY: each byte of `path` has passed `is_plain_word` or `plain_from`, and both fail any
+    // byte that is not ASCII.
+    Some(unsafe { str::from_utf8_unchecked(path) })
+}
+
+/// Whether [`plain_from`] would pass all eight bytes. A borrow may fail a word that it would pass.
+#[inline(always)]
+fn is_plain_word(bytes: &[u8; 8]) -> bool {
+    let word = u64::from_le_bytes(*bytes);
+    let places = |word: u64, byte| (word ^ splat(byte)).wrapping_sub(splat(1));
+    // `.` and `/` differ in their lowest bit alone.
+    let dots_or_slashes = places(word | splat(1), b'/');
+    let after_slashes = (dots_or_slashes & word << 7) << 8;
+    let odd = word | places(word, b'?') | places(word, b'%') | (dots_or_slashes & after_slashes);
+    odd & splat(0x80) == 0
+}
+
+/// [`plain`] byte by byte, from `start` on.
+fn plain_from(target: &[u8], start: usize) -> Option<&[u8]> {
     let mut after_slash = 0;
-    for (at, &byte) in target.iter().enumerate() {
+    for (at, &byte) in target.iter().enumerate().skip(start) {
         let class = CLASSES[usize::from(byte)];
         if class & (STOP | after_slash) != 0 {
             return (byte == b'?').then(|| &target[..at]);
@@ -131,4 +161,26 @@ pub(super) fn remove_dot_segments(path: &mut Vec<u8>) {
         read = end;
     }
     path.truncate(written);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_and_bytes_agree_on_what_is_plain() {
+        const ODD: &[u8] = b"/.?%>$-,0a\x7f\x80\xaf\xff";
+        for (len, &first) in (2..26).flat_map(|len| ODD.iter().map(move |byte| (len, byte))) {
+            for (at, &second) in (1..len).flat_map(|at| ODD.iter().map(move |byte| (at, byte))) {
+                let mut target = vec![b'x'; len];
+                (target[at - 1], target[at]) = (first, second);
+                assert_eq!(
+                    plain(&target).map(str::as_bytes),
+                    plain_from(&target, 0),
+                    "{}",
+                    target.escape_ascii()
+                );
+            }
+        }
+    }
 }

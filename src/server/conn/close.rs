@@ -5,17 +5,16 @@ use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::Poll;
 
-use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::server::run::{Phase, Worker};
 use crate::transport::{Stall, Stream};
 
-/// Shuts the write side and discards input until the peer closes too, or time is up. Closing a
+/// Discards input until the peer closes too, or time is up. The write side has been shut. Closing a
 /// socket that has unread input resets it, and the peer may then never see the response.
 pub(crate) async fn linger(worker: &Worker, mut stream: Stream) {
     let config = worker.config();
     let discard = async {
-        stream.shutdown().await?;
         stream.register()?;
         let (mut quiet, mut discarded) = (Stall::default(), 0);
         poll_fn(|cx| {

@@ -46,7 +46,6 @@ impl From<Result<Result<(), Error>, Error>> for Ending {
 
 /// The common case: a small response in memory, on a connection that goes on. It is queued
 /// without waiting. If this returns false, [`fully`] has to do the rest.
-#[inline]
 pub(super) fn at_once(ctx: &mut RequestCtx) -> bool {
     let (exchange, response) = (&mut *ctx.exchange.borrow_mut(), &ctx.response);
     let Some(body) = response.try_body().filter(|body| Channel::is_small(body)) else {
@@ -63,7 +62,7 @@ pub(super) fn at_once(ctx: &mut RequestCtx) -> bool {
     if !plain {
         return false;
     }
-    let Ok(outgoing) = exchange.write_head(response, Some(body.len() as u64), false) else {
+    let Ok(outgoing) = exchange.write_head_inline(response, Some(body.len() as u64), false) else {
         return false;
     };
     if outgoing != Outgoing::Discard {
@@ -146,16 +145,17 @@ async fn part(exchange: &RefCell<Exchange>, reply: Reply) -> Step {
     if poll_fn(|cx| exchange.borrow_mut().poll_flush_last(cx)).await.is_err() {
         return Step::Close;
     }
-    if after != After::Close || !exchange.borrow().channel.input().is_empty() {
-        return Step::Linger;
-    }
     let shut = poll_fn(|cx| {
         let mut exchange = exchange.borrow_mut();
         let shut = Pin::new(&mut exchange.channel.stream).poll_shutdown(cx);
         exchange.guard_write(cx, shut)
     });
-    _ = shut.await;
-    Step::Close
+    if shut.await.is_err() {
+        return Step::Close;
+    }
+    let channel = &mut exchange.borrow_mut().channel;
+    let said_all = after == After::Close && channel.input().is_empty();
+    if said_all || channel.has_ended() { Step::Close } else { Step::Linger }
 }
 
 /// Discards what the handler left of the request's body, up to a bound (RFC 9112 §9.3).
@@ -358,10 +358,18 @@ impl Exchange {
     }
 
     /// Ends the turn and tells the completion hook, unless that has been done.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn report(&mut self, request: Option<&Request>, error: Option<&Error>) {
-        let reply = std::mem::replace(&mut self.turn.reply, Reply::Reported);
         self.end_turn();
+        if self.link.worker.config().on_complete.is_some() {
+            self.tell_hook(request, error);
+        }
+        self.turn.reply = Reply::Reported;
+    }
+
+    fn tell_hook(&mut self, request: Option<&Request>, error: Option<&Error>) {
+        // Marked first, so that a hook which panics is not told again.
+        let reply = std::mem::replace(&mut self.turn.reply, Reply::Reported);
         if let Some(hook) = &self.link.worker.config().on_complete
             && reply != Reply::Reported
         {

@@ -40,7 +40,7 @@ pub(super) enum Step {
     /// It waits for a request.
     Rest,
     Close,
-    /// The last response has been written, and the client may still be sending.
+    /// The write side has been shut, and the client may still be sending.
     Linger,
     Detach(Box<Aside>),
 }

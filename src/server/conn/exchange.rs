@@ -202,7 +202,7 @@ impl Exchange {
     }
 
     /// Starts on a request whose head is `head`, or was refused.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_turn(&mut self, head: Option<&RequestHead>) {
         let (link, config) = (&*self.link, self.link.worker.config());
         link.requests.set(link.requests.get() + 1);
@@ -210,7 +210,9 @@ impl Exchange {
         link.reprieved.set(false);
         link.enter(ConnectionState::Active);
         link.worker.roster.counters.requests.add(1);
-        self.turn = Turn::refused(link);
+        // Dropped first, so that the new turn is built in place and not copied through the stack.
+        self.turn.incoming = Incoming::default();
+        std::mem::forget(std::mem::replace(&mut self.turn, Turn::refused(link)));
         let Some(head) = head else { return };
 
         let (turn, has_body) =

@@ -38,59 +38,63 @@ impl Heads {
         exchange: &mut Exchange,
         request: &mut Request,
     ) -> Poll<Arrival> {
-        let arrival = ready!(self.poll_head(cx, exchange, request));
-        self.serial += 1;
-        Poll::Ready(match arrival {
-            Ok(Arrival::Request) => Arrival::Request,
-            Ok(other) => {
-                self.parser.reset();
-                other
+        let arrival = loop {
+            match self.parse(exchange, request) {
+                Ok(true) => break Arrival::Request,
+                Ok(false) => {}
+                Err(error) => break self.refuse(exchange, request, error),
             }
-            Err(error) => self.refuse(exchange, request, error),
-        })
+            match ready!(self.poll_more(cx, exchange)) {
+                None => {}
+                Some(Arrival::Refused(error)) => break self.refuse(exchange, request, error),
+                Some(arrival) => {
+                    self.parser.reset();
+                    break arrival;
+                }
+            }
+        };
+        self.serial += 1;
+        Poll::Ready(arrival)
     }
 
+    /// Flushes and reads. `None` says that there is more to parse.
     #[inline]
-    fn poll_head(
+    fn poll_more(
         &mut self,
         cx: &mut Context<'_>,
         exchange: &mut Exchange,
-        request: &mut Request,
-    ) -> Poll<Result<Arrival, ProtocolError>> {
-        loop {
-            if !exchange.channel.is_congested() && self.parse(exchange, request)? {
-                return Poll::Ready(Ok(Arrival::Request));
+    ) -> Poll<Option<Arrival>> {
+        if exchange.channel.has_output() {
+            let was_congested = exchange.channel.is_congested();
+            if ready!(exchange.poll_flush(cx)).is_err() {
+                return Poll::Ready(Some(Arrival::Closed));
             }
-            if exchange.channel.has_output() {
-                let was_congested = exchange.channel.is_congested();
-                if ready!(exchange.poll_flush(cx)).is_err() {
-                    return Poll::Ready(Ok(Arrival::Closed));
-                }
-                exchange.link.quiet_since.set(exchange.link.worker.now());
-                if was_congested {
-                    continue;
-                }
+            exchange.link.quiet_since.set(exchange.link.worker.now());
+            if was_congested {
+                return Poll::Ready(None);
             }
-            let in_head = !exchange.channel.input().is_empty();
-            return Poll::Ready(match exchange.channel.poll_fill(cx) {
-                Poll::Ready(Ok(1..)) => continue,
-                Poll::Ready(Ok(0)) if in_head => Err(ProtocolError::IncompleteHead),
-                Poll::Ready(_) => {
-                    exchange.channel.stream.announce_close(cx);
-                    Ok(Arrival::Closed)
-                }
-                Poll::Pending if in_head => {
-                    let timeout = exchange.link.worker.config().head_timeout;
-                    ready!(self.timer.poll_expired(cx, self.serial, timeout));
-                    Err(ProtocolError::HeadTimeout)
-                }
-                Poll::Pending => Ok(Arrival::Nothing),
-            });
         }
+        let in_head = !exchange.channel.input().is_empty();
+        Poll::Ready(Some(match exchange.channel.poll_fill(cx) {
+            Poll::Ready(Ok(1..)) => return Poll::Ready(None),
+            Poll::Ready(Ok(0)) if in_head => Arrival::Refused(ProtocolError::IncompleteHead),
+            Poll::Ready(_) => {
+                exchange.channel.stream.announce_close(cx);
+                Arrival::Closed
+            }
+            Poll::Pending if in_head => {
+                let timeout = exchange.link.worker.config().head_timeout;
+                ready!(self.timer.poll_expired(cx, self.serial, timeout));
+                Arrival::Refused(ProtocolError::HeadTimeout)
+            }
+            Poll::Pending => Arrival::Nothing,
+        }))
     }
 
-    /// Begins a turn if the input starts with a whole head.
-    #[inline]
+    /// Begins a turn if the input starts with a whole head, and the output has room for an answer.
+    ///
+    /// Kept out of the loop, whose hoisted addresses would cost each request 25 instructions.
+    #[inline(never)]
     fn parse(
         &mut self,
         exchange: &mut Exchange,
@@ -100,7 +104,7 @@ impl Heads {
             skip_blank_lines(exchange)?;
         }
         let input = exchange.channel.input();
-        if let [] | [b'\r'] = input {
+        if matches!(input, [] | [b'\r']) || exchange.channel.is_congested() {
             return Ok(false);
         }
         let limits = exchange.link.worker.config().head_limits;

@@ -38,8 +38,18 @@ pub(super) enum Reply {
 impl Exchange {
     /// Queues the head of a response whose body has `len` bytes, if that is known.
     /// `reads_on` says whether the handler may yet read the request's body.
-    #[inline]
     pub(super) fn write_head(
+        &mut self,
+        response: &Response,
+        len: Option<u64>,
+        reads_on: bool,
+    ) -> Result<Outgoing, InvalidField> {
+        self.write_head_inline(response, len, reads_on)
+    }
+
+    /// [`Self::write_head`] for the common case, where what the caller has checked folds away.
+    #[inline(always)]
+    pub(super) fn write_head_inline(
         &mut self,
         response: &Response,
         len: Option<u64>,
@@ -49,13 +59,14 @@ impl Exchange {
         let (headers, status) = (response.headers(), response.status());
         let known = headers.known();
         let (announced, outgoing) = self.framing(response, len)?;
-        self.decide_on_close(response, known, outgoing, reads_on);
+        let says_close = known.has(Known::CONNECTION) && response.connection_close();
+        self.decide_on_close(says_close, outgoing, reads_on);
 
         let (worker, out) = (&self.link.worker, &mut self.channel.output);
         let config = worker.config();
         encode::status_line(out, status, &response.reason);
         if config.send_date && !known.has(Known::DATE) {
-            out.extend_from_slice(&worker.date_line());
+            out.extend_from_slice(&*worker.date_line());
         }
         if let Some(name) = config.name.as_ref().filter(|_| !known.has(Known::SERVER)) {
             encode::field(out, b"Server", name.as_bytes());
@@ -69,6 +80,7 @@ impl Exchange {
         }
         match (self.turn.after, self.turn.http10) {
             (After::KeepAlive, false) | (After::Leave, _) => headers.encode(out, Known::FRAMING),
+            _ if says_close => headers.encode(out, Known::FRAMING),
             (after, _) => {
                 headers.encode(out, Known::FRAMING | Known::CONNECTION);
                 out.extend_from_slice(match after {
@@ -92,7 +104,7 @@ impl Exchange {
     }
 
     /// What the head announces, and how the body then goes out (RFC 9112 §6.3).
-    #[inline]
+    #[inline(always)]
     fn framing(
         &self,
         response: &Response,
@@ -127,14 +139,8 @@ impl Exchange {
         Ok((framing, Outgoing::new(framing)))
     }
 
-    #[inline]
-    fn decide_on_close(
-        &mut self,
-        response: &Response,
-        known: Known,
-        outgoing: Outgoing,
-        reads_on: bool,
-    ) {
+    #[inline(always)]
+    fn decide_on_close(&mut self, says_close: bool, outgoing: Outgoing, reads_on: bool) {
         let (turn, worker) = (&mut self.turn, &self.link.worker);
         let body_in_the_way = || match turn.incoming.remaining() {
             // A client that was never invited may send its body or not.
@@ -145,7 +151,7 @@ impl Exchange {
         if turn.after == After::KeepAlive
             && (outgoing == Outgoing::UntilClose
                 || worker.roster.phase() != Phase::Running
-                || (known.has(Known::CONNECTION) && response.connection_close())
+                || says_close
                 || (!turn.incoming.is_done() && body_in_the_way()))
         {
             turn.after = After::Linger;

@@ -41,17 +41,22 @@ async fn serve(handler: &impl Handler, ctx: &mut RequestCtx, heads: &mut Heads) 
     loop {
         let next =
             poll_fn(|cx| heads.poll_next(cx, &mut ctx.exchange.borrow_mut(), &mut ctx.request));
-        let ending = match next.await {
+        let unfinished = match next.await {
             Arrival::Request => {
-                let handling = pin!(handler.handle(ctx));
-                contain(handling).await.into()
+                let outcome = {
+                    let handling = pin!(handler.handle(ctx));
+                    contain(handling).await
+                };
+                match outcome {
+                    Ok(Ok(())) if ctx.job.is_none() && conclude::at_once(ctx) => None,
+                    outcome => Some(outcome.into()),
+                }
             }
-            Arrival::Refused(error) => Ending::Refused(error.into()),
+            Arrival::Refused(error) => Some(Ending::Refused(error.into())),
             Arrival::Nothing => return Step::Rest,
             Arrival::Closed => return Step::Close,
         };
-
-        if !(matches!(ending, Ending::Returned) && ctx.job.is_none() && conclude::at_once(ctx)) {
+        if let Some(ending) = unfinished {
             let step = match ctx.job.take().filter(|_| matches!(ending, Ending::Returned)) {
                 Some(job) => Step::Detach(detached::start(ctx, job)),
                 None => {

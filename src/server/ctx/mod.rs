@@ -298,7 +298,7 @@ impl RequestCtx {
     }
 
     /// Forgets a request. The next head overwrites all of `request`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn clear(&mut self) {
         self.response.reset();
         self.values.clear();

@@ -125,7 +125,10 @@ impl Drop for Slot {
 pub(super) async fn refuse(worker: &Worker, mut stream: Stream, status: StatusCode, cause: &str) {
     let answer = answer(worker, status, cause);
     let _waiting = TurningAway::new(worker);
-    let write = tokio::time::timeout(worker.config().linger_timeout, stream.write_all(&answer));
+    let write = tokio::time::timeout(worker.config().linger_timeout, async {
+        stream.write_all(&answer).await?;
+        stream.shutdown().await
+    });
     if matches!(write.await, Ok(Ok(()))) && worker.turning_away.get() <= MAX_TURNING_AWAY {
         linger(worker, stream).await;
     }
@@ -150,7 +153,7 @@ fn answer(worker: &Worker, status: StatusCode, cause: &str) -> Vec<u8> {
     worker.tick();
     let mut answer = Vec::new();
     encode::status_line(&mut answer, status, b"");
-    answer.extend_from_slice(&worker.date_line());
+    answer.extend_from_slice(&*worker.date_line());
     encode::field(&mut answer, b"Content-Type", b"text/plain; charset=utf-8");
     encode::field(&mut answer, b"Connection", b"close");
     encode::framing(&mut answer, Framing::Length(cause.len() as u64));

@@ -1,6 +1,6 @@
 //! What all workers share, and what each keeps to itself.
 
-use std::cell::Cell;
+use std::cell::{Cell, Ref, RefCell};
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -77,7 +77,7 @@ pub(crate) struct Worker {
     pub(crate) roster: Arc<Roster>,
     /// The time of the current wake-up.
     now: Cell<Instant>,
-    date_line: Cell<[u8; DATE_LINE_LEN]>,
+    date_line: RefCell<[u8; DATE_LINE_LEN]>,
     date_expires: Cell<Instant>,
     next_connection_id: Cell<u64>,
     /// How many connections that were turned away are still being closed.
@@ -94,7 +94,7 @@ impl Worker {
             roster: Arc::clone(&shared.rosters[index]),
             shared,
             now: Cell::new(now),
-            date_line: Cell::new([0; DATE_LINE_LEN]),
+            date_line: RefCell::new([0; DATE_LINE_LEN]),
             date_expires: Cell::new(now),
             next_connection_id: Cell::new(index as u64 + 1),
             turning_away: Cell::new(0),
@@ -128,8 +128,8 @@ impl Worker {
     }
 
     #[inline]
-    pub(crate) fn date_line(&self) -> [u8; DATE_LINE_LEN] {
-        self.date_line.get()
+    pub(crate) fn date_line(&self) -> Ref<'_, [u8; DATE_LINE_LEN]> {
+        self.date_line.borrow()
     }
 
     #[cold]
@@ -138,7 +138,7 @@ impl Worker {
         let date = httpdate::HttpDate::from(SystemTime::UNIX_EPOCH + since_1970);
         let mut line = [0; DATE_LINE_LEN];
         write!(&mut line[..], "Date: {date}\r\n").expect("an HTTP date has a fixed length");
-        self.date_line.set(line);
+        self.date_line.replace(line);
         let into_second = Duration::from_nanos(since_1970.subsec_nanos().into());
         self.date_expires.set(now + (Duration::from_secs(1) - into_second));
     }

@@ -1,0 +1,118 @@
+//! What the parsers, the encoders and the other message types need of [`Headers`].
+
+use super::{Headers, InvalidField, Known, Layout};
+use crate::wire::{self, Field, encode};
+
+impl Headers {
+    /// Like [`set`](Self::set), for a name in the crate's own code that is [known](Known). Its
+    /// checks fold to constants, and the first such field is added without a search.
+    #[inline(always)]
+    pub(crate) fn set_known(&mut self, name: &'static str, value: &[u8]) {
+        let is_new =
+            matches!(self.layout, Layout::Lines(has) if !has.has(Known::of(name.as_bytes())));
+        debug_assert!(Known::of(name.as_bytes()) != Known::NONE);
+        if is_new && self.admit_value(name.len(), value).is_ok() {
+            self.push(name.as_bytes(), value);
+        } else {
+            self.set_slowly(name, value);
+        }
+    }
+
+    #[inline(never)]
+    fn set_slowly(&mut self, name: &str, value: &[u8]) {
+        self.set(name, value);
+    }
+
+    /// Adds a field whose value is whatever `value` appends to the buffer.
+    pub(crate) fn append_with(&mut self, name: &[u8], value: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(name);
+        self.bytes.extend_from_slice(b": ");
+        value(&mut self.bytes);
+        let result = self.admit(name, &self.bytes[start + name.len() + 2..]);
+        if result.is_ok() {
+            self.bytes.extend_from_slice(encode::CRLF);
+            self.index_last_line(start, name);
+        } else {
+            self.bytes.truncate(start);
+        }
+        self.remember(result);
+    }
+
+    /// Makes the message unsendable if `result` is the first refusal.
+    #[inline]
+    pub(crate) fn remember(&mut self, result: Result<(), InvalidField>) -> &mut Self {
+        if let Err(refusal) = result {
+            self.refused.get_or_insert(refusal);
+        }
+        self
+    }
+
+    /// Makes the message sendable again. What was refused has never been stored.
+    pub(crate) fn forget_refusal(&mut self) {
+        self.refused = None;
+    }
+
+    /// Becomes the fields that a parser found in `head`, trading offset lists with it.
+    #[inline]
+    pub(crate) fn adopt(&mut self, head: &[u8], fields: &mut Vec<Field>) {
+        self.clear();
+        self.bytes.extend_from_slice(head);
+        std::mem::swap(&mut self.fields, fields);
+        self.layout = Layout::Received;
+    }
+
+    /// The whole head that these fields came in, if they are unchanged.
+    pub(crate) fn as_received(&self) -> Option<&[u8]> {
+        matches!(self.layout, Layout::Received).then_some(&self.bytes)
+    }
+
+    /// Which of the known names are present.
+    #[inline(always)]
+    pub(crate) fn known(&self) -> Known {
+        match self.layout {
+            Layout::Lines(known) => known,
+            Layout::Received | Layout::Edited => self.find_known(),
+        }
+    }
+
+    fn find_known(&self) -> Known {
+        let names = self.fields.iter().map(|field| field.name.of(&self.bytes));
+        names.fold(Known::NONE, |known, name| known | Known::of(name))
+    }
+
+    /// The length that the `Content-Length` fields declare, if there are any.
+    pub(crate) fn declared_length(&self) -> Result<Option<u64>, InvalidField> {
+        let mut lengths = self.get_all_bytes("content-length").map(wire::parse_decimal);
+        match lengths.next() {
+            None => Ok(None),
+            Some(Some(len)) if lengths.all(|other| other == Some(len)) => Ok(Some(len)),
+            Some(_) => Err(InvalidField::ContentLength),
+        }
+    }
+
+    /// Appends the field lines to `out`, except those named in `skip`.
+    #[inline(always)]
+    pub(crate) fn encode(&self, out: &mut Vec<u8>, skip: Known) {
+        match self.layout {
+            Layout::Lines(known) if !known.has(skip) => out.extend_from_slice(&self.bytes),
+            _ => self.encode_each(out, skip),
+        }
+    }
+
+    fn encode_each(&self, out: &mut Vec<u8>, skip: Known) {
+        for field in &self.fields {
+            let name = field.name.of(&self.bytes);
+            // A sloppy server's odd name is readable here, but is not passed on.
+            if !Known::of(name).has(skip) && wire::is_token(name) {
+                encode::field(out, name, field.value.of(&self.bytes));
+            }
+        }
+    }
+
+    /// The heap bytes held.
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.bytes.capacity() + self.fields.capacity() * size_of::<Field>()
+    }
+}

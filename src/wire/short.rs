@@ -1,0 +1,114 @@
+//! Work on the short slices that heads are made of, where the standard library goes byte by byte.
+//!
+//! Each function has a plain twin in the tests. Together they take about a tenth off the
+//! instructions of a pipelined plaintext request.
+
+#![allow(unsafe_code)]
+
+/// A word with `byte` in each of its eight places.
+#[inline(always)]
+pub const fn splat(byte: u8) -> u64 {
+    u64::from_ne_bytes([byte; 8])
+}
+
+/// `bytes` as text, if they are all ASCII.
+#[inline]
+pub fn ascii(bytes: &[u8]) -> Option<&str> {
+    let is_ascii = all_words(bytes, bytes, |word, _| word & splat(0x80) == 0);
+    // SAFETY: every byte has been seen to be ASCII, and ASCII is UTF-8.
+    is_ascii.then(|| unsafe { str::from_utf8_unchecked(bytes) })
+}
+
+/// Whether `left` and `right` differ in nothing but the case of ASCII letters.
+#[inline(always)]
+pub fn eq_ignore_case(left: &[u8], right: &[u8]) -> bool {
+    left.len() == right.len()
+        && all_words(left, right, |left, right| left == right || lower(left) == lower(right))
+}
+
+/// Appends `pieces` to `out`, with one check of its capacity.
+#[inline(always)]
+pub fn append<const N: usize>(out: &mut Vec<u8>, pieces: [&[u8]; N]) {
+    out.reserve(pieces.iter().fold(0, |sum, piece| piece.len().saturating_add(sum)));
+    let (start, mut len) = (out.as_mut_ptr(), out.len());
+    for piece in pieces {
+        // SAFETY: `reserve` has made room for all the pieces, or panicked if their sum saturated.
+        // None of them lies in `out`, which is borrowed mutably.
+        unsafe { start.add(len).copy_from_nonoverlapping(piece.as_ptr(), piece.len()) };
+        len += piece.len();
+    }
+    // SAFETY: the loop has written every byte from the old length up to `len`.
+    unsafe { out.set_len(len) };
+}
+
+/// Tests words from the same places of two slices of one length. The words cover every byte, may
+/// overlap, and are filled up with zeros.
+#[inline(always)]
+fn all_words(left: &[u8], right: &[u8], test: impl Fn(u64, u64) -> bool) -> bool {
+    let word = |bytes: &[u8; 8]| u64::from_ne_bytes(*bytes);
+    let ends = |bytes: &[u8]| {
+        let (first, last) = (*bytes.first_chunk()?, *bytes.last_chunk()?);
+        Some(u64::from(u32::from_ne_bytes(first)) << 32 | u64::from(u32::from_ne_bytes(last)))
+    };
+    let few = |bytes: &[u8]| match *bytes {
+        [first, .., last] => word(&[first, bytes[1], last, 0, 0, 0, 0, 0]),
+        [only] => only.into(),
+        [] => 0,
+    };
+    if let (Some(left_last), Some(right_last)) = (left.last_chunk(), right.last_chunk()) {
+        // A plain loop, since an iterator's is not always inlined, and then literals do not fold.
+        let (mut left, mut right) = (left, right);
+        while let (Some((one, left_rest @ [_, ..])), Some((other, right_rest))) =
+            (left.split_first_chunk(), right.split_first_chunk())
+        {
+            if !test(word(one), word(other)) {
+                return false;
+            }
+            (left, right) = (left_rest, right_rest);
+        }
+        test(word(left_last), word(right_last))
+    } else if let (Some(left), Some(right)) = (ends(left), ends(right)) {
+        test(left, right)
+    } else {
+        test(few(left), few(right))
+    }
+}
+
+/// Turns the capital ASCII letters in `word` into small ones.
+#[inline(always)]
+fn lower(word: u64) -> u64 {
+    // With the top bits cleared no sum carries, and its top bit says whether a bound is reached.
+    let reaches = |bound: u8| (word & splat(0x7f)) + splat(0x80 - bound);
+    let capitals = reaches(b'A') & !reaches(b'Z' + 1) & !word & splat(0x80);
+    word | capitals >> 2
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_in_every_place_is_judged_as_the_standard_library_does() {
+        for (len, byte) in (1..=25).flat_map(|len| (0..=u8::MAX).map(move |byte| (len, byte))) {
+            for at in 0..len {
+                let (mut left, mut right) = (vec![b'x'; len], vec![b'X'; len]);
+                left[at] = byte;
+                assert_eq!(ascii(&left), str::from_utf8(&left).ok());
+                for other in [byte, byte ^ 0x20, byte ^ 0x80, byte ^ 1] {
+                    right[at] = other;
+                    assert_eq!(eq_ignore_case(&left, &right), left.eq_ignore_ascii_case(&right));
+                }
+            }
+        }
+        assert!(eq_ignore_case(b"", b"") && !eq_ignore_case(b"a", b"aa") && ascii(b"") == Some(""));
+    }
+
+    #[test]
+    fn pieces_are_appended_in_order() {
+        let mut out = Vec::new();
+        append(&mut out, [b"", b""]);
+        append(&mut out, [b"a", b"", &[b'b'; 40]]);
+        append(&mut out, [b"c"]);
+        assert_eq!(out, [&b"a"[..], &[b'b'; 40], b"c"].concat());
+    }
+}
