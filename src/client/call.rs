@@ -69,9 +69,30 @@ impl<'a> Call<'a> {
         response: &mut Response,
         redirects: usize,
     ) -> Result<(), Error> {
-        let mut result = self.hop(request, response).await;
+        let first = match &self.shared.settings.interceptor {
+            None => self.attempt(request, response).await,
+            Some(_) => Box::pin(intercept::attempt(self, request, response)).await,
+        };
+        if first.is_ok() && (redirects == 0 || !redirect::is_redirect(response.status())) {
+            return Ok(());
+        }
+        Box::pin(self.persist(request, response, redirects, first)).await
+    }
+
+    /// Goes on after a first attempt that has failed or has been redirected.
+    #[cold]
+    async fn persist(
+        &mut self,
+        request: &mut Request,
+        response: &mut Response,
+        redirects: usize,
+        mut result: Result<(), Error>,
+    ) -> Result<(), Error> {
+        if let Err(error) = result {
+            result = self.retry(request, response, error).await;
+        }
         if redirects > 0 && result.is_ok() && redirect::is_redirect(response.status()) {
-            result = Box::pin(redirect::follow(self, request, response, redirects)).await;
+            result = redirect::follow(self, request, response, redirects).await;
         }
         if result.is_err() {
             // Neither part of a body nor an earlier response may pass for this one.
@@ -81,19 +102,14 @@ impl<'a> Call<'a> {
     }
 
     /// Gets the response to `request` itself.
-    #[inline]
     pub(super) async fn hop(
         &mut self,
         request: &mut Request,
         response: &mut Response,
     ) -> Result<(), Error> {
-        let result = match &self.shared.settings.interceptor {
-            None => self.attempt(request, response).await,
-            Some(_) => Box::pin(intercept::attempt(self, request, response)).await,
-        };
-        match result {
+        match intercept::attempt(self, request, response).await {
             Ok(()) => Ok(()),
-            Err(error) => Box::pin(self.retry(request, response, error)).await,
+            Err(error) => self.retry(request, response, error).await,
         }
     }
 
@@ -155,6 +171,7 @@ impl<'a> Call<'a> {
         head::begin(&mut connection, request, framing, self);
         let mut result = Ok(());
         match request.try_body() {
+            Some([]) if framing != Framing::Chunked => connection.end_request(),
             Some(body) if Channel::is_small(body) && framing != Framing::Chunked => {
                 connection.channel.output.extend_from_slice(body);
                 connection.end_request();
@@ -178,10 +195,12 @@ impl<'a> Call<'a> {
 
     /// A connection for a request that is sent only once.
     pub(super) async fn acquire(&mut self, key: Key<'_>) -> Result<Box<Connection>, Error> {
-        match self.take_idle(key, false)? {
-            Ok(connection) => Ok(connection),
-            Err(origin) => self.connect(origin).await,
-        }
+        let mut connection = match self.take_idle(key, false)? {
+            Ok(connection) => connection,
+            Err(origin) => self.connect(origin).await?,
+        };
+        connection.channel.borrow_buffers();
+        Ok(connection)
     }
 
     /// The quick way to a connection: an idle one, or else the origin to connect to.
@@ -261,13 +280,15 @@ impl<'a> Call<'a> {
         connection: &mut Connection,
         response: &mut Response,
     ) -> Poll<Result<(), Error>> {
+        connection.channel.borrow_buffers();
         connection.push(cx);
         let polled = poll_into(cx, connection, response, self.delivery, &self.shared.settings);
         if polled.is_ready() {
             return polled;
         }
-        self.now = None;
-        connection.alarm.poll(cx, self.deadline).map(|()| Err(connection.timed_out()))
+        connection.channel.return_buffers();
+        ready!(connection.alarm.poll_at(cx, self.now.take(), self.deadline));
+        Poll::Ready(Err(connection.timed_out()))
     }
 
     /// Lets the cookie jar and the decoder see a response.

@@ -92,7 +92,9 @@ pub(super) fn write(
             out.extend_from_slice(&settings.user_agent_line);
         }
         let start = out.len();
-        request.headers().encode(out, skip);
+        if !request.headers().is_empty() {
+            request.headers().encode(out, skip);
+        }
         if settings.has_extras || uri.credentials().is_some() {
             write_extras(out, start, request, route, shared);
         }

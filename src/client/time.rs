@@ -43,20 +43,35 @@ impl Allowance {
 /// timer where it is, and touches the runtime's timer wheel once per timeout instead of twice per
 /// call. It belongs to the runtime on which it first had to wait.
 #[derive(Default)]
-pub(super) struct Alarm {
-    /// The timer, and the waker that it holds.
-    set: Option<(Pin<Box<Sleep>>, Waker)>,
+pub(super) struct Alarm(Option<Timer>);
+
+struct Timer {
+    sleep: Pin<Box<Sleep>>,
+    /// Copies of what `sleep` holds, which is a cache miss away.
+    rings: Instant,
+    waker: Waker,
 }
 
 impl Alarm {
     /// Ready once `deadline` has passed.
     #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        match &self.set {
-            Some((sleep, waker))
+        self.poll_at(cx, None, deadline)
+    }
+
+    /// Like [`Self::poll`], and cheaper for a task that has read the clock since it was woken.
+    #[inline]
+    pub(super) fn poll_at(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Option<Instant>,
+        deadline: Instant,
+    ) -> Poll<()> {
+        match &self.0 {
+            Some(Timer { sleep, rings, waker })
                 if waker.will_wake(cx.waker())
-                    && sleep.deadline() <= deadline
-                    && !sleep.is_elapsed() =>
+                    && *rings <= deadline
+                    && (now.is_some_and(|now| now < *rings) || !sleep.is_elapsed()) =>
             {
                 Poll::Pending
             }
@@ -65,21 +80,30 @@ impl Alarm {
     }
 
     fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        let (sleep, waker) = self.set.get_or_insert_with(|| {
-            (Box::pin(tokio::time::sleep_until(deadline)), cx.waker().clone())
+        let timer = self.0.get_or_insert_with(|| Timer {
+            sleep: Box::pin(tokio::time::sleep_until(deadline)),
+            rings: deadline,
+            waker: cx.waker().clone(),
         });
-        waker.clone_from(cx.waker());
-        if sleep.deadline() > deadline {
-            sleep.as_mut().reset(deadline);
+        timer.waker.clone_from(cx.waker());
+        if timer.rings > deadline {
+            timer.set(deadline);
         }
         loop {
             // Unconstrained, since the caller may be waiting only because its budget is spent.
-            ready!(Pin::new(&mut tokio::task::unconstrained(sleep.as_mut())).poll(cx));
-            if sleep.deadline() == deadline {
+            ready!(Pin::new(&mut tokio::task::unconstrained(timer.sleep.as_mut())).poll(cx));
+            if timer.rings == deadline {
                 return Poll::Ready(());
             }
-            sleep.as_mut().reset(deadline);
+            timer.set(deadline);
         }
+    }
+}
+
+impl Timer {
+    fn set(&mut self, rings: Instant) {
+        self.rings = rings;
+        self.sleep.as_mut().reset(rings);
     }
 }
 

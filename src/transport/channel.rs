@@ -1,8 +1,9 @@
 //! A stream with the bytes that have been read from it and the bytes that wait to be written.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, take};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
@@ -21,6 +22,14 @@ const HIGH_WATER: usize = 64 * 1024;
 const WRITE_THROUGH: usize = 16 * 1024;
 /// The most that one `sendfile` call takes on, so that a cold disk holds a worker only briefly.
 const FILE_SLICE: u64 = 1024 * 1024;
+/// A thread keeps up to this many pairs of buffers to lend, each of up to this size.
+const MAX_SPARES: usize = 16;
+const MAX_SPARE_SIZE: usize = 128 * 1024;
+
+thread_local! {
+    /// Input and output buffers that no channel is using. The last pair is the warmest.
+    static SPARES: RefCell<Vec<(Vec<u8>, Vec<u8>)>> = const { RefCell::new(Vec::new()) };
+}
 
 #[derive(Default)]
 pub(crate) struct Channel {
@@ -62,7 +71,7 @@ impl Channel {
 
     /// Puts `bytes` after the unconsumed input, as if they had just been read.
     pub(crate) fn preload(&mut self, bytes: &[u8]) {
-        self.input.drain(..std::mem::take(&mut self.consumed));
+        self.input.drain(..take(&mut self.consumed));
         self.input.extend_from_slice(bytes);
     }
 
@@ -101,7 +110,7 @@ impl Channel {
 
     #[cold]
     fn make_room(&mut self) {
-        self.input.drain(..std::mem::take(&mut self.consumed));
+        self.input.drain(..take(&mut self.consumed));
         self.input.reserve(INPUT_SIZE.saturating_sub(self.input.len()).max(MIN_READ));
     }
 
@@ -254,6 +263,40 @@ impl Channel {
         (self.consumed, self.written, self.unflushed) = (0, 0, false);
     }
 
+    /// Takes a pair of this thread's spare buffers, unless it has buffers already.
+    #[inline]
+    pub(crate) fn borrow_buffers(&mut self) {
+        if self.input.capacity() == 0
+            && self.output.capacity() == 0
+            && let Ok(Some(spare)) = SPARES.try_with(|spares| spares.borrow_mut().pop())
+        {
+            (self.input, self.output) = spare;
+            self.input.clear();
+        }
+    }
+
+    /// Leaves the buffers to the next channel on this thread, unless there are bytes in them.
+    /// Buffers that the thread has no room for are kept, so that lending never costs an allocation.
+    #[inline]
+    pub(crate) fn return_buffers(&mut self) {
+        let is_drained = self.consumed == self.input.len() && self.output.is_empty();
+        let size = self.input.capacity() + self.output.capacity();
+        if is_drained && (1..=MAX_SPARE_SIZE).contains(&size) {
+            _ = SPARES.try_with(|spares| {
+                let mut spares = spares.borrow_mut();
+                if spares.len() < MAX_SPARES {
+                    spares.push((take(&mut self.input), take(&mut self.output)));
+                    self.consumed = 0;
+                }
+            });
+        }
+    }
+
+    /// Frees this thread's spare buffers.
+    pub(crate) fn free_spares() {
+        _ = SPARES.try_with(RefCell::take);
+    }
+
     /// Frees each buffer that is empty and has room for more than `max` bytes.
     #[inline]
     pub(crate) fn release_over(&mut self, max: usize) {
@@ -268,7 +311,7 @@ impl Channel {
     /// Moves the stream and the bytes in flight to a channel whose buffers are just large enough.
     pub(crate) fn take_compact(&mut self) -> Self {
         let taken = Self {
-            stream: std::mem::take(&mut self.stream),
+            stream: take(&mut self.stream),
             input: self.input().to_vec(),
             output: self.output[self.written..].to_vec(),
             unflushed: self.unflushed,

@@ -9,6 +9,7 @@
 mod caller;
 mod dice;
 mod findings;
+mod footprint;
 mod handler;
 #[path = "../common/memory.rs"]
 mod memory;

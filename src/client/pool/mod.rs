@@ -54,9 +54,11 @@ struct Lane {
 
 struct Dock {
     runtime: runtime::Id,
-    /// Sorted by destination. A search costs one comparison for a client with one upstream, and
-    /// no choice of names makes it slow.
+    /// Sorted by destination, so that no choice of names makes a search slow.
     berths: Vec<Berth>,
+    /// Where the last search ended. It is only a guess, since berths come and go, and a right one
+    /// saves a call 100 instructions.
+    recent: usize,
 }
 
 struct Berth {
@@ -91,7 +93,7 @@ impl Pool {
             let mut lane = lock(self.lane(runtime));
             lane.requests += std::mem::take(&mut requests);
             lane.last_used = Some(now);
-            let Some(berth) = lane.berth(runtime, key) else {
+            let Some(berth) = lane.dock(runtime).and_then(|dock| dock.berth_for(key)) else {
                 drop(lane);
                 return Err(self.add_berth(runtime, key));
             };
@@ -123,7 +125,10 @@ impl Pool {
             // A call that queues raises this flag and then searches the lanes. So either the flag
             // is seen here, under the lane's lock, or the connection is seen there.
             if !connection.origin.is_contended() {
-                match lane.berth(connection.runtime, connection.origin.destination.key()) {
+                match lane
+                    .dock(connection.runtime)
+                    .and_then(|dock| dock.berth_of(&connection.origin))
+                {
                     Some(berth) => berth.idle.push_back(connection),
                     // Its runtime has ended.
                     None => drop(lane),
@@ -180,7 +185,7 @@ impl Pool {
         let mut lane = lock(self.lane(runtime));
         let is_new = lane.dock(runtime).is_none();
         if is_new {
-            lane.docks.push(Dock { runtime, berths: Vec::new() });
+            lane.docks.push(Dock { runtime, berths: Vec::new(), recent: 0 });
         }
         if let Some(dock) = lane.dock(runtime)
             && let Err(index) = dock.position(key)
@@ -239,16 +244,32 @@ impl Lane {
     fn dock(&mut self, runtime: runtime::Id) -> Option<&mut Dock> {
         self.docks.iter_mut().find(|dock| dock.runtime == runtime)
     }
-
-    #[inline]
-    fn berth(&mut self, runtime: runtime::Id, key: Key<'_>) -> Option<&mut Berth> {
-        let dock = self.dock(runtime)?;
-        dock.position(key).ok().map(|index| &mut dock.berths[index])
-    }
 }
 
 impl Dock {
     #[inline]
+    fn berth_for(&mut self, key: Key<'_>) -> Option<&mut Berth> {
+        match self.berths.get(self.recent) {
+            Some(berth) if berth.origin.destination.key() == key => {
+                self.berths.get_mut(self.recent)
+            }
+            _ => self.search(key),
+        }
+    }
+
+    #[inline]
+    fn berth_of(&mut self, origin: &Arc<Origin>) -> Option<&mut Berth> {
+        match self.berths.get(self.recent) {
+            Some(berth) if Arc::ptr_eq(&berth.origin, origin) => self.berths.get_mut(self.recent),
+            _ => self.search(origin.destination.key()),
+        }
+    }
+
+    fn search(&mut self, key: Key<'_>) -> Option<&mut Berth> {
+        self.recent = self.position(key).ok()?;
+        self.berths.get_mut(self.recent)
+    }
+
     fn position(&self, key: Key<'_>) -> Result<usize, usize> {
         self.berths.binary_search_by(|berth| berth.origin.destination.key().cmp(&key))
     }

@@ -36,7 +36,7 @@ impl Default for PoolSettings {
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub enum ReuseOrder {
-    /// The one that was used last. Its buffers are warm, and surplus connections expire.
+    /// The one that was used last. This lets surplus connections expire.
     #[default]
     Newest,
     /// The one that has been idle longest. This spreads calls over all connections.

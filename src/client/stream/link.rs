@@ -135,6 +135,7 @@ impl Duplex {
         let Some(connection) = &mut self.connection else {
             return Poll::Ready(self.failure.clone().map_or(Ok(T::default()), Err));
         };
+        connection.channel.borrow_buffers();
         if self.writer.is_none() {
             connection.push(cx);
         }
@@ -142,6 +143,7 @@ impl Duplex {
             Poll::Ready(result) => result,
             Poll::Pending => {
                 let Connection { alarm, channel, .. } = &mut **connection;
+                channel.return_buffers();
                 let deadline = |since| self.client.allowance.after(since, patience);
                 if self.progress.poll_stalled(cx, alarm, channel, deadline).is_pending() {
                     self.reader = Some(cx.waker().clone());
@@ -166,6 +168,7 @@ impl Duplex {
         write: impl FnOnce(&mut Context<'_>, &mut Channel) -> Poll<io::Result<T>>,
     ) -> Poll<Result<T, Error>> {
         self.writer = None;
+        self.connection.iter_mut().for_each(|connection| connection.channel.borrow_buffers());
         self.listen(cx);
         let connection = match &mut self.connection {
             Some(connection) if !connection.is_request_stopped() => connection,
