@@ -1,15 +1,18 @@
 //! What the client is timed against. The race uses these too.
 
+#[path = "pipe.rs"]
+mod pipe;
+
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpListener;
+use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use zerohttp::client::ClientBuilder;
 use zerohttp::server::LocalServer;
-use zerohttp::testing::MemoryListener;
 use zerohttp::{Client, RequestCtx};
 
 const TARGET: &str = "/foo/bar?baz=123";
@@ -33,16 +36,17 @@ async fn echo_target(ctx: &mut RequestCtx) {
 
 /// Starts a server on the current `LocalSet`.
 pub async fn in_memory() -> Setup {
-    let (mut listener, server) = (MemoryListener::new(), LocalServer::new(echo_target));
-    let dialer = listener.dialer();
+    let ((dialled, mut accepted), server) =
+        (mpsc::unbounded_channel(), LocalServer::new(echo_target));
     spawn_local(async move {
-        loop {
-            spawn_local(server.serve_connection(listener.accept().await.0));
+        while let Some(stream) = accepted.recv().await {
+            spawn_local(server.serve_connection(stream));
         }
     });
     let dial = move |_| {
-        let dialer = dialer.clone();
-        async move { dialer.dial().await }
+        let (ours, theirs) = pipe::pair();
+        let sent = dialled.send(theirs).map_err(|_| io::ErrorKind::ConnectionRefused.into());
+        std::future::ready(sent.map(|()| ours))
     };
     Setup {
         client: Client::builder().dialer(dial),
