@@ -1,4 +1,5 @@
-//! Saves the files of a multipart form to a directory: `upload DIR [ADDR]`.
+//! Saves the files of a multipart form to a directory: `upload [--dir DIR] [ADDR]`. The default
+//! is a new directory among the temporary files.
 //!
 //! Try it in a browser, or with `curl -F file=@photo.jpg http://127.0.0.1:8080/`. The default limit
 //! of 4 MiB on a body applies; `Server::max_body_size` raises it, and memory use stays the same.
@@ -46,14 +47,19 @@ async fn upload(ctx: &mut RequestCtx, directory: &Path) -> Result {
 }
 
 fn main() -> io::Result<()> {
-    let mut args = std::env::args().skip(1);
-    let Some(directory) = args.next().map(PathBuf::from) else {
-        eprintln!("usage: upload DIR [ADDR]");
-        std::process::exit(2);
+    let mut args = std::env::args().skip(1).peekable();
+    let directory = match args.next_if_eq("--dir").and_then(|_| args.next()) {
+        Some(directory) => PathBuf::from(directory),
+        None => tempfile::Builder::new().prefix("uploads-").tempdir()?.keep(),
     };
     let addr = args.next().unwrap_or_else(|| "127.0.0.1:8080".into());
+    if args.next().is_some() {
+        eprintln!("usage: upload [--dir DIR] [ADDR]");
+        std::process::exit(2);
+    }
     std::fs::create_dir_all(&directory)
         .map_err(|error| io::Error::other(format!("{}: {error}", directory.display())))?;
+    eprintln!("saving to {}", directory.display());
 
     let handler = streaming(async move |ctx: &mut RequestCtx| upload(ctx, &directory).await);
     let server = Server::new(handler).stop_on_signals().start(addr)?;
