@@ -4,7 +4,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 thread_local! {
     static COUNT: Cell<Option<&'static AtomicU64>> = const { Cell::new(None) };
@@ -15,7 +15,10 @@ pub struct Allocations(&'static AtomicU64);
 
 impl Allocations {
     pub fn new() -> Self {
-        Self(Box::leak(Box::default()))
+        // A leaked box would do, but for the leak sanitizer.
+        static COUNTS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+        static TAKEN: AtomicUsize = AtomicUsize::new(0);
+        Self(&COUNTS[TAKEN.fetch_add(1, SeqCst)])
     }
 
     /// Counts what the calling thread allocates or reallocates from now on.
