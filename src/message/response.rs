@@ -149,6 +149,7 @@ impl Response {
     }
 
     /// Notes the remote and the local address that a new response came by.
+    #[inline]
     pub(crate) fn set_ends(&mut self, ends: Option<(SocketAddr, SocketAddr)>) {
         if ends.is_some() || self.provenance.is_some() {
             let provenance = self.provenance.get_or_insert_default();
@@ -186,9 +187,13 @@ impl Response {
     }
 
     /// Becomes the response whose head a parser found at the front of `input`, with no body yet.
+    #[inline]
     pub(crate) fn receive(&mut self, head: &ResponseHead, input: &[u8], fields: &mut Vec<Field>) {
         self.set_status(head.status);
-        self.reason.extend_from_slice(head.reason.of(input));
+        let reason = head.reason.of(input);
+        if head.status != StatusCode::OK || reason != b"OK" {
+            self.reason.extend_from_slice(reason);
+        }
         self.parts.version = head.version;
         self.parts.headers.adopt(&input[..head.len], fields);
         self.parts.clear_content();

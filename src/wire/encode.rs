@@ -43,8 +43,12 @@ pub fn request_line(
     version: Version,
     target: impl FnOnce(&mut Vec<u8>),
 ) {
-    out.extend_from_slice(method.as_str().as_bytes());
-    out.push(b' ');
+    if *method == Method::GET {
+        out.extend_from_slice(b"GET ");
+    } else {
+        out.extend_from_slice(method.as_str().as_bytes());
+        out.push(b' ');
+    }
     target(out);
     out.extend_from_slice(match version {
         Version::HTTP_10 => b" HTTP/1.0\r\n",

@@ -58,6 +58,7 @@ impl Uri {
     }
 
     /// The scheme in lower case; `http` if none was given.
+    #[inline]
     pub fn scheme(&self) -> &str {
         if self.origin.scheme.is_empty() { "http" } else { &self.origin.scheme }
     }
@@ -65,11 +66,13 @@ impl Uri {
     /// The host in lower case. An IPv6 address keeps its brackets.
     ///
     /// Most requests that a server receives name their host only in the `Host` field.
+    #[inline]
     pub fn host(&self) -> Option<&str> {
         Some(self.origin.host()).filter(|host| !host.is_empty())
     }
 
     /// The port, if one was given.
+    #[inline]
     pub fn port(&self) -> Option<u16> {
         self.origin.port
     }
@@ -173,11 +176,13 @@ impl Uri {
 
     /// Whether the program named the host. One that came in a request does not count, so that a
     /// visitor never chooses where the client connects.
+    #[inline]
     pub(crate) fn has_destination(&self) -> bool {
         !self.origin.authority.is_empty() && self.origin.authority_source == Source::Program
     }
 
     /// The user name and password as exact bytes, for `Basic` authentication.
+    #[inline]
     pub(crate) fn credentials(&self) -> Option<(&[u8], &[u8])> {
         Some((self.origin.username.bytes()?, self.origin.password.bytes().unwrap_or_default()))
     }

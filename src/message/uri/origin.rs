@@ -34,6 +34,7 @@ impl Origin {
         self.password.clear();
     }
 
+    #[inline]
     pub(super) fn host(&self) -> &str {
         match self.port {
             Some(_) => self.authority.rsplit_once(':').map_or("", |(host, _)| host),
@@ -94,6 +95,7 @@ impl Optional {
         self.present.then(|| twin::text(&self.twin))
     }
 
+    #[inline]
     pub(super) fn bytes(&self) -> Option<&[u8]> {
         self.present.then(|| twin::bytes(&self.twin))
     }
