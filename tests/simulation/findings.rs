@@ -1,4 +1,4 @@
-//! Faults that seeds have found, each cut down to its cause.
+//! Faults that seeds and fuzzers have found, each cut down to its cause.
 
 use std::time::Duration;
 
@@ -40,4 +40,17 @@ async fn a_write_timeout_does_not_pass_to_the_next_user_of_the_context() {
         assert_eq!(answers, ANSWER.repeat(2));
     };
     tokio::join!(clients, server.serve_connection(first), server.serve_connection(second));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exchange_whose_upload_fails_leaves_no_earlier_response() {
+    let server = TestServer::new(async |_: &mut RequestCtx| {});
+    let client = server.client().build_host("a.test").unwrap();
+    let (mut request, mut response) = (Request::new(), Response::new());
+    request.set_method(Method::PUT).set_content_length(5);
+    response.set_header("Earlier", "1").set_body("earlier");
+
+    let exchange = server.run(client.open(&request)).await.unwrap();
+    assert!(server.run(exchange.response(&mut response)).await.is_err());
+    assert!(response.headers().is_empty() && response.body().is_empty());
 }

@@ -90,7 +90,10 @@ impl Exchange {
     /// This is worth calling after a write has failed: the server may have said why.
     pub async fn response(self, response: &mut Response) -> Result<Download, Error> {
         match self.upload.finish().await {
-            Err(error) if error.kind() != super::ErrorKind::Closed => Err(error),
+            Err(error) if error.kind() != super::ErrorKind::Closed => {
+                response.reset();
+                Err(error)
+            }
             _ => self.reply.response(response).await,
         }
     }
