@@ -68,6 +68,8 @@ pub use self::wire::ProtocolError;
 /// Makes doctests of the code in the manual.
 #[cfg(all(doctest, unix, feature = "json", feature = "self-signed", feature = "tower"))]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
     #[doc = include_str!("../docs/files.md")]
     struct Files;
     #[doc = include_str!("../docs/routing.md")]

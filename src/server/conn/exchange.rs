@@ -210,9 +210,7 @@ impl Exchange {
         link.reprieved.set(false);
         link.enter(ConnectionState::Active);
         link.worker.roster.counters.requests.add(1);
-        // Dropped first, so that the new turn is built in place and not copied through the stack.
-        self.turn.incoming = Incoming::default();
-        std::mem::forget(std::mem::replace(&mut self.turn, Turn::refused(link)));
+        self.turn = Turn::refused(link);
         let Some(head) = head else { return };
 
         let (turn, has_body) =

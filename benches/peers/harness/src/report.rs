@@ -28,7 +28,8 @@ pub fn preamble(options: &Options) -> String {
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     format!(
         "{}, Linux {}. Medians of {} rounds of {} s. Spread is the interquartile range of the \
-         figure before it, as a share of the median. Ratios are of that figure too.\n",
+         figure before it, as a share of the median. Ratios are of that figure too: the median of \
+         those within each round.\n",
         cpu.as_deref().unwrap_or(std::env::consts::ARCH),
         kernel.trim(),
         options.rounds,
@@ -50,13 +51,26 @@ impl Entry {
         Some((self.quantile(figure, 0.75)? - self.quantile(figure, 0.25)?) / self.median(figure)?)
     }
 
-    fn quantile(&self, figure: Figure, share: f64) -> Option<f64> {
-        let mut values: Vec<_> = self.samples.iter().flatten().filter_map(figure).collect();
-        values.sort_by(f64::total_cmp);
-        let rank = values.len().checked_sub(1)? as f64 * share;
-        let (below, above) = (values[rank.floor() as usize], values[rank.ceil() as usize]);
-        Some(below + (above - below) * rank.fract())
+    /// Compares runs of the same round, which cancels the machine's slower changes of pace.
+    fn ratio_to(&self, base: &Self, figure: Figure) -> Option<f64> {
+        let rounds = self.figures(figure).zip(base.figures(figure));
+        quantile(rounds.map(|(own, base)| own / base).collect(), 0.5)
     }
+
+    fn quantile(&self, figure: Figure, share: f64) -> Option<f64> {
+        quantile(self.figures(figure).collect(), share)
+    }
+
+    fn figures(&self, figure: Figure) -> impl Iterator<Item = f64> {
+        self.samples.iter().flatten().filter_map(figure)
+    }
+}
+
+fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    let rank = values.len().checked_sub(1)? as f64 * share;
+    let (below, above) = (values[rank.floor() as usize], values[rank.ceil() as usize]);
+    Some(below + (above - below) * rank.fract())
 }
 
 impl Standings {
@@ -91,7 +105,7 @@ impl Standings {
         add("Spread", &|entry| Some(format!("{:.1}%", entry.spread(decisive)? * 100.0)));
         for name in [OURS, FLOOR.name] {
             let base = ranked.iter().find(|entry| entry.contender.name == name);
-            let ratio = |entry: &Entry| Some(entry.median(decisive)? / base?.median(decisive)?);
+            let ratio = |entry: &Entry| entry.ratio_to(base?, decisive);
             add(&format!("× {name}"), &|entry| Some(format!("{:.2}", ratio(entry)?)));
         }
         let others: [(_, Figure); 6] = [
