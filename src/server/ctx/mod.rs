@@ -118,7 +118,7 @@ impl RequestCtx {
 /// Sending before the handler returns, or after.
 impl RequestCtx {
     /// Sends the response's head, and returns a writer for its body. Whatever body the response
-    /// has so far goes first.
+    /// has so far goes first. From then on only its trailers count: the rest goes by the writer.
     ///
     /// The body is chunked, unless a [length is declared](Response::set_content_length). It ends,
     /// with the response's trailers, when the handler returns `Ok`. If the handler fails or
