@@ -9,12 +9,14 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::runtime;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
+
+use crate::sync::lock;
 
 /// How many reads and writes of files one thread has under way.
 const MAX_FILE_IO: usize = 8;
@@ -119,11 +121,6 @@ struct Jobs {
     /// Those that wait and those that are at work.
     unfinished: usize,
     runners: usize,
-}
-
-/// No job runs under this lock, so a panic cannot leave the counts half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn submit(job: Job) {

@@ -47,6 +47,7 @@ pub mod handlers;
 pub mod internals;
 mod message;
 pub mod server;
+mod sync;
 pub mod testing;
 mod transport;
 mod wire;

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Client, Error, ErrorKind, HostClient, Phase, PipelineClient, lock};
+use super::{Client, Error, ErrorKind, HostClient, Phase, PipelineClient};
 use crate::message::{Request, Response};
+use crate::sync::lock;
 use crate::transport::deadline_after;
 
 /// The most failures that count against one backend at a time.

@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 use super::Error;
-use super::builder::Settings;
+use super::settings::Settings;
 use crate::coding::Coding;
 use crate::message::Response;
 
@@ -18,7 +18,9 @@ pub(super) fn claim(response: &mut Response, settings: &Settings) -> Option<Codi
 /// Decodes the body that `response` holds.
 pub(super) fn in_place(response: &mut Response, settings: &Settings) -> Result<(), Error> {
     if coding(response, settings).is_some() && !response.body().is_empty() {
-        response.decode_body(settings.max_body_size).map_err(|bad| Error::undecodable(bad.0))?;
+        response
+            .decode_body(settings.read.max_body_size)
+            .map_err(|bad| Error::undecodable(bad.0))?;
         response.headers_mut().remove("content-length");
     }
     Ok(())

@@ -6,7 +6,6 @@ use std::{fmt, io};
 
 use http::StatusCode;
 
-use super::Destination;
 use crate::coding::DecodeError;
 use crate::message::{Uri, UriError};
 use crate::transport::protocol_error;
@@ -78,6 +77,8 @@ pub enum ErrorKind {
     Redirect,
     /// An error made by [`Error::other`].
     Other,
+    /// The [address filter](super::ClientBuilder::address_filter) does not allow the host's address.
+    AddressForbidden,
 }
 
 /// How far a call had come.
@@ -162,6 +163,12 @@ impl Error {
     }
 
     #[cold]
+    pub(super) fn upload_ended() -> Self {
+        let cause = "the upload has ended early; the response, if there is one, may say why";
+        Self::new(ErrorKind::Closed, Phase::Send, cause).sent(true)
+    }
+
+    #[cold]
     pub(super) fn invalid_request(cause: impl Into<Cause>) -> Self {
         Self::new(ErrorKind::InvalidRequest, Phase::Prepare, cause)
     }
@@ -215,7 +222,7 @@ impl Error {
         .sent(true)
     }
 
-    pub(super) fn at(self, destination: &Destination) -> Self {
+    pub(super) fn at(self, destination: impl fmt::Display) -> Self {
         self.named(Some(destination.to_string()))
     }
 

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use super::lock;
 use crate::message::{Cookie, Uri};
+use crate::sync::lock;
 
 /// The most bytes in a cookie's name, value, domain and path together (RFC 6265 §6.1).
 const MAX_COOKIE_SIZE: usize = 4096;

@@ -13,48 +13,44 @@
 mod balance;
 mod builder;
 mod call;
-mod connection;
+mod connector;
 mod decode;
 mod destination;
 mod dial;
 mod error;
-mod head;
+mod exchange;
+mod fixed;
 mod host;
-mod intercept;
 mod jar;
 mod pipeline;
 mod pool;
-mod redirect;
+mod settings;
 mod stream;
 mod time;
-mod upload;
 
-use std::borrow::Cow;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::Method;
 
 pub use self::balance::{Backend, BalancedClient};
 pub use self::builder::ClientBuilder;
-use self::builder::Settings;
-use self::call::{Call, Delivery};
+pub use self::call::{Attempt, Intercepted, Interceptor};
+use self::call::{Call, Policy};
+use self::connector::Connector;
 pub use self::destination::Destination;
-use self::destination::Key;
-use self::dial::Dialer;
-pub use self::dial::Proxy;
+pub use self::dial::{Proxy, is_public_address};
 pub use self::error::{Error, ErrorKind, Phase};
+use self::exchange::Delivery;
 pub use self::host::HostClient;
-use self::host::Upstream;
-pub use self::intercept::{Attempt, Intercepted, Interceptor};
 pub use self::jar::CookieJar;
 pub use self::pipeline::{PipelineBuilder, PipelineClient};
-use self::pool::Pool;
 pub use self::pool::{PoolSettings, ReuseOrder, Stats};
 pub use self::stream::{Download, Exchange, Reply, Upload};
-use self::time::Allowance;
-use crate::message::{Args, Request, Response, Uri};
+use self::time::TimeLimit;
+pub use crate::message::Timings;
+use crate::message::{Args, Request, Response};
 
 /// How many redirects `get` and `post` follow unless they are told otherwise.
 const DEFAULT_REDIRECTS: usize = 16;
@@ -85,7 +81,7 @@ const DEFAULT_REDIRECTS: usize = 16;
 /// # Cancel safety
 ///
 /// Dropping a call's future closes the connection that it was using and frees its place in the
-/// pool. The server may have received the request, and the `Response` may hold part of an answer.
+/// pool, unless the client [finishes late responses](ClientBuilder::finish_late_responses). The server may have received the request, and the `Response` may hold part of an answer.
 ///
 /// # Panics
 ///
@@ -93,30 +89,17 @@ const DEFAULT_REDIRECTS: usize = 16;
 #[derive(Clone)]
 pub struct Client {
     shared: Arc<Shared>,
-    allowance: Allowance,
+    limit: TimeLimit,
     /// `None` leaves the choice to the method that is called.
     max_redirects: Option<usize>,
 }
 
 struct Shared {
-    settings: Settings,
-    dialer: Dialer,
-    pool: Arc<Pool>,
-    /// Where every request goes, whatever its URL.
-    upstream: Option<Upstream>,
+    connector: Arc<Connector>,
+    policy: Policy,
 }
 
 impl Client {
-    /// A client with the default settings. It opens nothing until it is used.
-    pub fn new() -> Self {
-        Self::builder().build()
-    }
-
-    /// Starts from the default settings.
-    pub fn builder() -> ClientBuilder {
-        ClientBuilder::new()
-    }
-
     /// Fetches `url` into a new response, following up to 16 redirects.
     pub async fn get(&self, url: impl AsRef<[u8]>) -> Result<Response, Error> {
         self.fetch(request_for(url.as_ref())?).await
@@ -144,7 +127,7 @@ impl Client {
     async fn fetch(&self, mut request: Request) -> Result<Response, Error> {
         let mut response = Response::new();
         let redirects = self.max_redirects.unwrap_or(DEFAULT_REDIRECTS);
-        let mut call = Call::new(&self.shared, &self.allowance, Delivery::Buffered);
+        let mut call = self.call(Delivery::Buffered);
         call.run(&mut request, &mut response, redirects).await?;
         if response.uri().is_none() {
             std::mem::swap(response.uri_slot(), request.uri_mut());
@@ -166,7 +149,7 @@ impl Client {
     ///
     /// After an error `response` is empty. A body that is cut short is always an error.
     pub async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
-        let mut call = Call::new(&self.shared, &self.allowance, Delivery::Buffered);
+        let mut call = self.call(Delivery::Buffered);
         call.run(request, response, self.max_redirects.unwrap_or(0)).await
     }
 
@@ -180,9 +163,9 @@ impl Client {
         request: &mut Request,
         response: &mut Response,
     ) -> Result<Download, Error> {
-        let mut call = Call::new(&self.shared, &self.allowance, Delivery::Streamed);
+        let mut call = self.call(Delivery::Streamed);
         call.run(request, response, self.max_redirects.unwrap_or(0)).await?;
-        Ok(Download::after(self, call.connection, response))
+        Ok(Download::after(self.connector(), self.limit, call.take_lease(), response))
     }
 
     /// Starts an exchange in which the caller writes the body, and can read the response
@@ -190,7 +173,7 @@ impl Client {
     ///
     /// Nothing is retried and no redirect is followed.
     pub async fn open(&self, request: &Request) -> Result<Exchange, Error> {
-        Exchange::open(self, request).await
+        Exchange::open(self.connector(), self.limit, request).await
     }
 
     /// This client, with another [timeout](ClientBuilder::timeout) for each call. The pool is
@@ -204,15 +187,15 @@ impl Client {
     /// ```
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { allowance: Allowance { timeout, ..self.allowance }, ..self.clone() }
+        Self { limit: self.limit.with_timeout(timeout), ..self.clone() }
     }
 
     /// This client, with `deadline` in place of its timeout. Unlike a timeout, it also cuts off a
     /// stream that is making progress.
     #[must_use]
     pub fn with_deadline(&self, deadline: Instant) -> Self {
-        let allowance = Allowance { timeout: Duration::MAX, cutoff: Some(deadline.into()) };
-        Self { allowance, ..self.clone() }
+        let limit = TimeLimit { timeout: Duration::MAX, cutoff: Some(deadline.into()) };
+        Self { limit, ..self.clone() }
     }
 
     /// This client, with another [limit on redirects](ClientBuilder::max_redirects).
@@ -223,55 +206,33 @@ impl Client {
 
     /// The pool's gauges and counters.
     pub fn stats(&self) -> Stats {
-        self.shared.pool.stats()
+        self.connector().stats()
     }
 
     /// Closes every idle connection. Those in use are left alone.
     pub fn close_idle(&self) {
-        self.shared.pool.close_idle();
+        self.connector().pool.close_idle();
     }
 
     /// Forgets every resolved name. Open connections stay until they expire or are closed.
     pub fn flush_dns(&self) {
-        self.shared.dialer.dns.flush();
+        self.connector().dialer.dns.flush();
     }
-}
 
-impl Default for Client {
-    fn default() -> Self {
-        Self::new()
+    #[inline]
+    fn connector(&self) -> &Arc<Connector> {
+        &self.shared.connector
+    }
+
+    #[inline]
+    fn call(&self, delivery: Delivery) -> Call<'_> {
+        Call::new(self.connector(), &self.shared.policy, &self.limit, delivery)
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("timeout", &self.allowance.timeout).finish_non_exhaustive()
-    }
-}
-
-impl Shared {
-    /// The pool that a request for `uri` draws on.
-    #[inline]
-    fn key<'a>(&'a self, uri: &'a Uri) -> Result<Key<'a>, Error> {
-        match &self.upstream {
-            None => Key::of(uri),
-            Some(upstream) => upstream.key(uri),
-        }
-    }
-
-    /// The whole URL of `request`, which to a fixed upstream may have only a target.
-    fn url_of<'a>(&self, request: &'a Request) -> Cow<'a, Uri> {
-        match self.upstream.as_ref().filter(|_| !request.uri().has_destination()) {
-            None => Cow::Borrowed(request.uri()),
-            Some(upstream) => Cow::Owned(upstream.url_of(request)),
-        }
-    }
-
-    fn keep_cookies(&self, url: &Uri, response: &Response) {
-        if let Some(jar) = &self.settings.jar {
-            let fields = response.headers().get_all_bytes("set-cookie");
-            fields.for_each(|field| jar.receive(url, field));
-        }
+        f.debug_struct("Client").field("timeout", &self.limit.timeout).finish_non_exhaustive()
     }
 }
 
@@ -279,10 +240,4 @@ fn request_for(url: &[u8]) -> Result<Request, Error> {
     let mut request = Request::new();
     request.set_uri(url).map_err(|cause| Error::unparsed(url, cause))?;
     Ok(request)
-}
-
-/// No lock here is held while its data is half changed, so a panic under one spoils nothing.
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

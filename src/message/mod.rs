@@ -20,6 +20,7 @@ mod request;
 mod response;
 mod route;
 pub mod text;
+mod timings;
 mod twin;
 mod uri;
 
@@ -33,6 +34,7 @@ pub use self::{
     request::Request,
     response::{BadResponse, Response},
     route::PathParams,
+    timings::Timings,
     uri::{Uri, UriError},
 };
 pub(crate) use self::{

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use http::StatusCode;
 
 use super::parts::message_methods;
-use super::{InvalidField, Parts, Uri};
+use super::{InvalidField, Parts, Timings, Uri};
 use crate::wire::{self, Field, ResponseHead};
 
 /// An HTTP response. It owns its bytes, and keeps their capacity when it is reused.
@@ -38,6 +38,7 @@ struct Provenance {
     ends: Option<(SocketAddr, SocketAddr)>,
     /// Has no host while it is unknown.
     uri: Uri,
+    timings: Option<Timings>,
 }
 
 impl Response {
@@ -94,6 +95,12 @@ impl Response {
         Some(&self.provenance.as_ref()?.uri).filter(|uri| uri.authority().is_some())
     }
 
+    /// How long a client took to get this response, if it
+    /// [records that](crate::client::ClientBuilder::record_timings).
+    pub fn timings(&self) -> Option<&Timings> {
+        self.provenance.as_ref()?.timings.as_ref()
+    }
+
     /// Sets `Last-Modified`. A time that an HTTP date cannot express removes the field.
     pub fn set_last_modified(&mut self, time: SystemTime) -> &mut Self {
         const YEAR_10000: u64 = 253_402_300_800;
@@ -144,16 +151,20 @@ impl Response {
         self.set_status(StatusCode::OK);
         self.parts.reset();
         if self.provenance.is_some() {
-            self.set_ends(None);
+            self.set_provenance(None, None);
         }
     }
 
-    /// Notes the remote and the local address that a new response came by.
+    /// Notes the remote and the local address that a new response came by, and how long it took.
     #[inline]
-    pub(crate) fn set_ends(&mut self, ends: Option<(SocketAddr, SocketAddr)>) {
-        if ends.is_some() || self.provenance.is_some() {
+    pub(crate) fn set_provenance(
+        &mut self,
+        ends: Option<(SocketAddr, SocketAddr)>,
+        timings: Option<&Timings>,
+    ) {
+        if self.provenance.is_some() || ends.is_some() || timings.is_some() {
             let provenance = self.provenance.get_or_insert_default();
-            provenance.ends = ends;
+            (provenance.ends, provenance.timings) = (ends, timings.copied());
             if provenance.uri.authority().is_some() {
                 provenance.uri.reset();
             }
@@ -225,7 +236,8 @@ impl Clone for Response {
         self.status = source.status;
         self.reason.clone_from(&source.reason);
         self.parts.copy_from(&source.parts);
-        self.set_ends(source.provenance.as_ref().and_then(|provenance| provenance.ends));
+        let ends = source.provenance.as_ref().and_then(|provenance| provenance.ends);
+        self.set_provenance(ends, source.timings());
         if let Some(uri) = source.uri() {
             self.uri_slot().clone_from(uri);
         }

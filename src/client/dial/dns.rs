@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Pending;
-use crate::client::{Destination, lock};
+use crate::client::Destination;
+use crate::sync::lock;
 
-type Resolver = Box<dyn Fn(Destination) -> Pending<Vec<SocketAddr>> + Send + Sync>;
+pub(super) type IoFuture<T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send>>;
+type Resolver = Box<dyn Fn(Destination) -> IoFuture<Vec<SocketAddr>> + Send + Sync>;
 
 pub(in crate::client) struct Dns {
     pub(in crate::client) ttl: Duration,
@@ -136,7 +138,7 @@ mod tests {
     /// A resolver whose nth answer has port n, and which fails while `is_down` says so.
     fn counting(is_down: impl Fn(usize) -> bool + Send + Sync + 'static) -> Dns {
         let lookups = AtomicUsize::new(0);
-        let resolver = move |_| -> Pending<_> {
+        let resolver = move |_| -> IoFuture<_> {
             let nth = lookups.fetch_add(1, Relaxed) + 1;
             let answer = match is_down(nth) {
                 true => Err(io::Error::other("down")),

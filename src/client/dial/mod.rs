@@ -1,12 +1,15 @@
 //! Making a connection: the name, the socket, a proxy's tunnel, and TLS.
 
 mod dns;
+mod permits;
 mod proxy;
+mod public;
 #[cfg(feature = "tls")]
 mod roots;
 #[cfg(feature = "tls")]
 mod sessions;
 mod socks;
+mod stagger;
 mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
@@ -14,141 +17,122 @@ mod tunnel;
 #[cfg(feature = "tls")]
 mod verify;
 
-use std::io;
-use std::net::IpAddr;
-use std::pin::{Pin, pin};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
+use std::{fmt, io};
 
-use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
-use self::dns::Dns;
+use self::dns::{Dns, IoFuture};
+pub(super) use self::permits::{DialPermits, DialShare};
 pub(super) use self::proxy::Hop;
 use self::proxy::Protocol;
 pub use self::proxy::Proxy;
+pub use self::public::is_public_address;
 #[cfg(feature = "tls")]
-pub(super) use self::{
-    tls::{Tls, is_quiet},
-    verify::advice,
-};
-use super::connection::Connection;
-use super::{Destination, Error, ErrorKind, Phase, Shared, lock};
+pub(super) use self::{tls::Tls, verify::advice};
+use super::{Destination, Error, ErrorKind, Phase};
+use crate::message::Timings;
+use crate::sync::lock;
 use crate::transport::{Stream, deadline_after, timeout_with_grace};
 
-pub(super) type Pending<T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send>>;
-pub(super) type CustomDialer = Box<dyn Fn(Destination) -> Pending<Stream> + Send + Sync>;
+type CustomDialer = Box<dyn Fn(Destination) -> IoFuture<Stream> + Send + Sync>;
+type AddressFilter = Box<dyn Fn(SocketAddr) -> bool + Send + Sync>;
 
 /// How connections are made.
 pub(super) struct Dialer {
     pub(super) timeout: Duration,
-    pub(super) permits: Semaphore,
+    pub(super) permits: DialPermits,
     pub(super) dns: Dns,
     pub(super) local_ip: Option<IpAddr>,
+    pub(super) filter: Option<AddressFilter>,
     pub(super) custom: Option<CustomDialer>,
     #[cfg(feature = "tls")]
     pub(super) tls: Tls,
+    dials: AtomicU64,
+    failures: AtomicU64,
+}
+
+/// What to connect to.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    /// At least one. Any of them will do.
+    pub(super) addresses: &'a [Destination],
+    /// The one to start with.
+    pub(super) first: usize,
+    pub(super) proxy: Option<&'a Hop>,
+    pub(super) share: &'a DialShare,
+}
+
+pub(super) struct Dialled {
+    pub(super) stream: Stream,
+    /// Which of the target's addresses it leads to.
+    pub(super) address: usize,
+    pub(super) timings: Timings,
 }
 
 impl Default for Dialer {
     fn default() -> Self {
         Self {
             timeout: Duration::from_secs(10),
-            permits: Semaphore::new(1000),
+            permits: DialPermits::new(1000),
             dns: Dns::default(),
             local_ip: None,
+            filter: None,
             custom: None,
             #[cfg(feature = "tls")]
             tls: Tls::default(),
+            dials: AtomicU64::new(0),
+            failures: AtomicU64::new(0),
         }
     }
 }
 
-/// Opens the stream of `connection`.
-///
-/// The dial is a task of its own, which pools the connection if the caller has given up.
-/// Otherwise deadlines that are shorter than a handshake would never let the pool get warm.
-pub(super) async fn connect(
-    shared: &Arc<Shared>,
-    connection: Box<Connection>,
-    deadline: Instant,
-) -> Result<Box<Connection>, Error> {
-    let origin = Arc::clone(&connection.origin);
-    let phase = Arc::new(Mutex::new(Phase::Connect));
-    let (sender, receiver) = oneshot::channel();
-    let mut claim = Claim { shared, receiver };
-    tokio::spawn({
-        let (shared, phase) = (Arc::clone(shared), Arc::clone(&phase));
-        async move {
-            if let Err(Ok(unclaimed)) = sender.send(open(&shared, connection, &phase).await) {
-                shared.pool.park(unclaimed, Instant::now());
-            }
-        }
-    });
-    let dialled = timeout_with_grace(Instant::now(), deadline, Pin::new(&mut claim.receiver)).await;
-    let error = match dialled {
-        Some(Ok(dialled)) => return dialled,
-        Some(Err(_)) => {
-            Error::new(ErrorKind::Connect, *lock(&phase), "the dial panicked, or its runtime ended")
-        }
-        None => Error::timeout(*lock(&phase)),
-    };
-    Err(error.at(&origin.destination))
-}
-
-/// Pools a connection that was ready, but not yet taken, when its caller gave up.
-struct Claim<'a> {
-    shared: &'a Shared,
-    receiver: oneshot::Receiver<Result<Box<Connection>, Error>>,
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        self.receiver.close();
-        if let Ok(Ok(unclaimed)) = self.receiver.try_recv() {
-            self.shared.pool.park(unclaimed, Instant::now());
-        }
+impl Dialer {
+    /// Connects to whichever address of `target` is ready first, and keeps `phase` up to date.
+    pub(super) async fn dial(
+        &self,
+        target: Target<'_>,
+        phase: &Mutex<Phase>,
+    ) -> Result<Dialled, Error> {
+        let count = target.addresses.len();
+        let dials = (0..count).map(|n| self.dial_one(target, (target.first + n) % count, phase));
+        stagger::first_success(dials).await.map_err(|mut errors| errors.swap_remove(count - 1))
     }
-}
 
-/// Tries the origin, or each address of a fixed upstream in turn.
-async fn open(
-    shared: &Shared,
-    mut connection: Box<Connection>,
-    phase: &Mutex<Phase>,
-) -> Result<Box<Connection>, Error> {
-    let origin = Arc::clone(&connection.origin);
-    let (addresses, first) = match &shared.upstream {
-        Some(upstream) => upstream.rotation(),
-        None => (std::slice::from_ref(&origin.destination), 0),
-    };
-    let mut address = first;
-    loop {
-        shared.pool.dials.fetch_add(1, Relaxed);
-        let (dialer, destination) = (&shared.dialer, &addresses[address]);
-        let dial = Dial { dialer, phase }.run(destination, origin.proxy.as_deref());
-        let start = Instant::now();
-        let deadline = deadline_after(start, dialer.timeout);
-        let dialled = timeout_with_grace(start, deadline, pin!(dial)).await;
-        let error = match dialled {
-            Some(Ok(stream)) => {
-                connection.attach(stream, address);
-                return Ok(connection);
-            }
-            Some(Err(cause)) => failure(*lock(phase), cause),
-            None => Error::timeout(*lock(phase)),
+    async fn dial_one(
+        &self,
+        target: Target<'_>,
+        address: usize,
+        reported: &Mutex<Phase>,
+    ) -> Result<Dialled, Error> {
+        self.dials.fetch_add(1, Relaxed);
+        let (destination, start) = (&target.addresses[address], Instant::now());
+        let (phase, timings) = (Phase::Connect, Timings::default());
+        let mut dial = Dial { dialer: self, reported, phase, since: start, timings };
+        let deadline = deadline_after(start, self.timeout);
+        let result = timeout_with_grace(start, deadline, pin!(dial.run(destination, target))).await;
+        let error = match result {
+            Some(Ok(stream)) => return Ok(Dialled { stream, address, timings: dial.timings }),
+            Some(Err(cause)) => failure(dial.phase, cause),
+            None => Error::timeout(dial.phase),
         };
-        shared.pool.dials_failed.fetch_add(1, Relaxed);
-        address = (address + 1) % addresses.len();
-        if address == first {
-            return Err(error.at(destination));
-        }
+        self.failures.fetch_add(1, Relaxed);
+        Err(error.at(destination))
+    }
+
+    /// The numbers of dials, and of those that failed.
+    pub(super) fn counts(&self) -> (u64, u64) {
+        (self.dials.load(Relaxed), self.failures.load(Relaxed))
     }
 }
 
 fn failure(phase: Phase, cause: io::Error) -> Error {
     let kind = match phase {
+        _ if cause.get_ref().is_some_and(|it| it.is::<Forbidden>()) => ErrorKind::AddressForbidden,
         _ if cause.kind() == io::ErrorKind::TimedOut => ErrorKind::Timeout,
         Phase::Dns => ErrorKind::Dns,
         Phase::Proxy => ErrorKind::Proxy,
@@ -158,43 +142,80 @@ fn failure(phase: Phase, cause: io::Error) -> Error {
     Error::new(kind, phase, cause)
 }
 
-/// One dial, which keeps its caller informed of how far it has come.
-#[derive(Clone, Copy)]
+/// One dial, and how far it has come.
 struct Dial<'a> {
     dialer: &'a Dialer,
-    phase: &'a Mutex<Phase>,
+    /// For a caller that gives up first.
+    reported: &'a Mutex<Phase>,
+    phase: Phase,
+    /// When the phase began.
+    since: Instant,
+    timings: Timings,
 }
 
 impl Dial<'_> {
-    async fn run(self, destination: &Destination, proxy: Option<&Hop>) -> io::Result<Stream> {
+    async fn run(&mut self, destination: &Destination, target: Target<'_>) -> io::Result<Stream> {
         self.enter(Phase::Connect);
-        let _permit = self.dialer.permits.acquire().await;
-        let stream = match proxy {
-            None => self.reach(destination).await?,
-            Some(proxy) => self.through(proxy, destination).await.map_err(|cause| {
+        let _permit = self.dialer.permits.acquire(target.share).await;
+        let filter = self.dialer.filter.as_ref();
+        let mut ip = destination.ip();
+        // Whoever else connects may pick any of the addresses, so all of them have to pass.
+        if let Some(allows) = filter
+            && (target.proxy.is_some() || self.dialer.custom.is_some())
+        {
+            let addresses = self.resolve(destination).await?;
+            if let Some(&address) = addresses.iter().find(|&&address| !allows(address)) {
+                return Err(Forbidden(address).into());
+            }
+            ip = addresses.first().map(SocketAddr::ip);
+        }
+        let stream = match target.proxy {
+            None => self.reach(destination, filter).await?,
+            Some(proxy) => self.through(proxy, destination, ip).await.map_err(|cause| {
                 io::Error::new(cause.kind(), format!("proxy {}: {cause}", proxy.address))
             })?,
         };
-        self.secure(stream, destination, true).await
+        let stream = self.secure(stream, destination, true).await?;
+        self.enter(self.phase);
+        Ok(stream)
     }
 
-    async fn reach(self, destination: &Destination) -> io::Result<Stream> {
-        if let Some(custom) = &self.dialer.custom {
-            return custom(destination.clone()).await;
-        }
+    async fn resolve(&mut self, destination: &Destination) -> io::Result<Vec<SocketAddr>> {
         self.enter(Phase::Dns);
         let addresses = self.dialer.dns.resolve(destination).await?;
         self.enter(Phase::Connect);
+        Ok(addresses)
+    }
+
+    async fn reach(
+        &mut self,
+        destination: &Destination,
+        filter: Option<&AddressFilter>,
+    ) -> io::Result<Stream> {
+        if let Some(custom) = &self.dialer.custom {
+            return custom(destination.clone()).await;
+        }
+        let mut addresses = self.resolve(destination).await?;
+        let first = addresses[0];
+        addresses.retain(|&address| filter.is_none_or(|allows| allows(address)));
+        if addresses.is_empty() {
+            return Err(Forbidden(first).into());
+        }
         tcp::connect(addresses, self.dialer.local_ip).await.map(Stream::Tcp)
     }
 
-    async fn through(self, proxy: &Hop, destination: &Destination) -> io::Result<Stream> {
-        let mut ip = destination.ip();
+    /// Goes through `proxy`. `ip` is the destination's, if that is known already.
+    async fn through(
+        &mut self,
+        proxy: &Hop,
+        destination: &Destination,
+        mut ip: Option<IpAddr>,
+    ) -> io::Result<Stream> {
         if let (None, Protocol::Socks { resolves: false, .. }) = (ip, &proxy.protocol) {
-            self.enter(Phase::Dns);
-            ip = self.dialer.dns.resolve(destination).await?.first().map(|address| address.ip());
+            ip = self.resolve(destination).await?.first().map(SocketAddr::ip);
         }
-        let stream = self.reach(&proxy.address).await?;
+        // The program chose its proxy, so the filter is not asked.
+        let stream = self.reach(&proxy.address, None).await?;
         let mut stream = self.secure(stream, &proxy.address, false).await?;
         self.enter(Phase::Proxy);
         match &proxy.protocol {
@@ -208,7 +229,7 @@ impl Dial<'_> {
     }
 
     async fn secure(
-        self,
+        &mut self,
         stream: Stream,
         peer: &Destination,
         is_origin: bool,
@@ -226,7 +247,33 @@ impl Dial<'_> {
         }
     }
 
-    fn enter(self, phase: Phase) {
-        *lock(self.phase) = phase;
+    /// Books the time of the current phase, and starts `phase`.
+    fn enter(&mut self, phase: Phase) {
+        let now = Instant::now();
+        let total = match self.phase {
+            Phase::Dns => &mut self.timings.dns,
+            Phase::Tls => &mut self.timings.tls,
+            _ => &mut self.timings.connect,
+        };
+        *total.get_or_insert_default() += now - self.since;
+        (self.phase, self.since, *lock(self.reported)) = (phase, now, phase);
+    }
+}
+
+/// An address that the filter refused.
+#[derive(Debug)]
+struct Forbidden(SocketAddr);
+
+impl fmt::Display for Forbidden {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the address filter does not allow {}", self.0)
+    }
+}
+
+impl std::error::Error for Forbidden {}
+
+impl From<Forbidden> for io::Error {
+    fn from(cause: Forbidden) -> Self {
+        Self::new(io::ErrorKind::PermissionDenied, cause)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::socks::Credentials;
 use crate::client::destination::Key;
-use crate::client::{Destination, Error, head};
+use crate::client::exchange::head;
+use crate::client::{Destination, Error};
 use crate::message::Uri;
 use crate::transport::Network;
 

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use rustls::RootCertStore;
 use rustls_native_certs::{Error, ErrorKind};
 
-use crate::client::lock;
+use crate::sync::lock;
 
 /// Kept for the process once some have been found. A failure is never kept.
 static FOUND: Mutex<Option<RootCertStore>> = Mutex::new(None);

@@ -12,7 +12,7 @@ use rustls::ClientConfig;
 use rustls::client::Resumption;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 
-use crate::client::lock;
+use crate::sync::lock;
 use crate::transport::x509::Certificate;
 
 /// As many as rustls remembers by default.

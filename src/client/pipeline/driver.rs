@@ -8,10 +8,12 @@ use std::time::Duration;
 use tokio::io::Interest;
 use tokio::time::{Instant, sleep};
 
-use super::queue::Pipe;
-use crate::client::call::{Call, Delivery, poll_into};
-use crate::client::connection::Connection;
-use crate::client::{Error, ErrorKind, Phase, lock};
+use super::queue::Queue;
+use crate::client::connector::Connector;
+use crate::client::exchange::{Delivery, Http1, head};
+use crate::client::pool::Lease;
+use crate::client::time::{Deadline, TimeLimit};
+use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Response, Uri};
 use crate::transport::{AfterResponse, Progress, Timer};
 
@@ -20,211 +22,163 @@ const MAX_BACKOFF: Duration = Duration::from_secs(1);
 /// How long the task outlives its last call. Its connection is in the pool meanwhile.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// What the callers and the driver of one connection share.
+pub(super) struct Pipeline {
+    pub(super) queue: Queue,
+    pub(super) connector: Arc<Connector>,
+    pub(super) limit: TimeLimit,
+    pub(super) batch_delay: Duration,
+}
+
+pub(super) fn spawn(pipeline: &Arc<Pipeline>) {
+    tokio::spawn(Driver { pipeline: Arc::clone(pipeline), has_ended: false }.run());
+}
+
 struct Driver {
-    pipe: Arc<Pipe>,
+    pipeline: Arc<Pipeline>,
     /// Whether another driver may have taken over.
-    has_retired: bool,
-    response: Response,
-}
-
-/// One stretch of work on one connection.
-#[derive(Default)]
-struct Burst {
-    /// Whether the reader has been told about the request at the front.
-    is_reading: bool,
-    /// Whether the connection has grown too old, or a request that asks for a close has been written.
-    is_closing: bool,
-    progress: Progress,
-}
-
-pub(super) fn spawn(pipe: Arc<Pipe>) {
-    tokio::spawn(Driver { pipe, has_retired: false, response: Response::new() }.run());
+    has_ended: bool,
 }
 
 impl Driver {
     async fn run(mut self) {
-        let (pipe, mut timer, mut backoff) =
-            (Arc::clone(&self.pipe), Timer::default(), FIRST_BACKOFF);
-        while self.wait_for_work(&mut timer).await {
-            if !pipe.batch_delay.is_zero() {
-                sleep(pipe.batch_delay).await;
+        let Pipeline { queue, connector, batch_delay, .. } = &*self.pipeline;
+        let (mut timer, mut backoff) = (Timer::default(), FIRST_BACKOFF);
+        let mut response = Response::new();
+        loop {
+            let end = Instant::now() + LINGER;
+            if !poll_fn(|cx| queue.poll_work(cx, |cx| timer.poll(cx, end))).await {
+                self.has_ended = true;
+                return;
             }
-            let mut connection = match connect(&pipe).await {
-                Ok(connection) => connection,
+            if !batch_delay.is_zero() {
+                sleep(*batch_delay).await;
+            }
+            let mut batch = match Batch::start(&self.pipeline).await {
+                Ok(batch) => batch,
                 Err(error) => {
-                    self.fail_unsent(&error);
+                    queue.fail_unsent(&error);
                     sleep(backoff).await;
                     backoff = (2 * backoff).min(MAX_BACKOFF);
                     continue;
                 }
             };
             backoff = FIRST_BACKOFF;
-            let mut burst = Burst::default();
-            match poll_fn(|cx| self.poll_burst(cx, &mut connection, &mut burst)).await {
-                Err(error) => self.fail_sent(&error.sent(true)),
-                Ok(()) if connection.is_reusable() && !burst.is_closing => {
-                    pipe.client.shared.pool.park(connection, Instant::now());
-                }
-                Ok(()) => {}
+            match poll_fn(|cx| batch.poll(cx, &mut response)).await {
+                Err(error) => queue.fail_sent(&error.sent(true)),
+                Ok(()) if batch.is_closing => {}
+                Ok(()) => connector.release(batch.lease, Instant::now),
             }
         }
-    }
-
-    /// False if none came in time, and the task is to end.
-    async fn wait_for_work(&mut self, timer: &mut Timer) -> bool {
-        let end = Instant::now() + LINGER;
-        poll_fn(|cx| {
-            let mut queue = lock(&self.pipe.queue);
-            if !queue.unsent.is_empty() {
-                return Poll::Ready(true);
-            }
-            queue.driver = Some(cx.waker().clone());
-            ready!(timer.poll(cx, end));
-            (queue.has_driver, queue.driver, self.has_retired) = (false, None, true);
-            Poll::Ready(false)
-        })
-        .await
-    }
-
-    /// Writes and reads until no response is awaited, or the connection can carry no more.
-    fn poll_burst(
-        &mut self,
-        cx: &mut Context<'_>,
-        connection: &mut Connection,
-        burst: &mut Burst,
-    ) -> Poll<Result<(), Error>> {
-        let (client, pipe) = (&self.pipe.client, &*self.pipe);
-        let settings = &client.shared.settings;
-        // With a delay, what arrives during a burst waits to be the next batch.
-        let mut may_write = pipe.batch_delay.is_zero() || !burst.is_reading;
-        loop {
-            if std::mem::take(&mut may_write) {
-                write(cx, pipe, connection, burst);
-            }
-            let queue = lock(&pipe.queue);
-            let Some(&front) = queue.sent.front() else { return Poll::Ready(Ok(())) };
-            if !std::mem::replace(&mut burst.is_reading, true) {
-                connection.expect(&queue.seats[front].method);
-            }
-            drop(queue);
-
-            connection.push(cx);
-            let response = &mut self.response;
-            match poll_into(cx, connection, response, Delivery::Buffered, settings) {
-                Poll::Ready(read) => read?,
-                Poll::Pending => return self.poll_patience(cx, connection, burst),
-            }
-            burst.is_reading = false;
-            let mut queue = lock(&pipe.queue);
-            queue.sent.pop_front();
-            let is_over = connection.reader.after() != Some(AfterResponse::Another);
-            // A server that announces a close processes nothing further (RFC 9112 §9.6).
-            let is_announced = is_over && response.connection_close();
-            while let Some(ignored) = queue.sent.back().copied().filter(|_| is_announced) {
-                queue.sent.pop_back();
-                queue.unsent.push_front(ignored);
-            }
-            let has_orphans = is_over && !queue.sent.is_empty();
-            drop(queue);
-            pipe.answer(front, Ok(response));
-            if has_orphans {
-                let cause = "the server ended the connection with an earlier response";
-                return Poll::Ready(Err(Error::new(ErrorKind::Closed, Phase::Head, cause)));
-            }
-        }
-    }
-
-    /// Gives up on a connection that nobody waits for, or whose server has gone quiet over a
-    /// request whose caller has left. One who is still there keeps the time itself.
-    fn poll_patience(
-        &self,
-        cx: &mut Context<'_>,
-        connection: &mut Connection,
-        burst: &mut Burst,
-    ) -> Poll<Result<(), Error>> {
-        let (client, mut queue) = (&self.pipe.client, lock(&self.pipe.queue));
-        let is_awaited = queue.sent.iter().any(|&seat| queue.seats[seat].is_awaited());
-        let is_front_awaited = queue.sent.front().is_some_and(|&it| queue.seats[it].is_awaited());
-        if self.pipe.batch_delay.is_zero()
-            && !queue.unsent.is_empty()
-            && can_write(connection, burst)
-        {
-            cx.waker().wake_by_ref();
-        }
-        queue.driver = Some(cx.waker().clone());
-        drop(queue);
-        if is_awaited {
-            let patience = client.allowance.timeout.max(client.shared.settings.stall_timeout);
-            let since = burst.progress.since(connection.io.bytes_read());
-            burst.is_closing |= since >= connection.retires;
-            if is_front_awaited {
-                return Poll::Pending;
-            }
-            let deadline = client.allowance.after(since, patience);
-            let awaited = (&connection.io.stream, Interest::READABLE);
-            ready!(connection.timer.poll_io(cx, None, deadline, awaited));
-        }
-        Poll::Ready(Err(connection.timed_out()))
-    }
-
-    fn fail_sent(&self, error: &Error) {
-        let failed = std::mem::take(&mut lock(&self.pipe.queue).sent);
-        failed.into_iter().for_each(|seat| self.pipe.answer(seat, Err(error.clone())));
-    }
-
-    fn fail_unsent(&self, error: &Error) {
-        let failed = std::mem::take(&mut lock(&self.pipe.queue).unsent);
-        failed.into_iter().for_each(|seat| self.pipe.answer(seat, Err(error.clone())));
     }
 }
 
 /// The runtime drops the task when it shuts down, while callers on other runtimes may live on.
 impl Drop for Driver {
     fn drop(&mut self) {
-        if self.has_retired {
+        if !self.has_ended {
+            let cause = "the connection's runtime has ended";
+            let error = Error::new(ErrorKind::Closed, Phase::Head, cause);
+            self.pipeline.queue.lose_driver(&error.sent(true));
+        }
+    }
+}
+
+/// One stretch of work on one connection.
+struct Batch<'a> {
+    pipeline: &'a Pipeline,
+    lease: Box<Lease>,
+    /// Whether the exchange has been told about the request whose response comes next.
+    is_reading: bool,
+    /// Whether the connection has grown too old, or a request that asks for a close has been written.
+    is_closing: bool,
+    progress: Progress,
+}
+
+impl<'a> Batch<'a> {
+    async fn start(pipeline: &'a Pipeline) -> Result<Self, Error> {
+        let (connector, target) = (&pipeline.connector, Uri::new());
+        let key = connector.settings.key(&target)?;
+        let mut lease = connector.lease(key, &mut Deadline::start(&pipeline.limit)).await?;
+        lease.exchange.begin_pipeline();
+        let progress = Progress::default();
+        Ok(Self { pipeline, lease, is_reading: false, is_closing: false, progress })
+    }
+
+    /// Writes and reads until no response is awaited, or the connection can carry no more.
+    fn poll(&mut self, cx: &mut Context<'_>, response: &mut Response) -> Poll<Result<(), Error>> {
+        let queue = &self.pipeline.queue;
+        // With a delay, what arrives during a batch waits to be the next one.
+        if self.pipeline.batch_delay.is_zero() || !self.is_reading {
+            self.write(cx);
+        }
+        while let Some(method) = queue.next_method() {
+            if !std::mem::replace(&mut self.is_reading, true) {
+                self.lease.exchange.expect(&method);
+            }
+            ready!(self.poll_response(cx, response))?;
+            self.is_reading = false;
+            let is_over = self.lease.exchange.after() != Some(AfterResponse::Another);
+            let is_announced = is_over && response.connection_close();
+            queue.answer_next(response);
+            if is_announced {
+                // A server that announces a close processes nothing further (RFC 9112 §9.6).
+                queue.resend();
+            } else if is_over {
+                let cause = "the server ended the connection with an earlier response";
+                return Poll::Ready(Err(Error::new(ErrorKind::Closed, Phase::Head, cause)));
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Gives up on a connection that nobody waits for, or whose server has gone quiet over a
+    /// request whose caller has left. A caller who is still there keeps the deadline.
+    fn poll_response(
+        &mut self,
+        cx: &mut Context<'_>,
+        response: &mut Response,
+    ) -> Poll<Result<(), Error>> {
+        let Pipeline { queue, connector, limit, batch_delay } = self.pipeline;
+        let (retires, mut has_unsent) = (self.lease.retires(), false);
+        let exchange = &mut self.lease.exchange;
+        let polled = exchange.poll_response(cx, response, Delivery::Buffered, |cx, io, timer| {
+            let (waiting, since) = (queue.watch(cx), self.progress.since(io.bytes_read()));
+            has_unsent = waiting.has_unsent;
+            self.is_closing |= since >= retires;
+            match (waiting.for_next_response, waiting.for_any_response) {
+                (true, _) => Poll::Pending,
+                (false, false) => Poll::Ready(()),
+                (false, true) => {
+                    let timeout = limit.timeout.max(connector.settings.stall_timeout);
+                    let deadline = limit.with_timeout(timeout).deadline(since);
+                    timer.poll_io(cx, None, deadline, (&io.stream, Interest::READABLE))
+                }
+            }
+        });
+        if has_unsent && batch_delay.is_zero() && !self.is_closing && has_room(exchange) {
+            cx.waker().wake_by_ref();
+        }
+        polled
+    }
+
+    /// Moves queued requests to the output.
+    fn write(&mut self, cx: &mut Context<'_>) {
+        let (exchange, route) = self.lease.route(false);
+        exchange.push(cx);
+        if self.is_closing || !has_room(exchange) {
             return;
         }
-        let mut queue = lock(&self.pipe.queue);
-        let (sent, unsent) = (std::mem::take(&mut queue.sent), std::mem::take(&mut queue.unsent));
-        (queue.has_driver, queue.driver) = (false, None);
-        drop(queue);
-        let error =
-            Error::new(ErrorKind::Closed, Phase::Head, "the connection's runtime has ended");
-        for seat in sent.into_iter().chain(unsent) {
-            self.pipe.answer(seat, Err(error.clone().sent(true)));
-        }
+        self.pipeline.queue.write_unsent(|request, framing| {
+            let (out, known) = (&mut exchange.queue().output, request.headers().known());
+            head::write(out, request, known, framing, route, &self.pipeline.connector.settings);
+            out.extend_from_slice(request.body());
+            self.is_closing = head::is_last(request, known);
+            !self.is_closing && has_room(exchange)
+        });
     }
 }
 
-async fn connect(pipe: &Pipe) -> Result<Box<Connection>, Error> {
-    let (shared, target) = (&pipe.client.shared, Uri::new());
-    let mut call = Call::new(shared, &pipe.client.allowance, Delivery::Buffered);
-    let mut connection = call.acquire(shared.key(&target)?).await?;
-    connection.begin(&http::Method::GET, false);
-    connection.end_request();
-    Ok(connection)
-}
-
-fn can_write(connection: &Connection, burst: &Burst) -> bool {
-    !burst.is_closing && !connection.io.is_congested() && !connection.is_request_stopped()
-}
-
-/// Moves queued requests to the output, leaving out those whose callers have gone.
-fn write(cx: &mut Context<'_>, pipe: &Pipe, connection: &mut Connection, burst: &mut Burst) {
-    connection.push(cx);
-    let mut queue = lock(&pipe.queue);
-    while can_write(connection, burst)
-        && let Some(index) = queue.unsent.pop_front()
-    {
-        let seat = &queue.seats[index];
-        if seat.is_awaited() {
-            connection.io.output.extend_from_slice(&seat.request);
-            burst.is_closing = seat.is_last;
-            queue.sent.push_back(index);
-        } else {
-            drop(queue);
-            pipe.free(index);
-            queue = lock(&pipe.queue);
-        }
-    }
+fn has_room(exchange: &Http1) -> bool {
+    !exchange.io().is_congested() && !exchange.is_request_stopped()
 }

@@ -9,13 +9,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use self::queue::{Booking, Pipe};
-use super::head::{self, Route};
-use super::time::Allowance;
-use super::{Client, Error, HostClient, Phase, decode};
+use self::driver::Pipeline;
+use self::queue::Queue;
+use super::call::digest;
+use super::exchange::{Delivery, head};
+use super::time::TimeLimit;
+use super::{Error, HostClient, Phase};
 use crate::message::{Request, Response};
 use crate::transport::timeout_with_grace;
 use crate::wire::Framing;
@@ -45,9 +46,9 @@ use crate::wire::Framing;
 /// connections.
 #[derive(Clone)]
 pub struct PipelineClient {
-    pipes: Arc<[Arc<Pipe>]>,
+    pipelines: Arc<[Arc<Pipeline>]>,
     host: HostClient,
-    allowance: Allowance,
+    limit: TimeLimit,
 }
 
 /// Settings for a [`PipelineClient`].
@@ -76,60 +77,48 @@ impl PipelineClient {
     /// If the future is dropped, the request is left out unless it has been sent, and the other
     /// calls on its connection go on.
     pub async fn send(&self, request: &Request, response: &mut Response) -> Result<(), Error> {
-        let result = self.exchange(request, response).await;
-        result
-            .inspect_err(|_| response.reset())
-            .map_err(|it| it.at(&self.host.origin.0.destination))
+        self.call(request, response).await.map_err(|error| {
+            response.reset();
+            self.host.connector().count_failure(&error);
+            error.at(self.host.destination())
+        })
     }
 
-    async fn exchange(&self, request: &Request, response: &mut Response) -> Result<(), Error> {
-        let (shared, origin) = (&self.host.shared, &self.host.origin.0);
-        shared.key(request.uri())?;
-        let framing = head::framing(request, &shared.settings)?;
-        let Some(body) = request.try_body().filter(|_| framing != Framing::Chunked) else {
+    async fn call(&self, request: &Request, response: &mut Response) -> Result<(), Error> {
+        let settings = &self.host.connector().settings;
+        settings.key(request.uri())?;
+        let framing = head::framing(request, settings)?;
+        if request.try_body().is_none() || framing == Framing::Chunked {
             let cause = "a pipelined request needs its body in memory, and has no trailers";
             return Err(Error::invalid_request(cause));
-        };
+        }
 
-        let pipe = self.pipes.iter().max_by_key(|pipe| pipe.seats.available_permits());
-        let pipe = pipe.unwrap_or(&self.pipes[0]);
-        let mut booking = None;
+        let pipeline = self.pipelines.iter().max_by_key(|pipeline| pipeline.queue.room());
+        let pipeline = pipeline.unwrap_or(&self.pipelines[0]);
+        let mut queued = None;
         let answer = async {
-            pipe.seats.acquire().await.into_iter().for_each(|seat| seat.forget());
-            let known = request.headers().known();
-            let forwarded =
-                origin.proxy.as_deref().and_then(|hop| hop.forwards(&origin.destination));
-            let route = Route { address: 0, forwarded, is_foreign: false };
-            let is_last = head::is_last(request, known);
-            let booking = booking.insert(Booking::new(pipe, request.method(), is_last, |out| {
-                head::write(out, request, known, framing, route, shared);
-                out.extend_from_slice(body);
-            }));
-            poll_fn(|cx| booking.poll(cx, response)).await
+            let call = pipeline.queue.push(request, framing, || driver::spawn(pipeline)).await;
+            let call = queued.insert(call);
+            poll_fn(|cx| call.poll(cx, response)).await
         };
         let start = Instant::now();
-        let answered =
-            timeout_with_grace(start, self.allowance.deadline(start), pin!(answer)).await;
-        answered.ok_or_else(|| match &booking {
-            Some(booking) => booking.timed_out(),
+        let answered = timeout_with_grace(start, self.limit.deadline(start), pin!(answer)).await;
+        answered.ok_or_else(|| match &queued {
+            Some(call) => call.timed_out(),
             None => Error::timeout(Phase::Queue),
         })??;
-
-        if shared.settings.jar.is_some() {
-            shared.keep_cookies(&shared.url_of(request), response);
-        }
-        decode::in_place(response, &shared.settings)
+        digest(request, response, Delivery::Buffered, settings)
     }
 
-    /// This client, with another timeout for each call. See [`Client::with_timeout`].
+    /// This client, with another timeout for each call. See [`Client::with_timeout`](super::Client::with_timeout).
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { allowance: Allowance { timeout, ..self.allowance }, ..self.clone() }
+        Self { limit: self.limit.with_timeout(timeout), ..self.clone() }
     }
 
     /// The requests that are queued or await their response.
     pub fn pending(&self) -> u64 {
-        self.pipes.iter().map(|pipe| pipe.pending() as u64).sum()
+        self.pipelines.iter().map(|it| it.queue.pending() as u64).sum()
     }
 }
 
@@ -160,9 +149,12 @@ impl PipelineBuilder {
 
     /// Makes the client.
     pub fn build(self) -> PipelineClient {
-        let seats = self.max_pending.clamp(1, Semaphore::MAX_PERMITS);
-        let pipe = |_| Pipe::new(Client::clone(&self.host), seats, self.batch_delay);
-        let pipes = (0..self.connections.max(1)).map(pipe).collect();
-        PipelineClient { pipes, allowance: self.host.allowance, host: self.host }
+        let Self { host, connections, max_pending, batch_delay } = self;
+        let pipeline = |_| {
+            let (queue, connector) = (Queue::new(max_pending), Arc::clone(host.connector()));
+            Arc::new(Pipeline { queue, connector, limit: host.limit, batch_delay })
+        };
+        let pipelines = (0..connections.max(1)).map(pipeline).collect();
+        PipelineClient { pipelines, limit: host.limit, host }
     }
 }

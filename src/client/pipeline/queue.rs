@@ -2,170 +2,262 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use http::Method;
 use tokio::sync::Semaphore;
 
-use super::driver;
-use crate::client::{Client, Error, Phase, lock};
-use crate::message::Response;
+use crate::client::{Error, Phase};
+use crate::message::{Request, Response};
+use crate::sync::lock;
+use crate::wire::Framing;
 
-/// A seat keeps its buffers for the next call, unless they have grown past this.
+/// An entry keeps its buffers for the next call, unless they have grown past this.
 const KEPT: usize = 64 * 1024;
 
-pub(super) struct Pipe {
-    pub(super) client: Client,
-    pub(super) batch_delay: Duration,
-    /// One permit for each seat that is free or not yet made.
-    pub(super) seats: Semaphore,
-    pub(super) queue: Mutex<Queue>,
-}
-
-#[derive(Default)]
 pub(super) struct Queue {
-    pub(super) seats: Vec<Seat>,
+    /// One for each entry that is free or not yet made.
+    permits: Semaphore,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    entries: Vec<Entry>,
     free: Vec<usize>,
-    /// Seats whose request has not been written, in order.
-    pub(super) unsent: VecDeque<usize>,
-    /// Seats whose response is awaited, in order.
-    pub(super) sent: VecDeque<usize>,
-    pub(super) has_driver: bool,
-    pub(super) driver: Option<Waker>,
+    /// Entries whose request has not been written, in order.
+    unsent: VecDeque<usize>,
+    /// Entries whose response has not been read, in order.
+    sent: VecDeque<usize>,
+    has_driver: bool,
+    driver: Option<Waker>,
 }
 
-/// The place of one call.
-#[derive(Default)]
-pub(super) struct Seat {
-    pub(super) request: Vec<u8>,
-    pub(super) method: Method,
-    /// Whether the request asks for a close.
-    pub(super) is_last: bool,
+/// One call.
+struct Entry {
+    request: Request,
+    framing: Framing,
     response: Response,
-    state: State,
+    caller: Caller,
 }
 
 #[derive(Default)]
-enum State {
-    /// Nobody waits for it: it is free, or its caller has gone.
+enum Caller {
+    /// The entry is free, or its caller has gone.
     #[default]
-    Vacant,
+    None,
     Waiting(Option<Waker>),
     Answered(Result<(), Error>),
 }
 
-impl Pipe {
-    pub(super) fn new(client: Client, seats: usize, batch_delay: Duration) -> Arc<Self> {
-        Arc::new(Self {
-            client,
-            batch_delay,
-            seats: Semaphore::new(seats),
-            queue: Mutex::default(),
-        })
+/// Who waits for a driver that cannot go on.
+pub(super) struct Waiting {
+    pub(super) has_unsent: bool,
+    pub(super) for_next_response: bool,
+    pub(super) for_any_response: bool,
+}
+
+/// The callers' side.
+impl Queue {
+    pub(super) fn new(max_pending: usize) -> Self {
+        let permits = Semaphore::new(max_pending.clamp(1, Semaphore::MAX_PERMITS));
+        Self { permits, state: Mutex::default() }
+    }
+
+    pub(super) fn room(&self) -> usize {
+        self.permits.available_permits()
     }
 
     pub(super) fn pending(&self) -> usize {
-        let queue = lock(&self.queue);
-        queue.unsent.len() + queue.sent.len()
+        let state = lock(&self.state);
+        state.unsent.len() + state.sent.len()
     }
 
-    /// Ends the call in `seat`, which has left the lists. A response is taken by a swap.
-    pub(super) fn answer(&self, seat: usize, result: Result<&mut Response, Error>) {
-        let mut queue = lock(&self.queue);
-        let Seat { state, response, .. } = &mut queue.seats[seat];
-        let State::Waiting(caller) = mem::take(state) else {
-            drop(queue);
-            return self.free(seat);
-        };
-        *state = State::Answered(result.map(|answer| mem::swap(response, answer)));
-        drop(queue);
-        caller.into_iter().for_each(Waker::wake);
-    }
-
-    pub(super) fn free(&self, index: usize) {
-        let mut queue = lock(&self.queue);
-        let seat = &mut queue.seats[index];
-        seat.response.parts.release_over(KEPT);
-        seat.request.clear();
-        seat.request.shrink_to(KEPT);
-        queue.free.push(index);
-        drop(queue);
-        self.seats.add_permits(1);
-    }
-}
-
-impl Seat {
-    pub(super) fn is_awaited(&self) -> bool {
-        matches!(self.state, State::Waiting(_))
-    }
-}
-
-/// A caller's hold on its seat.
-pub(super) struct Booking<'a> {
-    pipe: &'a Pipe,
-    seat: usize,
-}
-
-impl<'a> Booking<'a> {
-    /// Queues the request that `write` appends, for a caller that has taken a permit.
-    pub(super) fn new(
-        pipe: &'a Arc<Pipe>,
-        method: &Method,
-        is_last: bool,
-        write: impl FnOnce(&mut Vec<u8>),
-    ) -> Self {
-        let mut queue = lock(&pipe.queue);
-        let index = queue.free.pop().unwrap_or(queue.seats.len());
-        if index == queue.seats.len() {
-            queue.seats.push(Seat::default());
+    /// Waits for room, queues a copy of `request`, and wakes the driver or has one spawned.
+    pub(super) async fn push(
+        &self,
+        request: &Request,
+        framing: Framing,
+        spawn_driver: impl FnOnce(),
+    ) -> QueuedCall<'_> {
+        self.permits.acquire().await.into_iter().for_each(|permit| permit.forget());
+        let mut state = lock(&self.state);
+        let index = state.free.pop().unwrap_or(state.entries.len());
+        if index == state.entries.len() {
+            let (request, response, caller) = Default::default();
+            state.entries.push(Entry { request, framing, response, caller });
         }
-        let seat = &mut queue.seats[index];
-        write(&mut seat.request);
-        (seat.method, seat.is_last, seat.state) = (method.clone(), is_last, State::Waiting(None));
-        queue.unsent.push_back(index);
-        let (had_driver, waker) = (mem::replace(&mut queue.has_driver, true), queue.driver.take());
-        drop(queue);
+        let entry = &mut state.entries[index];
+        entry.request.clone_from(request);
+        (entry.framing, entry.caller) = (framing, Caller::Waiting(None));
+        state.unsent.push_back(index);
+        let (had_driver, waker) = (mem::replace(&mut state.has_driver, true), state.driver.take());
+        drop(state);
         match had_driver {
             true => waker.into_iter().for_each(Waker::wake),
-            false => driver::spawn(Arc::clone(pipe)),
+            false => spawn_driver(),
         }
-        Self { pipe, seat: index }
+        QueuedCall { queue: self, index }
     }
 
+    fn free(&self, index: usize) {
+        let mut state = lock(&self.state);
+        let entry = &mut state.entries[index];
+        entry.request.reset();
+        entry.request.parts.release_over(KEPT);
+        entry.response.parts.release_over(KEPT);
+        state.free.push(index);
+        drop(state);
+        self.permits.add_permits(1);
+    }
+}
+
+/// The driver's side.
+impl Queue {
+    /// Whether there is a request to write. If there is none once `is_idle` is ready, the driver
+    /// has to end, and the next call starts another.
+    pub(super) fn poll_work(
+        &self,
+        cx: &mut Context<'_>,
+        is_idle: impl FnOnce(&mut Context<'_>) -> Poll<()>,
+    ) -> Poll<bool> {
+        let mut state = lock(&self.state);
+        if !state.unsent.is_empty() {
+            return Poll::Ready(true);
+        }
+        let polled = is_idle(cx);
+        state.has_driver = polled.is_pending();
+        state.driver = state.has_driver.then(|| cx.waker().clone());
+        polled.map(|()| false)
+    }
+
+    /// Gives `write` the unsent requests whose callers are still there, until it returns false.
+    pub(super) fn write_unsent(&self, mut write: impl FnMut(&Request, Framing) -> bool) {
+        let mut state = lock(&self.state);
+        while let Some(index) = state.unsent.pop_front() {
+            if !state.is_awaited(index) {
+                drop(state);
+                self.free(index);
+                state = lock(&self.state);
+                continue;
+            }
+            state.sent.push_back(index);
+            if !write(&state.entries[index].request, state.entries[index].framing) {
+                break;
+            }
+        }
+    }
+
+    /// The method of the request whose response comes next.
+    pub(super) fn next_method(&self) -> Option<Method> {
+        let state = lock(&self.state);
+        Some(state.entries[*state.sent.front()?].request.method().clone())
+    }
+
+    /// Registers the driver for news of callers, and says how they stand.
+    pub(super) fn watch(&self, cx: &Context<'_>) -> Waiting {
+        let mut state = lock(&self.state);
+        state.driver = Some(cx.waker().clone());
+        Waiting {
+            has_unsent: !state.unsent.is_empty(),
+            for_next_response: state.sent.front().is_some_and(|&index| state.is_awaited(index)),
+            for_any_response: state.sent.iter().any(|&index| state.is_awaited(index)),
+        }
+    }
+
+    /// Gives `response` to the first call that was sent, by a swap.
+    pub(super) fn answer_next(&self, response: &mut Response) {
+        let next = lock(&self.state).sent.pop_front();
+        if let Some(index) = next {
+            self.answer(index, Ok(response));
+        }
+    }
+
+    /// Queues the requests that were sent to be written again.
+    pub(super) fn resend(&self) {
+        let state = &mut *lock(&self.state);
+        state.sent.drain(..).rev().for_each(|index| state.unsent.push_front(index));
+    }
+
+    pub(super) fn fail_sent(&self, error: &Error) {
+        let failed = mem::take(&mut lock(&self.state).sent);
+        failed.into_iter().for_each(|index| self.answer(index, Err(error.clone())));
+    }
+
+    pub(super) fn fail_unsent(&self, error: &Error) {
+        let failed = mem::take(&mut lock(&self.state).unsent);
+        failed.into_iter().for_each(|index| self.answer(index, Err(error.clone())));
+    }
+
+    /// Fails every call, for a driver that has been dropped.
+    pub(super) fn lose_driver(&self, error: &Error) {
+        let mut state = lock(&self.state);
+        let failed = [mem::take(&mut state.sent), mem::take(&mut state.unsent)];
+        (state.has_driver, state.driver) = (false, None);
+        drop(state);
+        failed.into_iter().flatten().for_each(|index| self.answer(index, Err(error.clone())));
+    }
+
+    /// Ends the call at `index`, which has left the lists.
+    fn answer(&self, index: usize, result: Result<&mut Response, Error>) {
+        let mut state = lock(&self.state);
+        let Entry { caller, response, .. } = &mut state.entries[index];
+        let Caller::Waiting(waker) = mem::take(caller) else {
+            drop(state);
+            return self.free(index);
+        };
+        *caller = Caller::Answered(result.map(|answer| mem::swap(response, answer)));
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl State {
+    fn is_awaited(&self, index: usize) -> bool {
+        matches!(self.entries[index].caller, Caller::Waiting(_))
+    }
+}
+
+/// A caller's hold on its entry.
+pub(super) struct QueuedCall<'a> {
+    queue: &'a Queue,
+    index: usize,
+}
+
+impl QueuedCall<'_> {
     pub(super) fn poll(
         &self,
         cx: &mut Context<'_>,
         response: &mut Response,
     ) -> Poll<Result<(), Error>> {
-        let seat = &mut lock(&self.pipe.queue).seats[self.seat];
-        let State::Answered(result) = &seat.state else {
-            seat.state = State::Waiting(Some(cx.waker().clone()));
+        let entry = &mut lock(&self.queue.state).entries[self.index];
+        let Caller::Answered(result) = &entry.caller else {
+            entry.caller = Caller::Waiting(Some(cx.waker().clone()));
             return Poll::Pending;
         };
-        mem::swap(response, &mut seat.response);
+        mem::swap(response, &mut entry.response);
         Poll::Ready(result.clone())
     }
 
     #[cold]
     pub(super) fn timed_out(&self) -> Error {
-        let is_unsent = lock(&self.pipe.queue).unsent.contains(&self.seat);
+        let is_unsent = lock(&self.queue.state).unsent.contains(&self.index);
         // Even an unsent request may leave before its caller has gone.
         Error::timeout(if is_unsent { Phase::Queue } else { Phase::Head }).sent(true)
     }
 }
 
-impl Drop for Booking<'_> {
+impl Drop for QueuedCall<'_> {
     fn drop(&mut self) {
-        let mut queue = lock(&self.pipe.queue);
+        let mut state = lock(&self.queue.state);
         let is_answered =
-            matches!(mem::take(&mut queue.seats[self.seat].state), State::Answered(_));
-        // Otherwise the driver frees the seat, and may have nobody left to wait for.
-        let driver = queue.driver.take_if(|_| !is_answered);
-        drop(queue);
+            matches!(mem::take(&mut state.entries[self.index].caller), Caller::Answered(_));
+        // Otherwise the driver frees the entry, and may have nobody left to wait for.
+        let driver = state.driver.take_if(|_| !is_answered);
+        drop(state);
         if is_answered {
-            self.pipe.free(self.seat);
+            self.queue.free(self.index);
         }
         driver.into_iter().for_each(Waker::wake);
     }

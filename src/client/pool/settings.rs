@@ -57,8 +57,14 @@ pub struct Stats {
     pub calls_waiting: u64,
     /// Requests that have asked for a connection. Each redirect that is followed is one.
     pub requests: u64,
-    /// Further attempts after a failed one.
+    /// Further attempts after a failed one, or after a status that is retried.
     pub retries: u64,
+    /// Calls, uploads and downloads that ended in a timeout.
+    pub timeouts: u64,
+    /// Responses that were read [after their call had ended][late], to keep the connection.
+    ///
+    /// [late]: crate::client::ClientBuilder::finish_late_responses
+    pub late_responses: u64,
     /// Connections that have been dialled, with or without success.
     pub dials: u64,
     /// Dials that failed.

@@ -3,16 +3,20 @@
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, mem};
 
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
-use super::link::{Duplex, Link};
-use crate::client::connection::Connection;
-use crate::client::{Client, Error, ErrorKind, Phase, decode, lock};
+use super::duplex::{Duplex, ReadHalf};
+use crate::client::connector::Connector;
+use crate::client::pool::Lease;
+use crate::client::time::TimeLimit;
+use crate::client::{Error, ErrorKind, Phase, decode};
 use crate::coding::{DecodeError, Decoder};
 use crate::message::{Headers, Response, Source};
+use crate::sync::lock;
 use crate::transport::{Upgraded, poll_read_buffered};
 
 /// The most that is decoded at a time, however well it was compressed.
@@ -42,7 +46,7 @@ thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 /// never an end. The connection returns to the pool as soon as the last byte has been read;
 /// dropping the download before that closes it.
 pub struct Download {
-    link: Link,
+    half: ReadHalf,
     /// What has been taken from the connection, or decoded, and not yet delivered.
     ready: Buffer,
     /// The decoder, and its input.
@@ -61,15 +65,16 @@ struct Buffer {
 impl Download {
     /// Takes over from a call that has read the head into `response`.
     pub(in crate::client) fn after(
-        client: &Client,
-        connection: Option<Box<Connection>>,
+        connector: &Arc<Connector>,
+        limit: TimeLimit,
+        lease: Option<Box<Lease>>,
         response: &mut Response,
     ) -> Self {
-        Self::new(Link::Sole(Duplex::new(client, connection)), response)
+        Self::new(ReadHalf::Sole(Duplex::new(connector, limit, lease)), response)
     }
 
     /// What `response` holds of the body already, having come during the upload, is its start.
-    pub(super) fn new(mut link: Link, response: &mut Response) -> Self {
+    pub(super) fn new(mut half: ReadHalf, response: &mut Response) -> Self {
         let (mut ready, mut trailers) = (Buffer::default(), Headers::new());
         if response.try_body().is_some_and(|body| !body.is_empty()) {
             ready.bytes = mem::take(response.body_mut());
@@ -77,18 +82,18 @@ impl Download {
         if !response.trailers().is_empty() {
             trailers = mem::take(response.trailers_mut());
         }
-        let (unread, coding) = link.with(|duplex| {
+        let (unread, coding) = half.with(|duplex| {
             duplex.settle();
             let unread = duplex.remaining();
             if unread == Some(0) && ready.bytes.is_empty() {
                 return (unread, None);
             }
             response.parts.body.set_source(Source::Unread);
-            (unread, decode::claim(response, &duplex.client.shared.settings))
+            (unread, decode::claim(response, duplex.settings()))
         });
         let decoding =
             coding.map(|it| Box::new((Decoder::new(it, u64::MAX), mem::take(&mut ready))));
-        Self { link, ready, decoding, trailers, unread }
+        Self { half, ready, decoding, trailers, unread }
     }
 
     /// The next bytes, which are never empty, or `None` at the end of the body.
@@ -126,9 +131,9 @@ impl Download {
     /// Whether the rest of the body is known to be here, so that reading it will not wait. A
     /// gateway can then send it on in one piece with the head, and hold nothing back.
     pub fn has_arrived(&self) -> bool {
-        match &self.link {
-            Link::Sole(duplex) => duplex.has_arrived(),
-            Link::Shared(duplex) => lock(duplex).has_arrived(),
+        match &self.half {
+            ReadHalf::Sole(duplex) => duplex.has_arrived(),
+            ReadHalf::Shared(duplex) => lock(duplex).has_arrived(),
         }
     }
 
@@ -144,7 +149,7 @@ impl Download {
     ///
     /// After any other response.
     pub fn upgrade(mut self) -> Result<Upgraded, Error> {
-        self.link.with(|duplex| {
+        self.half.with(|duplex| {
             duplex.upgrade().ok_or_else(|| {
                 let cause = "the response did not switch protocols";
                 duplex.label(Error::new(ErrorKind::Protocol, Phase::Body, cause))
@@ -153,7 +158,7 @@ impl Download {
     }
 
     fn poll_rest(&mut self, cx: &mut Context<'_>, body: &mut Vec<u8>) -> Poll<Result<(), Error>> {
-        let limit = self.link.with(|duplex| duplex.client.shared.settings.max_body_size);
+        let limit = self.half.with(|duplex| duplex.settings().read.max_body_size);
         loop {
             body.extend_from_slice(self.ready.take_rest());
             let least = body.len() as u64 + self.remaining().unwrap_or(0);
@@ -213,7 +218,7 @@ impl Download {
     ) -> Poll<Result<usize, Error>> {
         let own = self.decoding.as_deref_mut().map_or(&mut self.ready, |(_, input)| input);
         let content = (body.unwrap_or(&mut own.bytes), &mut self.trailers);
-        self.link.with(|duplex| {
+        self.half.with(|duplex| {
             let read = duplex.poll_body(cx, content);
             self.unread = duplex.remaining();
             read
@@ -223,7 +228,7 @@ impl Download {
     #[cold]
     fn fail(&mut self, cause: DecodeError) -> Error {
         (self.decoding, self.unread) = (None, None);
-        self.link.with(|duplex| {
+        self.half.with(|duplex| {
             let error = duplex.label(Error::undecodable(cause));
             duplex.fail(error.clone());
             error

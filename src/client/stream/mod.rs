@@ -1,7 +1,7 @@
 //! Exchanges whose bodies are streamed.
 
 mod download;
-mod link;
+mod duplex;
 mod upload;
 
 use std::fmt;
@@ -9,13 +9,15 @@ use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 
 pub use self::download::Download;
-use self::link::{Duplex, Link};
+use self::duplex::{Duplex, ReadHalf};
 pub use self::upload::Upload;
-use super::call::{Call, Delivery};
-use super::{Client, Error, head};
-use crate::message::{Known, Request, Response, Source, Uri};
+use super::Error;
+use super::connector::Connector;
+use super::exchange::head;
+use super::time::{Deadline, TimeLimit};
+use crate::message::{Request, Response, Uri};
 use crate::transport::Outgoing;
-use crate::wire::{Framing, encode};
+use crate::wire::Framing;
 
 /// A request whose body the caller writes, and the response that may come before it has finished.
 ///
@@ -49,34 +51,38 @@ pub struct Exchange {
 
 /// The half of an [`Exchange`] that waits for the response.
 pub struct Reply {
-    link: Link,
+    half: ReadHalf,
     /// Where the response's cookies come from, if there is a jar for them.
     url: Option<Box<Uri>>,
 }
 
 impl Exchange {
-    pub(super) async fn open(client: &Client, request: &Request) -> Result<Self, Error> {
-        let shared = &client.shared;
-        let key = shared.key(request.uri())?;
-        let framing = framing(request, client).map_err(|error| error.at(&key.to_destination()))?;
-        let mut call = Call::new(shared, &client.allowance, Delivery::Streamed);
-        let mut connection = call.acquire(key).await?;
+    pub(super) async fn open(
+        connector: &Arc<Connector>,
+        limit: TimeLimit,
+        request: &Request,
+    ) -> Result<Self, Error> {
+        let settings = &connector.settings;
+        let key = settings.key(request.uri())?;
+        let framing = head::open_framing(request, settings).map_err(|error| error.at(key))?;
+        let lease = connector.lease(key, &mut Deadline::start(&limit)).await;
+        let mut lease = lease.inspect_err(|error| connector.count_failure(error))?;
 
-        head::begin(&mut connection, request, framing, &call);
+        let (exchange, route) = lease.route(false);
+        head::begin(exchange, request, framing, route, settings);
         let start = request.try_body().unwrap_or_default();
         let mut outgoing = Outgoing::Sized { left: 0 };
         if framing != Framing::None {
             outgoing = Outgoing::new(framing);
         }
-        outgoing.queue(&mut connection.io, start).map_err(Error::invalid_request)?;
+        outgoing.queue(exchange.queue(), start).map_err(Error::invalid_request)?;
         if outgoing == (Outgoing::Sized { left: 0 }) {
-            connection.end_request();
+            exchange.end_request();
         }
 
-        let duplex = Arc::new(Mutex::new(Duplex::new(client, Some(connection))));
-        let url =
-            shared.settings.jar.as_ref().map(|_| Box::new(shared.url_of(request).into_owned()));
-        let reply = Reply { link: Link::Shared(Arc::clone(&duplex)), url };
+        let duplex = Arc::new(Mutex::new(Duplex::new(connector, limit, Some(lease))));
+        let url = settings.cookie_url(request).map(|url| Box::new(url.into_owned()));
+        let reply = Reply { half: ReadHalf::Shared(Arc::clone(&duplex)), url };
         Ok(Self { upload: Upload::new(duplex, outgoing), reply })
     }
 
@@ -108,12 +114,10 @@ impl Exchange {
 impl Reply {
     /// Reads the response's head into `response`. Unless it is a success, it ends the upload.
     pub async fn response(mut self, response: &mut Response) -> Result<Download, Error> {
-        let head = poll_fn(|cx| self.link.with(|duplex| duplex.poll_head(cx, response))).await;
+        let head = poll_fn(|cx| self.half.with(|duplex| duplex.poll_head(cx, response))).await;
         head.inspect_err(|_| response.reset())?;
-        if let Some(url) = &self.url {
-            self.link.with(|duplex| duplex.client.shared.keep_cookies(url, response));
-        }
-        Ok(Download::new(self.link, response))
+        self.half.with(|duplex| duplex.settings().keep_cookies(self.url.as_deref(), response));
+        Ok(Download::new(self.half, response))
     }
 }
 
@@ -121,27 +125,4 @@ impl fmt::Debug for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reply").finish_non_exhaustive()
     }
-}
-
-fn framing(request: &Request, client: &Client) -> Result<Framing, Error> {
-    let (parts, settings) = (&request.parts, &client.shared.settings);
-    parts.check().and(settings.default_headers.check()).map_err(Error::invalid_request)?;
-    let has_body = match &parts.body.source {
-        Source::Reader { .. } | Source::File { .. } => {
-            let cause = "`open` does not send a reader or a file; use `send_streaming`";
-            return Err(Error::invalid_request(cause));
-        }
-        _ => parts.body.len() != Some(0),
-    };
-    if settings.verbatim_headers {
-        request.announced_framing()
-    } else if has_body
-        || encode::expects_body(request.method())
-        || parts.headers.known().has(Known::FRAMING)
-    {
-        request.stream_framing()
-    } else {
-        Ok(Framing::None)
-    }
-    .map_err(Error::invalid_request)
 }

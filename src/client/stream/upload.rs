@@ -8,10 +8,11 @@ use std::{fmt, io};
 
 use tokio::io::AsyncWrite;
 
-use super::link::Duplex;
-use crate::client::{Error, lock};
+use super::duplex::Duplex;
+use crate::client::Error;
 use crate::message::Headers;
-use crate::transport::{Outgoing, Timer};
+use crate::sync::lock;
+use crate::transport::Outgoing;
 
 /// What is left to write of a body that has ended.
 const NOTHING: Outgoing = Outgoing::Sized { left: 0 };
@@ -27,12 +28,11 @@ pub struct Upload {
     duplex: Arc<Mutex<Duplex>>,
     outgoing: Outgoing,
     trailers: Headers,
-    timer: Timer,
 }
 
 impl Upload {
     pub(super) fn new(duplex: Arc<Mutex<Duplex>>, outgoing: Outgoing) -> Self {
-        Self { duplex, outgoing, trailers: Headers::new(), timer: Timer::default() }
+        Self { duplex, outgoing, trailers: Headers::new() }
     }
 
     /// Sends all of `bytes` now. If the future is dropped, some of them may have been sent.
@@ -61,7 +61,7 @@ impl Upload {
     fn poll_queue(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize, Error>> {
         let mut duplex = lock(&self.duplex);
         let write = |cx: &mut Context<'_>, io: &mut _| self.outgoing.poll_write(cx, io, bytes);
-        let taken = ready!(duplex.poll_writing(cx, &mut self.timer, write))?;
+        let taken = ready!(duplex.poll_writing(cx, write))?;
         if self.outgoing == NOTHING {
             duplex.end_request();
         }
@@ -71,7 +71,7 @@ impl Upload {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let mut duplex = lock(&self.duplex);
         if !duplex.is_request_sent() {
-            ready!(duplex.poll_writing(cx, &mut self.timer, |cx, io| io.poll_flush(cx)))?;
+            ready!(duplex.poll_writing(cx, |cx, io| io.poll_flush(cx)))?;
             duplex.settle();
         }
         Poll::Ready(Ok(()))
@@ -80,7 +80,7 @@ impl Upload {
     fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if self.outgoing != NOTHING {
             let mut duplex = lock(&self.duplex);
-            ready!(duplex.poll_writing(cx, &mut self.timer, |_, io| {
+            ready!(duplex.poll_writing(cx, |_, io| {
                 Poll::Ready(self.outgoing.finish(io, &self.trailers))
             }))?;
             duplex.end_request();

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use bytes::Bytes;
 
 use super::room::{Counted, Room};
-use super::threads::lock;
 use super::tree::Child;
+use crate::sync::lock;
 use crate::text::{Html, HttpDate, PercentEncoded};
 
 /// The least memory for long pages. They are not cached, so a small cache is no reason for less.

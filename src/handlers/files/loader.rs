@@ -16,8 +16,9 @@ use super::cache::{Cache, Key};
 use super::entry::{Entry, LazyCopy};
 use super::listing::PagesInUse;
 use super::site::{Cost, Found, Site, is_missing};
-use super::threads::{PerThread, cores, lock};
+use super::threads::{PerThread, cores};
 use crate::blocking::{self, Queue};
+use crate::sync::lock;
 
 /// The largest file that is compressed in the queue for small ones.
 const SMALL_FILE: u64 = 256 * 1024;

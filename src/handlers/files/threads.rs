@@ -1,8 +1,7 @@
-//! State that each thread has for itself, and the locks on what they share.
+//! State that each thread has for itself.
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A `T` for each thread. Threads share them only if there are over twice as many as cores.
 pub(super) struct PerThread<T>(Box<[Aligned<T>]>);
@@ -32,9 +31,4 @@ impl<T> PerThread<T> {
 
 pub(super) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
-}
-
-/// No code of the user's runs under these locks, so a panic cannot leave their data half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -114,6 +114,8 @@ fn report_client(report: &mut Report, name: &str, stats: &client::Stats) {
         ("calls_waiting", "Calls that wait for a connection.", stats.calls_waiting),
         ("requests_total", "Requests begun.", stats.requests),
         ("retries_total", "Further attempts after a failed one.", stats.retries),
+        ("timeouts_total", "Calls and streams that timed out.", stats.timeouts),
+        ("late_responses_total", "Responses read after their call ended.", stats.late_responses),
         ("dials_total", "Connections dialled.", stats.dials),
         ("dials_failed_total", "Dials that failed.", stats.dials_failed),
     ];

@@ -1,18 +1,32 @@
 //! The head of a request as it is sent: the caller's fields, and those that the client adds.
 
+use std::io::Write as _;
+
+use base64::prelude::BASE64_STANDARD;
+use base64::write::EncoderWriter;
 use http::{Method, Version};
 
-use super::builder::Settings;
-use super::call::Call;
-use super::connection::Connection;
-use super::{CookieJar, Error, Shared, redirect};
-use crate::message::{Known, Request, Uri};
+use super::Http1;
+use crate::client::settings::Settings;
+use crate::client::{CookieJar, Error};
+use crate::message::{Headers, Known, Request, Source, Uri};
 use crate::wire::Framing;
 use crate::wire::encode::{self, Target};
 
+/// Fields that are meant for one origin alone.
+pub(in crate::client) const CREDENTIALS: [&str; 7] = [
+    "authorization",
+    "cookie",
+    "cookie2",
+    "host",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "www-authenticate",
+];
+
 /// Checks that `request` can be sent with the body that it holds, and says how.
 #[inline]
-pub(super) fn framing(request: &Request, settings: &Settings) -> Result<Framing, Error> {
+pub(in crate::client) fn framing(request: &Request, settings: &Settings) -> Result<Framing, Error> {
     settings.default_headers.check().map_err(Error::invalid_request)?;
     let framing = request.framing().map_err(Error::invalid_request)?;
     if !settings.verbatim_headers {
@@ -28,49 +42,87 @@ pub(super) fn framing(request: &Request, settings: &Settings) -> Result<Framing,
     }
 }
 
-/// Starts an exchange on `connection` by queueing the head of `request`.
+/// Like [`framing`], for a request whose body the caller is going to write.
+pub(in crate::client) fn open_framing(
+    request: &Request,
+    settings: &Settings,
+) -> Result<Framing, Error> {
+    let parts = &request.parts;
+    parts.check().and(settings.default_headers.check()).map_err(Error::invalid_request)?;
+    let has_body = match &parts.body.source {
+        Source::Reader { .. } | Source::File { .. } => {
+            let cause = "`open` does not send a reader or a file; use `send_streaming`";
+            return Err(Error::invalid_request(cause));
+        }
+        _ => parts.body.len() != Some(0),
+    };
+    if settings.verbatim_headers {
+        request.announced_framing()
+    } else if has_body
+        || encode::expects_body(request.method())
+        || parts.headers.known().has(Known::FRAMING)
+    {
+        request.stream_framing()
+    } else {
+        Ok(Framing::None)
+    }
+    .map_err(Error::invalid_request)
+}
+
+/// Starts `exchange` by queueing the head of `request`.
 #[inline]
-pub(super) fn begin(
-    connection: &mut Connection,
+pub(in crate::client) fn begin(
+    exchange: &mut Http1,
     request: &Request,
     framing: Framing,
-    call: &Call<'_>,
+    route: Route<'_>,
+    settings: &Settings,
 ) {
     let known = request.headers().known();
-    connection.begin(request.method(), is_last(request, known));
-    let proxy = connection.origin.proxy.as_deref();
-    let route = Route {
-        address: connection.address,
-        is_foreign: call.is_foreign,
-        forwarded: proxy.and_then(|hop| hop.forwards(&connection.origin.destination)),
-    };
-    write(&mut connection.io.output, request, known, framing, route, call.shared);
+    exchange.begin(request.method(), is_last(request, known));
+    write(&mut exchange.queue().output, request, known, framing, route, settings);
+}
+
+/// The fields of the head that [`write`] makes.
+pub(in crate::client) fn fields(
+    request: &Request,
+    framing: Framing,
+    route: Route<'_>,
+    settings: &Settings,
+) -> Headers {
+    let mut head = Vec::new();
+    write(&mut head, request, request.headers().known(), framing, route, settings);
+    let lines = head.split(|&byte| byte == b'\n').skip(1);
+    lines
+        .filter_map(|line| Some(line.split_at(memchr::memchr(b':', line)?)))
+        .map(|(name, rest)| (name, rest[1..].trim_ascii()))
+        .collect()
 }
 
 /// What a head depends on in the connection that carries it.
 #[derive(Clone, Copy)]
-pub(super) struct Route<'a> {
-    /// Which of a fixed upstream's addresses it leads to.
-    pub(super) address: usize,
+pub(in crate::client) struct Route<'a> {
+    /// Which of a fixed host's addresses it leads to.
+    pub(in crate::client) address: usize,
     /// The field lines for the proxy, if the connection leads to one that forwards requests.
-    pub(super) forwarded: Option<&'a [u8]>,
+    pub(in crate::client) forwarded: Option<&'a [u8]>,
     /// Whether a redirect has led here from another origin.
-    pub(super) is_foreign: bool,
+    pub(in crate::client) is_foreign: bool,
 }
 
 /// Appends the head of `request`, whose fields have the names in `known`.
 #[inline]
-pub(super) fn write(
+pub(in crate::client) fn write(
     out: &mut Vec<u8>,
     request: &Request,
     known: Known,
     framing: Framing,
     route: Route<'_>,
-    shared: &Shared,
+    settings: &Settings,
 ) {
-    let (uri, settings) = (request.uri(), &shared.settings);
+    let uri = request.uri();
     let target = match route.forwarded.is_some() || *request.method() == Method::CONNECT {
-        true => proxy_target(request, route, shared),
+        true => proxy_target(request, route, settings),
         false => Target::Origin(uri.target()),
     };
     encode::request_line(out, request.method(), target, request.version());
@@ -82,8 +134,8 @@ pub(super) fn write(
     }
     let mut skip = Known::FRAMING;
     if !known.has(Known::HOST) || (uri.authority().is_some() && !settings.use_host_header) {
-        let upstream = || Some(shared.upstream.as_ref()?.host(route.address));
-        encode::host(out, uri.authority().or_else(upstream).unwrap_or_default());
+        let fixed = || Some(settings.fixed.as_ref()?.host(route.address));
+        encode::host(out, uri.authority().or_else(fixed).unwrap_or_default());
         skip = skip | Known::HOST;
     }
     if !known.has(Known::USER_AGENT) {
@@ -94,7 +146,7 @@ pub(super) fn write(
         request.headers().encode(out, skip);
     }
     if settings.has_extras || uri.credentials().is_some() {
-        write_extras(out, start, request, route, shared);
+        write_extras(out, start, request, route, settings);
     }
     if framing.has_content() {
         if !(known | settings.default_headers.known()).has(Known::CONTENT_TYPE) {
@@ -107,7 +159,7 @@ pub(super) fn write(
 
 /// Whether `request` asks for its connection to be closed (RFC 9112 §9.3).
 #[inline]
-pub(super) fn is_last(request: &Request, known: Known) -> bool {
+pub(in crate::client) fn is_last(request: &Request, known: Known) -> bool {
     match request.version() {
         Version::HTTP_10 => !request.headers().has_token("connection", "keep-alive"),
         _ => known.has(Known::CONNECTION) && request.connection_close(),
@@ -116,16 +168,16 @@ pub(super) fn is_last(request: &Request, known: Known) -> bool {
 
 /// The target of a CONNECT, or of a request that a proxy forwards.
 #[cold]
-fn proxy_target<'a>(request: &'a Request, route: Route<'_>, shared: &'a Shared) -> Target<'a> {
+fn proxy_target<'a>(request: &'a Request, route: Route<'_>, settings: &'a Settings) -> Target<'a> {
     let (uri, address) = (request.uri(), route.address);
     let own = uri.authority().map(|authority| (authority, uri.port_or_default()));
-    let upstream = shared.upstream.as_ref().map(|it| (it.host(address), it.port(address)));
+    let fixed = settings.fixed.as_ref().map(|it| (it.host(address), it.port(address)));
     if *request.method() == Method::CONNECT {
-        let (authority, default_port) = own.or(upstream).unwrap_or_default();
+        let (authority, default_port) = own.or(fixed).unwrap_or_default();
         return Target::Authority { authority, default_port };
     }
-    // The proxy connects to whatever this names, so a fixed upstream goes before the URL's host.
-    let (authority, _) = upstream.or(own).unwrap_or_default();
+    // The proxy connects to whatever this names, so a fixed host goes before the URL's host.
+    let (authority, _) = fixed.or(own).unwrap_or_default();
     Target::Absolute { authority, path_and_query: uri.target() }
 }
 
@@ -136,15 +188,16 @@ fn write_extras(
     start: usize,
     request: &Request,
     route: Route<'_>,
-    shared: &Shared,
+    settings: &Settings,
 ) {
-    let (headers, settings) = (request.headers(), &shared.settings);
+    let headers = request.headers();
     let credentials = request.uri().credentials();
     if let Some((user, password)) = credentials.filter(|_| !headers.contains("authorization")) {
         write_basic(out, "Authorization", user, password);
     }
+    let is_credential = |name: &str| CREDENTIALS.iter().any(|it| it.eq_ignore_ascii_case(name));
     for (name, value) in settings.default_headers.iter() {
-        let is_withheld = (route.is_foreign && redirect::is_credential(name))
+        let is_withheld = (route.is_foreign && is_credential(name))
             || (credentials.is_some() && name.eq_ignore_ascii_case("authorization"));
         if !is_withheld && !headers.contains(name) {
             encode::field(out, name.as_bytes(), value);
@@ -156,7 +209,7 @@ fn write_extras(
         out.extend_from_slice(&settings.accept_encoding_line);
     }
     if let Some(jar) = &settings.jar {
-        write_cookies(out, start, jar, &shared.url_of(request));
+        write_cookies(out, start, jar, &settings.url_of(request));
     }
 }
 
@@ -183,17 +236,12 @@ fn write_cookies(out: &mut Vec<u8>, mut start: usize, jar: &CookieJar, url: &Uri
 }
 
 /// Appends a field line with `Basic` credentials (RFC 7617).
-pub(super) fn write_basic(out: &mut Vec<u8>, name: &str, user: &[u8], password: &[u8]) {
-    const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+pub(in crate::client) fn write_basic(out: &mut Vec<u8>, name: &str, user: &[u8], password: &[u8]) {
     out.extend_from_slice(name.as_bytes());
     out.extend_from_slice(b": Basic ");
-    let mut bytes = user.iter().chain(b":").chain(password).copied();
-    while let Some(first) = bytes.next() {
-        let (second, third) = (bytes.next(), bytes.next());
-        let bits = u32::from_be_bytes([0, first, second.unwrap_or(0), third.unwrap_or(0)]);
-        let digit = |shift: u32| DIGITS[(bits >> shift) as usize % 64];
-        let (third, fourth) = (second.map(|_| digit(6)), third.map(|_| digit(0)));
-        out.extend([digit(18), digit(12), third.unwrap_or(b'='), fourth.unwrap_or(b'=')]);
-    }
+    let mut encoder = EncoderWriter::new(&mut *out, &BASE64_STANDARD);
+    // Writing to a `Vec` cannot fail, and dropping the encoder finishes it.
+    _ = [user, b":", password].into_iter().try_for_each(|part| encoder.write_all(part));
+    drop(encoder);
     out.extend_from_slice(encode::CRLF);
 }

@@ -1,27 +1,26 @@
-//! A client's settings. Those for TLS are beside the handshake.
+//! A client's settings.
 
-use std::any::Any;
-use std::net::{IpAddr, SocketAddr};
+mod connections;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Semaphore;
-
+use super::call::Policy;
+use super::connector::Connector;
 use super::dial::Dialer;
-use super::host::Upstream;
+use super::exchange::ReadSettings;
+use super::fixed::FixedHost;
 use super::pool::{Origin, Pool};
-use super::time::Allowance;
-use super::{
-    Client, CookieJar, Destination, Error, Interceptor, PoolSettings, Proxy, ReuseOrder, Shared,
-};
+use super::settings::Settings;
+use super::time::TimeLimit;
+use super::{Client, CookieJar, Destination, Error, Interceptor, PoolSettings, Proxy, Shared};
 use crate::coding::Coding;
-use crate::message::{Headers, Known, Request};
-use crate::transport::Stream;
-use crate::wire::{HeadLimits, encode};
+use crate::message::{Known, Request};
+use crate::wire::encode;
 
-type RetryIf = Box<dyn Fn(&Request, &Error) -> bool + Send + Sync>;
 type ConfigurePool = Box<dyn Fn(&Destination, &mut PoolSettings) + Send + Sync>;
 
 /// Settings for a [`Client`]. `Duration::MAX` switches any timeout off.
@@ -41,34 +40,29 @@ pub struct ClientBuilder {
     timeout: Duration,
     max_redirects: Option<usize>,
     settings: Settings,
+    policy: Policy,
     pool: PoolSettings,
     configure_pool: Option<ConfigurePool>,
     proxy: Proxy,
-    pub(super) dialer: Dialer,
+    dialer: Dialer,
 }
 
-/// What calls consult.
-#[derive(Default)]
-pub(super) struct Settings {
-    pub(super) stall_timeout: Duration,
-    pub(super) head_limits: HeadLimits,
-    pub(super) max_body_size: u64,
-    pub(super) max_attempts: usize,
-    pub(super) retry_if: Option<RetryIf>,
-    pub(super) interceptor: Option<Box<dyn Interceptor>>,
-    pub(super) jar: Option<CookieJar>,
-    pub(super) default_headers: Headers,
-    pub(super) user_agent_line: Vec<u8>,
-    pub(super) accept_encoding_line: Vec<u8>,
-    pub(super) decompress: bool,
-    pub(super) keep_post_on_redirect: bool,
-    pub(super) use_host_header: bool,
-    pub(super) verbatim_headers: bool,
-    pub(super) accept_missing_close_notify: bool,
-    /// Whether a GET on a connection that turns out closed is sure to get another attempt.
-    pub(super) retries_safe_requests: bool,
-    /// Whether a jar, decoding or default fields give every call more to do.
-    pub(super) has_extras: bool,
+impl Client {
+    /// A client with the default settings. It opens nothing until it is used.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::new()
+    }
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl ClientBuilder {
@@ -79,10 +73,10 @@ impl ClientBuilder {
             max_redirects: None,
             settings: Settings {
                 stall_timeout: Duration::from_secs(30),
-                max_body_size: 64 << 20,
-                max_attempts: 2,
+                read: ReadSettings { max_body_size: 64 << 20, ..ReadSettings::default() },
                 ..Settings::default()
             },
+            policy: Policy::default(),
             pool: PoolSettings::default(),
             configure_pool: None,
             proxy: Proxy::default(),
@@ -96,9 +90,9 @@ impl ClientBuilder {
         self.build_for(None)
     }
 
-    pub(super) fn build_for(self, upstream: Option<Upstream>) -> Client {
-        let Self { timeout, max_redirects, mut settings, pool, configure_pool, proxy, dialer } =
-            self;
+    pub(super) fn build_for(self, fixed: Option<FixedHost>) -> Client {
+        let Self { mut settings, policy, pool, configure_pool, proxy, dialer, .. } = self;
+        settings.fixed = fixed;
         if let Some(name) = settings.default_headers.get_bytes("user-agent") {
             if !name.is_empty() {
                 encode::field(&mut settings.user_agent_line, b"User-Agent", name);
@@ -110,7 +104,7 @@ impl ClientBuilder {
             let line = &mut settings.accept_encoding_line;
             encode::field(line, b"Accept-Encoding", names.join(", ").as_bytes());
         }
-        settings.retries_safe_requests = settings.max_attempts > 1 && settings.retry_if.is_none();
+        settings.retries_safe_requests = policy.retry.retries_safe_requests();
         settings.has_extras =
             settings.decompress || settings.jar.is_some() || !settings.default_headers.is_empty();
 
@@ -122,8 +116,11 @@ impl ClientBuilder {
             let proxy = proxy.choose(&destination);
             Origin::new(destination, settings, proxy)
         }));
-        let shared = Arc::new(Shared { settings, dialer, pool, upstream });
-        Client { shared, allowance: Allowance { timeout, cutoff: None }, max_redirects }
+        Client {
+            shared: Arc::new(Shared { connector: Connector::new(settings, pool, dialer), policy }),
+            limit: TimeLimit { timeout: self.timeout, cutoff: None },
+            max_redirects: self.max_redirects,
+        }
     }
 }
 
@@ -155,67 +152,40 @@ impl ClientBuilder {
         self
     }
 
+    /// Keeps the connection of a call that times out or is dropped once its request has been sent.
+    /// A task reads the response and throws it away, and closes the connection only if that takes
+    /// longer than `timeout`. By default, and with zero, the connection is closed at once.
+    ///
+    /// This saves a caller with tight deadlines a new connection for every slow answer. Until the
+    /// response has ended, the connection counts towards its origin's limit.
+    pub fn finish_late_responses(mut self, timeout: Duration) -> Self {
+        self.settings.late_response_timeout = timeout;
+        self
+    }
+
+    /// Whether each response has its [`timings`](crate::Response::timings). Off by default, since
+    /// it takes two more readings of the clock. Pipelined responses have none.
+    pub fn record_timings(mut self, record: bool) -> Self {
+        self.settings.read.record_timings = record;
+        self
+    }
+
     /// The most bytes of a response's body that are held in memory, before and after decoding,
     /// 64 MiB by default. A longer one is an error.
     pub fn max_body_size(mut self, bytes: u64) -> Self {
-        self.settings.max_body_size = bytes;
+        self.settings.read.max_body_size = bytes;
         self
     }
 
     /// The most bytes in a response's head, or in its trailers, 32 KiB by default. More is an error.
     pub fn max_head_size(mut self, bytes: usize) -> Self {
-        self.settings.head_limits.max_size = bytes;
+        self.settings.read.head_limits.max_size = bytes;
         self
     }
 
     /// The most fields in a response's head, or in its trailers, 128 by default. More is an error.
     pub fn max_header_fields(mut self, fields: usize) -> Self {
-        self.settings.head_limits.max_fields = fields;
-        self
-    }
-}
-
-/// The pool of each origin.
-impl ClientBuilder {
-    /// The most connections to one origin, over all runtimes: 512 by default, and at least 1.
-    /// Further calls wait their turn.
-    pub fn max_connections_per_origin(mut self, max: usize) -> Self {
-        self.pool.max_connections = max;
-        self
-    }
-
-    /// How long a call waits for a connection of a full pool before it fails as unavailable. By
-    /// default it waits until its deadline; with zero it does not wait.
-    pub fn queue_timeout(mut self, timeout: Duration) -> Self {
-        self.pool.queue_timeout = timeout;
-        self
-    }
-
-    /// How long an unused connection is kept, 10 s by default. With zero none is used twice.
-    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
-        self.pool.idle_timeout = timeout;
-        self
-    }
-
-    /// The age after which a connection takes no more requests, 5 minutes by default. This is what
-    /// makes a busy client follow a change in DNS.
-    pub fn max_connection_age(mut self, age: Duration) -> Self {
-        self.pool.max_connection_age = age;
-        self
-    }
-
-    /// Which idle connection is taken first; by default the newest.
-    pub fn reuse_order(mut self, order: ReuseOrder) -> Self {
-        self.pool.reuse_order = order;
-        self
-    }
-
-    /// Lets `configure` change these settings for each origin, when its pool is made.
-    pub fn configure_pool(
-        mut self,
-        configure: impl Fn(&Destination, &mut PoolSettings) + Send + Sync + 'static,
-    ) -> Self {
-        self.configure_pool = Some(Box::new(configure));
+        self.settings.read.head_limits.max_fields = fields;
         self
     }
 }
@@ -227,7 +197,7 @@ impl ClientBuilder {
     /// A request is tried again, at once and on a new connection, only if its connection closed
     /// before any byte of a response, and it is idempotent or had not left at all.
     pub fn max_attempts(mut self, attempts: usize) -> Self {
-        self.settings.max_attempts = attempts;
+        self.policy.retry.max_attempts = attempts;
         self
     }
 
@@ -237,7 +207,26 @@ impl ClientBuilder {
         mut self,
         retry: impl Fn(&Request, &Error) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.settings.retry_if = Some(Box::new(retry));
+        self.policy.retry.retry_if = Some(Box::new(retry));
+        self
+    }
+
+    /// How often a request is repeated after `429 Too Many Requests` or `503 Service Unavailable`;
+    /// by default never. These do not count towards [`max_attempts`](Self::max_attempts).
+    ///
+    /// The call first waits for the [backoff](Self::retry_backoff), and at least for as long as
+    /// `Retry-After` says. It returns the response instead if that would pass its deadline, if no
+    /// retry is left, or if the body was a reader. After a 503 the request may have been acted on,
+    /// so it also has to be idempotent or have an `Idempotency-Key`.
+    pub fn max_status_retries(mut self, retries: usize) -> Self {
+        self.policy.retry.max_status_retries = retries;
+        self
+    }
+
+    /// The wait before a [retry by status](Self::max_status_retries). It starts at `first` and
+    /// doubles up to `max`, by default from 200 ms to 10 s. Up to half of it is left out at random.
+    pub fn retry_backoff(mut self, first: Duration, max: Duration) -> Self {
+        (self.policy.retry.first_backoff, self.policy.retry.max_backoff) = (first, max);
         self
     }
 
@@ -253,13 +242,20 @@ impl ClientBuilder {
     /// Whether a POST stays a POST after a 301 or 302. By default it becomes a GET without a body,
     /// as in a browser.
     pub fn keep_post_on_redirect(mut self, keep: bool) -> Self {
-        self.settings.keep_post_on_redirect = keep;
+        self.policy.keep_post_on_redirect = keep;
         self
     }
 
-    /// Puts `interceptor` around every attempt, in place of an earlier one.
+    /// Puts `interceptor` around every attempt, in place of any earlier ones.
     pub fn interceptor(mut self, interceptor: impl Interceptor) -> Self {
-        self.settings.interceptor = Some(Box::new(interceptor));
+        self.policy.interceptors.clear();
+        self.add_interceptor(interceptor)
+    }
+
+    /// Puts `interceptor` around every attempt, inside the earlier ones. So the last to be added
+    /// sees the request last and the response first, which is the place for one that signs.
+    pub fn add_interceptor(mut self, interceptor: impl Interceptor) -> Self {
+        self.policy.interceptors.push(Box::new(interceptor));
         self
     }
 }
@@ -317,82 +313,8 @@ impl ClientBuilder {
     /// Whether a body that only the close of its TLS connection ends counts as whole without a
     /// `close_notify`. Off by default, because anybody on the path could cut it short.
     pub fn accept_missing_close_notify(mut self, accept: bool) -> Self {
-        self.settings.accept_missing_close_notify = accept;
+        self.settings.read.accept_missing_close_notify = accept;
         self
-    }
-}
-
-/// How connections are made.
-impl ClientBuilder {
-    /// Connects through `proxy`. By default the client connects directly, and reads the
-    /// environment only if it is given [`Proxy::from_env`].
-    pub fn proxy(mut self, proxy: Proxy) -> Self {
-        self.proxy = proxy;
-        self
-    }
-
-    /// Connects from `address`, and so only to hosts of its family. By default the system chooses.
-    pub fn local_ip(mut self, address: IpAddr) -> Self {
-        self.dialer.local_ip = Some(address);
-        self
-    }
-
-    /// The most dials under way at once, over all origins: 1000 by default, and at least 1. Further
-    /// ones wait.
-    pub fn max_concurrent_dials(mut self, max: usize) -> Self {
-        self.dialer.permits = Semaphore::new(max.clamp(1, Semaphore::MAX_PERMITS));
-        self
-    }
-
-    /// How long a resolved name is used, 60 s by default. Zero switches the cache off. For as long
-    /// again, the old answer serves while a new one is being fetched or cannot be had.
-    pub fn dns_ttl(mut self, ttl: Duration) -> Self {
-        self.dialer.dns.ttl = ttl;
-        self
-    }
-
-    /// The most names that are cached, 1024 by default. At the limit the older half is dropped.
-    pub fn max_dns_entries(mut self, names: usize) -> Self {
-        self.dialer.dns.capacity = names;
-        self
-    }
-
-    /// Replaces the system's resolver. The addresses that `resolve` gives are dialled as they are,
-    /// ports included. It is not asked about IP addresses.
-    pub fn resolver<F>(mut self, resolve: impl Fn(Destination) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static,
-    {
-        self.dialer.dns.resolver = Box::new(move |destination| Box::pin(resolve(destination)));
-        self
-    }
-
-    /// Replaces DNS and TCP with `dial`, which may give any stream. It is asked for the proxy if
-    /// there is one. TLS is added for `https`, and the timeouts apply.
-    pub fn dialer<F, S>(mut self, dial: impl Fn(Destination) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = io::Result<S>> + Send + 'static,
-        S: AsyncRead + AsyncWrite + Send + 'static,
-    {
-        self.dialer.custom = Some(Box::new(move |destination| {
-            let dialled = dial(destination);
-            Box::pin(async { dialled.await.map(into_stream) })
-        }));
-        self
-    }
-
-    /// Makes every connection to the Unix socket at `path`. URLs still give the `Host`.
-    #[cfg(unix)]
-    pub fn unix_socket(self, path: impl AsRef<std::path::Path>) -> Self {
-        let path: Arc<std::path::Path> = path.as_ref().into();
-        self.dialer(move |_| {
-            let path = Arc::clone(&path);
-            async move {
-                tokio::net::UnixStream::connect(&path).await.map_err(|error| {
-                    io::Error::new(error.kind(), format!("{error} at {}", path.display()))
-                })
-            }
-        })
     }
 }
 
@@ -410,14 +332,4 @@ impl fmt::Debug for ClientBuilder {
             .field("proxy", &self.proxy)
             .finish_non_exhaustive()
     }
-}
-
-/// Recognises a socket, since the kernel can be asked whether one of those is still alive.
-fn into_stream<S: AsyncRead + AsyncWrite + Send + 'static>(stream: S) -> Stream {
-    let mut slot = Some(stream);
-    let any: &mut dyn Any = &mut slot;
-    let known = any.downcast_mut().and_then(Option::take).map(Stream::Tcp);
-    #[cfg(unix)]
-    let known = known.or_else(|| any.downcast_mut().and_then(Option::take).map(Stream::Unix));
-    known.or(slot.map(Stream::other)).unwrap_or_default()
 }

@@ -1,0 +1,216 @@
+//! Wrapping or replacing a single attempt.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Mutex;
+use std::task::Poll;
+
+use tokio::time::Instant;
+
+use super::state::CallState;
+use crate::client::{Error, Phase};
+use crate::message::{Headers, Request, Response, Source, Uri};
+use crate::sync::lock;
+use crate::transport::timeout_with_grace;
+
+/// Stands between a client and the network, once per attempt: to sign, log, cache or mock.
+///
+/// ```
+/// use zerohttp::client::{Attempt, Client, Intercepted, Interceptor};
+/// use zerohttp::{Request, Response};
+///
+/// struct Offline;
+///
+/// impl Interceptor for Offline {
+///     fn intercept<'a>(
+///         &'a self,
+///         request: &'a mut Request,
+///         response: &'a mut Response,
+///         next: Attempt<'a, '_>,
+///     ) -> Intercepted<'a> {
+///         Box::pin(async move {
+///             if request.path() != "/health" {
+///                 return next.send(request, response).await;
+///             }
+///             response.set_body("fine");
+///             Ok(())
+///         })
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// let client = Client::builder().interceptor(Offline).build();
+/// assert_eq!(client.get("http://example.com/health").await.unwrap().body(), b"fine");
+/// # }
+/// ```
+///
+/// It sees every retry and redirect, except in [`open`](crate::Client::open) and pipelined calls.
+/// Of a streamed response it sees the head alone; a body that it then sets replaces the server's.
+/// The call's deadline covers it.
+///
+/// Each attempt gets a new copy of the caller's request, so changes never add up. That copy and the
+/// future are allocated.
+pub trait Interceptor: Send + Sync + 'static {
+    /// Fills `response`, which starts empty, by itself or through `next`.
+    fn intercept<'a>(
+        &'a self,
+        request: &'a mut Request,
+        response: &'a mut Response,
+        next: Attempt<'a, '_>,
+    ) -> Intercepted<'a>;
+}
+
+/// The future of an [`Interceptor`].
+pub type Intercepted<'a> = Pin<Box<dyn Future<Output = Result<(), Error>> + Send + 'a>>;
+
+/// The attempt that an [`Interceptor`] stands in front of.
+pub struct Attempt<'a, 'call> {
+    inner: &'a [Box<dyn Interceptor>],
+    call: &'a mut CallState<'call>,
+    report: &'a Mutex<Report>,
+}
+
+/// What the call has to know of its attempt, while an interceptor holds that.
+struct Report {
+    /// `None` while the attempt runs, since it then keeps the deadline itself.
+    deadline: Option<Instant>,
+    /// How much of a body the attempt left in the response, if it succeeded.
+    body_len: Option<u64>,
+}
+
+impl Attempt<'_, '_> {
+    /// Sends `request` once: through the interceptors that were added later, and over the network.
+    pub async fn send(self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
+        if let Some((interceptor, inner)) = self.inner.split_first() {
+            response.reset();
+            let next = Attempt { inner, call: &mut *self.call, report: self.report };
+            return interceptor.intercept(request, response, next).await;
+        }
+        self.call.deadline.waited();
+        lock(self.report).deadline = None;
+        self.call.attempt(request, response).await?;
+        lock(self.report).body_len = response.body_len();
+        Ok(())
+    }
+
+    /// The whole URL of `request`, which on a [`HostClient`](crate::client::HostClient) may have
+    /// only a path and a query.
+    pub fn url(&self, request: &Request) -> Uri {
+        self.call.connector().settings.url_of(request).into_owned()
+    }
+
+    /// The fields that the server would get with `request` as it stands, in their order: its own,
+    /// `Host`, the default ones, cookies and those that frame the body. This is what to sign.
+    ///
+    /// Where `Host` depends on which of several addresses is reached, this waits for a connection,
+    /// and [`send`](Self::send) then uses that one.
+    ///
+    /// # Errors
+    ///
+    /// If the request cannot be sent, or that connection cannot be had.
+    pub async fn fields(&mut self, request: &Request) -> Result<Headers, Error> {
+        self.call.deadline.waited();
+        self.call.fields(request).await
+    }
+}
+
+/// Reports the deadline, which an upload may have moved, also if the attempt is dropped half way.
+impl Drop for Attempt<'_, '_> {
+    fn drop(&mut self) {
+        lock(self.report).deadline = Some(self.call.deadline.at());
+    }
+}
+
+impl fmt::Debug for Attempt<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Attempt").finish_non_exhaustive()
+    }
+}
+
+/// Makes one attempt, through `interceptors`.
+pub(super) async fn attempt(
+    interceptors: &[Box<dyn Interceptor>],
+    call: &mut CallState<'_>,
+    request: &mut Request,
+    response: &mut Response,
+) -> Result<(), Error> {
+    if interceptors.is_empty() {
+        return call.attempt(request, response).await;
+    }
+    let mut copy = RequestCopy::of(request);
+    let report = Mutex::new(Report { deadline: Some(call.deadline.at()), body_len: None });
+    let start = call.deadline.now();
+    let attempt = Attempt { inner: interceptors, call, report: &report };
+    let result = within_deadline(start, &report, attempt.send(&mut copy.request, response)).await;
+
+    let body_len = lock(&report).body_len;
+    if result.is_ok() && (body_len.is_none() || body_len != response.body_len()) {
+        // The answer is an interceptor's own, and nothing on the connection belongs to it.
+        call.drop_lease();
+    }
+    call.deadline.waited();
+    result
+}
+
+/// Holds the interceptors to the deadline, except while the attempt keeps that itself.
+async fn within_deadline(
+    start: Instant,
+    report: &Mutex<Report>,
+    future: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
+    let mut future = pin!(future);
+    loop {
+        let deadline = lock(report).deadline;
+        let output = match deadline {
+            Some(deadline) => timeout_with_grace(start, deadline, future.as_mut()).await,
+            None => {
+                poll_fn(|cx| match future.as_mut().poll(cx) {
+                    Poll::Pending if lock(report).deadline.is_some() => Poll::Ready(None),
+                    polled => polled.map(Some),
+                })
+                .await
+            }
+        };
+        match output {
+            Some(result) => return result,
+            // An interceptor may have sent the request by means of its own.
+            None if lock(report).deadline == deadline => {
+                return Err(Error::timeout(Phase::Head).sent(true));
+            }
+            None => {}
+        }
+    }
+}
+
+/// A copy of the caller's request. It borrows a body that cannot be copied, such as a reader, and
+/// gives back what is left of it.
+struct RequestCopy<'a> {
+    request: Request,
+    lender: Option<&'a mut Source>,
+}
+
+impl<'a> RequestCopy<'a> {
+    fn of(original: &'a mut Request) -> Self {
+        let request = original.clone();
+        let is_missing = matches!(request.parts.body.source, Source::Spent);
+        let lender = is_missing.then_some(&mut original.parts.body.source);
+        let mut copy = Self { request, lender };
+        copy.swap_bodies();
+        copy
+    }
+
+    fn swap_bodies(&mut self) {
+        if let Some(lender) = &mut self.lender {
+            std::mem::swap(*lender, &mut self.request.parts.body.source);
+        }
+    }
+}
+
+impl Drop for RequestCopy<'_> {
+    fn drop(&mut self) {
+        if matches!(self.request.parts.body.source, Source::Reader { .. } | Source::Unread) {
+            self.swap_bodies();
+        }
+    }
+}

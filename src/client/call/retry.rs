@@ -1,0 +1,107 @@
+//! Which failures and statuses are worth another attempt, and after how long.
+
+use std::time::{Duration, SystemTime};
+
+use http::StatusCode;
+
+use crate::client::{Error, ErrorKind};
+use crate::message::{Request, Response, Source};
+
+type RetryIf = Box<dyn Fn(&Request, &Error) -> bool + Send + Sync>;
+
+pub(in crate::client) struct RetryPolicy {
+    pub(in crate::client) max_attempts: usize,
+    pub(in crate::client) retry_if: Option<RetryIf>,
+    pub(in crate::client) max_status_retries: usize,
+    pub(in crate::client) first_backoff: Duration,
+    pub(in crate::client) max_backoff: Duration,
+}
+
+impl Default for RetryPolicy {
+    fn default() -> Self {
+        Self {
+            max_attempts: 2,
+            retry_if: None,
+            max_status_retries: 0,
+            first_backoff: Duration::from_millis(200),
+            max_backoff: Duration::from_secs(10),
+        }
+    }
+}
+
+impl RetryPolicy {
+    /// Whether a GET on a connection that turns out closed is sure to get another attempt.
+    pub(in crate::client) fn retries_safe_requests(&self) -> bool {
+        self.max_attempts > 1 && self.retry_if.is_none()
+    }
+
+    /// Whether to go on after `failures` failed attempts, of which `error` ended the last.
+    ///
+    /// A server may close an idle connection just as a request sets out. Nothing can prevent
+    /// that, so the request is repeated if that can do no harm (RFC 9112 §9.3.1).
+    pub(super) fn may_retry(
+        &self,
+        request: &Request,
+        error: &Error,
+        failures: usize,
+        was_unanswered: bool,
+    ) -> bool {
+        if failures >= self.max_attempts || is_spent(request) {
+            return false;
+        }
+        if let Some(retry_if) = &self.retry_if {
+            return retry_if(request, error);
+        }
+        error.kind() == ErrorKind::Closed
+            && was_unanswered
+            && (request.method().is_idempotent() || !error.may_have_been_received())
+    }
+
+    /// Whether a response with `status` may lead to a retry.
+    #[inline]
+    pub(super) fn covers(&self, status: StatusCode) -> bool {
+        self.max_status_retries > 0 && matches!(status.as_u16(), 429 | 503)
+    }
+
+    /// How long to wait before repeating `request`, if `response` calls for that. `retries` such
+    /// responses came before it.
+    pub(super) fn delay(
+        &self,
+        request: &Request,
+        response: &Response,
+        retries: usize,
+    ) -> Option<Duration> {
+        if !self.covers(response.status()) || retries >= self.max_status_retries {
+            return None;
+        }
+        // A 429 turns a request away unread, but a gateway may send 503 after it was acted on.
+        let is_harmless = response.status() == StatusCode::TOO_MANY_REQUESTS
+            || request.method().is_idempotent()
+            || request.headers().contains("idempotency-key");
+        if !is_harmless || is_spent(request) {
+            return None;
+        }
+        let factor = 2u32.saturating_pow(retries.try_into().unwrap_or(u32::MAX));
+        let half = self.first_backoff.saturating_mul(factor).min(self.max_backoff) / 2;
+        // Clients that were refused together must not come back together, even when told a time.
+        let jitter = half.mul_f64(fastrand::f64());
+        Some(retry_after(response).unwrap_or_default().max(half).saturating_add(jitter))
+    }
+}
+
+fn is_spent(request: &Request) -> bool {
+    matches!(request.parts.body.source, Source::Spent)
+}
+
+/// The wait that `response` asks for (RFC 9110 §10.2.3). A date counts from the response's own
+/// `Date`, so that the two clocks need not agree.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let value = response.headers().get("retry-after")?;
+    // Some servers send fractions of a second.
+    if value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        return Some(Duration::try_from_secs_f64(value.parse().ok()?).unwrap_or(Duration::MAX));
+    }
+    let date = |text| httpdate::parse_http_date(text).ok();
+    let now = response.headers().get("date").and_then(date).unwrap_or_else(SystemTime::now);
+    date(value)?.duration_since(now).ok()
+}

@@ -1,0 +1,222 @@
+//! One attempt at a request, and what a call keeps from one attempt to the next.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use super::upload;
+use crate::client::connector::{Connector, check_time};
+use crate::client::destination::Key;
+use crate::client::exchange::Delivery;
+use crate::client::exchange::head::{self, Route};
+use crate::client::pool::Lease;
+use crate::client::settings::Settings;
+use crate::client::time::{Deadline, TimeLimit};
+use crate::client::{Error, decode};
+use crate::message::{Headers, Request, Response};
+use crate::transport::{BufferedIo, now_or_never};
+use crate::wire::Framing;
+
+/// The longest body of an unwanted response that is read to keep its connection.
+const MAX_DISCARDED: u64 = 64 * 1024;
+
+pub(super) struct CallState<'a> {
+    connector: &'a Arc<Connector>,
+    pub(super) deadline: Deadline<'a>,
+    delivery: Delivery,
+    /// Whether a redirect has led away from the origin that the caller named.
+    is_foreign: bool,
+    lease: Held,
+}
+
+#[derive(Default)]
+enum Held {
+    #[default]
+    None,
+    /// Taken ahead of the attempt, to learn which address it leads to.
+    Reserved(Box<Lease>),
+    /// Its exchange is under way, has failed, or has a body to deliver.
+    Used(Box<Lease>),
+}
+
+impl<'a> CallState<'a> {
+    #[inline]
+    pub(super) fn new(
+        connector: &'a Arc<Connector>,
+        limit: &'a TimeLimit,
+        delivery: Delivery,
+    ) -> Self {
+        let deadline = Deadline::start(limit);
+        Self { connector, deadline, delivery, is_foreign: false, lease: Held::None }
+    }
+
+    pub(super) fn connector(&self) -> &'a Connector {
+        self.connector
+    }
+
+    /// One exchange on one connection.
+    #[inline]
+    pub(super) async fn attempt(
+        &mut self,
+        request: &mut Request,
+        response: &mut Response,
+    ) -> Result<(), Error> {
+        let (connector, settings) = (self.connector, &self.connector.settings);
+        let key = settings.key(request.uri())?;
+        let framing = head::framing(request, settings).map_err(|error| error.at(key))?;
+        check_time(key, &mut self.deadline)?;
+        let lease = if let Held::None = self.lease {
+            let is_repeatable = settings.retries_safe_requests
+                && request.method().is_safe()
+                && framing == Framing::None;
+            match connector.pool.take(key, self.deadline.now(), is_repeatable) {
+                Ok(lease) => lease,
+                Err(origin) => connector.connect(origin, &mut self.deadline).await?,
+            }
+        } else {
+            Box::pin(self.renew(key)).await?
+        };
+
+        let (exchange, route) = self.lease.start_using(lease).route(self.is_foreign);
+        head::begin(exchange, request, framing, route, settings);
+        let (deadline, delivery) = (&mut self.deadline, self.delivery);
+        match request.try_body() {
+            Some([]) if framing != Framing::Chunked => exchange.end_request(),
+            Some(body) if BufferedIo::is_small(body) && framing != Framing::Chunked => {
+                exchange.queue().output.extend_from_slice(body);
+                exchange.end_request();
+            }
+            _ => upload::send(exchange, request, framing, response, deadline, settings).await?,
+        }
+        poll_fn(|cx| {
+            exchange
+                .poll_response(cx, response, delivery, |cx, io, timer| deadline.poll(cx, io, timer))
+        })
+        .await?;
+
+        if settings.has_extras {
+            digest(request, response, delivery, settings).map_err(|it| exchange.label(it))?;
+        }
+        if delivery == Delivery::Buffered
+            && let Some(lease) = self.take_lease()
+        {
+            connector.release(lease, || self.deadline.now());
+        }
+        Ok(())
+    }
+
+    /// The lease for a call that may hold one already. A retry dials in the place of the failed
+    /// attempt, since the idle connections may be just as stale.
+    #[cold]
+    async fn renew(&mut self, key: Key<'_>) -> Result<Box<Lease>, Error> {
+        let is_for_key = |lease: &Lease| lease.origin().destination.key() == key;
+        match std::mem::take(&mut self.lease) {
+            Held::Reserved(lease) if is_for_key(&lease) => Ok(lease),
+            Held::Used(failed) if is_for_key(&failed) => {
+                self.connector.dial(failed, &mut self.deadline).await
+            }
+            other => {
+                self.let_go(other);
+                self.connector.lease(key, &mut self.deadline).await
+            }
+        }
+    }
+
+    /// The fields that the next attempt at `request` will send to the origin.
+    pub(super) async fn fields(&mut self, request: &Request) -> Result<Headers, Error> {
+        let settings = &self.connector.settings;
+        let key = settings.key(request.uri())?;
+        let framing = head::framing(request, settings).map_err(|error| error.at(key))?;
+        let mut route = Route { address: 0, forwarded: None, is_foreign: self.is_foreign };
+        if settings.fixed.as_ref().is_some_and(|fixed| fixed.has_several()) {
+            let mut lease = self.renew(key).await?;
+            route.address = lease.route(false).1.address;
+            self.lease = Held::Reserved(lease);
+        }
+        Ok(head::fields(request, framing, route, settings))
+    }
+
+    /// Notes that the next request goes to another origin than the caller named.
+    pub(super) fn leave_origin(&mut self) {
+        self.is_foreign = true;
+    }
+
+    /// Whether the last attempt had a connection, on which not a byte came back.
+    pub(super) fn was_unanswered(&self) -> bool {
+        matches!(&self.lease, Held::Used(lease) if !lease.exchange.has_received())
+    }
+
+    /// The lease of the last attempt, if that failed or has a body to deliver.
+    #[inline]
+    pub(super) fn take_lease(&mut self) -> Option<Box<Lease>> {
+        match std::mem::take(&mut self.lease) {
+            Held::Used(lease) => Some(lease),
+            other => {
+                self.let_go(other);
+                None
+            }
+        }
+    }
+
+    /// Lets go of a streamed response that is not the final one. Its connection is pooled if the
+    /// rest of its body has arrived already.
+    pub(super) fn discard_body(&mut self, response: &mut Response) {
+        let Some(mut lease) = self.take_lease() else { return };
+        let exchange = &mut lease.exchange;
+        if exchange.remaining().is_none_or(|left| left <= MAX_DISCARDED) {
+            now_or_never(poll_fn(|cx| {
+                exchange.poll_response(cx, response, Delivery::Buffered, |_, _, _| Poll::Pending)
+            }));
+        }
+        self.connector.release(lease, || self.deadline.now());
+    }
+
+    /// Lets go of whatever connection the call holds.
+    #[inline]
+    pub(super) fn drop_lease(&mut self) {
+        if !matches!(self.lease, Held::None) {
+            let held = std::mem::take(&mut self.lease);
+            self.let_go(held);
+        }
+    }
+
+    #[cold]
+    fn let_go(&mut self, held: Held) {
+        match held {
+            Held::None => {}
+            Held::Reserved(lease) => self.connector.pool.park(lease, self.deadline.now()),
+            Held::Used(lease) => self.connector.abandon(lease),
+        }
+    }
+}
+
+impl Drop for CallState<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.drop_lease();
+    }
+}
+
+impl Held {
+    #[inline]
+    fn start_using(&mut self, lease: Box<Lease>) -> &mut Lease {
+        *self = Self::Used(lease);
+        let Self::Used(lease) = self else { unreachable!() };
+        lease
+    }
+}
+
+/// Lets the cookie jar and the decoder see a response.
+#[inline(never)]
+pub(in crate::client) fn digest(
+    request: &Request,
+    response: &mut Response,
+    delivery: Delivery,
+    settings: &Settings,
+) -> Result<(), Error> {
+    settings.keep_cookies(settings.cookie_url(request).as_deref(), response);
+    match delivery {
+        Delivery::Buffered => decode::in_place(response, settings),
+        Delivery::Streamed => Ok(()),
+    }
+}

@@ -1,0 +1,210 @@
+//! Getting a lease for an exchange, from the pool or by dialling, and taking it back.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::destination::Key;
+use super::dial::{Dialer, Target};
+use super::exchange::{Delivery, Http1};
+use super::pool::{Lease, Origin, Pool};
+use super::settings::Settings;
+use super::time::Deadline;
+use super::{Error, ErrorKind, Phase, Stats};
+use crate::message::Response;
+use crate::sync::lock;
+use crate::transport::{deadline_after, now_or_never, timeout_at, timeout_with_grace};
+
+pub(super) struct Connector {
+    pub(super) settings: Settings,
+    pub(super) pool: Pool,
+    pub(super) dialer: Dialer,
+    retries: AtomicU64,
+    timeouts: AtomicU64,
+    late_responses: AtomicU64,
+}
+
+impl Connector {
+    pub(super) fn new(settings: Settings, pool: Pool, dialer: Dialer) -> Arc<Self> {
+        let [retries, timeouts, late_responses] = Default::default();
+        Arc::new(Self { settings, pool, dialer, retries, timeouts, late_responses })
+    }
+
+    /// A lease for a request that is sent only once.
+    pub(super) async fn lease(
+        self: &Arc<Self>,
+        key: Key<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Box<Lease>, Error> {
+        check_time(key, deadline)?;
+        match self.pool.take(key, deadline.now(), false) {
+            Ok(lease) => Ok(lease),
+            Err(origin) => self.connect(origin, deadline).await,
+        }
+    }
+
+    /// Queues for a lease, and dials unless a live connection comes with it.
+    pub(super) async fn connect(
+        self: &Arc<Self>,
+        origin: Arc<Origin>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Box<Lease>, Error> {
+        let (patience, start) = (origin.settings.queue_timeout, deadline.now());
+        let end = deadline_after(start, patience).min(deadline.at());
+        deadline.waited();
+        let granted = match patience.is_zero() {
+            true => now_or_never(self.pool.wait(&origin)),
+            false => timeout_with_grace(start, end, pin!(self.pool.wait(&origin))).await,
+        };
+        let Some(mut lease) = granted else {
+            let cause = "the pool is full; raise `max_connections_per_origin` or `queue_timeout`";
+            let error = match end == deadline.at() {
+                true => Error::timeout(Phase::Queue),
+                false => Error::new(ErrorKind::Unavailable, Phase::Queue, cause),
+            };
+            return Err(error.at(&origin.destination));
+        };
+        deadline.extend_if_overdue();
+        if lease.is_usable(deadline.now(), false) {
+            return Ok(lease);
+        }
+        Box::pin(self.dial(lease, deadline)).await
+    }
+
+    /// Gives `lease` a new connection.
+    ///
+    /// The dial is a task of its own, which pools the connection if the caller has given up.
+    /// Otherwise deadlines that are shorter than a handshake would never let the pool get warm.
+    pub(super) async fn dial(
+        self: &Arc<Self>,
+        mut lease: Box<Lease>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Box<Lease>, Error> {
+        lease.exchange.close();
+        let origin = Arc::clone(lease.origin());
+        let phase = Arc::new(Mutex::new(Phase::Connect));
+        let (sender, receiver) = oneshot::channel();
+        let mut claim = Claim { pool: &self.pool, receiver };
+        let (connector, reported) = (Arc::clone(self), Arc::clone(&phase));
+        tokio::spawn(async move {
+            if let Err(Ok(unclaimed)) = sender.send(connector.fill(lease, &reported).await) {
+                connector.pool.park(unclaimed, Instant::now());
+            }
+        });
+        deadline.waited();
+        let receiver = Pin::new(&mut claim.receiver);
+        let error = match timeout_with_grace(Instant::now(), deadline.at(), receiver).await {
+            Some(Ok(filled)) => return filled.inspect(|_| _ = deadline.extend_if_overdue()),
+            Some(Err(_)) => {
+                let cause = "the dial panicked, or its runtime ended";
+                Error::new(ErrorKind::Connect, *lock(&phase), cause)
+            }
+            None => Error::timeout(*lock(&phase)),
+        };
+        Err(error.at(&origin.destination))
+    }
+
+    async fn fill(&self, mut lease: Box<Lease>, phase: &Mutex<Phase>) -> Result<Box<Lease>, Error> {
+        let origin = Arc::clone(lease.origin());
+        let (addresses, first) = match &self.settings.fixed {
+            Some(fixed) => fixed.rotation(),
+            None => (std::slice::from_ref(&origin.destination), 0),
+        };
+        let (proxy, share) = (origin.proxy.as_deref(), &origin.dial_share);
+        let dialled = self.dialer.dial(Target { addresses, first, proxy, share }, phase).await?;
+        lease.fill(dialled, self.settings.read);
+        Ok(lease)
+    }
+
+    /// Pools the connection if its exchange has ended well, and closes it otherwise.
+    #[inline]
+    pub(super) fn release(&self, lease: Box<Lease>, now: impl FnOnce() -> Instant) {
+        if lease.exchange.is_reusable() {
+            self.pool.park(lease, now());
+        }
+    }
+
+    /// Takes the lease of an exchange whose response nobody waits for any more. If the client is
+    /// set to, a task reads the response to its end and pools the connection.
+    #[cold]
+    pub(super) fn abandon(self: &Arc<Self>, mut lease: Box<Lease>) {
+        let timeout = self.settings.late_response_timeout;
+        if timeout.is_zero() || !lease.exchange.may_become_reusable() {
+            return;
+        }
+        let runtime = Handle::try_current().ok().filter(|it| it.id() == lease.runtime());
+        let (Some(runtime), connector) = (runtime, Arc::clone(self)) else { return };
+        runtime.spawn(async move {
+            let end = deadline_after(Instant::now(), timeout);
+            if let Some(Ok(())) = timeout_at(end, discard_response(&mut lease.exchange)).await {
+                connector.late_responses.fetch_add(1, Relaxed);
+                connector.release(lease, Instant::now);
+            }
+        });
+    }
+
+    pub(super) fn count_retry(&self) {
+        self.retries.fetch_add(1, Relaxed);
+    }
+
+    /// Counts the error that a call ends with.
+    pub(super) fn count_failure(&self, error: &Error) {
+        self.timeouts.fetch_add(error.is_timeout().into(), Relaxed);
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        let (dials, dials_failed) = self.dialer.counts();
+        Stats {
+            dials,
+            dials_failed,
+            retries: self.retries.load(Relaxed),
+            timeouts: self.timeouts.load(Relaxed),
+            late_responses: self.late_responses.load(Relaxed),
+            ..self.pool.stats()
+        }
+    }
+}
+
+/// Fails a call that has no time left to ask for a connection.
+#[inline]
+pub(super) fn check_time(key: Key<'_>, deadline: &mut Deadline<'_>) -> Result<(), Error> {
+    match deadline.has_passed() {
+        true => Err(Error::timeout(Phase::Prepare).at(key)),
+        false => Ok(()),
+    }
+}
+
+async fn discard_response(exchange: &mut Http1) -> Result<(), Error> {
+    let mut response = Response::new();
+    poll_fn(|cx| {
+        exchange.poll_response(cx, &mut response, Delivery::Streamed, |_, _, _| Poll::Pending)
+    })
+    .await?;
+    let (body, trailers) = (&mut response.parts.body.buffer, &mut response.parts.trailers);
+    while exchange.may_become_reusable() && !exchange.is_response_done() {
+        poll_fn(|cx| exchange.poll_body(cx, (body, trailers), |_, _, _| Poll::Pending)).await?;
+        body.clear();
+    }
+    Ok(())
+}
+
+/// Pools a connection that was ready, but not yet taken, when its caller gave up.
+struct Claim<'a> {
+    pool: &'a Pool,
+    receiver: oneshot::Receiver<Result<Box<Lease>, Error>>,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.receiver.close();
+        if let Ok(Ok(unclaimed)) = self.receiver.try_recv() {
+            self.pool.park(unclaimed, Instant::now());
+        }
+    }
+}

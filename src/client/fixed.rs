@@ -1,0 +1,83 @@
+//! The addresses that a [`HostClient`](super::HostClient) sends every request to.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::destination::Key;
+use super::{Destination, Error};
+use crate::message::{Request, Uri};
+
+pub(super) struct FixedHost {
+    /// At least one, and all of one scheme.
+    addresses: Vec<Destination>,
+    /// Each address as a `Host` field has it.
+    hosts: Vec<String>,
+    turn: AtomicUsize,
+}
+
+impl FixedHost {
+    pub(super) fn parse(list: &str) -> Result<Self, Error> {
+        let addresses = list.split(',').map(parse_address).collect::<Result<Vec<_>, _>>()?;
+        if let Some(odd) = addresses.iter().find(|it| it.is_tls() != addresses[0].is_tls()) {
+            return Err(Error::invalid_url("the addresses mix `http` and `https`").at(odd));
+        }
+        let hosts = addresses.iter().map(Destination::authority).collect();
+        Ok(Self { addresses, hosts, turn: AtomicUsize::new(0) })
+    }
+
+    /// The address that names the pool.
+    pub(super) fn first(&self) -> &Destination {
+        &self.addresses[0]
+    }
+
+    pub(super) fn has_several(&self) -> bool {
+        self.addresses.len() > 1
+    }
+
+    #[inline]
+    pub(super) fn key(&self, uri: &Uri) -> Result<Key<'_>, Error> {
+        let first = self.first();
+        if uri.has_destination() && uri.scheme() != first.scheme() {
+            let cause = format!("this client speaks `{}`, not `{}`", first.scheme(), uri.scheme());
+            return Err(Error::invalid_url(cause).at(first));
+        }
+        Ok(first.key())
+    }
+
+    pub(super) fn host(&self, address: usize) -> &str {
+        &self.hosts[address]
+    }
+
+    pub(super) fn port(&self, address: usize) -> u16 {
+        self.addresses[address].port()
+    }
+
+    /// The addresses, and the one whose turn it is.
+    pub(super) fn rotation(&self) -> (&[Destination], usize) {
+        (&self.addresses, self.turn.fetch_add(1, Relaxed) % self.addresses.len())
+    }
+
+    /// The whole URL of a request that may have only a target.
+    pub(super) fn url_of(&self, request: &Request) -> Uri {
+        let mut uri = request.uri().clone();
+        if !uri.has_destination() {
+            // Neither fails on the first address, which came from a URL.
+            _ = uri
+                .set_host(request.host().unwrap_or_default())
+                .or_else(|_| uri.set_host(self.host(0)));
+            _ = uri.set_scheme(self.addresses[0].scheme());
+        }
+        uri
+    }
+}
+
+fn parse_address(address: &str) -> Result<Destination, Error> {
+    let address = address.trim();
+    let url =
+        if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
+    let uri: Uri = url.parse().map_err(|cause| Error::unparsed(url.as_bytes(), cause))?;
+    if uri.target() != b"/" || uri.username().is_some() {
+        let cause = "an address has a scheme, a host and a port, but no path or user";
+        return Err(Error::invalid_url(cause).named(uri.host()));
+    }
+    Key::of(&uri).map(Key::to_destination)
+}

@@ -1,0 +1,143 @@
+//! An origin, and the lease on one of its connections.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime;
+use tokio::time::Instant;
+
+use super::permits::Permits;
+use super::{PoolSettings, socket};
+use crate::client::Destination;
+use crate::client::dial::{DialShare, Dialled, Hop};
+use crate::client::exchange::head::Route;
+use crate::client::exchange::{Http1, ReadSettings};
+use crate::transport::deadline_after;
+
+/// For this long after a response, the reactor's word that a socket is quiet is good enough for a
+/// request that can be repeated. A close that it has missed is no different from one that is still
+/// on its way, which no check can see and which the retry is there for.
+const JUST_USED: Duration = Duration::from_millis(10);
+
+/// What all runtimes share of one destination.
+pub(in crate::client) struct Origin {
+    pub(in crate::client) destination: Destination,
+    pub(in crate::client) settings: PoolSettings,
+    pub(in crate::client) proxy: Option<Arc<Hop>>,
+    pub(in crate::client) dial_share: DialShare,
+    pub(super) permits: Permits<Box<Lease>>,
+}
+
+impl Origin {
+    pub(in crate::client) fn new(
+        destination: Destination,
+        settings: PoolSettings,
+        proxy: Option<Arc<Hop>>,
+    ) -> Self {
+        let permits = Permits::new(settings.max_connections);
+        Self { destination, settings, proxy, dial_share: DialShare::default(), permits }
+    }
+}
+
+/// The right to one exchange at a time with an origin. It counts towards the origin's limit until
+/// it is dropped, whether or not its connection is open. So a call that is dropped at any point
+/// closes what it was using and frees the permit, and only [`Pool::park`](super::Pool::park) keeps
+/// it.
+///
+/// The pool decides by the lease alone. Only `exchange` knows the protocol.
+pub(in crate::client) struct Lease {
+    pub(in crate::client) exchange: Http1,
+    origin: Arc<Origin>,
+    /// The runtime that the stream and the timers belong to.
+    runtime: runtime::Id,
+    /// Which of a fixed host's addresses the stream leads to.
+    address: usize,
+    /// When it is too old or has been idle for too long.
+    expires: Instant,
+    /// When it is too old to take another request.
+    retires: Instant,
+    /// When its last response ended.
+    idle_since: Instant,
+}
+
+impl Lease {
+    /// Takes up a permit that `origin` has granted. There is no connection yet.
+    pub(super) fn new(origin: Arc<Origin>, runtime: runtime::Id) -> Box<Self> {
+        let (now, exchange) = (Instant::now(), Http1::new(origin.destination.clone()));
+        Box::new(Self {
+            exchange,
+            origin,
+            runtime,
+            address: 0,
+            expires: now,
+            retires: now,
+            idle_since: now,
+        })
+    }
+
+    /// Takes a connection that has just been dialled.
+    pub(in crate::client) fn fill(&mut self, dialled: Dialled, settings: ReadSettings) {
+        self.retires = deadline_after(Instant::now(), self.origin.settings.max_connection_age);
+        self.address = dialled.address;
+        self.exchange.open(dialled.stream, dialled.timings, settings);
+    }
+
+    #[inline]
+    pub(in crate::client) fn origin(&self) -> &Arc<Origin> {
+        &self.origin
+    }
+
+    #[inline]
+    pub(in crate::client) fn runtime(&self) -> runtime::Id {
+        self.runtime
+    }
+
+    /// The exchange, and what a head depends on in this connection.
+    #[inline]
+    pub(in crate::client) fn route(&mut self, is_foreign: bool) -> (&mut Http1, Route<'_>) {
+        let Origin { proxy, destination, .. } = &*self.origin;
+        let forwarded = proxy.as_deref().and_then(|hop| hop.forwards(destination));
+        (&mut self.exchange, Route { address: self.address, forwarded, is_foreign })
+    }
+
+    pub(in crate::client) fn retires(&self) -> Instant {
+        self.retires
+    }
+
+    #[inline]
+    pub(super) fn has_expired(&self, now: Instant) -> bool {
+        now >= self.expires
+    }
+
+    /// Moves to `runtime`, or closes a stream that cannot be moved.
+    pub(super) fn move_to(&mut self, runtime: runtime::Id) {
+        if std::mem::replace(&mut self.runtime, runtime) != runtime {
+            self.exchange.drop_timers();
+            if !socket::deregister(self.exchange.stream_mut()) {
+                self.exchange.close();
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn start_idling(&mut self, now: Instant) {
+        self.exchange.idle();
+        self.idle_since = now;
+        self.expires = deadline_after(now, self.origin.settings.idle_timeout).min(self.retires);
+    }
+
+    /// Whether a request can be sent: the connection has not expired, and the server has neither
+    /// closed it nor said anything since the last response (RFC 9112 §9.2).
+    #[inline]
+    pub(in crate::client) fn is_usable(&mut self, now: Instant, is_repeatable: bool) -> bool {
+        let trusts_reactor = is_repeatable && now < self.idle_since + JUST_USED;
+        !self.has_expired(now) && socket::is_quiet(self.exchange.stream_mut(), trusts_reactor)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.exchange.close();
+        self.origin.permits.release();
+    }
+}

@@ -1,0 +1,61 @@
+//! The settings that every exchange of a client consults.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use super::destination::Key;
+use super::exchange::ReadSettings;
+use super::fixed::FixedHost;
+use super::{CookieJar, Error};
+use crate::message::{Headers, Request, Response, Uri};
+
+#[derive(Default)]
+pub(super) struct Settings {
+    /// Where every request goes, whatever its URL.
+    pub(super) fixed: Option<FixedHost>,
+    pub(super) read: ReadSettings,
+    pub(super) stall_timeout: Duration,
+    pub(super) late_response_timeout: Duration,
+    pub(super) jar: Option<CookieJar>,
+    pub(super) default_headers: Headers,
+    pub(super) user_agent_line: Vec<u8>,
+    pub(super) accept_encoding_line: Vec<u8>,
+    pub(super) decompress: bool,
+    pub(super) use_host_header: bool,
+    pub(super) verbatim_headers: bool,
+    /// Whether a GET on a connection that turns out closed is sure to get another attempt.
+    pub(super) retries_safe_requests: bool,
+    /// Whether a jar, decoding or default fields give every call more to do.
+    pub(super) has_extras: bool,
+}
+
+impl Settings {
+    /// The pool that a request for `uri` draws on.
+    #[inline]
+    pub(super) fn key<'a>(&'a self, uri: &'a Uri) -> Result<Key<'a>, Error> {
+        match &self.fixed {
+            None => Key::of(uri),
+            Some(fixed) => fixed.key(uri),
+        }
+    }
+
+    /// The whole URL of `request`, which to a fixed host may have only a target.
+    pub(super) fn url_of<'a>(&self, request: &'a Request) -> Cow<'a, Uri> {
+        match self.fixed.as_ref().filter(|_| !request.uri().has_destination()) {
+            None => Cow::Borrowed(request.uri()),
+            Some(fixed) => Cow::Owned(fixed.url_of(request)),
+        }
+    }
+
+    /// The URL that the cookies of the response to `request` belong to, if there is a jar.
+    pub(super) fn cookie_url<'a>(&self, request: &'a Request) -> Option<Cow<'a, Uri>> {
+        self.jar.as_ref().map(|_| self.url_of(request))
+    }
+
+    pub(super) fn keep_cookies(&self, url: Option<&Uri>, response: &Response) {
+        if let Some((jar, url)) = self.jar.as_ref().zip(url) {
+            let fields = response.headers().get_all_bytes("set-cookie");
+            fields.for_each(|field| jar.receive(url, field));
+        }
+    }
+}

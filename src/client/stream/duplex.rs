@@ -1,0 +1,259 @@
+//! An exchange that outlives its call, and that two halves may drive from two tasks.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use tokio::time::Instant;
+
+use crate::client::connector::Connector;
+use crate::client::exchange::{Delivery, Http1};
+use crate::client::pool::Lease;
+use crate::client::settings::Settings;
+use crate::client::time::{Stall, TimeLimit};
+use crate::client::{Error, Phase};
+use crate::message::{Headers, Response};
+use crate::sync::lock;
+use crate::transport::{AfterResponse, BufferedIo, Upgraded};
+
+/// The reading half's hold on the exchange. Dropping it before the response is whole closes the
+/// connection.
+pub(super) enum ReadHalf {
+    /// There is no writing half, and so nothing to allocate or lock.
+    Sole(Duplex),
+    Shared(Arc<Mutex<Duplex>>),
+}
+
+impl ReadHalf {
+    #[inline]
+    pub(super) fn with<T>(&mut self, act: impl FnOnce(&mut Duplex) -> T) -> T {
+        match self {
+            Self::Sole(duplex) => act(duplex),
+            Self::Shared(duplex) => act(&mut lock(duplex)),
+        }
+    }
+}
+
+impl Drop for ReadHalf {
+    fn drop(&mut self) {
+        let Self::Shared(duplex) = self else { return };
+        let mut duplex = lock(duplex);
+        duplex.lease.take_if(|lease| !lease.exchange.is_response_done());
+        let writer = duplex.writer.take();
+        drop(duplex);
+        writer.into_iter().for_each(Waker::wake);
+    }
+}
+
+pub(super) struct Duplex {
+    connector: Arc<Connector>,
+    limit: TimeLimit,
+    /// `None` once the connection has been pooled, closed or upgraded.
+    lease: Option<Box<Lease>>,
+    stall: Stall,
+    /// Why the exchange is over, which each half reports from then on.
+    failure: Option<Error>,
+    /// Whether the whole request had left when the connection was let go.
+    was_sent: bool,
+    /// A head that the writing half came across.
+    early: Option<Box<Response>>,
+    /// The halves that are waiting.
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+impl Duplex {
+    pub(super) fn new(
+        connector: &Arc<Connector>,
+        limit: TimeLimit,
+        lease: Option<Box<Lease>>,
+    ) -> Self {
+        Self {
+            connector: Arc::clone(connector),
+            limit,
+            lease,
+            stall: Stall::default(),
+            failure: None,
+            was_sent: false,
+            early: None,
+            reader: None,
+            writer: None,
+        }
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.connector.settings
+    }
+
+    fn exchange(&self) -> Option<&Http1> {
+        self.lease.as_ref().map(|lease| &lease.exchange)
+    }
+
+    /// The bytes of the response's body that are still on the connection, if that is known.
+    pub(super) fn remaining(&self) -> Option<u64> {
+        self.exchange().map_or(self.failure.is_none().then_some(0), Http1::remaining)
+    }
+
+    /// Whether [`Self::remaining`] bytes have been taken from the stream already.
+    pub(super) fn has_arrived(&self) -> bool {
+        let buffered = self.exchange().map_or(0, |exchange| exchange.io().input().len());
+        self.remaining().is_some_and(|remaining| remaining <= buffered as u64)
+    }
+
+    pub(super) fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        response: &mut Response,
+    ) -> Poll<Result<(), Error>> {
+        // The box is blank if the writing half looked and found nothing, and is then overwritten.
+        if let Some(mut early) = self.early.take() {
+            std::mem::swap(response, &mut *early);
+        }
+        let limit = self.limit;
+        self.poll_reading(cx, |cx, exchange, stall| {
+            exchange.poll_response(cx, response, Delivery::Streamed, |cx, io, timer| {
+                stall.poll(cx, io, timer, limit)
+            })
+        })
+    }
+
+    /// Appends the next bytes of the body. Zero means that it is whole.
+    pub(super) fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        content: (&mut Vec<u8>, &mut Headers),
+    ) -> Poll<Result<usize, Error>> {
+        let is_cut_off = self.limit.is_cut_off() && !self.has_arrived();
+        let limit = self.limit.with_timeout(self.settings().stall_timeout);
+        self.poll_reading(cx, |cx, exchange, stall| match is_cut_off {
+            true => Poll::Ready(Err(exchange.timed_out())),
+            false => {
+                exchange.poll_body(cx, content, |cx, io, timer| stall.poll(cx, io, timer, limit))
+            }
+        })
+    }
+
+    fn poll_reading<T: Default>(
+        &mut self,
+        cx: &mut Context<'_>,
+        read: impl FnOnce(&mut Context<'_>, &mut Http1, &mut Stall) -> Poll<Result<T, Error>>,
+    ) -> Poll<Result<T, Error>> {
+        let Some(lease) = &mut self.lease else {
+            return Poll::Ready(self.failure.clone().map_or(Ok(T::default()), Err));
+        };
+        let polled = read(cx, &mut lease.exchange, &mut self.stall);
+        self.reader = polled.is_pending().then(|| cx.waker().clone());
+        match &polled {
+            Poll::Ready(Ok(_)) => self.settle(),
+            Poll::Ready(Err(error)) => self.fail(error.clone()),
+            Poll::Pending => {}
+        }
+        polled
+    }
+
+    /// Does one step of writing.
+    pub(super) fn poll_writing<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(&mut Context<'_>, &mut BufferedIo) -> Poll<io::Result<T>>,
+    ) -> Poll<Result<T, Error>> {
+        self.writer = None;
+        self.listen(cx);
+        let limit = self.limit.at_most(self.settings().stall_timeout);
+        let Some(Lease { exchange, .. }) = self.lease.as_deref_mut() else {
+            return Poll::Ready(Err(self.failure.clone().unwrap_or_else(Error::upload_ended)));
+        };
+        let polled = if limit.is_cut_off() && !exchange.is_request_stopped() {
+            exchange.abandon_request();
+            Poll::Ready(Err(exchange.label(Error::timeout(Phase::Send))))
+        } else {
+            exchange.poll_write(cx, write, |cx, io, timer| self.stall.poll(cx, io, timer, limit))
+        };
+        self.stall.note_traffic(exchange.io());
+        match &polled {
+            Poll::Ready(Ok(_)) => {}
+            Poll::Ready(Err(error)) => {
+                self.connector.count_failure(error);
+                self.settle();
+            }
+            Poll::Pending => self.writer = Some(cx.waker().clone()),
+        }
+        polled
+    }
+
+    /// Looks for a refusal on behalf of a caller who writes everything before reading anything.
+    /// A reading half that waits is left to it, since a stream wakes only one task.
+    fn listen(&mut self, cx: &mut Context<'_>) {
+        if let Some(Lease { exchange, .. }) = self.lease.as_deref_mut()
+            && self.reader.is_none()
+            && exchange.after().is_none()
+            && exchange.has_sent()
+            && let Err(error) =
+                exchange.listen(cx, self.early.get_or_insert_default(), Delivery::Streamed)
+        {
+            self.fail(error);
+        }
+    }
+
+    /// Notes that the whole request has been queued.
+    pub(super) fn end_request(&mut self) {
+        self.lease.iter_mut().for_each(|lease| lease.exchange.end_request());
+    }
+
+    pub(super) fn is_request_sent(&self) -> bool {
+        self.exchange().map_or(self.was_sent, Http1::is_request_sent)
+    }
+
+    /// The writing half is gone. Returns the reading half's waker if that has to take over.
+    pub(super) fn leave_writing(&mut self, is_whole: bool) -> Option<Waker> {
+        self.writer = None;
+        if let Some(lease) = &mut self.lease {
+            lease.exchange.leave_writing();
+            if !is_whole {
+                lease.exchange.abandon_request();
+            }
+        }
+        self.settle();
+        self.reader.clone().filter(|_| !self.is_request_sent())
+    }
+
+    /// Lets the connection go if both directions have ended.
+    pub(super) fn settle(&mut self) {
+        let has_ended = |exchange: &Http1| {
+            exchange.is_response_done()
+                && exchange.after() != Some(AfterResponse::Upgrade)
+                && (exchange.is_request_sent() || exchange.is_request_stopped())
+        };
+        if let Some(lease) = self.lease.take_if(|lease| has_ended(&lease.exchange)) {
+            self.was_sent = lease.exchange.is_request_sent();
+            self.connector.release(lease, Instant::now);
+        }
+        if self.exchange().is_none_or(Http1::is_request_stopped) {
+            self.writer.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, error: Error) {
+        self.connector.count_failure(&error);
+        self.was_sent = self.is_request_sent();
+        (self.lease, self.failure) = (None, Some(error));
+        self.settle();
+    }
+
+    /// Adds the host to `error`, if the connection is still there to tell it.
+    pub(super) fn label(&self, error: Error) -> Error {
+        match self.exchange() {
+            Some(exchange) => exchange.label(error),
+            None => error,
+        }
+    }
+
+    /// The connection, if the response has switched it to another protocol.
+    pub(super) fn upgrade(&mut self) -> Option<Upgraded> {
+        self.was_sent = self.is_request_sent();
+        let upgraded = self.lease.as_mut()?.exchange.upgrade()?;
+        self.lease = None;
+        Some(upgraded)
+    }
+}
