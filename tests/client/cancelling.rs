@@ -111,6 +111,7 @@ async fn drop_at_every_await(client: HostClient, seed: u64) {
 async fn in_memory_no_place_leaks_and_no_call_sees_anothers_bytes() {
     for seed in 0..8 {
         let (client, _) = piped(4096, move |peer| fitful(peer, seed));
+        let client = client.finish_late_responses(secs(seed / 4));
         let client =
             client.max_connections_per_origin(1 + seed as usize % 2).build_host("a").unwrap();
         drop_at_every_await(client, seed).await;

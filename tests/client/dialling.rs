@@ -102,6 +102,47 @@ async fn dials_beyond_the_limit_wait() {
     assert_eq!((start.elapsed(), client.stats().dials_failed), (secs(3), 6));
 }
 
+/// Hosts whose names start with `silent` never answer a dial. The others answer with their `Host`.
+fn with_silent_hosts() -> ClientBuilder {
+    Client::builder().dialer(|destination| async move {
+        if destination.host().starts_with("silent") {
+            std::future::pending().await
+        }
+        let (ours, theirs) = tokio::io::duplex(1024);
+        tokio::spawn(Peer::new(theirs).serve(|seen| ok(seen.field("host").unwrap())));
+        Ok(ours)
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn hosts_that_do_not_answer_leave_dials_for_the_others() {
+    for hosts in [2, 50] {
+        let client = with_silent_hosts().timeout(secs(1)).build();
+        for n in 0..1200 {
+            let client = client.clone();
+            tokio::spawn(async move { client.get(format!("http://silent{}/", n % hosts)).await });
+        }
+        // While those calls wait, and after they have timed out.
+        for host in ["a", "b"] {
+            tokio::time::sleep(Duration::from_millis(700)).await;
+            let start = tokio::time::Instant::now();
+            let calls = (0..20).map(|_| client.get(format!("http://{host}/")));
+            assert!(
+                futures_util::future::join_all(calls).await.into_iter().all(|it| text(it) == host)
+            );
+            assert_eq!(start.elapsed(), Duration::ZERO);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_address_of_a_fixed_host_costs_its_head_start() {
+    let client = with_silent_hosts().build_host("silent1, silent2, live").unwrap();
+    let start = tokio::time::Instant::now();
+    assert_eq!(text(client.get("/").await), "live");
+    assert_eq!(start.elapsed(), Duration::from_millis(500));
+}
+
 #[cfg(unix)]
 #[tokio::test]
 async fn a_unix_socket_is_pooled_like_any_other() {

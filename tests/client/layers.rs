@@ -77,6 +77,17 @@ async fn a_pipeline_sends_without_waiting_for_answers() {
     assert_eq!(log.connections(), 2);
 }
 
+#[tokio::test]
+async fn each_connection_of_a_pipeline_names_its_own_address() {
+    let mocks = [Mock::answering(|_| ok("")).await, Mock::answering(|_| ok("")).await];
+    let host = HostClient::new(&format!("{},{}", mocks[0].addr, mocks[1].addr)).unwrap();
+    let results = burst(&PipelineClient::builder(host).connections(2).build(), 4).await;
+    assert!(results.iter().all(Result::is_ok));
+    for Mock { addr, log } in mocks {
+        assert_eq!(log.last().field("host"), Some(&*addr.to_string()));
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_pipeline_knows_that_head_has_no_body() {
     let (client, _) = answering(|seen| match seen.line().starts_with("HEAD") {

@@ -2,15 +2,19 @@
 
 mod cancelling;
 mod content;
+mod deadlines;
 mod dialling;
 mod exchanges;
 mod failures;
 mod fetch;
+mod filter;
+mod interceptors;
 mod layers;
 mod messages;
 mod pool;
 mod proxies;
 mod redirects;
+mod retries;
 mod reverse_proxy;
 #[cfg(target_os = "linux")]
 mod stopped;

@@ -77,9 +77,22 @@ async fn get_follows_sixteen_and_send_none() {
 }
 
 #[tokio::test]
+async fn a_redirect_without_a_location_is_a_response_like_any_other() {
+    for status in [301, 302, 303, 307, 308] {
+        let (client, _) = answering(move |seen| match seen.target() {
+            "/first" => reply(302, "Location: /last\r\n", ""),
+            _ => reply(status, "", "page"),
+        });
+        let client = client.max_redirects(1).build();
+        for url in ["http://a/first", "http://a/last"] {
+            assert_eq!(brief(&client.get(url).await.unwrap()), (status, "page"));
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_redirect_that_cannot_be_followed_says_why() {
     let cases = [
-        (reply(302, "", ""), "no Location"),
         (reply(302, "Location: ftp://b/\r\n", ""), "not an http"),
         (reply(302, "Location: http://b:port/\r\n", ""), "not usable"),
         (reply(307, "Location: /\r\n", ""), "was a stream"),

@@ -236,3 +236,16 @@ async fn https_is_tunnelled_through_a_plain_or_a_secure_proxy() {
         assert_eq!(proxy.log.connections(), 1);
     }
 }
+
+#[tokio::test]
+async fn timings_have_the_handshake_of_a_new_connection() {
+    let own = certificate("localhost");
+    let mock = secure(&own, None, |peer| peer.serve(|_| ok(""))).await;
+    let client = trusting(&own).tls_server_name("localhost").record_timings(true).build();
+    for is_new in [true, false] {
+        let response = client.get(format!("https://{}/", mock.addr)).await.unwrap();
+        let timings = response.timings().unwrap();
+        let parts = [timings.connect, timings.tls].map(|it| it.is_some_and(|it| !it.is_zero()));
+        assert_eq!(parts, [is_new; 2], "{timings:?}");
+    }
+}
