@@ -70,7 +70,7 @@ pub async fn run(args: Vec<String>, out: &mut impl Write, mut report: impl FnMut
 
 async fn fetch(client: &Client, url: &str, options: &mut Options, out: &mut impl Write) -> Result {
     let (request, mut response) = (&mut options.request, Response::new());
-    request.set_uri(url)?;
+    *request.uri_mut() = zerohttp::Uri::parse_lenient(url)?;
     let deadline = options.max_time.and_then(|time| Instant::now().checked_add(time));
     let client = deadline.map_or_else(|| client.clone(), |deadline| client.with_deadline(deadline));
     let mut download = client.send_streaming(request, &mut response).await?;

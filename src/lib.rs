@@ -33,8 +33,13 @@
 //! | `tls` | HTTPS on both sides, by rustls | yes |
 //! | `gzip` | The gzip and deflate codings | yes |
 //! | `brotli` | The br coding | yes |
+//! | `charset` | `Response::text`, by encoding_rs | yes |
 //! | `zstd` | The zstd coding | no |
-//! | `json` | JSON bodies, by serde | no |
+//! | `json` | JSON bodies, and `serde` | no |
+//! | `serde` | A client's queries and forms from structs | no |
+//! | `blocking` | A client for programs without a runtime | no |
+//! | `idna` | International domain names in URLs | no |
+//! | `public-suffixes` | The list of public suffixes, for the cookie jar | no |
 //! | `tower` | Tower services as handlers, and conversions to the `http` crate's messages | no |
 //! | `self-signed` | Certificates for tests and first runs | no |
 
@@ -69,7 +74,8 @@ pub use self::transport::{MessageReader, Upgraded};
 pub use self::wire::ProtocolError;
 
 /// Makes doctests of the code in the manual.
-#[cfg(all(doctest, unix, feature = "json", feature = "self-signed", feature = "tower"))]
+#[cfg(all(doctest, unix, feature = "blocking", feature = "charset"))]
+#[cfg(all(feature = "json", feature = "self-signed", feature = "tower"))]
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
@@ -87,4 +93,6 @@ mod manual {
     struct Testing;
     #[doc = include_str!("../docs/from-fasthttp.md")]
     struct FromFasthttp;
+    #[doc = include_str!("../docs/from-reqwest.md")]
+    struct FromReqwest;
 }

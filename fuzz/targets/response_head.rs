@@ -76,10 +76,22 @@ fn compare(ours: Parsed<ResponseHead>, wire: &[u8]) {
         Ok(Some((head, mut fields))) => {
             assert_eq!((head.len, Some(head.status.as_u16())), (len, theirs.code));
             let mut expected = oracle::copy(theirs.headers);
-            if oracle::field(&expected, "transfer-encoding").is_some() {
-                // A length that the coding overrides is taken out, so that it is not sent on.
-                for fields in [&mut fields, &mut expected] {
-                    fields.retain(|(name, _)| !name.eq_ignore_ascii_case(b"content-length"));
+            // Framing fields that are repeated, lists or overridden are tidied before they are sent
+            // on. What is left of them is one plain field.
+            let mut framing = take_framing(&mut fields);
+            match &take_framing(&mut expected)[..] {
+                [(_, value)] if value.contains(&b',') || value.eq_ignore_ascii_case(b"identity") => {}
+                theirs @ ([] | [_]) => assert_eq!(framing, theirs),
+                _ => {}
+            }
+            let value = framing.pop().map(|(_, value)| value.to_ascii_lowercase());
+            match head.framing {
+                Framing::None => {}
+                Framing::UntilClose => assert_eq!(value, None),
+                Framing::Chunked => assert!(framing.is_empty() && value.unwrap() == b"chunked"),
+                Framing::Length(len) => {
+                    assert!(framing.is_empty());
+                    assert_eq!(String::from_utf8(value.unwrap()).unwrap().parse(), Ok(len));
                 }
             }
             assert_eq!(fields, expected);
@@ -91,4 +103,9 @@ fn compare(ours: Parsed<ResponseHead>, wire: &[u8]) {
         Err(InvalidStatusLine) if wire[0] != b'H' || theirs.code < Some(100) => {}
         other => panic!("httparse accepts what gives {other:?}"),
     }
+}
+
+fn take_framing(fields: &mut Fields) -> Fields {
+    let names: [&[u8]; 2] = [b"content-length", b"transfer-encoding"];
+    fields.extract_if(.., |(name, _)| names.iter().any(|it| name.eq_ignore_ascii_case(it))).collect()
 }

@@ -116,7 +116,8 @@ impl Connector {
             Some(fixed) => fixed.rotation(),
             None => (std::slice::from_ref(&origin.destination), 0),
         };
-        let (proxy, share) = (origin.proxy.as_deref(), &origin.dial_share);
+        let proxy = origin.proxy.as_ref().map_err(|error| error.clone().at(&origin.destination))?;
+        let (proxy, share) = (proxy.as_deref(), &origin.dial_share);
         let dialled = self.dialer.dial(Target { addresses, first, proxy, share }, phase).await?;
         lease.fill(dialled, self.settings.read);
         Ok(lease)

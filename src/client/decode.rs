@@ -1,35 +1,54 @@
-//! Undoing a response's content coding, for a client that was told to.
+//! Undoing a response's content codings, for a client that was told to.
 
 use http::StatusCode;
 
 use super::Error;
 use super::settings::Settings;
-use crate::coding::Coding;
-use crate::message::Response;
+use crate::coding::{Coding, Decoder};
+use crate::message::{Response, with_scratch};
 
-/// The coding to undo, if any. The fields that describe the coded bytes are removed.
-pub(super) fn claim(response: &mut Response, settings: &Settings) -> Option<Coding> {
-    let coding = coding(response, settings)?;
+/// The most codings that are undone. More than two come only from a mistake or an attack.
+const MAX_CODINGS: usize = 3;
+
+/// A decoder for each coding of `response`, the outermost first, or `None` if it stays as it is.
+///
+/// A part of a coded body cannot be decoded, and a coding that this build lacks is left in place.
+pub(super) fn decoders(
+    response: &Response,
+    settings: &Settings,
+    limit: u64,
+) -> Option<impl Iterator<Item = Decoder> + use<>> {
+    if !settings.decompress || response.status() == StatusCode::PARTIAL_CONTENT {
+        return None;
+    }
+    let mut codings = [None; MAX_CODINGS];
+    let listed = Coding::list(response.headers().get_all_bytes("content-encoding"));
+    for (index, coding) in listed.enumerate() {
+        *codings.get_mut(index)? = Some(coding?);
+    }
+    codings[0]?;
+    let codings = codings.into_iter().rev().flatten();
+    Some(codings.map(move |coding| Decoder::new(coding, limit).with_padding()))
+}
+
+/// Removes the fields that describe the coded bytes.
+pub(super) fn mark_decoded(response: &mut Response) {
     response.headers_mut().remove("content-encoding");
     response.headers_mut().remove("content-length");
-    Some(coding)
 }
 
 /// Decodes the body that `response` holds.
 pub(super) fn in_place(response: &mut Response, settings: &Settings) -> Result<(), Error> {
-    if coding(response, settings).is_some() && !response.body().is_empty() {
-        response
-            .decode_body(settings.read.max_body_size)
-            .map_err(|bad| Error::undecodable(bad.0))?;
-        response.headers_mut().remove("content-length");
+    let decoders = decoders(response, settings, settings.read.max_body_size);
+    let Some(decoders) = decoders.filter(|_| !response.body().is_empty()) else { return Ok(()) };
+    for mut decoder in decoders {
+        with_scratch(|decoded| {
+            decoder.write(response.body(), decoded)?;
+            decoded.clone_into(response.body_mut());
+            decoder.finish()
+        })
+        .map_err(Error::undecodable)?;
     }
+    mark_decoded(response);
     Ok(())
-}
-
-/// A part of a coded body cannot be decoded, and a coding that this build lacks is left in place.
-fn coding(response: &Response, settings: &Settings) -> Option<Coding> {
-    if !settings.decompress || response.status() == StatusCode::PARTIAL_CONTENT {
-        return None;
-    }
-    response.content_coding().ok().filter(|&coding| coding != Coding::Identity)
 }

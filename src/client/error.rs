@@ -7,7 +7,7 @@ use std::{fmt, io};
 use http::StatusCode;
 
 use crate::coding::DecodeError;
-use crate::message::{Uri, UriError};
+use crate::message::{Response, Uri, UriError};
 use crate::transport::protocol_error;
 use crate::wire::ProtocolError;
 
@@ -79,6 +79,8 @@ pub enum ErrorKind {
     Other,
     /// The [address filter](super::ClientBuilder::address_filter) does not allow the host's address.
     AddressForbidden,
+    /// The status was 4xx or 5xx, and [`Response::error_for_status`] made an error of it.
+    Status,
 }
 
 /// How far a call had come.
@@ -105,6 +107,13 @@ pub enum Phase {
     Body,
     /// Following a redirect.
     Redirect,
+}
+
+impl Phase {
+    /// Whether the call was still getting its connection.
+    pub(super) fn is_connecting(self) -> bool {
+        matches!(self, Self::Queue | Self::Dns | Self::Connect | Self::Proxy | Self::Tls)
+    }
 }
 
 impl Error {
@@ -144,11 +153,26 @@ impl Error {
         match self.kind() {
             ErrorKind::Timeout => StatusCode::GATEWAY_TIMEOUT,
             ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            ErrorKind::InvalidUrl | ErrorKind::InvalidRequest | ErrorKind::RequestBody => {
-                StatusCode::INTERNAL_SERVER_ERROR
-            }
+            _ if self.is_callers_fault() => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_GATEWAY,
         }
+    }
+
+    /// The response, if this error is [for its status](Response::error_for_status).
+    pub fn response(&self) -> Option<&Response> {
+        self.0.cause.downcast_ref().map(|BadStatus(response)| response)
+    }
+
+    /// Whether the call would have failed with any server.
+    pub(super) fn is_callers_fault(&self) -> bool {
+        use ErrorKind::{InvalidRequest, InvalidUrl, RequestBody};
+        matches!(self.kind(), InvalidUrl | InvalidRequest | RequestBody)
+    }
+
+    #[cold]
+    pub(super) fn for_status(response: Response) -> Self {
+        let host = response.uri().and_then(Uri::authority).map(Box::<str>::from);
+        Self::new(ErrorKind::Status, Phase::Head, BadStatus(response)).named(host).sent(true)
     }
 
     #[cold]
@@ -222,6 +246,13 @@ impl Error {
         .sent(true)
     }
 
+    /// Says that the cause lies in the environment variable `name`.
+    #[cold]
+    pub(super) fn in_variable(self, name: &str) -> Self {
+        let cause = format!("the variable `{name}` is not usable: {}", self.0.cause);
+        Self::new(ErrorKind::Proxy, Phase::Proxy, cause)
+    }
+
     pub(super) fn at(self, destination: impl fmt::Display) -> Self {
         self.named(Some(destination.to_string()))
     }
@@ -238,6 +269,25 @@ impl Error {
         self
     }
 }
+
+/// A response that the caller takes for a failure. Only its status is shown, since the rest is the
+/// server's text.
+struct BadStatus(Response);
+
+impl fmt::Display for BadStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the server answered {}", self.0.status().as_u16())?;
+        self.0.status().canonical_reason().map_or(Ok(()), |reason| write!(f, " {reason}"))
+    }
+}
+
+impl fmt::Debug for BadStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl StdError for BadStatus {}
 
 /// A malformed `url` from its host on, unless that cannot be told from a password or a path. Either
 /// of those may hold an `@`, and an unescaped password any other delimiter too.
@@ -275,6 +325,9 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(host) = self.host() {
             write!(f, "{host}: ")?;
+        }
+        if self.kind() == ErrorKind::Status {
+            return fmt::Display::fmt(&self.0.cause, f);
         }
         write!(f, "while {}: {}", self.phase(), self.0.cause)?;
         #[cfg(feature = "tls")]

@@ -2,15 +2,18 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | fetch a URL | [`Client::get`], [`Client::post`] |
+//! | make a call in one expression | [`Client::get`] and its like, which give a [`RequestBuilder`] |
 //! | reuse a request and a response | [`Client::send`] |
 //! | read a long body as it comes | [`Client::send_streaming`] |
 //! | write a body while reading the response | [`Client::open`] |
 //! | talk to one service at fixed addresses | [`HostClient`] |
 //! | send without waiting for earlier responses | [`PipelineClient`] |
-//! | spread calls over several services | [`BalancedClient`] |
+//! | spread calls over several services, and fail over | [`BalancedClient`] |
+//! | call without a runtime (feature `blocking`) | `blocking::Client` |
 
 mod balance;
+#[cfg(feature = "blocking")]
+pub mod blocking;
 mod builder;
 mod call;
 mod connector;
@@ -24,6 +27,7 @@ mod host;
 mod jar;
 mod pipeline;
 mod pool;
+mod request;
 mod settings;
 mod stream;
 mod time;
@@ -31,8 +35,6 @@ mod time;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use http::Method;
 
 pub use self::balance::{Backend, BalancedClient};
 pub use self::builder::ClientBuilder;
@@ -47,13 +49,11 @@ pub use self::host::HostClient;
 pub use self::jar::CookieJar;
 pub use self::pipeline::{PipelineBuilder, PipelineClient};
 pub use self::pool::{PoolSettings, ReuseOrder, Stats};
+pub use self::request::{IntoUrl, RequestBuilder};
 pub use self::stream::{Download, Exchange, Reply, Upload};
 use self::time::TimeLimit;
 pub use crate::message::Timings;
-use crate::message::{Args, Request, Response};
-
-/// How many redirects `get` and `post` follow unless they are told otherwise.
-const DEFAULT_REDIRECTS: usize = 16;
+use crate::message::{Request, Response, Uri};
 
 /// An HTTP/1.1 client with a pool of connections for each origin.
 ///
@@ -97,44 +97,10 @@ pub struct Client {
 struct Shared {
     connector: Arc<Connector>,
     policy: Policy,
+    base_url: Option<Uri>,
 }
 
 impl Client {
-    /// Fetches `url` into a new response, following up to 16 redirects.
-    pub async fn get(&self, url: impl AsRef<[u8]>) -> Result<Response, Error> {
-        self.fetch(request_for(url.as_ref())?).await
-    }
-
-    /// Posts a copy of `body` to `url`, following up to 16 redirects.
-    pub async fn post(
-        &self,
-        url: impl AsRef<[u8]>,
-        content_type: &str,
-        body: impl AsRef<[u8]>,
-    ) -> Result<Response, Error> {
-        let mut request = request_for(url.as_ref())?;
-        request.set_method(Method::POST).set_content_type(content_type).set_body(body);
-        self.fetch(request).await
-    }
-
-    /// Posts `fields` to `url` as a URL-encoded form, following up to 16 redirects.
-    pub async fn post_form(&self, url: impl AsRef<[u8]>, fields: &Args) -> Result<Response, Error> {
-        let mut request = request_for(url.as_ref())?;
-        request.set_method(Method::POST).set_form(fields);
-        self.fetch(request).await
-    }
-
-    async fn fetch(&self, mut request: Request) -> Result<Response, Error> {
-        let mut response = Response::new();
-        let redirects = self.max_redirects.unwrap_or(DEFAULT_REDIRECTS);
-        let mut call = self.call(Delivery::Buffered);
-        call.run(&mut request, &mut response, redirects).await?;
-        if response.uri().is_none() {
-            std::mem::swap(response.uri_slot(), request.uri_mut());
-        }
-        Ok(response)
-    }
-
     /// Sends `request` and reads the whole answer into `response`.
     ///
     /// Over plain TCP this allocates nothing, once there is a pooled connection and `response` has
@@ -149,7 +115,7 @@ impl Client {
     ///
     /// After an error `response` is empty. A body that is cut short is always an error.
     pub async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
-        let mut call = self.call(Delivery::Buffered);
+        let mut call = self.call(&self.limit, Delivery::Buffered);
         call.run(request, response, self.max_redirects.unwrap_or(0)).await
     }
 
@@ -163,7 +129,7 @@ impl Client {
         request: &mut Request,
         response: &mut Response,
     ) -> Result<Download, Error> {
-        let mut call = self.call(Delivery::Streamed);
+        let mut call = self.call(&self.limit, Delivery::Streamed);
         call.run(request, response, self.max_redirects.unwrap_or(0)).await?;
         Ok(Download::after(self.connector(), self.limit, call.take_lease(), response))
     }
@@ -224,9 +190,13 @@ impl Client {
         &self.shared.connector
     }
 
+    fn base_url(&self) -> Option<&Uri> {
+        self.shared.base_url.as_ref()
+    }
+
     #[inline]
-    fn call(&self, delivery: Delivery) -> Call<'_> {
-        Call::new(self.connector(), &self.shared.policy, &self.limit, delivery)
+    fn call<'a>(&'a self, limit: &'a TimeLimit, delivery: Delivery) -> Call<'a> {
+        Call::new(self.connector(), &self.shared.policy, limit, delivery)
     }
 }
 
@@ -234,10 +204,4 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client").field("timeout", &self.limit.timeout).finish_non_exhaustive()
     }
-}
-
-fn request_for(url: &[u8]) -> Result<Request, Error> {
-    let mut request = Request::new();
-    request.set_uri(url).map_err(|cause| Error::unparsed(url, cause))?;
-    Ok(request)
 }

@@ -41,6 +41,7 @@ pub struct Decoder {
     written: u64,
     /// The most bytes that the stream so far can make the engine hold.
     memory: u64,
+    allows_padding: bool,
     state: State,
 }
 
@@ -95,7 +96,23 @@ thread_local! {
 impl Decoder {
     /// Starts a stream that may decode to at most `limit` bytes.
     pub fn new(coding: Coding, limit: u64) -> Self {
-        Self { coding, limit, written: 0, memory: 0, state: State::Unused }
+        Self { coding, limit, written: 0, memory: 0, allows_padding: false, state: State::Unused }
+    }
+
+    /// Skips white space and NULs behind a whole stream, which some servers leave there.
+    pub(crate) fn with_padding(mut self) -> Self {
+        self.allows_padding = true;
+        self
+    }
+
+    /// How many bytes at the front of `input` are padding.
+    fn padding(&self, input: &[u8]) -> usize {
+        match &self.state {
+            State::Running(engine) if self.allows_padding && engine.is_complete() => {
+                input.iter().take_while(|&&byte| byte == 0 || byte.is_ascii_whitespace()).count()
+            }
+            _ => 0,
+        }
     }
 
     /// The most heap bytes that it holds after the next [`step`](Self::step), if that is given
@@ -143,6 +160,9 @@ impl Decoder {
     /// Fails on corrupt input, on bytes after the end of the stream, and at the limit. Every later
     /// call fails in the same way.
     pub fn step(&mut self, input: &[u8], out: &mut [u8]) -> Result<Progress, DecodeError> {
+        if let read @ 1.. = self.padding(input) {
+            return Ok(Progress { read, written: 0 });
+        }
         if !out.is_empty() && !input.is_empty() {
             self.memory = self.memory_for(input);
             if matches!(self.state, State::Unused) {

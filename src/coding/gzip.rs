@@ -218,6 +218,10 @@ impl decoder::Engine for GzipInflater {
             } else if let Some(&byte) = input.first() {
                 self.take(byte)?;
                 progress.read += 1;
+                // What follows a member is the caller's to judge first, since it may be padding.
+                if self.is_complete() {
+                    return Some(progress);
+                }
             } else {
                 return Some(progress);
             }

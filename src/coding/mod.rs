@@ -102,6 +102,14 @@ impl Coding {
         })
     }
 
+    /// The codings that `Content-Encoding` fields list, in the order in which they were applied and
+    /// without `identity`. One that this build lacks is `None`.
+    pub(crate) fn list<'a>(
+        values: impl IntoIterator<Item = &'a [u8]>,
+    ) -> impl Iterator<Item = Option<Self>> {
+        accept::items(values).map(Self::from_name).filter(|&it| it != Some(Self::Identity))
+    }
+
     /// The name in `Content-Encoding` and `Accept-Encoding`.
     pub const fn as_str(self) -> &'static str {
         match self {

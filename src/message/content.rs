@@ -42,7 +42,7 @@ impl Parts {
 }
 
 /// Lends `work` an empty buffer that the thread reuses.
-pub(super) fn with_scratch<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+pub(crate) fn with_scratch<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
     let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();

@@ -45,6 +45,7 @@ pub(crate) use self::{
     lazy::Lazy,
     parts::{Parts, check_trailers},
 };
+pub(crate) use self::{content::with_scratch, uri::lenient::is_whole_url};
 
 /// Settings that make a property test repeat exactly.
 #[cfg(test)]

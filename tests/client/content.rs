@@ -96,6 +96,50 @@ async fn bodies_are_decoded_on_request_and_under_the_limit() {
     }
 }
 
+/// A response whose body is in `codings`, in that order, and has `padding` behind each of them.
+fn layered(codings: &[Coding], body: &[u8], padding: &[u8]) -> Vec<u8> {
+    let coded = codings.iter().fold(body.to_vec(), |inner, &coding| {
+        let mut outer = Vec::new();
+        zerohttp::coding::encode(coding, zerohttp::coding::Level::Fastest, &inner, &mut outer);
+        [&outer, padding].concat()
+    });
+    let names: Vec<_> = codings.iter().map(|coding| coding.as_str()).collect();
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Encoding: {}\r\n\r\n", names.join(", "));
+    [head.as_bytes(), &coded].concat()
+}
+
+#[tokio::test]
+async fn codings_are_undone_in_layers_and_padding_is_skipped() {
+    let body: Vec<u8> = (0..30_000u32).flat_map(u32::to_le_bytes).collect();
+    let decoded = async |wire| both_ways(closing_after(wire).decompress(true).build()).await;
+    for &inner in Coding::ALL {
+        for &outer in Coding::ALL {
+            for codings in [&[inner][..], &[inner, outer], &[inner, outer, inner]] {
+                assert!(
+                    decoded(layered(codings, &body, b"\0\r\n")).await.unwrap() == body,
+                    "{codings:?}"
+                );
+            }
+        }
+        assert_eq!(
+            decoded(layered(&[inner; 2], b"x", b"\nmore text")).await,
+            Err(ErrorKind::Decode)
+        );
+        let too_deep = layered(&[inner; 4], b"x", b"");
+        let left = decoded(too_deep.clone()).await.unwrap();
+        assert!(too_deep.ends_with(&[b"\r\n\r\n", &left[..]].concat()));
+    }
+}
+
+#[cfg(feature = "gzip")]
+#[tokio::test]
+async fn a_download_of_nothing_but_compressed_padding_is_refused() {
+    let wire = layered(&[Coding::Gzip; 2], b"x", &vec![0; 2 << 20]);
+    let client = closing_after(wire).decompress(true).build();
+    let (mut response, mut download) = client.get("http://a/").stream().await.unwrap();
+    assert_eq!(failure(download.read_body(&mut response).await).0, ErrorKind::Decode);
+}
+
 #[cfg(feature = "gzip")]
 #[tokio::test]
 async fn what_cannot_be_decoded_is_not_asked_for_and_left_alone() {

@@ -1,5 +1,9 @@
 //! The client, against hyper and against scripted servers.
 
+mod balancing;
+#[cfg(feature = "blocking")]
+mod blocking;
+mod builder;
 mod cancelling;
 mod content;
 mod deadlines;
@@ -16,6 +20,7 @@ mod proxies;
 mod redirects;
 mod retries;
 mod reverse_proxy;
+mod sloppy;
 #[cfg(target_os = "linux")]
 mod stopped;
 mod streams;

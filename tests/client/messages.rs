@@ -123,3 +123,14 @@ async fn a_streamed_body_is_chunked_and_a_bad_request_is_refused() {
     assert!(sent.set_header("A", "1\r\nB: 2").to_bytes().is_err());
     assert!(Request::new().to_bytes().unwrap_err().to_string().contains("Host"));
 }
+
+#[test]
+fn a_request_is_serialised_as_the_client_sends_it() {
+    let cases = [
+        (Method::CONNECT, "https://a.test", "CONNECT a.test:443 HTTP/1.1\r\nHost: a.test\r\n\r\n"),
+        (Method::GET, "http://[fe80::1%25lo]:81/", "GET / HTTP/1.1\r\nHost: [fe80::1]:81\r\n\r\n"),
+    ];
+    for (method, url, expected) in cases {
+        assert_eq!(request(method, url).to_bytes().unwrap(), expected.as_bytes());
+    }
+}

@@ -10,15 +10,18 @@ use std::time::Duration;
 
 use super::call::Policy;
 use super::connector::Connector;
+use super::destination::Key;
 use super::dial::Dialer;
 use super::exchange::ReadSettings;
 use super::fixed::FixedHost;
 use super::pool::{Origin, Pool};
 use super::settings::Settings;
 use super::time::TimeLimit;
-use super::{Client, CookieJar, Destination, Error, Interceptor, PoolSettings, Proxy, Shared};
+use super::{
+    Client, CookieJar, Destination, Error, Interceptor, IntoUrl, PoolSettings, Proxy, Shared,
+};
 use crate::coding::Coding;
-use crate::message::{Known, Request};
+use crate::message::{Known, Request, Uri};
 use crate::wire::encode;
 
 type ConfigurePool = Box<dyn Fn(&Destination, &mut PoolSettings) + Send + Sync>;
@@ -39,6 +42,7 @@ type ConfigurePool = Box<dyn Fn(&Destination, &mut PoolSettings) + Send + Sync>;
 pub struct ClientBuilder {
     timeout: Duration,
     max_redirects: Option<usize>,
+    base_url: Option<Uri>,
     settings: Settings,
     policy: Policy,
     pool: PoolSettings,
@@ -71,6 +75,7 @@ impl ClientBuilder {
         let builder = Self {
             timeout: Duration::from_secs(30),
             max_redirects: None,
+            base_url: None,
             settings: Settings {
                 stall_timeout: Duration::from_secs(30),
                 read: ReadSettings { max_body_size: 64 << 20, ..ReadSettings::default() },
@@ -117,7 +122,11 @@ impl ClientBuilder {
             Origin::new(destination, settings, proxy)
         }));
         Client {
-            shared: Arc::new(Shared { connector: Connector::new(settings, pool, dialer), policy }),
+            shared: Arc::new(Shared {
+                connector: Connector::new(settings, pool, dialer),
+                policy,
+                base_url: self.base_url,
+            }),
             limit: TimeLimit { timeout: self.timeout, cutoff: None },
             max_redirects: self.max_redirects,
         }
@@ -231,7 +240,7 @@ impl ClientBuilder {
     }
 
     /// The most redirects that a call follows; one more is an error. With zero a redirect is
-    /// returned like any response. By default `get` and `post` follow 16, and `send` none.
+    /// returned like any response. By default `get` and its like follow 16, and `send` none.
     ///
     /// Credentials and cookies in the request's fields are not sent on to another origin.
     pub fn max_redirects(mut self, max: usize) -> Self {
@@ -262,6 +271,24 @@ impl ClientBuilder {
 
 /// What is sent, and what is made of the response.
 impl ClientBuilder {
+    /// What [`get`](Client::get) and its like put before a URL that has no scheme. Under
+    /// `https://example.com/v1`, both `users` and `/users` are `https://example.com/v1/users`.
+    ///
+    /// A whole URL is used as it is, and so is the URL of a [`Request`].
+    ///
+    /// # Errors
+    ///
+    /// Unless it is an `http` or `https` URL without a query.
+    pub fn base_url(mut self, url: impl IntoUrl) -> Result<Self, Error> {
+        let url = url.complete(None)?;
+        Key::of(&url)?;
+        if url.raw_query().is_some() {
+            return Err(Error::invalid_url("a base URL cannot have a query").named(url.host()));
+        }
+        self.base_url = Some(url);
+        Ok(self)
+    }
+
     /// The `User-Agent` of requests that have none; by default `zerohttp/` and the version. With an
     /// empty name none is added.
     pub fn user_agent(self, name: &str) -> Self {
@@ -282,8 +309,8 @@ impl ClientBuilder {
 
     /// Whether to send `Accept-Encoding` and decode the response. Off by default.
     ///
-    /// A decoded response has no `Content-Encoding` or `Content-Length`. A partial one, or one in
-    /// a coding that this build lacks, is left as it came.
+    /// A decoded response has no `Content-Encoding` or `Content-Length`. A partial one is left as
+    /// it came, and so is one in a coding that this build lacks or in more than three.
     pub fn decompress(mut self, decompress: bool) -> Self {
         self.settings.decompress = decompress;
         self

@@ -78,6 +78,7 @@ impl<'a> Redirects<'a> {
     ) -> Result<Next, String> {
         let mut uri = request.uri().clone();
         uri.resolve(location).map_err(|cause| format!("Location is not usable: {cause}"))?;
+        uri.remove_default_port();
         let to = Key::of(&uri).map_err(|_| "Location is not an http or https URL")?;
 
         let next = if Key::of(request.uri()).ok() == Some(to) {

@@ -31,8 +31,9 @@ use crate::transport::Network;
 /// A user name and password in the URL are sent to the proxy alone.
 #[derive(Clone, Debug, Default)]
 pub struct Proxy {
-    http: Option<Arc<Hop>>,
-    https: Option<Arc<Hop>>,
+    /// A variable that is not usable fails only the calls that need it.
+    http: Option<Result<Arc<Hop>, Error>>,
+    https: Option<Result<Arc<Hop>, Error>>,
     bypass: Vec<Rule>,
 }
 
@@ -45,27 +46,34 @@ impl Proxy {
     /// Chooses by the scheme of the request's URL. `None` connects directly.
     pub fn by_scheme(http: Option<&str>, https: Option<&str>) -> Result<Self, Error> {
         let hop = |url: Option<&str>| url.map(|url| Hop::parse(url).map(Arc::new)).transpose();
-        Ok(Self { http: hop(http)?, https: hop(https)?, bypass: Vec::new() })
+        Ok(Self { http: hop(http)?.map(Ok), https: hop(https)?.map(Ok), bypass: Vec::new() })
     }
 
     /// Reads `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy`, or else the same in capitals.
     ///
     /// Under CGI `HTTP_PROXY` is ignored, because there a visitor can set it.
+    ///
+    /// # Errors
+    ///
+    /// None. A variable that is malformed fails the calls that would use it, with its name.
     pub fn from_env() -> Result<Self, Error> {
-        Self::from_variables(|name| std::env::var(name).ok())
+        Ok(Self::from_variables(|name| Some(std::env::var_os(name)?.to_string_lossy().into())))
     }
 
-    fn from_variables(read: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
-        let read = |name: &str| read(name).filter(|value| !value.trim().is_empty());
+    fn from_variables(read: impl Fn(&str) -> Option<String>) -> Self {
+        let read =
+            |name: &str| Some((name.to_owned(), read(name).filter(|it| !it.trim().is_empty())?));
         let either = |name: &str| read(name).or_else(|| read(&name.to_ascii_uppercase()));
         let http = match read("REQUEST_METHOD") {
             // Windows does not tell the two spellings apart.
             Some(_) => read("http_proxy").filter(|_| !cfg!(windows)),
             None => either("http_proxy"),
         };
-        let [http, https] = [http, either("https_proxy")].map(|url| url.or(either("all_proxy")));
-        let proxy = Self::by_scheme(http.as_deref(), https.as_deref())?;
-        Ok(proxy.bypass(&either("no_proxy").unwrap_or_default()))
+        let [http, https] = [http, either("https_proxy")].map(|variable| {
+            let (name, url) = variable.or(either("all_proxy"))?;
+            Some(Hop::parse(&url).map(Arc::new).map_err(|error| error.in_variable(&name)))
+        });
+        Self { http, https, bypass: Vec::new() }.bypass(&either("no_proxy").unwrap_or_default().1)
     }
 
     /// Connects directly to the hosts in `list`, which is written as `no_proxy` is.
@@ -75,14 +83,19 @@ impl Proxy {
     /// `:port`.
     #[must_use]
     pub fn bypass(mut self, list: &str) -> Self {
-        let entries = list.split([',', ' ', '\t']).filter(|entry| !entry.is_empty());
+        let entries = list
+            .split(|it: char| it == ',' || it.is_whitespace())
+            .filter(|entry| !entry.is_empty());
         self.bypass.extend(entries.map(Rule::parse));
         self
     }
 
-    pub(in crate::client) fn choose(&self, destination: &Destination) -> Option<Arc<Hop>> {
+    pub(in crate::client) fn choose(
+        &self,
+        destination: &Destination,
+    ) -> Result<Option<Arc<Hop>>, Error> {
         let hop = if destination.is_tls() { &self.https } else { &self.http };
-        hop.clone().filter(|_| !self.bypass.iter().any(|rule| rule.covers(destination)))
+        hop.clone().filter(|_| !self.bypass.iter().any(|rule| rule.covers(destination))).transpose()
     }
 }
 
@@ -198,12 +211,12 @@ mod tests {
 
     fn chosen(proxy: &Proxy, url: &str) -> Option<String> {
         let destination = Key::of(&url.parse().unwrap()).unwrap().to_destination();
-        proxy.choose(&destination).map(|hop| hop.address.to_string())
+        proxy.choose(&destination).unwrap().map(|hop| hop.address.to_string())
     }
 
     fn from(variables: &[(&str, &str)]) -> Proxy {
         let read = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-        Proxy::from_variables(read).unwrap()
+        Proxy::from_variables(read)
     }
 
     #[test]
@@ -214,6 +227,18 @@ mod tests {
         let proxy = from(&[("ALL_PROXY", "any:2"), ("http_proxy", ""), ("NO_PROXY", "b")]);
         assert_eq!(chosen(&proxy, "http://a/").as_deref(), Some("any:2"));
         assert_eq!(chosen(&proxy, "http://b/"), None);
+    }
+
+    #[test]
+    fn a_bad_variable_is_named_when_it_is_used() {
+        for bad in ["socks://me:secret@127.0.0.1:1080/", "http://:3128", "http://p:port"] {
+            let proxy = from(&[("ALL_PROXY", bad), ("http_proxy", "p:1"), ("no_proxy", "a,\nb\n")]);
+            assert_eq!(chosen(&proxy, "http://c/").as_deref(), Some("p:1"));
+            assert_eq!(chosen(&proxy, "https://b/"), None);
+            let used = proxy.choose(&Key { tls: true, port: 443, host: "c" }.to_destination());
+            let shown = used.unwrap_err().to_string();
+            assert!(shown.contains("`ALL_PROXY`") && !shown.contains("secret"), "{shown}");
+        }
     }
 
     #[test]

@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::permits::Permits;
 use super::{PoolSettings, socket};
-use crate::client::Destination;
 use crate::client::dial::{DialShare, Dialled, Hop};
 use crate::client::exchange::head::Route;
 use crate::client::exchange::{Http1, ReadSettings};
+use crate::client::{Destination, Error};
 use crate::transport::deadline_after;
 
 /// For this long after a response, the reactor's word that a socket is quiet is good enough for a
@@ -23,7 +23,7 @@ const JUST_USED: Duration = Duration::from_millis(10);
 pub(in crate::client) struct Origin {
     pub(in crate::client) destination: Destination,
     pub(in crate::client) settings: PoolSettings,
-    pub(in crate::client) proxy: Option<Arc<Hop>>,
+    pub(in crate::client) proxy: Result<Option<Arc<Hop>>, Error>,
     pub(in crate::client) dial_share: DialShare,
     pub(super) permits: Permits<Box<Lease>>,
 }
@@ -32,7 +32,7 @@ impl Origin {
     pub(in crate::client) fn new(
         destination: Destination,
         settings: PoolSettings,
-        proxy: Option<Arc<Hop>>,
+        proxy: Result<Option<Arc<Hop>>, Error>,
     ) -> Self {
         let permits = Permits::new(settings.max_connections);
         Self { destination, settings, proxy, dial_share: DialShare::default(), permits }
@@ -96,7 +96,7 @@ impl Lease {
     #[inline]
     pub(in crate::client) fn route(&mut self, is_foreign: bool) -> (&mut Http1, Route<'_>) {
         let Origin { proxy, destination, .. } = &*self.origin;
-        let forwarded = proxy.as_deref().and_then(|hop| hop.forwards(destination));
+        let forwarded = proxy.as_ref().ok().and_then(|hop| hop.as_ref()?.forwards(destination));
         (&mut self.exchange, Route { address: self.address, forwarded, is_foreign })
     }
 

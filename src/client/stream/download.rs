@@ -9,18 +9,18 @@ use std::{fmt, io, mem};
 
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
+use super::count::CallCount;
+use super::decoding::{Buffer, Decoding};
 use super::duplex::{Duplex, ReadHalf};
 use crate::client::connector::Connector;
 use crate::client::pool::Lease;
 use crate::client::time::TimeLimit;
 use crate::client::{Error, ErrorKind, Phase, decode};
-use crate::coding::{DecodeError, Decoder};
+use crate::coding::DecodeError;
 use crate::message::{Headers, Response, Source};
 use crate::sync::lock;
 use crate::transport::{Upgraded, poll_read_buffered};
 
-/// The most that is decoded at a time, however well it was compressed.
-const DECODED_SLICE: usize = 32 * 1024;
 /// The largest buffer that a thread keeps for its next download.
 const MAX_SPARE: usize = 128 * 1024;
 
@@ -49,17 +49,12 @@ pub struct Download {
     half: ReadHalf,
     /// What has been taken from the connection, or decoded, and not yet delivered.
     ready: Buffer,
-    /// The decoder, and its input.
-    decoding: Option<Box<(Decoder, Buffer)>>,
+    decoding: Option<Decoding>,
     trailers: Headers,
     /// What was left on the connection after the last read, if that is known.
     unread: Option<u64>,
-}
-
-#[derive(Default)]
-struct Buffer {
-    bytes: Vec<u8>,
-    used: usize,
+    /// Counts it as a balancer's load.
+    call: Option<CallCount>,
 }
 
 impl Download {
@@ -82,18 +77,25 @@ impl Download {
         if !response.trailers().is_empty() {
             trailers = mem::take(response.trailers_mut());
         }
-        let (unread, coding) = half.with(|duplex| {
+        let (unread, decoders) = half.with(|duplex| {
             duplex.settle();
             let unread = duplex.remaining();
             if unread == Some(0) && ready.bytes.is_empty() {
                 return (unread, None);
             }
             response.parts.body.set_source(Source::Unread);
-            (unread, decode::claim(response, duplex.settings()))
+            (unread, decode::decoders(response, duplex.settings(), u64::MAX))
         });
-        let decoding =
-            coding.map(|it| Box::new((Decoder::new(it, u64::MAX), mem::take(&mut ready))));
-        Self { half, ready, decoding, trailers, unread }
+        let decoding = decoders.map(|decoders| {
+            decode::mark_decoded(response);
+            Decoding::new(decoders, mem::take(&mut ready))
+        });
+        Self { half, ready, decoding, trailers, unread, call: None }
+    }
+
+    pub(in crate::client) fn counted(mut self, call: CallCount) -> Self {
+        self.call = Some(call);
+        self
     }
 
     /// The next bytes, which are never empty, or `None` at the end of the body.
@@ -182,32 +184,19 @@ impl Download {
                 self.ready.bytes = SPARE.try_with(Cell::take).unwrap_or_default();
             }
             self.ready.clear();
-            if self.decoding.is_some() {
+            if let Some(decoding) = &mut self.decoding {
                 // A little input can decode to a great deal, without any read having to wait.
                 ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
-                if self.decode().map_err(|cause| self.fail(cause))? {
+                if decoding.step(&mut self.ready).map_err(|cause| self.fail(cause))? {
                     continue;
                 }
             }
             if ready!(self.poll_raw(cx, None))? == 0 {
-                let finished = self.decoding.as_ref().map_or(Ok(()), |it| it.0.finish());
+                let finished = self.decoding.as_ref().map_or(Ok(()), Decoding::finish);
                 return Poll::Ready(finished.map_err(|cause| self.fail(cause)));
             }
         }
         Poll::Ready(Ok(()))
-    }
-
-    /// Decodes into `ready`. False if the decoder needs more input.
-    fn decode(&mut self) -> Result<bool, DecodeError> {
-        let Some((decoder, input)) = self.decoding.as_deref_mut() else { return Ok(false) };
-        self.ready.bytes.resize(DECODED_SLICE, 0);
-        let step = decoder.step(input.rest(), &mut self.ready.bytes);
-        self.ready.bytes.truncate(step.map_or(0, |step| step.written));
-        input.used += step?.read;
-        if input.rest().is_empty() {
-            input.clear();
-        }
-        Ok(!step?.is_stalled())
     }
 
     /// Reads from the connection: into `body` if there is one, or else into whichever buffer is next.
@@ -216,7 +205,7 @@ impl Download {
         cx: &mut Context<'_>,
         body: Option<&mut Vec<u8>>,
     ) -> Poll<Result<usize, Error>> {
-        let own = self.decoding.as_deref_mut().map_or(&mut self.ready, |(_, input)| input);
+        let own = self.decoding.as_mut().map_or(&mut self.ready, Decoding::input);
         let content = (body.unwrap_or(&mut own.bytes), &mut self.trailers);
         self.half.with(|duplex| {
             let read = duplex.poll_body(cx, content);
@@ -245,21 +234,6 @@ impl Drop for Download {
     }
 }
 
-impl Buffer {
-    fn rest(&self) -> &[u8] {
-        &self.bytes[self.used..]
-    }
-
-    fn take_rest(&mut self) -> &[u8] {
-        &self.bytes[mem::replace(&mut self.used, self.bytes.len())..]
-    }
-
-    fn clear(&mut self) {
-        self.bytes.clear();
-        self.used = 0;
-    }
-}
-
 impl AsyncBufRead for Download {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let download = self.get_mut();
@@ -268,7 +242,7 @@ impl AsyncBufRead for Download {
     }
 
     fn consume(mut self: Pin<&mut Self>, len: usize) {
-        self.ready.used += len.min(self.ready.rest().len());
+        self.ready.consume(len);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Exchanges whose bodies are streamed.
 
+mod count;
+mod decoding;
 mod download;
 mod duplex;
 mod upload;
@@ -8,6 +10,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 
+pub(super) use self::count::CallCount;
 pub use self::download::Download;
 use self::duplex::{Duplex, ReadHalf};
 pub use self::upload::Upload;
@@ -54,7 +57,11 @@ pub struct Reply {
     half: ReadHalf,
     /// Where the response's cookies come from, if there is a jar for them.
     url: Option<Box<Uri>>,
+    observer: Option<(CallCount, Observer)>,
 }
+
+/// Told what came of waiting for the head.
+type Observer = Box<dyn FnOnce(Result<&Response, &Error>) + Send + Sync>;
 
 impl Exchange {
     pub(super) async fn open(
@@ -82,8 +89,18 @@ impl Exchange {
 
         let duplex = Arc::new(Mutex::new(Duplex::new(connector, limit, Some(lease))));
         let url = settings.cookie_url(request).map(|url| Box::new(url.into_owned()));
-        let reply = Reply { half: ReadHalf::Shared(Arc::clone(&duplex)), url };
+        let reply = Reply { half: ReadHalf::Shared(Arc::clone(&duplex)), url, observer: None };
         Ok(Self { upload: Upload::new(duplex, outgoing), reply })
+    }
+
+    /// Keeps `call` while the response is read, and tells `observe` of its head.
+    pub(super) fn observed(
+        mut self,
+        call: CallCount,
+        observe: impl FnOnce(Result<&Response, &Error>) + Send + Sync + 'static,
+    ) -> Self {
+        self.reply.observer = Some((call, Box::new(observe)));
+        self
     }
 
     /// The writer of the body.
@@ -94,9 +111,10 @@ impl Exchange {
     /// Finishes the upload, and reads the response's head into `response`.
     ///
     /// This is worth calling after a write has failed: the server may have said why.
-    pub async fn response(self, response: &mut Response) -> Result<Download, Error> {
+    pub async fn response(mut self, response: &mut Response) -> Result<Download, Error> {
         match self.upload.finish().await {
             Err(error) if error.kind() != super::ErrorKind::Closed => {
+                self.reply.report(Err(&error));
                 response.reset();
                 Err(error)
             }
@@ -115,9 +133,16 @@ impl Reply {
     /// Reads the response's head into `response`. Unless it is a success, it ends the upload.
     pub async fn response(mut self, response: &mut Response) -> Result<Download, Error> {
         let head = poll_fn(|cx| self.half.with(|duplex| duplex.poll_head(cx, response))).await;
+        let call = self.report(head.as_ref().map(|()| &*response));
         head.inspect_err(|_| response.reset())?;
         self.half.with(|duplex| duplex.settings().keep_cookies(self.url.as_deref(), response));
-        Ok(Download::new(self.half, response))
+        Ok(call.into_iter().fold(Download::new(self.half, response), Download::counted))
+    }
+
+    fn report(&mut self, outcome: Result<&Response, &Error>) -> Option<CallCount> {
+        let (call, observe) = self.observer.take()?;
+        observe(outcome);
+        Some(call)
     }
 }
 

@@ -125,7 +125,9 @@ impl<'a> Cookie<'a> {
         } else if is("max-age") {
             rules.max_age = parse_max_age(value).or(rules.max_age);
         } else if is("domain") && !value.is_empty() {
-            self.domain = Some(latin1_if_not_utf8(value.strip_prefix(b".").unwrap_or(value)));
+            // One leading dot means nothing. With two, the domain matches no host.
+            let name = value.strip_prefix(b".").filter(|name| !name.starts_with(b"."));
+            self.domain = Some(latin1_if_not_utf8(name.unwrap_or(value)));
         } else if is("path") {
             self.path = value.starts_with(b"/").then(|| latin1_if_not_utf8(value));
         } else if is("samesite") {

@@ -1,7 +1,7 @@
 //! Everything that changes a [`Uri`]. No way in lets a space or a control byte into the target.
 
 use super::{
-    Uri, UriError,
+    Uri, UriError, lenient,
     origin::Source,
     path,
     syntax::{self, Authority, Reference},
@@ -30,6 +30,16 @@ impl Uri {
     pub fn set(&mut self, input: impl AsRef<[u8]>) -> Result<(), UriError> {
         let input = input.as_ref();
         syntax::forbid(input, |&byte| byte == b' ' || byte.is_ascii_control())?;
+        self.set_checked(input)
+    }
+
+    /// Like [`Self::set`], but escapes spaces.
+    pub(super) fn set_with_spaces(&mut self, input: &[u8]) -> Result<(), UriError> {
+        syntax::forbid(input, u8::is_ascii_control)?;
+        self.set_checked(input)
+    }
+
+    fn set_checked(&mut self, input: &[u8]) -> Result<(), UriError> {
         let parts = match input {
             [b'/', ..] | b"*" => Reference::of_target(input),
             _ => parse_absolute(input)?,
@@ -39,6 +49,39 @@ impl Uri {
         RAW_PATH.encode(&mut self.target, parts.path);
         self.take_query_and_fragment(&parts);
         Ok(())
+    }
+
+    /// Parses a URL, or a target that starts with `/`, as people paste it.
+    ///
+    /// Unlike [`set`](Self::set), it drops white space at the ends and any line breaks or tabs,
+    /// escapes spaces, takes backslashes around the host for slashes, and leaves out a default port.
+    /// With the feature `idna`, it turns an international name into Punycode.
+    ///
+    /// ```
+    /// let uri = zerohttp::Uri::parse_lenient(" https://Example.com:443/my file.pdf\n")?;
+    /// assert_eq!(uri.to_string(), "https://example.com/my%20file.pdf");
+    /// # Ok::<(), zerohttp::UriError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails on any other control byte, or a bad scheme, host or port.
+    pub fn parse_lenient(input: impl AsRef<[u8]>) -> Result<Self, UriError> {
+        let mut uri = Self::new();
+        if uri.set(&input).is_err() {
+            let input = lenient::strip(input.as_ref());
+            let input =
+                if input.starts_with(b"/") { input } else { lenient::tidy_authority(input)? };
+            uri.set_with_spaces(&input)?;
+        }
+        uri.remove_default_port();
+        Ok(uri)
+    }
+
+    pub(crate) fn remove_default_port(&mut self) {
+        if matches!((self.scheme(), self.port()), ("http", Some(80)) | ("https", Some(443))) {
+            self.set_port(None);
+        }
     }
 
     /// Replaces everything with the target of a request line (RFC 9112 §3.2), in which the parser
@@ -80,14 +123,15 @@ impl Uri {
     /// Follows a link or a `Location` from this URI (RFC 3986 §5.2).
     ///
     /// The reference may be a whole URL, `//host/path`, `/path`, `../path`, `?query` or
-    /// `#fragment`. Spaces in it are percent-encoded, as browsers do. One that names a host drops
+    /// `#fragment`. White space, backslashes and international names are read as by
+    /// [`parse_lenient`](Self::parse_lenient). One that names a host drops
     /// the old user name and password.
     ///
     /// # Errors
     ///
-    /// Fails, changing nothing, on a control byte, a bad host or port, or a scheme without a host.
+    /// Fails, changing nothing, on any other control byte, a bad host or port, or a scheme without a host.
     pub fn resolve(&mut self, reference: impl AsRef<[u8]>) -> Result<(), UriError> {
-        let reference = reference.as_ref();
+        let reference = &*lenient::tidy(reference.as_ref())?;
         syntax::forbid(reference, u8::is_ascii_control)?;
         let parts = Reference::parse(reference)?;
         self.take_origin(&parts, Source::Program);

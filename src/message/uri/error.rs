@@ -31,8 +31,13 @@ impl fmt::Display for UriError {
             Self::MissingScheme => "URI starts with neither a scheme such as `http://` nor `/`",
             Self::InvalidScheme => "URI has an invalid scheme",
             Self::MissingHost => "URI has no `//host` after its scheme",
+            Self::InvalidHost if cfg!(feature = "idna") => {
+                "URI has an invalid host; IPv6 needs brackets, and non-ASCII names need Punycode \
+                 or `Uri::parse_lenient`"
+            }
             Self::InvalidHost => {
-                "URI has an invalid host; IPv6 needs brackets, and non-ASCII names need Punycode"
+                "URI has an invalid host; IPv6 needs brackets, and non-ASCII names need Punycode \
+                 or the `idna` feature of zerohttp"
             }
             Self::InvalidPort => "URI needs a port from 0 to 65535 after its host",
             Self::InvalidUserinfo => "URI has a misplaced or unescaped user name or password",

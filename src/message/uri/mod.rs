@@ -2,6 +2,7 @@
 
 mod edit;
 mod error;
+pub(super) mod lenient;
 mod origin;
 mod path;
 mod syntax;

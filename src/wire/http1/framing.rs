@@ -225,7 +225,8 @@ impl Notes {
 /// Decides the framing of a response, and whether its connection can be used again (§6.3).
 ///
 /// Only the fields at the indices in `known` are read. A `Content-Length` that the chunked coding
-/// overrides is taken out of `fields`, so that nobody trusts it or sends it on.
+/// overrides is taken out of `fields`, so that nobody trusts it or sends it on. For the same
+/// reason, [sloppy](super::sloppy) fields are tidied.
 #[inline(always)]
 pub fn of_response(
     input: &[u8],
@@ -238,20 +239,9 @@ pub fn of_response(
     let is_tunnel = *method == Method::CONNECT && status.is_success();
     let is_bodiless = *method == Method::HEAD || matches!(status.as_u16(), 100..200 | 204 | 304);
 
-    let mut notes = Notes::default();
-    let mut verdict = Ok(());
-    for index in known {
-        let field = fields[index];
-        match Known::of(input, field) {
-            Some(Known::Connection) => notes.connection(field.value.of(input)),
-            Some(Known::ContentLength) => {
-                verdict = verdict.and(notes.content_length(field.value.of(input)));
-            }
-            Some(Known::TransferEncoding) => {
-                verdict = verdict.and(notes.transfer_encoding(field.value.of(input), version));
-            }
-            _ => {}
-        }
+    let (mut notes, mut verdict) = response_notes(input, fields, known, version);
+    if verdict.is_err() {
+        (notes, verdict) = sloppy_response_notes(input, fields, version);
     }
     let persistent = notes.is_persistent(version);
 
@@ -271,6 +261,41 @@ pub fn of_response(
             (Framing::Chunked, false)
         }
     })
+}
+
+#[inline(always)]
+fn response_notes(
+    input: &[u8],
+    fields: &[Field],
+    known: impl Iterator<Item = usize>,
+    version: Version,
+) -> (Notes, Result<(), ProtocolError>) {
+    let (mut notes, mut verdict) = (Notes::default(), Ok(()));
+    for index in known {
+        let field = fields[index];
+        match Known::of(input, field) {
+            Some(Known::Connection) => notes.connection(field.value.of(input)),
+            Some(Known::ContentLength) => {
+                verdict = verdict.and(notes.content_length(field.value.of(input)));
+            }
+            Some(Known::TransferEncoding) => {
+                verdict = verdict.and(notes.transfer_encoding(field.value.of(input), version));
+            }
+            _ => {}
+        }
+    }
+    (notes, verdict)
+}
+
+#[cold]
+fn sloppy_response_notes(
+    input: &[u8],
+    fields: &mut Vec<Field>,
+    version: Version,
+) -> (Notes, Result<(), ProtocolError>) {
+    let is_suspect = super::sloppy::tidy(input, fields);
+    let (notes, verdict) = response_notes(input, fields, 0..fields.len(), version);
+    (Notes { close: notes.close || is_suspect, ..notes }, verdict)
 }
 
 /// Measures the short lower-case name or IPv4 address at `start`, with its port if it has one.

@@ -4,6 +4,7 @@ mod chunked;
 pub mod encode;
 mod framing;
 mod head;
+mod sloppy;
 
 pub use chunked::{ChunkStep, ChunkedDecoder};
 pub use framing::Framing;

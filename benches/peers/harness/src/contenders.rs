@@ -117,6 +117,7 @@ pub const PROXIES: &[Contender] = &[
 
 pub const CLIENTS: &[Contender] = &[
     row(OURS, Ours("ours"), "client"),
+    row("zerohttp-builder", Ours("ours"), "client-builder"),
     row("reqwest", Rivals, "reqwest"),
     row("hyper-util", Rivals, "hyper-util"),
     row("fasthttp", Go, "client"),

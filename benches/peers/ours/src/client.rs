@@ -6,7 +6,7 @@ mod setups;
 
 use common::counter::Counter;
 use common::{Error, GREETING};
-use zerohttp::{Client, Request, Response, StatusCode};
+use zerohttp::{Client, Request, Response, StatusCode, Uri};
 
 use self::setups::Setup;
 pub use self::setups::{canned, in_memory, over_tcp};
@@ -32,9 +32,7 @@ pub fn call(
             let mut response = Response::new();
             async move || {
                 client.send(&mut request, &mut response).await?;
-                if response.status() != StatusCode::OK || response.body() != body.as_bytes() {
-                    return Err(format!("wrong response: {response:?}").into());
-                }
+                check(&response, body)?;
                 // A caller that never has to wait would keep the runtime's timers from running.
                 tokio::task::coop::consume_budget().await;
                 Ok(())
@@ -42,4 +40,21 @@ pub fn call(
         };
         counter.count_calls(calls, new_call).await
     })
+}
+
+/// Like [`call`], with a request that is built anew and a response that is returned each time.
+pub fn build_and_call(url: &str, calls: usize, counter: Counter) -> Result<(), Error> {
+    let client = Client::builder().max_connections_per_origin(calls).user_agent("").build();
+    let url: Uri = url.parse()?;
+    common::block_on(counter.count_calls(calls, || {
+        let (client, url) = (client.clone(), url.clone());
+        async move || check(&client.get(&url).await?, GREETING)
+    }))
+}
+
+fn check(response: &Response, body: &str) -> Result<(), Error> {
+    if response.status() != StatusCode::OK || response.body() != body.as_bytes() {
+        return Err(format!("wrong response: {response:?}").into());
+    }
+    Ok(())
 }

@@ -30,6 +30,9 @@ fn main() -> Result<(), Error> {
         ["client", url, calls, counter] => {
             client::call(client::remote(url), calls.parse()?, Counter::open(counter)?)
         }
+        ["client-builder", url, calls, counter] => {
+            client::build_and_call(url, calls.parse()?, Counter::open(counter)?)
+        }
         ["memory-client", counter] => client::call(client::canned(), 1, Counter::open(counter)?),
         ["memory-both", calls, counter] => {
             client::call(client::in_memory(), calls.parse()?, Counter::open(counter)?)

@@ -108,10 +108,19 @@ fn responses_that_httparse_accepts_are_read_alike_unless_their_framing_is_doubtf
         let mut theirs = httparse::Response::new(&mut headers);
         let Ok(httparse::Status::Complete(len)) = theirs.parse(&wire) else { return };
         match ours {
-            Ok(Some((head, fields))) => {
+            Ok(Some((head, mut fields))) => {
                 let mut expected = texts(theirs.headers);
-                if head.framing == Framing::Chunked {
-                    expected.retain(|field| !field.to_lowercase().starts_with("content-length="));
+                // Repeats and an overridden length are dropped, so that they are not sent on.
+                for name in ["content-length=", "transfer-encoding="] {
+                    let is_named = |field: &String| field.to_lowercase().starts_with(name);
+                    let count = |fields: &[String]| fields.iter().filter(|it| is_named(it)).count();
+                    let is_tidied = count(&fields) != count(&expected)
+                        || expected.iter().any(|it| is_named(it) && it.contains(','));
+                    if is_tidied {
+                        assert!(count(&fields) <= 1 || head.framing == Framing::None);
+                        expected.retain(|field| !is_named(field));
+                        fields.retain(|field| !is_named(field));
+                    }
                 }
                 assert_eq!((head.len, Some(head.status.as_u16())), (len, theirs.code));
                 assert_eq!(fields, expected);

@@ -1,0 +1,122 @@
+//! One backend of a balancer: its load, and whether it is healthy.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::client::stream::CallCount;
+use crate::sync::lock;
+use crate::transport::deadline_after;
+
+/// The most failures that count as load at a time.
+const MAX_PENALTY: usize = 300;
+
+/// What failures lead to.
+#[derive(Clone, Copy)]
+pub(super) struct HealthRules {
+    pub(super) eject_after: usize,
+    pub(super) penalty_time: Duration,
+}
+
+pub(super) struct Member<B> {
+    pub(super) backend: B,
+    /// What consistent hashing knows it by.
+    pub(super) id: u64,
+    calls: CallCount,
+    /// The number of the last call that it was chosen for.
+    last_turn: AtomicU64,
+    /// False while `failures` has nothing in it, which spares a healthy member the lock and the clock.
+    has_failures: AtomicBool,
+    failures: Mutex<Failures>,
+    failed_probes: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Failures {
+    /// When each recent one stops counting as load, in order.
+    penalties: VecDeque<Instant>,
+    in_a_row: usize,
+    /// While it is ejected: when one call may try it again.
+    next_trial: Option<Instant>,
+}
+
+impl<B> Member<B> {
+    pub(super) fn new(backend: B, id: u64) -> Arc<Self> {
+        Arc::new(Self {
+            backend,
+            id,
+            calls: CallCount::default(),
+            last_turn: AtomicU64::new(0),
+            has_failures: AtomicBool::new(false),
+            failures: Mutex::default(),
+            failed_probes: AtomicUsize::new(0),
+        })
+    }
+
+    /// Whether it is to get no calls for now, and its load: calls under way and recent failures.
+    pub(super) fn status(&self, rules: HealthRules) -> (bool, usize) {
+        let is_down = self.failed_probes.load(Relaxed) >= rules.eject_after;
+        if !self.has_failures.load(Relaxed) {
+            return (is_down, self.calls.get());
+        }
+        let (mut failures, now) = (lock(&self.failures), Instant::now());
+        let forgiven = failures.penalties.partition_point(|&until| until <= now);
+        failures.penalties.drain(..forgiven);
+        self.has_failures.store(failures.in_a_row + failures.penalties.len() > 0, Relaxed);
+        let is_ejected = failures.next_trial.is_some_and(|trial| now < trial);
+        (is_down || is_ejected, self.calls.get() + failures.penalties.len())
+    }
+
+    pub(super) fn last_turn(&self) -> u64 {
+        self.last_turn.load(Relaxed)
+    }
+
+    /// Counts a call as under way until the result is dropped. To an ejected member it is the
+    /// trial, and the next has to wait.
+    pub(super) fn begin_call(&self, turn: u64, rules: HealthRules) -> CallCount {
+        self.last_turn.store(turn, Relaxed);
+        if self.has_failures.load(Relaxed)
+            && let Some(trial) = &mut lock(&self.failures).next_trial
+        {
+            *trial = deadline_after(Instant::now(), rules.penalty_time);
+        }
+        self.calls.clone()
+    }
+
+    pub(super) fn report_call(&self, is_healthy: bool, rules: HealthRules) {
+        if is_healthy {
+            return self.restore();
+        }
+        let mut failures = lock(&self.failures);
+        let until = deadline_after(Instant::now(), rules.penalty_time);
+        if failures.penalties.len() == MAX_PENALTY {
+            failures.penalties.pop_front();
+        }
+        failures.penalties.push_back(until);
+        failures.in_a_row += 1;
+        failures.next_trial = (failures.in_a_row >= rules.eject_after).then_some(until);
+        self.has_failures.store(true, Relaxed);
+    }
+
+    /// Probes have their own count, so that a backend which still serves can ask to be drained.
+    pub(super) fn report_probe(&self, is_healthy: bool, rules: HealthRules) {
+        if !is_healthy {
+            self.failed_probes.fetch_add(1, Relaxed);
+        } else if self.failed_probes.swap(0, Relaxed) > 0 || self.status(rules).0 {
+            self.restore();
+        }
+    }
+
+    fn restore(&self) {
+        if self.has_failures.load(Relaxed) {
+            let mut failures = lock(&self.failures);
+            failures.in_a_row = 0;
+            if failures.next_trial.take().is_some() {
+                failures.penalties.clear();
+            }
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Spreading calls over several services, and keeping them from those that fail.
+
+mod backend;
+mod member;
+mod probe;
+mod set;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::backend::Backend;
+use self::member::{HealthRules, Member};
+use self::probe::Prober;
+use self::set::{MemberSet, Strategy};
+use super::stream::CallCount;
+use super::{Client, Download, Error, ErrorKind, Exchange, HostClient, Phase};
+use crate::message::{Request, Response, Source, Uri};
+
+type HealthCheck = dyn Fn(&Request, Result<&Response, &Error>) -> bool + Send + Sync;
+
+/// A set of upstreams that share the calls, and stand in for each other.
+///
+/// ```no_run
+/// use zerohttp::client::{BalancedClient, HostClient};
+/// use zerohttp::{Request, Response};
+///
+/// # async fn example() -> Result<(), zerohttp::client::Error> {
+/// let backends = [HostClient::new("10.0.0.1:8080")?, HostClient::new("10.0.0.2:8080")?];
+/// let client = BalancedClient::new(backends)
+///     .health_check(|_, result| result.is_ok_and(|it| !it.status().is_server_error()));
+///
+/// let (mut request, mut response) = (Request::new(), Response::new());
+/// request.set_uri("/orders/7")?;
+/// client.send(&mut request, &mut response).await?;
+/// # Ok(()) }
+/// ```
+///
+/// By default a call goes to the backend with the least load, which is its calls under way plus its
+/// recent failures, up to 300 of those. Equals take turns.
+///
+/// A call that fails before its request has left goes to the next backend, until all have been
+/// tried. So does an idempotent one whose connection breaks, up to
+/// [`max_attempts`](Self::max_attempts). A response is never sent elsewhere, nor is a call that
+/// times out waiting for one. Timeouts are the backends' own, and start anew with each.
+///
+/// A backend that keeps failing is [ejected](Self::eject_after) until it works again.
+///
+/// Clones share the backends.
+pub struct BalancedClient<B = HostClient> {
+    set: Arc<MemberSet<B>>,
+    strategy: Strategy,
+    /// `None` finds every response healthy, and no error.
+    health_check: Option<Arc<HealthCheck>>,
+    rules: HealthRules,
+    max_attempts: usize,
+    prober: Option<Arc<Prober<B>>>,
+}
+
+/// Settings and members.
+impl<B: Backend> BalancedClient<B> {
+    /// A client over `backends`. While it has none, its calls fail as unavailable.
+    pub fn new(backends: impl IntoIterator<Item = B>) -> Self {
+        let client = Self {
+            set: Arc::new(MemberSet::new()),
+            strategy: Strategy::LeastLoaded,
+            health_check: None,
+            rules: HealthRules { eject_after: 3, penalty_time: Duration::from_secs(3) },
+            max_attempts: 3,
+            prober: None,
+        };
+        backends.into_iter().for_each(|backend| client.add(backend));
+        client
+    }
+
+    /// Has the backends take turns, whatever their load.
+    #[must_use]
+    pub fn round_robin(self) -> Self {
+        Self { strategy: Strategy::RoundRobin, ..self }
+    }
+
+    /// Sends requests with the same `key` to the same backend, as a cache or a session needs.
+    /// Those with an empty key take turns.
+    ///
+    /// When a backend leaves or is ejected, only its own keys move. The choice depends on the
+    /// backends' [names](Backend::hashing_name) alone, so separate processes agree on it.
+    #[must_use]
+    pub fn consistent_hash(self, key: impl Fn(&Request) -> &[u8] + Send + Sync + 'static) -> Self {
+        Self { strategy: Strategy::ConsistentHash(Arc::new(key)), ..self }
+    }
+
+    /// Decides which outcomes are healthy. By default every response is, and no error. It is not
+    /// asked about the caller's own mistakes, such as an invalid request.
+    #[must_use]
+    pub fn health_check(
+        self,
+        is_healthy: impl Fn(&Request, Result<&Response, &Error>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { health_check: Some(Arc::new(is_healthy)), ..self }
+    }
+
+    /// How long a failure counts as load, and how long an ejected backend waits for each trial.
+    /// 3 s by default.
+    #[must_use]
+    pub fn penalty_time(mut self, time: Duration) -> Self {
+        self.rules.penalty_time = time;
+        self
+    }
+
+    /// How many failures in a row eject a backend: 3 by default, and at least 1.
+    ///
+    /// It then gets one trial call for each [penalty time](Self::penalty_time), and returns with
+    /// its first success. It also gets the calls that no other backend is left for.
+    #[must_use]
+    pub fn eject_after(mut self, failures: usize) -> Self {
+        self.rules.eject_after = failures.max(1);
+        self
+    }
+
+    /// The most backends that may receive one idempotent request, 3 by default.
+    #[must_use]
+    pub fn max_attempts(self, attempts: usize) -> Self {
+        Self { max_attempts: attempts, ..self }
+    }
+
+    /// Sends each backend a GET for `target` at every `interval`, from the first call on. A probe
+    /// passes with a status below 400 within the interval.
+    ///
+    /// Failed probes [eject](Self::eject_after) a backend, even one whose calls succeed, and it
+    /// then gets no trials. One that passes brings it back at once.
+    ///
+    /// # Errors
+    ///
+    /// If `target` is not a path such as `/health`.
+    pub fn probe(self, target: &str, interval: Duration) -> Result<Self, Error>
+    where
+        B: 'static,
+    {
+        let mut request = Request::new();
+        *request.uri_mut() = Uri::parse_lenient(target)?;
+        Ok(Self { prober: Some(Prober::new(request, interval)), ..self })
+    }
+
+    /// Adds a backend, which gets its share from the next call on.
+    pub fn add(&self, backend: B) {
+        let name = backend.hashing_name();
+        self.set.add(backend, name);
+    }
+
+    /// Removes the backends for which `keep` is false, and says how many are left. Calls that are
+    /// under way finish.
+    pub fn retain(&self, keep: impl FnMut(&B) -> bool) -> usize {
+        self.set.retain(keep)
+    }
+
+    /// How many backends are not ejected.
+    pub fn available(&self) -> usize {
+        self.set.read().iter().filter(|member| !member.status(self.rules).0).count()
+    }
+}
+
+/// Calls.
+impl<B: Backend> BalancedClient<B> {
+    /// Sends `request` through a backend. See [`Client::send`].
+    pub async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
+        let mut failover = Failover::new(self);
+        loop {
+            let (member, _call) = failover.next(request).inspect_err(|_| response.reset())?;
+            match member.backend.send(request, response).await {
+                Ok(()) => break self.report(&member, request, Ok(response)),
+                Err(error) => failover.failed(member, request, error)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&self, member: &Member<B>, request: &Request, outcome: Result<&Response, &Error>) {
+        report(member, self.health_check.as_deref(), self.rules, request, outcome);
+    }
+}
+
+/// Streamed calls. They count as load until their streams are dropped, and are judged by the head.
+impl BalancedClient {
+    /// Like [`send`](Self::send), but leaves the body to the download. See
+    /// [`Client::send_streaming`].
+    pub async fn send_streaming(
+        &self,
+        request: &mut Request,
+        response: &mut Response,
+    ) -> Result<Download, Error> {
+        let mut failover = Failover::new(self);
+        loop {
+            let (member, call) = failover.next(request).inspect_err(|_| response.reset())?;
+            match Client::send_streaming(&member.backend, request, response).await {
+                Ok(download) => {
+                    self.report(&member, request, Ok(response));
+                    return Ok(download.counted(call));
+                }
+                Err(error) => failover.failed(member, request, error)?,
+            }
+        }
+    }
+
+    /// Starts an exchange with the first backend that can be reached. See [`Client::open`].
+    pub async fn open(&self, request: &Request) -> Result<Exchange, Error> {
+        let mut failover = Failover::new(self);
+        let (member, call, exchange) = loop {
+            let (member, call) = failover.next(request)?;
+            match member.backend.open(request).await {
+                Ok(exchange) => break (member, call, exchange),
+                Err(error) => failover.failed(member, request, error)?,
+            }
+        };
+        let (check, rules) = (self.health_check.clone(), self.rules);
+        let request = check.as_ref().map(|_| request.clone()).unwrap_or_default();
+        Ok(exchange.observed(call, move |outcome| {
+            report(&member, check.as_deref(), rules, &request, outcome);
+        }))
+    }
+}
+
+fn report<B>(
+    member: &Member<B>,
+    check: Option<&HealthCheck>,
+    rules: HealthRules,
+    request: &Request,
+    outcome: Result<&Response, &Error>,
+) {
+    if !outcome.is_err_and(Error::is_callers_fault) {
+        member.report_call(check.map_or(outcome.is_ok(), |check| check(request, outcome)), rules);
+    }
+}
+
+/// The backends that one call has tried.
+struct Failover<'a, B> {
+    client: &'a BalancedClient<B>,
+    tried: Vec<Arc<Member<B>>>,
+    /// How many of them may have received the request.
+    received: usize,
+    error: Option<Error>,
+}
+
+impl<'a, B: Backend> Failover<'a, B> {
+    fn new(client: &'a BalancedClient<B>) -> Self {
+        if let Some(prober) = &client.prober {
+            prober.ensure_running(&client.set, client.rules);
+        }
+        Self { client, tried: Vec::new(), received: 0, error: None }
+    }
+
+    /// The next backend, or the last one's error if none is left.
+    fn next(&mut self, request: &Request) -> Result<(Arc<Member<B>>, CallCount), Error> {
+        let BalancedClient { set, strategy, rules, .. } = self.client;
+        set.choose(request, strategy, *rules, &self.tried).ok_or_else(|| {
+            let none = || Error::new(ErrorKind::Unavailable, Phase::Prepare, "there is no backend");
+            self.error.take().unwrap_or_else(none)
+        })
+    }
+
+    /// Notes a failure, and returns it unless another backend may be tried.
+    #[cold]
+    fn failed(
+        &mut self,
+        member: Arc<Member<B>>,
+        request: &Request,
+        error: Error,
+    ) -> Result<(), Error> {
+        use ErrorKind::{Closed, Other, Protocol};
+        self.client.report(&member, request, Err(&error));
+        let is_safe = if error.may_have_been_received() {
+            self.received += 1;
+            // The backend's own retry may have ended while it was connecting again.
+            (matches!(error.kind(), Closed | Protocol) || error.phase().is_connecting())
+                && request.method().is_idempotent()
+                && self.received < self.client.max_attempts
+        } else {
+            // An error of the program's own does not say whether the request has left.
+            !error.is_callers_fault() && error.kind() != Other
+        };
+        let error = error.sent(self.received > 0);
+        if !is_safe || matches!(request.parts.body.source, Source::Spent) {
+            return Err(error);
+        }
+        self.tried.push(member);
+        self.error = Some(error);
+        Ok(())
+    }
+}
+
+impl<B> Clone for BalancedClient<B> {
+    fn clone(&self) -> Self {
+        Self {
+            set: Arc::clone(&self.set),
+            strategy: self.strategy.clone(),
+            health_check: self.health_check.clone(),
+            prober: self.prober.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<B> fmt::Debug for BalancedClient<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let backends = self.set.read().len();
+        f.debug_struct("BalancedClient").field("backends", &backends).finish_non_exhaustive()
+    }
+}
+
+impl<B: Backend> Backend for BalancedClient<B> {
+    async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
+        Self::send(self, request, response).await
+    }
+}

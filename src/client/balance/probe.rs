@@ -1,0 +1,67 @@
+//! Asking each backend at intervals whether it is healthy.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::Backend;
+use super::member::HealthRules;
+use super::set::MemberSet;
+use crate::message::{Request, Response};
+use crate::transport::{deadline_after, timeout_at};
+
+/// The task is started by a call, since a balancer may be made outside any runtime.
+pub(super) struct Prober<B> {
+    request: Request,
+    interval: Duration,
+    is_running: AtomicBool,
+    /// Lets a balancer start the task without requiring `B: 'static`.
+    spawn: fn(Weak<Self>, Weak<MemberSet<B>>, HealthRules),
+}
+
+impl<B> Prober<B> {
+    pub(super) fn new(request: Request, interval: Duration) -> Arc<Self>
+    where
+        B: Backend + 'static,
+    {
+        let interval = interval.max(Duration::from_millis(1));
+        let spawn = |prober, set, rules| drop(tokio::spawn(run(Running(prober), set, rules)));
+        Arc::new(Self { request, interval, is_running: AtomicBool::new(false), spawn })
+    }
+
+    pub(super) fn ensure_running(self: &Arc<Self>, set: &Arc<MemberSet<B>>, rules: HealthRules) {
+        if !self.is_running.load(Relaxed) && !self.is_running.swap(true, Relaxed) {
+            (self.spawn)(Arc::downgrade(self), Arc::downgrade(set), rules);
+        }
+    }
+}
+
+/// Has the next call start another task, if this one's runtime ends.
+struct Running<B>(Weak<Prober<B>>);
+
+impl<B> Drop for Running<B> {
+    fn drop(&mut self) {
+        self.0.upgrade().inspect(|prober| prober.is_running.store(false, Relaxed));
+    }
+}
+
+async fn run<B: Backend + 'static>(task: Running<B>, set: Weak<MemberSet<B>>, rules: HealthRules) {
+    while let Some((prober, set)) = task.0.upgrade().zip(set.upgrade()) {
+        let end = deadline_after(Instant::now(), prober.interval);
+        let mut probes = JoinSet::new();
+        for member in set.read().iter().cloned() {
+            let (mut request, mut response) = (prober.request.clone(), Response::new());
+            probes.spawn(async move {
+                let sent = timeout_at(end, member.backend.send(&mut request, &mut response)).await;
+                let is_healthy = matches!(sent, Some(Ok(()))) && response.status().as_u16() < 400;
+                member.report_probe(is_healthy, rules);
+            });
+        }
+        drop((prober, set));
+        while probes.join_next().await.is_some() {}
+        sleep_until(end).await;
+    }
+}

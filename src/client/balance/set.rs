@@ -1,0 +1,79 @@
+//! The members of a balancer, and the choice among them.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+
+use xxhash_rust::xxh64::xxh64;
+
+use super::member::{HealthRules, Member};
+use crate::client::stream::CallCount;
+use crate::message::Request;
+
+type KeyOf = dyn Fn(&Request) -> &[u8] + Send + Sync;
+
+#[derive(Clone)]
+pub(super) enum Strategy {
+    LeastLoaded,
+    RoundRobin,
+    ConsistentHash(Arc<KeyOf>),
+}
+
+pub(super) struct MemberSet<B> {
+    members: RwLock<Vec<Arc<Member<B>>>>,
+    /// How many have ever been added.
+    added: AtomicU64,
+    turns: AtomicU64,
+}
+
+impl<B> MemberSet<B> {
+    pub(super) fn new() -> Self {
+        Self { members: RwLock::default(), added: AtomicU64::new(0), turns: AtomicU64::new(0) }
+    }
+
+    pub(super) fn read(&self) -> RwLockReadGuard<'_, Vec<Arc<Member<B>>>> {
+        self.members.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds `backend`, which is hashed by its `name`, or else by the order of adding.
+    pub(super) fn add(&self, backend: B, name: Option<String>) {
+        let number = self.added.fetch_add(1, Relaxed);
+        let id = xxh64(name.unwrap_or_else(|| number.to_string()).as_bytes(), 0);
+        self.members.write().unwrap_or_else(PoisonError::into_inner).push(Member::new(backend, id));
+    }
+
+    pub(super) fn retain(&self, mut keep: impl FnMut(&B) -> bool) -> usize {
+        let mut members = self.members.write().unwrap_or_else(PoisonError::into_inner);
+        members.retain(|member| keep(&member.backend));
+        members.len()
+    }
+
+    /// The best member for `request` that has not been `tried`. One that is ejected is chosen only
+    /// if no other is left, since a call that is not made is sure to fail.
+    pub(super) fn choose(
+        &self,
+        request: &Request,
+        strategy: &Strategy,
+        rules: HealthRules,
+        tried: &[Arc<Member<B>>],
+    ) -> Option<(Arc<Member<B>>, CallCount)> {
+        let key = match strategy {
+            Strategy::ConsistentHash(key_of) => key_of(request),
+            _ => &[],
+        };
+        let key = (!key.is_empty()).then(|| xxh64(key, 0).to_le_bytes());
+        let members = self.read();
+        let untried = members.iter().filter(|it| !tried.iter().any(|old| Arc::ptr_eq(old, it)));
+        let member = untried.min_by_key(|member| {
+            let (is_ejected, load) = member.status(rules);
+            let rank = match (strategy, key) {
+                // Rendezvous hashing: each key has an order of the members that no change disturbs.
+                (_, Some(key)) => xxh64(&key, member.id),
+                (Strategy::LeastLoaded, _) => load as u64,
+                _ => 0,
+            };
+            (is_ejected, rank, member.last_turn())
+        })?;
+        let call = member.begin_call(self.turns.fetch_add(1, Relaxed) + 1, rules);
+        Some((Arc::clone(member), call))
+    }
+}

@@ -1,0 +1,270 @@
+//! Making a request in one expression, and sending it by awaiting it.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use http::Method;
+use tokio::io::AsyncRead;
+
+use super::IntoUrl;
+use crate::client::exchange::Delivery;
+use crate::client::time::TimeLimit;
+use crate::client::{Client, Download, Error};
+use crate::message::{Args, Request, Response, multipart};
+
+/// How many redirects are followed unless the client or the call says otherwise.
+const DEFAULT_REDIRECTS: usize = 16;
+
+/// A request that is being put together. Awaiting it sends it, and gives the whole response.
+///
+/// ```no_run
+/// # async fn example(client: zerohttp::Client, token: &str) -> Result<(), zerohttp::client::Error> {
+/// let page = client.get("https://example.com/orders").query("page", 2).bearer(token).await?;
+/// # Ok(()) }
+/// ```
+///
+/// It follows up to 16 redirects, unless the client has another limit. A mistake, such as a bad URL
+/// or field, is reported when it is sent. Its time starts then too. It allocates the request, the
+/// response and its future; [`Client::send`] does not.
+#[must_use = "nothing is sent until it is awaited"]
+pub struct RequestBuilder<'a, C = Client> {
+    client: &'a C,
+    state: State<'a>,
+    limit: TimeLimit,
+    max_redirects: usize,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a box would be one more allocation for each call")]
+enum State<'a> {
+    Building(Request),
+    Failed(Error),
+    Sending(Pin<Box<dyn Future<Output = Result<Response, Error>> + Send + 'a>>),
+}
+
+impl<'a, C> RequestBuilder<'a, C> {
+    /// Starts a request that `client` will send, with the settings of `settings`.
+    pub(in crate::client) fn new(
+        client: &'a C,
+        settings: &Client,
+        method: Method,
+        url: impl IntoUrl,
+    ) -> Self {
+        let state = url.complete(settings.base_url()).map_or_else(State::Failed, |uri| {
+            let mut request = Request::new();
+            *request.set_method(method).uri_mut() = uri;
+            State::Building(request)
+        });
+        let max_redirects = settings.max_redirects.unwrap_or(DEFAULT_REDIRECTS);
+        Self { client, state, limit: settings.limit, max_redirects }
+    }
+
+    /// Adds one argument to the query. The value may be text, a number or anything that displays.
+    pub fn query(self, name: &str, value: impl fmt::Display) -> Self {
+        self.edit(|request| request.uri_mut().append_query(name, value.to_string()))
+    }
+
+    /// Adds the fields of a struct, or the pairs of a map or a list, to the query. A `None` is left
+    /// out, and a `Vec` or a slice repeats its name. Needs the feature `serde`.
+    #[cfg(feature = "serde")]
+    pub fn query_from(self, value: &(impl serde::Serialize + ?Sized)) -> Self {
+        self.try_edit(|request| {
+            let added = serde_html_form::to_string(value).map_err(Error::invalid_request)?;
+            let parts = [request.uri().raw_query().unwrap_or_default(), added.as_bytes()];
+            let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+            let query = parts.join(&b'&');
+            request.uri_mut().set_raw_query(query);
+            Ok(())
+        })
+    }
+
+    /// Sets a field, in place of any with that name. A [refused](crate::Headers#refused-fields)
+    /// one fails the call.
+    pub fn header(self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
+        self.edit(|request| _ = request.set_header(name, value))
+    }
+
+    /// Sets `Authorization: Bearer`. It does not follow a redirect to another origin.
+    pub fn bearer(self, token: impl fmt::Display) -> Self {
+        // A token that was read from a file often ends in a line break.
+        self.header("Authorization", format!("Bearer {}", token.to_string().trim()))
+    }
+
+    /// Sets `Authorization: Basic` (RFC 7617). It does not follow a redirect to another origin.
+    pub fn basic_auth(self, user: impl fmt::Display, password: impl fmt::Display) -> Self {
+        let credentials = BASE64_STANDARD.encode(format!("{user}:{password}"));
+        self.header("Authorization", format!("Basic {credentials}"))
+    }
+
+    /// Sends a copy of `body`. Its type is `application/octet-stream` unless one is set.
+    pub fn body(self, body: impl AsRef<[u8]>) -> Self {
+        self.edit(|request| _ = request.set_body(body))
+    }
+
+    /// Sends what `reader` yields, such as a file: `len` bytes, or else in chunks to its end. It
+    /// cannot be sent twice, as a retry or a 307 would need.
+    pub fn body_reader(self, reader: impl AsyncRead + Send + 'static, len: Option<u64>) -> Self {
+        self.edit(|request| _ = request.set_body_reader(reader, len))
+    }
+
+    /// Sends `value` as JSON. Needs the feature `json`.
+    #[cfg(feature = "json")]
+    pub fn json(self, value: &(impl serde::Serialize + ?Sized)) -> Self {
+        self.typed(|request| request.set_json(value).map_err(Error::invalid_request))
+    }
+
+    /// Sends `pairs` as a URL-encoded form.
+    pub fn form(
+        self,
+        pairs: impl IntoIterator<Item = (impl AsRef<str>, impl fmt::Display)>,
+    ) -> Self {
+        let fields: Args =
+            pairs.into_iter().map(|(name, value)| (name, value.to_string())).collect();
+        self.typed(|request| {
+            request.set_form(&fields);
+            Ok(())
+        })
+    }
+
+    /// Sends a struct as a URL-encoded form, by the rules of [`query_from`](Self::query_from).
+    /// Needs the feature `serde`.
+    #[cfg(feature = "serde")]
+    pub fn form_from(self, value: &(impl serde::Serialize + ?Sized)) -> Self {
+        self.typed(|request| {
+            let encoded = serde_html_form::to_string(value).map_err(Error::invalid_request)?;
+            request.set_form(&Args::new()).set_body(encoded);
+            Ok(())
+        })
+    }
+
+    /// Sends `form` as `multipart/form-data`.
+    pub fn multipart(self, form: multipart::Writer) -> Self {
+        self.edit(|request| _ = request.set_multipart(form))
+    }
+
+    /// The time for this call, in place of the client's [timeout](crate::client::ClientBuilder::timeout).
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.limit = self.limit.with_timeout(timeout);
+        self.edit(|_| {})
+    }
+
+    /// The [limit on redirects](crate::client::ClientBuilder::max_redirects) for this call.
+    pub fn max_redirects(mut self, max: usize) -> Self {
+        self.max_redirects = max;
+        self.edit(|_| {})
+    }
+
+    /// Lets `edit` change the request in any other way.
+    pub fn edit(self, edit: impl FnOnce(&mut Request)) -> Self {
+        self.try_edit(|request| {
+            edit(request);
+            Ok(())
+        })
+    }
+
+    /// The request alone, for [`Client::send`] or a [balancer](crate::client::BalancedClient).
+    ///
+    /// # Errors
+    ///
+    /// If the URL is malformed, or a value could not be written.
+    pub fn build(self) -> Result<Request, Error> {
+        match self.state {
+            State::Building(request) => Ok(request),
+            State::Failed(error) => Err(error),
+            State::Sending(_) => Err(already_sent()),
+        }
+    }
+
+    /// Sets a body that brings a type, and keeps a more exact one that the caller has set.
+    fn typed(self, set: impl FnOnce(&mut Request) -> Result<(), Error>) -> Self {
+        self.try_edit(|request| {
+            let own = request.content_type().filter(|_| request.body_len() == Some(0));
+            let own = own.map(str::to_owned);
+            set(request)?;
+            own.inspect(|own| _ = request.set_content_type(own));
+            Ok(())
+        })
+    }
+
+    fn try_edit(mut self, edit: impl FnOnce(&mut Request) -> Result<(), Error>) -> Self {
+        let edited = match &mut self.state {
+            State::Building(request) => edit(request),
+            State::Failed(_) => Ok(()),
+            State::Sending(_) => Err(already_sent()),
+        };
+        if let Err(error) = edited {
+            self.state = State::Failed(error);
+        }
+        self
+    }
+
+    /// The same request for another client. Also returns the one that it was for.
+    #[cfg(feature = "blocking")]
+    pub(in crate::client) fn through(
+        self,
+        inner: impl FnOnce(&'a C) -> &'a Client,
+    ) -> (&'a C, RequestBuilder<'a>) {
+        let Self { client, state, limit, max_redirects } = self;
+        (client, RequestBuilder { client: inner(client), state, limit, max_redirects })
+    }
+}
+
+impl RequestBuilder<'_> {
+    /// Sends the request, and gives the response's head and the download of its body. See
+    /// [`Client::send_streaming`].
+    pub async fn stream(self) -> Result<(Response, Download), Error> {
+        let client =
+            Client { limit: self.limit, ..self.client.with_max_redirects(self.max_redirects) };
+        let (mut request, mut response) = (self.build()?, Response::new());
+        let download = client.send_streaming(&mut request, &mut response).await?;
+        note_url(&mut request, &mut response);
+        Ok((response, download))
+    }
+}
+
+impl Future for RequestBuilder<'_> {
+    type Output = Result<Response, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { client, state, limit, max_redirects } = self.get_mut();
+        loop {
+            let mut request = match state {
+                State::Building(request) => std::mem::take(request),
+                State::Failed(error) => return Poll::Ready(Err(error.clone())),
+                State::Sending(future) => return future.as_mut().poll(cx),
+            };
+            let (client, limit, max_redirects) = (*client, *limit, *max_redirects);
+            *state = State::Sending(Box::pin(async move {
+                let mut response = Response::new();
+                client
+                    .call(&limit, Delivery::Buffered)
+                    .run(&mut request, &mut response, max_redirects)
+                    .await?;
+                note_url(&mut request, &mut response);
+                Ok(response)
+            }));
+        }
+    }
+}
+
+impl<C> fmt::Debug for RequestBuilder<'_, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RequestBuilder")
+            .field("timeout", &self.limit.timeout)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Gives `response` the URL of `request`, unless a redirect has given it another.
+fn note_url(request: &mut Request, response: &mut Response) {
+    if response.uri().is_none() {
+        std::mem::swap(response.uri_slot(), request.uri_mut());
+    }
+}
+
+#[cold]
+fn already_sent() -> Error {
+    Error::invalid_request("the request was changed after it had been polled").sent(true)
+}

@@ -1,0 +1,80 @@
+//! Tidying a URL as people paste it and servers send it, so that it reads as in a browser.
+
+use std::borrow::Cow;
+
+use super::{UriError, syntax};
+use crate::message::percent;
+
+/// Whether `input` starts with a scheme and a slash, as a whole URL does.
+pub(crate) fn is_whole_url(input: &[u8]) -> bool {
+    let input = strip(input);
+    let len = scheme_len(&input);
+    len > 0 && input.get(len).is_some_and(is_slash)
+}
+
+/// `reference` as a browser reads it. Allocates only if that takes more than trimming.
+pub(super) fn tidy(reference: &[u8]) -> Result<Cow<'_, [u8]>, UriError> {
+    tidy_authority(strip(reference))
+}
+
+/// Removes white space from the ends, and the tabs and line breaks of wrapped text from within.
+pub(super) fn strip(input: &[u8]) -> Cow<'_, [u8]> {
+    // Text that was copied from a page or a file may also end in a no-break space or start with a
+    // byte order mark.
+    let is_blank = |it: char| it.is_whitespace() || matches!(it, '\u{feff}' | '\u{200b}');
+    let input = str::from_utf8(input).map_or(input, |text| text.trim_matches(is_blank).as_bytes());
+    let (input, is_break) = (input.trim_ascii(), |byte: &u8| b"\t\r\n".contains(byte));
+    match input.iter().any(is_break) {
+        true => input.iter().copied().filter(|byte| !is_break(byte)).collect(),
+        false => input.into(),
+    }
+}
+
+/// Puts plain slashes around the authority, if there is one, and its host in ASCII.
+pub(super) fn tidy_authority(input: Cow<'_, [u8]>) -> Result<Cow<'_, [u8]>, UriError> {
+    let (scheme, rest) = input.split_at(scheme_len(&input));
+    let (slashes, rest) = rest.split_at(rest.iter().take_while(|byte| is_slash(byte)).count());
+    // `http:///a` more likely lacks its host than has a slash too many.
+    if slashes.len() != 2 {
+        return Ok(input);
+    }
+    let len = rest.iter().position(|byte| b"/\\?#".contains(byte)).unwrap_or(rest.len());
+    let (authority, rest) = rest.split_at(len);
+    let host_start = memchr::memrchr(b'@', authority).map_or(0, |at| at + 1);
+    let (userinfo, host_and_port) = authority.split_at(host_start);
+    let (host, _) = percent::split_at_first(host_and_port, b':');
+    let is_plain = host.starts_with(b"[") || (host.is_ascii() && !host.contains(&b'%'));
+    if is_plain && slashes == b"//" && !rest.starts_with(b"\\") {
+        return Ok(input);
+    }
+    let ascii = if is_plain { host.to_vec() } else { to_ascii(host)? };
+    let (slash, rest) = rest.strip_prefix(b"\\").map_or((&b""[..], rest), |rest| (b"/", rest));
+    let port = &host_and_port[host.len()..];
+    Ok([scheme, b"//", userinfo, &ascii, port, slash, rest].concat().into())
+}
+
+/// Undoes the escapes in a name, and applies IDNA (UTS #46).
+fn to_ascii(host: &[u8]) -> Result<Vec<u8>, UriError> {
+    let mut name = Vec::new();
+    percent::decode(&mut name, host);
+    #[cfg(feature = "idna")]
+    let name = idna::domain_to_ascii_cow(&name, idna::AsciiDenyList::URL)
+        .map_err(|_| UriError::InvalidHost)?
+        .into_owned()
+        .into_bytes();
+    // The name goes back into the URL, where a delimiter in it would end the host.
+    let is_valid = name.iter().all(|&byte| percent::HOST.contains(byte));
+    if is_valid { Ok(name) } else { Err(UriError::InvalidHost) }
+}
+
+/// The length of the scheme with its colon, or zero.
+fn scheme_len(input: &[u8]) -> usize {
+    match percent::split_at_first(input, b':') {
+        (scheme, Some(_)) if syntax::check_scheme(scheme).is_ok() => scheme.len() + 1,
+        _ => 0,
+    }
+}
+
+fn is_slash(byte: &u8) -> bool {
+    matches!(byte, b'/' | b'\\')
+}
