@@ -331,7 +331,7 @@ impl fmt::Display for Error {
         }
         write!(f, "while {}: {}", self.phase(), self.0.cause)?;
         #[cfg(feature = "tls")]
-        if let Some(advice) = self.0.cause.downcast_ref().and_then(super::dial::advice) {
+        if let Some(advice) = self.0.cause.downcast_ref().and_then(super::tls_errors::advice) {
             write!(f, ": {advice}")?;
         }
         if self.0.sent && matches!(self.phase(), Phase::Send | Phase::Head) {

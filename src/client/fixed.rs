@@ -29,6 +29,10 @@ impl FixedHost {
         &self.addresses[0]
     }
 
+    pub(super) fn includes(&self, key: Key<'_>) -> bool {
+        self.addresses.iter().any(|address| address.key() == key)
+    }
+
     pub(super) fn has_several(&self) -> bool {
         self.addresses.len() > 1
     }
@@ -57,13 +61,13 @@ impl FixedHost {
     }
 
     /// The whole URL of a request that may have only a target.
-    pub(super) fn url_of(&self, request: &Request) -> Uri {
+    pub(super) fn url_of(&self, request: &Request, address: usize) -> Uri {
         let mut uri = request.uri().clone();
         if !uri.has_destination() {
-            // Neither fails on the first address, which came from a URL.
+            // Neither fails on an address, which came from a URL.
             _ = uri
                 .set_host(request.host().unwrap_or_default())
-                .or_else(|_| uri.set_host(self.host(0)));
+                .or_else(|_| uri.set_host(self.host(address)));
             _ = uri.set_scheme(self.addresses[0].scheme());
         }
         uri

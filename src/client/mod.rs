@@ -31,6 +31,8 @@ mod request;
 mod settings;
 mod stream;
 mod time;
+#[cfg(feature = "tls")]
+mod tls_errors;
 
 use std::fmt;
 use std::sync::Arc;

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::destination::Key;
-use super::exchange::ReadSettings;
 use super::fixed::FixedHost;
 use super::{CookieJar, Error};
 use crate::message::{Headers, Request, Response, Uri};
+use crate::wire::HeadLimits;
 
 #[derive(Default)]
 pub(super) struct Settings {
@@ -29,6 +29,15 @@ pub(super) struct Settings {
     pub(super) has_extras: bool,
 }
 
+/// The settings for reading a response.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ReadSettings {
+    pub(super) head_limits: HeadLimits,
+    pub(super) max_body_size: u64,
+    pub(super) accept_missing_close_notify: bool,
+    pub(super) record_timings: bool,
+}
+
 impl Settings {
     /// The pool that a request for `uri` draws on.
     #[inline]
@@ -43,7 +52,7 @@ impl Settings {
     pub(super) fn url_of<'a>(&self, request: &'a Request) -> Cow<'a, Uri> {
         match self.fixed.as_ref().filter(|_| !request.uri().has_destination()) {
             None => Cow::Borrowed(request.uri()),
-            Some(fixed) => Cow::Owned(fixed.url_of(request)),
+            Some(fixed) => Cow::Owned(fixed.url_of(request, 0)),
         }
     }
 

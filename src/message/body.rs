@@ -64,6 +64,11 @@ impl Body {
         self.is_buffer() && self.buffer.capacity() <= SMALL
     }
 
+    /// Whether it was a reader, which has been sent or left behind by a copy.
+    pub(crate) fn is_spent(&self) -> bool {
+        matches!(self.source, Source::Spent)
+    }
+
     pub(crate) fn large_capacity(&self) -> usize {
         large_capacity(&self.buffer)
     }

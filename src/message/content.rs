@@ -141,6 +141,16 @@ macro_rules! content_methods {
 content_methods!(Request, DecodeError, std::convert::identity);
 content_methods!(Response, BadResponse<DecodeError>, BadResponse);
 
+#[cfg(any(feature = "json", feature = "charset"))]
+impl Response {
+    /// Whether `Content-Encoding` names a compression. Some servers put a charset or `none` there.
+    pub(crate) fn is_compressed(&self) -> bool {
+        ["gzip", "x-gzip", "deflate", "br", "zstd", "compress"]
+            .iter()
+            .any(|coding| self.headers().has_token("content-encoding", coding))
+    }
+}
+
 /// Negotiation.
 impl Request {
     /// Whether `Accept-Encoding` allows the coding `name`, itself or through `*`, with a weight

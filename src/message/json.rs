@@ -130,10 +130,13 @@ impl Response {
     /// If the body is not in memory, as [`body`](Self::body) does.
     #[track_caller]
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, JsonError> {
-        if self.content_coding() != Ok(Coding::Identity) {
+        if self.is_compressed() {
             return Err(JsonError::EncodedResponse);
         }
-        parse(self.body()).map_err(JsonError::InvalidResponse)
+        parse(self.body()).map_err(|cause| match self.content_coding() {
+            Ok(Coding::Identity) => JsonError::InvalidResponse(cause),
+            _ => JsonError::EncodedResponse,
+        })
     }
 
     /// Replaces the body with `value` as JSON, and sets `Content-Type`.

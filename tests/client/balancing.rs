@@ -270,3 +270,23 @@ async fn no_idempotent_call_fails_while_one_of_three_is_killed_and_restarted() {
     };
     tokio::join!(join_all((0..1000).map(caller)), operator);
 }
+
+#[tokio::test]
+async fn backends_of_one_name_still_keep_their_own_keys() {
+    let twins = ["1", "2"].map(|it| answering(move |_| ok(it)).0.build_host("same").unwrap());
+    let client = BalancedClient::new(twins).consistent_hash(|_| b"key");
+    let answers = names(&client, Way::Buffered, 4).await;
+    assert!(answers == "1111" || answers == "2222", "{answers}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_probes_ejected_returns_once_nobody_probes() {
+    let client = BalancedClient::new([backend("a", DRAINING).0, healthy("b")]);
+    let probing = client.clone().probe("/health", secs(1)).unwrap();
+    names(&probing, Way::Buffered, 1).await;
+    sleep(secs(5)).await;
+    assert_eq!(client.available(), 1);
+    drop(probing);
+    sleep(secs(2)).await;
+    assert_eq!(client.available(), 2);
+}

@@ -68,3 +68,11 @@ async fn behind_a_proxy_or_a_dialer_every_address_has_to_pass() {
     }
     assert_eq!(proxy.log.connections(), 1);
 }
+
+#[tokio::test]
+async fn a_filter_is_shown_the_ipv4_address_inside_a_mapped_one() {
+    let mock = Mock::answering(|_| ok("secret")).await;
+    let client = Client::builder().address_filter(|it| !it.ip().is_loopback()).build();
+    let result = client.get(format!("http://[::ffff:127.0.0.1]:{}/", mock.addr.port())).await;
+    assert_eq!((failure(result).0, mock.log.connections()), (ErrorKind::AddressForbidden, 0));
+}

@@ -1,8 +1,8 @@
 //! Interceptors that stack, sign, and leave the caller's request alone.
 
 use tokio::time::{sleep, timeout};
-use zerohttp::client::{Attempt, CookieJar, Intercepted, Interceptor};
-use zerohttp::{Cookie, Method, Request, Response};
+use zerohttp::client::{Attempt, CookieJar, Error, Intercepted, Interceptor};
+use zerohttp::{Client, Cookie, Method, Request, Response};
 
 use crate::support::*;
 
@@ -127,4 +127,76 @@ async fn an_attempt_that_is_dropped_has_no_part_in_the_download() {
     let (mut request, mut response) = (request(Method::GET, "http://a/"), Response::new());
     let mut download = client.send_streaming(&mut request, &mut response).await.unwrap();
     assert_eq!((download.chunk().await.unwrap(), client.stats().connections_open), (None, 0));
+}
+
+/// Edits the request, and may spoil a success.
+struct Edit(fn(&mut Request, &Attempt<'_, '_>), Option<Error>);
+
+impl Interceptor for Edit {
+    fn intercept<'a>(
+        &'a self,
+        request: &'a mut Request,
+        response: &'a mut Response,
+        next: Attempt<'a, '_>,
+    ) -> Intercepted<'a> {
+        Box::pin(async move {
+            self.0(request, &next);
+            next.send(request, response).await?;
+            self.1.clone().map_or(Ok(()), Err)
+        })
+    }
+}
+
+fn moved(seen: &SeenMessage) -> String {
+    match seen.target() {
+        "/old" => reply(302, "Location: /new\r\n", ""),
+        "/away" => reply(302, "Location: http://other/new\r\n", ""),
+        _ => ok(seen.field("secret").unwrap_or("new")),
+    }
+}
+
+#[tokio::test]
+async fn an_error_after_the_attempt_never_says_that_the_request_stayed() {
+    let unsent = Client::new().get("ftp://a/").await.unwrap_err();
+    let client = answering(|_| ok("")).0.interceptor(Edit(|_, _| {}, Some(unsent))).build();
+    assert!(client.post_to("http://a/").await.unwrap_err().may_have_been_received());
+}
+
+#[tokio::test]
+async fn redirects_and_retries_go_by_what_was_really_sent() {
+    let to_base = Edit(|it, _| it.uri_mut().set_origin(&"http://base/".parse().unwrap()), None);
+    let client = answering(moved).0.interceptor(to_base).build();
+    for target in ["/old", "/new"] {
+        let response = client.get(target).await.unwrap();
+        assert_eq!(response.uri().unwrap().to_string(), "http://base/new");
+    }
+
+    let (client, log) = in_memory(|mut peer| async move { peer.request().await.map(drop) });
+    let client = client.interceptor(Edit(|it, _| _ = it.set_method(Method::POST), None)).build();
+    assert_eq!((client.get("http://a/").await.is_err(), log.connections()), (true, 1));
+}
+
+#[tokio::test]
+async fn an_interceptor_can_keep_its_credentials_from_another_origin() {
+    let sign = |request: &mut Request, next: &Attempt<'_, '_>| {
+        if !next.is_cross_origin() {
+            request.set_header("Secret", "signed");
+        }
+    };
+    let client = answering(moved).0.interceptor(Edit(sign, None)).build();
+    assert_eq!(text(client.get("http://a/old").await), "signed");
+    assert_eq!(text(client.get("http://a/away").await), "new");
+}
+
+#[tokio::test]
+async fn a_redirect_on_a_fixed_host_names_the_address_that_it_reaches() {
+    let (client, _) = answering(|seen| match seen.target() {
+        "/old" => reply(302, "Location: /new\r\nConnection: close\r\n", ""),
+        "/to-b" => reply(302, "Location: http://b/new\r\nConnection: close\r\n", ""),
+        _ => reply(200, "Connection: close\r\n", seen.field("host").unwrap()),
+    });
+    let client = client.build_host("a, b").unwrap();
+    for target in ["/old", "/to-b"] {
+        assert_eq!(text(client.get(target).await), "b");
+    }
 }

@@ -49,6 +49,7 @@ async fn a_pasted_url_is_fetched_as_a_browser_would() {
     let cases = [
         (" http://a.test/x \r\n", "a.test /x"),
         ("\u{feff}http://a.test/x\u{a0}", "a.test /x"),
+        ("http://a.test/x\u{200b}", "a.test /x"),
         ("http://a.test/long\n\tpath", "a.test /longpath"),
         ("http://a.test/x\r\nInjected: 1", "a.test /xInjected:%201"),
         ("HTTP://A.test:80/my file?q=a b#c d", "a.test /my%20file?q=a%20b"),
@@ -102,4 +103,30 @@ async fn an_international_name_needs_its_feature() {
             false => assert!(result.unwrap_err().to_string().contains("`idna` feature")),
         }
     }
+}
+
+#[test]
+fn a_reference_leads_to_the_host_that_a_browser_would_reach() {
+    let cases = [
+        (r"/\\b.test/x", "http://b.test/x"),
+        (r"/\/b.test/x", "http://b.test/x"),
+        ("///b.test/x", "http://b.test/x"),
+        (r"https:\\\b.test", "https://b.test/"),
+        (r"\lead", "http://a/lead"),
+        ("/x\u{3000}", "http://a/x%E3%80%80"),
+    ];
+    for (reference, expected) in cases {
+        let mut uri: zerohttp::Uri = "http://a/b/c/d".parse().unwrap();
+        uri.resolve(reference).unwrap();
+        assert_eq!(uri.to_string(), expected, "{reference}");
+    }
+}
+
+#[cfg(feature = "json")]
+#[test]
+fn json_is_read_under_a_content_encoding_that_is_none() {
+    let mut response = zerohttp::Response::new();
+    response.set_body("7").set_header("Content-Encoding", "UTF-8");
+    assert_eq!(response.json::<u8>().unwrap(), 7);
+    assert!(response.set_header("Content-Encoding", "br").json::<u8>().is_err());
 }

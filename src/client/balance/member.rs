@@ -110,6 +110,10 @@ impl<B> Member<B> {
         }
     }
 
+    pub(super) fn forget_probes(&self) {
+        self.failed_probes.store(0, Relaxed);
+    }
+
     fn restore(&self) {
         if self.has_failures.load(Relaxed) {
             let mut failures = lock(&self.failures);

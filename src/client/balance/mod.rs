@@ -15,7 +15,7 @@ use self::probe::Prober;
 use self::set::{MemberSet, Strategy};
 use super::stream::CallCount;
 use super::{Client, Download, Error, ErrorKind, Exchange, HostClient, Phase};
-use crate::message::{Request, Response, Source, Uri};
+use crate::message::{Request, Response, Uri};
 
 type HealthCheck = dyn Fn(&Request, Result<&Response, &Error>) -> bool + Send + Sync;
 
@@ -278,7 +278,7 @@ impl<'a, B: Backend> Failover<'a, B> {
             !error.is_callers_fault() && error.kind() != Other
         };
         let error = error.sent(self.received > 0);
-        if !is_safe || matches!(request.parts.body.source, Source::Spent) {
+        if !is_safe || request.parts.body.is_spent() {
             return Err(error);
         }
         self.tried.push(member);

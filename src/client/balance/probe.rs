@@ -64,4 +64,6 @@ async fn run<B: Backend + 'static>(task: Running<B>, set: Weak<MemberSet<B>>, ru
         while probes.join_next().await.is_some() {}
         sleep_until(end).await;
     }
+    // Clones without probes may live on, and no probe will bring a member back for them.
+    set.upgrade().inspect(|set| set.read().iter().for_each(|member| member.forget_probes()));
 }

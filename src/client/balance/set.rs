@@ -37,8 +37,13 @@ impl<B> MemberSet<B> {
     /// Adds `backend`, which is hashed by its `name`, or else by the order of adding.
     pub(super) fn add(&self, backend: B, name: Option<String>) {
         let number = self.added.fetch_add(1, Relaxed);
-        let id = xxh64(name.unwrap_or_else(|| number.to_string()).as_bytes(), 0);
-        self.members.write().unwrap_or_else(PoisonError::into_inner).push(Member::new(backend, id));
+        let mut id = xxh64(name.unwrap_or_else(|| number.to_string()).as_bytes(), 0);
+        let mut members = self.members.write().unwrap_or_else(PoisonError::into_inner);
+        // Two of one name would tie for every key.
+        while members.iter().any(|member| member.id == id) {
+            id = xxh64(&id.to_le_bytes(), 0);
+        }
+        members.push(Member::new(backend, id));
     }
 
     pub(super) fn retain(&self, mut keep: impl FnMut(&B) -> bool) -> usize {

@@ -12,10 +12,9 @@ use super::call::Policy;
 use super::connector::Connector;
 use super::destination::Key;
 use super::dial::Dialer;
-use super::exchange::ReadSettings;
 use super::fixed::FixedHost;
 use super::pool::{Origin, Pool};
-use super::settings::Settings;
+use super::settings::{ReadSettings, Settings};
 use super::time::TimeLimit;
 use super::{
     Client, CookieJar, Destination, Error, Interceptor, IntoUrl, PoolSettings, Proxy, Shared,
@@ -166,7 +165,8 @@ impl ClientBuilder {
     /// longer than `timeout`. By default, and with zero, the connection is closed at once.
     ///
     /// This saves a caller with tight deadlines a new connection for every slow answer. Until the
-    /// response has ended, the connection counts towards its origin's limit.
+    /// response has ended, the connection counts towards its origin's limit. It does not apply to
+    /// [`open`](Client::open), to a download that is dropped, or to pipelined calls.
     pub fn finish_late_responses(mut self, timeout: Duration) -> Self {
         self.settings.late_response_timeout = timeout;
         self

@@ -77,6 +77,8 @@ struct Report {
     deadline: Option<Instant>,
     /// How much of a body the attempt left in the response, if it succeeded.
     body_len: Option<u64>,
+    /// Whether a server may have seen the request, whatever error an interceptor then returns.
+    may_have_left: bool,
 }
 
 impl Attempt<'_, '_> {
@@ -89,7 +91,11 @@ impl Attempt<'_, '_> {
         }
         self.call.deadline.waited();
         lock(self.report).deadline = None;
-        self.call.attempt(request, response).await?;
+        self.call.note_method(request.method());
+        let had_left = std::mem::replace(&mut lock(self.report).may_have_left, true);
+        self.call.attempt(request, response).await.inspect_err(|error| {
+            lock(self.report).may_have_left = had_left || error.may_have_been_received();
+        })?;
         lock(self.report).body_len = response.body_len();
         Ok(())
     }
@@ -97,7 +103,13 @@ impl Attempt<'_, '_> {
     /// The whole URL of `request`, which on a [`HostClient`](crate::client::HostClient) may have
     /// only a path and a query.
     pub fn url(&self, request: &Request) -> Uri {
-        self.call.connector().settings.url_of(request).into_owned()
+        self.call.url(request)
+    }
+
+    /// Whether a redirect has led away from the origin that the caller named. The caller's
+    /// credentials have been dropped then, and an interceptor should not add its own.
+    pub fn is_cross_origin(&self) -> bool {
+        self.call.is_foreign()
     }
 
     /// The fields that the server would get with `request` as it stands, in their order: its own,
@@ -138,19 +150,24 @@ pub(super) async fn attempt(
     if interceptors.is_empty() {
         return call.attempt(request, response).await;
     }
-    let mut copy = RequestCopy::of(request);
-    let report = Mutex::new(Report { deadline: Some(call.deadline.at()), body_len: None });
+    let (url, mut copy) = (request.uri().clone(), RequestCopy::of(request));
+    let deadline = Some(call.deadline.at());
+    let report = Mutex::new(Report { deadline, body_len: None, may_have_left: false });
     let start = call.deadline.now();
     let attempt = Attempt { inner: interceptors, call, report: &report };
     let result = within_deadline(start, &report, attempt.send(&mut copy.request, response)).await;
 
-    let body_len = lock(&report).body_len;
+    let Report { body_len, may_have_left, .. } = *lock(&report);
     if result.is_ok() && (body_len.is_none() || body_len != response.body_len()) {
         // The answer is an interceptor's own, and nothing on the connection belongs to it.
         call.drop_lease();
     }
+    if result.is_ok() && *copy.request.uri() != url {
+        // A redirect is resolved against the URL that was sent.
+        *response.uri_slot() = call.url(&copy.request);
+    }
     call.deadline.waited();
-    result
+    result.map_err(|error| error.sent(may_have_left))
 }
 
 /// Holds the interceptors to the deadline, except while the attempt keeps that itself.
@@ -193,8 +210,7 @@ struct RequestCopy<'a> {
 impl<'a> RequestCopy<'a> {
     fn of(original: &'a mut Request) -> Self {
         let request = original.clone();
-        let is_missing = matches!(request.parts.body.source, Source::Spent);
-        let lender = is_missing.then_some(&mut original.parts.body.source);
+        let lender = request.parts.body.is_spent().then_some(&mut original.parts.body.source);
         let mut copy = Self { request, lender };
         copy.swap_bodies();
         copy

@@ -112,10 +112,11 @@ impl<'a> Call<'a> {
         let (mut failures, mut refusals, mut was_sent) = (0, 0, false);
         loop {
             self.state.deadline.waited();
+            let last = self.state.last_attempt(request);
             match result {
                 Ok(()) => {
                     let now = self.state.deadline.now();
-                    let delay = policy.delay(request, response, refusals);
+                    let delay = policy.delay(request, response, refusals, last);
                     let next = delay.map(|delay| deadline_after(now, delay));
                     let Some(next) = next.filter(|&next| next < self.state.deadline.at()) else {
                         return Ok(());
@@ -131,7 +132,7 @@ impl<'a> Call<'a> {
                     let error = error.sent(was_sent);
                     (failures, was_sent) = (failures + 1, error.may_have_been_received());
                     if self.state.deadline.has_passed()
-                        || !policy.may_retry(request, &error, failures, self.state.was_unanswered())
+                        || !policy.may_retry(request, &error, failures, last)
                     {
                         return Err(error.named(request.uri().host()));
                     }
@@ -151,18 +152,26 @@ impl<'a> Call<'a> {
     ) -> Result<(), Error> {
         let settings = &self.state.connector().settings;
         let mut redirects = Redirects::new(max, self.policy.keep_post_on_redirect, settings);
+        // Each of a fixed host's addresses has its own `Host`, unless the caller has named one.
+        let is_hostless = settings.fixed.is_some() && !first.uri().has_destination();
         let mut request = first.clone();
         *request.uri_mut() = settings.url_of(first).into_owned();
         loop {
+            response.uri().inspect(|sent| request.uri_mut().clone_from(sent));
             match redirects.next(&mut request, response)? {
                 Next::Stop => break,
                 Next::SameOrigin => {}
                 Next::OtherOrigin => self.state.leave_origin(),
             }
+            let url = is_hostless.then(|| std::mem::take(request.uri_mut()));
+            if let Some(url) = &url {
+                request.set_uri(url.target())?;
+            }
             self.state.discard_body(response);
             self.state.deadline.extend_if_overdue();
             let result = self.attempt(&mut request, response).await;
             self.retry(&mut request, response, result).await.map_err(|error| error.sent(true))?;
+            url.into_iter().for_each(|url| *request.uri_mut() = url);
         }
         std::mem::swap(response.uri_slot(), request.uri_mut());
         Ok(())

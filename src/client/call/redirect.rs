@@ -6,7 +6,7 @@ use crate::client::destination::Key;
 use crate::client::exchange::head::CREDENTIALS;
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
-use crate::message::{Request, Response, Source};
+use crate::message::{Request, Response};
 
 /// Fields that describe a body, and go when it does.
 const ABOUT_BODY: [&str; 10] = [
@@ -81,7 +81,10 @@ impl<'a> Redirects<'a> {
         uri.remove_default_port();
         let to = Key::of(&uri).map_err(|_| "Location is not an http or https URL")?;
 
-        let next = if Key::of(request.uri()).ok() == Some(to) {
+        // The addresses of a fixed host are one service.
+        let is_fixed = |key| self.settings.fixed.as_ref().is_some_and(|it| it.includes(key));
+        let is_same = |from| from == to || (is_fixed(from) && is_fixed(to));
+        let next = if Key::of(request.uri()).is_ok_and(is_same) {
             if let (None, Some(user)) = (uri.username(), request.uri().username()) {
                 uri.set_userinfo(user, request.uri().password());
             }
@@ -107,7 +110,7 @@ impl<'a> Redirects<'a> {
             }
             request.parts_mut().clear_content();
             remove(request, &ABOUT_BODY);
-        } else if let Source::Spent = request.parts.body.source {
+        } else if request.parts.body.is_spent() {
             return Err(format!("a {status} asks for the body again, but it was a stream"));
         }
         Ok(next)

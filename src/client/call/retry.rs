@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 
 use crate::client::{Error, ErrorKind};
-use crate::message::{Request, Response, Source};
+use crate::message::{Request, Response};
 
 type RetryIf = Box<dyn Fn(&Request, &Error) -> bool + Send + Sync>;
 
@@ -15,6 +15,15 @@ pub(in crate::client) struct RetryPolicy {
     pub(in crate::client) max_status_retries: usize,
     pub(in crate::client) first_backoff: Duration,
     pub(in crate::client) max_backoff: Duration,
+}
+
+/// What is known of the attempt that might be repeated.
+#[derive(Clone, Copy)]
+pub(super) struct LastAttempt {
+    /// Goes by the method that was sent, which an interceptor may have changed.
+    pub(super) is_idempotent: bool,
+    /// Whether it had a connection, on which not a byte came back.
+    pub(super) was_unanswered: bool,
 }
 
 impl Default for RetryPolicy {
@@ -44,17 +53,17 @@ impl RetryPolicy {
         request: &Request,
         error: &Error,
         failures: usize,
-        was_unanswered: bool,
+        last: LastAttempt,
     ) -> bool {
-        if failures >= self.max_attempts || is_spent(request) {
+        if failures >= self.max_attempts || request.parts.body.is_spent() {
             return false;
         }
         if let Some(retry_if) = &self.retry_if {
             return retry_if(request, error);
         }
         error.kind() == ErrorKind::Closed
-            && was_unanswered
-            && (request.method().is_idempotent() || !error.may_have_been_received())
+            && last.was_unanswered
+            && (last.is_idempotent || !error.may_have_been_received())
     }
 
     /// Whether a response with `status` may lead to a retry.
@@ -70,15 +79,16 @@ impl RetryPolicy {
         request: &Request,
         response: &Response,
         retries: usize,
+        last: LastAttempt,
     ) -> Option<Duration> {
         if !self.covers(response.status()) || retries >= self.max_status_retries {
             return None;
         }
         // A 429 turns a request away unread, but a gateway may send 503 after it was acted on.
         let is_harmless = response.status() == StatusCode::TOO_MANY_REQUESTS
-            || request.method().is_idempotent()
+            || last.is_idempotent
             || request.headers().contains("idempotency-key");
-        if !is_harmless || is_spent(request) {
+        if !is_harmless || request.parts.body.is_spent() {
             return None;
         }
         let factor = 2u32.saturating_pow(retries.try_into().unwrap_or(u32::MAX));
@@ -87,10 +97,6 @@ impl RetryPolicy {
         let jitter = half.mul_f64(fastrand::f64());
         Some(retry_after(response).unwrap_or_default().max(half).saturating_add(jitter))
     }
-}
-
-fn is_spent(request: &Request) -> bool {
-    matches!(request.parts.body.source, Source::Spent)
 }
 
 /// The wait that `response` asks for (RFC 9110 §10.2.3). A date counts from the response's own

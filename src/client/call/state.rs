@@ -4,6 +4,9 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
+use http::Method;
+
+use super::retry::LastAttempt;
 use super::upload;
 use crate::client::connector::{Connector, check_time};
 use crate::client::destination::Key;
@@ -13,7 +16,7 @@ use crate::client::pool::Lease;
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, TimeLimit};
 use crate::client::{Error, decode};
-use crate::message::{Headers, Request, Response};
+use crate::message::{Headers, Request, Response, Uri};
 use crate::transport::{BufferedIo, now_or_never};
 use crate::wire::Framing;
 
@@ -26,6 +29,8 @@ pub(super) struct CallState<'a> {
     delivery: Delivery,
     /// Whether a redirect has led away from the origin that the caller named.
     is_foreign: bool,
+    /// Of the method that an interceptor sent.
+    is_idempotent: Option<bool>,
     lease: Held,
 }
 
@@ -47,7 +52,14 @@ impl<'a> CallState<'a> {
         delivery: Delivery,
     ) -> Self {
         let deadline = Deadline::start(limit);
-        Self { connector, deadline, delivery, is_foreign: false, lease: Held::None }
+        Self {
+            connector,
+            deadline,
+            delivery,
+            is_foreign: false,
+            is_idempotent: None,
+            lease: Held::None,
+        }
     }
 
     pub(super) fn connector(&self) -> &'a Connector {
@@ -111,7 +123,10 @@ impl<'a> CallState<'a> {
     async fn renew(&mut self, key: Key<'_>) -> Result<Box<Lease>, Error> {
         let is_for_key = |lease: &Lease| lease.origin().destination.key() == key;
         match std::mem::take(&mut self.lease) {
-            Held::Reserved(lease) if is_for_key(&lease) => Ok(lease),
+            Held::Reserved(mut lease) if is_for_key(&lease) => match lease.is_quiet() {
+                true => Ok(lease),
+                false => self.connector.dial(lease, &mut self.deadline).await,
+            },
             Held::Used(failed) if is_for_key(&failed) => {
                 self.connector.dial(failed, &mut self.deadline).await
             }
@@ -129,8 +144,8 @@ impl<'a> CallState<'a> {
         let framing = head::framing(request, settings).map_err(|error| error.at(key))?;
         let mut route = Route { address: 0, forwarded: None, is_foreign: self.is_foreign };
         if settings.fixed.as_ref().is_some_and(|fixed| fixed.has_several()) {
-            let mut lease = self.renew(key).await?;
-            route.address = lease.route(false).1.address;
+            let lease = self.renew(key).await?;
+            route.address = lease.address();
             self.lease = Held::Reserved(lease);
         }
         Ok(head::fields(request, framing, route, settings))
@@ -141,9 +156,28 @@ impl<'a> CallState<'a> {
         self.is_foreign = true;
     }
 
-    /// Whether the last attempt had a connection, on which not a byte came back.
-    pub(super) fn was_unanswered(&self) -> bool {
-        matches!(&self.lease, Held::Used(lease) if !lease.exchange.has_received())
+    pub(super) fn is_foreign(&self) -> bool {
+        self.is_foreign
+    }
+
+    /// Notes the method that the interceptors have left in the request.
+    pub(super) fn note_method(&mut self, method: &Method) {
+        self.is_idempotent = Some(method.is_idempotent());
+    }
+
+    pub(super) fn last_attempt(&self, request: &Request) -> LastAttempt {
+        LastAttempt {
+            is_idempotent: self.is_idempotent.unwrap_or(request.method().is_idempotent()),
+            was_unanswered: matches!(&self.lease, Held::Used(it) if !it.exchange.has_received()),
+        }
+    }
+
+    /// The whole URL of `request`, with the address that the next attempt will use if that is known.
+    pub(super) fn url(&self, request: &Request) -> Uri {
+        match (&self.connector.settings.fixed, &self.lease) {
+            (Some(fixed), Held::Reserved(lease)) => fixed.url_of(request, lease.address()),
+            _ => self.connector.settings.url_of(request).into_owned(),
+        }
     }
 
     /// The lease of the last attempt, if that failed or has a body to deliver.

@@ -33,7 +33,7 @@ use self::proxy::Protocol;
 pub use self::proxy::Proxy;
 pub use self::public::is_public_address;
 #[cfg(feature = "tls")]
-pub(super) use self::{tls::Tls, verify::advice};
+pub(super) use self::tls::Tls;
 use super::{Destination, Error, ErrorKind, Phase};
 use crate::message::Timings;
 use crate::sync::lock;
@@ -130,6 +130,12 @@ impl Dialer {
     }
 }
 
+/// A connection to `::ffff:10.0.0.1` goes to `10.0.0.1`, so that is what the filter is shown.
+fn is_allowed(filter: &AddressFilter, mut address: SocketAddr) -> bool {
+    address.set_ip(address.ip().to_canonical());
+    filter(address)
+}
+
 fn failure(phase: Phase, cause: io::Error) -> Error {
     let kind = match phase {
         _ if cause.get_ref().is_some_and(|it| it.is::<Forbidden>()) => ErrorKind::AddressForbidden,
@@ -164,7 +170,8 @@ impl Dial<'_> {
             && (target.proxy.is_some() || self.dialer.custom.is_some())
         {
             let addresses = self.resolve(destination).await?;
-            if let Some(&address) = addresses.iter().find(|&&address| !allows(address)) {
+            if let Some(&address) = addresses.iter().find(|&&address| !is_allowed(allows, address))
+            {
                 return Err(Forbidden(address).into());
             }
             ip = addresses.first().map(SocketAddr::ip);
@@ -197,7 +204,7 @@ impl Dial<'_> {
         }
         let mut addresses = self.resolve(destination).await?;
         let first = addresses[0];
-        addresses.retain(|&address| filter.is_none_or(|allows| allows(address)));
+        addresses.retain(|&address| filter.is_none_or(|allows| is_allowed(allows, address)));
         if addresses.is_empty() {
             return Err(Forbidden(first).into());
         }

@@ -13,8 +13,9 @@ use tokio_rustls::TlsConnector;
 
 use super::roots;
 use super::sessions::SessionCache;
-use super::verify::{Verifier, explain};
+use super::verify::Verifier;
 use crate::client::Destination;
+use crate::client::tls_errors::explain;
 use crate::transport::{Stream, pem};
 
 pub(in crate::client) struct Tls {

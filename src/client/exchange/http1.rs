@@ -12,12 +12,12 @@ use http::{Method, StatusCode};
 use tokio::io::AsyncWriteExt as _;
 use tokio::time::Instant;
 
+use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error, ErrorKind, Phase};
 use crate::message::{Headers, Response, Timings};
 use crate::transport::{
     AfterResponse, BufferedIo, ResponseReader, Stream, Timer, Upgraded, now_or_never,
 };
-use crate::wire::HeadLimits;
 
 /// Polled while a read or a write is pending, and ready once it has taken too long.
 pub(in crate::client) trait Timeout:
@@ -34,15 +34,6 @@ pub(in crate::client) enum Delivery {
     Buffered,
     /// It stays on the connection.
     Streamed,
-}
-
-/// The settings for reading a response.
-#[derive(Clone, Copy, Default)]
-pub(in crate::client) struct ReadSettings {
-    pub(in crate::client) head_limits: HeadLimits,
-    pub(in crate::client) max_body_size: u64,
-    pub(in crate::client) accept_missing_close_notify: bool,
-    pub(in crate::client) record_timings: bool,
 }
 
 pub(in crate::client) struct Http1 {

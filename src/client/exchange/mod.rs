@@ -7,4 +7,4 @@
 pub(super) mod head;
 mod http1;
 
-pub(super) use self::http1::{Delivery, Http1, ReadSettings};
+pub(super) use self::http1::{Delivery, Http1};

@@ -9,8 +9,9 @@ use tokio::time::Instant;
 use super::permits::Permits;
 use super::{PoolSettings, socket};
 use crate::client::dial::{DialShare, Dialled, Hop};
+use crate::client::exchange::Http1;
 use crate::client::exchange::head::Route;
-use crate::client::exchange::{Http1, ReadSettings};
+use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error};
 use crate::transport::deadline_after;
 
@@ -98,6 +99,15 @@ impl Lease {
         let Origin { proxy, destination, .. } = &*self.origin;
         let forwarded = proxy.as_ref().ok().and_then(|hop| hop.as_ref()?.forwards(destination));
         (&mut self.exchange, Route { address: self.address, forwarded, is_foreign })
+    }
+
+    pub(in crate::client) fn address(&self) -> usize {
+        self.address
+    }
+
+    /// Whether the server has neither closed the connection nor said anything on it.
+    pub(in crate::client) fn is_quiet(&mut self) -> bool {
+        socket::is_quiet(self.exchange.stream_mut(), false)
     }
 
     pub(in crate::client) fn retires(&self) -> Instant {

@@ -164,7 +164,8 @@ impl<'a, C> RequestBuilder<'a, C> {
         })
     }
 
-    /// The request alone, for [`Client::send`] or a [balancer](crate::client::BalancedClient).
+    /// The request alone, for [`Client::send`] or a [balancer](crate::client::BalancedClient). The
+    /// timeout and the limit on redirects are not part of it: those of its sender apply.
     ///
     /// # Errors
     ///

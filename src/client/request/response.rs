@@ -28,16 +28,10 @@ impl Response {
     #[cfg(feature = "charset")]
     pub fn text(&self) -> Result<String, Error> {
         use crate::client::{ErrorKind, Phase};
-        use crate::wire::list_items;
-        const COMPRESSED: [&[u8]; 6] =
-            [b"gzip", b"x-gzip", b"deflate", b"br", b"zstd", b"compress"];
 
         let unreadable = |cause| Error::new(ErrorKind::Decode, Phase::Body, cause).sent(true);
         let body = self.try_body().ok_or_else(|| unreadable("the body is not in memory"))?;
-        // Some servers put a charset or `none` there, so only a coding that is known counts.
-        let mut codings = self.headers().get_all_bytes("content-encoding").flat_map(list_items);
-        let is_known = |name: &[u8]| COMPRESSED.iter().any(|it| name.eq_ignore_ascii_case(it));
-        if !body.is_empty() && codings.any(is_known) {
+        if !body.is_empty() && self.is_compressed() {
             return Err(unreadable("the body is still compressed; set `decompress`"));
         }
         let label = self.media_type().and_then(|media_type| media_type.param("charset"));

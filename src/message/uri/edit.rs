@@ -67,9 +67,9 @@ impl Uri {
     ///
     /// Fails on any other control byte, or a bad scheme, host or port.
     pub fn parse_lenient(input: impl AsRef<[u8]>) -> Result<Self, UriError> {
-        let mut uri = Self::new();
-        if uri.set(&input).is_err() {
-            let input = lenient::strip(input.as_ref());
+        let (mut uri, input) = (Self::new(), lenient::trim_pasted(input.as_ref()));
+        if uri.set(input).is_err() {
+            let input = lenient::strip(input);
             let input =
                 if input.starts_with(b"/") { input } else { lenient::tidy_authority(input)? };
             uri.set_with_spaces(&input)?;

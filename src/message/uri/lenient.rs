@@ -7,22 +7,29 @@ use crate::message::percent;
 
 /// Whether `input` starts with a scheme and a slash, as a whole URL does.
 pub(crate) fn is_whole_url(input: &[u8]) -> bool {
-    let input = strip(input);
+    let input = strip(trim_pasted(input));
     let len = scheme_len(&input);
     len > 0 && input.get(len).is_some_and(is_slash)
 }
 
 /// `reference` as a browser reads it. Allocates only if that takes more than trimming.
 pub(super) fn tidy(reference: &[u8]) -> Result<Cow<'_, [u8]>, UriError> {
-    tidy_authority(strip(reference))
+    let mut reference = tidy_authority(strip(reference))?;
+    if reference.starts_with(b"\\") {
+        reference.to_mut()[0] = b'/';
+    }
+    Ok(reference)
+}
+
+/// Text that was copied from a page or a file may end in a no-break space, or start with a byte
+/// order mark.
+pub(super) fn trim_pasted(input: &[u8]) -> &[u8] {
+    let is_blank = |it: char| it.is_whitespace() || matches!(it, '\u{feff}' | '\u{200b}');
+    str::from_utf8(input).map_or(input, |text| text.trim_matches(is_blank).as_bytes())
 }
 
 /// Removes white space from the ends, and the tabs and line breaks of wrapped text from within.
 pub(super) fn strip(input: &[u8]) -> Cow<'_, [u8]> {
-    // Text that was copied from a page or a file may also end in a no-break space or start with a
-    // byte order mark.
-    let is_blank = |it: char| it.is_whitespace() || matches!(it, '\u{feff}' | '\u{200b}');
-    let input = str::from_utf8(input).map_or(input, |text| text.trim_matches(is_blank).as_bytes());
     let (input, is_break) = (input.trim_ascii(), |byte: &u8| b"\t\r\n".contains(byte));
     match input.iter().any(is_break) {
         true => input.iter().copied().filter(|byte| !is_break(byte)).collect(),
@@ -35,7 +42,8 @@ pub(super) fn tidy_authority(input: Cow<'_, [u8]>) -> Result<Cow<'_, [u8]>, UriE
     let (scheme, rest) = input.split_at(scheme_len(&input));
     let (slashes, rest) = rest.split_at(rest.iter().take_while(|byte| is_slash(byte)).count());
     // `http:///a` more likely lacks its host than has a slash too many.
-    if slashes.len() != 2 {
+    let lacks_host = slashes.len() > 2 && !scheme.is_empty() && !slashes.contains(&b'\\');
+    if slashes.len() < 2 || lacks_host {
         return Ok(input);
     }
     let len = rest.iter().position(|byte| b"/\\?#".contains(byte)).unwrap_or(rest.len());
