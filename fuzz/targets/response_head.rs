@@ -80,7 +80,9 @@ fn compare(ours: Parsed<ResponseHead>, wire: &[u8]) {
             // on. What is left of them is one plain field.
             let mut framing = take_framing(&mut fields);
             match &take_framing(&mut expected)[..] {
-                [(_, value)] if value.contains(&b',') || value.eq_ignore_ascii_case(b"identity") => {}
+                [(_, value)]
+                    if value.contains(&b',') || value.eq_ignore_ascii_case(b"identity") => {}
+                [(_, value)] if value.is_empty() => {}
                 theirs @ ([] | [_]) => assert_eq!(framing, theirs),
                 _ => {}
             }
@@ -107,5 +109,7 @@ fn compare(ours: Parsed<ResponseHead>, wire: &[u8]) {
 
 fn take_framing(fields: &mut Fields) -> Fields {
     let names: [&[u8]; 2] = [b"content-length", b"transfer-encoding"];
-    fields.extract_if(.., |(name, _)| names.iter().any(|it| name.eq_ignore_ascii_case(it))).collect()
+    fields
+        .extract_if(.., |(name, _)| names.iter().any(|it| name.eq_ignore_ascii_case(it)))
+        .collect()
 }

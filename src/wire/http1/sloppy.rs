@@ -22,7 +22,7 @@ pub(super) fn tidy(input: &[u8], fields: &mut Vec<Field>) -> bool {
         codings += 1;
         are_known &= is(coding, "chunked") || is(coding, "identity");
     }
-    if codings > 0 && are_known {
+    if are_known {
         keep_one_item(input, fields, "transfer-encoding", |coding| is(coding, "chunked"));
     }
     codings > 0 && are_known

@@ -45,7 +45,10 @@ impl Cursor {
                     self.scanned = end as u32;
                     return Err(Stop::NeedMore);
                 }
-                _ => return Err(Stop::ControlByte),
+                _ => {
+                    self.scanned = end as u32;
+                    return Err(Stop::ControlByte);
+                }
             }
             return Ok(Line { start, end });
         }
@@ -62,6 +65,11 @@ impl Cursor {
     #[inline(always)]
     pub fn offset(self) -> usize {
         self.line_start as usize
+    }
+
+    /// Where the last search stopped, which after [`Stop::ControlByte`] is at that byte.
+    pub fn stopped_at(self) -> usize {
+        self.scanned as usize
     }
 
     /// Whether nothing has been read.

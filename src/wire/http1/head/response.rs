@@ -52,11 +52,20 @@ fn resume(
     limits: HeadLimits,
     request_method: &Method,
 ) -> Parsed<ResponseHead> {
-    let text = limits.clip(input);
     // Taken, so that the parser is fresh on every way out but the one that puts it back.
     let mut cursor = std::mem::take(&mut parser.cursor);
     loop {
-        match any_line(parser, &mut cursor, text, fields, limits)? {
+        let text = limits.clip(input);
+        let progress = any_line(parser, &mut cursor, text, fields, limits);
+        // Browsers and curl read past a control byte. It is defused, so that it is not sent on.
+        // A NUL or a lone CR may have ended the line for the sender.
+        if matches!(progress, Err(ProtocolError::InvalidFieldValue))
+            && !matches!(text[cursor.stopped_at()], b'\0' | b'\r')
+        {
+            input[cursor.stopped_at()] = b'?';
+            continue;
+        }
+        match progress? {
             Progress::Continue => {}
             Progress::End => break,
             Progress::NeedMore => {

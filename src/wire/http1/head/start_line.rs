@@ -93,7 +93,7 @@ impl StatusLine {
         const MALFORMED: ProtocolError = ProtocolError::InvalidStatusLine;
 
         let (version, rest) = line.split_first_chunk().ok_or(MALFORMED)?;
-        let version = parse_version(version, MALFORMED)?;
+        let version = parse_version(&version.map(|it: u8| it.to_ascii_uppercase()), MALFORMED)?;
         let (code, reason) = rest.trim_ascii_start().split_first_chunk::<3>().ok_or(MALFORMED)?;
         if !is_whitespace(rest[0]) || reason.first().is_some_and(|&byte| !is_whitespace(byte)) {
             return Err(MALFORMED);
@@ -110,7 +110,13 @@ impl StatusLine {
         match input {
             [TLS_ALERT | TLS_HANDSHAKE, ..] => Err(ProtocolError::UnexpectedTls),
             [b'\r'] => Ok(()),
-            _ if input.iter().zip(b"HTTP/").all(|(got, expected)| got == expected) => Ok(()),
+            _ if input
+                .iter()
+                .zip(b"HTTP/")
+                .all(|(got, expected)| got.eq_ignore_ascii_case(expected)) =>
+            {
+                Ok(())
+            }
             _ => Err(ProtocolError::InvalidStatusLine),
         }
     }

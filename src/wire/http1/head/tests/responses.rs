@@ -10,6 +10,7 @@ fn status_lines_are_split_leniently() {
     let cases = [
         ("HTTP/1.1 200 OK", Version::HTTP_11, 200, "OK"),
         ("HTTP/1.0  404 Not Found", Version::HTTP_10, 404, "Not Found"),
+        ("http/1.1 200 OK", Version::HTTP_11, 200, "OK"),
         ("HTTP/1.1 200", Version::HTTP_11, 200, ""),
         ("HTTP/1.1 200 ", Version::HTTP_11, 200, ""),
         ("HTTP/1.1 200  OK", Version::HTTP_11, 200, "OK"),
@@ -55,6 +56,7 @@ fn doubtful_framing_and_control_bytes_are_refused() {
         ("Transfer-Encoding: gzip", UnsupportedTransferCoding),
         ("Transfer-Encoding: chunked\r\n , gzip", InvalidTransferEncoding),
         ("Note: a\rContent-Length: 1", InvalidFieldValue),
+        ("Content-Length: \x0b1", InvalidContentLength),
         ("Note: a\0b", InvalidFieldValue),
     ];
     for (fields, error) in cases {
@@ -102,7 +104,9 @@ fn chunked_overrides_a_length_which_is_dropped_with_the_connection() {
 
 #[test]
 fn sloppy_lines_are_mended_or_left_out() {
-    let cases: [(&str, &[&str]); 9] = [
+    let cases: [(&str, &[&str]); 11] = [
+        ("A: 1\x012\x7f\r\n\x01B: 2\r\n", &["A=1?2?"]),
+        ("Transfer-Encoding:\r\nA: 1\r\n", &["A=1"]),
         ("A: 1\nB: 2\r\nC: 3\n", &["A=1", "B=2", "C=3"]),
         ("A: 1\r\n 2\r\n\t3 \r\nB: 4\r\n", &["A=1   2  \t3", "B=4"]),
         ("A: 1\n 2\n", &["A=1  2"]),
