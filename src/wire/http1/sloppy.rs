@@ -10,7 +10,13 @@ use crate::wire::{Field, Span};
 #[cold]
 pub(super) fn tidy(input: &[u8], fields: &mut Vec<Field>) -> bool {
     let length = items(input, fields, "content-length").next().and_then(parse_decimal);
+    // Some readers take an empty one for zero.
+    let is_blank = |field: &Field| {
+        has_name(input, field, "content-length")
+            && list_items(field.value.of(input)).next().is_none()
+    };
     if length.is_some()
+        && !fields.iter().any(is_blank)
         && items(input, fields, "content-length").all(|item| parse_decimal(item) == length)
     {
         keep_one_item(input, fields, "content-length", |_| true);

@@ -53,6 +53,7 @@ fn doubtful_framing_and_control_bytes_are_refused() {
         ("Content-Length: -1", InvalidContentLength),
         ("Content-Length: 1\r\n 2", InvalidContentLength),
         ("Content-Length: 1\r\nContent-Length: 2", RepeatedContentLength),
+        ("Content-Length:\r\nContent-Length: 2", InvalidContentLength),
         ("Transfer-Encoding: gzip", UnsupportedTransferCoding),
         ("Transfer-Encoding: chunked\r\n , gzip", InvalidTransferEncoding),
         ("Note: a\rContent-Length: 1", InvalidFieldValue),
