@@ -100,7 +100,9 @@ async fn a_balanced_and_a_pipelined_call() {
     let call = async |req: &mut _, res: &mut _| balanced.send(req, res).await.unwrap();
     assert_eq!(here(request(&server, "/", 0), call).await, 0);
     balanced.add(HostClient::new(&server.local_addr().to_string()).unwrap());
-    for balanced in [balanced.clone().round_robin(), balanced.consistent_hash(Request::target)] {
+    for balanced in
+        [balanced.clone().round_robin(), balanced.clone().consistent_hash(Request::target)]
+    {
         let call = async |request: &mut Request, response: &mut Response| {
             let mut download = balanced.send_streaming(request, response).await.unwrap();
             download.read_body(response).await.unwrap();
