@@ -1,5 +1,5 @@
 //! Answers `GET /plaintext` with a greeting, and any other request with its own body:
-//! `echo [ADDR]`.
+//! `echo [ADDR]`. With the feature `http2` it also takes HTTP/2 by prior knowledge.
 
 use zerohttp::{Method, RequestCtx, Server};
 
@@ -14,7 +14,10 @@ async fn echo(ctx: &mut RequestCtx) {
 
 fn main() -> std::io::Result<()> {
     let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
-    let server = Server::new(echo).stop_on_signals().start(addr)?;
+    let server = Server::new(echo).stop_on_signals();
+    #[cfg(feature = "http2")]
+    let server = server.http2(zerohttp::Http2Settings::new());
+    let server = server.start(addr)?;
     println!("listening on http://{}", server.local_addr());
     server.wait()
 }

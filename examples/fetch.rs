@@ -20,7 +20,9 @@ const USAGE: &str = "usage: fetch [FLAGS] URL...
   -m, --max-time SECONDS   the time for each URL, body included
   -x, --proxy URL          an HTTP or SOCKS5 proxy, in place of those in the environment
       --compressed         ask for a compressed body, and decode it
-      --cacert FILE        trust the certificates in this PEM file, and no others";
+      --cacert FILE        trust the certificates in this PEM file, and no others
+      --http2              offer HTTP/2 to https URLs (with the feature `http2`)
+      --http2-prior-knowledge  speak HTTP/2 to http URLs too";
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -175,6 +177,12 @@ fn apply(
         }
         "-x" | "--proxy" => options.proxy = Some(value()?),
         "--compressed" => client = client.decompress(true),
+        #[cfg(feature = "http2")]
+        "--http2" => client = client.http2(zerohttp::Http2Settings::new()),
+        #[cfg(feature = "http2")]
+        "--http2-prior-knowledge" => {
+            client = client.http2_prior_knowledge(zerohttp::Http2Settings::new())
+        }
         #[cfg(feature = "tls")]
         "--cacert" => {
             client = client.platform_roots(false).add_roots_pem(std::fs::read(value()?)?)?;

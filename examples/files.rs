@@ -10,7 +10,10 @@ fn serve(root: &std::ffi::OsStr, addr: &str) -> std::io::Result<()> {
         .compress(Level::Default)
         // Browsers then ask each time, and get a 304 unless the file has changed.
         .cache_control("no-cache");
-    let server = Server::new(files).stop_on_signals().start(addr)?;
+    let server = Server::new(files).stop_on_signals();
+    #[cfg(feature = "http2")]
+    let server = server.http2(zerohttp::Http2Settings::new());
+    let server = server.start(addr)?;
     println!("listening on http://{}", server.local_addr());
     server.wait()
 }

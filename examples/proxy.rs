@@ -27,6 +27,10 @@ impl Proxy {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
         let is_upgrade = self.rewrite(ctx)?;
         if ctx.has_unread_body() {
+            // Over HTTP/2 even a GET can have a body that no field announces.
+            if ctx.request.content_length().is_none() {
+                ctx.request.set_header("Transfer-Encoding", "chunked");
+            }
             if ctx.request.content_length().is_none_or(|len| len > SMALL_BODY) {
                 return Box::pin(self.exchange(ctx)).await;
             }
@@ -186,7 +190,10 @@ pub fn server(upstream: &str) -> Result<Server> {
     let client = Client::builder().user_agent("").max_connections_per_origin(usize::MAX).build();
     let proxy = Proxy { client, upstream };
     let handler = zerohttp::streaming(async move |ctx: &mut RequestCtx| proxy.handle(ctx).await);
-    Ok(Server::new(handler).max_body_size(u64::MAX).default_content_type(None))
+    let server = Server::new(handler).max_body_size(u64::MAX);
+    #[cfg(feature = "http2")]
+    let server = server.http2(zerohttp::Http2Settings::new());
+    Ok(server.default_content_type(None))
 }
 
 fn run(upstream: &str, addr: &str) -> Result {

@@ -36,6 +36,8 @@ async fn main() -> io::Result<()> {
     reload_on_hangup(tls.clone())?;
 
     let server = Server::new(describe).tls(tls).stop_on_signals();
+    #[cfg(feature = "http2")]
+    let server = server.http2(zerohttp::Http2Settings::new());
     let server = server.start(addr.as_deref().unwrap_or("127.0.0.1:8080"))?;
     println!("listening on https://{}", server.local_addr());
     if let Some(file) = &own_certificate {

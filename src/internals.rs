@@ -5,6 +5,8 @@
 pub use crate::handlers::files::path::{PathMapping, PathRefusal};
 #[cfg(unix)]
 pub use crate::server::local::serve_listener;
+#[cfg(feature = "http2")]
+pub use crate::wire::http2;
 pub use crate::wire::syntax::is_dropped_trailer;
 pub use crate::wire::{
     ChunkStep, ChunkedDecoder, Field, Framing, HeadLimits, HeadParser, ProxyError, ProxyStep,

@@ -34,6 +34,7 @@
 //! | `gzip` | The gzip and deflate codings | yes |
 //! | `brotli` | The br coding | yes |
 //! | `charset` | `Response::text`, by encoding_rs | yes |
+//! | `http2` | HTTP/2 on both sides, for a server or a client that is set to | no |
 //! | `zstd` | The zstd coding | no |
 //! | `json` | JSON bodies, and `serde` | no |
 //! | `serde` | A client's queries and forms from structs | no |
@@ -72,6 +73,8 @@ pub use self::message::{
 pub use self::server::{Error, Handler, Next, RequestCtx, Result, Server, streaming};
 pub use self::transport::{MessageReader, Upgraded};
 pub use self::wire::ProtocolError;
+#[cfg(feature = "http2")]
+pub use self::wire::http2::Http2Settings;
 
 /// Makes doctests of the code in the manual.
 #[cfg(all(doctest, unix, feature = "blocking", feature = "charset"))]

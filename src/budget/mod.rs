@@ -7,6 +7,8 @@
 
 mod ledger;
 mod reservation;
+#[cfg(feature = "http2")]
+mod windows;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,6 +17,8 @@ use std::task::Waker;
 pub(crate) use self::ledger::Age;
 use self::ledger::Ledger;
 pub(crate) use self::reservation::{Account, Reservation, Wait};
+#[cfg(feature = "http2")]
+pub(crate) use self::windows::WindowReservation;
 
 /// A body, a form or a decoder of up to this many bytes is not counted. So a small request never
 /// waits, and touches nothing that workers share.
@@ -29,11 +33,23 @@ pub(crate) fn large_capacity(buffer: &Vec<u8>) -> usize {
 pub(crate) struct Budget {
     ledger: Mutex<Ledger>,
     refusals: AtomicU64,
+    #[cfg(feature = "http2")]
+    limit: u64,
+    /// What all [`WindowReservation`]s hold.
+    #[cfg(feature = "http2")]
+    windows: AtomicU64,
 }
 
 impl Budget {
     pub(crate) fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { ledger: Mutex::new(Ledger::new(limit)), refusals: AtomicU64::new(0) })
+        Arc::new(Self {
+            ledger: Mutex::new(Ledger::new(limit)),
+            refusals: AtomicU64::new(0),
+            #[cfg(feature = "http2")]
+            limit,
+            #[cfg(feature = "http2")]
+            windows: AtomicU64::new(0),
+        })
     }
 
     /// The bytes that are reserved, and the number of reservations that wait.

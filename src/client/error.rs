@@ -253,6 +253,20 @@ impl Error {
         Self::new(ErrorKind::Proxy, Phase::Proxy, cause)
     }
 
+    #[cfg(feature = "http2")]
+    #[cold]
+    pub(super) fn closed_unused() -> Self {
+        let cause = "the server closed the connection before it took an HTTP/2 request";
+        Self::new(ErrorKind::Connect, Phase::Connect, cause)
+    }
+
+    /// The same failure of a shared connection, as a call in `phase` meets it.
+    #[cfg(feature = "http2")]
+    pub(super) fn in_phase(mut self, phase: Phase) -> Self {
+        self.0.phase = phase;
+        self
+    }
+
     pub(super) fn at(self, destination: impl fmt::Display) -> Self {
         self.named(Some(destination.to_string()))
     }

@@ -25,6 +25,7 @@ mod exchange;
 mod fixed;
 mod host;
 mod jar;
+mod leased;
 mod pipeline;
 mod pool;
 mod request;

@@ -27,6 +27,8 @@ pub(super) struct Settings {
     pub(super) retries_safe_requests: bool,
     /// Whether a jar, decoding or default fields give every call more to do.
     pub(super) has_extras: bool,
+    #[cfg(feature = "http2")]
+    pub(super) http2: Http2Options,
 }
 
 /// The settings for reading a response.
@@ -66,5 +68,36 @@ impl Settings {
             let fields = response.headers().get_all_bytes("set-cookie");
             fields.for_each(|field| jar.receive(url, field));
         }
+    }
+}
+
+#[cfg(feature = "http2")]
+pub(super) struct Http2Options {
+    pub(super) is_enabled: bool,
+    pub(super) has_prior_knowledge: bool,
+    pub(super) settings: crate::Http2Settings,
+    pub(super) ping_interval: Duration,
+    pub(super) ping_timeout: Duration,
+}
+
+#[cfg(feature = "http2")]
+impl Default for Http2Options {
+    fn default() -> Self {
+        let (is_enabled, has_prior_knowledge, settings) = Default::default();
+        let (ping_interval, ping_timeout) = (Duration::MAX, Duration::from_secs(10));
+        Self { is_enabled, has_prior_knowledge, settings, ping_interval, ping_timeout }
+    }
+}
+
+#[cfg(feature = "http2")]
+impl Http2Options {
+    /// Whether `request` goes over HTTP/2, if the origin with `key` speaks that.
+    #[inline]
+    pub(super) fn covers(&self, key: Key<'_>, request: &Request) -> bool {
+        self.is_enabled
+            && (key.tls || self.has_prior_knowledge)
+            && *request.method() != http::Method::CONNECT
+            && request.version() != http::Version::HTTP_10
+            && !request.headers().contains("upgrade")
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::Interest;
 use tokio::time::Instant;
 
-use crate::transport::{BufferedIo, Grace, Progress, Timer, deadline_after};
+use crate::transport::{Activity, Grace, Progress, Timer, deadline_after};
 
 /// The time that a call is allowed.
 #[derive(Clone, Copy, Debug)]
@@ -98,11 +98,11 @@ impl<'a> Deadline<'a> {
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        io: &BufferedIo,
+        io: Activity<'_>,
         timer: &mut Timer,
     ) -> Poll<()> {
         loop {
-            ready!(timer.poll_io(cx, self.now.take(), self.at, (&io.stream, Interest::READABLE)));
+            ready!(timer.poll_io(cx, self.now.take(), self.at, (io.stream, Interest::READABLE)));
             if !self.extend_if_overdue() {
                 return Poll::Ready(());
             }
@@ -118,16 +118,16 @@ pub(super) struct Stall {
 }
 
 impl Stall {
-    /// Starts the timeout anew if bytes have moved on `io`.
-    pub(super) fn note_traffic(&mut self, io: &BufferedIo) {
-        self.progress.since(io.traffic());
+    /// Starts the timeout anew if the count of `traffic` has grown.
+    pub(super) fn note_traffic(&mut self, traffic: u64) {
+        self.progress.since(traffic);
     }
 
     /// Ready once `limit` has run out, counted from when bytes last moved on `io`.
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        io: &BufferedIo,
+        io: Activity<'_>,
         timer: &mut Timer,
         limit: TimeLimit,
     ) -> Poll<()> {

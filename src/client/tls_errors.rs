@@ -32,7 +32,7 @@ pub(super) fn explain(error: io::Error) -> io::Error {
 /// What to add to a failure that rustls reports by a code. The error itself is left as it is, since
 /// programs downcast it.
 pub(super) fn advice(error: &io::Error) -> Option<String> {
-    use AlertDescription::{AccessDenied, HandshakeFailure};
+    use AlertDescription::{AccessDenied, HandshakeFailure, NoApplicationProtocol};
     let cause = rustls_error(error)?;
     Some(match (cause, webpki_fault(cause)) {
         // What OpenSSL and rustls send when the client can use none of the server's keys.
@@ -46,6 +46,9 @@ pub(super) fn advice(error: &io::Error) -> Option<String> {
             }),
             _,
         ) => unsupported_algorithm(),
+        (Error::AlertReceived(NoApplicationProtocol), _) => {
+            "the server may speak only HTTP/2; set `http2`".into()
+        }
         (Error::InvalidCertificate(CertificateError::InvalidPurpose), _) => {
             "the server's certificate does not allow server authentication".into()
         }

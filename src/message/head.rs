@@ -8,6 +8,8 @@ use http::{StatusCode, Version};
 use super::{InvalidField, Known, Parts, Request, Response, Source};
 use crate::wire::Framing;
 use crate::wire::encode::{self, DateLine, MethodKind, Persistence, ResponseFraming};
+#[cfg(feature = "http2")]
+use crate::wire::http2::{hpack::Block, is_connection_specific};
 
 /// A response whose framing is decided. The sender reads from it what becomes of the connection,
 /// and then writes the head.
@@ -77,17 +79,50 @@ impl<'a> ResponseEncoder<'a> {
         if let Some(name) = defaults.server.filter(|_| !known.has(Known::SERVER)) {
             encode::field(out, b"Server", name.as_bytes());
         }
-        if !known.has(Known::CONTENT_TYPE)
-            && announced.has_content()
-            && status != StatusCode::NOT_MODIFIED
-            && let Some(media_type) = defaults.content_type
-        {
+        if let Some(media_type) = defaults.content_type.filter(|_| self.lacks_type()) {
             encode::field(out, b"Content-Type", media_type.as_bytes());
         }
         let connection = encode::connection_line(persistence, self.version, self.says_close);
         match (response.headers().as_lines(Known::FRAMING), connection, announced) {
             (Some(lines), None, Framing::Length(_)) => encode::end_head(out, lines, announced),
             _ => end_any_response(out, &response.parts, connection, announced),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    #[inline(always)]
+    fn lacks_type(&self) -> bool {
+        !self.known.has(Known::CONTENT_TYPE)
+            && self.framing.announced.has_content()
+            && self.status() != StatusCode::NOT_MODIFIED
+    }
+
+    /// Writes the head as a server sends it over HTTP/2, where frames mark the end of the body.
+    #[cfg(feature = "http2")]
+    #[inline]
+    pub(crate) fn write_http2(self, block: &mut Block<'_>, defaults: DefaultFields<'_>) {
+        let Self { response, known, .. } = self;
+        block.status(response.status());
+        if let Some(line) = defaults.date.filter(|_| !known.has(Known::DATE)) {
+            block.field(b"date", line["Date:".len()..].trim_ascii());
+        }
+        if let Some(name) = defaults.server.filter(|_| !known.has(Known::SERVER)) {
+            block.field(b"server", name.as_bytes().trim_ascii());
+        }
+        if let Some(media_type) = defaults.content_type.filter(|_| self.lacks_type()) {
+            block.field(b"content-type", media_type.as_bytes().trim_ascii());
+        }
+        for (name, value) in response.headers().iter_bytes() {
+            if !Known::of(name).has(Known::FRAMING) && !is_connection_specific(name, value) {
+                block.field(name, value.trim_ascii());
+            }
+        }
+        if let Framing::Length(len) = self.framing.announced {
+            block.content_length(len);
         }
     }
 

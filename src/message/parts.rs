@@ -75,7 +75,7 @@ pub(crate) fn check_trailers(trailers: &Headers) -> Result<(), InvalidField> {
 macro_rules! message_methods {
     ($message:ty) => {
         impl $message {
-            /// The protocol version: HTTP/1.1, or HTTP/1.0 if the peer sent that.
+            /// The protocol version: HTTP/1.1, or HTTP/1.0 or HTTP/2 if it came in that.
             #[inline]
             pub fn version(&self) -> http::Version {
                 self.parts.version

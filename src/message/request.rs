@@ -11,7 +11,7 @@ use super::parts::message_methods;
 use super::route::Route;
 use super::{Args, Lazy, Parts, Source, Uri, UriError};
 use crate::budget::SMALL;
-use crate::wire::{Field, Framing, ProtocolError, RequestHead};
+use crate::wire::{Field, ProtocolError, RequestHead};
 
 /// An HTTP request. It owns its bytes, and keeps their capacity when it is reused.
 ///
@@ -145,19 +145,43 @@ impl Request {
         input: &[u8],
         fields: &mut Vec<Field>,
     ) -> Result<(), ProtocolError> {
+        self.parts.version = head.version;
+        self.parts.headers.adopt(&input[..head.len], fields);
+        self.receive_start(&head.method, head.target.of(input), head.framing.has_content())
+    }
+
+    /// Like [`receive`](Self::receive), for a head that has come over HTTP/2.
+    #[cfg(feature = "http2")]
+    #[inline]
+    pub(crate) fn receive_http2(
+        &mut self,
+        head: &crate::wire::http2::Section,
+        has_body: bool,
+    ) -> Result<(), ProtocolError> {
+        self.parts.version = Version::HTTP_2;
+        self.parts.headers.copy_lines(head.fields());
+        self.receive_start(head.method(), head.target(), has_body)
+    }
+
+    #[inline(always)]
+    fn receive_start(
+        &mut self,
+        method: &Method,
+        target: &[u8],
+        has_body: bool,
+    ) -> Result<(), ProtocolError> {
         let parts = self.parts_mut();
-        parts.version = head.version;
-        parts.headers.adopt(&input[..head.len], fields);
         parts.clear_content();
-        if !matches!(head.framing, Framing::None | Framing::Length(0)) {
+        if has_body {
             parts.body.source = Source::Unread;
         }
         self.route.clear();
-        if self.method != head.method {
-            self.method.clone_from(&head.method);
+        if self.method != *method {
+            self.method.clone_from(method);
         }
-        let (target, connect) = (head.target.of(input), head.method == Method::CONNECT);
-        self.uri.set_received(target, connect).map_err(|_| ProtocolError::InvalidTarget)
+        self.uri
+            .set_received(target, *method == Method::CONNECT)
+            .map_err(|_| ProtocolError::InvalidTarget)
     }
 
     /// Drops a stream that was set as the body, and frees what has grown past `max` bytes.

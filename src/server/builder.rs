@@ -128,6 +128,16 @@ impl Server {
         self
     }
 
+    /// Serves HTTP/2 beside HTTP/1.1, with the same handler. Needs the feature `http2`.
+    ///
+    /// Under TLS it is offered by ALPN, unless `h2` is handed off. On a plain port it is for clients
+    /// that start with its preface; there is no `Upgrade: h2c`.
+    #[cfg(feature = "http2")]
+    pub fn http2(mut self, settings: crate::Http2Settings) -> Self {
+        self.config.http2 = Some(settings);
+        self
+    }
+
     /// Takes the client's address from a PROXY header, of version 1 or 2, on connections from the
     /// `trusted` addresses and CIDR blocks. It is an error if one of these is malformed.
     ///

@@ -24,6 +24,8 @@ pub(crate) struct Config {
     pub(super) max_pooled_contexts: usize,
     pub(super) max_pooled_buffer_size: usize,
     pub(super) trim_heap: bool,
+    #[cfg(feature = "http2")]
+    pub(super) http2: Option<crate::Http2Settings>,
 
     pub(super) handshake_timeout: Duration,
     pub(super) head_timeout: Duration,
@@ -52,6 +54,14 @@ pub(crate) struct RequestLimits {
 }
 
 impl Config {
+    #[cfg(feature = "tls")]
+    pub(super) fn serves_http2(&self) -> bool {
+        #[cfg(feature = "http2")]
+        return self.http2.is_some();
+        #[cfg(not(feature = "http2"))]
+        return false;
+    }
+
     /// Tells a client that is refused for want of room when to come back.
     pub(super) fn set_retry_after(&self, response: &mut Response) {
         let seconds = self.retry_after.as_millis().div_ceil(1000);
@@ -78,6 +88,8 @@ impl Default for Config {
             max_pooled_contexts: 1024,
             max_pooled_buffer_size: 512 * 1024,
             trim_heap: true,
+            #[cfg(feature = "http2")]
+            http2: None,
 
             handshake_timeout: Duration::from_secs(10),
             head_timeout: Duration::from_secs(10),

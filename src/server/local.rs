@@ -13,7 +13,8 @@ use super::config::Config;
 use super::handler::Handler;
 use super::stats::Stats;
 use super::worker::handshake::{Admission, Handshake};
-use super::worker::pool::{ContextPool, WorkerHandler};
+use super::worker::pool::WorkerHandler;
+use super::worker::pools::Pools;
 use super::worker::shared::ServerShared;
 use super::worker::state::Worker;
 use super::worker::task::ConnectionTask;
@@ -42,7 +43,7 @@ use crate::transport::Stream;
 /// ```
 #[derive(Clone)]
 pub struct LocalServer {
-    pool: Rc<ContextPool>,
+    pool: Rc<Pools>,
     admission: Rc<Admission>,
 }
 
@@ -54,7 +55,7 @@ impl LocalServer {
     }
 
     pub(super) fn with(handler: WorkerHandler, config: Config, handshake: Handshake) -> Self {
-        let pool = ContextPool::new(Worker::new(ServerShared::new(config, 1), 0), handler);
+        let pool = Pools::new(Worker::new(ServerShared::new(config, 1), 0), handler);
         Self { admission: Admission::new(pool.worker(), handshake), pool }
     }
 

@@ -24,6 +24,8 @@ mod handle;
 mod handler;
 mod hooks;
 mod http1;
+#[cfg(feature = "http2")]
+mod http2;
 #[cfg(unix)]
 mod inherit;
 mod listener;

@@ -7,6 +7,8 @@ use super::hooks::{ConnectionInfo, ConnectionState, HandshakeInfo};
 use super::worker::permit::Permit;
 use super::worker::state::Worker;
 use crate::transport::{BufferedIo, Upgraded};
+#[cfg(feature = "http2")]
+use crate::wire::http2::Session;
 
 pub(crate) struct Peer {
     info: ConnectionInfo,
@@ -16,6 +18,8 @@ pub(crate) struct Peer {
     blank_bytes: u8,
     /// What the connection hook was last told.
     state: ConnectionState,
+    #[cfg(feature = "http2")]
+    http2: Option<Box<Session>>,
 }
 
 impl Peer {
@@ -35,6 +39,8 @@ impl Peer {
             requests: 0,
             blank_bytes: 0,
             state: ConnectionState::New,
+            #[cfg(feature = "http2")]
+            http2: None,
         };
         peer.tell_hook(worker);
         peer
@@ -44,7 +50,15 @@ impl Peer {
     #[inline]
     pub(super) fn vacant(worker: &Worker) -> Self {
         let info = ConnectionInfo::new(0, NO_ADDR, worker.clock().now(), None);
-        Self { info, permit: None, requests: 0, blank_bytes: 0, state: ConnectionState::Closed }
+        Self {
+            info,
+            permit: None,
+            requests: 0,
+            blank_bytes: 0,
+            state: ConnectionState::Closed,
+            #[cfg(feature = "http2")]
+            http2: None,
+        }
     }
 
     #[inline]
@@ -101,5 +115,23 @@ impl Peer {
         if let Some(hook) = &worker.config().on_connection {
             worker.contain("a connection hook", || hook(&self.info, self.state));
         }
+    }
+}
+
+#[cfg(feature = "http2")]
+impl Peer {
+    /// Whether it has sent nothing before the input that is in hand.
+    pub(super) fn is_new(&self) -> bool {
+        (self.requests, self.blank_bytes) == (0, 0)
+    }
+
+    pub(super) fn switch_to_http2(&mut self, worker: &Worker) {
+        self.http2 = Some(Box::new(worker.new_http2_session()));
+    }
+
+    /// Its session, if it speaks HTTP/2. While it is busy that is in the endpoint, and this is blank.
+    #[inline]
+    pub(super) fn http2_session(&mut self) -> Option<&mut Session> {
+        self.http2.as_deref_mut()
     }
 }

@@ -53,7 +53,13 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    pub(super) fn count_panic(&self) {
+    #[inline]
+    pub(crate) fn count_traffic(&self, read: u64, written: u64) {
+        self.bytes_read.add(read);
+        self.bytes_written.add(written);
+    }
+
+    pub(crate) fn count_panic(&self) {
         self.panics.fetch_add(1, Relaxed);
     }
 

@@ -6,10 +6,9 @@ use std::mem::take;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::time::Instant;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{Progress, Stream, Timer, spare_buffers};
+use super::{Activity, Stream, spare_buffers};
 
 /// The input buffer's first size. It grows for a longer head, and is no limit.
 const INPUT_SIZE: usize = 16 * 1024;
@@ -100,6 +99,18 @@ impl BufferedIo {
         let read = ready!(self.stream.poll_read_vec(cx, &mut self.input))?;
         self.bytes_read += read as u64;
         Poll::Ready(Ok(read))
+    }
+
+    /// Like [`Self::poll_fill`], for input that is taken only in whole frames. One that is cut short
+    /// is usually part of a long body, which is better read several frames at a time.
+    #[cfg(feature = "http2")]
+    #[inline]
+    pub(crate) fn poll_fill_frames(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if self.input().len() >= MIN_READ {
+            self.input.drain(..take(&mut self.consumed));
+            self.input.reserve((2 * READ_SLICE as usize).saturating_sub(self.input.len()));
+        }
+        self.poll_fill(cx)
     }
 
     #[cold]
@@ -258,37 +269,17 @@ impl BufferedIo {
         self.bytes_written
     }
 
-    /// A count that grows whenever bytes move in either direction.
-    pub(crate) fn traffic(&self) -> u64 {
-        self.bytes_read + self.bytes_written
+    /// Tells `count` the bytes read and written since the totals were `counted`, and updates those.
+    #[inline]
+    pub(crate) fn count_traffic(&self, counted: &mut (u64, u64), count: impl FnOnce(u64, u64)) {
+        let (read, written) = std::mem::replace(counted, (self.bytes_read, self.bytes_written));
+        count(self.bytes_read - read, self.bytes_written - written);
     }
 
-    /// For a caller that waits for input, and for room if there is output: ready at the `deadline`
-    /// that follows from when bytes last moved, either way.
-    pub(crate) fn poll_stalled(
-        &self,
-        cx: &mut Context<'_>,
-        progress: &mut Progress,
-        timer: &mut Timer,
-        deadline: impl Fn(Instant) -> Instant,
-    ) -> Poll<()> {
-        let awaited = match self.has_output() {
-            true => Interest::READABLE | Interest::WRITABLE,
-            false => Interest::READABLE,
-        };
-        loop {
-            ready!(progress.poll_stalled(
-                cx,
-                timer,
-                self.traffic(),
-                (&self.stream, awaited),
-                &deadline
-            ));
-            // The peer may still be taking what has left the output.
-            if !progress.count_deliveries(&self.stream) {
-                return Poll::Ready(());
-            }
-        }
+    #[inline]
+    pub(crate) fn activity(&self) -> Activity<'_> {
+        let (read, written) = (self.bytes_read, self.bytes_written);
+        Activity { stream: &self.stream, read, written, has_output: self.has_output() }
     }
 
     /// Forgets all input and output, keeping capacity.

@@ -4,6 +4,7 @@
 //! Everything here is polled rather than awaited, so that a caller can hold its state behind a
 //! borrow that lasts one poll, and so that dropping a future never loses bytes.
 
+mod activity;
 mod buf_read;
 mod buffered_io;
 mod grace;
@@ -25,6 +26,7 @@ mod upgraded;
 #[cfg(feature = "tls")]
 pub(crate) mod x509;
 
+pub(crate) use self::activity::Activity;
 pub(crate) use self::buf_read::poll_read_buffered;
 pub(crate) use self::buffered_io::BufferedIo;
 pub(crate) use self::grace::{Grace, timeout_with_grace};

@@ -107,22 +107,28 @@ impl Outgoing {
 
     /// Queues the end of the body. Fails if it is shorter than was declared.
     pub(crate) fn finish(self, io: &mut BufferedIo, trailers: &Headers) -> io::Result<()> {
+        self.check_end()?;
+        if self == Self::Chunked {
+            check_trailers(trailers).map_err(misuse)?;
+            io.output.extend_from_slice(encode::LAST_CHUNK);
+            trailers.encode(&mut io.output, Known::NONE);
+            io.output.extend_from_slice(encode::CRLF);
+        }
+        Ok(())
+    }
+
+    /// Fails if the body is shorter than was declared.
+    pub(crate) fn check_end(self) -> io::Result<()> {
         match self {
             Self::Sized { left: left @ 1.. } => {
                 Err(misuse(format!("the body ended {left} bytes short of its declared length")))
-            }
-            Self::Chunked => {
-                check_trailers(trailers).map_err(misuse)?;
-                io.output.extend_from_slice(encode::LAST_CHUNK);
-                trailers.encode(&mut io.output, Known::NONE);
-                io.output.extend_from_slice(encode::CRLF);
-                Ok(())
             }
             _ => Ok(()),
         }
     }
 
-    fn admit(self, len: u64) -> io::Result<()> {
+    /// Fails if `len` more bytes would make the body longer than was declared.
+    pub(crate) fn admit(self, len: u64) -> io::Result<()> {
         match self {
             Self::Sized { left } if len > left => {
                 Err(misuse("the body is longer than its declared length"))
@@ -131,7 +137,8 @@ impl Outgoing {
         }
     }
 
-    fn count(&mut self, sent: usize) -> usize {
+    /// Notes that `sent` bytes have been taken, and returns that number.
+    pub(crate) fn count(&mut self, sent: usize) -> usize {
         if let Self::Sized { left } = self {
             *left -= sent as u64;
         }

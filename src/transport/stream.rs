@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
@@ -147,6 +148,26 @@ impl Stream {
             Self::Tls(tls) => tls.get_ref().0.socket(),
             Self::Other(_) | Self::Closed => None,
         }
+    }
+
+    /// The remote and the local address of a TCP socket.
+    pub(crate) fn ends(&self) -> Option<(SocketAddr, SocketAddr)> {
+        self.socket()?.peer_addr().ok()?.as_socket().zip(self.local_addr())
+    }
+
+    /// Whether it is TLS, and ALPN has chosen `h2`.
+    #[cfg(any(feature = "http2", feature = "tls"))]
+    pub(crate) fn has_chosen_http2(&self) -> bool {
+        match self {
+            #[cfg(feature = "tls")]
+            Self::Tls(tls) => tls.get_ref().1.alpn_protocol() == Some(b"h2"),
+            _ => false,
+        }
+    }
+
+    /// The socket's own address, which this asks the kernel for.
+    pub(crate) fn local_addr(&self) -> Option<SocketAddr> {
+        self.socket()?.local_addr().ok()?.as_socket()
     }
 
     /// Whether a read or a write, as `interest` says, would not have to wait. `None` if there is no

@@ -98,6 +98,8 @@ pub enum ProtocolError {
     BodyTimeout,
     /// The server's memory budget had no room for the body in time. This is no fault of the peer's.
     MemoryBudgetFull,
+    /// A server answered with a frame of HTTP/2, where HTTP/1 was expected.
+    UnexpectedHttp2,
 }
 
 impl ProtocolError {
@@ -125,6 +127,9 @@ impl fmt::Display for ProtocolError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::UnexpectedTls => "got TLS on a plain HTTP connection; check the scheme and port",
+            Self::UnexpectedHttp2 => {
+                "the server seems to speak only HTTP/2; set `http2_prior_knowledge`"
+            }
             Self::TooManyBlankLines => "got only empty lines where a message should start",
             Self::InvalidRequestLine => {
                 "request line is malformed; expected `METHOD target HTTP/1.1` with single spaces"

@@ -1,4 +1,4 @@
-//! Protocols as bytes: HTTP/1, the PROXY header, and the grammar and scanning that they share.
+//! Protocols as bytes: HTTP/1, HTTP/2, the PROXY header, and the grammar and scanning that they share.
 //!
 //! Nothing here knows a socket, a clock or a task. Bytes go in and a step comes out, so the server
 //! and the client share one set of rules, and tests can cut the input anywhere.
@@ -6,6 +6,8 @@
 mod error;
 mod field;
 mod http1;
+#[cfg(feature = "http2")]
+pub mod http2;
 mod proxy;
 mod scan;
 pub mod short;

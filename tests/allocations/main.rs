@@ -3,6 +3,8 @@
 mod client;
 #[path = "../support/counting.rs"]
 mod counting;
+#[cfg(feature = "http2")]
+mod http2;
 mod routing;
 mod server;
 #[path = "../support/mod.rs"]

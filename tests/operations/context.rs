@@ -130,7 +130,10 @@ fn a_handler_sees_a_shutdown_and_its_values_are_dropped_with_its_request() {
             server.shutdown();
         };
         let response = tokio::join!(server.get("/"), stop).0;
-        assert_eq!((response.body(), response.connection_close()), (&b"false true"[..], true));
+        assert_eq!(
+            (response.body(), response.connection_close()),
+            (&b"false true"[..], !setup.is_http2)
+        );
         assert_eq!(Rc::strong_count(&resource), 2);
     });
 }

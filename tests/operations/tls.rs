@@ -129,7 +129,7 @@ fn a_handshake_is_timed_as_a_whole_and_does_not_hold_up_a_shutdown() {
 
 #[test]
 fn plain_http_is_told_of_its_mistake() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(hello).tls(localhost().0));
         let answer = server.get("/").await;
         assert_eq!(answer.status(), 400);

@@ -27,7 +27,7 @@ fn with_no_roots_yet(test: impl AsyncFnOnce(&Path, &TestCertificate, &dyn Fn() -
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
         // In memory, so that a call takes no descriptor but for the roots.
-        let server = Setup { driver: Driver::Task }.serve(server);
+        let server = Setup { driver: Driver::Task, is_http2: false }.serve(server);
         let directory = std::env::var_os("SSL_CERT_DIR").unwrap();
         test(directory.as_ref(), &own, &|| server.client()).await;
     });

@@ -56,7 +56,7 @@ fn every_connection_gets_its_own_answers_in_order() {
         }
         sent
     }
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(repeat));
         let sent = join_all((0..80).map(|seed| converse(server.connect(), seed))).await;
         eventually(|| server.stats().connections_open == 0).await;
@@ -69,7 +69,7 @@ fn every_connection_gets_its_own_answers_in_order() {
 fn output_that_a_socket_has_no_room_for_follows_later_or_times_out() {
     // The path, how long the clients leave their sockets full, and whether that is too long.
     let cases = [("/", 29, false), ("/", 31, true), ("/hasty", 1, false), ("/hasty", 3, true)];
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         for (path, pause, is_cut) in cases {
             let server = setup.serve(Server::new(repeat));
             let (mut clients, mut rounds) = ([server.connect(), server.connect()], 0);
@@ -106,7 +106,7 @@ fn output_that_a_socket_has_no_room_for_follows_later_or_times_out() {
 
 #[test]
 fn a_client_that_closes_amid_a_batch_harms_no_other() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(repeat));
         let mut clients: Vec<_> = (0..5).map(|_| server.connect()).collect();
         sleep(secs(1)).await;

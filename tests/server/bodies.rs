@@ -51,7 +51,7 @@ fn a_refused_upload_is_not_invited() {
         let server = setup.serve(guarded());
         for (path, status) in [("/deny", 403), ("/small", 413)] {
             let answer = server.ask(post(path, EXPECT)).await;
-            assert_eq!((answer.status, answer.closes()), (status, true));
+            assert_eq!((answer.status, answer.closes()), (status, !setup.is_http2));
         }
         let server = setup.serve(Server::new(streaming(relay)).max_body_size(4));
         assert_eq!(server.ask(post("/", EXPECT)).await.status, 413);
@@ -75,7 +75,7 @@ fn middleware_sets_the_limit_for_one_request() {
 
 #[test]
 fn an_unread_body_is_drained_up_to_the_bound_and_never_parsed() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let smuggled = |len| get("/smuggled").repeat(1000)[..len].to_owned();
         let sized = |len| post("/deny", &format!("Content-Length: {len}")) + &smuggled(len);
         let chunked = |len| {

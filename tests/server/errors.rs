@@ -42,7 +42,8 @@ fn an_error_becomes_a_status_that_keeps_cors_and_hides_its_cause() {
         let server = setup.serve(Server::new(faulty));
         for (path, expected) in cases {
             let answer = server.ask(get(path)).await;
-            assert_eq!((answer.brief(), answer.closes()), (expected, path == "/panic"), "{path}");
+            let closes = path == "/panic" && !setup.is_http2;
+            assert_eq!((answer.brief(), answer.closes()), (expected, closes), "{path}");
             assert_eq!(answer.field("access-control-allow-origin"), Some("*"));
             assert_eq!(
                 ["etag", "content-encoding", "injected"].map(|it| answer.field(it)),
@@ -56,7 +57,7 @@ fn an_error_becomes_a_status_that_keeps_cors_and_hides_its_cause() {
 
 #[test]
 fn the_mapper_rewrites_errors_and_refusals_but_cannot_break_framing() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = Server::new(faulty).map_errors(|error, request, response| {
             response.set_body(format!("{} at {}", error.status().as_u16(), request.path()));
             match request.path() {
@@ -76,7 +77,7 @@ fn the_mapper_rewrites_errors_and_refusals_but_cannot_break_framing() {
 
 #[test]
 fn the_completion_hook_sees_every_request_once() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let (server, log) = record_completions(Server::new(faulty));
         let server = setup.serve(server);
         let pipeline = post("/", "Content-Length: 2") + "hi" + &get("/public") + &get("/panic");

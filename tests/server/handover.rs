@@ -103,7 +103,7 @@ fn a_detached_response_ends_when_its_client_leaves() {
 
 #[test]
 fn a_handler_can_wait_for_the_client_to_leave_and_loses_no_pipelined_bytes() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let handler = async |ctx: &mut RequestCtx| {
             tokio::select! {
                 () = ctx.client_left() => ctx.response.set_body("left"),
@@ -146,7 +146,7 @@ async fn upgrading(ctx: &mut RequestCtx) -> Result {
 
 #[test]
 fn a_hijack_hands_over_unread_bytes_and_is_free_of_timeouts() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let upgrade = |to| post("/", &format!("Connection: keep-alive, Upgrade\r\nUpgrade: {to}"));
         let cases = [
             (upgrade("echo"), Some(101)),
@@ -178,7 +178,7 @@ fn a_hijack_hands_over_unread_bytes_and_is_free_of_timeouts() {
 
 #[test]
 fn a_tunnel_that_nobody_takes_is_closed() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(upgrading));
         let mut peer =
             server.send("CONNECT c:1 HTTP/1.1\r\nHost: c:1\r\n\r\n".to_owned() + GET).await;
@@ -197,7 +197,7 @@ fn what_follows_a_refused_connect_is_never_a_request() {
         }
         Ok(())
     }
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(refusing));
         for host in ["plain:1", "fail:1", "stream:1"] {
             let mut peer =

@@ -56,7 +56,7 @@ fn the_head_says_whether_another_request_is_answered() {
         ("/finish-then-panic", sized(0), false, false),
         ("/bad-hijack", sized(0), false, true),
     ];
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server =
             Server::new(streaming(ignore_the_body)).max_drain_size(100).max_body_size(1000);
         let server = setup.serve(server);
@@ -74,7 +74,7 @@ fn the_head_says_whether_another_request_is_answered() {
 
 #[test]
 fn a_body_that_is_discarded_does_not_look_whole_to_a_reader_left_behind() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let (results, mut read) = tokio::sync::mpsc::unbounded_channel();
         let server = setup.serve_handler(streaming(async move |ctx: &mut RequestCtx| {
             let (mut body, results) = (ctx.body_reader(), results.clone());
@@ -110,7 +110,7 @@ fn a_failure_after_a_declined_write_is_reported() {
 
 #[test]
 fn empty_lines_do_not_put_the_idle_deadline_off() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(hello));
         let mut client = server.send(GET).await;
         client.answer().await;

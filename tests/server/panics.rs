@@ -105,6 +105,9 @@ fn the_response_before_it_is_sent_and_the_server_lives() {
     ];
     in_each_setup(async |setup| {
         for (target, statuses, panics) in cases {
+            // There a panic ends its stream, and not the connection.
+            let statuses =
+                if setup.is_http2 && target == "/early" { &[200, 500, 200] } else { statuses };
             let server = Server::new(Hazardous)
                 .map_errors(|_, request, _| assert_ne!(request.path(), "/mapper"))
                 .on_complete(|done| assert_ne!(done.request().unwrap().path(), "/hook"));

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn a_pipeline_is_answered_alike_wherever_it_is_cut() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let wire = get("/1")
             + &post("/2", "Content-Length: 3")
             + "abc\r\n"
@@ -28,7 +28,7 @@ fn a_pipeline_is_answered_alike_wherever_it_is_cut() {
 
 #[test]
 fn persistence_follows_the_version_and_the_connection_field() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let cases = [
             ("GET / HTTP/1.1\r\nHost: a\r\n\r\n", None),
             ("GET / HTTP/1.1\r\nHost: a\r\nConnection: TE, Close\r\n\r\n", Some("close")),
@@ -55,7 +55,7 @@ fn persistence_follows_the_version_and_the_connection_field() {
 
 #[test]
 fn the_last_allowed_request_announces_the_close() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(echo).max_requests_per_connection(2));
         let mut peer = server.send(GET.repeat(3)).await;
         assert!(!peer.answer().await.closes());
@@ -66,7 +66,7 @@ fn the_last_allowed_request_announces_the_close() {
 
 #[test]
 fn refusals_name_their_cause_and_close() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let long = "a".repeat(33_000);
         let cases = [
             ("GET / HTTP/1.1\r\n\r\n".to_owned(), 400, "Host"),
@@ -98,7 +98,7 @@ fn a_head_larger_than_the_first_buffer_is_served() {
     async fn measure(ctx: &mut RequestCtx) {
         write!(ctx.response, "{}", ctx.request.header("cookie").unwrap().len());
     }
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(measure));
         let answer = server.ask(post("/", &format!("Cookie: {}", "a".repeat(30_000)))).await;
         assert_eq!(answer.brief(), (200, "30000"));
@@ -107,7 +107,7 @@ fn a_head_larger_than_the_first_buffer_is_served() {
 
 #[test]
 fn a_half_closed_client_gets_its_response_and_a_cut_request_gets_none() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let slow = async |ctx: &mut RequestCtx| {
             tokio::time::sleep(secs(1)).await;
             echo(ctx).await;
@@ -137,7 +137,7 @@ fn the_server_alone_decides_on_framing() {
             ctx.response.set_content_length(99);
         }
     }
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         // The request line, the announced length, and the body on the wire.
         let cases = [
             ("GET /?body=abc&declare", Some("3"), "abc"),
@@ -176,7 +176,7 @@ fn default_fields_yield_to_the_handlers_and_can_be_changed() {
             ]);
         }
     }
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let fields = |answer: &Answer| {
             ["server", "content-type"].map(|it| answer.field(it).map(String::from))
         };
@@ -203,7 +203,7 @@ fn replacing_the_request_touches_neither_its_framing_nor_the_next_request() {
         let taken = std::mem::take(&mut ctx.request);
         ctx.response.set_body(taken.path());
     }
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(handler));
         let mut peer =
             server.send("HEAD /1 HTTP/1.1\r\nHost: a\r\n\r\n".to_owned() + &get("/2")).await;
@@ -220,7 +220,7 @@ fn the_request_is_readable_as_sent_and_as_meant() {
         let target = String::from_utf8_lossy(request.target());
         write!(ctx.response, "{:?} {} {target} {raw}", request.host(), request.path());
     }
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let cases = [
             (
                 "GET /a/../b%20c?d HTTP/1.1\r\nHost: A.Test:81\r\n\r\n",

@@ -143,7 +143,7 @@ fn a_second_shutdown_brings_the_deadline_forward() {
 
 #[test]
 fn a_connection_that_opens_during_a_shutdown_gets_the_whole_grace() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = Server::new(hello).proxy_protocol(["127.0.0.1"]).unwrap();
         let server = setup.serve(server.shutdown_grace(secs(2)));
         let mut client = server.connect();
@@ -160,7 +160,7 @@ fn a_connection_that_opens_during_a_shutdown_gets_the_whole_grace() {
 #[test]
 fn a_shutdown_does_not_wait_for_a_body_that_is_only_discarded() {
     let ignoring = zerohttp::streaming(async |ctx: &mut RequestCtx| ctx.stream().await.map(drop));
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(ignoring.clone()));
         let mut client = server.send(chunked("/", "")).await;
         assert!(!client.answer().await.closes());

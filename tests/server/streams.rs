@@ -84,7 +84,7 @@ fn a_finished_response_does_not_wait_for_a_slow_one_behind_it() {
 
 #[test]
 fn a_stream_is_framed_by_its_length_or_for_http_1_0_by_a_close() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(pieces));
         let sized = server.ask(get("/?len=9")).await;
         assert_eq!((sized.brief(), sized.field("content-length")), ((200, "one two /"), Some("9")));
@@ -163,7 +163,9 @@ fn bodies_come_from_shared_bytes_readers_and_files() {
         for path in ["/short-reader", "/short-file"] {
             let mut peer = server.send(get(path) + GET).await;
             assert_eq!(peer.head().await.field("content-length"), Some(&*(len + 1).to_string()));
-            assert!(peer.rest().await == text, "{path}");
+            // A reset overtakes what waits for a window.
+            let rest = peer.rest().await;
+            assert!(rest == text || (setup.is_http2 && text.starts_with(&rest)), "{path}");
         }
         let server = setup.serve(filtered(handler));
         for path in ["/shared", "/sized", "/file"] {
@@ -181,7 +183,7 @@ fn bodies_come_from_shared_bytes_readers_and_files() {
 
 #[test]
 fn trailers_are_declared_and_make_a_body_chunked_except_for_http_1_0() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let handler = async |ctx: &mut RequestCtx| {
             _ = ctx.response.set_body("x").trailers_mut().set("Sum", "1")
         };
@@ -203,7 +205,7 @@ fn early_hints_keep_their_place_in_a_pipeline_and_skip_http_1_0() {
         }
         ctx.early_hints().await
     }
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(handler));
         let mut peer = server.send(GET.to_owned() + &get("/page")).await;
         assert_eq!(peer.answer().await.status, 200);

@@ -23,7 +23,7 @@ async fn sleepy(ctx: &mut RequestCtx) {
 
 #[test]
 fn every_silence_has_its_timeout() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let cases = [
             (String::new(), 10, ""),
             ("\r\n".to_owned(), 10, ""),
@@ -83,7 +83,7 @@ fn a_short_idle_timeout_and_an_endless_one_are_honoured() {
 
 #[test]
 fn a_dribbled_head_times_out_but_a_dribbled_body_does_not() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(echo));
         let mut peer = server.connect();
         for byte in GET[..4].bytes() {
@@ -117,7 +117,7 @@ fn middleware_sets_a_requests_own_read_timeout() {
 
 #[test]
 fn a_peer_that_never_reads_stops_being_read_and_is_closed() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let handler = async |ctx: &mut RequestCtx| _ = ctx.response.set_body([b'x'; 1000]);
         let server = setup.serve(Server::new(handler));
         let (start, mut peer) = (Instant::now(), server.connect());
@@ -131,7 +131,7 @@ fn a_peer_that_never_reads_stops_being_read_and_is_closed() {
 
 #[test]
 fn a_lingering_close_is_bounded() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(echo));
         let (start, mut peer) = (Instant::now(), server.send("nonsense\r\n\r\n").await);
         while peer.stream.write_all(b"more").await.is_ok() {
@@ -143,7 +143,7 @@ fn a_lingering_close_is_bounded() {
 
 #[test]
 fn shutdown_closes_the_idle_answers_the_busy_and_cuts_the_rest() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let (server, log) = record_completions(Server::new(sleepy).shutdown_timeout(secs(6)));
         let server = setup.serve(server);
         let (mut served, mut silent) = (server.send(GET).await, server.connect());
@@ -171,7 +171,7 @@ fn shutdown_closes_the_idle_answers_the_busy_and_cuts_the_rest() {
 
 #[test]
 fn a_request_already_on_its_way_survives_a_shutdown() {
-    in_each_setup(async |setup| {
+    over_http1(async |setup| {
         let server = setup.serve(Server::new(echo));
         let mut peer = server.send(GET).await;
         peer.answer().await;

@@ -4,9 +4,7 @@
 
 use std::io;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-
-use super::Io;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 /// The value of a field that may appear once at most.
 pub fn field<'a>(head: &'a str, name: &str) -> Option<&'a str> {
@@ -18,7 +16,7 @@ pub fn field<'a>(head: &'a str, name: &str) -> Option<&'a str> {
 }
 
 /// The lines before the next empty one: a head, or trailers.
-pub async fn section(stream: &mut BufReader<impl Io>) -> io::Result<String> {
+pub async fn section(stream: &mut BufReader<impl AsyncRead + Unpin>) -> io::Result<String> {
     let mut section = String::new();
     while let Some(line) = Some(line(stream).await?).filter(|line| line != "\r\n") {
         section += &line;
@@ -28,7 +26,7 @@ pub async fn section(stream: &mut BufReader<impl Io>) -> io::Result<String> {
 
 /// The body and the trailers that follow `head`, or `None` if it has no field that frames them.
 pub async fn body(
-    stream: &mut BufReader<impl Io>,
+    stream: &mut BufReader<impl AsyncRead + Unpin>,
     head: &str,
 ) -> io::Result<Option<(String, String)>> {
     Ok(match (field(head, "content-length"), field(head, "transfer-encoding")) {
@@ -40,7 +38,9 @@ pub async fn body(
 }
 
 /// The rest of a chunked body, and its trailers.
-pub async fn chunks(stream: &mut BufReader<impl Io>) -> io::Result<(String, String)> {
+pub async fn chunks(
+    stream: &mut BufReader<impl AsyncRead + Unpin>,
+) -> io::Result<(String, String)> {
     let mut body = String::new();
     while let Some(chunk) = Some(chunk(stream).await?).filter(|chunk| !chunk.is_empty()) {
         body += &chunk;
@@ -49,7 +49,7 @@ pub async fn chunks(stream: &mut BufReader<impl Io>) -> io::Result<(String, Stri
 }
 
 /// The next chunk, which is empty if it is the last.
-pub async fn chunk(stream: &mut BufReader<impl Io>) -> io::Result<String> {
+pub async fn chunk(stream: &mut BufReader<impl AsyncRead + Unpin>) -> io::Result<String> {
     let size = usize::from_str_radix(line(stream).await?.trim_end(), 16).unwrap();
     let chunk = text(stream, size).await?;
     if size > 0 {
@@ -58,16 +58,22 @@ pub async fn chunk(stream: &mut BufReader<impl Io>) -> io::Result<String> {
     Ok(chunk)
 }
 
-pub async fn text(stream: &mut BufReader<impl Io>, len: usize) -> io::Result<String> {
+pub async fn text(
+    stream: &mut BufReader<impl AsyncRead + Unpin>,
+    len: usize,
+) -> io::Result<String> {
     Ok(String::from_utf8(bytes(stream, len).await?).unwrap())
 }
 
-pub async fn bytes(stream: &mut BufReader<impl Io>, len: usize) -> io::Result<Vec<u8>> {
+pub async fn bytes(
+    stream: &mut BufReader<impl AsyncRead + Unpin>,
+    len: usize,
+) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; len];
     stream.read_exact(&mut bytes).await.map(|_| bytes)
 }
 
-async fn line(stream: &mut BufReader<impl Io>) -> io::Result<String> {
+async fn line(stream: &mut BufReader<impl AsyncRead + Unpin>) -> io::Result<String> {
     let mut line = String::new();
     stream.read_line(&mut line).await?;
     match line.ends_with("\r\n") {

@@ -1,16 +1,20 @@
 //! What the test programs share.
 //!
-//! A test of the server's behaviour goes inside [`in_each_setup`], which runs it on each driver.
+//! A test of the server's behaviour goes inside [`in_each_setup`], which runs it on each driver and
+//! over each protocol.
 //!
 //! `counting.rs` and `memory.rs` each replace the global allocator, so they are not part of this
 //! module. A program that needs one names it by its path.
 
 #![allow(dead_code, unused_imports, reason = "each program uses a part of it")]
 
+mod bridge;
 mod calls;
 #[cfg(feature = "self-signed")]
 mod certificates;
 mod dice;
+#[cfg(feature = "http2")]
+pub mod frames;
 mod handlers;
 mod http1;
 mod hyper_client;

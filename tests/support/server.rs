@@ -8,17 +8,23 @@ use zerohttp::client::{self, ClientBuilder};
 use zerohttp::server::{LocalServer, Stats};
 use zerohttp::{Client, Request, Response};
 
+use super::bridge::bridge;
 use super::transport::Transport;
 use super::{Answer, Io, RawClient, Setup, brief, request};
 
 pub struct ServerUnderTest {
     server: LocalServer,
     transport: Transport,
+    is_http2: bool,
 }
 
 impl ServerUnderTest {
     pub(super) fn start(setup: Setup, server: LocalServer) -> Self {
-        Self { transport: Transport::listen(setup.driver, &server), server }
+        Self {
+            transport: Transport::listen(setup.driver, &server),
+            server,
+            is_http2: setup.is_http2,
+        }
     }
 
     pub fn stats(&self) -> Stats {
@@ -53,7 +59,12 @@ impl ServerUnderTest {
     /// The settings of a client whose every connection leads here.
     pub fn client(&self) -> ClientBuilder {
         let transport = self.transport.clone();
-        Client::builder().dialer(move |_| ready(transport.dial()))
+        let client = Client::builder().dialer(move |_| ready(transport.dial()));
+        #[cfg(feature = "http2")]
+        if self.is_http2 {
+            return client.http2_prior_knowledge(Default::default());
+        }
+        client
     }
 
     /// Sends `request` once, on a new connection. No redirect is followed, nothing is decoded, and
@@ -98,10 +109,10 @@ impl ServerUnderTest {
     }
 }
 
-/// HTTP/1, byte by byte. Each call opens a new connection.
+/// HTTP/1, byte by byte. Each call opens a new connection, which for HTTP/2 goes by a bridge.
 impl ServerUnderTest {
     pub fn connect(&self) -> RawClient {
-        RawClient::new(self.dial())
+        RawClient::new(if self.is_http2 { bridge(self.dial()) } else { self.dial() })
     }
 
     pub async fn send(&self, bytes: impl AsRef<[u8]>) -> RawClient {

@@ -1,6 +1,8 @@
 //! A client's settings.
 
 mod connections;
+#[cfg(feature = "http2")]
+mod http2;
 #[cfg(feature = "tls")]
 mod tls;
 

@@ -16,7 +16,7 @@ pub(super) use self::state::digest;
 use super::Error;
 use super::connector::Connector;
 use super::exchange::Delivery;
-use super::pool::Lease;
+use super::leased::Leased;
 use super::time::TimeLimit;
 use crate::message::{Request, Response};
 use crate::transport::deadline_after;
@@ -69,7 +69,7 @@ impl<'a> Call<'a> {
     }
 
     /// The connection that the body of a streamed response is still on.
-    pub(super) fn take_lease(&mut self) -> Option<Box<Lease>> {
+    pub(super) fn take_lease(&mut self) -> Option<Leased> {
         self.state.take_lease()
     }
 
@@ -109,7 +109,7 @@ impl<'a> Call<'a> {
         mut result: Result<(), Error>,
     ) -> Result<(), Error> {
         let policy = &self.policy.retry;
-        let (mut failures, mut refusals, mut was_sent) = (0, 0, false);
+        let (mut failures, mut refusals, mut unread, mut was_sent) = (0, 0, 0, false);
         loop {
             self.state.deadline.waited();
             let last = self.state.last_attempt(request);
@@ -126,6 +126,12 @@ impl<'a> Call<'a> {
                     tokio::time::sleep_until(next).await;
                     self.state.deadline.waited();
                     self.state.deadline.extend_if_overdue();
+                }
+                Err(_)
+                    if policy.may_resend(request, unread, last)
+                        && !self.state.deadline.has_passed() =>
+                {
+                    unread += 1
                 }
                 Err(error) => {
                     // Whether to repeat goes by all attempts so far, as the caller's choice would.

@@ -7,6 +7,10 @@ use http::StatusCode;
 use crate::client::{Error, ErrorKind};
 use crate::message::{Request, Response};
 
+/// How often a request is sent again that a server has refused unread. Many calls can be refused
+/// together by one GOAWAY after another, and none of that is their failure.
+const MAX_RESENDS: usize = 16;
+
 type RetryIf = Box<dyn Fn(&Request, &Error) -> bool + Send + Sync>;
 
 pub(in crate::client) struct RetryPolicy {
@@ -24,6 +28,8 @@ pub(super) struct LastAttempt {
     pub(super) is_idempotent: bool,
     /// Whether it had a connection, on which not a byte came back.
     pub(super) was_unanswered: bool,
+    /// Whether an HTTP/2 server has said that it was not acted on.
+    pub(super) was_refused: bool,
 }
 
 impl Default for RetryPolicy {
@@ -64,6 +70,11 @@ impl RetryPolicy {
         error.kind() == ErrorKind::Closed
             && last.was_unanswered
             && (last.is_idempotent || !error.may_have_been_received())
+    }
+
+    /// Whether to go on, at no cost in attempts, after `resends` earlier times (RFC 9113 §8.7).
+    pub(super) fn may_resend(&self, request: &Request, resends: usize, last: LastAttempt) -> bool {
+        last.was_refused && resends < MAX_RESENDS && !request.parts.body.is_spent()
     }
 
     /// Whether a response with `status` may lead to a retry.

@@ -12,12 +12,13 @@ use crate::client::connector::{Connector, check_time};
 use crate::client::destination::Key;
 use crate::client::exchange::Delivery;
 use crate::client::exchange::head::{self, Route};
+use crate::client::leased::Leased;
 use crate::client::pool::Lease;
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, TimeLimit};
 use crate::client::{Error, decode};
 use crate::message::{Headers, Request, Response, Uri};
-use crate::transport::{BufferedIo, now_or_never};
+use crate::transport::{BufferedIo, Outgoing, now_or_never};
 use crate::wire::Framing;
 
 /// The longest body of an unwanted response that is read to keep its connection.
@@ -39,9 +40,9 @@ enum Held {
     #[default]
     None,
     /// Taken ahead of the attempt, to learn which address it leads to.
-    Reserved(Box<Lease>),
+    Reserved(Leased),
     /// Its exchange is under way, has failed, or has a body to deliver.
-    Used(Box<Lease>),
+    Used(Leased),
 }
 
 impl<'a> CallState<'a> {
@@ -76,26 +77,23 @@ impl<'a> CallState<'a> {
         let (connector, settings) = (self.connector, &self.connector.settings);
         let key = settings.key(request.uri())?;
         let framing = head::framing(request, settings).map_err(|error| error.at(key))?;
-        check_time(key, &mut self.deadline)?;
         let lease = if let Held::None = self.lease {
             let is_repeatable = settings.retries_safe_requests
                 && request.method().is_safe()
                 && framing == Framing::None;
-            match connector.pool.take(key, self.deadline.now(), is_repeatable) {
-                Ok(lease) => lease,
-                Err(origin) => connector.connect(origin, &mut self.deadline).await?,
-            }
+            connector.lease_for(request, key, &mut self.deadline, is_repeatable).await?
         } else {
-            Box::pin(self.renew(key)).await?
+            Box::pin(self.renew(request, key)).await?
         };
 
-        let (exchange, route) = self.lease.start_using(lease).route(self.is_foreign);
-        head::begin(exchange, request, framing, route, settings);
+        let exchange = self.lease.start_using(lease);
+        exchange.begin(request, framing, self.is_foreign, settings);
         let (deadline, delivery) = (&mut self.deadline, self.delivery);
         match request.try_body() {
             Some([]) if framing != Framing::Chunked => exchange.end_request(),
             Some(body) if BufferedIo::is_small(body) && framing != Framing::Chunked => {
-                exchange.queue().output.extend_from_slice(body);
+                let mut outgoing = Outgoing::Sized { left: body.len() as u64 };
+                exchange.queue(&mut outgoing, body).map_err(Error::invalid_request)?;
                 exchange.end_request();
             }
             _ => upload::send(exchange, request, framing, response, deadline, settings).await?,
@@ -120,21 +118,26 @@ impl<'a> CallState<'a> {
     /// The lease for a call that may hold one already. A retry dials in the place of the failed
     /// attempt, since the idle connections may be just as stale.
     #[cold]
-    async fn renew(&mut self, key: Key<'_>) -> Result<Box<Lease>, Error> {
+    async fn renew(&mut self, request: &Request, key: Key<'_>) -> Result<Leased, Error> {
+        check_time(key, &mut self.deadline)?;
         let is_for_key = |lease: &Lease| lease.origin().destination.key() == key;
-        match std::mem::take(&mut self.lease) {
-            Held::Reserved(mut lease) if is_for_key(&lease) => match lease.is_quiet() {
-                true => Ok(lease),
-                false => self.connector.dial(lease, &mut self.deadline).await,
-            },
-            Held::Used(failed) if is_for_key(&failed) => {
-                self.connector.dial(failed, &mut self.deadline).await
+        let stale = match std::mem::take(&mut self.lease) {
+            Held::Reserved(Leased::Connection(mut lease)) if is_for_key(&lease) => {
+                match lease.is_quiet() {
+                    true => return Ok(Leased::Connection(lease)),
+                    false => lease,
+                }
             }
+            // Only a fixed host's are reserved, and all of those are for one key.
+            #[cfg(feature = "http2")]
+            Held::Reserved(stream @ Leased::Stream(_)) => return Ok(stream),
+            Held::Used(Leased::Connection(failed)) if is_for_key(&failed) => failed,
             other => {
                 self.let_go(other);
-                self.connector.lease(key, &mut self.deadline).await
+                return self.connector.lease_for(request, key, &mut self.deadline, false).await;
             }
-        }
+        };
+        self.connector.dial(stale, &mut self.deadline).await.map(Leased::Connection)
     }
 
     /// The fields that the next attempt at `request` will send to the origin.
@@ -144,7 +147,7 @@ impl<'a> CallState<'a> {
         let framing = head::framing(request, settings).map_err(|error| error.at(key))?;
         let mut route = Route { address: 0, forwarded: None, is_foreign: self.is_foreign };
         if settings.fixed.as_ref().is_some_and(|fixed| fixed.has_several()) {
-            let lease = self.renew(key).await?;
+            let lease = self.renew(request, key).await?;
             route.address = lease.address();
             self.lease = Held::Reserved(lease);
         }
@@ -168,7 +171,8 @@ impl<'a> CallState<'a> {
     pub(super) fn last_attempt(&self, request: &Request) -> LastAttempt {
         LastAttempt {
             is_idempotent: self.is_idempotent.unwrap_or(request.method().is_idempotent()),
-            was_unanswered: matches!(&self.lease, Held::Used(it) if !it.exchange.has_received()),
+            was_unanswered: matches!(&self.lease, Held::Used(it) if !it.has_received()),
+            was_refused: matches!(&self.lease, Held::Used(it) if it.was_refused()),
         }
     }
 
@@ -182,7 +186,7 @@ impl<'a> CallState<'a> {
 
     /// The lease of the last attempt, if that failed or has a body to deliver.
     #[inline]
-    pub(super) fn take_lease(&mut self) -> Option<Box<Lease>> {
+    pub(super) fn take_lease(&mut self) -> Option<Leased> {
         match std::mem::take(&mut self.lease) {
             Held::Used(lease) => Some(lease),
             other => {
@@ -195,14 +199,13 @@ impl<'a> CallState<'a> {
     /// Lets go of a streamed response that is not the final one. Its connection is pooled if the
     /// rest of its body has arrived already.
     pub(super) fn discard_body(&mut self, response: &mut Response) {
-        let Some(mut lease) = self.take_lease() else { return };
-        let exchange = &mut lease.exchange;
+        let Some(mut exchange) = self.take_lease() else { return };
         if exchange.remaining().is_none_or(|left| left <= MAX_DISCARDED) {
             now_or_never(poll_fn(|cx| {
                 exchange.poll_response(cx, response, Delivery::Buffered, |_, _, _| Poll::Pending)
             }));
         }
-        self.connector.release(lease, || self.deadline.now());
+        self.connector.release(exchange, || self.deadline.now());
     }
 
     /// Lets go of whatever connection the call holds.
@@ -218,8 +221,15 @@ impl<'a> CallState<'a> {
     fn let_go(&mut self, held: Held) {
         match held {
             Held::None => {}
-            Held::Reserved(lease) => self.connector.pool.park(lease, self.deadline.now()),
-            Held::Used(lease) => self.connector.abandon(lease),
+            Held::Reserved(lease) => {
+                lease
+                    .into_connection()
+                    .into_iter()
+                    .for_each(|it| self.connector.pool.park(it, self.deadline.now()));
+            }
+            Held::Used(lease) => {
+                lease.into_connection().into_iter().for_each(|it| self.connector.abandon(it))
+            }
         }
     }
 }
@@ -233,7 +243,7 @@ impl Drop for CallState<'_> {
 
 impl Held {
     #[inline]
-    fn start_using(&mut self, lease: Box<Lease>) -> &mut Lease {
+    fn start_using(&mut self, lease: Leased) -> &mut Leased {
         *self = Self::Used(lease);
         let Self::Used(lease) = self else { unreachable!() };
         lease

@@ -65,6 +65,15 @@ pub(super) struct Target<'a> {
     pub(super) first: usize,
     pub(super) proxy: Option<&'a Hop>,
     pub(super) share: &'a DialShare,
+    pub(super) protocols: Protocols,
+}
+
+/// What is offered to the origin by ALPN.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Protocols {
+    Http1,
+    #[cfg(feature = "http2")]
+    Both,
 }
 
 pub(super) struct Dialled {
@@ -182,7 +191,7 @@ impl Dial<'_> {
                 io::Error::new(cause.kind(), format!("proxy {}: {cause}", proxy.address))
             })?,
         };
-        let stream = self.secure(stream, destination, true).await?;
+        let stream = self.secure(stream, destination, Some(target.protocols)).await?;
         self.enter(self.phase);
         Ok(stream)
     }
@@ -223,7 +232,7 @@ impl Dial<'_> {
         }
         // The program chose its proxy, so the filter is not asked.
         let stream = self.reach(&proxy.address, None).await?;
-        let mut stream = self.secure(stream, &proxy.address, false).await?;
+        let mut stream = self.secure(stream, &proxy.address, None).await?;
         self.enter(Phase::Proxy);
         match &proxy.protocol {
             Protocol::Http { .. } if proxy.forwards(destination).is_some() => Ok(stream),
@@ -235,21 +244,31 @@ impl Dial<'_> {
         }
     }
 
+    /// `protocols` is `None` for a proxy.
     async fn secure(
         &mut self,
         stream: Stream,
         peer: &Destination,
-        is_origin: bool,
+        protocols: Option<Protocols>,
     ) -> io::Result<Stream> {
         if !peer.is_tls() {
             return Ok(stream);
         }
         self.enter(Phase::Tls);
         #[cfg(feature = "tls")]
-        return self.dialer.tls.handshake(stream, peer, is_origin).await;
+        return self
+            .dialer
+            .tls
+            .handshake(
+                stream,
+                peer,
+                protocols.is_some(),
+                protocols.is_some_and(|it| it != Protocols::Http1),
+            )
+            .await;
         #[cfg(not(feature = "tls"))]
         {
-            _ = is_origin;
+            _ = protocols;
             Err(io::Error::other("https needs the `tls` feature of zerohttp"))
         }
     }

@@ -52,25 +52,32 @@ impl Tls {
         stream: Stream,
         peer: &Destination,
         is_origin: bool,
+        offers_http2: bool,
     ) -> io::Result<Stream> {
         let name = self.server_name.as_deref().filter(|_| is_origin).unwrap_or(peer.host());
         let without_zone = name.split('%').next().unwrap_or(name);
         let name = ServerName::try_from(without_zone.to_owned()).map_err(pem::invalid)?;
+        let connect = async |config: &Arc<ClientConfig>, name| {
+            let protocols = match offers_http2 {
+                true => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
+                false => config.alpn_protocols.clone(),
+            };
+            TlsConnector::from(Arc::clone(config)).with_alpn(protocols).connect(name, stream).await
+        };
         let stream = match &self.given {
-            Some(config) => TlsConnector::from(Arc::clone(config)).connect(name, stream).await,
+            Some(config) => connect(config, name).await,
             None => {
                 let config = self.config.get_or_try_init(|| self.configure()).await?;
                 let sessions = self.sessions.get(&name, config, UnixTime::now());
-                let connector = TlsConnector::from(Arc::clone(sessions.config()));
-                connector.connect(name, stream).await.inspect(|stream| {
+                connect(sessions.config(), name).await.inspect(|stream| {
                     sessions.end_with(stream.get_ref().1.peer_certificates().unwrap_or_default());
                 })
             }
         };
-        let stream = stream.map_err(explain)?;
-        match stream.get_ref().1.alpn_protocol() {
-            Some(b"h2") => Err(pem::invalid("the server chose HTTP/2; offer only `http/1.1`")),
-            _ => Ok(Stream::Tls(Box::new(stream.into()))),
+        let stream = Stream::Tls(Box::new(stream.map_err(explain)?.into()));
+        match stream.has_chosen_http2() && !offers_http2 {
+            true => Err(pem::invalid("the server chose HTTP/2; offer only `http/1.1`")),
+            false => Ok(stream),
         }
     }
 

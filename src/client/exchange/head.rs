@@ -80,7 +80,7 @@ pub(in crate::client) fn begin(
 ) {
     let known = request.headers().known();
     exchange.begin(request.method(), is_last(request, known));
-    write(&mut exchange.queue().output, request, known, framing, route, settings);
+    write(exchange.output(), request, known, framing, route, settings);
 }
 
 /// The fields of the head that [`write`] makes.
@@ -92,11 +92,19 @@ pub(in crate::client) fn fields(
 ) -> Headers {
     let mut head = Vec::new();
     write(&mut head, request, request.headers().known(), framing, route, settings);
-    let lines = head.split(|&byte| byte == b'\n').skip(1);
-    lines
-        .filter_map(|line| Some(line.split_at(memchr::memchr(b':', line)?)))
-        .map(|(name, rest)| (name, rest[1..].trim_ascii()))
-        .collect()
+    field_lines(&head).collect()
+}
+
+/// The names and values in a `head` that [`write`] has made.
+#[inline]
+pub(in crate::client) fn field_lines(head: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut ends = memchr::memchr_iter(b'\n', head);
+    let mut start = ends.next().unwrap_or_default();
+    ends.filter_map(move |end| {
+        let line = &head[std::mem::replace(&mut start, end) + 1..end];
+        let (name, rest) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+        Some((name, rest[1..].trim_ascii()))
+    })
 }
 
 /// What a head depends on in the connection that carries it.

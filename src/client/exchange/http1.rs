@@ -12,29 +12,13 @@ use http::{Method, StatusCode};
 use tokio::io::AsyncWriteExt as _;
 use tokio::time::Instant;
 
+use super::step::{Delivery, Step, Timeout, Written};
 use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error, ErrorKind, Phase};
 use crate::message::{Headers, Response, Timings};
 use crate::transport::{
-    AfterResponse, BufferedIo, ResponseReader, Stream, Timer, Upgraded, now_or_never,
+    AfterResponse, BufferedIo, Outgoing, ResponseReader, Stream, Timer, Upgraded, now_or_never,
 };
-
-/// Polled while a read or a write is pending, and ready once it has taken too long.
-pub(in crate::client) trait Timeout:
-    FnOnce(&mut Context<'_>, &BufferedIo, &mut Timer) -> Poll<()>
-{
-}
-
-impl<F: FnOnce(&mut Context<'_>, &BufferedIo, &mut Timer) -> Poll<()>> Timeout for F {}
-
-/// What becomes of the response's body.
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub(in crate::client) enum Delivery {
-    /// It is read into the response.
-    Buffered,
-    /// It stays on the connection.
-    Streamed,
-}
 
 pub(in crate::client) struct Http1 {
     io: BufferedIo,
@@ -110,9 +94,7 @@ impl Http1 {
         timings: Timings,
         settings: ReadSettings,
     ) {
-        self.ends = stream.socket().and_then(|socket| {
-            socket.peer_addr().ok()?.as_socket().zip(socket.local_addr().ok()?.as_socket())
-        });
+        self.ends = stream.ends();
         self.stopwatch =
             settings.record_timings.then(|| Box::new(Stopwatch { timings, began: None }));
         (self.io.stream, self.settings) = (stream, settings);
@@ -186,9 +168,20 @@ impl Http1 {
 
     /// Where to queue bytes that need not wait for room.
     #[inline]
-    pub(in crate::client) fn queue(&mut self) -> &mut BufferedIo {
+    pub(in crate::client) fn output(&mut self) -> &mut Vec<u8> {
         self.io.borrow_buffers();
-        &mut self.io
+        &mut self.io.output
+    }
+
+    /// Queues all of `bytes`, however much is waiting.
+    #[inline]
+    pub(in crate::client) fn queue(
+        &mut self,
+        outgoing: &mut Outgoing,
+        bytes: &[u8],
+    ) -> io::Result<()> {
+        self.io.borrow_buffers();
+        outgoing.queue(&mut self.io, bytes)
     }
 
     /// Notes that the whole request has been queued.
@@ -200,20 +193,37 @@ impl Http1 {
     }
 
     /// Does one step of writing the body. After an error a response may still be read.
-    pub(in crate::client) fn poll_write<T>(
+    pub(in crate::client) fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
-        write: impl FnOnce(&mut Context<'_>, &mut BufferedIo) -> Poll<io::Result<T>>,
+        outgoing: &mut Outgoing,
+        step: Step<'_>,
         timeout: impl Timeout,
-    ) -> Poll<Result<T, Error>> {
+    ) -> Poll<Written> {
+        use io::ErrorKind::{InvalidInput, Unsupported};
         self.is_write_pending = false;
         if self.is_request_stopped() {
             return Poll::Ready(Err(self.label(Error::upload_ended())));
         }
-        let error = match write(cx, self.queue()) {
-            Poll::Ready(Ok(done)) => return Poll::Ready(Ok(done)),
-            Poll::Ready(Err(error)) => Error::from_io(Phase::Send, error),
-            Poll::Pending if timeout(cx, &self.io, &mut self.write_timer).is_pending() => {
+        let io = &mut self.io;
+        io.borrow_buffers();
+        let written = match step {
+            Step::Bytes(bytes) => outgoing.poll_write(cx, io, bytes),
+            Step::File(file, offset, len) => outgoing.poll_send_file(cx, io, file, offset, len),
+            Step::End(trailers) => Poll::Ready(outgoing.finish(io, trailers).map(|()| 0)),
+            Step::Flush | Step::Idle => match io.poll_flush(cx) {
+                Poll::Ready(Ok(())) if matches!(step, Step::Idle) => Poll::Pending,
+                flushed => flushed.map_ok(|()| 0),
+            },
+        };
+        let error = match written {
+            Poll::Ready(Err(error)) if !matches!(error.kind(), InvalidInput | Unsupported) => {
+                Error::from_io(Phase::Send, error)
+            }
+            Poll::Ready(written) => return Poll::Ready(Ok(written)),
+            Poll::Pending
+                if timeout(cx, self.io.activity(), &mut self.write_timer).is_pending() =>
+            {
                 self.is_write_pending = true;
                 return Poll::Pending;
             }
@@ -312,7 +322,7 @@ impl Http1 {
             return polled;
         }
         self.io.return_buffers();
-        ready!(timeout(cx, &self.io, &mut self.read_timer));
+        ready!(timeout(cx, self.io.activity(), &mut self.read_timer));
         Poll::Ready(Err(self.timed_out()))
     }
 
@@ -430,6 +440,24 @@ impl Http1 {
     #[inline]
     pub(in crate::client) fn after(&self) -> Option<AfterResponse> {
         self.reader.after()
+    }
+
+    pub(in crate::client) fn has_head(&self) -> bool {
+        self.after().is_some()
+    }
+
+    /// Whether reading the rest of the body will not wait.
+    pub(in crate::client) fn has_arrived(&self) -> bool {
+        self.remaining().is_some_and(|remaining| remaining <= self.io.input().len() as u64)
+    }
+
+    /// HTTP/1 has no way to say that a request was not acted on.
+    pub(in crate::client) fn was_refused(&self) -> bool {
+        false
+    }
+
+    pub(in crate::client) fn traffic(&self) -> u64 {
+        self.io.activity().traffic()
     }
 
     pub(in crate::client) fn is_response_done(&self) -> bool {

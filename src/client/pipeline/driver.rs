@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::queue::Queue;
 use crate::client::connector::Connector;
 use crate::client::exchange::{Delivery, Http1, head};
+use crate::client::leased::Leased;
 use crate::client::pool::Lease;
 use crate::client::time::{Deadline, TimeLimit};
 use crate::client::{Error, ErrorKind, Phase};
@@ -67,7 +68,7 @@ impl Driver {
             match poll_fn(|cx| batch.poll(cx, &mut response)).await {
                 Err(error) => queue.fail_sent(&error.sent(true)),
                 Ok(()) if batch.is_closing => {}
-                Ok(()) => connector.release(batch.lease, Instant::now),
+                Ok(()) => connector.release(Leased::Connection(batch.lease), Instant::now),
             }
         }
     }
@@ -143,7 +144,7 @@ impl<'a> Batch<'a> {
         let (retires, mut has_unsent) = (self.lease.retires(), false);
         let exchange = &mut self.lease.exchange;
         let polled = exchange.poll_response(cx, response, Delivery::Buffered, |cx, io, timer| {
-            let (waiting, since) = (queue.watch(cx), self.progress.since(io.bytes_read()));
+            let (waiting, since) = (queue.watch(cx), self.progress.since(io.read));
             has_unsent = waiting.has_unsent;
             self.is_closing |= since >= retires;
             match (waiting.for_next_response, waiting.for_any_response) {
@@ -152,7 +153,7 @@ impl<'a> Batch<'a> {
                 (false, true) => {
                     let timeout = limit.timeout.max(connector.settings.stall_timeout);
                     let deadline = limit.with_timeout(timeout).deadline(since);
-                    timer.poll_io(cx, None, deadline, (&io.stream, Interest::READABLE))
+                    timer.poll_io(cx, None, deadline, (io.stream, Interest::READABLE))
                 }
             }
         });
@@ -170,7 +171,7 @@ impl<'a> Batch<'a> {
             return;
         }
         self.pipeline.queue.write_unsent(|request, framing| {
-            let (out, known) = (&mut exchange.queue().output, request.headers().known());
+            let (out, known) = (exchange.output(), request.headers().known());
             head::write(out, request, known, framing, route, &self.pipeline.connector.settings);
             out.extend_from_slice(request.body());
             self.is_closing = head::is_last(request, known);

@@ -12,6 +12,8 @@ use tokio::time::Instant;
 
 use super::{Lease, Origin, ReuseOrder, Stats};
 use crate::client::destination::Key;
+#[cfg(feature = "http2")]
+use crate::client::exchange::http2::{Connection, Http2};
 use crate::sync::lock;
 
 /// Runtimes are numbered in order, so up to this many that start together get a shard each. A
@@ -46,6 +48,9 @@ struct IdleList {
     origin: Arc<Origin>,
     /// The one used last is at the back.
     leases: VecDeque<Box<Lease>>,
+    /// The HTTP/2 connection of this runtime that last had room.
+    #[cfg(feature = "http2")]
+    multiplexed: Option<Arc<Connection>>,
 }
 
 impl Shards {
@@ -87,6 +92,30 @@ impl Shard {
         Some(lease.ok_or_else(|| Arc::clone(&list.origin)))
     }
 
+    /// Like [`Self::pop`], for a stream on the connection that was [remembered](Self::remember).
+    #[cfg(feature = "http2")]
+    #[inline]
+    pub(super) fn open_stream(
+        &mut self,
+        runtime: runtime::Id,
+        key: Key<'_>,
+        now: Instant,
+    ) -> Option<Result<Http2, Arc<Origin>>> {
+        let list = self.pool(runtime)?.list_for(key)?;
+        let stream = list.multiplexed.as_ref().and_then(|it| Http2::open(it, runtime, now));
+        Some(stream.ok_or_else(|| Arc::clone(&list.origin)))
+    }
+
+    /// Returns the connection that `connection` takes the place of.
+    #[cfg(feature = "http2")]
+    pub(super) fn remember(
+        &mut self,
+        origin: &Arc<Origin>,
+        connection: Arc<Connection>,
+    ) -> Option<Arc<Connection>> {
+        self.pool(connection.runtime())?.list_of(origin)?.multiplexed.replace(connection)
+    }
+
     /// An idle lease of any runtime.
     pub(super) fn steal(&mut self, key: Key<'_>) -> Option<Box<Lease>> {
         self.runtimes.iter_mut().find_map(|pool| pool.search(key)?.leases.pop_back())
@@ -111,7 +140,12 @@ impl Shard {
         if let Some(pool) = self.pool(runtime)
             && let Err(index) = pool.position(origin.destination.key())
         {
-            let list = IdleList { origin: Arc::clone(origin), leases: VecDeque::new() };
+            let list = IdleList {
+                origin: Arc::clone(origin),
+                leases: VecDeque::new(),
+                #[cfg(feature = "http2")]
+                multiplexed: None,
+            };
             pool.lists.insert(index, list);
         }
         is_first

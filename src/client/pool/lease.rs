@@ -6,6 +6,8 @@ use std::time::Duration;
 use tokio::runtime;
 use tokio::time::Instant;
 
+#[cfg(feature = "http2")]
+use super::multiplexed::Multiplexed;
 use super::permits::Permits;
 use super::{PoolSettings, socket};
 use crate::client::dial::{DialShare, Dialled, Hop};
@@ -27,6 +29,8 @@ pub(in crate::client) struct Origin {
     pub(in crate::client) proxy: Result<Option<Arc<Hop>>, Error>,
     pub(in crate::client) dial_share: DialShare,
     pub(super) permits: Permits<Box<Lease>>,
+    #[cfg(feature = "http2")]
+    pub(in crate::client) multiplexed: Multiplexed,
 }
 
 impl Origin {
@@ -36,7 +40,21 @@ impl Origin {
         proxy: Result<Option<Arc<Hop>>, Error>,
     ) -> Self {
         let permits = Permits::new(settings.max_connections);
-        Self { destination, settings, proxy, dial_share: DialShare::default(), permits }
+        #[cfg(feature = "http2")]
+        let multiplexed = Multiplexed::default();
+        #[cfg(feature = "http2")]
+        if matches!(&proxy, Ok(Some(hop)) if hop.forwards(&destination).is_some()) {
+            multiplexed.fall_back();
+        }
+        Self {
+            destination,
+            settings,
+            proxy,
+            dial_share: DialShare::default(),
+            permits,
+            #[cfg(feature = "http2")]
+            multiplexed,
+        }
     }
 }
 
@@ -45,7 +63,7 @@ impl Origin {
 /// closes what it was using and frees the permit, and only [`Pool::park`](super::Pool::park) keeps
 /// it.
 ///
-/// The pool decides by the lease alone. Only `exchange` knows the protocol.
+/// The driver of an HTTP/2 connection holds one for its permit alone.
 pub(in crate::client) struct Lease {
     pub(in crate::client) exchange: Http1,
     origin: Arc<Origin>,

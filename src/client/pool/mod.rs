@@ -6,6 +6,8 @@
 
 mod idle;
 mod lease;
+#[cfg(feature = "http2")]
+mod multiplexed;
 mod permits;
 mod settings;
 mod socket;
@@ -13,16 +15,20 @@ mod sweeper;
 
 use std::collections::HashMap;
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use tokio::runtime::{self, Handle};
 use tokio::time::Instant;
 
-use self::idle::Shards;
+use self::idle::{Shard, Shards};
 pub(super) use self::lease::{Lease, Origin};
+#[cfg(feature = "http2")]
+pub(super) use self::multiplexed::SharedDial;
 pub use self::settings::{PoolSettings, ReuseOrder, Stats};
 use super::Destination;
 use super::destination::Key;
+#[cfg(feature = "http2")]
+use super::exchange::http2::Http2;
 use crate::sync::lock;
 
 type MakeOrigin = Box<dyn Fn(Destination) -> Origin + Send + Sync>;
@@ -49,6 +55,18 @@ impl Pool {
         let runtime = Handle::current().id();
         let mut shard = self.idle.lock(runtime);
         shard.count_request(now);
+        self.take_from(shard, runtime, key, now, is_repeatable)
+    }
+
+    #[inline]
+    fn take_from<'a>(
+        &'a self,
+        mut shard: MutexGuard<'a, Shard>,
+        runtime: runtime::Id,
+        key: Key<'_>,
+        now: Instant,
+        is_repeatable: bool,
+    ) -> Result<Box<Lease>, Arc<Origin>> {
         loop {
             let popped = shard.pop(runtime, key);
             drop(shard);
@@ -156,6 +174,13 @@ impl Pool {
             let leases = lock(shard).drain();
             drop(leases);
         }
+        #[cfg(feature = "http2")]
+        self.live_origins().iter().for_each(|origin| origin.multiplexed.retire(true));
+    }
+
+    #[cfg(feature = "http2")]
+    fn live_origins(&self) -> Vec<Arc<Origin>> {
+        lock(&self.origins).values().filter_map(Weak::upgrade).collect()
     }
 
     /// The gauges, and the count of requests.
@@ -164,10 +189,62 @@ impl Pool {
         self.idle.iter().for_each(|shard| lock(shard).add_to(&mut stats));
         for origin in lock(&self.origins).values().filter_map(Weak::upgrade) {
             let (open, waiting) = origin.permits.load();
+            #[cfg(feature = "http2")]
+            let waiting = {
+                origin.multiplexed.add_to(&mut stats);
+                waiting.max(origin.multiplexed.vacancy.waiting())
+            };
             stats.connections_open += open as u64;
             stats.calls_waiting += waiting as u64;
         }
         stats
+    }
+}
+
+/// Streams on HTTP/2 connections.
+#[cfg(feature = "http2")]
+impl Pool {
+    /// A stream on a connection of this runtime that has room, or else the origin to wait for.
+    #[inline]
+    pub(super) fn take_stream(&self, key: Key<'_>, now: Instant) -> Result<Http2, Arc<Origin>> {
+        let runtime = Handle::current().id();
+        let mut shard = self.idle.lock(runtime);
+        shard.count_request(now);
+        let opened = shard.open_stream(runtime, key, now);
+        drop(shard);
+        opened.unwrap_or_else(|| Err(self.add_list(runtime, key))).or_else(|origin| {
+            let stream =
+                if origin.multiplexed.is_http1() { None } else { self.open_stream(&origin, now) };
+            stream.ok_or(origin)
+        })
+    }
+
+    /// Searches all of this runtime's connections to `origin` for room.
+    pub(super) fn open_stream(&self, origin: &Arc<Origin>, now: Instant) -> Option<Http2> {
+        let runtime = Handle::current().id();
+        let (stream, connection) =
+            origin.multiplexed.open(runtime, now, |it| it.runtime() == runtime)?;
+        let replaced = self.idle.lock(runtime).remember(origin, connection);
+        drop(replaced);
+        Some(stream)
+    }
+
+    /// Like [`Self::take`], for a request that has asked for a stream and been counted.
+    pub(super) fn take_idle(
+        &self,
+        key: Key<'_>,
+        now: Instant,
+        is_repeatable: bool,
+    ) -> Result<Box<Lease>, Arc<Origin>> {
+        let runtime = Handle::current().id();
+        self.take_from(self.idle.lock(runtime), runtime, key, now, is_repeatable)
+    }
+}
+
+#[cfg(feature = "http2")]
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.live_origins().iter().for_each(|origin| origin.multiplexed.retire(false));
     }
 }
 

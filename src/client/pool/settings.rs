@@ -71,11 +71,22 @@ pub struct Stats {
     pub dials_failed: u64,
     /// When the last request began.
     pub last_used: Option<Instant>,
+    /// The calls on HTTP/2 connections, beyond one for each.
+    sharing: u64,
 }
 
 impl Stats {
-    /// Requests under way: those that hold a connection and those that wait for one.
+    /// Requests under way: those that hold a connection or a stream, and those that wait for one.
     pub fn pending(&self) -> u64 {
-        self.connections_open.saturating_sub(self.connections_idle) + self.calls_waiting
+        self.connections_open.saturating_sub(self.connections_idle)
+            + self.calls_waiting
+            + self.sharing
+    }
+
+    /// Counts an open HTTP/2 connection that has so many `streams`.
+    #[cfg(feature = "http2")]
+    pub(super) fn add_multiplexed(&mut self, streams: u64) {
+        self.connections_idle += u64::from(streams == 0);
+        self.sharing += streams.saturating_sub(1);
     }
 }

@@ -13,7 +13,7 @@ use super::count::CallCount;
 use super::decoding::{Buffer, Decoding};
 use super::duplex::{Duplex, ReadHalf};
 use crate::client::connector::Connector;
-use crate::client::pool::Lease;
+use crate::client::leased::Leased;
 use crate::client::time::TimeLimit;
 use crate::client::{Error, ErrorKind, Phase, decode};
 use crate::coding::DecodeError;
@@ -62,7 +62,7 @@ impl Download {
     pub(in crate::client) fn after(
         connector: &Arc<Connector>,
         limit: TimeLimit,
-        lease: Option<Box<Lease>>,
+        lease: Option<Leased>,
         response: &mut Response,
     ) -> Self {
         Self::new(ReadHalf::Sole(Duplex::new(connector, limit, lease)), response)

@@ -1,20 +1,19 @@
 //! An exchange that outlives its call, and that two halves may drive from two tasks.
 
-use std::io;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use tokio::time::Instant;
 
 use crate::client::connector::Connector;
-use crate::client::exchange::{Delivery, Http1};
-use crate::client::pool::Lease;
+use crate::client::exchange::{Delivery, Step};
+use crate::client::leased::Leased;
 use crate::client::settings::Settings;
 use crate::client::time::{Stall, TimeLimit};
 use crate::client::{Error, Phase};
 use crate::message::{Headers, Response};
 use crate::sync::lock;
-use crate::transport::{AfterResponse, BufferedIo, Upgraded};
+use crate::transport::{Outgoing, Upgraded};
 
 /// The reading half's hold on the exchange. Dropping it before the response is whole closes the
 /// connection.
@@ -38,7 +37,7 @@ impl Drop for ReadHalf {
     fn drop(&mut self) {
         let Self::Shared(duplex) = self else { return };
         let mut duplex = lock(duplex);
-        duplex.lease.take_if(|lease| !lease.exchange.is_response_done());
+        duplex.lease.take_if(|lease| !lease.is_response_done());
         let writer = duplex.writer.take();
         drop(duplex);
         writer.into_iter().for_each(Waker::wake);
@@ -49,7 +48,7 @@ pub(super) struct Duplex {
     connector: Arc<Connector>,
     limit: TimeLimit,
     /// `None` once the connection has been pooled, closed or upgraded.
-    lease: Option<Box<Lease>>,
+    lease: Option<Leased>,
     stall: Stall,
     /// Why the exchange is over, which each half reports from then on.
     failure: Option<Error>,
@@ -63,11 +62,7 @@ pub(super) struct Duplex {
 }
 
 impl Duplex {
-    pub(super) fn new(
-        connector: &Arc<Connector>,
-        limit: TimeLimit,
-        lease: Option<Box<Lease>>,
-    ) -> Self {
+    pub(super) fn new(connector: &Arc<Connector>, limit: TimeLimit, lease: Option<Leased>) -> Self {
         Self {
             connector: Arc::clone(connector),
             limit,
@@ -85,19 +80,14 @@ impl Duplex {
         &self.connector.settings
     }
 
-    fn exchange(&self) -> Option<&Http1> {
-        self.lease.as_ref().map(|lease| &lease.exchange)
-    }
-
     /// The bytes of the response's body that are still on the connection, if that is known.
     pub(super) fn remaining(&self) -> Option<u64> {
-        self.exchange().map_or(self.failure.is_none().then_some(0), Http1::remaining)
+        self.lease.as_ref().map_or(self.failure.is_none().then_some(0), Leased::remaining)
     }
 
-    /// Whether [`Self::remaining`] bytes have been taken from the stream already.
+    /// Whether reading the rest of the body will not wait.
     pub(super) fn has_arrived(&self) -> bool {
-        let buffered = self.exchange().map_or(0, |exchange| exchange.io().input().len());
-        self.remaining().is_some_and(|remaining| remaining <= buffered as u64)
+        self.lease.as_ref().map_or(self.failure.is_none(), Leased::has_arrived)
     }
 
     pub(super) fn poll_head(
@@ -136,12 +126,12 @@ impl Duplex {
     fn poll_reading<T: Default>(
         &mut self,
         cx: &mut Context<'_>,
-        read: impl FnOnce(&mut Context<'_>, &mut Http1, &mut Stall) -> Poll<Result<T, Error>>,
+        read: impl FnOnce(&mut Context<'_>, &mut Leased, &mut Stall) -> Poll<Result<T, Error>>,
     ) -> Poll<Result<T, Error>> {
         let Some(lease) = &mut self.lease else {
             return Poll::Ready(self.failure.clone().map_or(Ok(T::default()), Err));
         };
-        let polled = read(cx, &mut lease.exchange, &mut self.stall);
+        let polled = read(cx, lease, &mut self.stall);
         self.reader = polled.is_pending().then(|| cx.waker().clone());
         match &polled {
             Poll::Ready(Ok(_)) => self.settle(),
@@ -152,24 +142,33 @@ impl Duplex {
     }
 
     /// Does one step of writing.
-    pub(super) fn poll_writing<T>(
+    pub(super) fn poll_writing(
         &mut self,
         cx: &mut Context<'_>,
-        write: impl FnOnce(&mut Context<'_>, &mut BufferedIo) -> Poll<io::Result<T>>,
-    ) -> Poll<Result<T, Error>> {
+        outgoing: &mut Outgoing,
+        step: Step<'_>,
+    ) -> Poll<Result<usize, Error>> {
         self.writer = None;
         self.listen(cx);
         let limit = self.limit.at_most(self.settings().stall_timeout);
-        let Some(Lease { exchange, .. }) = self.lease.as_deref_mut() else {
+        let Some(exchange) = &mut self.lease else {
             return Poll::Ready(Err(self.failure.clone().unwrap_or_else(Error::upload_ended)));
         };
         let polled = if limit.is_cut_off() && !exchange.is_request_stopped() {
             exchange.abandon_request();
             Poll::Ready(Err(exchange.label(Error::timeout(Phase::Send))))
         } else {
-            exchange.poll_write(cx, write, |cx, io, timer| self.stall.poll(cx, io, timer, limit))
+            let written = exchange.poll_write(cx, outgoing, step, |cx, io, timer| {
+                self.stall.poll(cx, io, timer, limit)
+            });
+            written.map(|written| {
+                written?.map_err(|cause| {
+                    exchange.abandon_request();
+                    exchange.label(Error::from_io(Phase::Send, cause))
+                })
+            })
         };
-        self.stall.note_traffic(exchange.io());
+        self.stall.note_traffic(exchange.traffic());
         match &polled {
             Poll::Ready(Ok(_)) => {}
             Poll::Ready(Err(error)) => {
@@ -184,9 +183,9 @@ impl Duplex {
     /// Looks for a refusal on behalf of a caller who writes everything before reading anything.
     /// A reading half that waits is left to it, since a stream wakes only one task.
     fn listen(&mut self, cx: &mut Context<'_>) {
-        if let Some(Lease { exchange, .. }) = self.lease.as_deref_mut()
+        if let Some(exchange) = &mut self.lease
             && self.reader.is_none()
-            && exchange.after().is_none()
+            && !exchange.has_head()
             && exchange.has_sent()
             && let Err(error) =
                 exchange.listen(cx, self.early.get_or_insert_default(), Delivery::Streamed)
@@ -197,20 +196,20 @@ impl Duplex {
 
     /// Notes that the whole request has been queued.
     pub(super) fn end_request(&mut self) {
-        self.lease.iter_mut().for_each(|lease| lease.exchange.end_request());
+        self.lease.iter_mut().for_each(Leased::end_request);
     }
 
     pub(super) fn is_request_sent(&self) -> bool {
-        self.exchange().map_or(self.was_sent, Http1::is_request_sent)
+        self.lease.as_ref().map_or(self.was_sent, Leased::is_request_sent)
     }
 
     /// The writing half is gone. Returns the reading half's waker if that has to take over.
     pub(super) fn leave_writing(&mut self, is_whole: bool) -> Option<Waker> {
         self.writer = None;
         if let Some(lease) = &mut self.lease {
-            lease.exchange.leave_writing();
+            lease.leave_writing();
             if !is_whole {
-                lease.exchange.abandon_request();
+                lease.abandon_request();
             }
         }
         self.settle();
@@ -219,16 +218,16 @@ impl Duplex {
 
     /// Lets the connection go if both directions have ended.
     pub(super) fn settle(&mut self) {
-        let has_ended = |exchange: &Http1| {
+        let has_ended = |exchange: &Leased| {
             exchange.is_response_done()
-                && exchange.after() != Some(AfterResponse::Upgrade)
+                && !exchange.has_switched()
                 && (exchange.is_request_sent() || exchange.is_request_stopped())
         };
-        if let Some(lease) = self.lease.take_if(|lease| has_ended(&lease.exchange)) {
-            self.was_sent = lease.exchange.is_request_sent();
+        if let Some(lease) = self.lease.take_if(|lease| has_ended(lease)) {
+            self.was_sent = lease.is_request_sent();
             self.connector.release(lease, Instant::now);
         }
-        if self.exchange().is_none_or(Http1::is_request_stopped) {
+        if self.lease.as_ref().is_none_or(Leased::is_request_stopped) {
             self.writer.take().into_iter().for_each(Waker::wake);
         }
     }
@@ -243,7 +242,7 @@ impl Duplex {
 
     /// Adds the host to `error`, if the connection is still there to tell it.
     pub(super) fn label(&self, error: Error) -> Error {
-        match self.exchange() {
+        match self.lease.as_ref() {
             Some(exchange) => exchange.label(error),
             None => error,
         }
@@ -252,7 +251,7 @@ impl Duplex {
     /// The connection, if the response has switched it to another protocol.
     pub(super) fn upgrade(&mut self) -> Option<Upgraded> {
         self.was_sent = self.is_request_sent();
-        let upgraded = self.lease.as_mut()?.exchange.upgrade()?;
+        let upgraded = self.lease.as_mut()?.upgrade()?;
         self.lease = None;
         Some(upgraded)
     }

@@ -72,22 +72,21 @@ impl Exchange {
         let settings = &connector.settings;
         let key = settings.key(request.uri())?;
         let framing = head::open_framing(request, settings).map_err(|error| error.at(key))?;
-        let lease = connector.lease(key, &mut Deadline::start(&limit)).await;
-        let mut lease = lease.inspect_err(|error| connector.count_failure(error))?;
+        let lease = connector.lease_for(request, key, &mut Deadline::start(&limit), false).await;
+        let mut exchange = lease.inspect_err(|error| connector.count_failure(error))?;
 
-        let (exchange, route) = lease.route(false);
-        head::begin(exchange, request, framing, route, settings);
+        exchange.begin(request, framing, false, settings);
         let start = request.try_body().unwrap_or_default();
         let mut outgoing = Outgoing::Sized { left: 0 };
         if framing != Framing::None {
             outgoing = Outgoing::new(framing);
         }
-        outgoing.queue(exchange.queue(), start).map_err(Error::invalid_request)?;
+        exchange.queue(&mut outgoing, start).map_err(Error::invalid_request)?;
         if outgoing == (Outgoing::Sized { left: 0 }) {
             exchange.end_request();
         }
 
-        let duplex = Arc::new(Mutex::new(Duplex::new(connector, limit, Some(lease))));
+        let duplex = Arc::new(Mutex::new(Duplex::new(connector, limit, Some(exchange))));
         let url = settings.cookie_url(request).map(|url| Box::new(url.into_owned()));
         let reply = Reply { half: ReadHalf::Shared(Arc::clone(&duplex)), url, observer: None };
         Ok(Self { upload: Upload::new(duplex, outgoing), reply })

@@ -10,6 +10,7 @@ use tokio::io::AsyncWrite;
 
 use super::duplex::Duplex;
 use crate::client::Error;
+use crate::client::exchange::Step;
 use crate::message::Headers;
 use crate::sync::lock;
 use crate::transport::Outgoing;
@@ -60,8 +61,7 @@ impl Upload {
 
     fn poll_queue(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize, Error>> {
         let mut duplex = lock(&self.duplex);
-        let write = |cx: &mut Context<'_>, io: &mut _| self.outgoing.poll_write(cx, io, bytes);
-        let taken = ready!(duplex.poll_writing(cx, write))?;
+        let taken = ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::Bytes(bytes)))?;
         if self.outgoing == NOTHING {
             duplex.end_request();
         }
@@ -71,7 +71,7 @@ impl Upload {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let mut duplex = lock(&self.duplex);
         if !duplex.is_request_sent() {
-            ready!(duplex.poll_writing(cx, |cx, io| io.poll_flush(cx)))?;
+            ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::Flush))?;
             duplex.settle();
         }
         Poll::Ready(Ok(()))
@@ -80,9 +80,7 @@ impl Upload {
     fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if self.outgoing != NOTHING {
             let mut duplex = lock(&self.duplex);
-            ready!(duplex.poll_writing(cx, |_, io| {
-                Poll::Ready(self.outgoing.finish(io, &self.trailers))
-            }))?;
+            ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::End(&self.trailers)))?;
             duplex.end_request();
             self.outgoing = NOTHING;
         }

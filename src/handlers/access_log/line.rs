@@ -134,7 +134,11 @@ fn field<'a>(done: &'a Completion<'_>, name: &str) -> Option<&'a [u8]> {
 }
 
 fn version(request: &Request) -> &[u8] {
-    if request.version() == Version::HTTP_10 { b"HTTP/1.0" } else { b"HTTP/1.1" }
+    match request.version() {
+        Version::HTTP_10 => b"HTTP/1.0",
+        Version::HTTP_2 => b"HTTP/2.0",
+        _ => b"HTTP/1.1",
+    }
 }
 
 /// `Sun, 06 Nov 1994 08:49:37 GMT`, whose parts both formats rearrange.

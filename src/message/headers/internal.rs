@@ -62,6 +62,23 @@ impl Headers {
         self.layout = Layout::Received;
     }
 
+    /// Becomes a copy of `fields`, which are in `lines` and have been vetted.
+    #[cfg(feature = "http2")]
+    #[inline]
+    pub(crate) fn copy_lines(&mut self, (lines, fields): (&[u8], &[Field])) {
+        self.clear();
+        self.bytes.extend_from_slice(lines);
+        self.fields.extend_from_slice(fields);
+        self.layout = Layout::Edited;
+    }
+
+    /// The names and the values, without the check that makes text of a name.
+    #[cfg(feature = "http2")]
+    #[inline]
+    pub(crate) fn iter_bytes(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.fields.iter().map(|field| (field.name.of(&self.bytes), field.value.of(&self.bytes)))
+    }
+
     /// The whole head that these fields came in, if they are unchanged.
     pub(crate) fn as_received(&self) -> Option<&[u8]> {
         matches!(self.layout, Layout::Received).then_some(&self.bytes)

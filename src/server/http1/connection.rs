@@ -14,12 +14,13 @@
 
 use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use http::{Method, Version};
+use http::Version;
 use tokio::io::AsyncWrite;
 use tokio::time::Instant;
 
@@ -147,8 +148,8 @@ impl Http1Connection {
         self.io.buffered_mut()
     }
 
-    pub(crate) fn stream(&self) -> &Stream {
-        &self.io.buffered().stream
+    pub(crate) fn socket_addr(&self) -> Option<SocketAddr> {
+        self.io.buffered().stream.local_addr()
     }
 
     #[inline]
@@ -181,11 +182,7 @@ impl Http1Connection {
         }
         self.writing = Writing::Head;
         self.version = head.version;
-        self.method = match head.method {
-            Method::HEAD => MethodKind::Head,
-            Method::CONNECT => MethodKind::Connect,
-            _ => MethodKind::Other,
-        };
+        self.method = MethodKind::of(&head.method);
         self.keep_alive = match head.persistent {
             true if number < config.max_requests_per_connection => KeepAlive::Yes,
             // After a body, old clients send a stray CRLF.
@@ -203,6 +200,16 @@ impl Http1Connection {
         (self.version, self.keep_alive) = (Version::HTTP_11, KeepAlive::ServerCloses);
         (self.reading, self.writing) = (Reading::Done, Writing::Head);
         self.peer.begin_request(&self.worker)
+    }
+
+    /// Whether the client speaks HTTP/2 by prior knowledge, and may (RFC 9113 §3.3).
+    #[cfg(feature = "http2")]
+    #[cold]
+    pub(super) fn has_http2_preface(&self) -> bool {
+        self.worker.config().http2.is_some()
+            && self.peer.is_new()
+            && !self.info().is_tls()
+            && self.io.buffered().input().starts_with(b"PRI * HTTP/2.0\r\n")
     }
 
     /// Skips the empty lines at the front of the input, as RFC 9112 §2.2 asks before a request.
@@ -606,6 +613,10 @@ impl Http1Connection {
         let Writing::Body(outgoing) = self.writing else { return Err(body_has_ended()) };
         outgoing.finish(self.io.buffered_mut(), trailers).inspect_err(|_| self.abort())?;
         self.writing = Writing::Done;
+        Ok(())
+    }
+
+    pub(crate) fn check_upgrade(&self) -> io::Result<()> {
         Ok(())
     }
 

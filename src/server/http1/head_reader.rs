@@ -19,9 +19,11 @@ pub(super) enum NextHead {
     /// unless the driver has offered to do that.
     Idle,
     Closed,
+    #[cfg(feature = "http2")]
+    Http2Preface,
 }
 
-pub(super) struct HeadReader {
+pub(crate) struct HeadReader {
     parser: HeadParser,
     fields: Vec<Field>,
     /// Set when a head first has to wait for more of itself.
@@ -33,7 +35,7 @@ pub(super) struct HeadReader {
 }
 
 impl HeadReader {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (parser, fields, deadline, awaits_room) = Default::default();
         Self { parser, fields, deadline, awaits_room, refusal: ProtocolError::IncompleteHead }
     }
@@ -169,6 +171,10 @@ impl HeadReader {
         error: ProtocolError,
     ) -> NextHead {
         self.parser.reset();
+        #[cfg(feature = "http2")]
+        if state.http1().has_http2_preface() {
+            return NextHead::Http2Preface;
+        }
         request.reset();
         let number = state.http1().begin_refused();
         state.begin(number);

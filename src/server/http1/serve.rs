@@ -1,10 +1,6 @@
 //! The loop of an HTTP/1 connection: a head, the handler, the response, and again.
 
-use std::cell::Cell;
 use std::future::poll_fn;
-use std::rc::Rc;
-use std::sync::Arc;
-use std::task::Poll;
 
 use super::close_or_keep::{Fate, close_or_keep};
 use super::detached::DetachedResponse;
@@ -12,47 +8,21 @@ use super::head_reader::{HeadReader, NextHead};
 use crate::server::handler::Handler;
 use crate::server::request::ctx::RequestCtx;
 use crate::server::request::run::{self, Handled};
+use crate::server::worker::released::Released;
 
 /// How many requests a connection answers in a row, however quick they are, before it yields.
 const MAX_REQUESTS_IN_A_ROW: u32 = 128;
-
-/// Why a connection no longer needs its context.
-pub(crate) enum Released {
-    Done(Fate),
-    Detached(Box<DetachedResponse>),
-}
-
-/// The future of a pooled context. It never ends: each time that it is done with a connection it
-/// says so in `released`, and its next poll is for whichever connection has borrowed it by then.
-/// The handler's future is part of it, so a request builds that in place.
-pub(crate) async fn serve_connections<H: Handler>(
-    handler: Arc<H>,
-    mut ctx: RequestCtx,
-    released: Rc<Cell<Option<Released>>>,
-) {
-    let mut heads = HeadReader::new();
-    loop {
-        ctx.adopt_connection();
-        let outcome = serve(&*handler, &mut ctx, &mut heads).await;
-        ctx.shrink();
-        let mut outcome = Some(outcome);
-        poll_fn(|_| match outcome.take() {
-            None => Poll::Ready(()),
-            outcome => {
-                released.set(outcome);
-                Poll::Pending
-            }
-        })
-        .await;
-    }
-}
 
 /// Answers requests until the connection has no more for now.
 ///
 /// Responses are only queued here. They leave together when the input has run out: `poll_next`
 /// flushes before it reads, unless the driver has offered to write them with its batch.
 #[inline]
-async fn serve(handler: &impl Handler, ctx: &mut RequestCtx, heads: &mut HeadReader) -> Released {
+pub(crate) async fn serve(
+    handler: &impl Handler,
+    ctx: &mut RequestCtx,
+    heads: &mut HeadReader,
+) -> Released {
     let mut in_a_row = 0;
     loop {
         let (state, request, _) = ctx.split();
@@ -66,6 +36,8 @@ async fn serve(handler: &impl Handler, ctx: &mut RequestCtx, heads: &mut HeadRea
             NextHead::Refused => run::refuse(ctx, heads.refusal()).await,
             NextHead::Idle => return Released::Done(Fate::Keep),
             NextHead::Closed => return Released::Done(Fate::Close),
+            #[cfg(feature = "http2")]
+            NextHead::Http2Preface => return Released::Http2Preface,
         };
         match handled {
             Handled::AtOnce => {}

@@ -10,6 +10,7 @@ use tokio::io::Interest;
 use tokio::time::Instant;
 
 use super::wakers::Wakers;
+use crate::server::request::progress::write_timed_out;
 use crate::server::stats::Counters;
 use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
 
@@ -64,10 +65,9 @@ impl TimedIo {
     /// Adds the bytes that have moved since the last call to `counters`.
     #[inline]
     pub(super) fn count_traffic(&mut self, counters: &Counters) {
-        let totals = (self.buffered.bytes_read(), self.buffered.bytes_written());
-        let counted = std::mem::replace(&mut self.counted, totals);
-        counters.bytes_read.add(totals.0 - counted.0);
-        counters.bytes_written.add(totals.1 - counted.1);
+        self.buffered.count_traffic(&mut self.counted, |read, written| {
+            counters.count_traffic(read, written)
+        });
     }
 
     /// Fails if the stream has been [closed](Self::close).
@@ -197,8 +197,7 @@ impl TimedIo {
             (&self.buffered.stream, Interest::WRITABLE),
             |since| deadline_after(since, timeout),
         ));
-        let cause = "the client stopped reading for longer than `write_timeout`";
-        Poll::Ready(io::Error::new(io::ErrorKind::TimedOut, cause))
+        Poll::Ready(write_timed_out())
     }
 
     /// Flushes for the driver, which is about to sleep in the middle of a request. It returns the

@@ -172,6 +172,8 @@ impl RequestCtx {
     ///
     /// The connection stays counted as open, and a shutdown waits for it up to its deadline. To
     /// give the context back meanwhile, move the connection to a task of its own and return.
+    ///
+    /// Over HTTP/2 it sends nothing, and fails with [`Unsupported`](io::ErrorKind::Unsupported).
     pub async fn hijack(&mut self) -> io::Result<Upgraded> {
         send::hijack(&self.state, Some(&mut self.response)).await
     }
@@ -208,7 +210,8 @@ impl RequestCtx {
         self.worker.shutdown().has_begun()
     }
 
-    /// Ready once the client has closed its side of the connection, or the request is over.
+    /// Ready once the client has closed its side of the connection or reset its HTTP/2 stream, or
+    /// the request is over.
     ///
     /// A client that has only finished sending looks the same, which is why no handler is
     /// cancelled unless it waits for this. Bytes that arrive meanwhile are kept. Once a head's

@@ -31,3 +31,8 @@ pub(crate) enum Delivery {
 pub(crate) fn body_has_ended() -> io::Error {
     misuse("the response's body has ended or failed")
 }
+
+pub(crate) fn write_timed_out() -> io::Error {
+    let cause = "the client stopped reading for longer than `write_timeout`";
+    io::Error::new(io::ErrorKind::TimedOut, cause)
+}

@@ -1,9 +1,10 @@
 //! All that a request asks of the protocol that carries it.
 //!
-//! It is an enum rather than a trait, so that `RequestCtx` has no type parameter.
+//! It is no trait, so that `RequestCtx` has no type parameter.
 
 use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -13,12 +14,17 @@ use super::progress::{Delivery, ResponseProgress};
 use crate::server::config::RequestLimits;
 use crate::server::hooks::ConnectionInfo;
 use crate::server::http1::connection::Http1Connection;
-use crate::transport::Stream;
+#[cfg(feature = "http2")]
+use crate::server::http2::stream::Http2Stream;
 use crate::wire::ProtocolError;
 use crate::{Headers, InvalidField, Response, Upgraded};
 
-pub(super) enum Protocol {
-    Http1(Http1Connection),
+/// One context serves either protocol in turn, so it keeps the HTTP/1 buffers throughout.
+pub(super) struct Protocol {
+    /// Vacant while there is a stream.
+    pub(super) http1: Http1Connection,
+    #[cfg(feature = "http2")]
+    pub(super) http2: Option<Http2Stream>,
 }
 
 /// Declares methods that each protocol has under the same name.
@@ -27,9 +33,11 @@ macro_rules! forward {
         $($(#[$doc])*
         #[inline(always)]
         pub(super) fn $name(self: $self $(, $arg: $type)*) $(-> $output)? {
-            match self {
-                Self::Http1(connection) => connection.$name($($arg),*),
+            #[cfg(feature = "http2")]
+            if let Self { http2: Some(stream), .. } = self {
+                return stream.$name($($arg),*);
             }
+            self.http1.$name($($arg),*)
         })*
     };
 }
@@ -37,7 +45,8 @@ macro_rules! forward {
 impl Protocol {
     forward! {
         fn info(self: &Self) -> &ConnectionInfo;
-        fn stream(self: &Self) -> &Stream;
+        /// The socket's own address, which this asks the kernel for.
+        fn socket_addr(self: &Self) -> Option<SocketAddr>;
         /// Fails if the client can no longer be reached.
         fn check(self: &Self) -> io::Result<()>;
         /// Ready when the client has gone, or has closed its side.
@@ -98,6 +107,8 @@ impl Protocol {
         fn disconnect(self: &mut Self, cause: io::ErrorKind);
         /// Takes no further request from this client, if it is not too late to say so.
         fn close_after_response(self: &mut Self);
+        /// Fails if the protocol has no `upgrade`.
+        fn check_upgrade(self: &Self) -> io::Result<()>;
         fn upgrade(self: &mut Self) -> io::Result<Upgraded>;
 
         /// The request's driver is about to poll it.
@@ -114,8 +125,18 @@ impl Protocol {
 
     /// Moves the request to a value of its own, which holds no buffers.
     pub(super) fn split_off(&mut self) -> Self {
-        match self {
-            Self::Http1(connection) => Self::Http1(connection.split_off()),
+        Self {
+            http1: self.http1.split_off(),
+            #[cfg(feature = "http2")]
+            http2: self.http2.take(),
+        }
+    }
+
+    pub(super) fn new(http1: Http1Connection) -> Self {
+        Self {
+            http1,
+            #[cfg(feature = "http2")]
+            http2: None,
         }
     }
 }

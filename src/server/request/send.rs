@@ -54,7 +54,7 @@ pub(super) async fn hijack(
     state: &SharedState,
     response: Option<&mut Response>,
 ) -> io::Result<Upgraded> {
-    state.borrow().check_unsent()?;
+    state.borrow().check_upgrade()?;
     // If this fails, what the client sends next may be meant for the other protocol.
     state.borrow_mut().close_after_response();
     if let Some(response) = response {

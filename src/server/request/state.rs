@@ -23,6 +23,8 @@ use crate::server::config::RequestLimits;
 use crate::server::error::Error;
 use crate::server::hooks::{Completion, ConnectionInfo};
 use crate::server::http1::connection::Http1Connection;
+#[cfg(feature = "http2")]
+use crate::server::http2::stream::Http2Stream;
 use crate::server::worker::state::Worker;
 use crate::transport::{misuse, poll_later};
 use crate::wire::ProtocolError;
@@ -79,7 +81,7 @@ enum Pace {
 /// Its life in the pool.
 impl RequestState {
     pub(crate) fn new(worker: &Rc<Worker>) -> Self {
-        Self::with(Protocol::Http1(Http1Connection::vacant(worker)), worker)
+        Self::with(Protocol::new(Http1Connection::vacant(worker)), worker)
     }
 
     fn with(protocol: Protocol, worker: &Rc<Worker>) -> Self {
@@ -100,8 +102,29 @@ impl RequestState {
     /// The connection, for the code that speaks its protocol.
     #[inline(always)]
     pub(crate) fn http1(&mut self) -> &mut Http1Connection {
-        let Protocol::Http1(connection) = &mut self.protocol;
-        connection
+        &mut self.protocol.http1
+    }
+
+    /// The stream, if the request has come over HTTP/2.
+    #[cfg(feature = "http2")]
+    #[inline(always)]
+    pub(crate) fn http2(&mut self) -> Option<&mut Http2Stream> {
+        self.protocol.http2.as_mut()
+    }
+
+    /// Starts on the request of `stream`, which has `number` on its connection.
+    #[cfg(feature = "http2")]
+    #[inline]
+    pub(crate) fn begin_stream(&mut self, stream: Http2Stream, number: u64) {
+        self.protocol.http2 = Some(stream);
+        self.begin(number);
+    }
+
+    /// Gives up the stream of a request that is over.
+    #[cfg(feature = "http2")]
+    #[inline]
+    pub(crate) fn end_stream(&mut self) -> Option<Http2Stream> {
+        self.protocol.http2.take()
     }
 
     /// Starts on the request with `number` on its connection.
@@ -289,7 +312,7 @@ impl RequestState {
 
     /// The socket's own address, which this asks the kernel for.
     pub(super) fn socket_addr(&self) -> Option<SocketAddr> {
-        self.protocol.stream().socket()?.local_addr().ok()?.as_socket()
+        self.protocol.socket_addr()
     }
 
     /// Fails if the client can no longer be reached.
@@ -445,6 +468,10 @@ impl RequestState {
     fn count_response(&mut self, status: StatusCode) {
         self.worker.counters().count_response(status);
         self.record.status = Some(status);
+    }
+
+    pub(super) fn check_upgrade(&self) -> io::Result<()> {
+        self.check_unsent().and_then(|()| self.protocol.check_upgrade())
     }
 
     /// Takes the connection. The output has been flushed.

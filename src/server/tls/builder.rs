@@ -48,6 +48,8 @@ pub struct TlsBuilder {
 /// What a [`TlsBuilder`] describes, read and checked.
 pub(super) struct Loaded {
     pub(super) acceptor: TlsAcceptor,
+    /// The same, for a server that also speaks HTTP/2.
+    pub(super) http2_acceptor: TlsAcceptor,
     pub(super) alpn_handlers: Vec<AlpnHandler>,
 }
 
@@ -159,7 +161,9 @@ impl TlsBuilder {
                 offered.insert(0, protocol.into());
             }
         }
-        Ok(Loaded { acceptor: Arc::new(config).into(), alpn_handlers: self.alpn_handlers.clone() })
+        let http2_acceptor = Arc::new(offering_http2(config.clone())).into();
+        let (acceptor, alpn_handlers) = (Arc::new(config).into(), self.alpn_handlers.clone());
+        Ok(Loaded { acceptor, http2_acceptor, alpn_handlers })
     }
 
     fn configure(&self) -> io::Result<ServerConfig> {
@@ -223,11 +227,26 @@ impl TlsBuilder {
         } else if config.alpn_protocols.iter().any(|it| is_h2(it))
             && !self.alpn_handlers.iter().any(|it| is_h2(it.protocol()))
         {
-            Err(misuse("the rustls configuration offers `h2`; remove it, or hand it off"))
+            Err(misuse(
+                "the rustls configuration offers `h2`; remove it, and set `http2` or hand it off",
+            ))
         } else {
             Ok(config.clone())
         }
     }
+}
+
+/// Puts `h2` just ahead of HTTP/1, unless it is offered already to be handed off.
+fn offering_http2(mut config: ServerConfig) -> ServerConfig {
+    let offered = &mut config.alpn_protocols;
+    if offered.is_empty() {
+        offered.extend(HTTP_1.map(Vec::from));
+    }
+    if !offered.iter().any(|it| it == b"h2") {
+        let http1 = offered.iter().position(|it| HTTP_1.contains(&&it[..]));
+        offered.insert(http1.unwrap_or(offered.len()), b"h2".into());
+    }
+    config
 }
 
 impl fmt::Debug for TlsBuilder {

@@ -97,7 +97,11 @@ impl Tls {
     }
 
     /// Shakes hands, and wraps `stream` in the session. The caller keeps the time.
-    pub(crate) async fn accept(&self, stream: &mut Stream) -> io::Result<TlsOutcome> {
+    pub(crate) async fn accept(
+        &self,
+        stream: &mut Stream,
+        offers_http2: bool,
+    ) -> io::Result<TlsOutcome> {
         // A TLS record starts with a control byte, and a method with a capital.
         let first = stream.read_u8().await?;
         if first.is_ascii_uppercase() {
@@ -105,8 +109,9 @@ impl Tls {
         }
         let loaded =
             Arc::clone(&self.shared.current.read().unwrap_or_else(PoisonError::into_inner));
+        let acceptor = if offers_http2 { &loaded.http2_acceptor } else { &loaded.acceptor };
         // Boxed, so that a connection that stays silent holds no room for a session.
-        let accept = Box::pin(loaded.acceptor.accept_with(std::mem::take(stream), |session| {
+        let accept = Box::pin(acceptor.accept_with(std::mem::take(stream), |session| {
             // An empty buffer always has room for one byte.
             _ = session.read_tls(&mut &[first][..]);
         }));

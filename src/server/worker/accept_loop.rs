@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use super::accept::{Accepted, Acceptor, remote_addr};
 use super::handshake::Handshake;
-use super::pool::ContextPool;
+use super::pools::Pools;
 use super::task::ConnectionTask;
 use crate::transport::Stream;
 
 /// Accepts from `socket` until a shutdown, and spawns a task for each connection.
 pub(super) fn run(
-    pool: Rc<ContextPool>,
+    pool: Rc<Pools>,
     socket: socket2::Socket,
     handshake: Handshake,
 ) -> std::io::Result<impl Future<Output = ()>> {

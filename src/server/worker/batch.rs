@@ -118,7 +118,6 @@ impl Batch {
     /// Adds the bytes that it has read and written to `counters`.
     pub(super) fn count_traffic(&self, counters: &Counters) {
         let unwritten: usize = self.members.iter().map(|member| member.output.len()).sum();
-        counters.bytes_read.add(self.input_len as u64);
-        counters.bytes_written.add((self.output.len() - unwritten) as u64);
+        counters.count_traffic(self.input_len as u64, (self.output.len() - unwritten) as u64);
     }
 }

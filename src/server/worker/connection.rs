@@ -2,7 +2,9 @@
 //!
 //! ```text
 //! Handshaking ──> Idle <──> Busy <──> Detached
-//!                            └──> Lingering <─┘        any ──> Closed
+//!                  ^         ├──> Lingering <─┘        any ──> Closed
+//!                  v         v      ^
+//!                  └──────> Http2 ──┘
 //! ```
 
 use std::mem::replace;
@@ -11,15 +13,20 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
 use super::handshake::{Admitted, HandshakeFuture};
-use super::pool::{ContextPool, PooledContext};
+use super::pool::PooledContext;
+use super::pools::Pools;
+use super::released::Released;
 use super::state::Worker;
 use crate::server::http1::close_or_keep::Fate;
 use crate::server::http1::detached::DetachedResponse;
 use crate::server::http1::linger::linger;
-use crate::server::http1::serve::Released;
+#[cfg(feature = "http2")]
+use crate::server::http2::connection::{Http2Connection, say_goodbye};
 use crate::server::panics;
 use crate::server::peer::Peer;
 use crate::server::request::state::SharedState;
+#[cfg(unix)]
+use crate::transport::PolledSocket;
 use crate::transport::Stream;
 
 /// Its driver must [close](Self::close) it rather than drop it, so that the hooks are told.
@@ -30,6 +37,9 @@ pub(super) enum Connection {
     /// The stream and the peer are in the context's state.
     Busy(Box<PooledContext>),
     Detached(Box<DetachedResponse>),
+    /// It is busy, and its streams borrow the contexts.
+    #[cfg(feature = "http2")]
+    Http2(Box<Http2Connection>),
     Lingering(Box<Peer>, Pin<Box<dyn Future<Output = ()>>>),
     Closed,
 }
@@ -66,7 +76,7 @@ impl Connection {
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        pool: &ContextPool,
+        pool: &Pools,
         output_room: usize,
     ) -> Poll<Status> {
         // Handlers and hooks are contained further in. This is for a stream, or a filter that
@@ -79,12 +89,7 @@ impl Connection {
     }
 
     #[inline]
-    fn advance(
-        &mut self,
-        cx: &mut Context<'_>,
-        pool: &ContextPool,
-        output_room: usize,
-    ) -> Poll<Status> {
+    fn advance(&mut self, cx: &mut Context<'_>, pool: &Pools, output_room: usize) -> Poll<Status> {
         loop {
             let fate = match self {
                 Self::Idle(..) => {
@@ -102,6 +107,21 @@ impl Connection {
                     Released::Detached(response) => {
                         self.release_context(pool, |_, _| Self::Detached(response));
                         continue;
+                    }
+                    #[cfg(feature = "http2")]
+                    Released::Http2Preface | Released::DetachedStream(_) => {
+                        self.switch_to_http2(pool);
+                        continue;
+                    }
+                },
+                #[cfg(feature = "http2")]
+                Self::Http2(busy) => match ready!(busy.poll(cx, pool.contexts(), output_room)) {
+                    Fate::Keep if busy.with_output(|output| !output.is_empty()) => {
+                        return Poll::Ready(Status::Unwritten);
+                    }
+                    fate => {
+                        self.release_http2(pool);
+                        fate
                     }
                 },
                 Self::Detached(response) => {
@@ -143,9 +163,15 @@ impl Connection {
 
     /// Makes an idle connection busy, with `input` that has been read from it.
     #[inline]
-    pub(super) fn borrow_context(&mut self, pool: &ContextPool, input: &[u8]) {
+    pub(super) fn borrow_context(&mut self, pool: &Pools, input: &[u8]) {
         if let Self::Idle(stream, peer) = self {
-            let context = pool.take();
+            #[cfg(feature = "http2")]
+            if peer.http2_session().is_some() {
+                let mut busy = pool.take_http2();
+                busy.attach(stream, peer, input);
+                return *self = Self::Http2(busy);
+            }
+            let context = pool.contexts().take();
             {
                 let mut state = context.state().borrow_mut();
                 state.http1().swap(stream, peer);
@@ -158,7 +184,12 @@ impl Connection {
     /// Shows `take` the output of a connection whose status is [`Status::Unwritten`], and makes it idle.
     #[cfg(unix)]
     #[inline]
-    pub(super) fn take_output(&mut self, pool: &ContextPool, take: impl FnOnce(&[u8])) {
+    pub(super) fn take_output(&mut self, pool: &Pools, take: impl FnOnce(&[u8])) {
+        #[cfg(feature = "http2")]
+        if let Self::Http2(busy) = self {
+            busy.with_output(|output| take(output));
+            return self.release_http2(pool);
+        }
         self.release_context(pool, |state, worker| {
             take(state.borrow_mut().http1().buffered().unwritten());
             Self::idle_from(state, worker)
@@ -168,8 +199,12 @@ impl Connection {
     /// Makes an idle connection busy again, with `output` that its socket had no room for.
     #[cfg(unix)]
     #[cold]
-    pub(super) fn return_output(&mut self, pool: &ContextPool, output: &[u8]) {
+    pub(super) fn return_output(&mut self, pool: &Pools, output: &[u8]) {
         self.borrow_context(pool, &[]);
+        #[cfg(feature = "http2")]
+        if let Self::Http2(busy) = self {
+            busy.with_output(|own| own.extend_from_slice(output));
+        }
         if let Some(state) = self.state() {
             let mut state = state.borrow_mut();
             state.reset_limits();
@@ -186,14 +221,34 @@ impl Connection {
     }
 
     #[inline]
-    fn release_context(
-        &mut self,
-        pool: &ContextPool,
-        next: impl FnOnce(&SharedState, &Worker) -> Self,
-    ) {
+    fn release_context(&mut self, pool: &Pools, next: impl FnOnce(&SharedState, &Worker) -> Self) {
         if let Self::Busy(context) = replace(self, Self::Closed) {
             *self = next(context.state(), pool.worker());
-            pool.give_back(context);
+            pool.contexts().give_back(context);
+        }
+    }
+
+    /// Moves a busy connection, whose input starts with the preface, from its context.
+    #[cfg(feature = "http2")]
+    #[cold]
+    fn switch_to_http2(&mut self, pool: &Pools) {
+        self.release_context(pool, |state, worker| {
+            let mut next = Self::idle_from(state, worker);
+            if let Self::Idle(_, peer) = &mut next {
+                peer.switch_to_http2(worker);
+            }
+            next.borrow_context(pool, state.borrow_mut().http1().buffered().input());
+            next
+        });
+    }
+
+    #[cfg(feature = "http2")]
+    #[inline]
+    fn release_http2(&mut self, pool: &Pools) {
+        if let Self::Http2(mut busy) = replace(self, Self::Closed) {
+            let (stream, peer) = busy.detach();
+            *self = Self::Idle(stream, peer);
+            pool.give_back_http2(busy);
         }
     }
 
@@ -217,12 +272,36 @@ impl Connection {
 
     /// The state of the request under way, if there is one.
     #[inline]
-    pub(super) fn state(&self) -> Option<&SharedState> {
+    fn state(&self) -> Option<&SharedState> {
         match self {
             Self::Busy(context) => Some(context.state()),
             Self::Detached(response) => Some(response.state()),
             _ => None,
         }
+    }
+
+    /// Lends the socket of a connection that is busy, if a poller watches it.
+    #[cfg(unix)]
+    #[inline]
+    pub(super) fn with_busy_socket<T>(
+        &self,
+        act: impl FnOnce(&mut PolledSocket) -> T,
+    ) -> Option<T> {
+        #[cfg(feature = "http2")]
+        if let Self::Http2(busy) = self {
+            return busy.with_stream(|stream| stream.polled_mut().map(act));
+        }
+        self.state()?.borrow_mut().http1().buffered().stream.polled_mut().map(act)
+    }
+
+    /// Closes the stream of a connection that is busy. Its requests go on to their end.
+    #[inline]
+    pub(super) fn disconnect(&mut self) {
+        #[cfg(feature = "http2")]
+        if let Self::Http2(busy) = self {
+            busy.disconnect();
+        }
+        self.state().inspect(|state| state.borrow_mut().disconnect());
     }
 
     /// The stream of a connection that is idle.
@@ -231,23 +310,27 @@ impl Connection {
         if let Self::Idle(stream, _) = self { Some(stream) } else { None }
     }
 
-    /// Tells the client of an idle connection that it is about to be closed, where TLS has a way to.
+    /// Tells the client of an idle connection that it is about to be closed, where HTTP/2 or TLS has
+    /// a way to.
     #[cold]
     pub(super) fn announce_close(&mut self, worker: &Worker) {
-        if let Some(stream) = self.idle_stream() {
-            worker.contain("a connection", || {
-                stream.announce_close(&mut Context::from_waker(Waker::noop()))
-            });
-        }
+        let cx = &mut Context::from_waker(Waker::noop());
+        worker.contain("a connection", || {
+            #[cfg(feature = "http2")]
+            if let Self::Idle(stream, peer) = self
+                && let Some(session) = peer.http2_session()
+            {
+                say_goodbye(session, stream, cx);
+            }
+            self.idle_stream().into_iter().for_each(|stream| stream.announce_close(cx));
+        });
     }
 
     /// Closes the connection now, and cancels whatever it was doing.
-    pub(super) fn close(&mut self, pool: &ContextPool) {
+    pub(super) fn close(&mut self, pool: &Pools) {
         let worker = pool.worker();
         let state = self.state().cloned();
-        if let Some(state) = &state {
-            worker.contain("a stream's destructor", || state.borrow_mut().disconnect());
-        }
+        worker.contain("a stream's destructor", || self.disconnect());
         let peer = match replace(self, Self::Closed) {
             Self::Idle(stream, peer) => {
                 worker.contain("a stream's destructor", || drop(stream));
@@ -255,8 +338,13 @@ impl Connection {
             }
             Self::Lingering(peer, _) => Some(*peer),
             Self::Busy(context) => {
-                pool.discard(context);
+                pool.contexts().discard(context);
                 None
+            }
+            #[cfg(feature = "http2")]
+            Self::Http2(mut busy) => {
+                busy.cancel(pool.contexts());
+                Some(busy.detach().1)
             }
             other => {
                 worker.contain("the destructor of a cancelled future", || drop(other));

@@ -79,6 +79,8 @@ struct PendingConnection {
 /// Where a handshake leads.
 enum Verdict {
     Serve,
+    #[cfg(all(feature = "tls", feature = "http2"))]
+    ServeHttp2,
     OverCap(StatusCode),
     #[cfg(feature = "tls")]
     NotTls,
@@ -137,6 +139,12 @@ impl Admission {
         let open = |permit| Peer::open(&self.worker, remote_addr, Some(info), permit);
         match verdict {
             Verdict::Serve => return Some((stream, open(permit))),
+            #[cfg(all(feature = "tls", feature = "http2"))]
+            Verdict::ServeHttp2 => {
+                let mut peer = open(permit);
+                peer.switch_to_http2(&self.worker);
+                return Some((stream, peer));
+            }
             Verdict::OverCap(status) => {
                 drop(permit);
                 self.turn_away(stream, status).await;
@@ -189,11 +197,18 @@ impl Admission {
         }
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.handshake.tls {
-            let TlsOutcome::Done(info, handler) = tls.accept(&mut pending.stream).await? else {
+            let accepted = tls.accept(&mut pending.stream, self.worker.config().serves_http2());
+            let TlsOutcome::Done(info, handler) = accepted.await? else {
                 return Ok(Verdict::NotTls);
             };
+            let verdict = match handler {
+                Some(handler) => Verdict::HandOff(handler),
+                #[cfg(feature = "http2")]
+                None if info.alpn_protocol() == Some(b"h2") => Verdict::ServeHttp2,
+                None => Verdict::Serve,
+            };
             pending.info.tls = Some(info);
-            return Ok(handler.map_or(Verdict::Serve, Verdict::HandOff));
+            return Ok(verdict);
         }
         Ok(Verdict::Serve)
     }

@@ -21,17 +21,20 @@ pub(super) mod permit;
 #[cfg(unix)]
 pub(super) mod poller;
 pub(super) mod pool;
+pub(super) mod pools;
 pub(super) mod proxy;
 mod refuse;
+pub(super) mod released;
 #[cfg(unix)]
 mod run_queue;
 pub(super) mod shared;
 pub(super) mod shutdown;
+mod spares;
 pub(super) mod state;
 #[cfg(unix)]
 mod table;
 pub(super) mod task;
 pub(super) mod thread;
-#[cfg(unix)]
-mod wake_queue;
+#[cfg(any(unix, feature = "http2"))]
+pub(super) mod wake_queue;
 mod warning_limit;

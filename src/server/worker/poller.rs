@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use super::accept::{Accepted, Acceptor};
 use super::handshake::Handshake;
-use super::pool::ContextPool;
+use super::pools::Pools;
 use super::state::Worker;
 use super::table::ConnectionTable;
 use crate::transport::{Timer, poll_later, sys};
@@ -50,7 +50,7 @@ struct PolledListener {
 impl Poller {
     /// With a `trim_period`, it frees that often what it has not needed since the time before.
     pub(crate) fn new(
-        pool: &Rc<ContextPool>,
+        pool: &Rc<Pools>,
         sockets: Vec<(Socket, Handshake)>,
         trim_period: Option<Duration>,
     ) -> io::Result<Self> {

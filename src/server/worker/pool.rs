@@ -1,16 +1,22 @@
-//! A worker's request contexts, lent last in, first out so that the warmest is used next.
+//! A worker's request contexts, which it lends to busy connections and to streams.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::released::Released;
+use super::spares::Spares;
 use super::state::Worker;
 use crate::server::handler::Handler;
-use crate::server::http1::serve::{Released, serve_connections};
+use crate::server::http1;
+use crate::server::http1::head_reader::HeadReader;
 use crate::server::request::ctx::RequestCtx;
 use crate::server::request::state::{RequestState, SharedState};
+#[cfg(feature = "http2")]
+use crate::server::{http1::close_or_keep::Fate, http2};
 
 /// A worker's handler with its type erased: it builds the future of a pooled context.
 pub(crate) struct WorkerHandler(Box<MakeFuture>);
@@ -26,8 +32,41 @@ impl WorkerHandler {
     }
 }
 
+/// The future of a pooled context. It never ends: each time that it is done with a connection or a
+/// stream it says so in `released`, and its next poll is for whichever has borrowed it by then.
+/// The handler's future is part of it, so a request builds that in place.
+async fn serve_connections<H: Handler>(
+    handler: Arc<H>,
+    mut ctx: RequestCtx,
+    released: Rc<Cell<Option<Released>>>,
+) {
+    let mut heads = HeadReader::new();
+    loop {
+        ctx.adopt_connection();
+        let outcome = 'served: {
+            #[cfg(feature = "http2")]
+            if ctx.state().borrow_mut().http2().is_some() {
+                let detached = http2::serve::serve(&*handler, &mut ctx).await;
+                break 'served detached
+                    .map_or(Released::Done(Fate::Keep), Released::DetachedStream);
+            }
+            break 'served http1::serve::serve(&*handler, &mut ctx, &mut heads).await;
+        };
+        ctx.shrink();
+        let mut outcome = Some(outcome);
+        poll_fn(|_| match outcome.take() {
+            None => Poll::Ready(()),
+            outcome => {
+                released.set(outcome);
+                Poll::Pending
+            }
+        })
+        .await;
+    }
+}
+
 /// All that a connection needs while it is busy, and only then.
-pub(super) struct PooledContext {
+pub(crate) struct PooledContext {
     state: SharedState,
     /// Runs [`serve_connections`], and owns the `RequestCtx`.
     future: Pin<Box<dyn Future<Output = ()>>>,
@@ -36,19 +75,19 @@ pub(super) struct PooledContext {
 
 impl PooledContext {
     #[inline]
-    pub(super) fn state(&self) -> &SharedState {
+    pub(crate) fn state(&self) -> &SharedState {
         &self.state
     }
 
     #[inline]
-    pub(super) fn has_output(&self) -> bool {
+    pub(crate) fn has_output(&self) -> bool {
         !self.state.borrow_mut().http1().buffered().unwritten().is_empty()
     }
 
     /// Serves the connection in the state, until that no longer needs a context. It may leave
     /// up to `output_room` bytes of output for the caller to write.
     #[inline]
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>, output_room: usize) -> Poll<Released> {
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, output_room: usize) -> Poll<Released> {
         self.state.borrow_mut().http1().set_output_room(output_room);
         RequestState::drive(&self.state, cx, |cx| {
             // The future is always pending, since it goes on to serve the next connection.
@@ -61,17 +100,12 @@ impl PooledContext {
 pub(crate) struct ContextPool {
     worker: Rc<Worker>,
     handler: WorkerHandler,
-    #[expect(clippy::vec_box, reason = "a connection holds its context in one word")]
-    spare: RefCell<Vec<Box<PooledContext>>>,
-    /// How many contexts have lain unused at the bottom since the last trim.
-    unused: Cell<usize>,
+    spare: Spares<PooledContext>,
 }
 
 impl ContextPool {
-    pub(crate) fn new(worker: Worker, handler: WorkerHandler) -> Rc<Self> {
-        // A connection can keep the first context for long, and giving it back should not allocate.
-        let (spare, unused) = (RefCell::new(Vec::with_capacity(16)), Cell::new(0));
-        Rc::new(Self { worker: Rc::new(worker), handler, spare, unused })
+    pub(super) fn new(worker: Worker, handler: WorkerHandler) -> Self {
+        Self { worker: Rc::new(worker), handler, spare: Spares::new() }
     }
 
     #[inline]
@@ -80,8 +114,8 @@ impl ContextPool {
     }
 
     #[inline]
-    pub(super) fn take(&self) -> Box<PooledContext> {
-        let spare = self.spare.borrow_mut().pop();
+    pub(crate) fn take(&self) -> Box<PooledContext> {
+        let spare = self.spare.take();
         self.worker.counters().busy.add(1);
         self.count_spare();
         spare.unwrap_or_else(|| self.build())
@@ -101,7 +135,7 @@ impl ContextPool {
 
     /// Takes back a context that has been released, and keeps it if there is room.
     #[inline]
-    pub(super) fn give_back(&self, context: Box<PooledContext>) {
+    pub(crate) fn give_back(&self, context: Box<PooledContext>) {
         let config = self.worker.config();
         {
             let mut state = context.state.borrow_mut();
@@ -109,31 +143,25 @@ impl ContextPool {
             state.release_over(config.max_pooled_buffer_size);
         }
         self.worker.counters().busy.decrement();
-        if self.spare.borrow().len() < config.max_pooled_contexts {
-            self.spare.borrow_mut().push(context);
-            self.count_spare();
-        }
+        self.spare.keep(context, config.max_pooled_contexts);
+        self.count_spare();
     }
 
     /// Ends a context in the middle of its work, which cancels the handler.
     #[cold]
-    pub(super) fn discard(&self, context: Box<PooledContext>) {
+    pub(crate) fn discard(&self, context: Box<PooledContext>) {
         self.worker.contain("the destructor of a cancelled handler", || drop(context));
         self.worker.counters().busy.decrement();
     }
 
     /// Frees the contexts that have not been needed since the last call.
-    pub(crate) fn trim(&self) {
-        let mut spare = self.spare.borrow_mut();
-        spare.drain(..self.unused.get());
-        self.unused.set(spare.len());
-        self.worker.counters().pooled.set(spare.len() as u64);
+    pub(super) fn trim(&self) {
+        self.spare.trim();
+        self.count_spare();
     }
 
     #[inline]
     fn count_spare(&self) {
-        let spare = self.spare.borrow().len();
-        self.unused.set(self.unused.get().min(spare));
-        self.worker.counters().pooled.set(spare as u64);
+        self.worker.counters().pooled.set(self.spare.len() as u64);
     }
 }

@@ -16,6 +16,8 @@ use crate::server::error::Error;
 use crate::server::panics;
 use crate::server::stats::Counters;
 use crate::transport::deadline_after;
+#[cfg(feature = "http2")]
+use crate::wire::http2::{Role, Session};
 
 pub(crate) struct Worker {
     server: Arc<ServerShared>,
@@ -95,6 +97,12 @@ impl Worker {
         let id = self.next_connection_id.get();
         self.next_connection_id.set(id + self.server.workers().len() as u64);
         id
+    }
+
+    #[cfg(feature = "http2")]
+    pub(crate) fn new_http2_session(&self) -> Session {
+        let (config, now) = (self.config(), self.clock.now().into_std());
+        Session::new(Role::Server, config.http2.unwrap_or_default(), config.head_limits, now)
     }
 
     /// When a connection that has been quiet `since` then is closed.

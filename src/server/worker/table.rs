@@ -17,14 +17,14 @@ use super::batch::Batch;
 use super::connection::{Connection, Status};
 use super::deadlines::{Deadlines, Stamp};
 use super::handshake::Admission;
-use super::pool::ContextPool;
+use super::pools::Pools;
 use super::run_queue::{Overruns, RunQueue};
 use super::state::Wait;
-use super::wake_queue::{ConnectionWaker, KEPT_CAPACITY, WakeQueue};
+use super::wake_queue::{KEPT_CAPACITY, KeyWaker, WakeQueue};
 use crate::transport::{PolledSocket, Registration, SocketKind, Stream};
 
 pub(super) struct ConnectionTable {
-    pool: Rc<ContextPool>,
+    pool: Rc<Pools>,
     registry: Arc<Registry>,
     /// A connection's key is also its token in the poller.
     entries: Slab<Entry>,
@@ -41,16 +41,17 @@ pub(super) struct ConnectionTable {
 struct Entry {
     connection: Connection,
     /// Held only while it waits in the middle of something.
-    waker: Option<Box<ConnectionWaker>>,
+    waker: Option<Box<KeyWaker>>,
     is_queued: bool,
     overruns: Overruns,
 }
 
 impl ConnectionTable {
-    pub(super) fn new(pool: Rc<ContextPool>, registry: Registry) -> Self {
+    pub(super) fn new(pool: Rc<Pools>, registry: Registry) -> Self {
         let now = pool.worker().clock().now();
         let deadlines = Deadlines::new(now);
-        let (entries, ready, wake_queue) = (Slab::new(), RunQueue::new(), WakeQueue::new());
+        let (entries, ready, wake_queue) =
+            (Slab::new(), RunQueue::new(), WakeQueue::with_capacity(KEPT_CAPACITY));
         let (registry, now) = (Arc::new(registry), (now, deadlines.stamp(now)));
         Self { pool, registry, entries, ready, wake_queue, batch: Batch::new(), deadlines, now }
     }
@@ -91,15 +92,12 @@ impl ConnectionTable {
             } else if socket.is_readable() {
                 self.enqueue(key);
             }
-        } else if let Some(state) = entry.connection.state() {
-            let mut state = state.borrow_mut();
-            let Some(socket) = state.http1().buffered().stream.polled_mut() else { return };
+        } else if let Some(true) = entry.connection.with_busy_socket(|socket| {
             socket.set_ready(event);
-            if event.is_error() && socket.has_failed() {
-                state.disconnect();
-                drop(state);
-                self.enqueue(key);
-            }
+            event.is_error() && socket.has_failed()
+        }) {
+            entry.connection.disconnect();
+            self.enqueue(key);
         }
     }
 
@@ -290,12 +288,8 @@ impl ConnectionTable {
 
     /// A new connection whose handler waits may not have had to wait for its socket yet.
     fn watch_for_reset(&mut self, key: usize) {
-        if let Some(state) = self.entries[key].connection.state()
-            && let Some(socket) = state.borrow_mut().http1().buffered().stream.polled_mut()
-        {
-            // A read or a write that needs the poller tries again, and reports the failure.
-            _ = socket.watch_input();
-        }
+        // A read or a write that needs the poller tries again, and reports the failure.
+        _ = self.entries[key].connection.with_busy_socket(PolledSocket::watch_input);
     }
 
     /// Leaves an idle connection to wait for its next event.

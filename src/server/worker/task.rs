@@ -13,13 +13,13 @@ use tokio::time::Instant;
 
 use super::connection::{Connection, Status};
 use super::handshake::Admission;
-use super::pool::ContextPool;
+use super::pools::Pools;
 use super::state::Wait;
 use crate::transport::{Stream, Timer};
 
 /// Serves one connection. Dropping it closes that.
 pub(crate) struct ConnectionTask {
-    pool: Rc<ContextPool>,
+    pool: Rc<Pools>,
     connection: Connection,
     /// What it waits for while it is idle, and since when.
     idle: (Wait, Instant),
@@ -42,7 +42,7 @@ impl Future for ConnectionTask {
 impl ConnectionTask {
     /// Admits `stream` now.
     pub(crate) fn new(
-        pool: &Rc<ContextPool>,
+        pool: &Rc<Pools>,
         admission: &Rc<Admission>,
         stream: Stream,
         remote_addr: SocketAddr,

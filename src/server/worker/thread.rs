@@ -11,7 +11,8 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use super::handshake::Handshake;
-use super::pool::{ContextPool, WorkerHandler};
+use super::pool::WorkerHandler;
+use super::pools::Pools;
 use super::shared::ServerShared;
 use super::state::Worker;
 use crate::transport::sys;
@@ -73,7 +74,7 @@ impl WorkerThread {
 
     async fn serve(self, ready: impl FnOnce()) -> io::Result<()> {
         let Self { index, server, handler, sockets, drained, .. } = self;
-        let pool = ContextPool::new(Worker::new(server, index), handler());
+        let pool = Pools::new(Worker::new(server, index), handler());
         let driver = spawn_local(drive(&pool, sockets)?);
         ready();
 
@@ -93,7 +94,7 @@ impl WorkerThread {
 /// Accepts and serves connections until the deadline of a shutdown.
 #[cfg(unix)]
 fn drive(
-    pool: &Rc<ContextPool>,
+    pool: &Rc<Pools>,
     sockets: Vec<(Socket, Handshake)>,
 ) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
     Ok(super::poller::Poller::new(pool, sockets, Some(TRIM_PERIOD))?.run())
@@ -102,7 +103,7 @@ fn drive(
 /// Accepts and serves connections until the deadline of a shutdown, each on a task of its own.
 #[cfg(not(unix))]
 fn drive(
-    pool: &Rc<ContextPool>,
+    pool: &Rc<Pools>,
     sockets: Vec<(Socket, Handshake)>,
 ) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
     for (socket, handshake) in sockets {

@@ -1,4 +1,5 @@
-//! How a connection without a task is woken: its waker puts its key in the poller's queue.
+//! How a connection or a stream without a task is woken: its waker puts its key in the queue of
+//! whoever polls it.
 //!
 //! Wakers are pooled, so a handler that waits allocates nothing. They may be used on any thread.
 
@@ -9,15 +10,16 @@ use std::task::{Wake, Waker};
 /// Stands for no key.
 const DISARMED: u32 = u32::MAX;
 
-/// Lists of keys start with room for this many, and are not shrunk below it.
-pub(super) const KEPT_CAPACITY: usize = 1024;
+/// A poller's lists of keys start with room for this many, and are not shrunk below it.
+#[cfg(unix)]
+pub(crate) const KEPT_CAPACITY: usize = 1024;
 
-pub(super) struct WakeQueue {
+pub(crate) struct WakeQueue {
     inbox: Arc<Inbox>,
     /// Trades places with the inbox's list, so that both keep their capacity.
     taken: Vec<u32>,
     #[expect(clippy::vec_box, reason = "a connection holds its waker in one word")]
-    spare: Vec<Box<ConnectionWaker>>,
+    spare: Vec<Box<KeyWaker>>,
 }
 
 struct Inbox(Mutex<InboxState>);
@@ -30,7 +32,7 @@ struct InboxState {
 
 /// A waker that one connection after another can have. A clone that is kept for longer
 /// can only cause a needless poll.
-pub(super) struct ConnectionWaker {
+pub(crate) struct KeyWaker {
     waker: Waker,
     trigger: Arc<Trigger>,
 }
@@ -42,16 +44,15 @@ struct Trigger {
 }
 
 impl WakeQueue {
-    pub(super) fn new() -> Self {
-        let inbox = InboxState { keys: Vec::with_capacity(KEPT_CAPACITY), poller: None };
-        let (inbox, taken) =
-            (Arc::new(Inbox(Mutex::new(inbox))), Vec::with_capacity(KEPT_CAPACITY));
-        Self { inbox, taken, spare: Vec::with_capacity(KEPT_CAPACITY) }
+    pub(crate) fn with_capacity(keys: usize) -> Self {
+        let inbox = InboxState { keys: Vec::with_capacity(keys), poller: None };
+        let (inbox, taken) = (Arc::new(Inbox(Mutex::new(inbox))), Vec::with_capacity(keys));
+        Self { inbox, taken, spare: Vec::with_capacity(keys) }
     }
 
     /// A waker for the connection with `key`.
     #[inline]
-    pub(super) fn lend(&mut self, key: u32) -> Box<ConnectionWaker> {
+    pub(crate) fn lend(&mut self, key: u32) -> Box<KeyWaker> {
         let waker = self.spare.pop().unwrap_or_else(|| self.build());
         // Nothing has been given this waker for this connection yet, so nothing can race with this.
         waker.trigger.key.store(key, Ordering::Relaxed);
@@ -59,20 +60,20 @@ impl WakeQueue {
     }
 
     #[inline]
-    pub(super) fn give_back(&mut self, waker: Box<ConnectionWaker>) {
+    pub(crate) fn give_back(&mut self, waker: Box<KeyWaker>) {
         self.spare.push(waker);
     }
 
     #[cold]
-    fn build(&self) -> Box<ConnectionWaker> {
+    fn build(&self) -> Box<KeyWaker> {
         let (key, inbox) = (AtomicU32::new(DISARMED), Arc::clone(&self.inbox));
         let trigger = Arc::new(Trigger { key, inbox });
-        Box::new(ConnectionWaker { waker: Arc::clone(&trigger).into(), trigger })
+        Box::new(KeyWaker { waker: Arc::clone(&trigger).into(), trigger })
     }
 
     /// The keys that have been woken since the last call. Further wake-ups leave the poller's task
     /// alone until it [sleeps](Self::sleep) again.
-    pub(super) fn take(&mut self) -> impl Iterator<Item = u32> {
+    pub(crate) fn take(&mut self) -> impl Iterator<Item = u32> {
         let mut inbox = self.inbox.lock();
         inbox.poller = None;
         std::mem::swap(&mut inbox.keys, &mut self.taken);
@@ -80,14 +81,15 @@ impl WakeQueue {
     }
 
     /// Has the next wake-up wake `poller`. False if there has been one already.
-    pub(super) fn sleep(&self, poller: &Waker) -> bool {
+    pub(crate) fn sleep(&self, poller: &Waker) -> bool {
         let mut inbox = self.inbox.lock();
         inbox.poller = inbox.keys.is_empty().then(|| poller.clone());
         inbox.poller.is_some()
     }
 
     /// Frees the wakers beyond `keep`, and the room that a burst took.
-    pub(super) fn trim(&mut self, keep: usize) {
+    #[cfg(unix)]
+    pub(crate) fn trim(&mut self, keep: usize) {
         if self.spare.len() > keep {
             self.spare.truncate(keep);
             self.spare.shrink_to(keep.max(KEPT_CAPACITY));
@@ -97,15 +99,15 @@ impl WakeQueue {
     }
 }
 
-impl ConnectionWaker {
+impl KeyWaker {
     #[inline]
-    pub(super) fn waker(&self) -> &Waker {
+    pub(crate) fn waker(&self) -> &Waker {
         &self.waker
     }
 
     /// Gets ready for another wake-up, ahead of a poll.
     #[inline]
-    pub(super) fn rearm(&self, key: u32) {
+    pub(crate) fn rearm(&self, key: u32) {
         // A swap, so that the poll sees what was done before a wake-up that found no key.
         self.trigger.key.swap(key, Ordering::AcqRel);
     }

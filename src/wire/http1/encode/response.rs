@@ -1,6 +1,6 @@
 //! The rules for a response's head: its status line, its framing and its `Connection` field.
 
-use http::{StatusCode, Version};
+use http::{Method, StatusCode, Version};
 
 use super::CRLF;
 use crate::wire::Framing;
@@ -17,6 +17,17 @@ pub enum MethodKind {
     Head,
     Connect,
     Other,
+}
+
+impl MethodKind {
+    #[inline(always)]
+    pub fn of(method: &Method) -> Self {
+        match *method {
+            Method::HEAD => Self::Head,
+            Method::CONNECT => Self::Connect,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// What the sender does with the connection after a response.

@@ -109,6 +109,8 @@ impl StatusLine {
     pub fn check_start(input: &[u8]) -> Result<(), ProtocolError> {
         match input {
             [TLS_ALERT | TLS_HANDSHAKE, ..] => Err(ProtocolError::UnexpectedTls),
+            // The length of a SETTINGS frame starts so.
+            [0, ..] => Err(ProtocolError::UnexpectedHttp2),
             [b'\r'] => Ok(()),
             _ if input
                 .iter()

@@ -1,5 +1,8 @@
 //! Getting a lease for an exchange, from the pool or by dialling, and taking it back.
 
+#[cfg(feature = "http2")]
+mod multiplex;
+
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,13 +14,14 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::destination::Key;
-use super::dial::{Dialer, Target};
+use super::dial::{Dialer, Dialled, Protocols, Target};
 use super::exchange::{Delivery, Http1};
+use super::leased::Leased;
 use super::pool::{Lease, Origin, Pool};
 use super::settings::Settings;
 use super::time::Deadline;
 use super::{Error, ErrorKind, Phase, Stats};
-use crate::message::Response;
+use crate::message::{Request, Response};
 use crate::sync::lock;
 use crate::transport::{deadline_after, now_or_never, timeout_at, timeout_with_grace};
 
@@ -36,7 +40,29 @@ impl Connector {
         Arc::new(Self { settings, pool, dialer, retries, timeouts, late_responses })
     }
 
-    /// A lease for a request that is sent only once.
+    /// A connection or a stream for `request`. `is_repeatable` says that it is sure to get another
+    /// attempt if its connection turns out closed.
+    #[inline]
+    pub(super) async fn lease_for(
+        self: &Arc<Self>,
+        request: &Request,
+        key: Key<'_>,
+        deadline: &mut Deadline<'_>,
+        is_repeatable: bool,
+    ) -> Result<Leased, Error> {
+        check_time(key, deadline)?;
+        #[cfg(feature = "http2")]
+        if self.settings.http2.covers(key, request) {
+            return self.multiplex(key, deadline, is_repeatable).await;
+        }
+        _ = request;
+        match self.pool.take(key, deadline.now(), is_repeatable) {
+            Ok(lease) => Ok(Leased::Connection(lease)),
+            Err(origin) => self.connect(origin, deadline).await.map(Leased::Connection),
+        }
+    }
+
+    /// A lease on an HTTP/1 connection, for requests that are sent only once.
     pub(super) async fn lease(
         self: &Arc<Self>,
         key: Key<'_>,
@@ -62,14 +88,7 @@ impl Connector {
             true => now_or_never(self.pool.wait(&origin)),
             false => timeout_with_grace(start, end, pin!(self.pool.wait(&origin))).await,
         };
-        let Some(mut lease) = granted else {
-            let cause = "the pool is full; raise `max_connections_per_origin` or `queue_timeout`";
-            let error = match end == deadline.at() {
-                true => Error::timeout(Phase::Queue),
-                false => Error::new(ErrorKind::Unavailable, Phase::Queue, cause),
-            };
-            return Err(error.at(&origin.destination));
-        };
+        let mut lease = granted.ok_or_else(|| pool_is_full(&origin, end == deadline.at()))?;
         deadline.extend_if_overdue();
         if lease.is_usable(deadline.now(), false) {
             return Ok(lease);
@@ -111,22 +130,30 @@ impl Connector {
     }
 
     async fn fill(&self, mut lease: Box<Lease>, phase: &Mutex<Phase>) -> Result<Box<Lease>, Error> {
-        let origin = Arc::clone(lease.origin());
+        let dialled = self.reach(lease.origin(), Protocols::Http1, phase).await?;
+        lease.fill(dialled, self.settings.read);
+        Ok(lease)
+    }
+
+    async fn reach(
+        &self,
+        origin: &Origin,
+        protocols: Protocols,
+        phase: &Mutex<Phase>,
+    ) -> Result<Dialled, Error> {
         let (addresses, first) = match &self.settings.fixed {
             Some(fixed) => fixed.rotation(),
             None => (std::slice::from_ref(&origin.destination), 0),
         };
         let proxy = origin.proxy.as_ref().map_err(|error| error.clone().at(&origin.destination))?;
         let (proxy, share) = (proxy.as_deref(), &origin.dial_share);
-        let dialled = self.dialer.dial(Target { addresses, first, proxy, share }, phase).await?;
-        lease.fill(dialled, self.settings.read);
-        Ok(lease)
+        self.dialer.dial(Target { addresses, first, proxy, share, protocols }, phase).await
     }
 
-    /// Pools the connection if its exchange has ended well, and closes it otherwise.
+    /// Pools the connection if its exchange has ended well, and closes it otherwise. A stream is freed.
     #[inline]
-    pub(super) fn release(&self, lease: Box<Lease>, now: impl FnOnce() -> Instant) {
-        if lease.exchange.is_reusable() {
+    pub(super) fn release(&self, lease: Leased, now: impl FnOnce() -> Instant) {
+        if let Some(lease) = lease.into_connection().filter(|it| it.exchange.is_reusable()) {
             self.pool.park(lease, now());
         }
     }
@@ -145,7 +172,7 @@ impl Connector {
             let end = deadline_after(Instant::now(), timeout);
             if let Some(Ok(())) = timeout_at(end, discard_response(&mut lease.exchange)).await {
                 connector.late_responses.fetch_add(1, Relaxed);
-                connector.release(lease, Instant::now);
+                connector.release(Leased::Connection(lease), Instant::now);
             }
         });
     }
@@ -161,15 +188,24 @@ impl Connector {
 
     pub(super) fn stats(&self) -> Stats {
         let (dials, dials_failed) = self.dialer.counts();
-        Stats {
-            dials,
-            dials_failed,
-            retries: self.retries.load(Relaxed),
-            timeouts: self.timeouts.load(Relaxed),
-            late_responses: self.late_responses.load(Relaxed),
-            ..self.pool.stats()
-        }
+        let mut stats = self.pool.stats();
+        (stats.dials, stats.dials_failed) = (dials, dials_failed);
+        stats.retries = self.retries.load(Relaxed);
+        stats.timeouts = self.timeouts.load(Relaxed);
+        stats.late_responses = self.late_responses.load(Relaxed);
+        stats
     }
+}
+
+/// The error of a call that has queued until its own deadline, or for as long as the pool allows.
+#[cold]
+fn pool_is_full(origin: &Origin, is_deadline: bool) -> Error {
+    let cause = "the pool is full; raise `max_connections_per_origin` or `queue_timeout`";
+    let error = match is_deadline {
+        true => Error::timeout(Phase::Queue),
+        false => Error::new(ErrorKind::Unavailable, Phase::Queue, cause),
+    };
+    error.at(&origin.destination)
 }
 
 /// Fails a call that has no time left to ask for a connection.

@@ -1,0 +1,157 @@
+//! Getting a stream on an HTTP/2 connection: one that has room, or else one that is dialled for all
+//! who need it.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+
+use super::{Connector, pool_is_full};
+use crate::client::destination::Key;
+use crate::client::dial::Protocols;
+use crate::client::exchange::http2::{Connection, Driver, Http2};
+use crate::client::leased::Leased;
+use crate::client::pool::{Lease, Origin, SharedDial};
+use crate::client::time::Deadline;
+use crate::client::{Error, ErrorKind, Phase};
+use crate::sync::lock;
+use crate::transport::{deadline_after, now_or_never, timeout_with_grace};
+
+impl Connector {
+    /// A stream, or a whole connection if the origin speaks only HTTP/1.
+    #[inline]
+    pub(super) async fn multiplex(
+        self: &Arc<Self>,
+        key: Key<'_>,
+        deadline: &mut Deadline<'_>,
+        is_repeatable: bool,
+    ) -> Result<Leased, Error> {
+        let origin = match self.pool.take_stream(key, deadline.now()) {
+            Ok(stream) => return Ok(Leased::Stream(stream)),
+            Err(origin) => origin,
+        };
+        if !origin.multiplexed.is_http1()
+            && let Some(stream) = Box::pin(self.wait_for_stream(&origin, deadline)).await?
+        {
+            return Ok(Leased::Stream(stream));
+        }
+        match self.pool.take_idle(key, deadline.now(), is_repeatable) {
+            Ok(lease) => Ok(Leased::Connection(lease)),
+            Err(origin) => self.connect(origin, deadline).await.map(Leased::Connection),
+        }
+    }
+
+    /// `None` once the origin has turned out to speak only HTTP/1.
+    async fn wait_for_stream(
+        self: &Arc<Self>,
+        origin: &Arc<Origin>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Option<Http2>, Error> {
+        let (shared, runtime, start) =
+            (&origin.multiplexed, Handle::current().id(), deadline.now());
+        let _waiting = shared.vacancy.join();
+        let mut dial: Option<Arc<SharedDial>> = None;
+        loop {
+            let mut changed = pin!(shared.vacancy.changed());
+            changed.as_mut().enable();
+            deadline.waited();
+            deadline.extend_if_overdue();
+            if shared.is_http1() {
+                return Ok(None);
+            } else if let Some(stream) = self.pool.open_stream(origin, deadline.now()) {
+                return Ok(Some(stream));
+            } else if let Some(error) = dial.and_then(|dial| dial.failure()) {
+                return Err(error.at(&origin.destination));
+            }
+            dial = shared.dial(runtime);
+            if let Some(dial) = &dial {
+                let changed = timeout_with_grace(start, deadline.at(), changed).await;
+                changed
+                    .ok_or_else(|| Error::timeout(*lock(&dial.phase)).at(&origin.destination))?;
+                continue;
+            }
+            let mut permit = pin!(self.pool.wait(origin));
+            let mut lease = now_or_never(permit.as_mut());
+            if lease.is_none() {
+                // Another runtime's connection costs a thread's wake-up, so it is the last resort.
+                if let Some((stream, _)) = shared.open(runtime, deadline.now(), |_| true) {
+                    return Ok(Some(stream));
+                }
+                let either = pin!(async {
+                    tokio::select! {
+                        biased;
+                        () = changed => None,
+                        lease = permit => Some(lease),
+                    }
+                });
+                let end = deadline_after(start, origin.settings.queue_timeout).min(deadline.at());
+                let woken = timeout_with_grace(start, end, either).await;
+                lease = woken.ok_or_else(|| pool_is_full(origin, end == deadline.at()))?;
+            }
+            dial = lease.and_then(|lease| self.start_dial(lease));
+        }
+    }
+
+    /// Spawns the task that dials, and then drives the connection under the permit of `lease`.
+    fn start_dial(self: &Arc<Self>, mut lease: Box<Lease>) -> Option<Arc<SharedDial>> {
+        lease.exchange.close();
+        let (connector, origin) = (Arc::clone(self), Arc::clone(lease.origin()));
+        let dial = origin.multiplexed.begin_dial(lease.runtime())?;
+        let task = DialTask { origin, dial: Arc::clone(&dial) };
+        tokio::spawn(async move {
+            let (shared, outcome) =
+                (&task.origin.multiplexed, connector.establish(lease, &task.dial).await);
+            match outcome {
+                Ok(Some((connection, driver, _permit))) => {
+                    shared.end_dial(&task.dial, Ok(connection));
+                    // The client must be free to end, which retires its connections.
+                    drop(connector);
+                    driver.run().await;
+                }
+                Ok(None) => shared.fall_back(),
+                Err(error) => shared.end_dial(&task.dial, Err(error)),
+            }
+        });
+        Some(dial)
+    }
+
+    /// `None` if the server chooses HTTP/1. That connection is then in the pool.
+    async fn establish(
+        &self,
+        mut lease: Box<Lease>,
+        dial: &SharedDial,
+    ) -> Result<Option<(Arc<Connection>, Driver, Box<Lease>)>, Error> {
+        let (origin, settings, start) =
+            (Arc::clone(lease.origin()), &self.settings, Instant::now());
+        let dialled = self.reach(&origin, Protocols::Both, &dial.phase).await?;
+        if origin.destination.is_tls() && !dialled.stream.has_chosen_http2() {
+            lease.fill(dialled, settings.read);
+            self.pool.park(lease, Instant::now());
+            return Ok(None);
+        }
+        let (place, options) = ((&origin.destination, &origin.settings), &settings.http2);
+        let connection =
+            Connection::new(&dialled, place, (settings.read, options), &origin.multiplexed.vacancy);
+        let mut driver = Driver::new(&connection, dialled.stream, options, settings.stall_timeout);
+        let end = deadline_after(start, self.dialer.timeout);
+        let established = timeout_with_grace(start, end, pin!(driver.establish())).await;
+        established.unwrap_or_else(|| Err(Error::timeout(Phase::Connect)))?;
+        Ok(Some((connection, driver, lease)))
+    }
+}
+
+/// Leaves nothing behind for calls to wait for or to use, however the task ends.
+struct DialTask {
+    origin: Arc<Origin>,
+    dial: Arc<SharedDial>,
+}
+
+impl Drop for DialTask {
+    fn drop(&mut self) {
+        let cause = "the dial panicked, or its runtime ended";
+        let error = Error::new(ErrorKind::Connect, *lock(&self.dial.phase), cause);
+        self.origin.multiplexed.end_dial(&self.dial, Err(error));
+        self.origin.multiplexed.remove(&self.dial);
+    }
+}

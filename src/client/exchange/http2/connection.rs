@@ -1,0 +1,321 @@
+//! What the calls on a connection share with its driver.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::Waker;
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::runtime;
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+use tokio::time::Instant;
+
+use crate::client::dial::Dialled;
+use crate::client::settings::{Http2Options, ReadSettings};
+use crate::client::{Destination, Error, PoolSettings};
+use crate::message::{Headers, Timings};
+use crate::sync::lock;
+use crate::transport::{Timer, deadline_after};
+use crate::wire::ProtocolError;
+use crate::wire::http2::{Closing, Endpoint, Role, Session, StreamKey};
+
+/// However short the idle timeout is, the calls that a connection was dialled for get this long.
+pub(super) const FIRST_USE: Duration = Duration::from_secs(1);
+
+pub(in crate::client) struct Connection {
+    state: Mutex<State>,
+    pub(super) destination: Destination,
+    pub(super) settings: ReadSettings,
+    /// The remote and the local address of a TCP socket.
+    pub(super) ends: Option<(SocketAddr, SocketAddr)>,
+    /// Which of a fixed host's addresses it leads to.
+    pub(super) address: usize,
+    runtime: runtime::Id,
+    vacancy: Arc<Vacancy>,
+}
+
+pub(super) struct State {
+    pub(super) endpoint: Endpoint<Slot>,
+    pub(super) lifetime: Lifetime,
+    pub(super) liveness: Liveness,
+    /// How long the dial took, until the first stream takes that.
+    pub(super) timings: Timings,
+    /// What broke the connection, if it was more than a close.
+    pub(super) failure: Option<Error>,
+    /// The driver, while it sleeps.
+    pub(super) driver: Option<Waker>,
+}
+
+/// What the client keeps with a stream.
+#[derive(Default)]
+pub(super) struct Slot {
+    /// The status of the final response once it has come, or why its head is refused.
+    pub(super) status: Option<Result<StatusCode, ProtocolError>>,
+    pub(super) headers: Headers,
+    pub(super) trailers: Headers,
+    /// The two directions may be driven by two tasks.
+    pub(super) reader: Waiter,
+    pub(super) writer: Waiter,
+    /// The runtime that the timers belong to.
+    runtime: Option<runtime::Id>,
+}
+
+#[derive(Default)]
+pub(super) struct Waiter {
+    pub(super) waker: Option<Waker>,
+    pub(super) timer: Timer,
+}
+
+impl Connection {
+    /// The state for a stream that has just been dialled on the current runtime.
+    pub(in crate::client) fn new(
+        dialled: &Dialled,
+        (destination, pool): (&Destination, &PoolSettings),
+        (settings, options): (ReadSettings, &Http2Options),
+        vacancy: &Arc<Vacancy>,
+    ) -> Arc<Self> {
+        let now = Instant::now();
+        let session =
+            Session::new(Role::Client, options.settings, settings.head_limits, now.into_std());
+        let lifetime = Lifetime {
+            retires: deadline_after(now, pool.max_connection_age),
+            last_active: now,
+            idle_timeout: pool.idle_timeout,
+            is_used: false,
+        };
+        Arc::new(Self {
+            state: Mutex::new(State {
+                endpoint: Endpoint::new(session),
+                lifetime,
+                liveness: Liveness::default(),
+                timings: dialled.timings,
+                failure: None,
+                driver: None,
+            }),
+            destination: destination.clone(),
+            settings,
+            ends: dialled.stream.ends(),
+            address: dialled.address,
+            runtime: runtime::Handle::current().id(),
+            vacancy: Arc::clone(vacancy),
+        })
+    }
+
+    /// The runtime that its driver is on.
+    pub(in crate::client) fn runtime(&self) -> runtime::Id {
+        self.runtime
+    }
+
+    /// The state, for the driver.
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Lends the state, and wakes the driver if that leaves it anything to do.
+    #[inline]
+    pub(super) fn with<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = lock(&self.state);
+        let result = act(&mut state);
+        let driver = if state.needs_driver() { state.driver.take() } else { None };
+        drop(state);
+        driver.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    /// Makes a place for a stream of a call on `runtime`, if there is room. Also returns the timings
+    /// that the call reports.
+    #[inline]
+    pub(super) fn open(&self, runtime: runtime::Id, now: Instant) -> Option<(StreamKey, Timings)> {
+        self.with(|state| {
+            state.expire(now);
+            let key = state.endpoint.has_room().then(|| state.endpoint.open())?;
+            state.lifetime.is_used = true;
+            let slot = &mut state.endpoint[key].user;
+            slot.status = None;
+            if slot.runtime.replace(runtime) != Some(runtime) {
+                (slot.reader, slot.writer) = Default::default();
+            }
+            Some((key, std::mem::take(&mut state.timings)))
+        })
+    }
+
+    /// Frees a stream's place. `reads` is [`Liveness::reads`] as it was when the request was queued.
+    #[inline]
+    pub(super) fn release(&self, key: StreamKey, reads: Option<u64>) {
+        self.with(|state| {
+            let slot = &mut state.endpoint[key].user;
+            (slot.reader.waker, slot.writer.waker) = (None, None);
+            if !slot.trailers.is_empty() {
+                slot.trailers.clear();
+            }
+            if reads == Some(state.liveness.reads) {
+                state.liveness.doubt();
+            }
+            state.endpoint.release(key);
+        });
+        self.vacancy.wake_one();
+    }
+
+    pub(super) fn vacancy(&self) -> &Vacancy {
+        &self.vacancy
+    }
+
+    pub(in crate::client) fn stream_count(&self) -> usize {
+        self.with(|state| state.endpoint.stream_count())
+    }
+
+    /// Whether it has stopped taking streams before it ever had one.
+    pub(in crate::client) fn has_closed_unused(&self) -> bool {
+        self.with(|state| !state.lifetime.is_used && !state.endpoint.takes_streams())
+    }
+
+    /// Has it close once its streams have ended.
+    pub(in crate::client) fn retire(&self) {
+        self.with(|state| state.endpoint.drain());
+    }
+}
+
+impl State {
+    #[inline]
+    fn needs_driver(&self) -> bool {
+        self.endpoint.wants_to_send() || self.is_over() || self.liveness.probe == Probe::Wanted
+    }
+
+    #[inline]
+    pub(super) fn is_over(&self) -> bool {
+        match self.endpoint.session().closing() {
+            Closing::No | Closing::Announced => false,
+            Closing::Draining => self.endpoint.stream_count() == 0,
+            Closing::Closed => true,
+        }
+    }
+
+    /// Ends every stream, since the connection is gone.
+    pub(super) fn disconnect(&mut self, failure: Option<Error>) {
+        self.failure = self.failure.take().or(failure);
+        self.endpoint.disconnect();
+    }
+
+    /// Takes no more streams if it is too old, has been idle for too long, or has run out of ids.
+    #[inline]
+    pub(super) fn expire(&mut self, now: Instant) {
+        if now >= self.lifetime.end(self.endpoint.stream_count() == 0)
+            || !self.endpoint.takes_streams()
+        {
+            self.endpoint.drain();
+        }
+    }
+}
+
+pub(super) struct Lifetime {
+    retires: Instant,
+    last_active: Instant,
+    idle_timeout: Duration,
+    is_used: bool,
+}
+
+impl Lifetime {
+    /// When it takes no more streams, as things stand.
+    #[inline]
+    pub(super) fn end(&self, is_idle: bool) -> Instant {
+        match (self.is_used, is_idle) {
+            (false, _) => deadline_after(self.last_active, self.idle_timeout.max(FIRST_USE)),
+            (true, true) => deadline_after(self.last_active, self.idle_timeout).min(self.retires),
+            (true, false) => self.retires,
+        }
+    }
+
+    pub(super) fn note_activity(&mut self, now: Instant) {
+        self.last_active = now;
+    }
+}
+
+/// A call that gives up resets only its stream, so nothing else would end a connection that has
+/// gone silent. If not a byte has come since that call began, the server is pinged.
+#[derive(Default)]
+pub(super) struct Liveness {
+    reads: u64,
+    probe: Probe,
+}
+
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+enum Probe {
+    #[default]
+    Allowed,
+    Wanted,
+    /// No other follows until a response has come, since gRPC servers punish that.
+    Sent,
+}
+
+impl Liveness {
+    /// A count that grows whenever bytes arrive.
+    #[inline]
+    pub(super) fn reads(&self) -> u64 {
+        self.reads
+    }
+
+    pub(super) fn note_read(&mut self) {
+        self.reads += 1;
+    }
+
+    pub(super) fn note_response(&mut self) {
+        self.probe = Probe::Allowed;
+    }
+
+    fn doubt(&mut self) {
+        if self.probe == Probe::Allowed {
+            self.probe = Probe::Wanted;
+        }
+    }
+
+    /// Whether a ping is to be sent now.
+    pub(super) fn take_probe(&mut self) -> bool {
+        let is_wanted = self.probe == Probe::Wanted;
+        if is_wanted {
+            self.probe = Probe::Sent;
+        }
+        is_wanted
+    }
+}
+
+/// Tells the calls that wait for a stream to an origin when to look again.
+#[derive(Default)]
+pub(in crate::client) struct Vacancy {
+    notify: Notify,
+    waiting: AtomicUsize,
+}
+
+impl Vacancy {
+    /// Counts a call as waiting until the result is dropped.
+    pub(in crate::client) fn join(&self) -> impl Drop {
+        struct Joined<'a>(&'a AtomicUsize);
+        impl Drop for Joined<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, SeqCst);
+            }
+        }
+        self.waiting.fetch_add(1, SeqCst);
+        Joined(&self.waiting)
+    }
+
+    pub(in crate::client) fn waiting(&self) -> usize {
+        self.waiting.load(SeqCst)
+    }
+
+    pub(in crate::client) fn changed(&self) -> Notified<'_> {
+        self.notify.notified()
+    }
+
+    #[inline]
+    fn wake_one(&self) {
+        if self.waiting() > 0 {
+            self.notify.notify_one();
+        }
+    }
+
+    pub(in crate::client) fn wake_all(&self) {
+        self.notify.notify_waiters();
+    }
+}

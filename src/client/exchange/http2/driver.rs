@@ -1,0 +1,240 @@
+//! The task that moves a connection's bytes. Requests that are queued while it waits for its turn
+//! leave in one write, and one read may answer them all.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use tokio::io::{AsyncWriteExt as _, Interest};
+use tokio::time::Instant;
+
+use super::connection::{Connection, FIRST_USE, State};
+use crate::client::settings::Http2Options;
+use crate::client::{Error, ErrorKind, Phase};
+use crate::transport::{BufferedIo, Progress, Stream, Timer, deadline_after, now_or_never};
+use crate::wire::http2::{ErrorCode, Event};
+
+/// Each stream's own window bounds what waits for it, so the connection's never has to.
+const CAPACITY: u64 = u64::MAX;
+
+pub(in crate::client) struct Driver {
+    connection: Arc<Connection>,
+    io: BufferedIo,
+    /// Those to wake once the lock is free.
+    wakers: Vec<Waker>,
+    pings: Pings,
+    timer: Timer,
+    write_stall: (Progress, Timer, Duration),
+    /// Reading goes on after that, since a GOAWAY may say which requests were not processed.
+    has_write_failed: bool,
+    /// Whether calls that wait for a stream are to be told to look again.
+    has_new_room: bool,
+}
+
+struct Pings {
+    interval: Duration,
+    timeout: Duration,
+    last_heard: Instant,
+    unanswered_since: Option<Instant>,
+}
+
+impl Driver {
+    pub(in crate::client) fn new(
+        connection: &Arc<Connection>,
+        stream: Stream,
+        options: &Http2Options,
+        stall_timeout: Duration,
+    ) -> Self {
+        let (interval, timeout) = (options.ping_interval, options.ping_timeout);
+        Self {
+            connection: Arc::clone(connection),
+            io: BufferedIo::new(stream),
+            wakers: Vec::new(),
+            pings: Pings { interval, timeout, last_heard: Instant::now(), unanswered_since: None },
+            timer: Timer::default(),
+            write_stall: (Progress::default(), Timer::default(), stall_timeout),
+            has_write_failed: false,
+            has_new_room: false,
+        }
+    }
+
+    /// Works until the server's settings have come, so that no request is sent against them.
+    pub(in crate::client) async fn establish(&mut self) -> Result<(), Error> {
+        poll_fn(|cx| {
+            let has_ended = self.poll(cx).is_ready();
+            self.connection.with(|state| match (&state.failure, has_ended) {
+                (Some(failure), _) => Poll::Ready(Err(failure.clone().in_phase(Phase::Connect))),
+                (None, true) => Poll::Ready(Err(Error::closed_unused())),
+                (None, false) if state.endpoint.session().is_established() => Poll::Ready(Ok(())),
+                (None, false) => Poll::Pending,
+            })
+        })
+        .await
+    }
+
+    /// Works until the connection is over.
+    pub(in crate::client) async fn run(mut self) {
+        poll_fn(|cx| self.poll(cx)).await;
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let (connection, now) = (Arc::clone(&self.connection), Instant::now());
+        // The second round usually finds nothing to read. After it, the calls get their turn.
+        for _ in 0..2 {
+            let (read, mut state) = (self.io.poll_fill_frames(cx), connection.lock());
+            let has_read = read.is_ready();
+            state.endpoint.resume(now.into_std());
+            if let Poll::Ready(read) = read {
+                self.receive(&mut state, read, now);
+            }
+            self.keep_time(cx, &mut state, now);
+            self.take_output(&mut state);
+            let (is_over, has_more) = (state.is_over(), state.endpoint.wants_to_send());
+            state.driver = Some(cx.waker().clone());
+            self.collect_wakers(&mut state);
+            drop(state);
+            self.wakers.drain(..).for_each(Waker::wake);
+
+            let is_flushed = self.poll_flush(cx).is_ready();
+            if is_over {
+                return Poll::Ready(());
+            } else if !(has_read || (is_flushed && has_more)) {
+                return Poll::Pending;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn receive(&mut self, state: &mut State, read: io::Result<usize>, now: Instant) {
+        match read {
+            Ok(1..) => {}
+            // This is how TLS reports a close without its alert. A cut message shows by itself.
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                return state.disconnect(Some(Error::from_io(Phase::Head, error)));
+            }
+            _ => return state.disconnect(None),
+        }
+        (self.pings.last_heard, self.pings.unanswered_since) = (now, None);
+        state.liveness.note_read();
+        let (mut input, had_room) = (self.io.input(), state.endpoint.has_room());
+        loop {
+            match state.endpoint.receive(&mut input) {
+                Ok(None) => break,
+                Ok(Some(Event::Head(key))) => {
+                    let (head, slot) = state.endpoint.section_for(key);
+                    slot.status = Some(head.refusal().map_or(Ok(head.status()), Err));
+                    slot.headers.copy_lines(head.fields());
+                    state.liveness.note_response();
+                }
+                Ok(Some(Event::Trailers(key))) => {
+                    let (trailers, slot) = state.endpoint.section_for(key);
+                    slot.trailers.copy_lines(trailers.fields());
+                }
+                Ok(Some(_)) => {}
+                Err(fault) => {
+                    state.failure = Some(Error::new(ErrorKind::Protocol, Phase::Head, fault))
+                }
+            }
+        }
+        self.io.consume(self.io.input().len() - input.len());
+        // The server may have raised its limit.
+        self.has_new_room |= !had_room && state.endpoint.has_room();
+    }
+
+    /// Retires the connection, pings the server or gives up on it, when the time for that has come.
+    fn keep_time(&mut self, cx: &mut Context<'_>, state: &mut State, now: Instant) {
+        if state.endpoint.stream_count() > 0 {
+            state.lifetime.note_activity(now);
+        }
+        state.expire(now);
+        let Pings { interval, timeout, last_heard, unanswered_since } = &mut self.pings;
+        let ping_due = deadline_after(*last_heard, *interval);
+        if (state.liveness.take_probe() || now >= ping_due) && unanswered_since.is_none() {
+            state.endpoint.ping();
+            *unanswered_since = Some(now);
+        }
+        let mut next = unanswered_since.map_or(ping_due, |since| deadline_after(since, *timeout));
+        let is_overdue = unanswered_since.is_some() && now >= next;
+        if state.endpoint.takes_streams() {
+            // A call never takes a connection that has expired, so closing it can be late.
+            next = next.min(state.lifetime.end(true).max(now + FIRST_USE));
+        }
+        if self.timer.poll_io(cx, Some(now), next, (&self.io.stream, Interest::READABLE)).is_ready()
+        {
+            match is_overdue {
+                true => state.disconnect(Some(silent("the server did not answer a ping in time"))),
+                false => cx.waker().wake_by_ref(),
+            }
+        }
+    }
+
+    /// Takes the output, if what was taken before has left. Streams that have waited then fill it again.
+    fn take_output(&mut self, state: &mut State) {
+        if state.is_over() {
+            state.endpoint.fail(ErrorCode::NO_ERROR.because(""));
+        }
+        state.endpoint.grant(CAPACITY);
+        state.endpoint.take_turns();
+        if !self.io.has_output() {
+            state.endpoint.take_output(&mut self.io.output);
+            state.endpoint.take_turns();
+        }
+    }
+
+    fn collect_wakers(&mut self, state: &mut State) {
+        state.endpoint.take_news(|slot| {
+            self.wakers
+                .extend([slot.reader.waker.take(), slot.writer.waker.take()].into_iter().flatten());
+        });
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if std::mem::take(&mut self.has_new_room) {
+            self.connection.vacancy().wake_all();
+        }
+        if !self.has_write_failed {
+            match self.io.poll_flush(cx) {
+                Poll::Ready(Ok(())) => return Poll::Ready(()),
+                Poll::Ready(Err(_)) => {
+                    self.has_write_failed = true;
+                    self.connection.retire();
+                }
+                Poll::Pending => {}
+            }
+        }
+        let (progress, timer, timeout) = &mut self.write_stall;
+        let (count, awaited) = (self.io.bytes_written(), (&self.io.stream, Interest::WRITABLE));
+        if progress
+            .poll_stalled(cx, timer, count, awaited, |since| deadline_after(since, *timeout))
+            .is_ready()
+        {
+            self.connection
+                .with(|state| state.disconnect(Some(silent("the server stopped reading"))));
+        }
+        Poll::Pending
+    }
+}
+
+/// The runtime drops the task when it shuts down, while calls on other runtimes may live on.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let connection = Arc::clone(&self.connection);
+        let mut state = connection.lock();
+        state.driver = None;
+        state.disconnect(None);
+        self.collect_wakers(&mut state);
+        drop(state);
+        self.wakers.drain(..).for_each(Waker::wake);
+        if !self.io.stream.is_bare_socket() {
+            // Sends `close_notify` if that needs no waiting. Nothing depends on its arrival.
+            _ = now_or_never(self.io.stream.shutdown());
+        }
+    }
+}
+
+fn silent(cause: &'static str) -> Error {
+    Error::new(ErrorKind::Closed, Phase::Head, cause)
+}

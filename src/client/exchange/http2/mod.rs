@@ -1,0 +1,12 @@
+//! Exchanges that share an HTTP/2 connection.
+//!
+//! A call queues frames in the [`connection`] through its [`stream`], and copies its response out of
+//! it. One task, the [`driver`], moves the bytes.
+
+mod connection;
+mod driver;
+mod stream;
+
+pub(in crate::client) use self::connection::{Connection, Vacancy};
+pub(in crate::client) use self::driver::Driver;
+pub(in crate::client) use self::stream::Http2;

@@ -1,0 +1,466 @@
+//! The state of an exchange on an HTTP/2 stream. Dropping it resets the stream, and no other.
+
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::{Method, Version};
+use tokio::runtime;
+use tokio::time::Instant;
+
+use super::connection::{Connection, Slot, State, Waiter};
+use crate::client::exchange::head::{self, Route};
+use crate::client::exchange::step::{Delivery, Step, Timeout, Written};
+use crate::client::settings::Settings;
+use crate::client::{Error, ErrorKind, Phase};
+use crate::message::{Headers, Known, Request, Response, Timings, check_trailers};
+use crate::transport::{Activity, Outgoing, Stream, misuse, spare_buffers};
+use crate::wire::http2::{ErrorCode, Reset, StreamKey, is_connection_specific};
+use crate::wire::{Framing, ProtocolError};
+
+/// The most that one read of a streamed body takes.
+const READ_SLICE: usize = 64 * 1024;
+
+pub(in crate::client) struct Http2 {
+    connection: Arc<Connection>,
+    exchange: Exchange,
+}
+
+/// Apart from its connection, so that its methods can run under that one's lock.
+struct Exchange {
+    key: StreamKey,
+    reading: Reading,
+    writing: Writing,
+    /// The connection's count of reads when the request was queued.
+    reads: Option<u64>,
+    /// What the call reports, and when it began.
+    stopwatch: Option<Box<(Timings, Instant)>>,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Reading {
+    Head,
+    Body,
+    Done,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Writing {
+    /// Not all of the request has been queued.
+    Body,
+    Queued,
+    /// It will never be whole.
+    Stopped,
+}
+
+/// Writing the request.
+impl Http2 {
+    /// Takes a place on `connection` for a call on `runtime`, if there is room.
+    #[inline]
+    pub(in crate::client) fn open(
+        connection: &Arc<Connection>,
+        runtime: runtime::Id,
+        now: Instant,
+    ) -> Option<Self> {
+        let (key, timings) = connection.open(runtime, now)?;
+        let stopwatch = connection.settings.record_timings.then(|| Box::new((timings, now)));
+        let exchange = Exchange {
+            key,
+            reading: Reading::Head,
+            writing: Writing::Body,
+            reads: None,
+            stopwatch,
+        };
+        Some(Self { connection: Arc::clone(connection), exchange })
+    }
+
+    pub(in crate::client) fn address(&self) -> usize {
+        self.connection.address
+    }
+
+    /// Queues the head of `request`. It is written as for HTTP/1 first, so that both protocols send
+    /// the same fields.
+    pub(in crate::client) fn begin(
+        &mut self,
+        request: &Request,
+        framing: Framing,
+        is_foreign: bool,
+        settings: &Settings,
+    ) {
+        let (mut text, route) =
+            (spare_buffers::take(), Route { address: self.address(), forwarded: None, is_foreign });
+        head::write(&mut text, request, request.headers().known(), framing, route, settings);
+        let is_host = |name: &[u8]| Known::of(name) == Known::HOST;
+        let (exchange, scheme) = (&mut self.exchange, self.connection.destination.scheme());
+        self.connection.with(|state| {
+            let is_head = *request.method() == Method::HEAD;
+            state.endpoint.send_request(exchange.key, is_head, !framing.has_content(), |block| {
+                block.field(b":method", request.method().as_str().as_bytes());
+                block.field(b":scheme", scheme.as_bytes());
+                if let Some((_, host)) = head::field_lines(&text).find(|(name, _)| is_host(name)) {
+                    block.field(b":authority", host);
+                }
+                block.field(b":path", request.target());
+                head::field_lines(&text)
+                    .filter(|(name, value)| !is_host(name) && !is_connection_specific(name, value))
+                    .for_each(|(name, value)| block.field(name, value));
+            });
+            exchange.reads = Some(state.liveness.reads());
+        });
+        spare_buffers::offer(&mut text);
+        exchange.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.1 = Instant::now());
+    }
+
+    /// Queues all of `bytes`, however much is waiting.
+    pub(in crate::client) fn queue(
+        &mut self,
+        outgoing: &mut Outgoing,
+        mut bytes: &[u8],
+    ) -> io::Result<()> {
+        self.connection.with(|state| {
+            while !bytes.is_empty() {
+                bytes = &bytes[self.exchange.write(state, outgoing, bytes)?..];
+            }
+            Ok(())
+        })
+    }
+
+    /// Notes that the whole request has been queued.
+    #[inline]
+    pub(in crate::client) fn end_request(&mut self) {
+        if self.exchange.writing == Writing::Body {
+            self.exchange.writing = Writing::Queued;
+        }
+    }
+
+    /// Does one step of writing the body. After an error a response may still be read.
+    pub(in crate::client) fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        outgoing: &mut Outgoing,
+        step: Step<'_>,
+        timeout: impl Timeout,
+    ) -> Poll<Written> {
+        let exchange = &mut self.exchange;
+        let written = self.connection.with(|state| {
+            let stream = &state.endpoint[exchange.key];
+            if exchange.writing == Writing::Stopped || stream.reset().is_some() {
+                return Poll::Ready(Err(Error::upload_ended()));
+            }
+            Poll::Ready(Ok(match (step, stream.outbox.is_empty()) {
+                (Step::File(..), _) => Err(io::ErrorKind::Unsupported.into()),
+                (Step::End(trailers), _) => exchange.finish(state, *outgoing, trailers),
+                (Step::Bytes(bytes), true) => exchange.write(state, outgoing, bytes),
+                (Step::Flush, true) => Ok(0),
+                _ => {
+                    let waited = exchange.poll_wait(cx, state, |slot| &mut slot.writer, timeout);
+                    return waited.map(|()| Err(Error::timeout(Phase::Send)));
+                }
+            }))
+        });
+        written.map_err(|error| {
+            self.abandon_request();
+            self.label(error)
+        })
+    }
+
+    /// The driver sends what is queued.
+    pub(in crate::client) fn leave_writing(&mut self) {}
+
+    /// Ends a request that is not whole. Only a reset can tell the server that, so it ends the
+    /// response too, unless that has all arrived.
+    #[cold]
+    pub(in crate::client) fn abandon_request(&mut self) {
+        if std::mem::replace(&mut self.exchange.writing, Writing::Stopped) != Writing::Stopped {
+            self.connection
+                .with(|state| state.endpoint.cancel(self.exchange.key, ErrorCode::CANCEL));
+        }
+    }
+}
+
+/// Reading the response.
+impl Http2 {
+    /// Reads as much into `response` as `delivery` says.
+    #[inline]
+    pub(in crate::client) fn poll_response(
+        &mut self,
+        cx: &mut Context<'_>,
+        response: &mut Response,
+        delivery: Delivery,
+        timeout: impl Timeout,
+    ) -> Poll<Result<(), Error>> {
+        self.poll_read(cx, timeout, |exchange, state, connection| {
+            exchange.read_response(state, connection, response, delivery)
+        })
+    }
+
+    /// Appends the next bytes of a streamed body, and at its end the trailers. Zero means that it
+    /// is whole.
+    pub(in crate::client) fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        content: (&mut Vec<u8>, &mut Headers),
+        timeout: impl Timeout,
+    ) -> Poll<Result<usize, Error>> {
+        self.poll_read(cx, timeout, |exchange, state, _| {
+            exchange.read_body(state, content, READ_SLICE)
+        })
+    }
+
+    /// Reads what has come of the response while the request is still being written, so that a
+    /// refusal is noticed and a server that answers as it reads is never blocked.
+    pub(in crate::client) fn listen(
+        &mut self,
+        _: &mut Context<'_>,
+        response: &mut Response,
+        delivery: Delivery,
+    ) -> Result<(), Error> {
+        let Self { connection, exchange } = self;
+        let read =
+            connection.with(|state| exchange.read_response(state, connection, response, delivery));
+        if let Poll::Ready(Err(error)) = read { Err(self.label(error)) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn poll_read<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        timeout: impl Timeout,
+        read: impl FnOnce(&mut Exchange, &mut State, &Connection) -> Poll<Result<T, Error>>,
+    ) -> Poll<Result<T, Error>> {
+        let Self { connection, exchange } = self;
+        let polled = connection.with(|state| match read(exchange, state, connection) {
+            Poll::Pending => {
+                exchange.poll_wait(cx, state, |slot| &mut slot.reader, timeout).map(|()| None)
+            }
+            read => read.map(Some),
+        });
+        polled.map(|read| read.ok_or_else(|| self.timed_out())?.map_err(|error| self.label(error)))
+    }
+}
+
+/// How the exchange stands.
+impl Http2 {
+    pub(in crate::client) fn is_request_stopped(&self) -> bool {
+        self.exchange.writing == Writing::Stopped
+    }
+
+    /// Whether all of the request has been handed to the connection.
+    pub(in crate::client) fn is_request_sent(&self) -> bool {
+        self.exchange.writing == Writing::Queued
+            && self.connection.with(|state| state.endpoint[self.exchange.key].outbox.has_ended())
+    }
+
+    pub(in crate::client) fn has_head(&self) -> bool {
+        self.exchange.reading != Reading::Head
+    }
+
+    pub(in crate::client) fn is_response_done(&self) -> bool {
+        self.exchange.reading == Reading::Done
+    }
+
+    /// The bytes of the body still to come, if the head declared a length. Zero means that trailers
+    /// cannot follow either.
+    pub(in crate::client) fn remaining(&self) -> Option<u64> {
+        match self.exchange.reading {
+            Reading::Done => Some(0),
+            _ => self
+                .connection
+                .with(|state| state.endpoint[self.exchange.key].inbox.left())
+                .filter(|&left| left > 0),
+        }
+    }
+
+    /// Whether reading the rest of the body will not wait.
+    pub(in crate::client) fn has_arrived(&self) -> bool {
+        self.connection.with(|state| state.endpoint[self.exchange.key].inbox.has_ended())
+    }
+
+    /// Whether the server has begun to answer.
+    pub(in crate::client) fn has_received(&self) -> bool {
+        self.connection.with(|state| state.endpoint[self.exchange.key].user.status.is_some())
+    }
+
+    /// Whether the server may have acted on the request.
+    pub(in crate::client) fn has_sent(&self) -> bool {
+        self.exchange.reads.is_some() && !self.was_refused()
+    }
+
+    /// Whether the server has said that it will not act on the request (RFC 9113 §8.7).
+    pub(in crate::client) fn was_refused(&self) -> bool {
+        self.connection.with(|state| state.endpoint[self.exchange.key].reset())
+            == Some(Reset::Unprocessed)
+    }
+
+    pub(in crate::client) fn traffic(&self) -> u64 {
+        self.connection.with(|state| self.exchange.activity(state, &Stream::Closed).traffic())
+    }
+
+    #[cold]
+    pub(in crate::client) fn timed_out(&self) -> Error {
+        self.label(Error::timeout(match self.exchange.reading {
+            Reading::Body => Phase::Body,
+            Reading::Head if self.is_request_sent() => Phase::Head,
+            _ => Phase::Send,
+        }))
+    }
+
+    /// Adds the host to `error`, and whether the server may have acted on the request.
+    #[cold]
+    pub(in crate::client) fn label(&self, error: Error) -> Error {
+        error.at(&self.connection.destination).sent(self.has_sent())
+    }
+}
+
+impl Drop for Http2 {
+    #[inline]
+    fn drop(&mut self) {
+        self.connection.release(self.exchange.key, self.exchange.reads);
+    }
+}
+
+impl Exchange {
+    /// Takes the front of `bytes`. A body of a declared length ends with its last byte.
+    fn write(
+        &mut self,
+        state: &mut State,
+        outgoing: &mut Outgoing,
+        bytes: &[u8],
+    ) -> io::Result<usize> {
+        outgoing.admit(bytes.len() as u64)?;
+        if bytes.is_empty() {
+            return Ok(0);
+        }
+        let is_last = *outgoing == Outgoing::Sized { left: bytes.len() as u64 };
+        Ok(outgoing.count(state.endpoint.write(self.key, bytes, is_last)))
+    }
+
+    fn finish(
+        &mut self,
+        state: &mut State,
+        outgoing: Outgoing,
+        trailers: &Headers,
+    ) -> io::Result<usize> {
+        outgoing.check_end()?;
+        check_trailers(trailers).map_err(misuse)?;
+        state.endpoint.finish(self.key, trailers.iter());
+        Ok(0)
+    }
+
+    #[inline]
+    fn read_response(
+        &mut self,
+        state: &mut State,
+        connection: &Connection,
+        response: &mut Response,
+        delivery: Delivery,
+    ) -> Poll<Result<(), Error>> {
+        if self.reading == Reading::Head {
+            std::task::ready!(self.read_head(state, connection, response))?;
+        }
+        let (inbox, limit) = (&state.endpoint[self.key].inbox, connection.settings.max_body_size);
+        if delivery == Delivery::Buffered && inbox.least_len() > limit {
+            return Poll::Ready(Err(Error::from_io(
+                Phase::Body,
+                ProtocolError::BodyTooLarge { limit }.into(),
+            )));
+        }
+        while self.reading == Reading::Body
+            && (delivery == Delivery::Buffered || state.endpoint[self.key].inbox.is_done())
+        {
+            let content = (&mut response.parts.body.buffer, &mut response.parts.trailers);
+            std::task::ready!(self.read_body(state, content, usize::MAX))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn read_head(
+        &mut self,
+        state: &mut State,
+        connection: &Connection,
+        response: &mut Response,
+    ) -> Poll<Result<(), Error>> {
+        let stream = &state.endpoint[self.key];
+        let Some(status) = stream.user.status else {
+            return self.poll_failure(state, Phase::Head).map(Err);
+        };
+        let status =
+            status.map_err(|refusal| Error::new(ErrorKind::Protocol, Phase::Head, refusal))?;
+        response.set_status(status).parts.version = Version::HTTP_2;
+        response.parts.headers.clone_from(&stream.user.headers);
+        response.parts.clear_content();
+        let timings = self
+            .stopwatch
+            .as_deref()
+            .map(|&(timings, began)| Timings { first_byte: began.elapsed(), ..timings });
+        response.set_provenance(connection.ends, timings.as_ref());
+        self.reading = Reading::Body;
+        // A server that refuses has no use for the rest of an upload.
+        if !status.is_success() && !stream.outbox.has_ended() {
+            self.writing = Writing::Stopped;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn read_body(
+        &mut self,
+        state: &mut State,
+        (body, trailers): (&mut Vec<u8>, &mut Headers),
+        max: usize,
+    ) -> Poll<Result<usize, Error>> {
+        let len = state.endpoint.read(self.key, body, max, |_| true);
+        let stream = &state.endpoint[self.key];
+        if stream.inbox.is_done() {
+            if std::mem::replace(&mut self.reading, Reading::Done) != Reading::Done
+                && !stream.user.trailers.is_empty()
+            {
+                trailers.clone_from(&stream.user.trailers);
+            }
+        } else if len == 0 {
+            return self.poll_failure(state, Phase::Body).map(Err);
+        }
+        Poll::Ready(Ok(len))
+    }
+
+    /// Ready if nothing more is going to come.
+    #[inline]
+    fn poll_failure(&self, state: &State, phase: Phase) -> Poll<Error> {
+        let Some(reset) = state.endpoint[self.key].reset() else { return Poll::Pending };
+        Poll::Ready(match (reset, &state.failure) {
+            (Reset::Disconnected(None), Some(failure)) => failure.clone().in_phase(phase),
+            (Reset::Fault(fault), _) => Error::new(ErrorKind::Protocol, phase, fault),
+            _ => Error::new(ErrorKind::Closed, phase, reset),
+        })
+    }
+
+    /// Has one direction wait for news. Ready at its `timeout`.
+    #[inline]
+    fn poll_wait(
+        &self,
+        cx: &mut Context<'_>,
+        state: &mut State,
+        direction: fn(&mut Slot) -> &mut Waiter,
+        timeout: impl Timeout,
+    ) -> Poll<()> {
+        // The socket is the driver's, so there is none to ask.
+        let none = Stream::Closed;
+        let activity = self.activity(state, &none);
+        let Waiter { waker, timer } = direction(&mut state.endpoint[self.key].user);
+        waker.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+        timeout(cx, activity, timer)
+    }
+
+    #[inline]
+    fn activity<'a>(&self, state: &State, socket: &'a Stream) -> Activity<'a> {
+        let stream = &state.endpoint[self.key];
+        let read = stream.inbox.received() + u64::from(stream.user.status.is_some());
+        Activity {
+            stream: socket,
+            read,
+            written: stream.outbox.sent(),
+            has_output: !stream.outbox.is_empty(),
+        }
+    }
+}

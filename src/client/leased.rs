@@ -1,0 +1,135 @@
+//! What a call holds for one exchange: a whole connection, or a stream of a shared one.
+
+use std::io;
+use std::task::{Context, Poll};
+
+use super::Error;
+#[cfg(feature = "http2")]
+use super::exchange::http2::Http2;
+use super::exchange::{Delivery, Step, Timeout, Written, head};
+use super::pool::Lease;
+use super::settings::Settings;
+use crate::message::{Headers, Request, Response};
+use crate::transport::{AfterResponse, Outgoing, Upgraded};
+use crate::wire::Framing;
+
+pub(super) enum Leased {
+    Connection(Box<Lease>),
+    #[cfg(feature = "http2")]
+    Stream(Http2),
+}
+
+/// Declares methods that each exchange has under the same name.
+macro_rules! forward {
+    ($(fn $name:ident(self: $self:ty $(, $arg:ident: $type:ty)*) $(-> $output:ty)?;)*) => {
+        $(#[inline(always)]
+        pub(super) fn $name(self: $self $(, $arg: $type)*) $(-> $output)? {
+            match self {
+                Self::Connection(lease) => lease.exchange.$name($($arg),*),
+                #[cfg(feature = "http2")]
+                Self::Stream(stream) => stream.$name($($arg),*),
+            }
+        })*
+    };
+}
+
+impl Leased {
+    forward! {
+        fn queue(self: &mut Self, outgoing: &mut Outgoing, bytes: &[u8]) -> io::Result<()>;
+        fn end_request(self: &mut Self);
+        fn poll_write(
+            self: &mut Self,
+            cx: &mut Context<'_>,
+            outgoing: &mut Outgoing,
+            step: Step<'_>,
+            timeout: impl Timeout
+        ) -> Poll<Written>;
+        fn leave_writing(self: &mut Self);
+        fn abandon_request(self: &mut Self);
+
+        fn poll_response(
+            self: &mut Self,
+            cx: &mut Context<'_>,
+            response: &mut Response,
+            delivery: Delivery,
+            timeout: impl Timeout
+        ) -> Poll<Result<(), Error>>;
+        fn poll_body(
+            self: &mut Self,
+            cx: &mut Context<'_>,
+            content: (&mut Vec<u8>, &mut Headers),
+            timeout: impl Timeout
+        ) -> Poll<Result<usize, Error>>;
+        fn listen(
+            self: &mut Self,
+            cx: &mut Context<'_>,
+            response: &mut Response,
+            delivery: Delivery
+        ) -> Result<(), Error>;
+
+        fn is_request_stopped(self: &Self) -> bool;
+        fn is_request_sent(self: &Self) -> bool;
+        fn has_head(self: &Self) -> bool;
+        fn is_response_done(self: &Self) -> bool;
+        fn remaining(self: &Self) -> Option<u64>;
+        fn has_arrived(self: &Self) -> bool;
+        fn has_received(self: &Self) -> bool;
+        fn has_sent(self: &Self) -> bool;
+        fn was_refused(self: &Self) -> bool;
+        fn traffic(self: &Self) -> u64;
+        fn timed_out(self: &Self) -> Error;
+        fn label(self: &Self, error: Error) -> Error;
+    }
+
+    /// Starts the exchange by queueing the head of `request`.
+    #[inline(always)]
+    pub(super) fn begin(
+        &mut self,
+        request: &Request,
+        framing: Framing,
+        is_foreign: bool,
+        settings: &Settings,
+    ) {
+        match self {
+            Self::Connection(lease) => {
+                let (exchange, route) = lease.route(is_foreign);
+                head::begin(exchange, request, framing, route, settings);
+            }
+            #[cfg(feature = "http2")]
+            Self::Stream(stream) => stream.begin(request, framing, is_foreign, settings),
+        }
+    }
+
+    /// Which of a fixed host's addresses it leads to.
+    pub(super) fn address(&self) -> usize {
+        match self {
+            Self::Connection(lease) => lease.address(),
+            #[cfg(feature = "http2")]
+            Self::Stream(stream) => stream.address(),
+        }
+    }
+
+    /// Whether the response has switched the connection to another protocol.
+    pub(super) fn has_switched(&self) -> bool {
+        matches!(self, Self::Connection(it) if it.exchange.after() == Some(AfterResponse::Upgrade))
+    }
+
+    /// The connection, if it [has switched](Self::has_switched).
+    pub(super) fn upgrade(&mut self) -> Option<Upgraded> {
+        match self {
+            Self::Connection(lease) => lease.exchange.upgrade(),
+            #[cfg(feature = "http2")]
+            Self::Stream(_) => None,
+        }
+    }
+
+    /// The lease on the connection, if that is what this is. A stream is reset or freed.
+    #[inline(always)]
+    pub(super) fn into_connection(self) -> Option<Box<Lease>> {
+        match self {
+            Self::Connection(lease) => Some(lease),
+            #[cfg(feature = "http2")]
+            Self::Stream(_) => None,
+        }
+    }
+}

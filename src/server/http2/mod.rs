@@ -1,0 +1,10 @@
+//! HTTP/2 on one connection (RFC 9113).
+//!
+//! A busy [`connection`] reads frames and writes them. It gives each request a context, which one of
+//! its [`runners`] polls. The request sees a [`stream`], and both reach the bytes through [`shared`].
+
+pub(super) mod connection;
+mod runners;
+pub(super) mod serve;
+pub(super) mod shared;
+pub(super) mod stream;

@@ -1,0 +1,166 @@
+//! Writing a field block (RFC 7541 §6). Names go in as they are, and come out in lower case.
+
+use http::StatusCode;
+
+use super::huffman;
+use super::table::{DEFAULT_SIZE, DynamicTable, ENTRY_OVERHEAD, STATIC};
+use crate::wire::short::eq_ignore_case;
+
+/// How much of the peer's table is used. The peer need not know: it keeps older entries, which are
+/// never referred to.
+const TABLE_SIZE: usize = 2048;
+
+const INDEXED: u8 = 0x80;
+const REMEMBERED: u8 = 0x40;
+const SIZE_UPDATE: u8 = 0x20;
+const NEVER_INDEXED: u8 = 0x10;
+const NOT_INDEXED: u8 = 0x00;
+
+pub struct Encoder {
+    table: DynamicTable,
+    /// The least size that the peer has ever allowed, and whether the next block has to announce it.
+    allowed: (usize, bool),
+}
+
+impl Default for Encoder {
+    fn default() -> Self {
+        Self { table: DynamicTable::new(TABLE_SIZE), allowed: (DEFAULT_SIZE, false) }
+    }
+}
+
+impl Encoder {
+    /// Follows the peer's limit on the table. It never grows again, so one update always says all
+    /// that there is to say (§4.2).
+    pub fn limit_table(&mut self, size: usize) {
+        if size < self.allowed.0 {
+            self.allowed = (size, true);
+            self.table.resize(size.min(TABLE_SIZE));
+        }
+    }
+
+    /// Starts a block at the end of `out`.
+    #[inline]
+    pub fn block<'a>(&'a mut self, out: &'a mut Vec<u8>) -> Block<'a> {
+        if std::mem::take(&mut self.allowed.1) {
+            write_integer(out, SIZE_UPDATE, 5, self.allowed.0);
+        }
+        Block { table: &mut self.table, out }
+    }
+}
+
+/// A field block that is being written.
+pub struct Block<'a> {
+    table: &'a mut DynamicTable,
+    out: &'a mut Vec<u8>,
+}
+
+impl Block<'_> {
+    #[inline]
+    pub fn status(&mut self, status: StatusCode) {
+        match status {
+            StatusCode::OK => self.out.push(INDEXED | 8),
+            _ => self.field(b":status", status.as_str().as_bytes()),
+        }
+    }
+
+    #[inline]
+    pub fn content_length(&mut self, len: u64) {
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(len).as_bytes();
+        // Index 28, which overflows its four bits by 13.
+        self.out.extend_from_slice(&[NOT_INDEXED | 15, 13, digits.len() as u8]);
+        self.out.extend_from_slice(digits);
+    }
+
+    #[inline]
+    pub fn field(&mut self, name: &[u8], value: &[u8]) {
+        let index = match (name, value) {
+            (b":method", b"GET") => Some(2),
+            (b":method", b"POST") => Some(3),
+            (b":scheme", b"http") => Some(6),
+            (b":scheme", b"https") => Some(7),
+            _ => self.table.find((name.len(), value.len()), |(known_name, known_value)| {
+                known_value == value && eq_ignore_case(known_name, name)
+            }),
+        };
+        match index {
+            Some(index) => write_integer(self.out, INDEXED, 7, index),
+            None => self.new_field(name, value),
+        }
+    }
+
+    fn new_field(&mut self, name: &[u8], value: &[u8]) {
+        let index = static_index(name);
+        let fits = name.len() + value.len() + ENTRY_OVERHEAD <= self.table.max_size() / 2;
+        match representation(index, value) {
+            REMEMBERED if fits => {
+                write_integer(self.out, REMEMBERED, 6, index);
+                self.table.reserve();
+                self.table.insert(name, value).make_ascii_lowercase();
+            }
+            kind => write_integer(self.out, kind & NEVER_INDEXED, 4, index),
+        }
+        write_strings(self.out, index, name, value);
+    }
+}
+
+/// Appends a field without using the dynamic table, so that it can be sent at any later time.
+pub fn write_literal(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    let index = static_index(name);
+    write_integer(out, NOT_INDEXED, 4, index);
+    write_strings(out, index, name, value);
+}
+
+/// Secrets stay out of the table, where their size could be probed (§7.1). So do values that seldom
+/// come twice, and would only push out those that do.
+fn representation(index: usize, value: &[u8]) -> u8 {
+    match index.checked_sub(1).map_or("", |index| STATIC[index].0) {
+        "authorization" | "proxy-authorization" | "cookie" | "set-cookie" => NEVER_INDEXED,
+        ":path" if value.contains(&b'?') => NOT_INDEXED,
+        "age" | "content-length" | "content-range" | "etag" | "if-modified-since"
+        | "if-none-match" | "last-modified" | "location" | "range" => NOT_INDEXED,
+        _ => REMEMBERED,
+    }
+}
+
+/// Where the static table has `name`, or zero.
+fn static_index(name: &[u8]) -> usize {
+    STATIC
+        .iter()
+        .position(|(known, _)| eq_ignore_case(known.as_bytes(), name))
+        .map_or(0, |at| at + 1)
+}
+
+fn write_strings(out: &mut Vec<u8>, name_index: usize, name: &[u8], value: &[u8]) {
+    if name_index == 0 {
+        write_string(out, name.iter().map(u8::to_ascii_lowercase));
+    }
+    write_string(out, value.iter().copied());
+}
+
+fn write_string(out: &mut Vec<u8>, bytes: impl ExactSizeIterator<Item = u8> + Clone) {
+    match huffman::encoded_len(bytes.clone()) {
+        len if len < bytes.len() => {
+            write_integer(out, 0x80, 7, len);
+            huffman::encode(bytes, out);
+        }
+        _ => {
+            write_integer(out, 0, 7, bytes.len());
+            out.extend(bytes);
+        }
+    }
+}
+
+/// Appends `value`, starting in the low `bits` of a byte whose others are `pattern` (§5.1).
+#[inline]
+fn write_integer(out: &mut Vec<u8>, pattern: u8, bits: u32, value: usize) {
+    let mask = (1 << bits) - 1;
+    out.push(pattern | value.min(mask) as u8);
+    if let Some(mut rest) = value.checked_sub(mask) {
+        while rest >= 0x80 {
+            out.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        out.push(rest as u8);
+    }
+}

@@ -1,0 +1,11 @@
+//! Field compression (RFC 7541).
+
+mod decoder;
+mod encoder;
+mod huffman;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use self::decoder::Decoder;
+pub use self::encoder::{Block, Encoder, write_literal};

@@ -1,0 +1,27 @@
+//! HTTP/2 as bytes (RFC 9113), for both sides.
+//!
+//! An [`Endpoint`] takes frames and gives events, and queues the frames that its owner asks for. It
+//! is a [`Session`], which is all that an idle connection keeps, and a table of [`Stream`]s.
+
+#![allow(missing_docs, missing_debug_implementations, reason = "public only to the fuzzers")]
+
+mod endpoint;
+mod error;
+mod flood;
+pub mod frame;
+pub mod hpack;
+mod inbox;
+mod outbox;
+mod section;
+mod session;
+mod settings;
+mod streams;
+#[cfg(test)]
+mod tests;
+
+pub use self::endpoint::{Endpoint, Event};
+pub use self::error::{ErrorCode, Fault, Reset};
+pub use self::section::{Section, is_connection_specific};
+pub use self::session::{Closing, Role, Session};
+pub use self::settings::Http2Settings;
+pub use self::streams::StreamKey;

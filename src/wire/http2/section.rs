@@ -1,0 +1,300 @@
+//! A decoded head or trailer section, and the rules that make it well formed (RFC 9113 §8.1 to §8.3).
+//!
+//! What passes here can be written as HTTP/1.1 without changing its meaning or its framing.
+
+use http::{Method, StatusCode};
+
+use super::error::{Fault, violation};
+use crate::wire::encode;
+use crate::wire::short::eq_ignore_case;
+use crate::wire::syntax::{
+    is_dropped_trailer, is_field_value, is_forbidden_trailer, is_host, is_token_byte,
+    is_whitespace, list_items, parse_decimal,
+};
+use crate::wire::{Field, HeadLimits, ProtocolError, Span};
+
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub(super) enum Kind {
+    #[default]
+    Request,
+    Response,
+    RequestTrailers,
+    ResponseTrailers,
+    /// It is decoded only to keep the table in step.
+    Unwanted,
+}
+
+/// The fields of one block. `:authority` is among them as `host`, and cookie crumbs are joined.
+#[derive(Default)]
+pub struct Section {
+    /// As HTTP/1.1 has them, and where each is.
+    lines: Vec<u8>,
+    fields: Vec<Field>,
+    path: Vec<u8>,
+    cookies: Vec<u8>,
+    notes: Notes,
+}
+
+#[derive(Default)]
+struct Notes {
+    kind: Kind,
+    /// How many more bytes there is room for.
+    room: usize,
+    /// One bit for each pseudo-field that has come, and one for any other field.
+    seen: u8,
+    method: Method,
+    status: StatusCode,
+    host: Option<Span>,
+    length: Option<u64>,
+    expects_continue: bool,
+    malformed: Option<Fault>,
+    refusal: Option<ProtocolError>,
+    is_over_limit: bool,
+}
+
+const METHOD: u8 = 1;
+const SCHEME: u8 = 1 << 1;
+const AUTHORITY: u8 = 1 << 2;
+const PATH: u8 = 1 << 3;
+const STATUS: u8 = 1 << 4;
+const REGULAR: u8 = 1 << 5;
+
+/// What it says.
+impl Section {
+    /// The field lines, and the place of each name and value in them.
+    pub fn fields(&self) -> (&[u8], &[Field]) {
+        (&self.lines, &self.fields)
+    }
+
+    pub fn method(&self) -> &Method {
+        &self.notes.method
+    }
+
+    /// What a request line would have: free of spaces and control bytes.
+    pub fn target(&self) -> &[u8] {
+        match self.notes.host {
+            Some(host) if self.notes.method == Method::CONNECT => host.of(&self.lines),
+            _ => &self.path,
+        }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.notes.status
+    }
+
+    pub(super) fn length(&self) -> Option<u64> {
+        self.notes.length
+    }
+
+    pub fn expects_continue(&self) -> bool {
+        self.notes.expects_continue
+    }
+
+    /// Why a message that breaks no rule of HTTP/2 is not acceptable. Its fields may be incomplete.
+    pub fn refusal(&self) -> Option<ProtocolError> {
+        self.notes.refusal
+    }
+}
+
+/// Filling it.
+impl Section {
+    #[inline]
+    pub(super) fn begin(&mut self, kind: Kind, limits: HeadLimits) {
+        self.lines.clear();
+        self.fields.clear();
+        self.path.clear();
+        self.cookies.clear();
+        // Offsets have 32 bits.
+        self.notes =
+            Notes { kind, room: limits.max_size.min(u32::MAX as usize / 2), ..Notes::default() };
+    }
+
+    /// Takes the next field. After a fault or at a limit, that costs nothing.
+    #[inline]
+    pub(super) fn push(&mut self, name: &[u8], value: &[u8], limits: HeadLimits) {
+        let notes = &mut self.notes;
+        if notes.malformed.is_some() || notes.is_over_limit || notes.kind == Kind::Unwanted {
+            return;
+        }
+        let Some(room) = notes.room.checked_sub(name.len() + value.len() + ": \r\n".len()) else {
+            return self.exceed(match name {
+                b":path" => ProtocolError::RequestLineTooLong { limit: limits.max_size },
+                _ => ProtocolError::HeadTooLarge { limit: limits.max_size },
+            });
+        };
+        notes.room = room;
+        let taken = match name {
+            [b':', ..] => self.pseudo_field(name, value),
+            _ => self.regular_field(name, value),
+        };
+        self.notes.malformed = taken.err();
+        if self.fields.len() + usize::from(!self.cookies.is_empty()) > limits.max_fields {
+            self.exceed(ProtocolError::TooManyFields { limit: limits.max_fields });
+        }
+    }
+
+    #[cold]
+    fn exceed(&mut self, refusal: ProtocolError) {
+        (self.notes.refusal, self.notes.is_over_limit) = (Some(refusal), true);
+    }
+
+    #[inline]
+    fn pseudo_field(&mut self, name: &[u8], value: &[u8]) -> Result<(), Fault> {
+        let notes = &mut self.notes;
+        let which = match (notes.kind, name) {
+            (Kind::Request, b":method") => METHOD,
+            (Kind::Request, b":scheme") => SCHEME,
+            (Kind::Request, b":authority") => AUTHORITY,
+            (Kind::Request, b":path") => PATH,
+            (Kind::Response, b":status") => STATUS,
+            _ => return Err(violation("a pseudo-field is unknown, or not for this message")),
+        };
+        if notes.seen & (which | REGULAR) != 0 {
+            return Err(violation("a pseudo-field is repeated, or comes after another field"));
+        }
+        notes.seen |= which;
+        let is_valid = match which {
+            METHOD => Method::from_bytes(value).map(|method| notes.method = method).is_ok(),
+            STATUS => StatusCode::from_bytes(value).map(|status| notes.status = status).is_ok(),
+            SCHEME => !value.is_empty() && is_visible(value),
+            PATH => {
+                self.path.extend_from_slice(value);
+                matches!(value, [b'/', ..] | b"*") && is_visible(value)
+            }
+            _ => return self.host(value),
+        };
+        if is_valid { Ok(()) } else { Err(violation("a pseudo-field's value is malformed")) }
+    }
+
+    #[inline]
+    fn regular_field(&mut self, name: &[u8], mut value: &[u8]) -> Result<(), Fault> {
+        self.notes.seen |= REGULAR;
+        if name.is_empty() || !name.iter().all(|&it| is_token_byte(it) && !it.is_ascii_uppercase())
+        {
+            return Err(violation("a field's name is not a token in lower case"));
+        }
+        if !is_field_value(value) {
+            return Err(violation("a field holds a control byte"));
+        }
+        let kind = self.notes.kind;
+        if value.first().into_iter().chain(value.last()).copied().any(is_whitespace) {
+            // Browsers read past it, and it cannot move the end of a response.
+            if !matches!(kind, Kind::Response | Kind::ResponseTrailers) {
+                return Err(violation("a field's value has white space around it"));
+            }
+            value = value.trim_ascii();
+        }
+        match (kind, name) {
+            _ if is_connection_specific(name, value) => {
+                return Err(violation("a field is specific to HTTP/1 connections"));
+            }
+            (Kind::RequestTrailers, _) if is_dropped_trailer(name) => {}
+            (Kind::ResponseTrailers, _) if is_forbidden_trailer(name) => {}
+            (_, b"content-length") => return self.content_length(value),
+            (Kind::Request, b"host") => return self.host(value),
+            (Kind::Request, b"cookie") => self.cookie(value),
+            (Kind::Request, b"expect") => self.expect(value),
+            _ => _ = self.keep(name, value),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn keep(&mut self, name: &[u8], value: &[u8]) -> Span {
+        let (start, colon) = (self.lines.len(), self.lines.len() + name.len());
+        encode::field(&mut self.lines, name, value);
+        let value = Span::between(colon + 2, colon + 2 + value.len());
+        self.fields.push(Field { name: Span::between(start, colon), value });
+        value
+    }
+
+    #[inline]
+    fn host(&mut self, value: &[u8]) -> Result<(), Fault> {
+        match self.notes.host {
+            None if is_host(value) => self.notes.host = Some(self.keep(b"host", value)),
+            None => return Err(violation("the authority is not a host with an optional port")),
+            Some(first) if eq_ignore_case(first.of(&self.lines), value) => {}
+            Some(_) => return Err(violation("the request names two different hosts")),
+        }
+        Ok(())
+    }
+
+    fn content_length(&mut self, value: &[u8]) -> Result<(), Fault> {
+        let length = parse_decimal(value).ok_or(violation("content-length is not a number"))?;
+        match self.notes.length.replace(length) {
+            None => _ = self.keep(b"content-length", value),
+            Some(first) if first == length && self.notes.kind == Kind::Response => {}
+            Some(_) => return Err(violation("content-length is repeated")),
+        }
+        Ok(())
+    }
+
+    /// §8.2.3.
+    fn cookie(&mut self, crumb: &[u8]) {
+        if !self.cookies.is_empty() && !crumb.is_empty() {
+            self.cookies.extend_from_slice(b"; ");
+        }
+        self.cookies.extend_from_slice(crumb);
+    }
+
+    #[cold]
+    fn expect(&mut self, value: &[u8]) {
+        for expectation in list_items(value) {
+            match eq_ignore_case(expectation, b"100-continue") {
+                true => self.notes.expects_continue = true,
+                false => self.notes.refusal = Some(ProtocolError::UnsupportedExpectation),
+            }
+        }
+        self.keep(b"expect", value);
+    }
+
+    /// Judges the section as a whole, after its last field.
+    #[inline]
+    pub(super) fn end(&mut self) -> Result<(), Fault> {
+        self.notes.malformed.map_or(Ok(()), Err)?;
+        if !self.cookies.is_empty() {
+            let cookies = std::mem::take(&mut self.cookies);
+            self.keep(b"cookie", &cookies);
+            self.cookies = cookies;
+        }
+        let notes = &mut self.notes;
+        let is_complete = match (notes.kind, notes.seen & !REGULAR) {
+            (Kind::Request | Kind::Response, _) if notes.is_over_limit => return Ok(()),
+            (_, _) if notes.is_over_limit => {
+                return Err(violation("trailers exceed `max_head_size` or `max_header_fields`"));
+            }
+            (Kind::Request, seen) if notes.method == Method::CONNECT => seen == METHOD | AUTHORITY,
+            (Kind::Request, _) if self.path == b"*" && notes.method != Method::OPTIONS => false,
+            (Kind::Request, seen) => seen & !AUTHORITY == METHOD | SCHEME | PATH,
+            (Kind::Response, seen) => seen == STATUS,
+            _ => true,
+        };
+        if notes.kind == Kind::Request && notes.host.is_none() {
+            notes.refusal = Some(ProtocolError::MissingHost);
+        }
+        if is_complete {
+            Ok(())
+        } else {
+            Err(violation("the pseudo-fields do not fit the message"))
+        }
+    }
+}
+
+#[inline]
+fn is_visible(bytes: &[u8]) -> bool {
+    bytes.iter().fold(true, |all, &byte| all & (byte > b' ') & (byte != 0x7f))
+}
+
+/// Whether a field belongs to an HTTP/1 connection, and so may not be sent over HTTP/2 (§8.2.2).
+#[inline]
+pub fn is_connection_specific(name: &[u8], value: &[u8]) -> bool {
+    let is = |known: &[u8]| eq_ignore_case(name, known);
+    match name.len() {
+        2 => is(b"te") && !eq_ignore_case(value, b"trailers"),
+        7 => is(b"upgrade"),
+        10 => is(b"connection") || is(b"keep-alive"),
+        16 => is(b"proxy-connection"),
+        17 => is(b"transfer-encoding"),
+        _ => false,
+    }
+}

@@ -1,0 +1,341 @@
+//! What lasts as long as a connection: settings, field tables, windows, ids and its closing.
+
+use std::time::Instant;
+
+use super::error::{ErrorCode, Fault, violation};
+use super::flood::Allowance;
+use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS};
+use super::hpack::{Decoder, Encoder};
+use super::outbox::check_window;
+use super::settings::Http2Settings;
+use crate::wire::HeadLimits;
+
+const HEADER_TABLE_SIZE: u16 = 1;
+const ENABLE_PUSH: u16 = 2;
+const MAX_CONCURRENT_STREAMS: u16 = 3;
+const INITIAL_WINDOW_SIZE: u16 = 4;
+const MAX_FRAME_SIZE: u16 = 5;
+const MAX_HEADER_LIST_SIZE: u16 = 6;
+
+/// A client asked for its responses, so it starts them with more than a server gives a stranger.
+const CLIENT_WINDOW: u32 = 256 * 1024;
+/// The payload of the ping that follows a first GOAWAY.
+const CLOSING_PING: &[u8; 8] = b"goodbye.";
+const GRACEFUL: Fault = ErrorCode::NO_ERROR.because("");
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Role {
+    Client,
+    Server,
+}
+
+/// How near a connection is to taking no more streams (RFC 9113 §6.8).
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Closing {
+    No,
+    /// The client has been told to stop, and its streams are taken until it has heard that.
+    Announced,
+    /// The streams that there are may finish.
+    Draining,
+    /// It has ended, and so have they.
+    Closed,
+}
+
+pub struct Session {
+    role: Role,
+    settings: Http2Settings,
+    head_limits: HeadLimits,
+    pub(super) decoder: Decoder,
+    pub(super) encoder: Encoder,
+    pub(super) allowance: Allowance,
+    pub(super) windows: Windows,
+    pub(super) ids: Ids,
+    opening: Opening,
+    closing: Closing,
+    /// The last stream that a GOAWAY from this side has promised to process.
+    promised: u32,
+    peer: PeerSettings,
+}
+
+/// What has still to be said before the first frame of a message (§3.4).
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Opening {
+    OwnSettings,
+    Preface,
+    PeerSettings,
+    Done,
+}
+
+#[derive(Clone, Copy)]
+struct PeerSettings {
+    initial_window: u32,
+    max_streams: u32,
+}
+
+impl Session {
+    pub fn new(role: Role, settings: Http2Settings, head_limits: HeadLimits, now: Instant) -> Self {
+        Self {
+            role,
+            settings,
+            head_limits,
+            // A server has many connections, and each new `date` grows only a client's table.
+            decoder: if role == Role::Client {
+                Decoder::preallocated()
+            } else {
+                Decoder::default()
+            },
+            encoder: Encoder::default(),
+            allowance: Allowance::new(&settings, now),
+            windows: Windows { send: DEFAULT_WINDOW.into(), credit: DEFAULT_WINDOW },
+            ids: Ids::default(),
+            opening: Opening::OwnSettings,
+            closing: Closing::No,
+            promised: MAX_31_BITS,
+            peer: PeerSettings { initial_window: DEFAULT_WINDOW, max_streams: u32::MAX },
+        }
+    }
+
+    #[inline]
+    pub(super) fn role(&self) -> Role {
+        self.role
+    }
+
+    #[inline]
+    pub(super) fn settings(&self) -> &Http2Settings {
+        &self.settings
+    }
+
+    #[inline]
+    pub(super) fn head_limits(&self) -> HeadLimits {
+        self.head_limits
+    }
+
+    /// What a stream's window starts at: for receiving, and for sending.
+    #[inline]
+    pub(super) fn initial_windows(&self) -> (u32, u32) {
+        let own = if self.role == Role::Client { CLIENT_WINDOW } else { DEFAULT_WINDOW };
+        (own.min(self.settings.max_window_size), self.peer.initial_window)
+    }
+
+    /// A server that allows none is asked for one at a time, and can refuse that.
+    #[inline]
+    pub(super) fn max_streams(&self) -> usize {
+        let peers = if self.role == Role::Client { self.peer.max_streams.max(1) } else { u32::MAX };
+        self.settings.max_concurrent_streams.min(peers) as usize
+    }
+
+    #[inline]
+    pub(super) fn tick(&mut self, now: Instant) {
+        self.allowance.renew(&self.settings, now);
+    }
+
+    pub(super) fn count_reply(&mut self) -> Result<(), Fault> {
+        self.allowance.count_reply(&self.settings)
+    }
+}
+
+/// Opening.
+impl Session {
+    /// Whether the peer's settings have come.
+    #[inline]
+    pub fn is_established(&self) -> bool {
+        self.opening == Opening::Done
+    }
+
+    /// Queues this side's preface, unless that has been done.
+    #[inline]
+    pub(super) fn greet(&mut self, out: &mut Vec<u8>) {
+        if self.opening != Opening::OwnSettings {
+            return;
+        }
+        // The peer counts 32 bytes for each field, where the limit here counts four.
+        let HeadLimits { max_size, max_fields } = self.head_limits;
+        let list_size = max_fields.saturating_mul(28).saturating_add(max_size);
+        let list_size = (MAX_HEADER_LIST_SIZE, list_size.try_into().unwrap_or(u32::MAX));
+        if self.role == Role::Client {
+            out.extend_from_slice(frame::PREFACE);
+            let window = (INITIAL_WINDOW_SIZE, self.initial_windows().0);
+            frame::write_settings(out, &[(ENABLE_PUSH, 0), window, list_size]);
+            self.opening = Opening::PeerSettings;
+        } else {
+            let streams = (MAX_CONCURRENT_STREAMS, self.settings.max_concurrent_streams);
+            frame::write_settings(out, &[streams, list_size]);
+            self.opening = Opening::Preface;
+        }
+    }
+
+    /// Checks the start of the peer's `input`, and says how much of it is the fixed preface.
+    #[cold]
+    pub(super) fn check_opening(&mut self, input: &[u8]) -> Result<Option<usize>, Fault> {
+        let is_prefaced = input.iter().zip(frame::PREFACE).all(|(got, expected)| got == expected);
+        match (self.opening, input) {
+            (Opening::Preface, _) if is_prefaced && input.len() < frame::PREFACE.len() => Ok(None),
+            (Opening::Preface, _) if is_prefaced => {
+                self.opening = Opening::PeerSettings;
+                Ok(Some(frame::PREFACE.len()))
+            }
+            (Opening::PeerSettings, [_, _, _, frame::SETTINGS, flags, ..])
+                if flags & frame::ACK == 0 =>
+            {
+                Ok(Some(0))
+            }
+            (Opening::PeerSettings, _) if input.len() < 5 => Ok(None),
+            _ => Err(violation("the peer does not speak HTTP/2")),
+        }
+    }
+
+    /// Takes the peer's settings (§6.5.2), and says by how much they move each stream's window.
+    pub(super) fn apply(&mut self, settings: &[[u8; 6]]) -> Result<i64, Fault> {
+        let window = self.peer.initial_window;
+        for &[high, low, value @ ..] in settings {
+            match (u16::from_be_bytes([high, low]), u32::from_be_bytes(value)) {
+                (HEADER_TABLE_SIZE, size) => self.encoder.limit_table(size as usize),
+                (MAX_CONCURRENT_STREAMS, streams) => self.peer.max_streams = streams,
+                (INITIAL_WINDOW_SIZE, size) => {
+                    check_window(size.into())?;
+                    self.peer.initial_window = size;
+                }
+                (ENABLE_PUSH, 1) if self.role == Role::Server => {}
+                (ENABLE_PUSH, 1..) | (MAX_FRAME_SIZE, ..0x4000 | 0x100_0000..) => {
+                    return Err(violation("a setting is out of its range"));
+                }
+                _ => {}
+            }
+        }
+        self.opening = Opening::Done;
+        Ok(i64::from(self.peer.initial_window) - i64::from(window))
+    }
+}
+
+/// Closing.
+impl Session {
+    #[inline]
+    pub fn closing(&self) -> Closing {
+        self.closing
+    }
+
+    /// Tells a client to open no more streams. Its answer to the ping shows that it has heard.
+    pub(super) fn announce_close(&mut self, out: &mut Vec<u8>) {
+        if self.closing == Closing::No {
+            frame::write_go_away(out, MAX_31_BITS, GRACEFUL);
+            frame::write(out, frame::PING, 0, 0, CLOSING_PING);
+            self.closing = Closing::Announced;
+        }
+    }
+
+    pub(super) fn ping_answered(&mut self, payload: &[u8; 8], out: &mut Vec<u8>) {
+        if self.closing == Closing::Announced && payload == CLOSING_PING {
+            self.drain(out);
+        }
+    }
+
+    /// Takes no more streams, and tells the peer which was the last.
+    pub fn drain(&mut self, out: &mut Vec<u8>) {
+        if matches!(self.closing, Closing::No | Closing::Announced) {
+            // Some servers take a client's GOAWAY for the end of its streams, so that waits.
+            if self.role == Role::Server {
+                self.go_away(out, GRACEFUL);
+            }
+            self.closing = Closing::Draining;
+        }
+    }
+
+    /// Ends the connection, and tells the peer of its `fault` if there is one to tell.
+    pub(super) fn close(&mut self, out: &mut Vec<u8>, fault: Option<Fault>) {
+        if std::mem::replace(&mut self.closing, Closing::Closed) != Closing::Closed {
+            fault.into_iter().for_each(|fault| self.go_away(out, fault));
+        }
+    }
+
+    fn go_away(&mut self, out: &mut Vec<u8>, fault: Fault) {
+        self.promised =
+            self.promised.min(if self.role == Role::Server { self.ids.last } else { 0 });
+        frame::write_go_away(out, self.promised, fault);
+    }
+}
+
+/// The connection's own windows (§6.9).
+pub(super) struct Windows {
+    send: i64,
+    /// What the peer may still send.
+    credit: u32,
+}
+
+impl Windows {
+    #[inline]
+    pub(super) fn room(&self) -> i64 {
+        self.send
+    }
+
+    #[inline]
+    pub(super) fn count_sent(&mut self, len: usize) {
+        self.send -= len as i64;
+    }
+
+    pub(super) fn widen(&mut self, increment: u32) -> Result<(), Fault> {
+        self.send += i64::from(increment);
+        check_window(self.send)
+    }
+
+    #[inline]
+    pub(super) fn count_received(&mut self, size: u32) -> Result<(), Fault> {
+        let overrun = ErrorCode::FLOW_CONTROL_ERROR.because("data overran the connection's window");
+        self.credit = self.credit.checked_sub(size).ok_or(overrun)?;
+        Ok(())
+    }
+
+    /// Raises the peer's credit to `target`, once that is worth a frame.
+    #[inline]
+    pub(super) fn renew_credit(&mut self, target: u32, out: &mut Vec<u8>) {
+        if self.credit < target - target / 4 {
+            frame::write_window_update(out, 0, target - self.credit);
+            self.credit = target;
+        }
+    }
+}
+
+/// All that is remembered of streams that have closed. Only a client opens any, so ids are odd.
+#[derive(Default)]
+pub(super) struct Ids {
+    last: u32,
+    /// The highest that this side has reset. Frames for those up to it may have crossed a reset.
+    last_reset: u32,
+    /// What `last` was when the output was last handed to the stream.
+    last_flushed: u32,
+}
+
+impl Ids {
+    /// Whether no stream has had `id`, or a higher one (§5.1.1).
+    #[inline]
+    pub(super) fn is_idle(&self, id: u32) -> bool {
+        id > self.last || id.is_multiple_of(2)
+    }
+
+    #[inline]
+    pub(super) fn open(&mut self, id: u32) {
+        self.last = id;
+    }
+
+    #[inline]
+    pub(super) fn next(&self) -> u32 {
+        (self.last + 1) | 1
+    }
+
+    pub(super) fn note_reset(&mut self, id: u32) {
+        self.last_reset = self.last_reset.max(id);
+    }
+
+    pub(super) fn may_have_been_reset(&self, id: u32) -> bool {
+        id <= self.last_reset
+    }
+
+    #[inline]
+    pub(super) fn note_flush(&mut self) {
+        self.last_flushed = self.last;
+    }
+
+    /// Whether nothing has left since the stream was opened.
+    pub(super) fn is_unflushed(&self, id: u32) -> bool {
+        id > self.last_flushed
+    }
+}

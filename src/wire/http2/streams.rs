@@ -1,0 +1,198 @@
+//! The streams of a connection, by key and by id. Their places and buffers are reused.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+
+use super::error::Reset;
+use super::inbox::Inbox;
+use super::outbox::Outbox;
+
+/// The most room that the buffers of vacant places keep between them.
+const MAX_KEPT: usize = 512 * 1024;
+
+/// A stream's place in the table, until it is released.
+pub type StreamKey = u32;
+
+/// One stream, and whatever its owner keeps with it.
+#[derive(Default)]
+pub struct Stream<T> {
+    /// Zero until a client has sent its head.
+    id: u32,
+    reset: Option<Reset>,
+    /// Whether it is in each of the two queues.
+    awaits_turn: bool,
+    has_news: bool,
+    pub inbox: Inbox,
+    pub outbox: Outbox,
+    /// It is left as it is for the next stream in this place.
+    pub user: T,
+}
+
+impl<T> Stream<T> {
+    #[inline]
+    pub(super) fn id(&self) -> u32 {
+        self.id
+    }
+
+    #[inline]
+    pub fn reset(&self) -> Option<Reset> {
+        self.reset
+    }
+
+    /// Whether the peer has to be told if it is given up.
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        self.id != 0 && self.reset.is_none() && !(self.inbox.has_ended() && self.outbox.has_ended())
+    }
+
+    fn buffers(&mut self) -> [&mut VecDeque<u8>; 2] {
+        [self.inbox.buffer(), self.outbox.buffer()]
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Streams<T> {
+    places: Vec<Stream<T>>,
+    vacant: Vec<StreamKey>,
+    /// Sorted, since ids only grow.
+    by_id: VecDeque<(u32, StreamKey)>,
+    /// Those that have a frame to send, in turn.
+    turns: VecDeque<StreamKey>,
+    /// Those that something has happened to, which their owner has not heard of.
+    news: Vec<StreamKey>,
+    /// The streams that had the last two turns.
+    last_turns: [StreamKey; 2],
+    kept: usize,
+}
+
+impl<T: Default> Streams<T> {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.places.len() - self.vacant.len()
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self) -> StreamKey {
+        let key = self.vacant.pop().unwrap_or_else(|| {
+            self.places.push(Stream::default());
+            self.places.len() as StreamKey - 1
+        });
+        self.kept -= self[key].buffers().iter().map(|it| it.capacity()).sum::<usize>();
+        key
+    }
+
+    #[inline]
+    pub(super) fn set_id(&mut self, key: StreamKey, id: u32) {
+        self[key].id = id;
+        self.by_id.push_back((id, key));
+    }
+
+    #[inline]
+    pub(super) fn find(&self, id: u32) -> Option<StreamKey> {
+        self.position(id).map(|index| self.by_id[index].1)
+    }
+
+    #[inline]
+    fn position(&self, id: u32) -> Option<usize> {
+        self.by_id.binary_search_by_key(&id, |&(id, _)| id).ok()
+    }
+
+    /// The key of the stream that is at `index` when they are sorted by id.
+    pub(super) fn nth(&self, index: usize) -> Option<StreamKey> {
+        self.by_id.get(index).map(|&(_, key)| key)
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, key: StreamKey) {
+        let stream = &mut self.places[key as usize];
+        stream.outbox.discard();
+        stream.reset = None;
+        for buffer in stream.buffers() {
+            buffer.clear();
+            match self.kept + buffer.capacity() {
+                kept @ ..=MAX_KEPT => self.kept = kept,
+                _ => *buffer = VecDeque::new(),
+            }
+        }
+        let id = std::mem::take(&mut stream.id);
+        self.leave_turns(key);
+        if let Some(index) = self.position(id) {
+            self.by_id.remove(index);
+        }
+        self.vacant.push(key);
+    }
+
+    /// Ends a stream for the first reason that it is given.
+    pub(super) fn reset(&mut self, key: StreamKey, reason: Reset) {
+        self[key].reset.get_or_insert(reason);
+        self[key].outbox.discard();
+        self.leave_turns(key);
+        self.add_news(key);
+    }
+
+    /// Puts a stream in line, if it has something that it can send.
+    pub(super) fn await_turn(&mut self, key: StreamKey) {
+        let stream = &mut self.places[key as usize];
+        if stream.outbox.wants_turn() && !std::mem::replace(&mut stream.awaits_turn, true) {
+            self.turns.push_back(key);
+        }
+    }
+
+    #[inline]
+    pub(super) fn any_awaits_turn(&self) -> bool {
+        !self.turns.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn next_turn(&mut self) -> Option<StreamKey> {
+        let key = self.turns.pop_front()?;
+        (self[key].awaits_turn, self.last_turns) = (false, [self.last_turns[1], key]);
+        Some(key)
+    }
+
+    /// Whether more than one stream has been taking turns.
+    #[inline]
+    pub(super) fn is_contended(&self) -> bool {
+        self.last_turns[0] != self.last_turns[1]
+    }
+
+    #[inline]
+    fn leave_turns(&mut self, key: StreamKey) {
+        if std::mem::take(&mut self[key].awaits_turn) {
+            self.turns.retain(|&other| other != key);
+        }
+    }
+
+    #[inline]
+    pub(super) fn add_news(&mut self, key: StreamKey) {
+        if !std::mem::replace(&mut self[key].has_news, true) {
+            self.news.push(key);
+        }
+    }
+
+    /// Shows `tell` each stream that has news, in order. It may have been released since.
+    #[inline]
+    pub(super) fn take_news(&mut self, mut tell: impl FnMut(&mut T)) {
+        for key in self.news.drain(..) {
+            let stream = &mut self.places[key as usize];
+            stream.has_news = false;
+            tell(&mut stream.user);
+        }
+    }
+}
+
+impl<T> Index<StreamKey> for Streams<T> {
+    type Output = Stream<T>;
+
+    #[inline]
+    fn index(&self, key: StreamKey) -> &Stream<T> {
+        &self.places[key as usize]
+    }
+}
+
+impl<T> IndexMut<StreamKey> for Streams<T> {
+    #[inline]
+    fn index_mut(&mut self, key: StreamKey) -> &mut Stream<T> {
+        &mut self.places[key as usize]
+    }
+}

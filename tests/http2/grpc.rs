@@ -1,0 +1,125 @@
+//! A tonic service behind the tower bridge, called by tonic over hyper.
+
+use std::convert::Infallible;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
+use http::uri::PathAndQuery;
+use tonic::body::Body;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::{Code, Request, Response, Status, Streaming};
+use tower_service::Service;
+use zerohttp::Server;
+use zerohttp::handlers::tower::{RequestBody, ServiceHandler};
+
+use crate::peers::hyper_client;
+use crate::support::*;
+
+/// Messages are their bytes, so no code has to be generated.
+struct Plain;
+
+impl Codec for Plain {
+    type Encode = Bytes;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Plain {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn encode(&mut self, item: Bytes, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put(item);
+        Ok(())
+    }
+}
+
+impl Decoder for Plain {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, input: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(input.copy_to_bytes(input.remaining())))
+    }
+}
+
+#[derive(Clone)]
+struct ServiceFn<F>(F);
+
+impl<F: FnMut(R) -> U, R, U: Future<Output = Result<T, E>> + Send + 'static, T, E> Service<R>
+    for ServiceFn<F>
+{
+    type Response = T;
+    type Error = E;
+    type Future = BoxFuture<'static, Result<T, E>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), E>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: R) -> Self::Future {
+        self.0(request).boxed()
+    }
+}
+
+async fn shout(request: Request<Bytes>) -> Result<Response<Bytes>, Status> {
+    match request.into_inner() {
+        word if word.is_empty() => Err(Status::invalid_argument("nothing to shout")),
+        word => Ok(Response::new(word.to_ascii_uppercase().into())),
+    }
+}
+
+async fn route(request: http::Request<RequestBody>) -> Result<http::Response<Body>, Infallible> {
+    let mut grpc = tonic::server::Grpc::new(Plain);
+    let each = async |words: Request<Streaming<Bytes>>| {
+        let shouted = words
+            .into_inner()
+            .then(async |word| shout(Request::new(word?)).await.map(Response::into_inner));
+        Ok(Response::new(shouted.boxed()))
+    };
+    Ok(match request.uri().path() {
+        "/Shout/Once" => grpc.unary(ServiceFn(shout), request).await,
+        _ => grpc.streaming(ServiceFn(each), request).await,
+    })
+}
+
+#[test]
+fn unary_and_two_way_calls() {
+    over_http2(async |setup| {
+        let server = setup.serve(Server::new(ServiceHandler::new(ServiceFn(route))));
+        let mut sender = hyper_client::<Body>(server.dial()).await;
+        let channel = ServiceFn(move |request| sender.send_request(request));
+        let mut grpc = tonic::client::Grpc::with_origin(channel, "http://a".parse().unwrap());
+        let path = PathAndQuery::from_static;
+
+        let answer = grpc.unary(Request::new("hello".into()), path("/Shout/Once"), Plain).await;
+        assert_eq!(answer.unwrap().into_inner(), "HELLO");
+        let refusal = grpc.unary(Request::new(Bytes::new()), path("/Shout/Once"), Plain).await;
+        assert_eq!(refusal.unwrap_err().code(), Code::InvalidArgument);
+
+        for (last, code) in [(None, Code::Ok), (Some(Bytes::new()), Code::InvalidArgument)] {
+            let (words, mut queue) = tokio::sync::mpsc::unbounded_channel();
+            let queue = futures_util::stream::poll_fn(move |cx| queue.poll_recv(cx));
+            let call = grpc.streaming(Request::new(queue), path("/Shout/Each"), Plain);
+            let mut answers = call.await.unwrap().into_inner();
+            for (word, shouted) in [("one", "ONE"), ("two", "TWO")] {
+                words.send(word.into()).unwrap();
+                assert_eq!(answers.message().await.unwrap().unwrap(), shouted);
+            }
+            last.map(|word| words.send(word));
+            drop(words);
+            assert_eq!(answers.message().await.map_or_else(|it| it.code(), |_| Code::Ok), code);
+        }
+    });
+}

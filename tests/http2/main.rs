@@ -1,0 +1,9 @@
+//! What only HTTP/2 has. The tests of behaviour that both protocols share run on it too.
+
+mod client;
+mod grpc;
+mod limits;
+mod peers;
+mod server;
+#[path = "../support/mod.rs"]
+mod support;
