@@ -303,7 +303,7 @@ impl Http2Connection {
         }
         let mut shared = self.shared.borrow_mut();
         let closing = shared.endpoint.session().closing();
-        shared.endpoint.take_turns();
+        shared.endpoint.sender().take_turns();
         let mut sent = shared.poll_flush(cx);
         let is_over =
             closing == Closing::Closed || (closing == Closing::Draining && self.runners.is_empty());
@@ -315,7 +315,7 @@ impl Http2Connection {
                 Fate::Linger
             });
         }
-        shared.endpoint.take_turns();
+        shared.endpoint.sender().take_turns();
         shared.spread_news();
         if sent.is_pending() {
             // A client that has broken a rule is not waited for as long.

@@ -20,6 +20,8 @@ const FREE_CAPACITY: u64 = 256 * 1024;
 /// The connection's window is kept this far ahead of what is unread, so that a stream which nobody
 /// reads does not hold up the others.
 const HEADROOM: u64 = 128 * 1024;
+/// With less than this, the streams that are being read would only trickle.
+const MIN_HEADROOM: u64 = 32 * 1024;
 
 pub(crate) struct Shared {
     pub(super) endpoint: Endpoint<Slot>,
@@ -141,7 +143,7 @@ impl Shared {
         self.memory.resize(needed.next_multiple_of(FREE_CAPACITY).max(totals.growth));
         let capacity = FREE_CAPACITY + self.memory.bytes();
         // Those that are unread may be waiting for memory that a reader holds, so neither would end.
-        while self.endpoint.totals().unread >= capacity
+        while self.endpoint.totals().unread + MIN_HEADROOM > capacity
             && self.endpoint.shed_unread(|slot| slot.awaits_body)
         {}
         self.endpoint.grant(capacity);

@@ -210,6 +210,7 @@ impl Http2Stream {
             self.shared
                 .borrow_mut()
                 .endpoint
+                .sender()
                 .send_head(self.key, false, |it| it.status(StatusCode::CONTINUE));
             self.wake_driver();
         }
@@ -305,7 +306,7 @@ impl Http2Stream {
 
     pub(crate) fn queue_early_hints(&mut self, headers: &Headers) {
         if headers.contains("link") {
-            self.shared.borrow_mut().endpoint.send_head(self.key, false, |block| {
+            self.shared.borrow_mut().endpoint.sender().send_head(self.key, false, |block| {
                 block.status(StatusCode::EARLY_HINTS);
                 headers.get_all_bytes("link").for_each(|it| block.field(b"link", it.trim_ascii()));
             });
@@ -333,7 +334,9 @@ impl Http2Stream {
         self.writing = Writing::Done;
         self.write_head(head, !head.body().has_content());
         match head.body().has_content() {
-            true => Some(self.shared.borrow_mut().endpoint.write(self.key, body, true) as u64),
+            true => {
+                Some(self.shared.borrow_mut().endpoint.sender().write(self.key, body, true) as u64)
+            }
             false => Some(0),
         }
     }
@@ -364,7 +367,7 @@ impl Http2Stream {
         };
         self.is_success = head.status().is_success();
         let endpoint = &mut self.shared.borrow_mut().endpoint;
-        endpoint.send_head(self.key, ends, |block| head.write_http2(block, defaults));
+        endpoint.sender().send_head(self.key, ends, |block| head.write_http2(block, defaults));
         if head.must_close() {
             endpoint.announce_close();
         }
@@ -439,7 +442,8 @@ impl Http2Stream {
         // A handler that streams may yet set trailers.
         let is_last = *delivery == Delivery::Whole
             && *outgoing == Outgoing::Sized { left: bytes.len() as u64 };
-        Ok(outgoing.count(self.shared.borrow_mut().endpoint.write(self.key, bytes, is_last)))
+        Ok(outgoing
+            .count(self.shared.borrow_mut().endpoint.sender().write(self.key, bytes, is_last)))
     }
 
     /// A file has to be framed, so it is read and written.
@@ -458,7 +462,7 @@ impl Http2Stream {
             Writing::Body(outgoing, _) => {
                 let checked = outgoing.check_end().and(check_trailers(trailers).map_err(misuse));
                 checked.inspect_err(|_| self.abort())?;
-                self.shared.borrow_mut().endpoint.finish(self.key, trailers.iter());
+                self.shared.borrow_mut().endpoint.sender().finish(self.key, trailers.iter());
             }
             _ => return Err(body_has_ended()),
         }

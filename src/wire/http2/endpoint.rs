@@ -1,5 +1,4 @@
-//! One side of a connection: what each frame does to it, and what its owner can ask of it. Every
-//! transition of a stream is in this file.
+//! One side of a connection: what each frame does to it, and how its streams begin and end.
 //!
 //! ```text
 //! Inbox    Head ──> Body ──> Ended         Outbox   Open ──> Ending ──> Ended
@@ -15,16 +14,16 @@ use std::time::Instant;
 use http::StatusCode;
 
 use super::error::{ErrorCode, Fault, Reset, violation};
-use super::flood::require;
-use super::frame::{self, Frame, MAX_31_BITS, MAX_PAYLOAD};
-use super::hpack::{self, Block};
+use super::fragments::Fragments;
+use super::frame::{self, Frame, MAX_31_BITS};
 use super::inbox::{AFTER_END, Receiving};
-use super::section::{Kind, Section, is_connection_specific};
+use super::section::{Kind, Section};
+use super::sender::Sender;
 use super::session::{Closing, Role, Session};
 use super::streams::{Stream, StreamKey, Streams};
 
-/// Bodies are framed until this much output waits.
-const HIGH_WATER: usize = 64 * 1024;
+/// Enough for a head whose fields are not in the table yet, as when the date has changed.
+const MIN_OUTPUT_ROOM: usize = 1024;
 
 /// What the owner has to act on before the next frame. All else is [news](Endpoint::take_news).
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -46,22 +45,14 @@ type Step = Result<Option<Event>, Fault>;
 pub struct Endpoint<T> {
     session: Session,
     streams: Streams<T>,
-    /// The field block whose CONTINUATION frames are awaited.
-    partial: Option<PartialBlock>,
-    fragments: Vec<u8>,
+    fragments: Fragments,
+    /// For the field that is being decoded.
     scratch: Vec<u8>,
     section: Section,
     output: Vec<u8>,
     totals: Totals,
     /// The code of the peer's GOAWAY.
     farewell: Option<ErrorCode>,
-}
-
-#[derive(Clone, Copy)]
-struct PartialBlock {
-    id: u32,
-    ends_stream: bool,
-    continuations: usize,
 }
 
 /// Sums over the streams, in bytes.
@@ -80,9 +71,8 @@ pub struct Totals {
 /// The connection.
 impl<T: Default> Endpoint<T> {
     pub fn new(session: Session) -> Self {
-        let (streams, partial, fragments, scratch, section, output, totals, farewell) =
-            Default::default();
-        Self { session, streams, partial, fragments, scratch, section, output, totals, farewell }
+        let (streams, fragments, scratch, section, output, totals, farewell) = Default::default();
+        Self { session, streams, fragments, scratch, section, output, totals, farewell }
     }
 
     /// Trades the connection that this serves for another. It has no streams.
@@ -90,7 +80,8 @@ impl<T: Default> Endpoint<T> {
     pub fn swap_session(&mut self, session: &mut Session) {
         debug_assert_eq!(self.streams.len(), 0);
         std::mem::swap(&mut self.session, session);
-        (self.partial, self.farewell) = (None, None);
+        self.farewell = None;
+        self.fragments.abandon();
         self.output.clear();
     }
 
@@ -131,7 +122,7 @@ impl<T: Default> Endpoint<T> {
     /// Whether the peer has begun a field block and not ended it.
     #[inline]
     pub fn is_in_block(&self) -> bool {
-        self.partial.is_some()
+        self.fragments.awaited().is_some()
     }
 
     pub fn is_window_shut(&self) -> bool {
@@ -241,23 +232,16 @@ impl<T: Default> Endpoint<T> {
 
     #[inline(always)]
     fn on_frame(&mut self, frame: Frame<'_>) -> Step {
-        match (self.partial, frame) {
+        match (self.fragments.awaited(), frame) {
             (None, Frame::Headers { id, fragment, ends_stream, ends_block: true }) => {
                 self.on_block(id, fragment, ends_stream)
             }
             (None, Frame::Headers { id, fragment, ends_stream, ends_block: false }) => {
-                self.fragments.clear();
-                self.on_fragment(
-                    PartialBlock { id, ends_stream, continuations: 0 },
-                    fragment,
-                    false,
-                )
+                self.fragments.begin(id, ends_stream, fragment);
+                Ok(None)
             }
-            (Some(partial), Frame::Continuation { id, fragment, ends_block })
-                if id == partial.id =>
-            {
-                let continuations = partial.continuations + 1;
-                self.on_fragment(PartialBlock { continuations, ..partial }, fragment, ends_block)
+            (Some(awaited), Frame::Continuation { id, fragment, ends_block }) if id == awaited => {
+                self.on_continuation(id, fragment, ends_block)
             }
             (Some(_), _) => Err(violation("a frame interrupts a field block")),
             (None, Frame::Data { id, data, size, ends_stream }) => {
@@ -269,28 +253,15 @@ impl<T: Default> Endpoint<T> {
     }
 
     #[cold]
-    fn on_fragment(&mut self, partial: PartialBlock, fragment: &[u8], ends_block: bool) -> Step {
-        // A head that is somewhat too large is still decoded, so that it can be answered.
-        let max_size =
-            self.session.head_limits().max_size.saturating_mul(2).saturating_add(MAX_PAYLOAD);
-        let max_frames =
-            max_size / MAX_PAYLOAD + self.session.settings().max_continuation_frames as usize;
-        require(
-            self.fragments.len() + fragment.len() <= max_size,
-            "a field block is far over `max_head_size`",
-        )?;
-        require(
-            partial.continuations <= max_frames,
-            "a field block has too many frames; see `max_continuation_frames`",
-        )?;
-        self.fragments.extend_from_slice(fragment);
-        self.partial = (!ends_block).then_some(partial);
+    fn on_continuation(&mut self, id: u32, fragment: &[u8], ends_block: bool) -> Step {
+        self.fragments.push(fragment, &self.session)?;
         if !ends_block {
             return Ok(None);
         }
-        let block = std::mem::take(&mut self.fragments);
-        let step = self.on_block(partial.id, &block, partial.ends_stream);
-        self.fragments = block;
+        let mut fragments = std::mem::take(&mut self.fragments);
+        let (block, ends_stream) = fragments.end();
+        let step = self.on_block(id, block, ends_stream);
+        self.fragments = fragments;
         step
     }
 
@@ -639,125 +610,15 @@ impl<T: Default> Endpoint<T> {
     }
 }
 
-/// Sending. Whatever is written to a stream that has been reset is dropped.
+/// Its output.
 impl<T: Default> Endpoint<T> {
-    /// Begins a client's stream with the head that `fields` writes.
     #[inline]
-    pub fn send_request(
-        &mut self,
-        key: StreamKey,
-        is_head: bool,
-        ends: bool,
-        fields: impl FnOnce(&mut Block<'_>),
-    ) {
-        if self.session.closing() != Closing::No {
-            return self.streams.reset(key, Reset::Unprocessed);
-        }
-        let id = self.session.ids.next();
-        self.session.ids.open(id);
-        self.streams.set_id(key, id);
-        // A setting may have come since the place was made.
-        self.streams[key].outbox.open(self.session.initial_windows().1);
-        if is_head {
-            self.streams[key].inbox.expect_no_body();
-        }
-        self.send_head(key, ends, fields);
+    pub fn sender(&mut self) -> Sender<'_, T> {
+        let Self { session, streams, output, totals, .. } = self;
+        Sender { session, streams, output, sent: &mut totals.sent }
     }
 
-    /// Queues the head that `fields` writes, which may be an interim one.
-    #[inline]
-    pub fn send_head(&mut self, key: StreamKey, ends: bool, fields: impl FnOnce(&mut Block<'_>)) {
-        let (stream, encoder) = (&mut self.streams[key], &mut self.session.encoder);
-        if stream.reset().is_none() {
-            frame::write_block(&mut self.output, stream.id(), ends, |out| {
-                fields(&mut encoder.block(out))
-            });
-            self.session.allowance.count_message_frame();
-            if ends {
-                stream.outbox.end_with_head();
-            }
-        }
-    }
-
-    /// Takes the front of `bytes`, and says how much. If that is all of them and they are `last`,
-    /// the message ends.
-    ///
-    /// They are framed at once as far as the windows, the output and the other streams allow. If that
-    /// is not at all, one frame's worth is held. Wait for the outbox to empty before writing more.
-    #[inline]
-    pub fn write(&mut self, key: StreamKey, bytes: &[u8], last: bool) -> usize {
-        // While long bodies compete, the first to be polled must not fill the output each time.
-        let is_alone = !self.streams.any_awaits_turn()
-            && (bytes.len() < MAX_PAYLOAD || !self.streams.is_contended());
-        let (stream, mut rest) = (&mut self.streams[key], bytes);
-        let id = stream.id();
-        if stream.reset().is_some() {
-            return bytes.len();
-        }
-        while is_alone && stream.outbox.is_empty() && self.output.len() < HIGH_WATER {
-            let len = stream.outbox.frame_limit(self.session.windows.room()).min(rest.len());
-            let Some(front) = rest.split_off(..len).filter(|_| len > 0) else { break };
-            stream.outbox.send_now(&mut self.output, id, front, last && rest.is_empty());
-            self.session.windows.count_sent(len);
-            self.session.allowance.count_message_frame();
-            self.totals.sent += len as u64;
-        }
-        if rest.len() < bytes.len() && (rest.is_empty() || bytes.len() > MAX_PAYLOAD) {
-            return bytes.len() - rest.len();
-        }
-        let held = rest.len().min(MAX_PAYLOAD);
-        stream.outbox.hold(&rest[..held]);
-        self.streams.await_turn(key);
-        if last && held == rest.len() {
-            self.finish(key, std::iter::empty());
-        }
-        bytes.len() - rest.len() + held
-    }
-
-    /// Ends a message behind what has been written, unless that has been done.
-    pub fn finish<'a>(
-        &mut self,
-        key: StreamKey,
-        trailers: impl Iterator<Item = (&'a str, &'a [u8])>,
-    ) {
-        let stream = &mut self.streams[key];
-        if stream.reset().is_some() || !stream.outbox.is_open() {
-            return;
-        }
-        let block = stream.outbox.hold_end();
-        for (name, value) in
-            trailers.filter(|(name, value)| !is_connection_specific(name.as_bytes(), value))
-        {
-            hpack::write_literal(block, name.as_bytes(), value.trim_ascii());
-        }
-        if stream.outbox.is_empty() {
-            self.send_held(key);
-        }
-    }
-
-    /// Has the streams that hold bytes take turns, a frame each, while there is room.
-    #[inline]
-    pub fn take_turns(&mut self) {
-        while self.session.windows.room() > 0
-            && self.output.len() < HIGH_WATER
-            && let Some(key) = self.streams.next_turn()
-        {
-            self.send_held(key);
-            self.streams.await_turn(key);
-            self.streams.add_news(key);
-        }
-    }
-
-    fn send_held(&mut self, key: StreamKey) {
-        let stream = &mut self.streams[key];
-        let (id, limit) = (stream.id(), stream.outbox.frame_limit(self.session.windows.room()));
-        let len = stream.outbox.send_held(&mut self.output, id, limit, &mut self.session.encoder);
-        self.session.windows.count_sent(len);
-        self.session.allowance.count_message_frame();
-        self.totals.sent += len as u64;
-    }
-
-    /// Whether there is output to take, or [turns](Self::take_turns) that would make some.
+    /// Whether there is output to take, or [turns](Sender::take_turns) that would make some.
     #[inline]
     pub fn wants_to_send(&self) -> bool {
         !self.output.is_empty() || (self.streams.any_awaits_turn() && !self.is_window_shut())
@@ -775,6 +636,8 @@ impl<T: Default> Endpoint<T> {
         debug_assert!(empty.is_empty());
         self.totals.taken += self.output.len() as u64;
         std::mem::swap(&mut self.output, empty);
+        // Buffers take turns, so each has to be ready for what another has needed.
+        self.output.reserve(empty.len().max(MIN_OUTPUT_ROOM));
         self.session.ids.note_flush();
         self.session.allowance.replies_have_left();
     }

@@ -8,11 +8,13 @@
 mod endpoint;
 mod error;
 mod flood;
+mod fragments;
 pub mod frame;
 pub mod hpack;
 mod inbox;
 mod outbox;
 mod section;
+mod sender;
 mod session;
 mod settings;
 mod streams;

@@ -81,7 +81,7 @@ fn carry(
 ) -> Vec<Event> {
     let [in_flight, input] = wire;
     from.grant(150_000);
-    from.take_turns();
+    from.sender().take_turns();
     if in_flight.is_empty() {
         from.take_output(in_flight);
     }
@@ -101,7 +101,7 @@ proptest! {
         let bodies: Vec<Vec<u8>> = lens.iter().map(|&len| (0..len).map(|at| (at % 251) as u8).collect()).collect();
         for _ in &bodies {
             let key = client.open();
-            client.send_request(key, false, false, |block| {
+            client.sender().send_request(key, false, false, |block| {
                 let fields = [(":method", "PUT"), (":scheme", "http"), (":authority", "a"), (":path", "/")];
                 fields.iter().for_each(|(name, value)| block.field(name.as_bytes(), value.as_bytes()));
             });
@@ -113,7 +113,7 @@ proptest! {
             for (key, rest) in (0..).zip(&mut unsent) {
                 if client[key].outbox.is_open() && client[key].outbox.is_empty() {
                     let piece = &rest[..rest.len().min(pace)];
-                    *rest = &rest[client.write(key, piece, piece.len() == rest.len())..];
+                    *rest = &rest[client.sender().write(key, piece, piece.len() == rest.len())..];
                 }
             }
             opened += carry(&mut client, &mut up, &mut server, pace).len();

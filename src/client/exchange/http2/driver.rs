@@ -177,10 +177,10 @@ impl Driver {
             state.endpoint.fail(ErrorCode::NO_ERROR.because(""));
         }
         state.endpoint.grant(CAPACITY);
-        state.endpoint.take_turns();
+        state.endpoint.sender().take_turns();
         if !self.io.has_output() {
             state.endpoint.take_output(&mut self.io.output);
-            state.endpoint.take_turns();
+            state.endpoint.sender().take_turns();
         }
     }
 

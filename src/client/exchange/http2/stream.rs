@@ -94,17 +94,26 @@ impl Http2 {
         let (exchange, scheme) = (&mut self.exchange, self.connection.destination.scheme());
         self.connection.with(|state| {
             let is_head = *request.method() == Method::HEAD;
-            state.endpoint.send_request(exchange.key, is_head, !framing.has_content(), |block| {
-                block.field(b":method", request.method().as_str().as_bytes());
-                block.field(b":scheme", scheme.as_bytes());
-                if let Some((_, host)) = head::field_lines(&text).find(|(name, _)| is_host(name)) {
-                    block.field(b":authority", host);
-                }
-                block.field(b":path", request.target());
-                head::field_lines(&text)
-                    .filter(|(name, value)| !is_host(name) && !is_connection_specific(name, value))
-                    .for_each(|(name, value)| block.field(name, value));
-            });
+            state.endpoint.sender().send_request(
+                exchange.key,
+                is_head,
+                !framing.has_content(),
+                |block| {
+                    block.field(b":method", request.method().as_str().as_bytes());
+                    block.field(b":scheme", scheme.as_bytes());
+                    if let Some((_, host)) =
+                        head::field_lines(&text).find(|(name, _)| is_host(name))
+                    {
+                        block.field(b":authority", host);
+                    }
+                    block.field(b":path", request.target());
+                    head::field_lines(&text)
+                        .filter(|(name, value)| {
+                            !is_host(name) && !is_connection_specific(name, value)
+                        })
+                        .for_each(|(name, value)| block.field(name, value));
+                },
+            );
             exchange.reads = Some(state.liveness.reads());
         });
         spare_buffers::offer(&mut text);
@@ -332,7 +341,7 @@ impl Exchange {
             return Ok(0);
         }
         let is_last = *outgoing == Outgoing::Sized { left: bytes.len() as u64 };
-        Ok(outgoing.count(state.endpoint.write(self.key, bytes, is_last)))
+        Ok(outgoing.count(state.endpoint.sender().write(self.key, bytes, is_last)))
     }
 
     fn finish(
@@ -343,7 +352,7 @@ impl Exchange {
     ) -> io::Result<usize> {
         outgoing.check_end()?;
         check_trailers(trailers).map_err(misuse)?;
-        state.endpoint.finish(self.key, trailers.iter());
+        state.endpoint.sender().finish(self.key, trailers.iter());
         Ok(0)
     }
 
