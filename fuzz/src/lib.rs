@@ -2,6 +2,7 @@
 //! the trials of a content coding, and a measure of memory.
 
 pub mod coding;
+pub mod frames;
 #[path = "../../tests/support/memory.rs"]
 mod memory;
 pub mod oracle;
@@ -43,6 +44,11 @@ pub struct Cuts {
 impl Cuts {
     /// As few cuts as there can be.
     pub const NONE: Self = Self { longest: u32::MAX, state: 0 };
+
+    /// Longer ones if need be, so that `len` bytes take some dozens of them.
+    pub fn for_len(self, len: usize) -> Self {
+        Self { longest: self.longest.max(len as u32 / 16), ..self }
+    }
 
     /// The next length, which is `at_most` or less, and zero only if that is.
     pub fn take(&mut self, at_most: usize) -> usize {

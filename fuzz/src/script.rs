@@ -64,7 +64,8 @@ impl AsyncWrite for Script {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         // Longer than reads, since what we write is not what the fuzzer varies.
-        let len = ready!(self.poll_turn(cx, bytes.len())).saturating_mul(16).min(bytes.len());
+        let len = ready!(self.poll_turn(cx, bytes.len())).saturating_mul(16);
+        let len = len.clamp(bytes.len() / 4, bytes.len());
         self.output.lock().unwrap().extend_from_slice(&bytes[..len]);
         Poll::Ready(Ok(len))
     }

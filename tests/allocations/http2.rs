@@ -1,7 +1,10 @@
 //! Neither side allocates for a warm request over HTTP/2, however many are under way.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use tokio::sync::Barrier;
+use tokio::time::sleep;
 use zerohttp::{Client, Http2Settings, Method, RequestCtx, Response, Server};
 
 use crate::counting::Allocations;
@@ -10,7 +13,7 @@ use crate::support::{request, start_workers};
 async fn answer(ctx: &mut RequestCtx) {
     // So that all the calls of a round hold a context at once, and in the warm-up too.
     if ctx.request.path() == "/wait" {
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        sleep(Duration::from_millis(20)).await;
     }
     ctx.response.set_header("X-Theme", ctx.request.cookie("theme").unwrap());
     ctx.response.set_body("hello").append_body(ctx.request.body());
@@ -33,6 +36,11 @@ async fn count(target: &str, body_len: usize, callers: usize, rounds: usize) -> 
     let caller = async |_| {
         let (mut request, mut response, mut counts) =
             (request.clone(), Response::new(), [[0; 2]; 2]);
+        // On a busy machine any handler may come to wait for its body, which takes a timer.
+        let (upload, reply) = client.open(&request).await.unwrap().split();
+        sleep(Duration::from_millis(200)).await;
+        upload.finish().await.unwrap();
+        reply.response(&mut response).await.unwrap().read_body(&mut response).await.unwrap();
         for counts in &mut counts {
             for _ in 0..rounds {
                 client.send(&mut request, &mut response).await.unwrap();
@@ -49,9 +57,12 @@ async fn count(target: &str, body_len: usize, callers: usize, rounds: usize) -> 
 
 #[tokio::test]
 async fn one_request_at_a_time() {
-    for body_len in [0, 100] {
-        assert_eq!(count("/?a=1", body_len, 1, 2000).await, [0, 0], "{body_len}");
-    }
+    assert_eq!(count("/?a=1", 0, 1, 2000).await, [0, 0]);
+}
+
+#[tokio::test]
+async fn one_request_with_a_body_at_a_time() {
+    assert_eq!(count("/?a=1", 100, 1, 2000).await, [0, 0]);
 }
 
 #[tokio::test]

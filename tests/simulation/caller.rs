@@ -28,6 +28,12 @@ pub enum Outcome {
     Cancelled,
 }
 
+impl Outcome {
+    pub fn was_refused(&self) -> bool {
+        matches!(self, Self::Failed(error) if error.to_string().ends_with("did not take the stream"))
+    }
+}
+
 impl Caller {
     /// In a storm the call may be dropped at any point, or share a pipeline with one that is cut.
     pub async fn call(&mut self, plan: Plan, is_stormy: bool) -> Outcome {

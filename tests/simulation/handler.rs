@@ -23,7 +23,12 @@ pub struct Ledger {
 }
 
 pub async fn handle(ctx: &mut RequestCtx, ledger: &Rc<Ledger>) -> Result {
-    let plan = Plan::of(ctx.request.path()[1..].parse().unwrap());
+    let Ok(plan) = ctx.request.path()[1..].parse().map(Plan::of) else {
+        // An abuser's, which has no plan.
+        ctx.read_body().await?;
+        ctx.response.set_body("unplanned");
+        return Ok(());
+    };
     let is_first = ledger.begun.borrow_mut().insert(plan.id);
     assert!(is_first || plan.method().is_idempotent(), "{plan:?} was sent twice");
     check_clean(ctx, &plan);
@@ -31,7 +36,7 @@ pub async fn handle(ctx: &mut RequestCtx, ledger: &Rc<Ledger>) -> Result {
     ctx.values.insert(Rc::clone(ledger));
     ctx.set_remote_addr(([192, 0, 2, 1], 1).into());
     ctx.set_max_body_size(plan.request_len as u64 - u64::from(plan.act == Act::Refuse));
-    ctx.request.set_header("Own-edit", "1");
+    ctx.request.set_header("own-edit", "1");
     ctx.response.set_header(plan.own_field(), "1");
     if plan.has_trailers {
         ctx.response.trailers_mut().set(plan.own_field(), "1");

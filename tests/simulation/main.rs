@@ -10,6 +10,8 @@ mod caller;
 mod findings;
 mod footprint;
 mod handler;
+#[cfg(feature = "http2")]
+mod http2;
 #[path = "../support/memory.rs"]
 mod memory;
 mod network;
@@ -28,7 +30,7 @@ use memory::Gauge;
 /// How often each kind of thing has happened.
 type Census = BTreeMap<&'static str, u64>;
 
-const DEFAULT_SEEDS: Range<u64> = 0..60;
+const DEFAULT_SEEDS: Range<u64> = 0..if cfg!(feature = "http2") { 120 } else { 60 };
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("ZEROHTTP_SEEDS") else { return DEFAULT_SEEDS };
@@ -62,6 +64,10 @@ fn no_fault_mixes_up_cuts_or_leaks_anything() {
     if seeds().count() >= DEFAULT_SEEDS.count() {
         for event in ["whole", "cancelled", "failed", "timed out", "408", "413", "500", "cut"] {
             assert!(total.contains_key(event), "no run had anything {event}");
+        }
+        #[cfg(feature = "http2")]
+        for limit in http2::LIMITS {
+            assert!(total.contains_key(limit), "no run passed {limit}");
         }
     }
 }

@@ -95,20 +95,20 @@ impl Plan {
 
     /// The name of a field that no other request or response has.
     pub fn own_field(&self) -> String {
-        format!("Own-{}", self.id)
+        format!("own-{}", self.id)
     }
 
     /// Fails unless this plan's own field, if `is_expected`, is the only such one in `fields`.
     #[track_caller]
     pub fn check_fields(&self, fields: &Headers, is_expected: bool) {
-        let own = fields.iter().map(|(name, _)| name).filter(|name| name.starts_with("Own-"));
+        let own = fields.iter().map(|(name, _)| name).filter(|name| name.starts_with("own-"));
         assert!(own.eq(is_expected.then(|| self.own_field())), "{self:?} has {fields:?}");
     }
 }
 
 /// Bytes that pass for a response, so that a reader that is out of step would believe them.
 fn body(id: u64, len: usize) -> Vec<u8> {
-    let unit = format!("HTTP/1.1 200 OK\r\nOwn-{id}-body: 1\r\nContent-Length: 0\r\n\r\n0\r\n\r\n");
+    let unit = format!("HTTP/1.1 200 OK\r\nown-{id}-body: 1\r\nContent-Length: 0\r\n\r\n0\r\n\r\n");
     let mut body = unit.repeat(len.div_ceil(unit.len())).into_bytes();
     body.truncate(len);
     body

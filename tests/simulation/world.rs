@@ -1,5 +1,7 @@
 //! One run from start to end.
 
+#![cfg_attr(not(feature = "http2"), allow(unused_variables))]
+
 use std::cell::RefCell;
 use std::io::Write;
 use std::rc::Rc;
@@ -18,6 +20,8 @@ use zerohttp::{Client, RequestCtx, Server, streaming};
 use crate::Census;
 use crate::caller::{Caller, Outcome};
 use crate::handler::{Ledger, MAX_BODY_SIZE, handle};
+#[cfg(feature = "http2")]
+use crate::http2;
 use crate::network::Weather;
 use crate::plan::Plan;
 use crate::support::Dice;
@@ -30,32 +34,45 @@ thread_local! {
     static LEDGER: RefCell<Rc<Ledger>> = RefCell::default();
 }
 
+/// With the feature, odd seeds run over HTTP/2.
 pub fn run(seed: u64) -> Census {
+    let is_http2 = cfg!(feature = "http2") && seed % 2 == 1;
     let mut builder = Builder::new_current_thread();
     let runtime = builder.enable_time().start_paused(true).build_local(LocalOptions::default());
     runtime.unwrap().block_on(async {
-        let census = timeout(100 * SETTLING, live(Dice(seed))).await.expect("something hangs");
+        let census = timeout(100 * SETTLING, live(Dice(seed), is_http2)).await;
+        let census = census.expect("something hangs");
         sleep(SETTLING).await;
         assert_eq!(Handle::current().metrics().num_alive_tasks(), 0, "a task lives on");
         census
     })
 }
 
-async fn live(mut dice: Dice) -> Census {
+async fn live(mut dice: Dice, is_http2: bool) -> Census {
     let (weather, listener) = (Weather::default(), MemoryListener::new());
-    let (server, completions) = server(&mut dice);
-    let client = client(listener.dialer(), &weather, &mut dice);
+    let max_requests = dice.pick(&[3, u64::MAX, u64::MAX]);
+    let max_streams = is_http2.then(|| dice.pick(&[1, 3, 128, 128]));
+    let (server, completions) = server(&mut dice, max_requests, max_streams);
+    let client = client(listener.dialer(), &weather, &mut dice, is_http2);
     let pipeline = PipelineClient::builder(client.clone()).max_pending(1 + dice.below(8)).build();
     let accepting = spawn_local(accept(listener, server.clone(), weather.clone(), dice.fork()));
     let ledger = LEDGER.take();
-    let mut world = World { server, completions, ledger, client, pipeline, census: Census::new() };
+    let may_refuse = max_streams.is_some_and(|streams| streams < 128 || max_requests < u64::MAX);
+    let census = Census::new();
+    let mut world = World { server, completions, ledger, client, pipeline, may_refuse, census };
 
     weather.set_stormy(true);
     let calls = world.calls(dice.fork(), true).await;
     weather.set_stormy(false);
     world.settle(&calls).await;
 
+    #[cfg(feature = "http2")]
+    let abuser = is_http2.then(|| spawn_local(http2::abuse(world.server.clone(), dice.fork())));
     let calls = world.calls(dice.fork(), false).await;
+    #[cfg(feature = "http2")]
+    if let Some(abuser) = abuser {
+        world.census.insert(abuser.await.unwrap(), 1);
+    }
     calls.iter().for_each(|(plan, outcome)| expect_as_planned(plan, outcome));
     world.settle(&calls).await;
 
@@ -81,6 +98,9 @@ struct World {
     ledger: Rc<Ledger>,
     client: HostClient,
     pipeline: PipelineClient,
+    /// Whether a stream can meet a limit that its client could not know of: the connection has had
+    /// all its requests, or a handler is still at work behind the end of its response.
+    may_refuse: bool,
     census: Census,
 }
 
@@ -89,13 +109,17 @@ impl World {
         let mut callers = JoinSet::new();
         for _ in 0..=dice.below(6) {
             let (client, pipeline) = (self.client.clone(), self.pipeline.clone());
-            let (request, response) = Default::default();
+            let ((request, response), may_refuse) = (Default::default(), self.may_refuse);
             let mut caller = Caller { client, pipeline, dice: dice.fork(), request, response };
             callers.spawn_local(async move {
                 let mut calls = Vec::new();
                 for _ in 0..8 {
                     let plan = Plan::of(caller.dice.roll());
-                    let outcome = caller.call(plan, is_stormy).await;
+                    let mut outcome = caller.call(plan, is_stormy).await;
+                    // The client itself repeats those whose body it still has.
+                    while may_refuse && outcome.was_refused() {
+                        outcome = caller.call(plan, is_stormy).await;
+                    }
                     trace(format_args!("call {}: {outcome:?}", plan.id));
                     calls.push((plan, outcome));
                     if is_stormy && caller.dice.one_in(4) {
@@ -158,7 +182,11 @@ fn trace(event: std::fmt::Arguments<'_>) {
 }
 
 /// The server, and how often its completion hook has been called.
-fn server(dice: &mut Dice) -> (LocalServer, Arc<AtomicU64>) {
+fn server(
+    dice: &mut Dice,
+    max_requests: u64,
+    max_streams: Option<u32>,
+) -> (LocalServer, Arc<AtomicU64>) {
     let completions = Arc::new(AtomicU64::new(0));
     let count = Arc::clone(&completions);
     let server = Server::per_worker(|| {
@@ -167,7 +195,7 @@ fn server(dice: &mut Dice) -> (LocalServer, Arc<AtomicU64>) {
     });
     let server = server
         .max_body_size(MAX_BODY_SIZE)
-        .max_requests_per_connection(dice.pick(&[3, u64::MAX, u64::MAX]))
+        .max_requests_per_connection(max_requests)
         .max_pooled_contexts(dice.pick(&[0, 1, 1024, 1024]))
         .max_pooled_buffer_size(dice.pick(&[100, 512 * 1024]))
         .read_timeout(Duration::from_secs(dice.pick(&[5, 30])))
@@ -181,10 +209,15 @@ fn server(dice: &mut Dice) -> (LocalServer, Arc<AtomicU64>) {
                 done.status()
             ));
         });
+    #[cfg(feature = "http2")]
+    let server = match max_streams {
+        Some(streams) => server.http2(http2::settings(streams, dice)),
+        None => server,
+    };
     (server.into_local(), completions)
 }
 
-fn client(dialer: MemoryDialer, weather: &Weather, dice: &mut Dice) -> HostClient {
+fn client(dialer: MemoryDialer, weather: &Weather, dice: &mut Dice, is_http2: bool) -> HostClient {
     let (weather, streams) = (weather.clone(), Mutex::new(dice.fork()));
     let builder = Client::builder().dialer(move |_| {
         let (dialer, weather) = (dialer.clone(), weather.clone());
@@ -198,6 +231,8 @@ fn client(dialer: MemoryDialer, weather: &Weather, dice: &mut Dice) -> HostClien
             Ok(weather.afflict(dialer.dial().await?, dice))
         }
     });
+    #[cfg(feature = "http2")]
+    let builder = if is_http2 { http2::client(builder, dice) } else { builder };
     let builder = builder.timeout(Duration::from_secs(dice.pick(&[30, 100])));
     builder.max_connections_per_origin(1 + dice.below(5)).build_host("simulation.test").unwrap()
 }

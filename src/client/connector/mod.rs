@@ -84,9 +84,16 @@ impl Connector {
         let (patience, start) = (origin.settings.queue_timeout, deadline.now());
         let end = deadline_after(start, patience).min(deadline.at());
         deadline.waited();
-        let granted = match patience.is_zero() {
-            true => now_or_never(self.pool.wait(&origin)),
-            false => timeout_with_grace(start, end, pin!(self.pool.wait(&origin))).await,
+        let granted = {
+            let mut wait = pin!(self.pool.wait(&origin));
+            match now_or_never(wait.as_mut()) {
+                None if !patience.is_zero() => {
+                    #[cfg(feature = "http2")]
+                    let _claim = origin.multiplexed.claim_place();
+                    timeout_with_grace(start, end, wait).await
+                }
+                granted => granted,
+            }
         };
         let mut lease = granted.ok_or_else(|| pool_is_full(&origin, end == deadline.at()))?;
         deadline.extend_if_overdue();

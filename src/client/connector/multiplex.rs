@@ -50,7 +50,7 @@ impl Connector {
     ) -> Result<Option<Http2>, Error> {
         let (shared, runtime, start) =
             (&origin.multiplexed, Handle::current().id(), deadline.now());
-        let _waiting = shared.vacancy.join();
+        let _waiting = shared.vacancy.waiting.join();
         let mut dial: Option<Arc<SharedDial>> = None;
         loop {
             let mut changed = pin!(shared.vacancy.changed());

@@ -192,7 +192,7 @@ impl Pool {
             #[cfg(feature = "http2")]
             let waiting = {
                 origin.multiplexed.add_to(&mut stats);
-                waiting.max(origin.multiplexed.vacancy.waiting())
+                waiting.max(origin.multiplexed.vacancy.waiting.get())
             };
             stats.connections_open += open as u64;
             stats.calls_waiting += waiting as u64;

@@ -96,6 +96,14 @@ impl Multiplexed {
             .for_each(|it| it.retire());
     }
 
+    /// For a call that waits for a whole connection: until the result is dropped, one that is or
+    /// becomes idle here closes, and so frees its place under the origin's limit.
+    pub(in crate::client) fn claim_place(&self) -> impl Drop {
+        let (claim, connections) = (self.vacancy.claims.join(), lock(&self.connections).clone());
+        _ = connections.iter().any(|it| it.give_way());
+        claim
+    }
+
     pub(super) fn add_to(&self, stats: &mut Stats) {
         for connection in &*lock(&self.connections) {
             stats.add_multiplexed(connection.stream_count() as u64);

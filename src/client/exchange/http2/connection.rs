@@ -154,6 +154,7 @@ impl Connection {
                 state.liveness.doubt();
             }
             state.endpoint.release(key);
+            state.give_way(&self.vacancy);
         });
         self.vacancy.wake_one();
     }
@@ -169,6 +170,11 @@ impl Connection {
     /// Whether it has stopped taking streams before it ever had one.
     pub(in crate::client) fn has_closed_unused(&self) -> bool {
         self.with(|state| !state.lifetime.is_used && !state.endpoint.takes_streams())
+    }
+
+    /// Closes it if it is idle and a call waits for a whole connection. Says whether it did.
+    pub(in crate::client) fn give_way(&self) -> bool {
+        self.with(|state| state.give_way(&self.vacancy))
     }
 
     /// Has it close once its streams have ended.
@@ -190,6 +196,18 @@ impl State {
             Closing::Draining => self.endpoint.stream_count() == 0,
             Closing::Closed => true,
         }
+    }
+
+    #[inline]
+    fn give_way(&mut self, vacancy: &Vacancy) -> bool {
+        let gives_way = self.endpoint.stream_count() == 0
+            && self.lifetime.is_used
+            && vacancy.claims.get() > 0
+            && self.endpoint.takes_streams();
+        if gives_way {
+            self.endpoint.drain();
+        }
+        gives_way
     }
 
     /// Ends every stream, since the connection is gone.
@@ -284,11 +302,16 @@ impl Liveness {
 #[derive(Default)]
 pub(in crate::client) struct Vacancy {
     notify: Notify,
-    waiting: AtomicUsize,
+    pub(in crate::client) waiting: Count,
+    /// The calls that only HTTP/1 can serve, and that wait because the origin is at its limit.
+    pub(in crate::client) claims: Count,
 }
 
-impl Vacancy {
-    /// Counts a call as waiting until the result is dropped.
+#[derive(Default)]
+pub(in crate::client) struct Count(AtomicUsize);
+
+impl Count {
+    /// Counts a call until the result is dropped.
     pub(in crate::client) fn join(&self) -> impl Drop {
         struct Joined<'a>(&'a AtomicUsize);
         impl Drop for Joined<'_> {
@@ -296,21 +319,24 @@ impl Vacancy {
                 self.0.fetch_sub(1, SeqCst);
             }
         }
-        self.waiting.fetch_add(1, SeqCst);
-        Joined(&self.waiting)
+        self.0.fetch_add(1, SeqCst);
+        Joined(&self.0)
     }
 
-    pub(in crate::client) fn waiting(&self) -> usize {
-        self.waiting.load(SeqCst)
+    #[inline]
+    pub(in crate::client) fn get(&self) -> usize {
+        self.0.load(SeqCst)
     }
+}
 
+impl Vacancy {
     pub(in crate::client) fn changed(&self) -> Notified<'_> {
         self.notify.notified()
     }
 
     #[inline]
     fn wake_one(&self) {
-        if self.waiting() > 0 {
+        if self.waiting.get() > 0 {
             self.notify.notify_one();
         }
     }
