@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use super::Error;
 #[cfg(feature = "http2")]
-use super::exchange::http2::Http2;
+use super::exchange::http2::Http2Stream;
 use super::exchange::{Delivery, Step, Timeout, Written, head};
 use super::pool::Lease;
 use super::settings::Settings;
@@ -16,7 +16,7 @@ use crate::wire::Framing;
 pub(super) enum Leased {
     Connection(Box<Lease>),
     #[cfg(feature = "http2")]
-    Stream(Http2),
+    Stream(Http2Stream),
 }
 
 /// Declares methods that each exchange has under the same name.

@@ -73,6 +73,133 @@ fn calls_share_a_connection_up_to_the_servers_limit_and_then_dial_or_wait() {
 }
 
 #[test]
+fn calls_that_wait_for_a_stream_are_served_in_order() {
+    over_http2(async |setup| {
+        let server =
+            setup.serve_as_is(acting().http2(Http2Settings::new().max_concurrent_streams(2)));
+        let client = server.client().max_connections_per_origin(1).build();
+        let start = Instant::now();
+        let caller = async |_| {
+            let mut ends = Vec::new();
+            for _ in 0..3 {
+                client.get("http://a/sleep?n=1").await.unwrap();
+                ends.push(start.elapsed().as_secs());
+            }
+            ends
+        };
+        let mut ends = join_all((0..6).map(caller)).await;
+        ends.sort();
+        assert_eq!(ends, [[1, 4, 7], [1, 4, 7], [2, 5, 8], [2, 5, 8], [3, 6, 9], [3, 6, 9]]);
+    });
+}
+
+#[test]
+fn a_connection_that_takes_no_more_streams_leaves_its_place_to_another() {
+    over_http2(async |setup| {
+        let server = setup.serve(acting());
+        let client =
+            server.client().max_connections_per_origin(1).max_connection_age(secs(2)).build();
+        let later = async {
+            sleep(secs(3)).await;
+            let start = Instant::now();
+            client.get("http://a/").await.unwrap();
+            let stats = client.stats();
+            assert_eq!((start.elapsed(), stats.connections_open, stats.pending()), (secs(0), 2, 1));
+        };
+        tokio::join!(client.get("http://a/sleep?n=9"), later).0.unwrap();
+    });
+}
+
+#[test]
+fn an_idle_connection_gives_way_to_a_call_that_needs_http1() {
+    over_http2(async |setup| {
+        let server = setup.serve(acting());
+        let client = server.client().max_connections_per_origin(1).build();
+        let upgrade = async || {
+            sleep(secs(1)).await;
+            client.get("http://a/").header("Upgrade", "x").await.unwrap().version()
+        };
+        for (target, seconds) in [("http://a/", 1), ("http://a/sleep?n=2", 2)] {
+            let (start, (first, version)) =
+                (Instant::now(), tokio::join!(client.get(target), upgrade()));
+            assert_eq!([first.unwrap().version(), version], [Version::HTTP_2, Version::HTTP_11]);
+            assert_eq!(start.elapsed(), secs(seconds));
+        }
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_closes_one_new_connection_is_dialled_again() {
+    for ending in [go_away(0, 0), vec![]] {
+        let client = scripted(move |mut server, number| {
+            let ending = ending.clone();
+            async move {
+                if number > 0 {
+                    server.next().await;
+                }
+                server.send(if number == 0 { ending } else { answer(1, "second") }).await;
+            }
+        });
+        assert_eq!(text(client.max_attempts(1).build().post_to("http://a/").await), "second");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_goes_silent_after_its_ping_is_left() {
+    let client = scripted(async |mut server, number| {
+        while let Some((kind, _, id, payload)) = server.raw().await {
+            match (kind, number) {
+                (PING, _) => server.send(frame(PING, 1, 0, payload)).await,
+                (HEADERS, 1) => server.send(answer(id, "alive")).await,
+                _ => {}
+            }
+        }
+    });
+    let client = client.timeout(secs(4)).build();
+    for _ in 0..4 {
+        assert!(client.get("http://a/").await.unwrap_err().is_timeout());
+    }
+    assert_eq!(text(client.get("http://a/").await), "alive");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_is_answered_early_arrives_though_the_client_has_gone() {
+    let (report, mut reported) = tokio::sync::mpsc::unbounded_channel();
+    let client = scripted(move |mut server, _| {
+        let report = report.clone();
+        async move {
+            server.send([setting(4, 1 << 20), credit(0, 1 << 20)].concat()).await;
+            server.next().await;
+            server.send(answer(1, "early")).await;
+            sleep(secs(2)).await;
+            let mut len = 0;
+            while let Some((kind, _, _, payload)) = server.raw().await {
+                len += if kind == DATA { payload.len() } else { 0 };
+            }
+            report.send(len).unwrap();
+        }
+    });
+    let client = client.build();
+    assert_eq!(text(client.put("http://a/").body(vec![0; 120_000]).await), "early");
+    drop(client);
+    assert_eq!(reported.recv().await, Some(120_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_reaches_an_upload_whose_reader_is_quiet() {
+    let client = replying(
+        [headers(1, ":status=413", false), frame(DATA, END_STREAM, 1, "too long")].concat(),
+    );
+    let (mut request, mut response) = (request(Method::PUT, "http://a/"), Response::new());
+    let (start, (reader, _writer)) = (Instant::now(), tokio::io::duplex(1));
+    request.set_body_reader(reader, None);
+    let client = client.max_body_size(2).build();
+    let mut download = client.send_streaming(&mut request, &mut response).await.unwrap();
+    assert_eq!((response.status().as_u16(), start.elapsed()), (413, secs(0)));
+    assert_eq!(download.chunk().await.unwrap().unwrap(), b"too long");
+}
+
+#[test]
 fn a_full_pool_fails_a_call_at_its_queue_timeout() {
     over_http2(async |setup| {
         let server = setup.serve(acting());
@@ -193,8 +320,13 @@ async fn only_a_request_that_was_not_processed_is_sent_again() {
 #[tokio::test(start_paused = true)]
 async fn a_server_that_refuses_everything_fails_the_call_soon() {
     let client = replying(frame(RST_STREAM, 0, 1, 7_u32.to_be_bytes())).build();
-    let error = client.post_to("http://a/").await.unwrap_err();
+    let (start, error) = (Instant::now(), client.post_to("http://a/").await.unwrap_err());
     assert_eq!((error.may_have_been_received(), client.stats().dials), (false, 18));
+    assert!(start.elapsed() > secs(1) && start.elapsed() < secs(2), "{:?}", start.elapsed());
+    let put = request(Method::PUT, "http://a/");
+    let mut exchange = client.open(&put).await.unwrap();
+    sleep(secs(1)).await;
+    assert!(!exchange.upload().write_all("late").await.unwrap_err().may_have_been_received());
     let client = scripted(async |mut server, _| server.send(go_away(0, 0)).await).build();
     assert_eq!(failure(client.get("http://a/").await).0, ErrorKind::Connect);
 }

@@ -123,3 +123,23 @@ fn unary_and_two_way_calls() {
         }
     });
 }
+
+#[test]
+fn a_service_is_dropped_when_its_call_is_cancelled() {
+    let silent = async |request: http::Request<RequestBody>| {
+        if request.uri().path() == "/late" {
+            std::future::pending::<()>().await;
+        }
+        let frames = futures_util::stream::pending::<Result<http_body::Frame<Bytes>, Infallible>>();
+        Ok::<_, Infallible>(http::Response::new(http_body_util::StreamBody::new(frames)))
+    };
+    over_http2(async |setup| {
+        let server = setup.serve(Server::new(ServiceHandler::new(ServiceFn(silent))));
+        let mut client = crate::server::connect(&server).await;
+        client.send([frames::open(1, "GET /late"), frames::open(3, "GET /quiet")].concat()).await;
+        client.expect(&["3: 200"]).await;
+        client.send([frames::cancel(1), frames::cancel(3)].concat()).await;
+        tokio::time::sleep(secs(1)).await;
+        assert_eq!(server.stats().contexts_busy, 0);
+    });
+}

@@ -133,6 +133,68 @@ fn a_window_that_stays_shut_ends_its_stream_at_the_write_timeout() {
 }
 
 #[test]
+fn a_byte_of_credit_does_not_keep_every_stream_alive() {
+    over_http2(async |setup| {
+        let server = setup.serve(acting());
+        let mut client = connect(&server).await;
+        client.send(setting(INITIAL_WINDOW_SIZE, 1 << 30)).await;
+        client.send([1, 3, 5].map(|id| open(id, "GET /bytes?n=1000000")).concat()).await;
+        for _ in 0..4 {
+            _ = tokio::time::timeout(secs(20), async { while client.raw().await.is_some() {} })
+                .await;
+            client.send(credit(0, 1)).await;
+        }
+        assert_eq!(server.stats().contexts_busy, 0);
+    });
+}
+
+#[test]
+fn large_heads_draw_on_the_budget_and_are_refused_without_it() {
+    over_http2(async |setup| {
+        let server = setup.serve(acting().memory_budget(8 << 20));
+        let mut client = connect(&server).await;
+        let mut remembered = block(&format!("a={}", "b".repeat(4000)));
+        remembered[0] = 0x40;
+        for id in (1..200).step_by(2) {
+            let first = if id == 1 { &remembered[..] } else { &[] };
+            let head = [&block(&request_fields("GET /left")), first, &[0x80 + 62; 7]].concat();
+            client.send(frame(HEADERS, END_HEADERS | END_STREAM, id, head)).await;
+        }
+        client.expect(&["93: reset 7"]).await;
+        assert_eq!((server.stats().contexts_busy, server.stats().memory_used), (46, 1 << 20));
+        drop(client);
+        sleep(secs(1)).await;
+        assert_eq!(server.stats().memory_used, 0);
+    });
+}
+
+#[test]
+fn credit_that_has_outlived_its_room_in_the_budget_holds_no_memory() {
+    over_http2(async |setup| {
+        let server = setup.serve(acting().memory_budget(8 << 20));
+        let mut client = connect(&server).await;
+        // Readers that keep up have their windows grown, and the connection's with them.
+        client.send(open(1, "PUT /read")).await;
+        for _ in 0..4 {
+            sleep(secs(1)).await;
+            client.send(window_of_data(1)).await;
+        }
+        sleep(secs(1)).await;
+        client.send(cancel(1)).await;
+
+        let other = server.client().build_host("a").unwrap();
+        let hold = (0..30).map(|_| other.put("/sleep?n=9").body(vec![0; 1 << 20]));
+        tokio::join!(futures_util::future::join_all(hold), async {
+            sleep(secs(1)).await;
+            for id in (3..22).step_by(2) {
+                client.send([open(id, "PUT /sleep?n=5"), window_of_data(id)].concat()).await;
+            }
+            while !client.next().await.ends_with("reset 11") {}
+        });
+    });
+}
+
+#[test]
 fn a_client_that_does_not_read_stops_being_read_and_is_closed() {
     over_http2(async |setup| {
         let server = setup.serve(acting().name(&"n".repeat(2000)));

@@ -72,6 +72,24 @@ fn a_handler_sees_the_same_request_and_sends_only_what_http2_allows() {
 }
 
 #[test]
+fn a_response_that_waits_for_its_source_ends_with_its_connection() {
+    over_http2(async |setup| {
+        let server = setup.serve(Server::new(async |ctx: &mut RequestCtx| {
+            // Its writer is kept, so the reader stays quiet.
+            let (reader, writer) = tokio::io::duplex(1);
+            ctx.values.insert(writer);
+            ctx.response.set_body_reader(reader, None);
+        }));
+        let mut client = connect(&server).await;
+        client.send(open(1, "GET /")).await;
+        client.expect(&["1: 200"]).await;
+        client.send(frame(PING, 0, 0, "short")).await;
+        sleep(secs(1)).await;
+        assert_eq!(server.stats().contexts_busy, 0);
+    });
+}
+
+#[test]
 fn a_malformed_request_never_reaches_a_handler_and_harms_no_other() {
     let bad_fields = [
         "Upper=1",

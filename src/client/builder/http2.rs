@@ -11,7 +11,7 @@ impl ClientBuilder {
     ///
     /// Calls then share a connection, and another is dialled when that is full. One that is dropped
     /// or times out resets only its own stream. A request that the server refuses unread is sent
-    /// again, whatever its method, unless its body was a reader.
+    /// again, whatever its method, unless its body was a reader or it was made with `open`.
     ///
     /// Upgrades, CONNECT, HTTP/1.0 requests and [pipelines](crate::client::PipelineClient) stay on
     /// HTTP/1.

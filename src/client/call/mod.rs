@@ -11,6 +11,7 @@ use std::sync::Arc;
 pub use self::intercept::{Attempt, Intercepted, Interceptor};
 use self::redirect::{Next, Redirects};
 pub(super) use self::retry::RetryPolicy;
+use self::retry::resend_pause;
 use self::state::CallState;
 pub(super) use self::state::digest;
 use super::Error;
@@ -109,29 +110,34 @@ impl<'a> Call<'a> {
         mut result: Result<(), Error>,
     ) -> Result<(), Error> {
         let policy = &self.policy.retry;
-        let (mut failures, mut refusals, mut unread, mut was_sent) = (0, 0, 0, false);
+        let (mut failures, mut status_retries, mut resends, mut was_sent) = (0, 0, 0, false);
         loop {
             self.state.deadline.waited();
             let last = self.state.last_attempt(request);
             match result {
                 Ok(()) => {
                     let now = self.state.deadline.now();
-                    let delay = policy.delay(request, response, refusals, last);
+                    let delay = policy.delay(request, response, status_retries, last);
                     let next = delay.map(|delay| deadline_after(now, delay));
                     let Some(next) = next.filter(|&next| next < self.state.deadline.at()) else {
                         return Ok(());
                     };
-                    (refusals, was_sent) = (refusals + 1, true);
+                    (status_retries, was_sent) = (status_retries + 1, true);
                     self.state.discard_body(response);
                     tokio::time::sleep_until(next).await;
                     self.state.deadline.waited();
                     self.state.deadline.extend_if_overdue();
                 }
                 Err(_)
-                    if policy.may_resend(request, unread, last)
+                    if policy.may_resend(request, resends, last)
                         && !self.state.deadline.has_passed() =>
                 {
-                    unread += 1
+                    resends += 1;
+                    if let Some(pause) = resend_pause(resends) {
+                        let next = deadline_after(self.state.deadline.now(), pause);
+                        tokio::time::sleep_until(next.min(self.state.deadline.at())).await;
+                        self.state.deadline.waited();
+                    }
                 }
                 Err(error) => {
                     // Whether to repeat goes by all attempts so far, as the caller's choice would.

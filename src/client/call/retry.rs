@@ -110,6 +110,12 @@ impl RetryPolicy {
     }
 }
 
+/// The wait before a refused request is sent for the `nth` time more. A server that goes on
+/// refusing is overloaded, and each time costs it a connection.
+pub(super) fn resend_pause(nth: usize) -> Option<Duration> {
+    nth.checked_sub(3).map(|doublings| Duration::from_millis(1 << doublings.min(7)))
+}
+
 /// The wait that `response` asks for (RFC 9110 §10.2.3). A date counts from the response's own
 /// `Date`, so that the two clocks need not agree.
 fn retry_after(response: &Response) -> Option<Duration> {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{Connector, pool_is_full};
 use crate::client::destination::Key;
 use crate::client::dial::Protocols;
-use crate::client::exchange::http2::{Connection, Driver, Http2};
+use crate::client::exchange::http2::{Connection, Driver, Http2Stream};
 use crate::client::leased::Leased;
 use crate::client::pool::{Lease, Origin, SharedDial};
 use crate::client::time::Deadline;
@@ -47,21 +47,32 @@ impl Connector {
         self: &Arc<Self>,
         origin: &Arc<Origin>,
         deadline: &mut Deadline<'_>,
-    ) -> Result<Option<Http2>, Error> {
+    ) -> Result<Option<Http2Stream>, Error> {
         let (shared, runtime, start) =
             (&origin.multiplexed, Handle::current().id(), deadline.now());
-        let _waiting = shared.vacancy.waiting.join();
-        let mut dial: Option<Arc<SharedDial>> = None;
+        let _waiting = shared.waiters.for_stream.join();
+        let (mut dial, mut may_redial) = (None::<Arc<SharedDial>>, true);
+        let (mut must_queue, mut front) = (shared.waiters.has_queue(), None);
         loop {
-            let mut changed = pin!(shared.vacancy.changed());
+            let end = deadline_after(start, origin.settings.queue_timeout).min(deadline.at());
+            if must_queue && front.is_none() {
+                let reached = pin!(shared.waiters.reach_front());
+                let reached = timeout_with_grace(start, end, reached).await;
+                front = Some(reached.ok_or_else(|| pool_is_full(origin, end == deadline.at()))?);
+            }
+            let mut changed = pin!(shared.waiters.changed());
             changed.as_mut().enable();
             deadline.waited();
             deadline.extend_if_overdue();
+            // Read first, since a dial that falls back to HTTP/1 ends as a failure afterwards.
+            let failure = dial.take().and_then(|dial| Some((dial.failure()?, dial.was_closed())));
             if shared.is_http1() {
                 return Ok(None);
             } else if let Some(stream) = self.pool.open_stream(origin, deadline.now()) {
                 return Ok(Some(stream));
-            } else if let Some(error) = dial.and_then(|dial| dial.failure()) {
+            } else if let Some((error, was_closed)) = failure
+                && !(was_closed && std::mem::take(&mut may_redial))
+            {
                 return Err(error.at(&origin.destination));
             }
             dial = shared.dial(runtime);
@@ -77,6 +88,8 @@ impl Connector {
                 // Another runtime's connection costs a thread's wake-up, so it is the last resort.
                 if let Some((stream, _)) = shared.open(runtime, deadline.now(), |_| true) {
                     return Ok(Some(stream));
+                } else if !std::mem::replace(&mut must_queue, true) {
+                    continue;
                 }
                 let either = pin!(async {
                     tokio::select! {
@@ -85,7 +98,6 @@ impl Connector {
                         lease = permit => Some(lease),
                     }
                 });
-                let end = deadline_after(start, origin.settings.queue_timeout).min(deadline.at());
                 let woken = timeout_with_grace(start, end, either).await;
                 lease = woken.ok_or_else(|| pool_is_full(origin, end == deadline.at()))?;
             }
@@ -103,7 +115,7 @@ impl Connector {
             let (shared, outcome) =
                 (&task.origin.multiplexed, connector.establish(lease, &task.dial).await);
             match outcome {
-                Ok(Some((connection, driver, _permit))) => {
+                Ok(Some((connection, driver))) => {
                     shared.end_dial(&task.dial, Ok(connection));
                     // The client must be free to end, which retires its connections.
                     drop(connector);
@@ -121,7 +133,7 @@ impl Connector {
         &self,
         mut lease: Box<Lease>,
         dial: &SharedDial,
-    ) -> Result<Option<(Arc<Connection>, Driver, Box<Lease>)>, Error> {
+    ) -> Result<Option<(Arc<Connection>, Driver)>, Error> {
         let (origin, settings, start) =
             (Arc::clone(lease.origin()), &self.settings, Instant::now());
         let dialled = self.reach(&origin, Protocols::Both, &dial.phase).await?;
@@ -130,14 +142,15 @@ impl Connector {
             self.pool.park(lease, Instant::now());
             return Ok(None);
         }
+        dial.note_connected();
         let (place, options) = ((&origin.destination, &origin.settings), &settings.http2);
-        let connection =
-            Connection::new(&dialled, place, (settings.read, options), &origin.multiplexed.vacancy);
+        let pool = (&origin.multiplexed.waiters, lease as _);
+        let connection = Connection::new(&dialled, place, (settings.read, options), pool);
         let mut driver = Driver::new(&connection, dialled.stream, options, settings.stall_timeout);
         let end = deadline_after(start, self.dialer.timeout);
         let established = timeout_with_grace(start, end, pin!(driver.establish())).await;
         established.unwrap_or_else(|| Err(Error::timeout(Phase::Connect)))?;
-        Ok(Some((connection, driver, lease)))
+        Ok(Some((connection, driver)))
     }
 }
 

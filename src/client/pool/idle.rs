@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{Lease, Origin, ReuseOrder, Stats};
 use crate::client::destination::Key;
 #[cfg(feature = "http2")]
-use crate::client::exchange::http2::{Connection, Http2};
+use crate::client::exchange::http2::{Connection, Http2Stream};
 use crate::sync::lock;
 
 /// Runtimes are numbered in order, so up to this many that start together get a shard each. A
@@ -100,9 +100,14 @@ impl Shard {
         runtime: runtime::Id,
         key: Key<'_>,
         now: Instant,
-    ) -> Option<Result<Http2, Arc<Origin>>> {
+    ) -> Option<Result<Http2Stream, Arc<Origin>>> {
         let list = self.pool(runtime)?.list_for(key)?;
-        let stream = list.multiplexed.as_ref().and_then(|it| Http2::open(it, runtime, now));
+        let may_pass = !list.origin.multiplexed.waiters.has_queue();
+        let stream = list
+            .multiplexed
+            .as_ref()
+            .filter(|_| may_pass)
+            .and_then(|it| Http2Stream::open(it, runtime, now));
         Some(stream.ok_or_else(|| Arc::clone(&list.origin)))
     }
 

@@ -63,7 +63,7 @@ impl Origin {
 /// closes what it was using and frees the permit, and only [`Pool::park`](super::Pool::park) keeps
 /// it.
 ///
-/// The driver of an HTTP/2 connection holds one for its permit alone.
+/// An HTTP/2 connection holds one for its permit alone.
 pub(in crate::client) struct Lease {
     pub(in crate::client) exchange: Http1,
     origin: Arc<Origin>,

@@ -28,7 +28,7 @@ pub use self::settings::{PoolSettings, ReuseOrder, Stats};
 use super::Destination;
 use super::destination::Key;
 #[cfg(feature = "http2")]
-use super::exchange::http2::Http2;
+use super::exchange::http2::Http2Stream;
 use crate::sync::lock;
 
 type MakeOrigin = Box<dyn Fn(Destination) -> Origin + Send + Sync>;
@@ -192,7 +192,7 @@ impl Pool {
             #[cfg(feature = "http2")]
             let waiting = {
                 origin.multiplexed.add_to(&mut stats);
-                waiting.max(origin.multiplexed.vacancy.waiting.get())
+                waiting.max(origin.multiplexed.waiting())
             };
             stats.connections_open += open as u64;
             stats.calls_waiting += waiting as u64;
@@ -206,21 +206,25 @@ impl Pool {
 impl Pool {
     /// A stream on a connection of this runtime that has room, or else the origin to wait for.
     #[inline]
-    pub(super) fn take_stream(&self, key: Key<'_>, now: Instant) -> Result<Http2, Arc<Origin>> {
+    pub(super) fn take_stream(
+        &self,
+        key: Key<'_>,
+        now: Instant,
+    ) -> Result<Http2Stream, Arc<Origin>> {
         let runtime = Handle::current().id();
         let mut shard = self.idle.lock(runtime);
         shard.count_request(now);
         let opened = shard.open_stream(runtime, key, now);
         drop(shard);
         opened.unwrap_or_else(|| Err(self.add_list(runtime, key))).or_else(|origin| {
-            let stream =
-                if origin.multiplexed.is_http1() { None } else { self.open_stream(&origin, now) };
-            stream.ok_or(origin)
+            let may_pass =
+                !origin.multiplexed.is_http1() && !origin.multiplexed.waiters.has_queue();
+            may_pass.then(|| self.open_stream(&origin, now)).flatten().ok_or(origin)
         })
     }
 
     /// Searches all of this runtime's connections to `origin` for room.
-    pub(super) fn open_stream(&self, origin: &Arc<Origin>, now: Instant) -> Option<Http2> {
+    pub(super) fn open_stream(&self, origin: &Arc<Origin>, now: Instant) -> Option<Http2Stream> {
         let runtime = Handle::current().id();
         let (stream, connection) =
             origin.multiplexed.open(runtime, now, |it| it.runtime() == runtime)?;

@@ -7,8 +7,8 @@ use tokio::runtime;
 use tokio::time::Instant;
 
 use super::Stats;
-use crate::client::exchange::http2::{Connection, Http2, Vacancy};
-use crate::client::{Error, Phase};
+use crate::client::exchange::http2::{Connection, Http2Stream, Waiters};
+use crate::client::{Error, ErrorKind, Phase};
 use crate::sync::lock;
 
 #[derive(Default)]
@@ -18,13 +18,14 @@ pub(in crate::client) struct Multiplexed {
     dials: Mutex<Vec<Arc<SharedDial>>>,
     /// Whether the origin has turned out to speak only HTTP/1.
     is_http1: AtomicBool,
-    pub(in crate::client) vacancy: Arc<Vacancy>,
+    pub(in crate::client) waiters: Arc<Waiters>,
 }
 
 /// A dial that any number of calls wait for.
 pub(in crate::client) struct SharedDial {
     runtime: runtime::Id,
     pub(in crate::client) phase: Mutex<Phase>,
+    has_connected: AtomicBool,
     outcome: OnceLock<Result<Arc<Connection>, Error>>,
 }
 
@@ -44,10 +45,10 @@ impl Multiplexed {
         runtime: runtime::Id,
         now: Instant,
         is_wanted: impl Fn(&Connection) -> bool,
-    ) -> Option<(Http2, Arc<Connection>)> {
+    ) -> Option<(Http2Stream, Arc<Connection>)> {
         let connections = lock(&self.connections);
         let mut wanted = connections.iter().filter(|it| is_wanted(it));
-        wanted.find_map(|it| Some((Http2::open(it, runtime, now)?, Arc::clone(it))))
+        wanted.find_map(|it| Some((Http2Stream::open(it, runtime, now)?, Arc::clone(it))))
     }
 
     /// The dial that is under way on `runtime`.
@@ -61,6 +62,7 @@ impl Multiplexed {
         let dial = Arc::new(SharedDial {
             runtime,
             phase: Mutex::new(Phase::Connect),
+            has_connected: AtomicBool::new(false),
             outcome: OnceLock::new(),
         });
         let is_first = dials.iter().all(|other| other.runtime != runtime);
@@ -76,7 +78,7 @@ impl Multiplexed {
         if dial.outcome.set(outcome.clone()).is_ok() {
             lock(&self.connections).extend(outcome);
             lock(&self.dials).retain(|other| !Arc::ptr_eq(other, dial));
-            self.vacancy.wake_all();
+            self.waiters.wake_all();
         }
     }
 
@@ -99,19 +101,43 @@ impl Multiplexed {
     /// For a call that waits for a whole connection: until the result is dropped, one that is or
     /// becomes idle here closes, and so frees its place under the origin's limit.
     pub(in crate::client) fn claim_place(&self) -> impl Drop {
-        let (claim, connections) = (self.vacancy.claims.join(), lock(&self.connections).clone());
+        let (claim, connections) =
+            (self.waiters.for_connection.join(), lock(&self.connections).clone());
         _ = connections.iter().any(|it| it.give_way());
         claim
     }
 
     pub(super) fn add_to(&self, stats: &mut Stats) {
         for connection in &*lock(&self.connections) {
+            stats.connections_open += u64::from(!connection.has_permit());
             stats.add_multiplexed(connection.stream_count() as u64);
         }
+    }
+
+    /// The calls that wait for a stream. As over HTTP/1, one for each dial counts as having its
+    /// connection.
+    pub(super) fn waiting(&self) -> usize {
+        self.waiters.for_stream.get().saturating_sub(lock(&self.dials).len())
     }
 }
 
 impl SharedDial {
+    pub(in crate::client) fn note_connected(&self) {
+        self.has_connected.store(true, SeqCst);
+    }
+
+    /// Whether the server accepted, and then closed before any request, as one may that is reloading.
+    pub(in crate::client) fn was_closed(&self) -> bool {
+        match self.outcome.get() {
+            Some(Err(error)) => {
+                self.has_connected.load(SeqCst)
+                    && matches!(error.kind(), ErrorKind::Connect | ErrorKind::Closed)
+            }
+            Some(Ok(connection)) => connection.has_closed_unused(),
+            None => false,
+        }
+    }
+
     /// Why it has brought no stream to anybody, if it has not.
     pub(in crate::client) fn failure(&self) -> Option<Error> {
         match self.outcome.get()? {

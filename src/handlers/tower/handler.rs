@@ -7,7 +7,7 @@ use std::pin::{Pin, pin};
 use std::task::Poll;
 
 use bytes::{Buf, Bytes};
-use http::{Extensions, HeaderMap};
+use http::{Extensions, HeaderMap, Version};
 use http_body::Body;
 use tower_service::Service;
 
@@ -92,6 +92,9 @@ where
         let (body, feed) = RequestBody::take(ctx);
         let fault = Cell::new(None::<ProtocolError>);
 
+        // Over HTTP/2 a client that cancels says so, and a service expects to be dropped then.
+        let (left, can_cancel) = (ctx.client_left(), ctx.request.version() == Version::HTTP_2);
+
         let answering = async {
             let mut service = self.service.clone();
             poll_fn(|cx| service.poll_ready(cx)).await.map_err(failure)?;
@@ -114,6 +117,9 @@ where
             biased;
             result = answering => result,
             never = feeding => never,
+            () = left, if can_cancel => {
+                Err(Error::new(StatusCode::BAD_REQUEST, "the client cancelled the request"))
+            }
         }
     }
 }

@@ -52,11 +52,10 @@ pub(crate) struct Http2Connection {
 /// Why a round stopped taking frames.
 #[derive(Clone, Copy, Eq, PartialEq)]
 enum Input {
-    /// There is none for now.
-    Dry,
+    WouldBlock,
     MayHaveMore,
     /// It waits for the output to leave.
-    Held,
+    OutputFull,
     Ended,
     TurnIsOver,
 }
@@ -141,6 +140,7 @@ impl Http2Connection {
     #[cold]
     pub(crate) fn cancel(&mut self, pool: &ContextPool) {
         self.runners.cancel_all(pool);
+        self.shared.borrow_mut().balance();
     }
 }
 
@@ -162,6 +162,7 @@ impl Http2Connection {
                 endpoint.announce_close();
             }
         }
+        self.runners.forget_late_wake_ups();
         let polled = self.poll_rounds(cx, pool, output_room);
         self.shared.borrow().io.count_traffic(&mut self.counted, |read, written| {
             self.worker.counters().count_traffic(read, written);
@@ -188,7 +189,7 @@ impl Http2Connection {
             }
             self.shared.borrow_mut().balance();
 
-            let is_idle = input == Input::Dry && self.is_quiet();
+            let is_idle = input == Input::WouldBlock && self.is_quiet();
             if is_idle && self.leave_output(output_room) {
                 return Poll::Ready(Fate::Keep);
             }
@@ -202,7 +203,7 @@ impl Http2Connection {
                 || input == Input::MayHaveMore
                 || (is_flushed
                     && self.fate.is_none()
-                    && (input == Input::Held || self.shared.borrow().has_output()));
+                    && (input == Input::OutputFull || self.shared.borrow().has_output()));
             if input == Input::TurnIsOver || self.worker.clock().should_yield() {
                 break;
             } else if !has_work && self.runners.sleep(cx.waker()) {
@@ -237,12 +238,14 @@ impl Http2Connection {
             if self.is_input_over() {
                 return Input::Ended;
             } else if self.shared.borrow().endpoint.output_len() >= MAX_OUTPUT {
-                return Input::Held;
+                return Input::OutputFull;
             }
             let event = self.shared.borrow_mut().next_event();
             match event {
                 Ok(Some(Event::Head(key))) => {
-                    self.start(key, pool);
+                    if self.shared.borrow_mut().admit(key) {
+                        self.start(key, pool);
+                    }
                     if self.worker.clock().should_yield() {
                         return Input::TurnIsOver;
                     }
@@ -254,13 +257,13 @@ impl Http2Connection {
                 }
                 Ok(Some(Event::Trailers(_) | Event::PingAnswered)) => {}
                 Ok(None) if self.shared.borrow().io.stream.awaits_event() && self.is_quiet() => {
-                    return Input::Dry;
+                    return Input::WouldBlock;
                 }
                 Ok(None) if std::mem::replace(&mut has_read, true) => return Input::MayHaveMore,
                 Ok(None) => {
                     let read = self.shared.borrow_mut().io.poll_fill_frames(cx);
                     match read {
-                        Poll::Pending => return Input::Dry,
+                        Poll::Pending => return Input::WouldBlock,
                         Poll::Ready(Ok(1..)) => {}
                         Poll::Ready(Ok(0)) => self.shared.borrow_mut().end_input(),
                         Poll::Ready(Err(_)) => self.disconnect(),

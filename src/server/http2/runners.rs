@@ -27,7 +27,7 @@ enum Runner {
     Handling(Box<PooledContext>),
     Detached(Box<DetachedStream>),
     /// The request is over, and waits for the end of its response to leave, or its own to come.
-    Draining(Http2Stream, Duration),
+    Finishing(Http2Stream, Duration),
     Done,
 }
 
@@ -74,10 +74,11 @@ impl Runners {
         if self.is_empty() {
             return true;
         }
-        if self.woken.is_empty() {
-            self.woken.extend(self.wake_queue.take());
-            self.woken.reverse();
-        }
+        // Those that are left from the last turn go first.
+        let left = self.woken.len();
+        self.woken.extend(self.wake_queue.take());
+        self.woken[left..].reverse();
+        self.woken.rotate_left(left);
         while let Some(key) = self.woken.pop() {
             self.poll(key, pool);
             if pool.worker().clock().should_yield() {
@@ -85,6 +86,15 @@ impl Runners {
             }
         }
         true
+    }
+
+    /// Empties the queue of the keys of requests that were woken as they ended.
+    #[inline]
+    pub(super) fn forget_late_wake_ups(&mut self) {
+        if self.is_empty() {
+            self.woken.clear();
+            drop(self.wake_queue.take());
+        }
     }
 
     /// Has the next wake-up of a runner wake `connection`. False if there has been one already.
@@ -133,16 +143,16 @@ impl Runner {
             let next = match self {
                 Self::Handling(context) => match ready!(context.poll(cx, 0)) {
                     Released::DetachedStream(detached) => Self::Detached(detached),
-                    _ => Self::draining(context.state()),
+                    _ => Self::finishing(context.state()),
                 },
                 Self::Detached(detached) => {
                     let DetachedStream(state, future) = &mut **detached;
                     let polled = RequestState::drive(state, cx, |cx| future.as_mut().poll(cx));
                     state.borrow_mut().release_over(0);
                     ready!(polled);
-                    Self::draining(state)
+                    Self::finishing(state)
                 }
-                Self::Draining(stream, timeout) => {
+                Self::Finishing(stream, timeout) => {
                     ready!(stream.poll_end(cx, *timeout));
                     Self::Done
                 }
@@ -150,17 +160,17 @@ impl Runner {
             };
             match std::mem::replace(self, next) {
                 Self::Handling(context) => pool.give_back(context),
-                Self::Draining(stream, _) => stream.release(),
+                Self::Finishing(stream, _) => stream.release(),
                 Self::Detached(_) | Self::Done => {}
             }
         }
     }
 
     #[inline]
-    fn draining(state: &SharedState) -> Self {
+    fn finishing(state: &SharedState) -> Self {
         let mut state = state.borrow_mut();
         let timeout = state.limits().write_timeout;
-        state.end_stream().map_or(Self::Done, |stream| Self::Draining(stream, timeout))
+        state.end_stream().map_or(Self::Done, |stream| Self::Finishing(stream, timeout))
     }
 
     #[cold]
@@ -177,7 +187,7 @@ impl Runner {
                 pool.worker().contain("the destructor of a cancelled future", || drop(future));
                 state
             }
-            Self::Draining(stream, _) => return stream.release(),
+            Self::Finishing(stream, _) => return stream.release(),
             Self::Done => return,
         };
         state.borrow_mut().end_stream().into_iter().for_each(Http2Stream::release);

@@ -13,9 +13,10 @@ use tokio::time::Instant;
 use crate::Headers;
 use crate::budget::{Budget, WindowReservation};
 use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
-use crate::wire::http2::{Endpoint, Event, Fault, Session, StreamKey};
+use crate::wire::http2::frame::MAX_PAYLOAD;
+use crate::wire::http2::{Endpoint, ErrorCode, Event, Fault, Session, StreamKey};
 
-/// What a connection may have unread without drawing on the budget.
+/// What a connection may have unread, and likewise in heads, without drawing on the budget.
 const FREE_CAPACITY: u64 = 256 * 1024;
 /// The connection's window is kept this far ahead of what is unread, so that a stream which nobody
 /// reads does not hold up the others.
@@ -27,6 +28,8 @@ pub(crate) struct Shared {
     pub(super) endpoint: Endpoint<Slot>,
     pub(super) io: BufferedIo,
     memory: WindowReservation,
+    /// The decoded size of its requests' heads, which can be far more than the client has sent.
+    heads: (u64, WindowReservation),
     /// How much of all output has left, and the streams that wait for that to grow.
     flushed: u64,
     flushers: Vec<StreamKey>,
@@ -45,6 +48,7 @@ pub(super) struct Slot {
     read: Stall,
     write: Stall,
     trailers: Headers,
+    head_size: u64,
     /// Whether its reader has found nothing to read, and has not read since.
     awaits_body: bool,
 }
@@ -92,6 +96,7 @@ impl Shared {
             endpoint: Endpoint::new(session),
             io: BufferedIo::default(),
             memory: WindowReservation::new(budget),
+            heads: (0, WindowReservation::new(budget)),
             flushed: 0,
             flushers: Vec::new(),
             write_timeout: Duration::ZERO,
@@ -119,6 +124,22 @@ impl Shared {
         event
     }
 
+    /// Covers the head that has just opened a stream, or refuses the stream if the budget cannot.
+    #[inline]
+    pub(super) fn admit(&mut self, key: StreamKey) -> bool {
+        let (section, slot) = self.endpoint.section_for(key);
+        slot.head_size = (section.fields().0.len() + section.target().len()) as u64;
+        let (total, memory) = &mut self.heads;
+        let is_first = *total == 0;
+        *total += slot.head_size;
+        let is_covered = memory.try_grow_to(beyond_free(*total)) || is_first;
+        if !is_covered {
+            self.endpoint.cancel(key, ErrorCode::REFUSED_STREAM);
+            self.release(key);
+        }
+        is_covered
+    }
+
     pub(super) fn end_input(&mut self) {
         self.has_input_ended = true;
         self.endpoint.end_input();
@@ -131,22 +152,35 @@ impl Shared {
 
     #[inline]
     pub(super) fn spread_news(&mut self) {
-        self.endpoint.take_news(Slot::wake_waiters);
+        self.endpoint.take_news(|stream| {
+            stream.user.wake_waiters();
+            // One that waits for its body's source is not among the waiters.
+            if stream.reset().is_some() {
+                stream.user.wake_runner();
+            }
+        });
     }
 
     /// Draws on the budget for what is unread, and lets the client send as much as that covers.
     #[inline]
     pub(super) fn balance(&mut self) {
         let totals = self.endpoint.totals();
-        let needed = (totals.unread + HEADROOM).saturating_sub(FREE_CAPACITY);
-        // In whole steps, so that the budget is seldom asked.
-        self.memory.resize(needed.next_multiple_of(FREE_CAPACITY).max(totals.growth));
+        self.memory.resize(beyond_free(totals.unread + HEADROOM).max(totals.growth));
+        let (heads, memory) = &mut self.heads;
+        memory.resize(beyond_free(*heads).min(memory.bytes()));
         let capacity = FREE_CAPACITY + self.memory.bytes();
-        // Those that are unread may be waiting for memory that a reader holds, so neither would end.
-        while self.endpoint.totals().unread + MIN_HEADROOM > capacity
-            && self.endpoint.shed_unread(|slot| slot.awaits_body)
-        {}
+        while self.is_overfull(capacity) && self.endpoint.shed_unread(|slot| slot.awaits_body) {}
         self.endpoint.grant(capacity);
+    }
+
+    /// Whether unread bodies have to go. They can pass `capacity` on credit that was given when the
+    /// budget had more room. Below it, a deadlock is to be avoided: they may be waiting for memory
+    /// that is held by a reader, which in turn waits for the window that they fill.
+    #[inline]
+    fn is_overfull(&self, capacity: u64) -> bool {
+        let unread = self.endpoint.totals().unread;
+        unread + MIN_HEADROOM > capacity
+            && (unread > capacity || self.endpoint.is_any_starved(|slot| slot.awaits_body))
     }
 
     #[inline]
@@ -179,6 +213,7 @@ impl Shared {
     pub(super) fn release(&mut self, key: StreamKey) {
         let slot = &mut self.endpoint[key].user;
         (slot.runner, slot.awaits_body) = (None, false);
+        self.heads.0 -= std::mem::take(&mut slot.head_size);
         slot.waiters.clear();
         slot.read.progress.reset();
         slot.write.progress.reset();
@@ -225,8 +260,9 @@ impl Shared {
         let outbox = &self.endpoint[key].outbox;
         let (count, awaited) = match outbox.is_empty() {
             false if outbox.is_window_shut() => (outbox.sent(), Interest::READABLE),
+            // In whole frames, or one byte of credit would keep every stream alive.
             false if self.endpoint.is_window_shut() => {
-                (self.endpoint.totals().sent, Interest::READABLE)
+                (self.endpoint.totals().sent / MAX_PAYLOAD as u64, Interest::READABLE)
             }
             _ => (self.io.bytes_written(), Interest::WRITABLE),
         };
@@ -254,4 +290,10 @@ impl Shared {
         }
         has_flushed
     }
+}
+
+/// What `bytes` draw on the budget. It is in whole steps, so that the budget is seldom asked.
+#[inline]
+fn beyond_free(bytes: u64) -> u64 {
+    bytes.saturating_sub(FREE_CAPACITY).next_multiple_of(FREE_CAPACITY)
 }

@@ -189,7 +189,7 @@ impl Http2Stream {
         }
     }
 
-    /// A stream harms no other, so there is no need to.
+    /// Does nothing, since a stream that fails leaves its connection usable.
     pub(crate) fn close_after_response(&mut self) {}
 
     pub(crate) fn check_upgrade(&self) -> io::Result<()> {

@@ -52,7 +52,7 @@ pub struct Endpoint<T> {
     output: Vec<u8>,
     totals: Totals,
     /// The code of the peer's GOAWAY.
-    farewell: Option<ErrorCode>,
+    go_away_code: Option<ErrorCode>,
 }
 
 /// Sums over the streams, in bytes.
@@ -71,8 +71,9 @@ pub struct Totals {
 /// The connection.
 impl<T: Default> Endpoint<T> {
     pub fn new(session: Session) -> Self {
-        let (streams, fragments, scratch, section, output, totals, farewell) = Default::default();
-        Self { session, streams, fragments, scratch, section, output, totals, farewell }
+        let (streams, fragments, scratch, section, output, totals, go_away_code) =
+            Default::default();
+        Self { session, streams, fragments, scratch, section, output, totals, go_away_code }
     }
 
     /// Trades the connection that this serves for another. It has no streams.
@@ -80,7 +81,7 @@ impl<T: Default> Endpoint<T> {
     pub fn swap_session(&mut self, session: &mut Session) {
         debug_assert_eq!(self.streams.len(), 0);
         std::mem::swap(&mut self.session, session);
-        self.farewell = None;
+        self.go_away_code = None;
         self.fragments.abandon();
         self.output.clear();
     }
@@ -129,9 +130,9 @@ impl<T: Default> Endpoint<T> {
         self.session.windows.room() <= 0
     }
 
-    /// Shows `tell` what the owner keeps with each stream that something has happened to.
+    /// Shows `tell` each stream that something has happened to.
     #[inline]
-    pub fn take_news(&mut self, tell: impl FnMut(&mut T)) {
+    pub fn take_news(&mut self, tell: impl FnMut(&mut Stream<T>)) {
         self.streams.take_news(tell);
     }
 
@@ -170,13 +171,13 @@ impl<T: Default> Endpoint<T> {
     pub fn disconnect(&mut self) {
         self.session.close(&mut self.output, None);
         self.output.clear();
-        let (is_client, farewell) = (self.session.role() == Role::Client, self.farewell);
+        let (is_client, go_away_code) = (self.session.role() == Role::Client, self.go_away_code);
         let mut index = 0;
         while let Some(key) = self.streams.nth(index) {
             let is_unsent = is_client && self.session.ids.is_unflushed(self.streams[key].id());
             self.streams.reset(
                 key,
-                if is_unsent { Reset::Unprocessed } else { Reset::Disconnected(farewell) },
+                if is_unsent { Reset::Unprocessed } else { Reset::Disconnected(go_away_code) },
             );
             index += 1;
         }
@@ -443,7 +444,7 @@ impl<T: Default> Endpoint<T> {
                 return Ok(Some(Event::PingAnswered));
             }
             Frame::GoAway { last_id, code } => {
-                self.farewell = Some(code);
+                self.go_away_code = Some(code);
                 self.drain();
                 if self.session.role() == Role::Client {
                     self.on_go_away(last_id);
@@ -573,16 +574,17 @@ impl<T: Default> Endpoint<T> {
         self.streams.reset(key, Reset::Cancelled);
     }
 
-    /// Makes room for a stream that `is_waiting` for its body, when the connection's window is all
-    /// taken up by bodies that nobody reads: resets the newest of those. False if that is not so.
+    /// Whether a stream `is_waiting` for its body, and has nothing of it.
+    pub fn is_any_starved(&self, is_waiting: impl Fn(&T) -> bool) -> bool {
+        let mut streams = self.streams.keys().map(|key| &self.streams[key]);
+        streams.any(|it| it.is_open() && it.inbox.unread() == 0 && is_waiting(&it.user))
+    }
+
+    /// Resets the newest stream that has bytes which nobody `is_waiting` for. False if there is none.
     #[cold]
     pub fn shed_unread(&mut self, is_waiting: impl Fn(&T) -> bool) -> bool {
-        let keys = || (0..).map_while(|index| self.streams.nth(index));
-        let is_starved =
-            |it: &Stream<T>| it.is_open() && it.inbox.unread() == 0 && is_waiting(&it.user);
         let is_unread = |it: &Stream<T>| it.inbox.unread() > 0 && !is_waiting(&it.user);
-        let newest = keys().filter(|&key| is_unread(&self.streams[key])).last();
-        let Some(key) = newest.filter(|_| keys().any(|key| is_starved(&self.streams[key]))) else {
+        let Some(key) = self.streams.keys().rfind(|&key| is_unread(&self.streams[key])) else {
             return false;
         };
         self.totals.unread -= self.streams[key].inbox.unread() as u64;

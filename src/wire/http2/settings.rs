@@ -39,8 +39,9 @@ impl Http2Settings {
 
     /// The most requests under way on a connection: 128 by default, and at least 1.
     ///
-    /// A server answers one more with `REFUSED_STREAM`, and counts a stream that was reset until
-    /// its handler has ended. A client opens another connection at this limit, or at the server's.
+    /// A server answers one more with `REFUSED_STREAM`, and counts a stream until its handler has
+    /// ended, even after a reset or the end of its response. A client opens another connection at
+    /// this limit, or at the server's.
     pub fn max_concurrent_streams(self, streams: u32) -> Self {
         Self { max_concurrent_streams: streams.max(1), ..self }
     }

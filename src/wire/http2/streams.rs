@@ -102,6 +102,11 @@ impl<T: Default> Streams<T> {
         self.by_id.get(index).map(|&(_, key)| key)
     }
 
+    /// In order of id.
+    pub(super) fn keys(&self) -> impl DoubleEndedIterator<Item = StreamKey> {
+        self.by_id.iter().map(|&(_, key)| key)
+    }
+
     #[inline]
     pub(super) fn remove(&mut self, key: StreamKey) {
         let stream = &mut self.places[key as usize];
@@ -172,11 +177,11 @@ impl<T: Default> Streams<T> {
 
     /// Shows `tell` each stream that has news, in order. It may have been released since.
     #[inline]
-    pub(super) fn take_news(&mut self, mut tell: impl FnMut(&mut T)) {
+    pub(super) fn take_news(&mut self, mut tell: impl FnMut(&mut Stream<T>)) {
         for key in self.news.drain(..) {
             let stream = &mut self.places[key as usize];
             stream.has_news = false;
-            tell(&mut stream.user);
+            tell(stream);
         }
     }
 }

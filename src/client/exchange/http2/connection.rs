@@ -1,17 +1,15 @@
 //! What the calls on a connection share with its driver.
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::Waker;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use http::StatusCode;
 use tokio::runtime;
-use tokio::sync::Notify;
-use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
+use super::waiters::Waiters;
 use crate::client::dial::Dialled;
 use crate::client::settings::{Http2Options, ReadSettings};
 use crate::client::{Destination, Error, PoolSettings};
@@ -23,6 +21,11 @@ use crate::wire::http2::{Closing, Endpoint, Role, Session, StreamKey};
 
 /// However short the idle timeout is, the calls that a connection was dialled for get this long.
 pub(super) const FIRST_USE: Duration = Duration::from_secs(1);
+/// How long a connection takes new calls while those on it give up and none is answered.
+const MAX_SUSPICION: Duration = Duration::from_secs(10);
+
+/// A place under the origin's limit on connections, which is freed when this is dropped.
+pub(super) type Permit = Box<dyn Send>;
 
 pub(in crate::client) struct Connection {
     state: Mutex<State>,
@@ -33,7 +36,7 @@ pub(in crate::client) struct Connection {
     /// Which of a fixed host's addresses it leads to.
     pub(super) address: usize,
     runtime: runtime::Id,
-    vacancy: Arc<Vacancy>,
+    waiters: Arc<Waiters>,
 }
 
 pub(super) struct State {
@@ -46,6 +49,8 @@ pub(super) struct State {
     pub(super) failure: Option<Error>,
     /// The driver, while it sleeps.
     pub(super) driver: Option<Waker>,
+    /// Only while it takes streams, or one long stream could keep a successor from being dialled.
+    permit: Option<Permit>,
 }
 
 /// What the client keeps with a stream.
@@ -68,13 +73,20 @@ pub(super) struct Waiter {
     pub(super) timer: Timer,
 }
 
+impl Waiter {
+    #[inline]
+    pub(super) fn register(&mut self, cx: &Context<'_>) {
+        self.waker.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+    }
+}
+
 impl Connection {
     /// The state for a stream that has just been dialled on the current runtime.
     pub(in crate::client) fn new(
         dialled: &Dialled,
         (destination, pool): (&Destination, &PoolSettings),
         (settings, options): (ReadSettings, &Http2Options),
-        vacancy: &Arc<Vacancy>,
+        (waiters, permit): (&Arc<Waiters>, Permit),
     ) -> Arc<Self> {
         let now = Instant::now();
         let session =
@@ -93,13 +105,14 @@ impl Connection {
                 timings: dialled.timings,
                 failure: None,
                 driver: None,
+                permit: Some(permit),
             }),
             destination: destination.clone(),
             settings,
             ends: dialled.stream.ends(),
             address: dialled.address,
             runtime: runtime::Handle::current().id(),
-            vacancy: Arc::clone(vacancy),
+            waiters: Arc::clone(waiters),
         })
     }
 
@@ -119,7 +132,8 @@ impl Connection {
         let mut state = lock(&self.state);
         let result = act(&mut state);
         let driver = if state.needs_driver() { state.driver.take() } else { None };
-        drop(state);
+        let permit = state.spare_permit();
+        drop((state, permit));
         driver.into_iter().for_each(Waker::wake);
         result
     }
@@ -150,21 +164,25 @@ impl Connection {
             if !slot.trailers.is_empty() {
                 slot.trailers.clear();
             }
-            if reads == Some(state.liveness.reads) {
-                state.liveness.doubt();
+            if reads == Some(state.liveness.reads) && state.liveness.note_silence(Instant::now()) {
+                state.endpoint.drain();
             }
             state.endpoint.release(key);
-            state.give_way(&self.vacancy);
+            state.give_way(&self.waiters);
         });
-        self.vacancy.wake_one();
+        self.waiters.wake_one();
     }
 
-    pub(super) fn vacancy(&self) -> &Vacancy {
-        &self.vacancy
+    pub(super) fn waiters(&self) -> &Waiters {
+        &self.waiters
     }
 
     pub(in crate::client) fn stream_count(&self) -> usize {
         self.with(|state| state.endpoint.stream_count())
+    }
+
+    pub(in crate::client) fn has_permit(&self) -> bool {
+        self.with(|state| state.permit.is_some())
     }
 
     /// Whether it has stopped taking streams before it ever had one.
@@ -174,7 +192,7 @@ impl Connection {
 
     /// Closes it if it is idle and a call waits for a whole connection. Says whether it did.
     pub(in crate::client) fn give_way(&self) -> bool {
-        self.with(|state| state.give_way(&self.vacancy))
+        self.with(|state| state.give_way(&self.waiters))
     }
 
     /// Has it close once its streams have ended.
@@ -186,7 +204,7 @@ impl Connection {
 impl State {
     #[inline]
     fn needs_driver(&self) -> bool {
-        self.endpoint.wants_to_send() || self.is_over() || self.liveness.probe == Probe::Wanted
+        self.endpoint.wants_to_send() || self.is_over() || self.liveness.wants_ping
     }
 
     #[inline]
@@ -198,11 +216,19 @@ impl State {
         }
     }
 
+    /// The permit, once it is no longer needed. Dropping it wakes a call, so that waits for the lock to
+    /// be free.
     #[inline]
-    fn give_way(&mut self, vacancy: &Vacancy) -> bool {
+    pub(super) fn spare_permit(&mut self) -> Option<Permit> {
+        let is_closing = self.endpoint.session().closing() != Closing::No;
+        self.permit.take_if(|_| is_closing)
+    }
+
+    #[inline]
+    fn give_way(&mut self, waiters: &Waiters) -> bool {
         let gives_way = self.endpoint.stream_count() == 0
             && self.lifetime.is_used
-            && vacancy.claims.get() > 0
+            && waiters.for_connection.get() > 0
             && self.endpoint.takes_streams();
         if gives_way {
             self.endpoint.drain();
@@ -255,16 +281,10 @@ impl Lifetime {
 #[derive(Default)]
 pub(super) struct Liveness {
     reads: u64,
-    probe: Probe,
-}
-
-#[derive(Clone, Copy, Default, Eq, PartialEq)]
-enum Probe {
-    #[default]
-    Allowed,
-    Wanted,
-    /// No other follows until a response has come, since gRPC servers punish that.
-    Sent,
+    /// When that last happened. No other ping follows until a response has come, since gRPC servers
+    /// punish that.
+    suspected: Option<Instant>,
+    wants_ping: bool,
 }
 
 impl Liveness {
@@ -279,69 +299,19 @@ impl Liveness {
     }
 
     pub(super) fn note_response(&mut self) {
-        self.probe = Probe::Allowed;
+        self.suspected = None;
     }
 
-    fn doubt(&mut self) {
-        if self.probe == Probe::Allowed {
-            self.probe = Probe::Wanted;
-        }
+    /// Notes that a call has given up in silence. True if the ping has led to no response for so
+    /// long that new calls are better off on another connection.
+    #[cold]
+    fn note_silence(&mut self, now: Instant) -> bool {
+        self.wants_ping |= self.suspected.is_none();
+        now >= *self.suspected.get_or_insert(now) + MAX_SUSPICION
     }
 
     /// Whether a ping is to be sent now.
-    pub(super) fn take_probe(&mut self) -> bool {
-        let is_wanted = self.probe == Probe::Wanted;
-        if is_wanted {
-            self.probe = Probe::Sent;
-        }
-        is_wanted
-    }
-}
-
-/// Tells the calls that wait for a stream to an origin when to look again.
-#[derive(Default)]
-pub(in crate::client) struct Vacancy {
-    notify: Notify,
-    pub(in crate::client) waiting: Count,
-    /// The calls that only HTTP/1 can serve, and that wait because the origin is at its limit.
-    pub(in crate::client) claims: Count,
-}
-
-#[derive(Default)]
-pub(in crate::client) struct Count(AtomicUsize);
-
-impl Count {
-    /// Counts a call until the result is dropped.
-    pub(in crate::client) fn join(&self) -> impl Drop {
-        struct Joined<'a>(&'a AtomicUsize);
-        impl Drop for Joined<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, SeqCst);
-            }
-        }
-        self.0.fetch_add(1, SeqCst);
-        Joined(&self.0)
-    }
-
-    #[inline]
-    pub(in crate::client) fn get(&self) -> usize {
-        self.0.load(SeqCst)
-    }
-}
-
-impl Vacancy {
-    pub(in crate::client) fn changed(&self) -> Notified<'_> {
-        self.notify.notified()
-    }
-
-    #[inline]
-    fn wake_one(&self) {
-        if self.waiting.get() > 0 {
-            self.notify.notify_one();
-        }
-    }
-
-    pub(in crate::client) fn wake_all(&self) {
-        self.notify.notify_waiters();
+    pub(super) fn take_ping(&mut self) -> bool {
+        std::mem::take(&mut self.wants_ping)
     }
 }

@@ -16,8 +16,10 @@ use crate::client::{Error, ErrorKind, Phase};
 use crate::transport::{BufferedIo, Progress, Stream, Timer, deadline_after, now_or_never};
 use crate::wire::http2::{ErrorCode, Event};
 
-/// Each stream's own window bounds what waits for it, so the connection's never has to.
-const CAPACITY: u64 = u64::MAX;
+/// The connection's window is unlimited, since each stream's own bounds what waits for it.
+const CONNECTION_WINDOW: u64 = u64::MAX;
+/// How long a server has, at a graceful close, to read the last of the output.
+const LINGER: Duration = Duration::from_secs(10);
 
 pub(in crate::client) struct Driver {
     connection: Arc<Connection>,
@@ -29,6 +31,8 @@ pub(in crate::client) struct Driver {
     write_stall: (Progress, Timer, Duration),
     /// Reading goes on after that, since a GOAWAY may say which requests were not processed.
     has_write_failed: bool,
+    /// Whether the server has closed or gone silent.
+    is_lost: bool,
     /// Whether calls that wait for a stream are to be told to look again.
     has_new_room: bool,
 }
@@ -56,6 +60,7 @@ impl Driver {
             timer: Timer::default(),
             write_stall: (Progress::default(), Timer::default(), stall_timeout),
             has_write_failed: false,
+            is_lost: false,
             has_new_room: false,
         }
     }
@@ -77,6 +82,24 @@ impl Driver {
     /// Works until the connection is over.
     pub(in crate::client) async fn run(mut self) {
         poll_fn(|cx| self.poll(cx)).await;
+        if !self.is_lost && !self.has_write_failed {
+            _ = tokio::time::timeout(LINGER, self.close()).await;
+        }
+    }
+
+    /// Sends what is left, which may be the end of an upload that was answered early. Closing the
+    /// socket with input unread could still lose that, so the server closes first.
+    async fn close(&mut self) -> io::Result<u64> {
+        poll_fn(|cx| self.io.poll_flush(cx)).await?;
+        self.connection.with(|state| state.endpoint.take_output(&mut self.io.output));
+        poll_fn(|cx| self.io.poll_flush(cx)).await?;
+        self.io.stream.shutdown().await?;
+        tokio::io::copy(&mut self.io.stream, &mut tokio::io::sink()).await
+    }
+
+    fn lose(&mut self, state: &mut State, failure: Option<Error>) {
+        self.is_lost = true;
+        state.disconnect(failure);
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -94,7 +117,8 @@ impl Driver {
             let (is_over, has_more) = (state.is_over(), state.endpoint.wants_to_send());
             state.driver = Some(cx.waker().clone());
             self.collect_wakers(&mut state);
-            drop(state);
+            let permit = state.spare_permit();
+            drop((state, permit));
             self.wakers.drain(..).for_each(Waker::wake);
 
             let is_flushed = self.poll_flush(cx).is_ready();
@@ -113,9 +137,9 @@ impl Driver {
             Ok(1..) => {}
             // This is how TLS reports a close without its alert. A cut message shows by itself.
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
-                return state.disconnect(Some(Error::from_io(Phase::Head, error)));
+                return self.lose(state, Some(Error::from_io(Phase::Head, error)));
             }
-            _ => return state.disconnect(None),
+            _ => return self.lose(state, None),
         }
         (self.pings.last_heard, self.pings.unanswered_since) = (now, None);
         state.liveness.note_read();
@@ -152,7 +176,7 @@ impl Driver {
         state.expire(now);
         let Pings { interval, timeout, last_heard, unanswered_since } = &mut self.pings;
         let ping_due = deadline_after(*last_heard, *interval);
-        if (state.liveness.take_probe() || now >= ping_due) && unanswered_since.is_none() {
+        if (state.liveness.take_ping() || now >= ping_due) && unanswered_since.is_none() {
             state.endpoint.ping();
             *unanswered_since = Some(now);
         }
@@ -165,7 +189,7 @@ impl Driver {
         if self.timer.poll_io(cx, Some(now), next, (&self.io.stream, Interest::READABLE)).is_ready()
         {
             match is_overdue {
-                true => state.disconnect(Some(silent("the server did not answer a ping in time"))),
+                true => self.lose(state, Some(silent("the server did not answer a ping in time"))),
                 false => cx.waker().wake_by_ref(),
             }
         }
@@ -176,7 +200,7 @@ impl Driver {
         if state.is_over() {
             state.endpoint.fail(ErrorCode::NO_ERROR.because(""));
         }
-        state.endpoint.grant(CAPACITY);
+        state.endpoint.grant(CONNECTION_WINDOW);
         state.endpoint.sender().take_turns();
         if !self.io.has_output() {
             state.endpoint.take_output(&mut self.io.output);
@@ -185,7 +209,8 @@ impl Driver {
     }
 
     fn collect_wakers(&mut self, state: &mut State) {
-        state.endpoint.take_news(|slot| {
+        state.endpoint.take_news(|stream| {
+            let slot = &mut stream.user;
             self.wakers
                 .extend([slot.reader.waker.take(), slot.writer.waker.take()].into_iter().flatten());
         });
@@ -193,7 +218,7 @@ impl Driver {
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if std::mem::take(&mut self.has_new_room) {
-            self.connection.vacancy().wake_all();
+            self.connection.waiters().wake_all();
         }
         if !self.has_write_failed {
             match self.io.poll_flush(cx) {
@@ -211,8 +236,8 @@ impl Driver {
             .poll_stalled(cx, timer, count, awaited, |since| deadline_after(since, *timeout))
             .is_ready()
         {
-            self.connection
-                .with(|state| state.disconnect(Some(silent("the server stopped reading"))));
+            let failure = Some(silent("the server stopped reading"));
+            Arc::clone(&self.connection).with(|state| self.lose(state, failure));
         }
         Poll::Pending
     }
@@ -226,7 +251,8 @@ impl Drop for Driver {
         state.driver = None;
         state.disconnect(None);
         self.collect_wakers(&mut state);
-        drop(state);
+        let permit = state.spare_permit();
+        drop((state, permit));
         self.wakers.drain(..).for_each(Waker::wake);
         if !self.io.stream.is_bare_socket() {
             // Sends `close_notify` if that needs no waiting. Nothing depends on its arrival.

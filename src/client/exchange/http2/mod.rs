@@ -6,7 +6,9 @@
 mod connection;
 mod driver;
 mod stream;
+mod waiters;
 
-pub(in crate::client) use self::connection::{Connection, Vacancy};
+pub(in crate::client) use self::connection::Connection;
 pub(in crate::client) use self::driver::Driver;
-pub(in crate::client) use self::stream::Http2;
+pub(in crate::client) use self::stream::Http2Stream;
+pub(in crate::client) use self::waiters::Waiters;

@@ -21,13 +21,13 @@ use crate::wire::{Framing, ProtocolError};
 /// The most that one read of a streamed body takes.
 const READ_SLICE: usize = 64 * 1024;
 
-pub(in crate::client) struct Http2 {
+pub(in crate::client) struct Http2Stream {
     connection: Arc<Connection>,
-    exchange: Exchange,
+    exchange: StreamState,
 }
 
 /// Apart from its connection, so that its methods can run under that one's lock.
-struct Exchange {
+struct StreamState {
     key: StreamKey,
     reading: Reading,
     writing: Writing,
@@ -54,7 +54,7 @@ enum Writing {
 }
 
 /// Writing the request.
-impl Http2 {
+impl Http2Stream {
     /// Takes a place on `connection` for a call on `runtime`, if there is room.
     #[inline]
     pub(in crate::client) fn open(
@@ -64,7 +64,7 @@ impl Http2 {
     ) -> Option<Self> {
         let (key, timings) = connection.open(runtime, now)?;
         let stopwatch = connection.settings.record_timings.then(|| Box::new((timings, now)));
-        let exchange = Exchange {
+        let exchange = StreamState {
             key,
             reading: Reading::Head,
             writing: Writing::Body,
@@ -153,7 +153,9 @@ impl Http2 {
         let exchange = &mut self.exchange;
         let written = self.connection.with(|state| {
             let stream = &state.endpoint[exchange.key];
-            if exchange.writing == Writing::Stopped || stream.reset().is_some() {
+            if stream.reset() == Some(Reset::Unprocessed) {
+                return exchange.poll_failure(state, Phase::Send).map(Err);
+            } else if exchange.writing == Writing::Stopped || stream.reset().is_some() {
                 return Poll::Ready(Err(Error::upload_ended()));
             }
             Poll::Ready(Ok(match (step, stream.outbox.is_empty()) {
@@ -173,7 +175,7 @@ impl Http2 {
         })
     }
 
-    /// The driver sends what is queued.
+    /// Does nothing, since the driver does all the writing.
     pub(in crate::client) fn leave_writing(&mut self) {}
 
     /// Ends a request that is not whole. Only a reset can tell the server that, so it ends the
@@ -188,7 +190,7 @@ impl Http2 {
 }
 
 /// Reading the response.
-impl Http2 {
+impl Http2Stream {
     /// Reads as much into `response` as `delivery` says.
     #[inline]
     pub(in crate::client) fn poll_response(
@@ -220,13 +222,21 @@ impl Http2 {
     /// refusal is noticed and a server that answers as it reads is never blocked.
     pub(in crate::client) fn listen(
         &mut self,
-        _: &mut Context<'_>,
+        cx: &mut Context<'_>,
         response: &mut Response,
         delivery: Delivery,
     ) -> Result<(), Error> {
         let Self { connection, exchange } = self;
-        let read =
-            connection.with(|state| exchange.read_response(state, connection, response, delivery));
+        let read = connection.with(|state| {
+            state.endpoint[exchange.key].user.writer.register(cx);
+            match exchange.read_response(state, connection, response, Delivery::Streamed) {
+                // The body of a refusal can wait, since nothing more is going to be written.
+                Poll::Ready(Ok(())) if exchange.writing != Writing::Stopped => {
+                    exchange.read_response(state, connection, response, delivery)
+                }
+                read => read,
+            }
+        });
         if let Poll::Ready(Err(error)) = read { Err(self.label(error)) } else { Ok(()) }
     }
 
@@ -235,7 +245,7 @@ impl Http2 {
         &mut self,
         cx: &mut Context<'_>,
         timeout: impl Timeout,
-        read: impl FnOnce(&mut Exchange, &mut State, &Connection) -> Poll<Result<T, Error>>,
+        read: impl FnOnce(&mut StreamState, &mut State, &Connection) -> Poll<Result<T, Error>>,
     ) -> Poll<Result<T, Error>> {
         let Self { connection, exchange } = self;
         let polled = connection.with(|state| match read(exchange, state, connection) {
@@ -249,7 +259,7 @@ impl Http2 {
 }
 
 /// How the exchange stands.
-impl Http2 {
+impl Http2Stream {
     pub(in crate::client) fn is_request_stopped(&self) -> bool {
         self.exchange.writing == Writing::Stopped
     }
@@ -321,14 +331,14 @@ impl Http2 {
     }
 }
 
-impl Drop for Http2 {
+impl Drop for Http2Stream {
     #[inline]
     fn drop(&mut self) {
         self.connection.release(self.exchange.key, self.exchange.reads);
     }
 }
 
-impl Exchange {
+impl StreamState {
     /// Takes the front of `bytes`. A body of a declared length ends with its last byte.
     fn write(
         &mut self,
@@ -456,9 +466,9 @@ impl Exchange {
         // The socket is the driver's, so there is none to ask.
         let none = Stream::Closed;
         let activity = self.activity(state, &none);
-        let Waiter { waker, timer } = direction(&mut state.endpoint[self.key].user);
-        waker.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
-        timeout(cx, activity, timer)
+        let waiter = direction(&mut state.endpoint[self.key].user);
+        waiter.register(cx);
+        timeout(cx, activity, &mut waiter.timer)
     }
 
     #[inline]
