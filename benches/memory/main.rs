@@ -1,10 +1,13 @@
-//! What the server holds in resident memory, on Linux: `cargo bench --bench memory`.
+//! What the server holds in resident memory, on Linux:
+//! `cargo bench --features http2 --bench memory`.
 //!
 //! Each case runs a server in a process of its own, which is this program with the case's name as
 //! its argument, and reports how much that process grew. The race in `benches/peers` has the
 //! figures for idle sockets.
 
 mod crowd;
+#[cfg(feature = "http2")]
+mod http2;
 mod sockets;
 
 use std::io;
@@ -13,17 +16,25 @@ fn main() -> io::Result<()> {
     match std::env::args().nth(1).as_deref() {
         Some("serve") => sockets::serve(),
         Some("crowd") => crowd::hold(1_000_000),
+        #[cfg(feature = "http2")]
+        Some("http2") => http2::both_ways(1 << 30).and_then(|()| http2::idle(15_000)),
         _ => {
             sockets::upload(1 << 30)?;
             sockets::download(1 << 30)?;
             sockets::idle_after_a_burst(15_000)?;
             sockets::event_streams(15_000)?;
             sockets::spread(10_000)?;
-            let crowd =
-                std::process::Command::new(std::env::current_exe()?).arg("crowd").status()?;
-            crowd.success().then_some(()).ok_or_else(|| io::Error::other("the crowd failed"))
+            #[cfg(feature = "http2")]
+            run_apart("http2")?;
+            run_apart("crowd")
         }
     }
+}
+
+/// Runs a case that measures its own process.
+fn run_apart(case: &str) -> io::Result<()> {
+    let status = std::process::Command::new(std::env::current_exe()?).arg(case).status()?;
+    status.success().then_some(()).ok_or_else(|| io::Error::other(format!("`{case}` failed")))
 }
 
 /// The bytes that `/proc` gives as `key` for a process: `VmRSS` now, or `VmHWM` at its peak.

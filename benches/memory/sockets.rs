@@ -11,7 +11,7 @@ use zerohttp::{RequestCtx, Result, Server, streaming};
 
 use crate::resident;
 
-const PIECE: usize = 64 * 1024;
+pub const PIECE: usize = 64 * 1024;
 
 pub fn serve() -> io::Result<()> {
     let (workers, news) = (AtomicUsize::new(0), broadcast::Sender::new(16));
@@ -19,6 +19,8 @@ pub fn serve() -> io::Result<()> {
         let (worker, news) = (workers.fetch_add(1, Ordering::Relaxed), news.clone());
         streaming(async move |ctx: &mut RequestCtx| answer(ctx, worker, &news).await)
     });
+    #[cfg(feature = "http2")]
+    let server = server.http2(zerohttp::Http2Settings::new());
     let server = server.workers(2).max_body_size(u64::MAX).start("127.0.0.1:0")?;
     println!("{}", server.local_addr());
     server.wait()
@@ -127,14 +129,14 @@ pub fn spread(count: usize) -> io::Result<()> {
 }
 
 /// A server's process, which ends when this is dropped.
-struct Running {
+pub struct Running {
     process: Child,
-    addr: String,
+    pub addr: String,
     at_rest: u64,
 }
 
 impl Running {
-    fn start() -> io::Result<Self> {
+    pub fn start() -> io::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         let mut process = command.arg("serve").stdout(Stdio::piped()).spawn()?;
         let addr = line_after(process.stdout.take().expect("it is piped"), "")?;
@@ -154,7 +156,7 @@ impl Running {
         Ok(client)
     }
 
-    fn growth(&self, key: &str) -> io::Result<u64> {
+    pub fn growth(&self, key: &str) -> io::Result<u64> {
         Ok(resident(self.process.id(), key)?.saturating_sub(self.at_rest))
     }
 }

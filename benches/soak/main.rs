@@ -1,8 +1,8 @@
 //! Overloads and soaks real servers on loopback, and fails if one of them falters. Linux only.
 //!
 //! ```text
-//! cargo build --release --examples
-//! cargo bench --bench soak -- all
+//! cargo build --release --features http2 --examples
+//! cargo bench --features http2 --bench soak -- all
 //! ```
 
 #[cfg(target_os = "linux")]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use zerohttp::coding::Level;
 use zerohttp::handlers::{Compress, Files, Router};
 use zerohttp::server::Tls;
-use zerohttp::{RequestCtx, Server, streaming};
+use zerohttp::{RequestCtx, Server, StatusCode, streaming};
 
 use super::Result;
 use super::peer::{Peer, get, text};
@@ -31,12 +31,15 @@ pub fn serve(directory: &Path) -> Result {
         .post("/form", streaming(form))
         .get("/endless", Compress::new(endless))
         .get("/used", used)
+        .any("/unread", streaming(unread))
         .nest("/files", Files::new(directory.join("files"))?.compress(Level::Default));
     let mut server = Server::new(router);
     if directory.join("key.pem").exists() {
         let (chain, key) = (directory.join("chain.pem"), directory.join("key.pem"));
         server = server.tls(Tls::from_pem_files(chain, key)?);
     }
+    #[cfg(feature = "http2")]
+    let server = server.http2(zerohttp::Http2Settings::new());
     let server = server.start("127.0.0.1:0")?;
     println!("listening on {}", server.local_addr());
     Ok(server.wait()?)
@@ -51,6 +54,11 @@ async fn form(ctx: &mut RequestCtx) -> zerohttp::Result {
     let files: u64 = form.files().iter().map(|file| file.len()).sum();
     write!(ctx.response, "{}", form.field("a").map_or(0, str::len) as u64 + files);
     Ok(())
+}
+
+async fn unread(ctx: &mut RequestCtx) {
+    super::pause(8000).await;
+    ctx.response.set_status(StatusCode::NO_CONTENT);
 }
 
 async fn used(ctx: &mut RequestCtx) {

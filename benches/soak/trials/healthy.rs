@@ -8,12 +8,23 @@ use super::peer::{Peer, body};
 
 pub const PROMPT: Duration = Duration::from_millis(100);
 
+/// A connection that can post a body, and fail unless it comes back.
+pub trait Echo {
+    async fn check_echo(&mut self, body: &[u8]) -> io::Result<()>;
+}
+
+impl Echo for Peer {
+    async fn check_echo(&mut self, body: &[u8]) -> io::Result<()> {
+        self.echo(body).await.map(drop)
+    }
+}
+
 /// How long each request took, in order of length.
 pub struct Waits(Vec<Duration>);
 
 /// Runs on a thread of its own, so that it waits for the server and not for the other clients.
-pub async fn watch(
-    connect: impl AsyncFn() -> io::Result<Peer> + Send + 'static,
+pub async fn watch<C: Echo>(
+    connect: impl AsyncFn() -> io::Result<C> + Send + 'static,
     seconds: u64,
 ) -> io::Result<Waits> {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -22,8 +33,8 @@ pub async fn watch(
 }
 
 /// Every other request has a new connection.
-async fn time_requests(
-    connect: impl AsyncFn() -> io::Result<Peer>,
+async fn time_requests<C: Echo>(
+    connect: impl AsyncFn() -> io::Result<C>,
     seconds: u64,
 ) -> io::Result<Waits> {
     let (mut peer, mut waits, start) = (connect().await?, Vec::new(), Instant::now());
@@ -32,7 +43,7 @@ async fn time_requests(
         if waits.len() % 2 == 0 {
             peer = connect().await?;
         }
-        peer.echo(&body(waits.len() as u64, 100)).await?;
+        peer.check_echo(&body(waits.len() as u64, 100)).await?;
         waits.push(asked.elapsed());
         pause(5).await;
     }

@@ -4,6 +4,8 @@ mod bursts;
 mod descriptors;
 mod exposed;
 mod healthy;
+#[cfg(feature = "http2")]
+mod http2;
 mod memory;
 mod mixed;
 mod neighbours;
@@ -18,7 +20,7 @@ use std::time::Duration;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const TRIALS: [&str; 9] = [
+const TRIALS: &[&str] = &[
     "neighbours",
     "descriptors",
     "shutdown",
@@ -27,6 +29,10 @@ const TRIALS: [&str; 9] = [
     "connections",
     "memory",
     "memory-tls",
+    #[cfg(feature = "http2")]
+    "http2",
+    #[cfg(feature = "http2")]
+    "http2-shutdown",
     "mixed",
 ];
 
@@ -41,7 +47,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         match (arg.as_str(), arg.strip_prefix("--seconds=")) {
             (_, Some(seconds)) => length = Duration::from_secs(seconds.parse()?),
             (stand_in::FLAG, _) => return stand_in::serve().map(|()| ExitCode::SUCCESS),
-            ("all", _) => names.extend(TRIALS),
+            ("all", _) => names.extend(TRIALS.iter().copied()),
             (name, _) if TRIALS.contains(&name) => names.push(name),
             (name, _) => return Err(format!("no trial is called {name:?}; try {TRIALS:?}").into()),
         }
@@ -66,6 +72,10 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
                 "connections" => bursts::connections(&mut verdict).await,
                 "memory" => memory::run(&mut verdict, false).await,
                 "memory-tls" => memory::run(&mut verdict, true).await,
+                #[cfg(feature = "http2")]
+                "http2" => http2::limits(&mut verdict).await,
+                #[cfg(feature = "http2")]
+                "http2-shutdown" => http2::shutdown(&mut verdict).await,
                 _ => mixed::run(&mut verdict, length).await,
             }
         });

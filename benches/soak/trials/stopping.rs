@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::task::JoinSet;
 
+use super::healthy::Echo;
 use super::peer::{Peer, body, post};
 use super::process::Process;
 use super::{Result, Verdict, pause, stand_in};
@@ -15,15 +16,26 @@ use super::{Result, Verdict, pause, stand_in};
 const ROUNDS: usize = 10;
 
 pub async fn shutdown(verdict: &mut Verdict) -> Result {
-    let (mut answered, mut lost, mut slowest) = (0, Vec::new(), Default::default());
-    for _ in 0..ROUNDS {
-        let (server, mut clients) = (Process::example("echo", &[])?, JoinSet::new());
+    shut_down_under(verdict, async |server: &Process, clients: &mut JoinSet<_>| {
         for id in 0..100 {
             clients.spawn(until_told_to_close(Peer::connect(server.addr).await?, id));
             clients.spawn(caught_halfway(Peer::connect(server.addr).await?, id));
         }
-        let mut idle = Peer::connect(server.addr).await?;
-        idle.echo(b"and then nothing").await?;
+        Peer::connect(server.addr).await
+    })
+    .await
+}
+
+/// `load` starts clients that count their answers, and returns one more connection, which idles.
+pub async fn shut_down_under<C: Echo>(
+    verdict: &mut Verdict,
+    load: impl AsyncFn(&Process, &mut JoinSet<io::Result<u64>>) -> io::Result<C>,
+) -> Result {
+    let (mut answered, mut lost, mut slowest) = (0, Vec::new(), Default::default());
+    for _ in 0..ROUNDS {
+        let (server, mut clients) = (Process::example("echo", &[])?, JoinSet::new());
+        let mut idle = load(&server, &mut clients).await?;
+        idle.check_echo(b"and then nothing").await?;
         pause(300).await;
 
         let (status, took) = server.stop().await?;

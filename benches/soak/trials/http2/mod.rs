@@ -1,0 +1,11 @@
+//! HTTP/2: clients that pass each limit beside a healthy one, and shutdowns under load.
+
+mod client;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../../../tests/support/frames.rs"]
+mod frames;
+mod limits;
+mod stopping;
+
+pub use self::limits::run as limits;
+pub use self::stopping::run as shutdown;
