@@ -1,4 +1,4 @@
-//! An HTTP/1.1 server and client that allocate nothing per request.
+//! An HTTP/1.1 and HTTP/2 server and client that allocate nothing per request.
 //!
 //! ```no_run
 //! use zerohttp::{RequestCtx, Server};
@@ -90,6 +90,9 @@ mod manual {
     struct Server;
     #[doc = include_str!("../docs/client.md")]
     struct Client;
+    #[cfg(feature = "http2")]
+    #[doc = include_str!("../docs/http2.md")]
+    struct Http2;
     #[doc = include_str!("../docs/deployment.md")]
     struct Deployment;
     #[doc = include_str!("../docs/testing.md")]
