@@ -7,17 +7,17 @@
 //! |---|---|
 //! | `{depth}` | how many requests are pipelined |
 //! | `{request-len}`, `{reply}` | the length of a request, and a file that holds a whole reply |
-//! | `{root}`, `{document}` | the directory of static files, and the JSON file to compress |
+//! | `{root}`, `{document}` | the directory of static files, and the file in it that holds the body |
 //! | `{cert}`, `{key}` | PEM files for `localhost` |
-//! | `{upstream}` | the address of [`UPSTREAM`] |
+//! | `{upstream}` | the address of the server that a proxy or a client calls |
 
-use crate::programs::Program::{self, Given, Go, Nginx, Ours, Rivals};
+use crate::programs::Program::{self, Given, Go, H2o, Nginx, Ours, Rivals};
 
 #[derive(Clone, Copy)]
 pub struct Contender {
     pub name: &'static str,
     pub program: Program,
-    /// For nginx, the directives of its one `server` block.
+    /// For nginx, the directives of its one `server` block. For h2o, more keys of its `listen`.
     pub args: &'static str,
 }
 
@@ -45,7 +45,7 @@ pub const OURS: &str = "zerohttp";
 pub const FLOOR: Contender = row("floor", Rivals, "floor {reply} {request-len}");
 pub const HYPER: Contender = row("hyper", Rivals, "hyper {depth}");
 
-/// What clients and proxies call: the lightest server there is, so that it holds nobody up.
+/// What HTTP/1.1 clients and proxies call: the lightest server there is, so that it holds nobody up.
 pub const UPSTREAM: Contender = row("upstream", Rivals, "floor {reply}");
 
 const ZEROHTTP: Contender = row(OURS, Ours("echo"), "");
@@ -75,6 +75,16 @@ pub const IDLE: &[Contender] = &[
 
 pub const TLS: &[Contender] =
     &[row(OURS, Ours("ours"), "tls {cert} {key}"), row("hyper", Rivals, "hyper-tls {cert} {key}")];
+
+/// h2o has no fixed reply short of a script, so it serves a file, which it keeps open.
+pub const HTTP2: &[Contender] =
+    &[ZEROHTTP, row("h2o", H2o, ""), row("hyper", Rivals, "hyper-http2")];
+
+pub const HTTP2_TLS: &[Contender] = &[
+    row(OURS, Ours("ours"), "http2-tls {cert} {key}"),
+    row("h2o", H2o, "ssl: { certificate-file: {cert}, key-file: {key}, ocsp-update-interval: 0 }"),
+    row("hyper", Rivals, "hyper-http2-tls {cert} {key}"),
+];
 
 const OUR_FILES: Contender = row(OURS, Ours("files"), "{root}");
 const FASTHTTP_FILES: Contender = row("fasthttp", Go, "files {root}");
@@ -121,6 +131,14 @@ pub const CLIENTS: &[Contender] = &[
     row("reqwest", Rivals, "reqwest"),
     row("hyper-util", Rivals, "hyper-util"),
     row("fasthttp", Go, "client"),
+];
+
+pub const HTTP2_CLIENTS: &[Contender] =
+    &[row(OURS, Ours("ours"), "client-http2"), row("reqwest", Rivals, "reqwest-http2")];
+
+pub const HTTP2_TLS_CLIENTS: &[Contender] = &[
+    row(OURS, Ours("ours"), "client-http2-tls {cert}"),
+    row("reqwest", Rivals, "reqwest-http2-tls {cert}"),
 ];
 
 // The workloads of fasthttp's own benchmarks, which their arguments choose between.

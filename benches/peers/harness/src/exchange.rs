@@ -31,6 +31,10 @@ pub enum Exchange {
     Browser,
     /// `Plaintext` over TLS.
     Tls,
+    /// `Plaintext` over HTTP/2, by prior knowledge.
+    Http2,
+    /// `Plaintext` over HTTP/2 and TLS.
+    Http2Tls,
     /// A POST of so many bytes, which come back.
     Echo(usize),
     /// A static file of so many bytes.
@@ -42,11 +46,20 @@ pub enum Exchange {
 }
 
 impl Exchange {
+    pub fn is_tls(self) -> bool {
+        matches!(self, Self::Tls | Self::Http2Tls)
+    }
+
+    pub fn is_http2(self) -> bool {
+        matches!(self, Self::Http2 | Self::Http2Tls)
+    }
+
+    /// The request as HTTP/1.1 writes it.
     pub fn request(self) -> Vec<u8> {
         let get = |target: &str, fields: &str| format!("GET {target} HTTP/1.1\r\n{fields}\r\n");
         let usual = format!("{HOST}User-Agent: race\r\nAccept: */*\r\n");
         match self {
-            Self::Plaintext | Self::Tls => get("/plaintext", &usual),
+            Self::Plaintext | Self::Tls | Self::Http2 | Self::Http2Tls => get("/plaintext", &usual),
             Self::Browser => get("/plaintext", BROWSER_FIELDS),
             Self::Echo(len) => {
                 format!("POST /echo HTTP/1.1\r\n{usual}Content-Length: {len}\r\n\r\n{}", text(len))
@@ -61,7 +74,9 @@ impl Exchange {
     /// The body of the response, before any compression.
     pub fn body(self) -> Vec<u8> {
         match self {
-            Self::Plaintext | Self::Browser | Self::Tls => "Hello, World!".to_owned(),
+            Self::Plaintext | Self::Browser | Self::Tls | Self::Http2 | Self::Http2Tls => {
+                "Hello, World!".to_owned()
+            }
             Self::Echo(len) | Self::File(len) => text(len),
             Self::Routed => r#"{"resource":"orders","id":1042,"comment":7}"#.to_owned(),
             Self::Gzip => document(16 * 1024),
@@ -72,9 +87,9 @@ impl Exchange {
     /// How the response's `Content-Type` starts, if it must have one.
     pub fn content_type(self) -> Option<&'static str> {
         match self {
-            Self::Plaintext | Self::Browser | Self::Tls | Self::File(_) => Some("text/plain"),
             Self::Routed | Self::Gzip => Some("application/json"),
             Self::Echo(_) => None,
+            _ => Some("text/plain"),
         }
     }
 

@@ -52,7 +52,7 @@ fn run(args: Vec<String>) -> Result<()> {
     let workloads = options.workloads()?;
     let field = workloads.iter().flat_map(|workload| options.contenders(workload));
     let mut needed: Vec<_> = field.map(|contender| contender.program).collect();
-    needed.extend(workloads.iter().filter_map(|w| w.mode.helper()).map(|helper| helper.program));
+    needed.extend(workloads.iter().filter_map(|w| w.helper()).map(|helper| helper.program));
     programs::build(&needed)?;
     if options.build_only {
         return Ok(());

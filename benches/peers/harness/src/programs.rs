@@ -16,6 +16,8 @@ pub enum Program {
     Go,
     /// The system's nginx.
     Nginx,
+    /// The system's h2o.
+    H2o,
     /// A path, or a name in `PATH`, from the command line.
     Given(&'static str),
 }
@@ -27,6 +29,7 @@ impl Program {
             Self::Rivals => Ok(target_dir().join("release/rivals")),
             Self::Go => Ok(target_dir().join("release/fasthttp")),
             Self::Nginx => installed("nginx", "nginx (apt install nginx-light)", "nginx"),
+            Self::H2o => installed("h2o", "h2o (apt install h2o)", "h2o"),
             Self::Given(path) => Ok(path.into()),
         }
     }
@@ -37,8 +40,10 @@ impl Program {
 /// Each package gets its own `cargo build`, so that a feature which zerohttp turns on in a shared
 /// dependency neither changes nor rebuilds the rivals.
 pub fn build(programs: &[Program]) -> Result<()> {
-    if programs.contains(&Program::Nginx) {
-        Program::Nginx.path()?;
+    for program in [Program::Nginx, Program::H2o] {
+        if programs.contains(&program) {
+            program.path()?;
+        }
     }
     if programs.contains(&Program::Go) {
         let mut go = Command::new(installed("go", "Go (https://go.dev/dl)", "fasthttp")?);

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use crate::contenders::{Contender, HYPER, UPSTREAM};
+use crate::contenders::{Contender, HYPER};
 use crate::load::{LoadProcess, Pool};
 use crate::options::Options;
 use crate::placeholders::Placeholders;
@@ -79,9 +79,9 @@ impl<'a> Race<'a> {
     ) -> Result<Self> {
         let mut placeholders = Placeholders::prepare(workload, testbed)?;
         let mut _upstream = None;
-        if let Mode::Proxied(_) | Mode::Client(_) = workload.mode {
+        if let Some(upstream) = workload.upstream() {
             let placement = testbed.load_placement(cores);
-            let upstream = Server::start(&UPSTREAM, &placeholders, placement, testbed)?;
+            let upstream = Server::start(upstream, &placeholders, placement, testbed)?;
             placeholders.set_upstream(upstream.addr);
             _upstream = Some(upstream);
         }

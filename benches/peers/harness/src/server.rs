@@ -2,7 +2,8 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
-use std::process::Command;
+use std::os::unix::fs::MetadataExt;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
@@ -35,10 +36,11 @@ impl Server {
         testbed: &Testbed,
     ) -> Result<Self> {
         let mut command = Command::new(contender.program.path()?);
-        if contender.program == Program::Nginx {
-            let addr = configure_nginx(&mut command, contender.args, placeholders, testbed)?;
+        if let Program::Nginx | Program::H2o = contender.program {
+            let addr = configure(&mut command, contender, placeholders, testbed)?;
             // Only a master that is asked to stop takes its worker with it.
-            return Ok(Self { addr, process: Process::spawn(command, placement, SIGTERM)? });
+            let end_signal = if contender.program == Program::Nginx { SIGTERM } else { SIGKILL };
+            return Ok(Self { addr, process: Process::spawn(command, placement, end_signal)? });
         }
         command.args(placeholders.args(contender.args)).arg("127.0.0.1:0");
         let mut process = Process::spawn(command, placement, SIGKILL)?;
@@ -63,10 +65,10 @@ impl Server {
     }
 }
 
-/// nginx cannot choose a free port, so it inherits a listener, as it does in an upgrade.
-fn configure_nginx(
+/// nginx and h2o cannot choose a free port, so they inherit a listener, as they do in an upgrade.
+fn configure(
     command: &mut Command,
-    directives: &str,
+    contender: &Contender,
     placeholders: &Placeholders,
     testbed: &Testbed,
 ) -> Result<SocketAddr> {
@@ -74,14 +76,28 @@ fn configure_nginx(
     listener.set_nonblocking(true)?;
     socket2::SockRef::from(&listener).set_tcp_nodelay(true)?;
     let addr = listener.local_addr()?;
+    let template = if contender.program == Program::Nginx {
+        command.args(["-e", "/dev/null", "-p"]).arg(testbed.path("")).env("NGINX", "0;");
+        include_str!("nginx.conf")
+    } else {
+        socket2::SockRef::from(&listener).listen(4096)?;
+        // It greets on standard error, with no way to leave that out.
+        command.env("SERVER_STARTER_PORT", format!("{addr}=0")).stderr(Stdio::null());
+        include_str!("h2o.conf")
+    };
+    // h2o refuses to stay root unless it is told to, and `nobody` could not read the files.
+    let is_root = fs::metadata(testbed.path(""))?.uid() == 0;
     let config = placeholders
-        .fill(&include_str!("nginx.conf").replace("{directives}", directives))
+        .fill(&template.replace("{directives}", contender.args))
         .replace("{addr}", &addr.to_string())
-        // Where nothing is proxied, the unused block still has to parse.
+        .replace("{port}", &addr.port().to_string())
+        .replace("{user}", if is_root { "user: root" } else { "" })
+        // Where nothing is proxied, nginx's unused block still has to parse.
         .replace("{upstream}", &addr.to_string());
-    fs::write(testbed.path("nginx.conf"), config)?;
-    command.args(["-e", "/dev/null", "-c", "nginx.conf", "-p"]).arg(testbed.path(""));
-    command.env("NGINX", "0;").stdin(OwnedFd::from(listener));
+    // A file for each server, which may still be reading it when the next one starts.
+    let file = testbed.path(&format!("{}.conf", addr.port()));
+    fs::write(&file, config)?;
+    command.arg("-c").arg(file).stdin(OwnedFd::from(listener));
     Ok(addr)
 }
 

@@ -13,17 +13,18 @@ use rustls::{ClientConfig, RootCertStore};
 
 use crate::Result;
 
-/// Writes a self-signed certificate for `localhost` and its key, as PEM.
+/// Writes a self-signed certificate for `localhost` and 127.0.0.1, and its key, as PEM.
 pub fn write_certificate(cert_file: &Path, key_file: &Path) -> Result<()> {
     // With rcgen's default, P-384, a handshake would be milliseconds of signing and little else.
     let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-    let cert = CertificateParams::new(["localhost".to_owned()])?.self_signed(&key)?;
+    let cert =
+        CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?.self_signed(&key)?;
     fs::write(cert_file, cert.pem())?;
     Ok(fs::write(key_file, key.serialize_pem())?)
 }
 
 /// Trusts the certificate in `cert_file`, and never resumes a session.
-pub fn client_config(cert_file: &Path) -> Result<Arc<ClientConfig>> {
+pub fn client_config(cert_file: &Path, is_http2: bool) -> Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(cert_file)?)?;
     #[allow(deprecated, reason = "ring is the provider that the contenders use")]
@@ -35,5 +36,6 @@ pub fn client_config(cert_file: &Path) -> Result<Arc<ClientConfig>> {
         .with_root_certificates(roots)
         .with_no_client_auth();
     config.resumption = Resumption::disabled();
+    config.alpn_protocols.extend(is_http2.then(|| b"h2".to_vec()));
     Ok(Arc::new(config))
 }

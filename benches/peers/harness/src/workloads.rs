@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use self::Mode::{Client, Idle, InProcess, KeepAlive, Paced, Pipelined, Proxied, Reconnect};
+use self::Mode::*;
 use crate::contenders::*;
-use crate::exchange::Exchange::{self, Browser, Echo, File, Gzip, Plaintext, Routed, Tls};
+use crate::exchange::Exchange::{self, *};
 
 pub struct Workload {
     pub name: &'static str,
@@ -22,6 +22,8 @@ pub enum Mode {
     KeepAlive(usize),
     /// Each connection sends [`DEPTH`] requests at once, and again when all are answered.
     Pipelined(usize),
+    /// So many connections each open so many streams at once, and again when all are answered.
+    Multiplexed(usize, usize),
     /// Each connection makes one request, closes, and is replaced.
     Reconnect(usize),
     /// Requests fall due at half of hyper's greatest rate, whether or not the server keeps up.
@@ -30,7 +32,7 @@ pub enum Mode {
     Idle(usize),
     /// As `KeepAlive`, to a contender that passes each request on to [`UPSTREAM`].
     Proxied(usize),
-    /// The contender calls [`UPSTREAM`], as these arguments say.
+    /// The contender calls its workload's upstream, as these arguments say.
     Client(&'static str),
     /// The contender is both sides. It takes these arguments.
     InProcess(&'static str),
@@ -83,8 +85,16 @@ pub const WORKLOADS: &[Workload] = &[
     row("gzip",                 COMPRESSORS, Gzip,          KeepAlive(16),     SHORT,    "16 KiB of JSON at gzip level 6, 16 keep-alive connections"),
     row("proxy",                PROXIES,     Plaintext,     Proxied(128),      SHORT,    "A reverse proxy, 128 keep-alive connections"),
 
+    row("http2-streams",        HTTP2,       Http2,         Multiplexed(64, 32), SHORT,    "HTTP/2, 64 connections with 32 streams each"),
+    row("http2-single",         HTTP2,       Http2,         Multiplexed(64, 1),  SHORT,    "HTTP/2, 64 connections with one stream each"),
+    row("http2-idle",           HTTP2,       Http2,         Idle(1_500),         RESTARTS, "HTTP/2, 1,500 idle connections"),
+    row("http2-tls-streams",    HTTP2_TLS,   Http2Tls,      Multiplexed(64, 32), SHORT,    "HTTP/2 over TLS 1.3, 64 connections with 32 streams each"),
+    row("http2-tls-single",     HTTP2_TLS,   Http2Tls,      Multiplexed(64, 1),  SHORT,    "HTTP/2 over TLS 1.3, 64 connections with one stream each"),
+
     row("client-single",        CLIENTS, Plaintext, Client("http://{upstream}/plaintext 1"),   SHORT,    "A client, one call at a time"),
     row("client-concurrent",    CLIENTS, Plaintext, Client("http://{upstream}/plaintext 100"), SHORT,    "A client, 100 concurrent calls"),
+    row("client-http2",         HTTP2_CLIENTS,     Http2,    Client("http://{upstream}/plaintext 100"),  SHORT, "A client, 100 concurrent calls over HTTP/2"),
+    row("client-http2-tls",     HTTP2_TLS_CLIENTS, Http2Tls, Client("https://{upstream}/plaintext 100"), SHORT, "A client, 100 concurrent calls over HTTP/2 and TLS 1.3"),
 
     row("memory-server-1",      SERVER_ALONE, Plaintext, InProcess("memory-server 1 1"),       SHORT,    "The server in memory, 1 request per connection"),
     row("memory-server-2",      SERVER_ALONE, Plaintext, InProcess("memory-server 1 2"),       SHORT,    "The server in memory, 2 requests per connection"),
@@ -105,26 +115,44 @@ pub const WORKLOADS: &[Workload] = &[
     row("tcp-both-100",         WITH_CLIENT,  Plaintext, InProcess("tcp-both 100"),            SHORT,    "Client and server in one thread over TCP, 100 callers"),
 ];
 
+impl Workload {
+    /// The server that its proxies or clients call.
+    pub fn upstream(&self) -> Option<&'static Contender> {
+        match (self.mode, self.exchange) {
+            (Client(_), Http2) => Some(&HTTP2[0]),
+            (Client(_), Http2Tls) => Some(&HTTP2_TLS[0]),
+            (Client(_) | Proxied(_), _) => Some(&UPSTREAM),
+            _ => None,
+        }
+    }
+
+    /// The program that it runs besides its contenders.
+    pub fn helper(&self) -> Option<&'static Contender> {
+        if let Paced(_) = self.mode { Some(&HYPER) } else { self.upstream() }
+    }
+}
+
 impl Mode {
+    /// How many requests a connection sends at once.
     pub fn depth(self) -> usize {
-        if matches!(self, Pipelined(_)) { DEPTH } else { 1 }
+        match self {
+            Pipelined(_) => DEPTH,
+            Multiplexed(_, streams) => streams,
+            _ => 1,
+        }
     }
 
     /// How many connections the load opens.
     pub fn connections(self) -> usize {
         match self {
-            KeepAlive(count) | Pipelined(count) | Reconnect(count) | Paced(count) | Idle(count)
-            | Proxied(count) => count,
+            KeepAlive(count)
+            | Pipelined(count)
+            | Reconnect(count)
+            | Paced(count)
+            | Idle(count)
+            | Proxied(count)
+            | Multiplexed(count, _) => count,
             Client(_) | InProcess(_) => 0,
-        }
-    }
-
-    /// The program that this mode runs besides its contenders.
-    pub fn helper(self) -> Option<&'static Contender> {
-        match self {
-            Paced(_) => Some(&HYPER),
-            Proxied(_) | Client(_) => Some(&UPSTREAM),
-            _ => None,
         }
     }
 }

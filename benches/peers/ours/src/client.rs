@@ -6,14 +6,15 @@ mod setups;
 
 use common::counter::Counter;
 use common::{Error, GREETING};
+use zerohttp::client::ClientBuilder;
 use zerohttp::{Client, Request, Response, StatusCode, Uri};
 
 use self::setups::Setup;
 pub use self::setups::{canned, in_memory, over_tcp};
 
 /// Against a server in another process.
-pub async fn remote(url: &str) -> Setup {
-    Setup { client: Client::builder(), url: url.into(), body: GREETING }
+pub async fn remote(client: ClientBuilder, url: &str) -> Setup {
+    Setup { client, url: url.into(), body: GREETING }
 }
 
 /// Runs `calls` loops of a checked GET, each of which reuses one request and one response.

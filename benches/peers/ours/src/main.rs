@@ -8,9 +8,9 @@ mod servers;
 
 use common::Error;
 use common::counter::Counter;
-use zerohttp::Server;
 use zerohttp::handlers::tower::ServiceHandler;
 use zerohttp::server::Tls;
+use zerohttp::{Client, Http2Settings, Server};
 
 fn main() -> Result<(), Error> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -18,6 +18,10 @@ fn main() -> Result<(), Error> {
         ["large-future", addr] => serve(Server::new(servers::large_future), addr),
         ["tls", cert, key, addr] => {
             serve(Server::new(servers::echo).tls(Tls::from_pem_files(cert, key)?), addr)
+        }
+        ["http2-tls", cert, key, addr] => {
+            let server = Server::new(servers::echo).tls(Tls::from_pem_files(cert, key)?);
+            serve(server.http2(Http2Settings::new()), addr)
         }
         ["api", addr] => serve(Server::new(servers::api()), addr),
         ["gzip", file, level, addr] => {
@@ -27,8 +31,19 @@ fn main() -> Result<(), Error> {
         ["memory-server", clients, requests, counter] => {
             memory::server(clients.parse()?, requests.parse()?, Counter::open(counter)?)
         }
-        ["client", url, calls, counter] => {
-            client::call(client::remote(url), calls.parse()?, Counter::open(counter)?)
+        ["client", url, calls, counter] => client::call(
+            client::remote(Client::builder(), url),
+            calls.parse()?,
+            Counter::open(counter)?,
+        ),
+        ["client-http2", url, calls, counter] => {
+            let client = Client::builder().http2_prior_knowledge(Http2Settings::new());
+            client::call(client::remote(client, url), calls.parse()?, Counter::open(counter)?)
+        }
+        ["client-http2-tls", cert, url, calls, counter] => {
+            let client = Client::builder().add_roots_pem(std::fs::read(cert)?)?;
+            let client = client.http2_prior_knowledge(Http2Settings::new());
+            client::call(client::remote(client, url), calls.parse()?, Counter::open(counter)?)
         }
         ["client-builder", url, calls, counter] => {
             client::build_and_call(url, calls.parse()?, Counter::open(counter)?)

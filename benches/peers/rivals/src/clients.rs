@@ -9,13 +9,18 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 
-pub fn reqwest(url: &str, calls: usize, counter: Counter) -> Result<(), Error> {
+pub fn reqwest(
+    client: reqwest::ClientBuilder,
+    url: &str,
+    calls: usize,
+    counter: Counter,
+) -> Result<(), Error> {
+    // reqwest sets TLS up even if it is never used. ring is the provider that zerohttp uses.
+    #[allow(deprecated)]
+    rustls::crypto::ring::default_provider().install_default().map_err(|_| "two providers")?;
     let url: reqwest::Url = url.parse()?;
-    let client = reqwest::Client::builder()
-        .no_proxy()
-        .redirect(reqwest::redirect::Policy::none())
-        .tcp_nodelay(true)
-        .build()?;
+    let client =
+        client.no_proxy().redirect(reqwest::redirect::Policy::none()).tcp_nodelay(true).build()?;
     common::block_on(counter.count_calls(calls, || {
         let (client, url) = (client.clone(), url.clone());
         async move || {

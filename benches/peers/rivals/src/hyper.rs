@@ -1,4 +1,4 @@
-//! hyper, bare and under rustls, axum and tower-http.
+//! hyper, on both protocols, bare and under rustls, axum and tower-http.
 
 use std::convert::Infallible;
 use std::net::TcpListener;
@@ -9,10 +9,10 @@ use common::{Error, GREETING};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
-use hyper::server::conn::http1::Builder;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
 use rustls::crypto::ring;
@@ -30,15 +30,7 @@ pub fn echo(depth: usize, listener: TcpListener) -> Result<(), Error> {
 }
 
 pub fn tls(cert: &str, key: &str, listener: TcpListener) -> Result<(), Error> {
-    #[allow(deprecated, reason = "ring is the provider that zerohttp uses")]
-    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(
-            vec![CertificateDer::from_pem_file(cert)?],
-            PrivateKeyDer::from_pem_file(key)?,
-        )?;
-    let acceptor = TlsAcceptor::from(Arc::new(config));
+    let acceptor = acceptor(cert, key, None)?;
     accept(listener, |stream| {
         // Boxed, so that an open connection does not keep the room that its handshake took.
         let handshake = Box::pin(acceptor.accept(stream));
@@ -47,6 +39,36 @@ pub fn tls(cert: &str, key: &str, listener: TcpListener) -> Result<(), Error> {
             Ok::<_, Error>(settings(1).serve_connection(stream, service_fn(reply)).await?)
         }
     })
+}
+
+pub fn http2(listener: TcpListener) -> Result<(), Error> {
+    let http = http2::Builder::new(TokioExecutor::new());
+    accept(listener, |stream| http.serve_connection(TokioIo::new(stream), service_fn(reply)))
+}
+
+pub fn http2_tls(cert: &str, key: &str, listener: TcpListener) -> Result<(), Error> {
+    let acceptor = acceptor(cert, key, Some("h2"))?;
+    accept(listener, |stream| {
+        let handshake = Box::pin(acceptor.accept(stream));
+        async move {
+            let stream = TokioIo::new(Box::new(handshake.await?));
+            let http = http2::Builder::new(TokioExecutor::new());
+            Ok::<_, Error>(http.serve_connection(stream, service_fn(reply)).await?)
+        }
+    })
+}
+
+fn acceptor(cert: &str, key: &str, protocol: Option<&str>) -> Result<TlsAcceptor, Error> {
+    #[allow(deprecated, reason = "ring is the provider that zerohttp uses")]
+    let mut config = ServerConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(cert)?],
+            PrivateKeyDer::from_pem_file(key)?,
+        )?;
+    config.alpn_protocols.extend(protocol.map(Vec::from));
+    Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
 /// Runs the app on hyper directly, because `axum::serve` has no way to set `pipeline_flush`.
@@ -66,8 +88,8 @@ pub fn gzip(file: &str, level: i32, listener: TcpListener) -> Result<(), Error> 
     accept(listener, |stream| http.serve_connection(TokioIo::new(stream), service.clone()))
 }
 
-fn settings(depth: usize) -> Builder {
-    let mut http = Builder::new();
+fn settings(depth: usize) -> http1::Builder {
+    let mut http = http1::Builder::new();
     // Copying a small body behind its head is cheaper than a vectored write.
     http.pipeline_flush(depth > 1).writev(false);
     http

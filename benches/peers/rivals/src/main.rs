@@ -13,6 +13,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use common::Error;
 use common::counter::Counter;
+use reqwest::{Certificate, Client};
 use socket2::{Domain, Socket, Type};
 
 /// The most that Linux allows by default, and so what Go asks for.
@@ -25,6 +26,8 @@ fn main() -> Result<(), Error> {
         ["floor", reply, len, addr] => floor::serve(reply, Some(len.parse()?), listen(addr)?),
         ["hyper", depth, addr] => hyper::echo(depth.parse()?, listen(addr)?),
         ["hyper-tls", cert, key, addr] => hyper::tls(cert, key, listen(addr)?),
+        ["hyper-http2", addr] => hyper::http2(listen(addr)?),
+        ["hyper-http2-tls", cert, key, addr] => hyper::http2_tls(cert, key, listen(addr)?),
         ["axum", depth, addr] => hyper::axum(depth.parse()?, listen(addr)?),
         ["tower-http", file, level, addr] => hyper::gzip(file, level.parse()?, listen(addr)?),
         ["actix-web", addr] => actix::echo(listen(addr)?),
@@ -32,7 +35,16 @@ fn main() -> Result<(), Error> {
         ["xitca-web", addr] => xitca::echo(listen(addr)?),
         ["may_minihttp", addr] => may::echo(addr),
         ["reqwest", url, calls, counter] => {
-            clients::reqwest(url, calls.parse()?, Counter::open(counter)?)
+            clients::reqwest(Client::builder(), url, calls.parse()?, Counter::open(counter)?)
+        }
+        ["reqwest-http2", url, calls, counter] => {
+            let client = Client::builder().http2_prior_knowledge();
+            clients::reqwest(client, url, calls.parse()?, Counter::open(counter)?)
+        }
+        ["reqwest-http2-tls", cert, url, calls, counter] => {
+            let client = Client::builder().http2_prior_knowledge();
+            let client = client.tls_certs_only([Certificate::from_pem(&std::fs::read(cert)?)?]);
+            clients::reqwest(client, url, calls.parse()?, Counter::open(counter)?)
         }
         ["hyper-util", url, calls, counter] => {
             clients::hyper_util(url, calls.parse()?, Counter::open(counter)?)

@@ -1,4 +1,4 @@
-//! Checks every byte of every response, at about the cost of comparing it.
+//! Checks every byte of every HTTP/1.1 response, at about the cost of comparing it.
 //!
 //! A head is parsed only when it differs from the last good one, which is once a second, when
 //! `Date` changes. Likewise a compressed body is inflated only when it differs from the last.

@@ -10,17 +10,15 @@ use mio::{Interest, Registry, Token};
 use rustls::{ClientConfig, ClientConnection};
 use socket2::{Domain, Socket, Type};
 
-use super::check::Progress;
 use crate::{Result, system};
 
 pub struct Connection {
     socket: TcpStream,
     tls: Option<Box<ClientConnection>>,
-    /// How many bytes at the end of the batch the socket has yet to take.
-    unsent: usize,
+    /// The bytes that the socket has yet to take.
+    unsent: Vec<u8>,
     /// How many responses the server has yet to finish.
     owed: usize,
-    progress: Progress,
 }
 
 impl Connection {
@@ -47,7 +45,7 @@ impl Connection {
             Some(config) => Some(Box::new(ClientConnection::new(config, "localhost".try_into()?)?)),
             None => None,
         };
-        Ok(Self { socket, tls, unsent: 0, owed: 0, progress: Progress::default() })
+        Ok(Self { socket, tls, unsent: Vec::new(), owed: 0 })
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
@@ -57,7 +55,7 @@ impl Connection {
     /// Sleeps until there is something to read, or room for what is unsent. Says whether that
     /// happened within `timeout`.
     pub fn wait(&self, timeout: Duration) -> io::Result<bool> {
-        let sending = self.tls.as_ref().map_or(self.unsent > 0, |tls| tls.wants_write());
+        let sending = self.tls.as_ref().map_or(!self.unsent.is_empty(), |tls| tls.wants_write());
         let events = if sending { libc::POLLIN | libc::POLLOUT } else { libc::POLLIN };
         system::poll(&self.socket, events, timeout)
     }
@@ -67,19 +65,18 @@ impl Connection {
         self.owed = requests;
         match &mut self.tls {
             Some(tls) => tls.writer().write_all(batch)?,
-            None => self.unsent = batch.len(),
+            None => self.unsent.extend_from_slice(batch),
         }
-        Ok(self.flush(batch)?)
+        Ok(self.flush()?)
     }
 
-    /// Writes what is left of `batch`, as far as the socket takes it.
-    pub fn flush(&mut self, batch: &[u8]) -> io::Result<()> {
+    /// Writes what is left of the batch, as far as the socket takes it.
+    pub fn flush(&mut self) -> io::Result<()> {
         loop {
             let written = match &mut self.tls {
                 Some(tls) if tls.wants_write() => tls.write_tls(&mut self.socket).map(drop),
-                None if self.unsent > 0 => {
-                    let rest = &batch[batch.len() - self.unsent..];
-                    self.socket.write(rest).map(|len| self.unsent -= len)
+                None if !self.unsent.is_empty() => {
+                    self.socket.write(&self.unsent).map(|len| drop(self.unsent.drain(..len)))
                 }
                 _ => return Ok(()),
             };
@@ -94,21 +91,21 @@ impl Connection {
     pub fn receive(
         &mut self,
         buffer: &mut [u8],
-        mut check: impl FnMut(&mut Progress, &[u8]) -> Result<usize>,
+        mut check: impl FnMut(&[u8]) -> Result<usize>,
     ) -> Result<bool> {
         let mut responses = 0;
         while let Some(len) = ready(self.socket.read(buffer))? {
             let mut input = &buffer[..len];
             match &mut self.tls {
                 _ if len == 0 => return Err("the server closed a connection".into()),
-                None => responses += check(&mut self.progress, input)?,
+                None => responses += check(input)?,
                 Some(tls) => {
                     while !input.is_empty() {
                         tls.read_tls(&mut input)?;
                         while tls.process_new_packets()?.plaintext_bytes_to_read() > 0 {
                             let mut reader = tls.reader();
                             let plain = reader.fill_buf()?;
-                            responses += check(&mut self.progress, plain)?;
+                            responses += check(plain)?;
                             let len = plain.len();
                             reader.consume(len);
                         }

@@ -6,6 +6,7 @@
 
 mod check;
 mod connection;
+mod http2;
 mod polling;
 mod pool;
 pub mod process;

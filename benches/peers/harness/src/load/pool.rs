@@ -8,8 +8,9 @@ use std::{io, mem};
 use mio::{Registry, Token};
 use rustls::ClientConfig;
 
-use super::check::Checker;
+use super::check::{Checker, Progress};
 use super::connection::Connection;
+use super::http2::Session;
 use crate::exchange::Exchange;
 use crate::workloads::Workload;
 use crate::{Result, tls};
@@ -17,15 +18,22 @@ use crate::{Result, tls};
 /// A connection is known by its index, which is also its token in epoll.
 pub struct Pool {
     server: SocketAddr,
+    exchange: Exchange,
     tls: Option<Arc<ClientConfig>>,
     /// `depth` requests, end to end.
     batch: Vec<u8>,
     depth: usize,
     checker: Checker,
     input: Vec<u8>,
-    connections: Vec<Connection>,
+    connections: Vec<(Connection, Protocol)>,
     registry: Option<Registry>,
     received: Received,
+}
+
+/// What a connection remembers between reads.
+enum Protocol {
+    Http1(Progress),
+    Http2(Box<Session>),
 }
 
 #[derive(Default)]
@@ -38,9 +46,11 @@ pub struct Received {
 impl Pool {
     pub fn new(workload: &Workload, server: SocketAddr, cert_file: &Path) -> Result<Self> {
         let (exchange, depth) = (workload.exchange, workload.mode.depth());
+        let tls = exchange.is_tls().then(|| tls::client_config(cert_file, exchange.is_http2()));
         Ok(Self {
             server,
-            tls: (exchange == Exchange::Tls).then(|| tls::client_config(cert_file)).transpose()?,
+            exchange,
+            tls: tls.transpose()?,
             batch: exchange.request().repeat(depth),
             depth,
             checker: Checker::new(exchange),
@@ -56,12 +66,12 @@ impl Pool {
     }
 
     pub fn connection(&self, index: usize) -> &Connection {
-        &self.connections[index]
+        &self.connections[index].0
     }
 
     /// Adds every connection to `registry`, those that are opened later too.
     pub fn register(&mut self, registry: Registry) -> io::Result<()> {
-        for (index, connection) in self.connections.iter_mut().enumerate() {
+        for (index, (connection, _)) in self.connections.iter_mut().enumerate() {
             connection.register(&registry, Token(index))?;
         }
         self.registry = Some(registry);
@@ -79,7 +89,11 @@ impl Pool {
 
     /// Starts sending a batch of requests.
     pub fn send(&mut self, index: usize) -> Result<()> {
-        self.connections[index].send(&self.batch, self.depth)
+        let (connection, protocol) = &mut self.connections[index];
+        if let Protocol::Http2(session) = protocol {
+            session.write_requests(self.depth, &mut self.batch);
+        }
+        connection.send(&self.batch, self.depth)
     }
 
     /// Replaces the connection with a new one first.
@@ -90,14 +104,18 @@ impl Pool {
 
     /// Writes what is left of the batch, as far as the socket takes it.
     pub fn flush(&mut self, index: usize) -> io::Result<()> {
-        self.connections[index].flush(&self.batch)
+        self.connections[index].0.flush()
     }
 
     /// Checks what has arrived. Says whether the last response of the batch was in it.
     pub fn receive(&mut self, index: usize) -> Result<bool> {
         let Self { connections, checker, input, received, .. } = self;
-        connections[index].receive(input, |progress, bytes| {
-            let responses = checker.check(progress, bytes)?;
+        let (connection, protocol) = &mut connections[index];
+        connection.receive(input, |bytes| {
+            let responses = match protocol {
+                Protocol::Http1(progress) => checker.check(progress, bytes)?,
+                Protocol::Http2(session) => session.check(bytes)?,
+            };
             received.bytes += bytes.len();
             received.responses += responses;
             Ok(responses)
@@ -109,11 +127,15 @@ impl Pool {
         mem::take(&mut self.received)
     }
 
-    fn connect(&self, index: usize, source: Option<Ipv4Addr>) -> Result<Connection> {
+    fn connect(&self, index: usize, source: Option<Ipv4Addr>) -> Result<(Connection, Protocol)> {
         let mut connection = Connection::open(self.server, source, self.tls.clone())?;
         if let Some(registry) = &self.registry {
             connection.register(registry, Token(index))?;
         }
-        Ok(connection)
+        let protocol = match self.exchange.is_http2() {
+            true => Protocol::Http2(Box::new(Session::new(self.exchange))),
+            false => Protocol::Http1(Progress::default()),
+        };
+        Ok((connection, protocol))
     }
 }
