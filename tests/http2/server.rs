@@ -277,10 +277,10 @@ fn a_shutdown_takes_the_streams_that_cross_its_first_goaway() {
         sleep(secs(1)).await;
         server.shutdown();
         client.expect(&["goaway 0 after 2147483647", "ping goodbye."]).await;
-        client
-            .send([open(3, "GET /"), frame(PING, 1, 0, "goodbye."), open(5, "GET /")].concat())
-            .await;
-        client.expect(&["3: 200.", "goaway 0 after 3", "5: reset 7", "1: 200.", "closed"]).await;
+        client.send([frame(PING, 1, 0, "goodbye."), open(3, "GET /")].concat()).await;
+        client.expect(&["ping farewell", "3: 200."]).await;
+        client.send([frame(PING, 1, 0, "farewell"), open(5, "GET /")].concat()).await;
+        client.expect(&["goaway 0 after 3", "5: reset 7", "1: 200.", "closed"]).await;
     });
 }
 

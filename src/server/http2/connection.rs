@@ -362,7 +362,7 @@ impl Http2Connection {
             deadline_after(*since.get_or_insert(now), timeout)
         };
         let deadline = match closing {
-            // It takes a round trip, where a request takes half of one.
+            // It takes two round trips, where a request takes half of one.
             Closing::Announced => {
                 wait(&mut self.close_wait, config.shutdown_grace.saturating_mul(4))
             }

@@ -19,8 +19,9 @@ const MAX_HEADER_LIST_SIZE: u16 = 6;
 
 /// A client asked for its responses, so it starts them with more than a server gives a stranger.
 const CLIENT_WINDOW: u32 = 256 * 1024;
-/// The payload of the ping that follows a first GOAWAY.
-const CLOSING_PING: &[u8; 8] = b"goodbye.";
+/// The payloads of the two pings between a first GOAWAY and the second.
+const FIRST_PING: &[u8; 8] = b"goodbye.";
+const LAST_PING: &[u8; 8] = b"farewell";
 const GRACEFUL: Fault = ErrorCode::NO_ERROR.because("");
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -218,14 +219,17 @@ impl Session {
     pub(super) fn announce_close(&mut self, out: &mut Vec<u8>) {
         if self.closing == Closing::No {
             frame::write_go_away(out, MAX_31_BITS, GRACEFUL);
-            frame::write(out, frame::PING, 0, 0, CLOSING_PING);
+            frame::write(out, frame::PING, 0, 0, FIRST_PING);
             self.closing = Closing::Announced;
         }
     }
 
+    /// One round trip is not enough: hyper answers a ping ahead of the heads that it has queued.
     pub(super) fn ping_answered(&mut self, payload: &[u8; 8], out: &mut Vec<u8>) {
-        if self.closing == Closing::Announced && payload == CLOSING_PING {
-            self.drain(out);
+        match (self.closing, payload) {
+            (Closing::Announced, FIRST_PING) => frame::write(out, frame::PING, 0, 0, LAST_PING),
+            (Closing::Announced, LAST_PING) => self.drain(out),
+            _ => {}
         }
     }
 

@@ -10,7 +10,9 @@ pub const GREETING: &str = "Hello, World!";
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// Runs `future` on this thread alone, where it may call `spawn` and `spawn_local`.
+///
+/// Both put their tasks in one queue. With a `LocalSet` there would be two, and a library that
+/// spawns would pay for each wake-up between its tasks and ours.
 pub fn block_on<T>(future: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    tokio::task::LocalSet::new().block_on(&runtime, future)
+    tokio::runtime::LocalRuntime::new()?.block_on(future)
 }

@@ -1,7 +1,7 @@
 //! A running server: starting it, and reading its CPU clock and its memory.
 
 use std::net::{SocketAddr, TcpListener};
-use std::os::fd::OwnedFd;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -37,7 +37,8 @@ impl Server {
     ) -> Result<Self> {
         let mut command = Command::new(contender.program.path()?);
         if let Program::Nginx | Program::H2o = contender.program {
-            let addr = configure(&mut command, contender, placeholders, testbed)?;
+            let listener = configure(&mut command, contender, placeholders, testbed)?;
+            let addr = listener.local_addr()?;
             // Only a master that is asked to stop takes its worker with it.
             let end_signal = if contender.program == Program::Nginx { SIGTERM } else { SIGKILL };
             return Ok(Self { addr, process: Process::spawn(command, placement, end_signal)? });
@@ -71,18 +72,22 @@ fn configure(
     contender: &Contender,
     placeholders: &Placeholders,
     testbed: &Testbed,
-) -> Result<SocketAddr> {
+) -> Result<TcpListener> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     listener.set_nonblocking(true)?;
     socket2::SockRef::from(&listener).set_tcp_nodelay(true)?;
-    let addr = listener.local_addr()?;
+    socket2::SockRef::from(&listener).set_cloexec(false)?;
+    let (addr, fd) = (listener.local_addr()?, listener.as_raw_fd());
     let template = if contender.program == Program::Nginx {
-        command.args(["-e", "/dev/null", "-p"]).arg(testbed.path("")).env("NGINX", "0;");
+        command
+            .args(["-e", "/dev/null", "-p"])
+            .arg(testbed.path(""))
+            .env("NGINX", format!("{fd};"));
         include_str!("nginx.conf")
     } else {
         socket2::SockRef::from(&listener).listen(4096)?;
         // It greets on standard error, with no way to leave that out.
-        command.env("SERVER_STARTER_PORT", format!("{addr}=0")).stderr(Stdio::null());
+        command.env("SERVER_STARTER_PORT", format!("{addr}={fd}")).stderr(Stdio::null());
         include_str!("h2o.conf")
     };
     // h2o refuses to stay root unless it is told to, and `nobody` could not read the files.
@@ -97,8 +102,8 @@ fn configure(
     // A file for each server, which may still be reading it when the next one starts.
     let file = testbed.path(&format!("{}.conf", addr.port()));
     fs::write(&file, config)?;
-    command.arg("-c").arg(file).stdin(OwnedFd::from(listener));
-    Ok(addr)
+    command.arg("-c").arg(file);
+    Ok(listener)
 }
 
 fn address_in(line: &str) -> Option<SocketAddr> {

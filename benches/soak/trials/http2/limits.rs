@@ -61,14 +61,15 @@ pub async fn run(verdict: &mut Verdict) -> Result {
     trial.crowd("shut windows", &["reset 8"], 8, shut_windows).await?;
     trial.crowd("no reading", &["closed"], 8, never_read).await?;
     trial.crowd("unread bodies", &["204."], 8, unread_bodies).await?;
-    trial.crowd("heads that decode to 30 KB", &["reset 7"], 2, swelling_heads).await?;
+    trial.crowd("heads that decode to 27 KB", &["reset 7"], 2, swelling_heads).await?;
 
-    pause(6000).await;
+    // The last handlers sleep for 8 s.
+    pause(12_000).await;
     let (left, used) = (trial.server.footprint()?, trial.target.memory_used().await?);
     let is_back = used == 0
         && left.resident_kib <= at_rest.resident_kib + FIXED_OVERHEAD
         && left.descriptors <= at_rest.descriptors;
-    trial.verdict.check(is_back, format_args!("6 s later: {used} bytes reserved, {left}"));
+    trial.verdict.check(is_back, format_args!("afterwards: {used} bytes reserved, {left}"));
     Ok(())
 }
 
@@ -159,13 +160,13 @@ async fn unread_bodies(mut connection: Connection) -> io::Result<String> {
     first_end(connection).await
 }
 
-/// Each head names one large entry of the table eight times.
+/// Each head names one large entry of the table seven times.
 async fn swelling_heads(mut connection: Connection) -> io::Result<String> {
     let request = frames::block(&frames::request_fields("GET /unread"));
     let mut entry = frames::block(&format!("a={}", "b".repeat(3800)));
     entry[0] = 0x40;
     let head = |id| {
-        let block = [&request[..], if id == 1 { &entry } else { &[] }, &[0xbe; 8]].concat();
+        let block = [&request[..], if id == 1 { &entry } else { &[] }, &[0xbe; 7]].concat();
         frame(HEADERS, END_HEADERS | END_STREAM, id, block)
     };
     connection.send(on_each_stream(head)).await;
