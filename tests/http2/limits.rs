@@ -190,8 +190,9 @@ fn credit_that_has_outlived_its_room_in_the_budget_holds_no_memory() {
                 client.send([open(id, "PUT /sleep?n=5"), window_of_data(id)].concat()).await;
             }
             let start = Instant::now();
-            while !client.next().await.ends_with("reset 11") {}
-            assert_eq!(start.elapsed(), secs(0), "they were held until their handlers woke");
+            while !client.next().await.ends_with("reset 11") {
+                assert_eq!(start.elapsed(), secs(0), "they were held until their handlers woke");
+            }
         });
     });
 }
