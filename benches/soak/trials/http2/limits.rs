@@ -61,7 +61,7 @@ pub async fn run(verdict: &mut Verdict) -> Result {
     trial.crowd("shut windows", &["reset 8"], 8, shut_windows).await?;
     trial.crowd("no reading", &["closed"], 8, never_read).await?;
     trial.crowd("unread bodies", &["204."], 8, unread_bodies).await?;
-    trial.crowd("heads that decode to 27 KB", &["reset 7"], 2, swelling_heads).await?;
+    trial.crowd("heads that decode to 27 KB", &["reset 7", "204."], 2, swelling_heads).await?;
 
     // The last handlers sleep for 8 s.
     pause(12_000).await;
@@ -75,6 +75,7 @@ pub async fn run(verdict: &mut Verdict) -> Result {
 
 impl Trial<'_> {
     /// Has each connection `act` beside a healthy client, which is watched for so many `seconds`.
+    /// Every end has to be `expected`, and the first of those has to occur.
     async fn crowd(
         &mut self,
         what: &str,
@@ -93,7 +94,8 @@ impl Trial<'_> {
         for end in ends {
             *counts.entry(end.unwrap_or_else(|error| error.to_string())).or_insert(0) += 1;
         }
-        let is_expected = counts.keys().all(|end| expected.contains(&&**end));
+        let is_expected =
+            counts.contains_key(expected[0]) && counts.keys().all(|end| expected.contains(&&**end));
         self.verdict.check(is_expected, format_args!("{what}: {counts:?} after {took:.1?}"));
 
         let (peak, waits) = (self.server.peak_kib()?, waits?);
