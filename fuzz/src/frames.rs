@@ -106,8 +106,12 @@ pub fn streams(wire: &[u8]) -> (BTreeMap<u32, Sent>, bool) {
             content.extend(next.payload);
             last = next;
         }
-        let block = (frame.kind == HEADERS).then(|| decoder.decode(&content)).transpose();
-        let Ok(block) = block else { return (streams, false) };
+        let block = (frame.kind == HEADERS).then(|| {
+            // loona-hpack refuses a block that ends in a size update, so a field follows for a moment.
+            let fields = decoder.decode(&[&content[..], b"\x82"].concat());
+            fields.map(|mut fields| fields.pop().map_or_else(Vec::new, |_| fields))
+        });
+        let Ok(block) = block.transpose() else { return (streams, false) };
         let sent = streams.entry(frame.id).or_default();
         sent.goes_on |= sent.has_ended || sent.is_reset;
         if !sent.goes_on {

@@ -8,7 +8,7 @@ mod memory;
 pub mod oracle;
 mod script;
 
-pub use script::{Output, Script, run_paused};
+pub use script::{Output, Script, run_paused, run_paused_within};
 use zerohttp::internals::{Field, HeadLimits};
 
 /// One input. Its first byte says where reads end, and its second picks among settings.

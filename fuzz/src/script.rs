@@ -81,7 +81,12 @@ impl AsyncWrite for Script {
 
 /// Runs `future` on a paused clock. A script never stalls, so it is a failure if time has to pass.
 pub fn run_paused<T>(future: impl Future<Output = T>) -> T {
+    run_paused_within(Duration::from_millis(500), future)
+}
+
+/// Like [`run_paused`], for code that has reason to sleep for up to `limit`.
+pub fn run_paused_within<T>(limit: Duration, future: impl Future<Output = T>) -> T {
     let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let guarded = async { tokio::time::timeout(Duration::from_millis(500), future).await };
+    let guarded = async { tokio::time::timeout(limit, future).await };
     runtime.block_on(guarded).expect("a wake-up was lost")
 }

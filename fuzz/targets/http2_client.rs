@@ -14,15 +14,16 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use zerohttp::client::{Error, HostClient};
 use zerohttp::{Client, Http2Settings, Method, Request, Response};
 use zerohttp_fuzz::frames::{self, NO_SETTINGS, PREFACE};
-use zerohttp_fuzz::{Case, Cuts, Output, oracle, run_paused, within_memory};
+use zerohttp_fuzz::{Case, Cuts, Output, oracle, run_paused_within, within_memory};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some(case) = Case::new(data) else { return };
     let input: Arc<[u8]> = frames::expand(case.bytes).into();
     let (answers, _) = frames::streams(&input);
     for cuts in [Cuts::NONE, case.cuts.for_len(input.len())] {
-        let (responses, outputs) =
-            within_memory(16 << 20, || run_paused(three_calls(case, &input, cuts)));
+        let (responses, outputs) = within_memory(16 << 20, || {
+            run_paused_within(RESEND_PAUSES, three_calls(case, &input, cuts))
+        });
         let read = |output: &Output| {
             frames::own_streams(output.lock().unwrap().strip_prefix(PREFACE).unwrap(), &input)
         };
@@ -43,6 +44,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
     }
 });
+
+/// More than the client waits in all for a request that every connection refuses.
+const RESEND_PAUSES: Duration = Duration::from_millis(1500);
 
 const PATHS: [&str; 3] = ["/buffered", "/streamed", "/opened"];
 
