@@ -86,7 +86,8 @@ fn serve(case: Case<'_>, input: &[u8], cuts: Cuts) -> Vec<u8> {
     }
     let server = Server::new(streaming(answer))
         .http2(settings)
-        .max_head_size(limits.max_size)
+        // A plain port reads the preface as a head.
+        .max_head_size(limits.max_size.max(PREFACE.len()))
         .max_header_fields(limits.max_fields)
         .max_body_size(if case.knob % 4 == 2 { 20 } else { 1 << 20 })
         .max_drain_size(16)
