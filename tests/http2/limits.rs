@@ -211,6 +211,18 @@ fn a_client_that_does_not_read_stops_being_read_and_is_closed() {
 }
 
 #[test]
+fn a_window_that_can_never_open_is_not_waited_for() {
+    over_http2(async |setup| {
+        let server = setup.serve(acting());
+        let (start, mut client) = (Instant::now(), connect(&server).await);
+        client.send([setting(INITIAL_WINDOW_SIZE, 5), open(1, "GET /bytes?n=9")].concat()).await;
+        client.stream.shutdown().await.unwrap();
+        while client.raw().await.is_some() {}
+        assert_eq!(start.elapsed(), secs(0));
+    });
+}
+
+#[test]
 fn streams_with_data_take_turns() {
     over_http2(async |setup| {
         let server = setup.serve(acting());

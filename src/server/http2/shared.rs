@@ -266,6 +266,10 @@ impl Shared {
             }
             _ => (self.io.bytes_written(), Interest::WRITABLE),
         };
+        // No credit can come from a client that has shut its side.
+        if awaited.is_readable() && self.has_input_ended {
+            return Poll::Ready(());
+        }
         let Stall { timer, progress } = &mut self.endpoint[key].user.write;
         let deadline = |since| deadline_after(since, timeout);
         progress.poll_stalled(cx, timer, count, (&self.io.stream, awaited), deadline)
