@@ -43,6 +43,7 @@ async fn serve_connections<H: Handler>(
     let mut heads = HeadReader::new();
     loop {
         ctx.adopt_connection();
+        #[cfg_attr(not(feature = "http2"), expect(unused_labels))]
         let outcome = 'served: {
             #[cfg(feature = "http2")]
             if ctx.state().borrow_mut().http2().is_some() {
@@ -50,7 +51,7 @@ async fn serve_connections<H: Handler>(
                 break 'served detached
                     .map_or(Released::Done(Fate::Keep), Released::DetachedStream);
             }
-            break 'served http1::serve::serve(&*handler, &mut ctx, &mut heads).await;
+            http1::serve::serve(&*handler, &mut ctx, &mut heads).await
         };
         ctx.shrink();
         let mut outcome = Some(outcome);

@@ -1,7 +1,7 @@
 //! HTTP/2 as bytes (RFC 9113), for both sides.
 //!
 //! An [`Endpoint`] takes frames and gives events, and queues the frames that its owner asks for. It
-//! is a [`Session`], which is all that an idle connection keeps, and a table of [`Stream`]s.
+//! is a [`Session`], which is all that an idle connection keeps, and a table of streams.
 
 #![allow(missing_docs, missing_debug_implementations, reason = "public only to the fuzzers")]
 
