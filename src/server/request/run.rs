@@ -21,25 +21,34 @@ pub(crate) enum Handled {
 }
 
 /// Has `handler` answer the request in `ctx`.
+///
+/// Each protocol's loop has this inlined. On an `async fn`, the attribute would not reach the body.
+#[allow(clippy::manual_async_fn)]
 #[inline(always)]
-pub(crate) async fn handle(handler: &impl Handler, ctx: &mut RequestCtx) -> Handled {
-    let _place = match ctx.worker().server().places().map(Arc::clone) {
-        None => None,
-        Some(places) => match admit(ctx, places).await {
-            Ok(place) => Some(place),
-            Err(busy) => return end(ctx, Ending::Failed(busy)).await,
-        },
-    };
-    // In a block, so that a panic is caught even if it comes before the handler has a future.
-    let outcome = catch_async(pin!(async { handler.handle(ctx).await })).await;
-    if matches!(outcome, Ok(Ok(()))) && !ctx.is_detached() {
-        let (state, request, response) = ctx.split();
-        if finish::fast(state, request, response) {
-            ctx.clear();
-            return Handled::AtOnce;
+pub(crate) fn handle(
+    handler: &impl Handler,
+    ctx: &mut RequestCtx,
+) -> impl Future<Output = Handled> {
+    #[inline(always)]
+    async move {
+        let _place = match ctx.worker().server().places().map(Arc::clone) {
+            None => None,
+            Some(places) => match admit(ctx, places).await {
+                Ok(place) => Some(place),
+                Err(busy) => return end(ctx, Ending::Failed(busy)).await,
+            },
+        };
+        // In a block, so that a panic is caught even if it comes before the handler has a future.
+        let outcome = catch_async(pin!(async { handler.handle(ctx).await })).await;
+        if matches!(outcome, Ok(Ok(()))) && !ctx.is_detached() {
+            let (state, request, response) = ctx.split();
+            if finish::fast(state, request, response) {
+                ctx.clear();
+                return Handled::AtOnce;
+            }
         }
+        end(ctx, outcome.into()).await
     }
-    end(ctx, outcome.into()).await
 }
 
 /// Answers a request whose head is not acceptable.
