@@ -36,7 +36,8 @@ impl Runners {
         Self {
             waiting: Vec::new(),
             len: 0,
-            wake_queue: WakeQueue::with_capacity(0),
+            // Its two lists take turns, so either may see its first key long after the other.
+            wake_queue: WakeQueue::with_capacity(16),
             woken: Vec::new(),
         }
     }
