@@ -90,6 +90,8 @@ mod manual {
     struct Server;
     #[doc = include_str!("../docs/client.md")]
     struct Client;
+    #[doc = include_str!("../docs/gateway.md")]
+    struct Gateway;
     #[cfg(feature = "http2")]
     #[doc = include_str!("../docs/http2.md")]
     struct Http2;

@@ -49,7 +49,7 @@ impl Destination {
         Key { tls: self.tls, port: self.port, host: &self.host }
     }
 
-    pub(super) fn scheme(&self) -> &'static str {
+    pub(crate) fn scheme(&self) -> &'static str {
         if self.tls { "https" } else { "http" }
     }
 

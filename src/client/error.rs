@@ -198,7 +198,7 @@ impl Error {
     }
 
     #[cold]
-    pub(super) fn invalid_url(cause: impl Into<Cause>) -> Self {
+    pub(crate) fn invalid_url(cause: impl Into<Cause>) -> Self {
         Self::new(ErrorKind::InvalidUrl, Phase::Prepare, cause)
     }
 

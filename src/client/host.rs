@@ -43,7 +43,7 @@ impl HostClient {
     }
 
     /// The first address.
-    pub(super) fn destination(&self) -> &Destination {
+    pub(crate) fn destination(&self) -> &Destination {
         &self.origin.destination
     }
 }

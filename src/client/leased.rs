@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use super::Error;
 #[cfg(feature = "http2")]
 use super::exchange::http2::Http2Stream;
-use super::exchange::{Delivery, Step, Timeout, Written, head};
+use super::exchange::{Delivery, Http1, Step, Timeout, Written, head};
 use super::pool::Lease;
 use super::settings::Settings;
 use crate::message::{Headers, Request, Response};
@@ -109,6 +109,15 @@ impl Leased {
         }
     }
 
+    /// The exchange, if it has a connection to itself.
+    pub(super) fn http1(&mut self) -> Option<&mut Http1> {
+        match self {
+            Self::Connection(lease) => Some(&mut lease.exchange),
+            #[cfg(feature = "http2")]
+            Self::Stream(_) => None,
+        }
+    }
+
     /// Whether the response has switched the connection to another protocol.
     pub(super) fn has_switched(&self) -> bool {
         matches!(self, Self::Connection(it) if it.exchange.after() == Some(AfterResponse::Upgrade))
@@ -116,11 +125,7 @@ impl Leased {
 
     /// The connection, if it [has switched](Self::has_switched).
     pub(super) fn upgrade(&mut self) -> Option<Upgraded> {
-        match self {
-            Self::Connection(lease) => lease.exchange.upgrade(),
-            #[cfg(feature = "http2")]
-            Self::Stream(_) => None,
-        }
+        self.http1()?.upgrade()
     }
 
     /// The lease on the connection, if that is what this is. A stream is reset or freed.

@@ -58,7 +58,7 @@ use self::time::TimeLimit;
 pub use crate::message::Timings;
 use crate::message::{Request, Response, Uri};
 
-/// An HTTP/1.1 client with a pool of connections for each origin.
+/// An HTTP client with a pool of connections for each origin.
 ///
 /// ```no_run
 /// use zerohttp::{Client, Request, Response};
@@ -171,6 +171,24 @@ impl Client {
     #[must_use]
     pub fn with_max_redirects(&self, max: usize) -> Self {
         Self { max_redirects: Some(max), ..self.clone() }
+    }
+
+    /// This client as a gateway uses it: with `timeout`, and following no redirect.
+    pub(crate) fn for_gateway(&self, timeout: Duration) -> Self {
+        Self { max_redirects: Some(0), ..self.with_timeout(timeout) }
+    }
+
+    /// Whether it sends an idempotent request again if the connection turns out closed.
+    pub(crate) fn retries(&self) -> bool {
+        self.connector().settings.retries_safe_requests
+    }
+
+    /// Whether HTTP/2 is turned on.
+    fn offers_http2(&self) -> bool {
+        #[cfg(feature = "http2")]
+        return self.connector().settings.http2.is_enabled;
+        #[cfg(not(feature = "http2"))]
+        false
     }
 
     /// The pool's gauges and counters.

@@ -1,12 +1,17 @@
-//! Ready-made handlers and middleware. They use nothing but this crate's public API.
+//! Ready-made handlers and middleware.
 
 mod access_log;
 mod compress;
 mod cors;
 mod escape;
 pub(crate) mod files;
+mod forwarded;
+mod hosts;
 mod limits;
 mod metrics;
+pub mod proxy;
+mod rate_limit;
+mod reloadable;
 mod router;
 #[cfg(feature = "tower")]
 pub mod tower;
@@ -15,6 +20,11 @@ pub use self::access_log::{AccessLog, LogFormat};
 pub use self::compress::Compress;
 pub use self::cors::Cors;
 pub use self::files::{Files, NotFound, send_file};
+pub use self::forwarded::TrustedProxies;
+pub use self::hosts::Hosts;
 pub use self::limits::{BodyLimit, Timeout};
 pub use self::metrics::{Metrics, Report};
+pub use self::proxy::ReverseProxy;
+pub use self::rate_limit::RateLimit;
+pub use self::reloadable::Reloadable;
 pub use self::router::Router;

@@ -97,6 +97,7 @@ impl<'a> ResponseEncoder<'a> {
     #[inline(always)]
     fn lacks_type(&self) -> bool {
         !self.known.has(Known::CONTENT_TYPE)
+            && !self.response.parts.is_relayed
             && self.framing.announced.has_content()
             && self.status() != StatusCode::NOT_MODIFIED
     }

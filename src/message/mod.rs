@@ -8,6 +8,7 @@ mod disposition;
 mod form;
 mod head;
 mod headers;
+mod interim;
 #[cfg(feature = "json")]
 mod json;
 mod lazy;
@@ -24,6 +25,8 @@ mod timings;
 mod twin;
 mod uri;
 
+#[cfg(feature = "http2")]
+pub(crate) use self::interim::InterimList;
 #[cfg(feature = "json")]
 pub use self::json::JsonError;
 pub use self::{
@@ -42,6 +45,7 @@ pub(crate) use self::{
     form::URLENCODED,
     head::{DefaultFields, ResponseEncoder},
     headers::Known,
+    interim::Interims,
     lazy::Lazy,
     parts::{Parts, check_trailers},
 };

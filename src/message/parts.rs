@@ -11,12 +11,14 @@ pub(crate) struct Parts {
     pub(crate) headers: Headers,
     pub(crate) body: Body,
     pub(crate) trailers: Headers,
+    /// Whether a gateway is passing it on, so that it gains no `Content-Type` or `User-Agent`.
+    pub(crate) is_relayed: bool,
 }
 
 impl Parts {
     #[inline(always)]
     pub(crate) fn reset(&mut self) {
-        self.version = Version::HTTP_11;
+        (self.version, self.is_relayed) = (Version::HTTP_11, false);
         self.headers.clear();
         self.clear_content();
     }
@@ -31,7 +33,7 @@ impl Parts {
     }
 
     pub(crate) fn copy_from(&mut self, other: &Self) {
-        self.version = other.version;
+        (self.version, self.is_relayed) = (other.version, other.is_relayed);
         self.headers.clone_from(&other.headers);
         self.body.copy_from(&other.body);
         self.trailers.clone_from(&other.trailers);

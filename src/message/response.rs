@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use http::StatusCode;
 
 use super::parts::message_methods;
-use super::{InvalidField, Parts, Timings, Uri};
+use super::{Interims, InvalidField, Parts, Timings, Uri};
 use crate::wire::{self, Field, ResponseHead};
 
 /// An HTTP response. It owns its bytes, and keeps their capacity when it is reused.
@@ -39,6 +39,7 @@ struct Provenance {
     /// Has no host while it is unknown.
     uri: Uri,
     timings: Option<Timings>,
+    interims: Option<Interims>,
 }
 
 impl Response {
@@ -169,6 +170,16 @@ impl Response {
                 provenance.uri.reset();
             }
         }
+    }
+
+    /// Has a client leave the interim responses ahead of this one in the queue that this returns.
+    pub(crate) fn collect_interims(&mut self) -> Interims {
+        self.provenance.get_or_insert_default().interims.get_or_insert_default().clone()
+    }
+
+    /// Where interim responses go, if anybody wants them.
+    pub(crate) fn interims(&self) -> Option<&Interims> {
+        self.provenance.as_ref()?.interims.as_ref()
     }
 
     /// Where [`Self::uri`] is kept.

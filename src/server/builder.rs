@@ -18,8 +18,8 @@ use super::local::LocalServer;
 use super::tls::settings::Tls;
 use super::worker::handshake::Handshake;
 use super::worker::pool::WorkerHandler;
-use super::worker::proxy::Proxies;
 use super::worker::thread::MakeHandler;
+use crate::transport::TrustedNetworks;
 use crate::{Request, Response, wire};
 
 /// An HTTP/1.1 server, ready to be configured and started.
@@ -154,7 +154,7 @@ impl Server {
         mut self,
         trusted: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> io::Result<Self> {
-        self.handshake.proxies = Some(Proxies::parse(trusted)?);
+        self.handshake.proxies = Some(TrustedNetworks::parse(trusted)?);
         Ok(self)
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::error::Error;
 #[cfg(feature = "tls")]
 use super::tls::info::TlsInfo;
+use super::upstream::UpstreamInfo;
 use crate::Request;
 
 /// The facts of one connection.
@@ -111,6 +112,8 @@ pub struct Completion<'a> {
     pub(super) connection: &'a ConnectionInfo,
     pub(super) remote_addr: SocketAddr,
     pub(super) request: Option<&'a Request>,
+    pub(super) received: Option<&'a Request>,
+    pub(super) upstream: Option<&'a UpstreamInfo>,
     pub(super) status: Option<StatusCode>,
     pub(super) error: Option<&'a Error>,
     pub(super) bytes_received: u64,
@@ -133,6 +136,16 @@ impl Completion<'_> {
     /// The request as the handler left it. `None` if its head was refused.
     pub fn request(&self) -> Option<&Request> {
         self.request
+    }
+
+    /// The request's head as it arrived, without a body. `None` if it was refused.
+    pub fn received_request(&self) -> Option<&Request> {
+        self.received
+    }
+
+    /// Where a [`ReverseProxy`](crate::handlers::ReverseProxy) has sent the request, if one has.
+    pub fn upstream(&self) -> Option<&UpstreamInfo> {
+        self.upstream
     }
 
     /// The status of the response. `None` if there was none, because the client left first, the

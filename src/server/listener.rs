@@ -14,7 +14,7 @@ use super::inherit::{Inheritance, Predecessor};
 #[cfg(feature = "tls")]
 use super::tls::settings::Tls;
 use super::worker::handshake::Handshake;
-use super::worker::proxy::Proxies;
+use crate::transport::TrustedNetworks;
 use crate::transport::misuse;
 
 /// The longest silence before TCP keep-alive probes that Linux allows (`MAX_TCP_KEEPIDLE`).
@@ -194,7 +194,7 @@ impl Listener {
         mut self,
         trusted: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> io::Result<Self> {
-        self.handshake.proxies = Some(Proxies::parse(trusted)?);
+        self.handshake.proxies = Some(TrustedNetworks::parse(trusted)?);
         Ok(self)
     }
 

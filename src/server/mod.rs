@@ -37,6 +37,7 @@ mod stats;
 mod supervisor;
 #[cfg(feature = "tls")]
 mod tls;
+mod upstream;
 mod worker;
 
 pub use self::boxed::{AnyThread, BoxHandler, Holds, OneThread, Threading};
@@ -54,3 +55,4 @@ pub(crate) use self::request::{EncoderMemory, MAX_FILTERED_AT_ONCE};
 pub use self::stats::Stats;
 #[cfg(feature = "tls")]
 pub use self::tls::{HandOff, Tls, TlsBuilder, TlsInfo};
+pub use self::upstream::UpstreamInfo;

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::mem::take;
+use std::mem::{MaybeUninit, take};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{Activity, Stream, spare_buffers};
+use super::{Activity, Pipe, Stream, spare_buffers};
 
 /// The input buffer's first size. It grows for a longer head, and is no limit.
 const INPUT_SIZE: usize = 16 * 1024;
@@ -78,8 +78,8 @@ impl BufferedIo {
 
     /// Like [`Self::poll_fill`], but takes little at a time and needs no buffer while it waits.
     pub(crate) fn poll_fill_sparingly(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let mut bytes = [0; MIN_READ];
-        let mut bytes = ReadBuf::new(&mut bytes);
+        let mut bytes = [MaybeUninit::uninit(); MIN_READ];
+        let mut bytes = ReadBuf::uninit(&mut bytes);
         ready!(Pin::new(&mut self.stream).poll_read(cx, &mut bytes))?;
         self.preload(bytes.filled());
         self.bytes_read += bytes.filled().len() as u64;
@@ -255,6 +255,39 @@ impl BufferedIo {
                 Ok(sent)
             }
         })
+    }
+
+    /// Whether [`Self::poll_fill_pipe`] would get the next bytes.
+    pub(crate) fn can_fill_pipe(&self) -> bool {
+        matches!(self.stream, Stream::Tcp(_)) && !self.has_input()
+    }
+
+    /// Reads up to `max` bytes into `pipe`. Zero is the end of the stream.
+    pub(super) fn poll_fill_pipe(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Pipe,
+        max: u64,
+    ) -> Poll<io::Result<usize>> {
+        let read = ready!(self.stream.poll_fill_pipe(cx, pipe, max))?;
+        self.bytes_read += read as u64;
+        Poll::Ready(Ok(read))
+    }
+
+    /// Whether [`Self::push_pipe`] can work.
+    pub(crate) fn can_push_pipes(&self) -> bool {
+        self.stream.can_send_files()
+    }
+
+    /// Queues all that is in `pipe`. It goes to the stream uncopied, as far as that takes it now.
+    pub(super) fn push_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
+        while pipe.len() > 0 && self.poll_flush_more(cx)?.is_ready() {
+            match self.stream.poll_write_with(cx, |socket| pipe.send(socket))? {
+                Poll::Ready(sent) => self.advance(sent)?,
+                Poll::Pending => break,
+            }
+        }
+        pipe.empty_into(&mut self.output)
     }
 
     /// A count that grows whenever reading makes progress.

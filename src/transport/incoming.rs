@@ -3,7 +3,7 @@
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use super::BufferedIo;
+use super::{BufferedIo, Pipe};
 use crate::message::Headers;
 use crate::wire::{
     ChunkStep, ChunkedDecoder, Field, Framing, HeadLimits, HeadParser, ProtocolError, Strictness,
@@ -165,6 +165,26 @@ impl Incoming {
             return Poll::Ready(Err(self.fail(ProtocolError::BodyTooLarge { limit })));
         }
         Poll::Ready(Ok(body.len() - start))
+    }
+
+    /// Moves the next bytes of a body of declared length into `pipe`, and returns their number.
+    pub(crate) fn poll_fill_pipe(
+        &mut self,
+        cx: &mut Context<'_>,
+        io: &mut BufferedIo,
+        pipe: &mut Pipe,
+    ) -> Poll<io::Result<usize>> {
+        let State::Sized { left } = self.state else {
+            return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
+        };
+        let read = ready!(io.poll_fill_pipe(cx, pipe, left))?;
+        self.received += read as u64;
+        self.state = match left - read as u64 {
+            _ if read == 0 => return Poll::Ready(Err(self.fail(ProtocolError::IncompleteBody))),
+            0 => State::Done,
+            left => State::Sized { left },
+        };
+        Poll::Ready(Ok(read))
     }
 
     /// Reads from the stream: straight into `body` where no framing is in the way.

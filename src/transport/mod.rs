@@ -13,6 +13,7 @@ mod network;
 mod outgoing;
 #[cfg(feature = "tls")]
 pub(crate) mod pem;
+mod pipe;
 #[cfg(unix)]
 mod polled;
 mod response_reader;
@@ -31,8 +32,9 @@ pub(crate) use self::buf_read::poll_read_buffered;
 pub(crate) use self::buffered_io::BufferedIo;
 pub(crate) use self::grace::{Grace, timeout_with_grace};
 pub(crate) use self::incoming::Incoming;
-pub(crate) use self::network::Network;
+pub(crate) use self::network::{Network, TrustedNetworks};
 pub(crate) use self::outgoing::{Outgoing, misuse};
+pub(crate) use self::pipe::Pipe;
 #[cfg(unix)]
 pub(crate) use self::polled::{PolledSocket, Registration, SocketKind};
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};

@@ -1,6 +1,33 @@
 //! Blocks of IP addresses.
 
+use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::misuse;
+
+/// The networks whose peers are trusted to say who the client is.
+#[derive(Clone, Debug)]
+pub(crate) struct TrustedNetworks(Arc<[Network]>);
+
+impl TrustedNetworks {
+    pub(crate) fn parse(networks: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<Self> {
+        let parse = |text: &str| {
+            Network::parse(text)
+                .ok_or_else(|| misuse(format!("{text:?} is not an IP address or a CIDR block")))
+        };
+        networks.into_iter().map(|text| parse(text.as_ref())).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// A peer without an address is on a Unix socket, which its file's permissions guard.
+    pub(crate) fn include_peer(&self, ip: IpAddr) -> bool {
+        ip.is_unspecified() || self.include(ip)
+    }
+
+    pub(crate) fn include(&self, ip: IpAddr) -> bool {
+        self.0.iter().any(|network| network.contains(ip.to_canonical()))
+    }
+}
 
 /// The addresses that share their first `prefix` bits with `base`.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use super::BufferedIo;
+use super::{BufferedIo, Pipe};
 use crate::message::{Headers, Known, check_trailers};
 use crate::wire::{Framing, encode};
 
@@ -103,6 +103,18 @@ impl Outgoing {
             return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
         }
         io.poll_send_file(cx, file, offset, len).map_ok(|sent| self.count(sent))
+    }
+
+    /// Takes all that is in `pipe`, for a body of declared length. See [`BufferedIo::push_pipe`].
+    pub(crate) fn write_pipe(
+        &mut self,
+        cx: &mut Context<'_>,
+        io: &mut BufferedIo,
+        pipe: &mut Pipe,
+    ) -> io::Result<()> {
+        self.admit(pipe.len() as u64)?;
+        self.count(pipe.len());
+        io.push_pipe(cx, pipe)
     }
 
     /// Queues the end of the body. Fails if it is shorter than was declared.

@@ -14,6 +14,7 @@ use mio::{Interest, Registry, Token};
 use rustix::buffer::spare_capacity;
 use rustix::net::{RecvFlags, recv};
 use socket2::Socket;
+use tokio::io::ReadBuf;
 
 use super::sys;
 
@@ -156,9 +157,12 @@ impl PolledSocket {
     pub(super) fn poll_read(
         &mut self,
         cx: &mut Context<'_>,
-        buffer: &mut [u8],
-    ) -> Poll<io::Result<usize>> {
-        self.try_read(buffer).map_or_else(|| self.wait_for_input(cx), Poll::Ready)
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match self.is_readable().then(|| self.try_read(buffer.initialize_unfilled())).flatten() {
+            Some(read) => Poll::Ready(read.map(|len| buffer.advance(len))),
+            None => self.wait_for_input(cx),
+        }
     }
 
     /// Reads into the spare capacity of `buffer`, of which there must be some.

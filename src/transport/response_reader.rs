@@ -49,7 +49,7 @@ impl ResponseReader {
     }
 
     /// Reads up to the end of the final head, which `response` becomes. Interim responses other
-    /// than 101 are skipped (RFC 9110 §15.2).
+    /// than 101 are skipped (RFC 9110 §15.2), unless it [collects them](Response::collect_interims).
     #[inline]
     pub(crate) fn poll_head(
         &mut self,
@@ -88,6 +88,11 @@ impl ResponseReader {
         };
         let switches = head.status == StatusCode::SWITCHING_PROTOCOLS;
         if head.status.is_informational() && !switches {
+            if let Some(interims) = response.interims() {
+                let mut headers = Headers::new();
+                headers.adopt(&input[..head.len], &mut self.fields);
+                interims.push(head.status, headers);
+            }
             io.consume(head.len);
             return self.count_interim().map(|()| true);
         }
@@ -126,6 +131,16 @@ impl ResponseReader {
         limit: u64,
     ) -> Poll<io::Result<usize>> {
         self.body.poll_append(cx, io, body, trailers, limit)
+    }
+
+    /// See [`Incoming::poll_fill_pipe`].
+    pub(crate) fn poll_fill_pipe(
+        &mut self,
+        cx: &mut Context<'_>,
+        io: &mut BufferedIo,
+        pipe: &mut super::Pipe,
+    ) -> Poll<io::Result<usize>> {
+        self.body.poll_fill_pipe(cx, io, pipe)
     }
 
     /// What will follow the response, once its head is there.

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 #[cfg(unix)]
 use super::polled::{PolledSocket, Registration, SocketKind};
-use super::sys;
+use super::{Pipe, sys};
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Send {}
 
@@ -266,11 +266,30 @@ impl Stream {
         self.poll_write_with(cx, |socket| sys::send_file(socket, file, offset, len))
     }
 
-    /// Calls `write` on a bare socket once that has room.
-    fn poll_write_with(
+    /// Moves up to `max` bytes of a `Tcp` stream into `pipe`, which is empty.
+    pub(super) fn poll_fill_pipe(
         &mut self,
         cx: &mut Context<'_>,
-        write: impl Fn(&Socket) -> io::Result<usize>,
+        pipe: &mut Pipe,
+        max: u64,
+    ) -> Poll<io::Result<usize>> {
+        let Self::Tcp(socket) = &*self else {
+            return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
+        };
+        loop {
+            ready!(socket.poll_read_ready(cx))?;
+            match socket.try_io(Interest::READABLE, || pipe.fill(&SockRef::from(socket), max)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                moved => return Poll::Ready(moved),
+            }
+        }
+    }
+
+    /// Calls `write` on a bare socket once that has room.
+    pub(super) fn poll_write_with(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut write: impl FnMut(&Socket) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         loop {
             let written = match self {
@@ -307,9 +326,7 @@ impl AsyncRead for Stream {
     ) -> Poll<io::Result<()>> {
         match self.get_mut() {
             #[cfg(unix)]
-            Self::Polled(socket) => {
-                socket.poll_read(cx, buf.initialize_unfilled()).map_ok(|len| buf.advance(len))
-            }
+            Self::Polled(socket) => socket.poll_read(cx, buf),
             stream => dispatch!(stream, io => io.poll_read(cx, buf)),
         }
     }

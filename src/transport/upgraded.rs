@@ -34,6 +34,11 @@ impl Upgraded {
     pub fn unread(&self) -> &[u8] {
         &self.unread
     }
+
+    /// See [`Stream::abort`].
+    pub(crate) fn abort(&mut self) {
+        self.stream.abort();
+    }
 }
 
 impl AsyncRead for Upgraded {

@@ -21,7 +21,9 @@ pub use http1::{
     ChunkStep, ChunkedDecoder, Framing, HeadLimits, HeadParser, RequestHead, ResponseHead, encode,
 };
 pub use proxy::{ProxyError, ProxyStep, Relayed};
-pub use syntax::{is_field_value, is_forbidden_trailer, is_token, list_items, parse_decimal};
+pub use syntax::{
+    is_field_value, is_forbidden_trailer, is_host, is_token, list_items, parse_decimal,
+};
 
 /// How much sloppiness a peer is allowed.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

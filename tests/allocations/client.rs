@@ -1,10 +1,9 @@
 //! A warm client allocates nothing over plain TCP, alone or inside a server.
 
-#[expect(dead_code, reason = "its `main` is not run")]
-#[path = "../../examples/proxy.rs"]
-mod proxy;
-
 use zerohttp::client::{BalancedClient, HostClient, PipelineClient};
+use zerohttp::handlers::{
+    Hosts, RateLimit, Reloadable, ReverseProxy, TrustedProxies, proxy::Verdict,
+};
 use zerohttp::server::ServerHandle;
 use zerohttp::{Client, Method, Request, RequestCtx, Response, Result, Server};
 
@@ -126,10 +125,20 @@ async fn send_inside_a_handler() {
 }
 
 #[tokio::test]
-async fn the_proxy_example() {
+async fn a_reverse_proxy_alone_and_in_a_gateway() {
     let server = upstream();
-    for (target, body_len) in [("/", 0), ("/", 100), ("/chunked", 0)] {
-        let gateway = proxy::server(&format!("http://{}", server.local_addr())).unwrap();
+    let proxy = || ReverseProxy::new(&format!("http://{}", server.local_addr())).unwrap();
+    for (target, body_len) in [("/", 0), ("/", 100), ("/chunked", 0), ("/a/../b%20c", 0)] {
+        assert_eq!(inside(Server::new(proxy()), target, body_len).await, 0, "{target} {body_len}");
+
+        let hooked = proxy().keep_host().on_request(async |ctx, request| {
+            request.set_header("X-Start", ctx.peek_body(8).await?);
+            Ok(Verdict::Pass)
+        });
+        let sites = Reloadable::new(Hosts::new().host("127.0.0.1", hooked));
+        let limited = RateLimit::new(sites, u32::MAX, std::time::Duration::from_secs(1));
+        let gateway = Server::new(TrustedProxies::new(limited, ["127.0.0.1"]).unwrap());
+        let gateway = gateway.on_complete(|done| assert!(done.upstream().is_some()));
         assert_eq!(inside(gateway, target, body_len).await, 0, "{target} {body_len}");
     }
 }

@@ -19,7 +19,6 @@ mod pool;
 mod proxies;
 mod redirects;
 mod retries;
-mod reverse_proxy;
 mod sloppy;
 #[cfg(target_os = "linux")]
 mod stopped;

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::future::BoxFuture;
@@ -12,6 +13,7 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Code, Request, Response, Status, Streaming};
 use tower_service::Service;
 use zerohttp::Server;
+use zerohttp::handlers::ReverseProxy;
 use zerohttp::handlers::tower::{RequestBody, ServiceHandler};
 
 use crate::peers::hyper_client;
@@ -97,31 +99,46 @@ async fn route(request: http::Request<RequestBody>) -> Result<http::Response<Bod
 #[test]
 fn unary_and_two_way_calls() {
     over_http2(async |setup| {
-        let server = setup.serve(Server::new(ServiceHandler::new(ServiceFn(route))));
-        let mut sender = hyper_client::<Body>(server.dial()).await;
-        let channel = ServiceFn(move |request| sender.send_request(request));
-        let mut grpc = tonic::client::Grpc::with_origin(channel, "http://a".parse().unwrap());
-        let path = PathAndQuery::from_static;
-
-        let answer = grpc.unary(Request::new("hello".into()), path("/Shout/Once"), Plain).await;
-        assert_eq!(answer.unwrap().into_inner(), "HELLO");
-        let refusal = grpc.unary(Request::new(Bytes::new()), path("/Shout/Once"), Plain).await;
-        assert_eq!(refusal.unwrap_err().code(), Code::InvalidArgument);
-
-        for (last, code) in [(None, Code::Ok), (Some(Bytes::new()), Code::InvalidArgument)] {
-            let (words, mut queue) = tokio::sync::mpsc::unbounded_channel();
-            let queue = futures_util::stream::poll_fn(move |cx| queue.poll_recv(cx));
-            let call = grpc.streaming(Request::new(queue), path("/Shout/Each"), Plain);
-            let mut answers = call.await.unwrap().into_inner();
-            for (word, shouted) in [("one", "ONE"), ("two", "TWO")] {
-                words.send(word.into()).unwrap();
-                assert_eq!(answers.message().await.unwrap().unwrap(), shouted);
-            }
-            last.map(|word| words.send(word));
-            drop(words);
-            assert_eq!(answers.message().await.map_or_else(|it| it.code(), |_| Code::Ok), code);
-        }
+        call(&setup.serve(Server::new(ServiceHandler::new(ServiceFn(route)))), secs(0)).await;
     });
+}
+
+#[test]
+fn calls_pass_through_a_proxy_however_long_they_are_quiet() {
+    over_http2(async |setup| {
+        let upstream = Server::new(ServiceHandler::new(ServiceFn(route))).read_timeout(secs(999));
+        let upstream = setup.serve(upstream);
+        let proxy = ReverseProxy::over(upstream.client().build_host("a").unwrap());
+        call(&setup.serve(Server::new(proxy)), secs(100)).await;
+    });
+}
+
+/// Makes calls that succeed and calls that fail, with a `pause` before each message of a stream.
+async fn call(server: &ServerUnderTest, pause: Duration) {
+    let mut sender = hyper_client::<Body>(server.dial()).await;
+    let channel = ServiceFn(move |request| sender.send_request(request));
+    let mut grpc = tonic::client::Grpc::with_origin(channel, "http://a".parse().unwrap());
+    let path = PathAndQuery::from_static;
+
+    let answer = grpc.unary(Request::new("hello".into()), path("/Shout/Once"), Plain).await;
+    assert_eq!(answer.unwrap().into_inner(), "HELLO");
+    let refusal = grpc.unary(Request::new(Bytes::new()), path("/Shout/Once"), Plain).await;
+    assert_eq!(refusal.unwrap_err().code(), Code::InvalidArgument);
+
+    for (last, code) in [(None, Code::Ok), (Some(Bytes::new()), Code::InvalidArgument)] {
+        let (words, mut queue) = tokio::sync::mpsc::unbounded_channel();
+        let queue = futures_util::stream::poll_fn(move |cx| queue.poll_recv(cx));
+        let call = grpc.streaming(Request::new(queue), path("/Shout/Each"), Plain);
+        let mut answers = call.await.unwrap().into_inner();
+        for (word, shouted) in [("one", "ONE"), ("two", "TWO")] {
+            tokio::time::sleep(pause).await;
+            words.send(word.into()).unwrap();
+            assert_eq!(answers.message().await.unwrap().unwrap(), shouted);
+        }
+        last.map(|word| words.send(word));
+        drop(words);
+        assert_eq!(answers.message().await.map_or_else(|it| it.code(), |_| Code::Ok), code);
+    }
 }
 
 #[test]

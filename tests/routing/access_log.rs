@@ -3,9 +3,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use zerohttp::handlers::{AccessLog, LogFormat};
+use tokio::io::DuplexStream;
+use zerohttp::client::BalancedClient;
+use zerohttp::handlers::{AccessLog, LogFormat, ReverseProxy};
 use zerohttp::testing::TestServer;
-use zerohttp::{RequestCtx, Result, Server};
+use zerohttp::{Client, Handler, Method, RequestCtx, Result, Server};
 
 use crate::support::*;
 
@@ -52,6 +54,47 @@ fn logging_to(log: &AccessLog) -> Server {
         Err("gave up".into())
     }
     Server::new(handler).on_complete(log.hook())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_line_has_what_the_visitor_sent_and_can_add_the_upstream() {
+    let upstream = |mut peer: Peer| async move {
+        peer.request().await?;
+        tokio::time::sleep(secs(2)).await;
+        peer.send("HTTP/1.1 404 X\r\nContent-Length: 1\r\n\r\n").await?;
+        tokio::time::sleep(secs(1)).await;
+        peer.send("x").await
+    };
+    let mut lines = Vec::new();
+    for format in [LogFormat::Combined, LogFormat::Json] {
+        let dead =
+            Client::builder().dialer(async |_| Err::<DuplexStream, _>(io::Error::other("no")));
+        let backends = [dead.build_host("dead"), in_memory(upstream).0.build_host("up:81")];
+        let proxy = ReverseProxy::over(BalancedClient::new(backends.map(Result::unwrap)));
+        let editing = proxy.around(async |ctx, next| {
+            ctx.request.set_header("User-Agent", "edited").set_uri("http://edited/edited")?;
+            if ctx.request.header("x-skip").is_none() { next.run(ctx).await } else { Ok(()) }
+        });
+        let sink = Sink::default();
+        let log = sink.log(format).show_upstream(true);
+        let server = TestServer::from(Server::new(editing).on_complete(log.hook()));
+        for skip in ["X-Go", "X-Skip"] {
+            let mut request = request(Method::GET, "http://h/a?b");
+            server
+                .send(request.set_header("User-Agent", "own").set_header(skip, "1"))
+                .await
+                .unwrap();
+        }
+        log.flush().unwrap();
+        lines.extend(sink.lines());
+    }
+    let ending =
+        r#""GET /a?b HTTP/1.1" 404 1 "-" "own" 3.000000 "-" "up:81" 404 2 2.000000 3.000000"#;
+    assert!(lines[0].ends_with(ending) && lines[1].ends_with(r#" "-" - 0 - -"#), "{lines:#?}");
+    let [proxied, own] = [2, 3].map(|index| serde_json::from_str::<Value>(&lines[index]).unwrap());
+    let upstream = json!({"address": "up:81", "status": 404, "attempts": 2, "head_seconds": 2.0, "seconds": 3.0});
+    assert_eq!([&proxied["host"], &proxied["upstream"]], [&json!("h"), &upstream]);
+    assert_eq!(own.get("upstream"), Some(&Value::Null));
 }
 
 /// In memory only, where the peer has an address to log.

@@ -1,6 +1,7 @@
 //! Spreading calls over several services, and keeping them from those that fail.
 
 mod backend;
+mod failover;
 mod member;
 mod probe;
 mod set;
@@ -10,14 +11,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::backend::Backend;
-use self::member::{HealthRules, Member};
+use self::failover::{Failover, HealthCheck, Judge};
+use self::member::HealthRules;
 use self::probe::Prober;
 use self::set::{MemberSet, Strategy};
-use super::stream::CallCount;
-use super::{Client, Download, Error, ErrorKind, Exchange, HostClient, Phase};
+use super::{Client, Download, Error, Exchange, HostClient};
 use crate::message::{Request, Response, Uri};
-
-type HealthCheck = dyn Fn(&Request, Result<&Response, &Error>) -> bool + Send + Sync;
 
 /// A set of upstreams that share the calls, and stand in for each other.
 ///
@@ -50,7 +49,6 @@ type HealthCheck = dyn Fn(&Request, Result<&Response, &Error>) -> bool + Send + 
 pub struct BalancedClient<B = HostClient> {
     set: Arc<MemberSet<B>>,
     strategy: Strategy,
-    /// `None` finds every response healthy, and no error.
     health_check: Option<Arc<HealthCheck>>,
     rules: HealthRules,
     max_attempts: usize,
@@ -163,19 +161,27 @@ impl<B: Backend> BalancedClient<B> {
 impl<B: Backend> BalancedClient<B> {
     /// Sends `request` through a backend. See [`Client::send`].
     pub async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
-        let mut failover = Failover::new(self);
+        let mut failover = self.failover();
         loop {
-            let (member, _call) = failover.next(request).inspect_err(|_| response.reset())?;
-            match member.backend.send(request, response).await {
-                Ok(()) => break self.report(&member, request, Ok(response)),
-                Err(error) => failover.failed(member, request, error)?,
+            let choice = failover.next(request).inspect_err(|_| response.reset())?;
+            match choice.backend().send(request, response).await {
+                Ok(()) => break failover.succeeded(&choice, request, response),
+                Err(error) => failover.failed(choice, request, error)?,
             }
         }
         Ok(())
     }
 
-    fn report(&self, member: &Member<B>, request: &Request, outcome: Result<&Response, &Error>) {
-        report(member, self.health_check.as_deref(), self.rules, request, outcome);
+    /// Begins a call.
+    pub(crate) fn failover(&self) -> Failover<'_, B> {
+        if let Some(prober) = &self.prober {
+            prober.ensure_running(&self.set, self.rules);
+        }
+        Failover::new(&self.set, &self.strategy, self.judge(), self.max_attempts)
+    }
+
+    fn judge(&self) -> Judge<'_> {
+        Judge { check: self.health_check.as_deref(), rules: self.rules }
     }
 }
 
@@ -188,102 +194,46 @@ impl BalancedClient {
         request: &mut Request,
         response: &mut Response,
     ) -> Result<Download, Error> {
-        let mut failover = Failover::new(self);
+        let mut failover = self.failover();
         loop {
-            let (member, call) = failover.next(request).inspect_err(|_| response.reset())?;
-            match Client::send_streaming(&member.backend, request, response).await {
+            let choice = failover.next(request).inspect_err(|_| response.reset())?;
+            match Client::send_streaming(choice.backend(), request, response).await {
                 Ok(download) => {
-                    self.report(&member, request, Ok(response));
-                    return Ok(download.counted(call));
+                    failover.succeeded(&choice, request, response);
+                    return Ok(choice.count(download));
                 }
-                Err(error) => failover.failed(member, request, error)?,
+                Err(error) => failover.failed(choice, request, error)?,
             }
         }
     }
 
+    /// Whether HTTP/2 is turned on for any backend.
+    pub(crate) fn offers_http2(&self) -> bool {
+        self.set.read().iter().any(|member| member.backend.offers_http2())
+    }
+
     /// Starts an exchange with the first backend that can be reached. See [`Client::open`].
     pub async fn open(&self, request: &Request) -> Result<Exchange, Error> {
-        let mut failover = Failover::new(self);
-        let (member, call, exchange) = loop {
-            let (member, call) = failover.next(request)?;
-            match member.backend.open(request).await {
-                Ok(exchange) => break (member, call, exchange),
-                Err(error) => failover.failed(member, request, error)?,
+        let mut failover = self.failover();
+        let ((member, call), exchange) = loop {
+            let choice = failover.next(request)?;
+            match choice.backend().open(request).await {
+                Ok(exchange) => break (choice.into_parts(), exchange),
+                Err(error) => failover.failed(choice, request, error)?,
             }
         };
         let (check, rules) = (self.health_check.clone(), self.rules);
         let request = check.as_ref().map(|_| request.clone()).unwrap_or_default();
         Ok(exchange.observed(call, move |outcome| {
-            report(&member, check.as_deref(), rules, &request, outcome);
+            Judge { check: check.as_deref(), rules }.report(&member, &request, outcome);
         }))
     }
 }
 
-fn report<B>(
-    member: &Member<B>,
-    check: Option<&HealthCheck>,
-    rules: HealthRules,
-    request: &Request,
-    outcome: Result<&Response, &Error>,
-) {
-    if !outcome.is_err_and(Error::is_callers_fault) {
-        member.report_call(check.map_or(outcome.is_ok(), |check| check(request, outcome)), rules);
-    }
-}
-
-/// The backends that one call has tried.
-struct Failover<'a, B> {
-    client: &'a BalancedClient<B>,
-    tried: Vec<Arc<Member<B>>>,
-    /// How many of them may have received the request.
-    received: usize,
-    error: Option<Error>,
-}
-
-impl<'a, B: Backend> Failover<'a, B> {
-    fn new(client: &'a BalancedClient<B>) -> Self {
-        if let Some(prober) = &client.prober {
-            prober.ensure_running(&client.set, client.rules);
-        }
-        Self { client, tried: Vec::new(), received: 0, error: None }
-    }
-
-    /// The next backend, or the last one's error if none is left.
-    fn next(&mut self, request: &Request) -> Result<(Arc<Member<B>>, CallCount), Error> {
-        let BalancedClient { set, strategy, rules, .. } = self.client;
-        set.choose(request, strategy, *rules, &self.tried).ok_or_else(|| {
-            let none = || Error::new(ErrorKind::Unavailable, Phase::Prepare, "there is no backend");
-            self.error.take().unwrap_or_else(none)
-        })
-    }
-
-    /// Notes a failure, and returns it unless another backend may be tried.
-    #[cold]
-    fn failed(
-        &mut self,
-        member: Arc<Member<B>>,
-        request: &Request,
-        error: Error,
-    ) -> Result<(), Error> {
-        use ErrorKind::{Closed, Other, Protocol};
-        self.client.report(&member, request, Err(&error));
-        let is_safe = if error.may_have_been_received() {
-            self.received += 1;
-            // The backend's own retry may have ended while it was connecting again.
-            (matches!(error.kind(), Closed | Protocol) || error.phase().is_connecting())
-                && request.method().is_idempotent()
-                && self.received < self.client.max_attempts
-        } else {
-            // An error of the program's own does not say whether the request has left.
-            !error.is_callers_fault() && error.kind() != Other
-        };
-        let error = error.sent(self.received > 0);
-        if !is_safe || request.parts.body.is_spent() {
-            return Err(error);
-        }
-        self.tried.push(member);
-        self.error = Some(error);
-        Ok(())
+/// A set of one.
+impl From<HostClient> for BalancedClient {
+    fn from(backend: HostClient) -> Self {
+        Self::new([backend])
     }
 }
 

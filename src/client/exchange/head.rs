@@ -146,7 +146,7 @@ pub(in crate::client) fn write(
         encode::host(out, uri.authority().or_else(fixed).unwrap_or_default());
         skip = skip | Known::HOST;
     }
-    if !known.has(Known::USER_AGENT) {
+    if !known.has(Known::USER_AGENT) && !request.parts.is_relayed {
         out.extend_from_slice(&settings.user_agent_line);
     }
     let start = out.len();
@@ -157,7 +157,8 @@ pub(in crate::client) fn write(
         write_extras(out, start, request, route, settings);
     }
     if framing.has_content() {
-        if !(known | settings.default_headers.known()).has(Known::CONTENT_TYPE) {
+        let has_type = (known | settings.default_headers.known()).has(Known::CONTENT_TYPE);
+        if !has_type && !request.parts.is_relayed {
             encode::field(out, b"Content-Type", b"application/octet-stream");
         }
         request.parts.announce_trailers(out, framing);

@@ -17,7 +17,8 @@ use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error, ErrorKind, Phase};
 use crate::message::{Headers, Response, Timings};
 use crate::transport::{
-    AfterResponse, BufferedIo, Outgoing, ResponseReader, Stream, Timer, Upgraded, now_or_never,
+    AfterResponse, BufferedIo, Outgoing, Pipe, ResponseReader, Stream, Timer, Upgraded,
+    now_or_never,
 };
 
 pub(in crate::client) struct Http1 {
@@ -288,6 +289,19 @@ impl Http1 {
         timeout: impl Timeout,
     ) -> Poll<Result<usize, Error>> {
         self.poll_read(cx, timeout, |this, cx| this.read_body(cx, content, u64::MAX))
+    }
+
+    /// Like [`Self::poll_body`], into a pipe.
+    pub(in crate::client) fn poll_fill_pipe(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Pipe,
+        timeout: impl Timeout,
+    ) -> Poll<Result<usize, Error>> {
+        self.poll_read(cx, timeout, |this, cx| {
+            let read = ready!(this.reader.poll_fill_pipe(cx, &mut this.io, pipe));
+            Poll::Ready(read.or_else(|error| this.body_failed(error).map(|()| 0)))
+        })
     }
 
     /// Reads what has come of the response while the request is still being written, so that a

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::runtime;
 
 use super::idle::Shards;
-use crate::transport::spare_buffers;
+use crate::transport::{Pipe, spare_buffers};
 
 /// A call never takes an expired connection, so this bounds only how long its socket lingers.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -26,6 +26,7 @@ pub(super) fn spawn(shards: &Arc<Shards>, runtime: runtime::Id) {
             sweeper.sweep();
         }
         spare_buffers::free_all();
+        Pipe::close_spare();
     });
 }
 

@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use std::{fmt, io, mem};
 
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
@@ -19,7 +20,7 @@ use crate::client::{Error, ErrorKind, Phase, decode};
 use crate::coding::DecodeError;
 use crate::message::{Headers, Response, Source};
 use crate::sync::lock;
-use crate::transport::{Upgraded, poll_read_buffered};
+use crate::transport::{Pipe, Upgraded, poll_read_buffered};
 
 /// The largest buffer that a thread keeps for its next download.
 const MAX_SPARE: usize = 128 * 1024;
@@ -98,6 +99,11 @@ impl Download {
         self
     }
 
+    /// Replaces the client's [stall timeout](crate::client::ClientBuilder::stall_timeout).
+    pub(crate) fn set_stall_timeout(&mut self, timeout: Duration) {
+        self.half.with(|duplex| duplex.set_stall_timeout(timeout));
+    }
+
     /// The next bytes, which are never empty, or `None` at the end of the body.
     ///
     /// Dropping the future loses nothing.
@@ -151,11 +157,35 @@ impl Download {
     ///
     /// After any other response.
     pub fn upgrade(mut self) -> Result<Upgraded, Error> {
+        self.take_connection()
+    }
+
+    pub(crate) fn take_connection(&mut self) -> Result<Upgraded, Error> {
         self.half.with(|duplex| {
             duplex.upgrade().ok_or_else(|| {
                 let cause = "the response did not switch protocols";
                 duplex.label(Error::new(ErrorKind::Protocol, Phase::Body, cause))
             })
+        })
+    }
+
+    /// Whether the next bytes are in a socket just as they are to be delivered.
+    pub(crate) fn can_fill_pipe(&mut self) -> bool {
+        self.ready.rest().is_empty()
+            && self.remaining().is_some_and(|left| left > 0)
+            && self.half.with(Duplex::can_fill_pipe)
+    }
+
+    /// Moves the next bytes into `pipe`, if [they can be](Self::can_fill_pipe).
+    pub(crate) fn poll_fill_pipe(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Pipe,
+    ) -> Poll<Result<(), Error>> {
+        self.half.with(|duplex| {
+            let read = duplex.poll_fill_pipe(cx, pipe);
+            self.unread = duplex.remaining();
+            read.map_ok(drop)
         })
     }
 

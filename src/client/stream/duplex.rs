@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -13,7 +14,7 @@ use crate::client::time::{Stall, TimeLimit};
 use crate::client::{Error, Phase};
 use crate::message::{Headers, Response};
 use crate::sync::lock;
-use crate::transport::{Outgoing, Upgraded};
+use crate::transport::{Outgoing, Pipe, Upgraded};
 
 /// The reading half's hold on the exchange. Dropping it before the response is whole closes the
 /// connection.
@@ -47,6 +48,10 @@ impl Drop for ReadHalf {
 pub(super) struct Duplex {
     connector: Arc<Connector>,
     limit: TimeLimit,
+    /// For the response's body.
+    stall_timeout: Duration,
+    /// For the request's, if the wait for the head is untimed until that has been sent.
+    upload_timeout: Option<Duration>,
     /// `None` once the connection has been pooled, closed or upgraded.
     lease: Option<Leased>,
     stall: Stall,
@@ -66,6 +71,8 @@ impl Duplex {
         Self {
             connector: Arc::clone(connector),
             limit,
+            stall_timeout: connector.settings.stall_timeout,
+            upload_timeout: None,
             lease,
             stall: Stall::default(),
             failure: None,
@@ -78,6 +85,14 @@ impl Duplex {
 
     pub(super) fn settings(&self) -> &Settings {
         &self.connector.settings
+    }
+
+    pub(super) fn set_stall_timeout(&mut self, timeout: Duration) {
+        self.stall_timeout = timeout;
+    }
+
+    pub(super) fn set_upload_timeout(&mut self, timeout: Duration) {
+        self.upload_timeout = Some(timeout);
     }
 
     /// The bytes of the response's body that are still on the connection, if that is known.
@@ -99,7 +114,11 @@ impl Duplex {
         if let Some(mut early) = self.early.take() {
             std::mem::swap(response, &mut *early);
         }
-        let limit = self.limit;
+        let is_uploading = |it: &Leased| !it.is_request_sent() && !it.is_request_stopped();
+        let limit = match self.upload_timeout.and(self.lease.as_ref()).is_some_and(is_uploading) {
+            true => self.limit.with_timeout(Duration::MAX),
+            false => self.limit,
+        };
         self.poll_reading(cx, |cx, exchange, stall| {
             exchange.poll_response(cx, response, Delivery::Streamed, |cx, io, timer| {
                 stall.poll(cx, io, timer, limit)
@@ -114,12 +133,32 @@ impl Duplex {
         content: (&mut Vec<u8>, &mut Headers),
     ) -> Poll<Result<usize, Error>> {
         let is_cut_off = self.limit.is_cut_off() && !self.has_arrived();
-        let limit = self.limit.with_timeout(self.settings().stall_timeout);
+        let limit = self.limit.with_timeout(self.stall_timeout);
         self.poll_reading(cx, |cx, exchange, stall| match is_cut_off {
             true => Poll::Ready(Err(exchange.timed_out())),
             false => {
                 exchange.poll_body(cx, content, |cx, io, timer| stall.poll(cx, io, timer, limit))
             }
+        })
+    }
+
+    /// Whether the next bytes of the body can go into a pipe.
+    pub(super) fn can_fill_pipe(&mut self) -> bool {
+        let exchange = self.lease.as_mut().and_then(Leased::http1);
+        exchange.is_some_and(|it| it.io().can_fill_pipe()) && !self.limit.is_cut_off()
+    }
+
+    /// Like [`Self::poll_body`], if [that is so](Self::can_fill_pipe).
+    pub(super) fn poll_fill_pipe(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Pipe,
+    ) -> Poll<Result<usize, Error>> {
+        let limit = self.limit.with_timeout(self.stall_timeout);
+        self.poll_reading(cx, |cx, exchange, stall| {
+            exchange.http1().map_or(Poll::Ready(Ok(0)), |exchange| {
+                exchange.poll_fill_pipe(cx, pipe, |cx, io, timer| stall.poll(cx, io, timer, limit))
+            })
         })
     }
 
@@ -150,7 +189,10 @@ impl Duplex {
     ) -> Poll<Result<usize, Error>> {
         self.writer = None;
         self.listen(cx);
-        let limit = self.limit.at_most(self.settings().stall_timeout);
+        let limit = match self.upload_timeout {
+            Some(timeout) => self.limit.with_timeout(timeout),
+            None => self.limit.at_most(self.settings().stall_timeout),
+        };
         let Some(exchange) = &mut self.lease else {
             return Poll::Ready(Err(self.failure.clone().unwrap_or_else(Error::upload_ended)));
         };

@@ -9,6 +9,7 @@ mod upload;
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 pub(super) use self::count::CallCount;
 pub use self::download::Download;
@@ -99,6 +100,14 @@ impl Exchange {
         observe: impl FnOnce(Result<&Response, &Error>) + Send + Sync + 'static,
     ) -> Self {
         self.reply.observer = Some((call, Box::new(observe)));
+        self
+    }
+
+    /// For a body that comes from somebody else, whose pauses are not the server's fault: each write
+    /// has `timeout`, and the client's own starts when the request is whole. The caller has to poll
+    /// the reply again then.
+    pub(crate) fn with_upload_timeout(mut self, timeout: Duration) -> Self {
+        self.reply.half.with(|duplex| duplex.set_upload_timeout(timeout));
         self
     }
 

@@ -1,14 +1,15 @@
 //! What a line of the access log looks like. Writing to a `Vec` cannot fail.
 
 use std::io::Write as _;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::handlers::escape::json_string;
-use crate::server::Completion;
+use crate::server::{Completion, UpstreamInfo};
 use crate::text::HttpDate;
-use crate::{Request, Version};
+use crate::{Request, StatusCode, Version};
 
-/// The form of an [`AccessLog`](super::AccessLog)'s lines. Times are UTC, at the request's end.
+/// The form of an [`AccessLog`](super::AccessLog)'s lines. Times are UTC, at the request's end. The
+/// request is shown as it arrived, whatever a handler has made of it.
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum LogFormat {
@@ -28,11 +29,23 @@ pub enum LogFormat {
 }
 
 impl LogFormat {
-    pub(super) fn request(self, out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
+    pub(super) fn request(
+        self,
+        out: &mut Vec<u8>,
+        done: &Completion<'_>,
+        now: SystemTime,
+        shows_upstream: bool,
+    ) {
         match self {
             Self::Combined => combined(out, done, now),
             Self::Json => json(out, done, now),
         }
+        match self {
+            Self::Combined if shows_upstream => combined_upstream(out, done.upstream()),
+            Self::Json if shows_upstream => json_upstream(out, done.upstream()),
+            _ => {}
+        }
+        out.extend_from_slice(if self == Self::Json { b"}\n" } else { b"\n" });
     }
 
     pub(super) fn loss(self, out: &mut Vec<u8>, lines: u64, now: SystemTime) {
@@ -53,7 +66,7 @@ fn combined(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
         out.extend_from_slice(part);
     }
     out.extend_from_slice(b" +0000]");
-    match done.request() {
+    match done.received_request() {
         Some(it) => {
             quoted(out, &[it.method().as_str().as_bytes(), b" ", it.target(), b" ", version(it)]);
         }
@@ -64,13 +77,23 @@ fn combined(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
         quoted(out, &[field(done, name).unwrap_or(b"-")]);
     }
     out.push(b' ');
-    seconds(out, done);
+    seconds(out, done.duration());
     match done.error() {
         Some(error) => quoted(out, &[error.to_string().as_bytes()]),
         None if done.is_whole() => quoted(out, &[b"-"]),
         None => quoted(out, &[b"the response was not completed"]),
     }
-    out.push(b'\n');
+}
+
+fn combined_upstream(out: &mut Vec<u8>, upstream: Option<&UpstreamInfo>) {
+    let Some(upstream) = upstream else { return out.extend_from_slice(br#" "-" - 0 - -"#) };
+    quoted(out, &[upstream.address().as_bytes()]);
+    let status = upstream.status();
+    _ = write!(out, " {} {}", status.as_ref().map_or("-", StatusCode::as_str), upstream.attempts());
+    for time in [upstream.time_to_head(), Some(upstream.duration())] {
+        out.push(b' ');
+        seconds_or(out, time, "-");
+    }
 }
 
 fn quoted(out: &mut Vec<u8>, parts: &[&[u8]]) {
@@ -87,7 +110,7 @@ fn quoted(out: &mut Vec<u8>, parts: &[&[u8]]) {
 fn json(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
     json_time(out, now);
     _ = write!(out, r#","remote":"{}""#, done.remote_addr().ip());
-    let (request, error) = (done.request(), done.error().map(ToString::to_string));
+    let (request, error) = (done.received_request(), done.error().map(ToString::to_string));
     let texts = [
         ("method", request.map(|it| it.method().as_str().as_bytes())),
         ("target", request.map(Request::target)),
@@ -108,8 +131,22 @@ fn json(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
     let status = status.as_ref().map_or("null", |status| status.as_str());
     let (received, sent, whole) = (done.bytes_received(), done.bytes_sent(), done.is_whole());
     _ = write!(out, r#","status":{status},"received":{received},"sent":{sent},"seconds":"#);
-    seconds(out, done);
-    _ = writeln!(out, r#","whole":{whole}}}"#);
+    seconds(out, done.duration());
+    _ = write!(out, r#","whole":{whole}"#);
+}
+
+fn json_upstream(out: &mut Vec<u8>, upstream: Option<&UpstreamInfo>) {
+    out.extend_from_slice(br#","upstream":"#);
+    let Some(upstream) = upstream else { return out.extend_from_slice(b"null") };
+    out.extend_from_slice(br#"{"address":"#);
+    json_string(out, upstream.address().as_bytes());
+    let (status, attempts) = (upstream.status(), upstream.attempts());
+    let status = status.as_ref().map_or("null", StatusCode::as_str);
+    _ = write!(out, r#","status":{status},"attempts":{attempts},"head_seconds":"#);
+    seconds_or(out, upstream.time_to_head(), "null");
+    out.extend_from_slice(br#","seconds":"#);
+    seconds(out, upstream.duration());
+    out.push(b'}');
 }
 
 /// Opens an object with the time in the form of RFC 3339.
@@ -125,12 +162,19 @@ fn json_time(out: &mut Vec<u8>, now: SystemTime) {
     _ = write!(out, r#".{millis:03}Z""#);
 }
 
-fn seconds(out: &mut Vec<u8>, done: &Completion<'_>) {
-    _ = write!(out, "{}.{:06}", done.duration().as_secs(), done.duration().subsec_micros());
+fn seconds(out: &mut Vec<u8>, time: Duration) {
+    _ = write!(out, "{}.{:06}", time.as_secs(), time.subsec_micros());
+}
+
+fn seconds_or(out: &mut Vec<u8>, time: Option<Duration>, absent: &str) {
+    match time {
+        Some(time) => seconds(out, time),
+        None => out.extend_from_slice(absent.as_bytes()),
+    }
 }
 
 fn field<'a>(done: &'a Completion<'_>, name: &str) -> Option<&'a [u8]> {
-    done.request()?.headers().get_bytes(name)
+    done.received_request()?.headers().get_bytes(name)
 }
 
 fn version(request: &Request) -> &[u8] {

@@ -39,6 +39,7 @@ thread_local! {
 pub struct AccessLog {
     queue: Arc<Queue>,
     format: LogFormat,
+    shows_upstream: bool,
     max_backlog_size: usize,
     flush_timeout: Duration,
 }
@@ -52,7 +53,19 @@ impl AccessLog {
         thread::Builder::new()
             .name("zerohttp-log".into())
             .spawn(move || theirs.drain(sink, format))?;
-        Ok(Self { queue, format, max_backlog_size: 4 << 20, flush_timeout: Duration::from_secs(5) })
+        let (max_backlog_size, flush_timeout) = (4 << 20, Duration::from_secs(5));
+        Ok(Self { queue, format, shows_upstream: false, max_backlog_size, flush_timeout })
+    }
+
+    /// Whether a line ends with its request's [upstream](Completion::upstream). Off by default.
+    ///
+    /// In the combined format these are the address, its status, the attempts, and the seconds to its
+    /// head and to its end: `"10.0.0.1:80" 200 1 0.000412 0.000431`. In JSON, `upstream` is `null` or has
+    /// `address`, `status`, `attempts`, `head_seconds` and `seconds`.
+    #[must_use]
+    pub fn show_upstream(mut self, show: bool) -> Self {
+        self.shows_upstream = show;
+        self
     }
 
     /// The most bytes that wait for the sink, besides the batch that it is taking. Default: 4 MiB.
@@ -80,7 +93,7 @@ impl AccessLog {
     pub fn record(&self, done: &Completion<'_>) {
         let mut line = LINE.take();
         line.clear();
-        self.format.request(&mut line, done, SystemTime::now());
+        self.format.request(&mut line, done, SystemTime::now(), self.shows_upstream);
         self.queue.push(&line, self.max_backlog_size);
         LINE.set(line);
     }

@@ -24,6 +24,7 @@ impl Headers {
     }
 
     /// Adds a field whose value is whatever `value` appends to the buffer.
+    #[inline]
     pub(crate) fn append_with(&mut self, name: &[u8], value: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(name);
@@ -73,7 +74,6 @@ impl Headers {
     }
 
     /// The names and the values, without the check that makes text of a name.
-    #[cfg(feature = "http2")]
     #[inline]
     pub(crate) fn iter_bytes(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.fields.iter().map(|field| (field.name.of(&self.bytes), field.value.of(&self.bytes)))
@@ -119,8 +119,19 @@ impl Headers {
     pub(crate) fn encode(&self, out: &mut Vec<u8>, skip: Known) {
         match self.as_lines(skip) {
             Some(lines) => out.extend_from_slice(lines),
+            None if matches!(self.layout, Layout::Lines(_)) => self.copy_runs(out, skip),
             None => self.encode_each(out, skip),
         }
+    }
+
+    /// Copies the lines between those that are skipped, several at a time.
+    fn copy_runs(&self, out: &mut Vec<u8>, skip: Known) {
+        let mut start = 0;
+        for field in self.fields.iter().filter(|it| Known::of(it.name.of(&self.bytes)).has(skip)) {
+            out.extend_from_slice(&self.bytes[start..field.name.start as usize]);
+            start = field.value.end as usize + encode::CRLF.len();
+        }
+        out.extend_from_slice(&self.bytes[start..]);
     }
 
     fn encode_each(&self, out: &mut Vec<u8>, skip: Known) {

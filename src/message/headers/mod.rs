@@ -192,6 +192,11 @@ impl Headers {
     /// message on: `Connection`, those that it lists, and their kin (RFC 9110 §7.6.1).
     /// Allocates if the list is longer than 256 bytes.
     pub fn strip_hop_by_hop(&mut self) {
+        self.strip_hop_by_hop_and(|_| false);
+    }
+
+    /// In the same pass, also removes the fields whose name `is_unwanted`.
+    pub(crate) fn strip_hop_by_hop_and(&mut self, is_unwanted: impl Fn(&[u8]) -> bool) {
         const HOP_BY_HOP: [&[u8]; 8] = [
             b"connection",
             b"keep-alive",
@@ -216,8 +221,10 @@ impl Headers {
             wire::list_items(&listed).map(<[u8]>::to_ascii_lowercase).collect::<HashSet<_>>()
         });
         self.compact(lines, |name, _, listed| {
-            let mut doomed = HOP_BY_HOP.into_iter().chain(wire::list_items(listed));
-            !doomed.any(|hop| eq_ignore_case(hop, name))
+            let is_named = |hop: &[u8]| eq_ignore_case(hop, name);
+            !HOP_BY_HOP.into_iter().any(is_named)
+                && (listed.is_empty() || !wire::list_items(listed).any(is_named))
+                && !is_unwanted(name)
                 && !long.as_ref().is_some_and(|long| long.contains(&name.to_ascii_lowercase()))
         });
     }
@@ -328,6 +335,7 @@ impl Headers {
     /// `keep` also sees the bytes past `lines`, which are cut off afterwards.
     fn compact(&mut self, lines: usize, mut keep: impl FnMut(&[u8], &[u8], &[u8]) -> bool) {
         let (mut kept, mut end, mut known) = (0, 0, Known::NONE);
+        let mut are_lines = true;
         for index in 0..self.fields.len() {
             let mut field = self.fields[index];
             let name = field.name.of(&self.bytes);
@@ -336,7 +344,12 @@ impl Headers {
             }
             known = known | Known::of(name);
             let start = field.name.start;
-            let next = self.fields.get(index + 1).map_or(lines, |next| next.name.start as usize);
+            let next = if self.is_as_sent(field) {
+                field.value.end as usize + 2
+            } else {
+                are_lines = false;
+                self.fields.get(index + 1).map_or(lines, |next| next.name.start as usize)
+            };
             self.bytes.copy_within(start as usize..next, end);
             shift(&mut field, start, end as u32);
             self.fields[kept] = field;
@@ -344,7 +357,17 @@ impl Headers {
         }
         self.fields.truncate(kept);
         self.bytes.truncate(end);
-        self.edited(|_| known);
+        self.layout = if are_lines { Layout::Lines(known) } else { Layout::Edited };
+        forget_cached(&mut self.latin1);
+    }
+
+    /// Whether `field` is stored just as an encoder would write it.
+    #[inline]
+    fn is_as_sent(&self, Field { name, value }: Field) -> bool {
+        matches!(self.layout, Layout::Lines(_))
+            || (self.bytes.get(name.end as usize..value.start as usize) == Some(b": ")
+                && self.bytes[value.end as usize..].starts_with(encode::CRLF)
+                && wire::is_token(name.of(&self.bytes)))
     }
 }
 

@@ -145,7 +145,7 @@ impl Uri {
             };
             target.truncate(directory);
             RAW_PATH.encode(target, parts.path);
-            path::remove_dot_segments(target);
+            path::resolve_dots(target);
         } else if parts.query.is_some() {
             target.truncate(base_len);
         }
@@ -155,7 +155,8 @@ impl Uri {
 
     /// Takes the scheme, user, host and port of `other`, and keeps the path and query.
     ///
-    /// This is how a gateway points a received request at its upstream.
+    /// This is how a gateway points a received request at its upstream. It also has to
+    /// [remove dot segments](Self::remove_dot_segments).
     pub fn set_origin(&mut self, other: &Self) {
         self.origin.copy_from(&other.origin);
     }

@@ -1,7 +1,8 @@
-//! URLs and request targets: the type and its getters. The setters are in [`edit`].
+//! URLs and request targets: the type and its getters. The setters are in [`edit`] and [`forward`].
 
 mod edit;
 mod error;
+mod forward;
 pub(super) mod lenient;
 mod origin;
 mod path;

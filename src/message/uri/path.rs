@@ -140,8 +140,8 @@ fn segments<'a>(arena: &'a [u8], starts: &'a [usize]) -> impl Iterator<Item = &'
 }
 
 /// Removes `.` and `..` from a raw path that starts with `/` (RFC 3986 §5.2.4). Escapes and empty
-/// segments stay.
-pub(super) fn remove_dot_segments(path: &mut Vec<u8>) {
+/// segments stay, as a reference is resolved, whereas a router decodes the one and skips the other.
+pub(super) fn resolve_dots(path: &mut Vec<u8>) {
     let (mut read, mut written) = (0, 0);
     while read < path.len() {
         let (segment, rest) = percent::split_at_first(&path[read + 1..], b'/');

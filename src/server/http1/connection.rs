@@ -20,7 +20,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use http::Version;
+use http::{StatusCode, Version};
 use tokio::io::AsyncWrite;
 use tokio::time::Instant;
 
@@ -31,7 +31,7 @@ use crate::server::hooks::ConnectionInfo;
 use crate::server::peer::Peer;
 use crate::server::request::progress::{Delivery, ResponseProgress, body_has_ended};
 use crate::server::worker::state::Worker;
-use crate::transport::{BufferedIo, Incoming, Outgoing, Stream, misuse, spare_buffers};
+use crate::transport::{BufferedIo, Incoming, Outgoing, Pipe, Stream, misuse, spare_buffers};
 use crate::wire::encode::{self, MethodKind, Persistence};
 use crate::wire::{Framing, ProtocolError, RequestHead, Strictness};
 use crate::{Headers, InvalidField, Response, Upgraded};
@@ -377,9 +377,10 @@ impl Http1Connection {
         received.saturating_add(self.worker.config().max_drain_size)
     }
 
-    /// Ready when the client has closed its side, or the connection has failed.
-    pub(crate) fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.io.poll_closed(cx, self.worker.config().head_limits.max_size)
+    /// Ready when the client has closed its side, or the connection has failed. True after a reset.
+    pub(crate) fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        let closed = ready!(self.io.poll_closed(cx, self.worker.config().head_limits.max_size));
+        Poll::Ready(closed.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionReset))
     }
 }
 
@@ -471,12 +472,18 @@ impl Http1Connection {
         self.io.check()
     }
 
-    /// Queues `103 Early Hints` with the `Link` fields of `headers` (RFC 8297).
-    pub(crate) fn queue_early_hints(&mut self, headers: &Headers) {
-        if self.version != Version::HTTP_10 && headers.contains("link") {
+    /// HTTP/1.0 has no interim responses (RFC 9110 §15.2).
+    pub(crate) fn queue_interim(
+        &mut self,
+        status: StatusCode,
+        headers: &Headers,
+        is_sent: fn(&[u8]) -> bool,
+    ) {
+        if self.version != Version::HTTP_10 {
             let out = &mut self.io.buffered_mut().output;
-            out.extend_from_slice(b"HTTP/1.1 103 Early Hints\r\n");
-            headers.get_all_bytes("link").for_each(|link| encode::field(out, b"Link", link));
+            encode::start_response(out, status, b"", None);
+            let fields = headers.iter_bytes().filter(|(name, _)| is_sent(name));
+            fields.for_each(|(name, value)| encode::field(out, name, value));
             out.extend_from_slice(encode::CRLF);
         }
     }
@@ -608,6 +615,19 @@ impl Http1Connection {
         }))
     }
 
+    /// Whether the body is under way, and can be taken from pipes.
+    pub(crate) fn can_write_pipes(&self) -> bool {
+        matches!(self.writing, Writing::Body(Outgoing::Sized { .. }))
+            && self.io.buffered().can_push_pipes()
+    }
+
+    /// See [`Outgoing::write_pipe`].
+    pub(crate) fn write_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
+        let Writing::Body(outgoing) = &mut self.writing else { return Err(body_has_ended()) };
+        let written = outgoing.write_pipe(cx, self.io.buffered_mut(), pipe);
+        written.inspect_err(|error| self.fail_write(error))
+    }
+
     /// Queues the end of the body.
     pub(crate) fn finish(&mut self, trailers: &Headers) -> io::Result<()> {
         let Writing::Body(outgoing) = self.writing else { return Err(body_has_ended()) };
@@ -704,7 +724,7 @@ impl Http1Connection {
     /// Notes that the driver is running, so that nobody has to wake it.
     #[inline]
     pub(crate) fn resume(&mut self) {
-        self.io.wakers().set_driver(None);
+        self.io.wakers().resume_driver();
     }
 
     /// Flushes while the handler waits, so that finished responses never sit behind a slow one.

@@ -103,8 +103,9 @@ impl TimedIo {
         mut read: impl FnMut(&mut BufferedIo, &mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
         let mut output = read(&mut self.buffered, cx);
-        if output.is_pending() {
-            let all = self.wakers.add_reader(cx.waker());
+        if output.is_pending()
+            && let Some(all) = self.wakers.add_reader(cx.waker())
+        {
             output = read(&mut self.buffered, &mut Context::from_waker(&all));
         }
         if output.is_ready() {
@@ -135,14 +136,18 @@ impl TimedIo {
 
     /// Ready when the client has closed its side. What it sends meanwhile is kept, up to
     /// `max_input` bytes. Beyond that it is no longer watched.
-    pub(super) fn poll_closed(&mut self, cx: &mut Context<'_>, max_input: usize) -> Poll<()> {
+    pub(super) fn poll_closed(
+        &mut self,
+        cx: &mut Context<'_>,
+        max_input: usize,
+    ) -> Poll<io::Result<()>> {
         if self.is_broken() {
-            return Poll::Ready(());
+            return Poll::Ready(Ok(()));
         }
         self.poll_shared_input(cx, |buffered, cx| {
             if buffered.input().len() < max_input {
-                if !matches!(ready!(buffered.poll_fill_sparingly(cx)), Ok(1..)) {
-                    return Poll::Ready(());
+                if ready!(buffered.poll_fill_sparingly(cx))? == 0 {
+                    return Poll::Ready(Ok(()));
                 }
                 // Look again, and let a body reader find the new bytes.
                 cx.waker().wake_by_ref();
@@ -217,7 +222,7 @@ impl TimedIo {
                 Poll::Ready(_) => writer.into_iter().for_each(Waker::wake),
             }
         }
-        self.wakers.set_driver(Some(cx.waker()));
+        self.wakers.suspend_driver(cx.waker());
         if let Poll::Ready(Err(error)) = flushed { Err(error) } else { Ok(()) }
     }
 }

@@ -8,10 +8,7 @@ use std::task::{Wake, Waker};
 
 #[derive(Default)]
 pub(super) struct Wakers {
-    /// Those that wait for input. Allocated by the first wait, and then reused.
-    readers: Option<Arc<WakerList>>,
-    /// False if `readers` is known to be empty, which spares the lock.
-    has_readers: bool,
+    readers: Readers,
     /// A writer that waits for the output to drain.
     writer: Option<Waker>,
     /// The connection's driver, while it sleeps in the middle of a request. It does the flushing,
@@ -19,23 +16,44 @@ pub(super) struct Wakers {
     driver: Option<Waker>,
 }
 
+/// Those that wait for input.
+#[derive(Default)]
+enum Readers {
+    #[default]
+    None,
+    One(Waker),
+    Many(Arc<WakerList>),
+}
+
 impl Wakers {
-    /// Adds a reader, and returns the waker to poll the stream with: it wakes them all.
-    pub(super) fn add_reader(&mut self, waker: &Waker) -> Waker {
-        let readers = self.readers.get_or_insert_default();
-        let mut wakers = readers.lock();
-        if !wakers.iter().any(|other| other.will_wake(waker)) {
-            wakers.push(waker.clone());
+    /// Adds a reader. If there are others, it returns the waker to poll the stream with, which wakes
+    /// them all.
+    pub(super) fn add_reader(&mut self, waker: &Waker) -> Option<Waker> {
+        match &self.readers {
+            Readers::None => self.readers = Readers::One(waker.clone()),
+            Readers::One(sole) if sole.will_wake(waker) => {}
+            Readers::One(first) => {
+                let both = Arc::new(WakerList(Mutex::new(vec![first.clone(), waker.clone()])));
+                self.readers = Readers::Many(Arc::clone(&both));
+                return Some(both.into());
+            }
+            Readers::Many(all) => {
+                let mut wakers = all.lock();
+                if !wakers.iter().any(|other| other.will_wake(waker)) {
+                    wakers.push(waker.clone());
+                }
+                return Some(Arc::clone(all).into());
+            }
         }
-        self.has_readers = true;
-        Arc::clone(readers).into()
+        None
     }
 
     #[inline]
     pub(super) fn wake_readers(&mut self) {
-        if self.has_readers {
-            self.has_readers = false;
-            self.readers.iter().for_each(Wake::wake_by_ref);
+        match std::mem::take(&mut self.readers) {
+            Readers::None => {}
+            Readers::One(sole) => sole.wake(),
+            Readers::Many(all) => all.wake(),
         }
     }
 
@@ -51,16 +69,26 @@ impl Wakers {
     /// Wakes the readers and the writer, since what they wait for will not come.
     #[inline(always)]
     pub(super) fn wake_handles(&mut self) {
-        if self.has_readers || self.writer.is_some() {
+        if !matches!(self.readers, Readers::None) || self.writer.is_some() {
             self.wake_readers();
             self.writer.take().into_iter().for_each(Waker::wake);
         }
     }
 
-    /// Notes the waker of a driver that goes to sleep, or `None` for one that is running.
+    /// Notes the waker of a driver that goes to sleep.
     #[inline]
-    pub(super) fn set_driver(&mut self, waker: Option<&Waker>) {
-        self.driver = waker.cloned();
+    pub(super) fn suspend_driver(&mut self, waker: &Waker) {
+        self.driver = Some(waker.clone());
+    }
+
+    /// Notes that the driver is running. A reader within it is polled now, and needs no wake-up.
+    #[inline]
+    pub(super) fn resume_driver(&mut self) {
+        if let Some(driver) = self.driver.take()
+            && matches!(&self.readers, Readers::One(sole) if sole.will_wake(&driver))
+        {
+            self.readers = Readers::None;
+        }
     }
 
     pub(super) fn wake_driver(&mut self) {
@@ -68,7 +96,6 @@ impl Wakers {
     }
 }
 
-#[derive(Default)]
 struct WakerList(Mutex<Vec<Waker>>);
 
 impl WakerList {

@@ -255,7 +255,7 @@ impl Http2Connection {
                 Ok(Some(Event::Malformed(fault))) | Err(fault) => {
                     tracing::debug!(connection = self.peer.info().id(), %fault, "client broke a rule");
                 }
-                Ok(Some(Event::Trailers(_) | Event::PingAnswered)) => {}
+                Ok(Some(Event::Interim(_) | Event::Trailers(_) | Event::PingAnswered)) => {}
                 Ok(None) if self.shared.borrow().io.stream.awaits_event() && self.is_quiet() => {
                     return Input::WouldBlock;
                 }

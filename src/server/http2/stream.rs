@@ -181,10 +181,11 @@ impl Http2Stream {
         reset.map_or(Ok(()), |cause| Err(io::Error::new(io::ErrorKind::ConnectionReset, cause)))
     }
 
-    pub(crate) fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(crate) fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let mut shared = self.shared.borrow_mut();
-        match shared.has_input_ended() || shared.endpoint[self.key].reset().is_some() {
-            true => Poll::Ready(()),
+        let is_reset = shared.endpoint[self.key].reset().is_some();
+        match is_reset || shared.has_input_ended() {
+            true => Poll::Ready(is_reset),
             false => shared.endpoint[self.key].user.wait(cx),
         }
     }
@@ -304,13 +305,17 @@ impl Http2Stream {
         self.method == MethodKind::Head
     }
 
-    pub(crate) fn queue_early_hints(&mut self, headers: &Headers) {
-        if headers.contains("link") {
-            self.shared.borrow_mut().endpoint.sender().send_head(self.key, false, |block| {
-                block.status(StatusCode::EARLY_HINTS);
-                headers.get_all_bytes("link").for_each(|it| block.field(b"link", it.trim_ascii()));
-            });
-        }
+    pub(crate) fn queue_interim(
+        &mut self,
+        status: StatusCode,
+        headers: &Headers,
+        is_sent: fn(&[u8]) -> bool,
+    ) {
+        self.shared.borrow_mut().endpoint.sender().send_head(self.key, false, |block| {
+            block.status(status);
+            let fields = headers.iter_bytes().filter(|(name, _)| is_sent(name));
+            fields.for_each(|(name, value)| block.field(name, value.trim_ascii()));
+        });
     }
 
     #[inline]

@@ -61,6 +61,8 @@ pub struct RequestCtx {
     /// Room for the futures of handlers whose types are erased. It is a stack, so that handlers
     /// inside each other get the same room each time.
     storage: Vec<FutureStorage>,
+    /// The reverse proxy's request to its upstream, and the response, between uses.
+    upstream_messages: Option<Box<(Request, Response)>>,
 }
 
 /// The request's body.
@@ -73,11 +75,19 @@ impl RequestCtx {
     /// [memory budget](crate::Server::memory_budget), and gets 503 if none comes. Cancel-safe:
     /// another call goes on where this one stopped.
     pub async fn read_body(&mut self) -> io::Result<&[u8]> {
-        if self.has_unread_body() {
-            self.memory.read_body(&self.state, &mut self.request).await?;
+        self.read_start(usize::MAX).await?;
+        self.request.try_body().ok_or_else(|| misuse(self.request.parts.body.absence()))
+    }
+
+    /// Reads at least `len` bytes of the body into the request, or all of it. The rest stays unread.
+    #[inline]
+    pub(super) async fn read_start(&mut self, len: usize) -> io::Result<()> {
+        if self.has_unread_body()
+            && self.memory.read_body(&self.state, &mut self.request, len).await?
+        {
             self.request.parts.body.source = Source::Buffer;
         }
-        self.request.try_body().ok_or_else(|| misuse(self.request.parts.body.absence()))
+        Ok(())
     }
 
     /// A handle that yields the body piece by piece, while the context stays free for the
@@ -237,7 +247,8 @@ impl RequestCtx {
         self.state.borrow().remote_addr()
     }
 
-    /// Corrects the client's address for this request, as from a trusted `Forwarded` field.
+    /// Corrects the client's address for this request, as
+    /// [`TrustedProxies`](crate::handlers::TrustedProxies) does.
     pub fn set_remote_addr(&mut self, addr: SocketAddr) {
         self.state.borrow_mut().set_remote_addr(addr);
     }
@@ -247,6 +258,17 @@ impl RequestCtx {
     pub fn local_addr(&self) -> SocketAddr {
         let ask = || self.state.borrow().socket_addr();
         self.connection.local_addr().or_else(ask).map_or(NO_ADDR, canonical)
+    }
+
+    /// `https` if the client uses TLS, with this server or a [trusted proxy](Self::set_https), and
+    /// otherwise `http`.
+    pub fn scheme(&self) -> &'static str {
+        if self.state.borrow().is_https() { "https" } else { "http" }
+    }
+
+    /// Corrects the [scheme](Self::scheme) for this request.
+    pub fn set_https(&mut self, is_https: bool) {
+        self.state.borrow_mut().set_https(is_https);
     }
 
     /// Whether the request came over TLS that this server ends.
@@ -287,10 +309,21 @@ impl RequestCtx {
 /// Its life in the pool.
 impl RequestCtx {
     pub(crate) fn new(state: SharedState, worker: Rc<Worker>) -> Self {
-        let (request, response, values, storage) = Default::default();
+        let (request, response, values, storage, upstream_messages) = Default::default();
         let connection = state.borrow().connection().duplicate();
         let (detached, memory) = (None, ContextMemory::new(&worker));
-        Self { request, response, values, state, worker, connection, detached, memory, storage }
+        Self {
+            request,
+            response,
+            values,
+            state,
+            worker,
+            connection,
+            detached,
+            memory,
+            storage,
+            upstream_messages,
+        }
     }
 
     #[inline(always)]
@@ -322,6 +355,11 @@ impl RequestCtx {
     #[inline(always)]
     pub(crate) fn storage(&mut self) -> &mut Vec<FutureStorage> {
         &mut self.storage
+    }
+
+    #[inline]
+    pub(crate) fn upstream_messages(&mut self) -> &mut Option<Box<(Request, Response)>> {
+        &mut self.upstream_messages
     }
 
     /// Takes up the connection that the state has been given.

@@ -30,17 +30,23 @@ impl ContextMemory {
         Self { worker: Rc::clone(worker), body: None, kept: 0 }
     }
 
-    /// Appends the rest of the request's body to its buffer.
+    /// Appends to the request's buffer until that has `enough` bytes. True if the body is whole.
     #[inline]
     pub(super) async fn read_body(
         &mut self,
         state: &SharedState,
         request: &mut Request,
-    ) -> io::Result<()> {
+        enough: usize,
+    ) -> io::Result<bool> {
         let mut covered = 0;
         loop {
             let len = request.parts.body.buffer.len();
             let left = state.borrow().body_left();
+            if len >= enough && left != Some(0) {
+                return Ok(false);
+            }
+            // Whoever wants only the start needs no room for the rest.
+            let left = left.filter(|_| enough == usize::MAX);
             let is_large = left.unwrap_or(0).saturating_add(len as u64) > SMALL as u64;
             if is_large && len + next_read(left) > covered {
                 self.make_room(state, request, left).await?;
@@ -55,8 +61,8 @@ impl ContextMemory {
             }
         }
         match request.parts.body.buffer.len() {
-            ..=MAX_UNEXAMINED => Ok(()),
-            _ => self.cover_form(state, request).await,
+            ..=MAX_UNEXAMINED => Ok(true),
+            _ => self.cover_form(state, request).await.map(|()| true),
         }
     }
 

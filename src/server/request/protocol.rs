@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::StatusCode;
 use tokio::time::Instant;
 
 use super::progress::{Delivery, ResponseProgress};
@@ -49,8 +50,8 @@ impl Protocol {
         fn socket_addr(self: &Self) -> Option<SocketAddr>;
         /// Fails if the client can no longer be reached.
         fn check(self: &Self) -> io::Result<()>;
-        /// Ready when the client has gone, or has closed its side.
-        fn poll_closed(self: &mut Self, cx: &mut Context<'_>) -> Poll<()>;
+        /// Ready when the client has gone, or has closed its side. True after a reset.
+        fn poll_closed(self: &mut Self, cx: &mut Context<'_>) -> Poll<bool>;
 
         /// Queues `100 Continue` if the client waits for it, unless the body is over the limit.
         fn queue_continue(self: &mut Self, max_body_size: u64) -> io::Result<()>;
@@ -71,7 +72,8 @@ impl Protocol {
 
         fn progress(self: &Self) -> ResponseProgress;
         fn answers_head(self: &Self) -> bool;
-        fn queue_early_hints(self: &mut Self, headers: &Headers);
+        /// Queues a 1xx response with those `headers` whose name `is_sent`.
+        fn queue_interim(self: &mut Self, status: StatusCode, headers: &Headers, is_sent: fn(&[u8]) -> bool);
         /// Queues all of `response` if that takes no waiting and leaves nothing more to do. It
         /// returns the bytes of `body` that were queued.
         fn try_queue_whole(

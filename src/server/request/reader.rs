@@ -57,8 +57,9 @@ impl BodyReader {
             }
         } else if let Source::Unread = body.source {
             if !body.buffer.is_empty() {
-                // A `read_body` that was cancelled has left the start here.
+                // A peek, or a `read_body` that was cancelled, has left the start here, or all of it.
                 std::mem::swap(&mut piece, &mut body.buffer);
+                trailers.clone_from(&request.trailers);
             }
             body.set_source(Source::Spent);
             Rest::OnConnection

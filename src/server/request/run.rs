@@ -31,6 +31,9 @@ pub(crate) fn handle(
 ) -> impl Future<Output = Handled> {
     #[inline(always)]
     async move {
+        if ctx.worker().config().on_complete.is_some() {
+            ctx.state().borrow_mut().remember(&ctx.request);
+        }
         let _place = match ctx.worker().server().places().map(Arc::clone) {
             None => None,
             Some(places) => match admit(ctx, places).await {

@@ -19,15 +19,17 @@ use super::metering::Metering;
 use super::progress::{Delivery, ResponseProgress, body_has_ended};
 use super::protocol::Protocol;
 use crate::budget::{Account, Age, large_capacity};
+use crate::message::Known;
 use crate::server::config::RequestLimits;
 use crate::server::error::Error;
 use crate::server::hooks::{Completion, ConnectionInfo};
 use crate::server::http1::connection::Http1Connection;
 #[cfg(feature = "http2")]
 use crate::server::http2::stream::Http2Stream;
+use crate::server::upstream::UpstreamInfo;
 use crate::server::worker::state::Worker;
-use crate::transport::{misuse, poll_later};
-use crate::wire::ProtocolError;
+use crate::transport::{Pipe, misuse, poll_later};
+use crate::wire::{ProtocolError, is_token};
 use crate::{Headers, Request, Response, Upgraded};
 
 /// The most that filters are given at once, which bounds their time and what they add to the output.
@@ -48,6 +50,8 @@ pub(crate) struct RequestState {
     record: Record,
     /// Boxed to keep a detached response small, and kept so that it is allocated once.
     corrected_addr: Option<Box<SocketAddr>>,
+    /// Only if there is a completion hook.
+    history: Option<Box<History>>,
     filters: Option<Box<FilterStack>>,
     metering: Option<Box<Metering>>,
     /// A body reader's buffer, between readers.
@@ -60,12 +64,21 @@ struct Record {
     number: u64,
     started: Instant,
     is_addr_corrected: bool,
+    /// The scheme, if it has been corrected.
+    is_https: Option<bool>,
     status: Option<StatusCode>,
     bytes_received: u64,
     bytes_sent: u64,
     /// What cut the response while the handler was waiting for something else.
     failure: Option<io::Error>,
     is_complete: bool,
+}
+
+/// What the completion hook cannot find in the request as its handler leaves it.
+#[derive(Default)]
+struct History {
+    received: Request,
+    upstream: UpstreamInfo,
 }
 
 /// Keeps a handler that never has to wait for its client from holding the worker.
@@ -92,6 +105,7 @@ impl RequestState {
             limits: worker.config().request_limits,
             record: Record { is_complete: true, ..Record::new(0, worker.clock().now()) },
             corrected_addr: None,
+            history: None,
             filters: None,
             metering: None,
             piece: Vec::new(),
@@ -136,6 +150,19 @@ impl RequestState {
         self.pace = Pace::Fresh;
     }
 
+    /// Copies the head of `request` for the completion hook, before a handler can edit it.
+    #[inline(never)]
+    pub(super) fn remember(&mut self, request: &Request) {
+        let history = self.history.get_or_insert_default();
+        history.received.clone_from(request);
+        history.upstream.clear();
+    }
+
+    /// Where a gateway notes what the completion hook is to know, if there is one.
+    pub(super) fn upstream_mut(&mut self) -> Option<&mut UpstreamInfo> {
+        Some(&mut self.history.as_mut()?.upstream)
+    }
+
     /// Ends the request and tells the completion hook, unless that has been done.
     #[inline(always)]
     pub(super) fn complete(&mut self, request: Option<&Request>, error: Option<&Error>) {
@@ -165,10 +192,13 @@ impl RequestState {
     }
 
     fn tell_hook(&self, request: Option<&Request>, error: Option<&Error>) {
+        let history = request.and(self.history.as_deref());
         let completion = Completion {
             connection: self.protocol.info(),
             remote_addr: self.remote_addr(),
             request,
+            received: history.map(|it| &it.received),
+            upstream: history.map(|it| &it.upstream).filter(|it| it.attempts() > 0),
             status: self.record.status,
             error,
             bytes_received: self.record.bytes_received,
@@ -189,6 +219,7 @@ impl RequestState {
         own.limits = self.limits;
         own.filters = self.filters.take();
         own.corrected_addr = self.corrected_addr.take();
+        own.history = self.history.take();
         std::mem::swap(&mut own.record, &mut self.record);
         own
     }
@@ -310,6 +341,14 @@ impl RequestState {
         self.record.is_addr_corrected = true;
     }
 
+    pub(super) fn is_https(&self) -> bool {
+        self.record.is_https.unwrap_or(self.connection().is_tls())
+    }
+
+    pub(super) fn set_https(&mut self, is_https: bool) {
+        self.record.is_https = Some(is_https);
+    }
+
     /// The socket's own address, which this asks the kernel for.
     pub(super) fn socket_addr(&self) -> Option<SocketAddr> {
         self.protocol.socket_addr()
@@ -322,7 +361,13 @@ impl RequestState {
     }
 
     pub(super) fn poll_client_left(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.protocol.poll_closed(cx)
+        self.protocol.poll_closed(cx).map(drop)
+    }
+
+    /// The same, and says whether the client may have only shut its side, and still be listening.
+    #[inline]
+    pub(super) fn poll_client_closed(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        self.protocol.poll_closed(cx).map(|is_reset| !is_reset && self.protocol.check().is_ok())
     }
 
     /// Drops the connection now, in a way that cannot pass for the end of a body.
@@ -433,8 +478,24 @@ impl RequestState {
         self.protocol.answers_head()
     }
 
+    /// Queues `103 Early Hints` with the `Link` fields of `headers`, if it has any (RFC 8297).
     pub(super) fn queue_early_hints(&mut self, headers: &Headers) -> io::Result<()> {
-        self.check_unsent().map(|()| self.protocol.queue_early_hints(headers))
+        self.check_unsent()?;
+        if headers.contains("link") {
+            let is_link = |name: &[u8]| name.eq_ignore_ascii_case(b"link");
+            self.protocol.queue_interim(StatusCode::EARLY_HINTS, headers, is_link);
+        }
+        Ok(())
+    }
+
+    /// Queues a 1xx response whose `headers` have none of a connection's own among them.
+    pub(super) fn queue_interim(
+        &mut self,
+        status: StatusCode,
+        headers: &Headers,
+    ) -> io::Result<()> {
+        let is_sent = |name: &[u8]| is_token(name) && !Known::of(name).has(Known::FRAMING);
+        self.check_unsent().map(|()| self.protocol.queue_interim(status, headers, is_sent))
     }
 
     /// Queues all of `response` if that takes no waiting and leaves nothing more to do.
@@ -492,16 +553,34 @@ impl RequestState {
         self.filters.as_deref_mut().filter(|filters| !filters.is_empty())
     }
 
+    /// Ready when more of the body may be written.
+    #[inline]
+    pub(super) fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_in_body()?;
+        ready!(self.poll_yield(cx, Pace::WriterYielded));
+        ready!(self.protocol.poll_ready(cx, self.limits.write_timeout))?;
+        self.protocol.wake_driver();
+        Poll::Ready(Ok(()))
+    }
+
+    /// Whether the body can be taken from pipes. Under a stream, the HTTP/1 connection is vacant.
+    pub(super) fn can_write_pipes(&mut self) -> bool {
+        self.filters().is_none() && self.protocol.http1.can_write_pipes()
+    }
+
+    /// Takes all that is in `pipe`, once there is [room](Self::poll_room).
+    pub(super) fn write_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
+        self.record.bytes_sent += pipe.len() as u64;
+        self.protocol.http1.write_pipe(cx, pipe)
+    }
+
     /// Takes the front of `bytes`, through the filters.
     pub(super) fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.check_in_body()?;
-        ready!(self.poll_yield(cx, Pace::WriterYielded));
-        ready!(self.protocol.poll_ready(cx, self.limits.write_timeout))?;
-        self.protocol.wake_driver();
+        ready!(self.poll_room(cx))?;
         if self.filters().is_some() {
             let bytes = &bytes[..bytes.len().min(FILTER_SLICE)];
             return Poll::Ready(self.filter(cx, bytes, Stage::Chunk).map(|()| bytes.len()));
@@ -591,6 +670,7 @@ impl Record {
             number,
             started,
             is_addr_corrected: false,
+            is_https: None,
             status: None,
             bytes_received: 0,
             bytes_sent: 0,

@@ -10,7 +10,7 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::permit::Permit;
-use super::proxy::{self, Proxies};
+use super::proxy;
 use super::refuse;
 use super::state::Worker;
 use crate::server::addr::canonical;
@@ -21,12 +21,13 @@ use crate::server::tls::{
     hand_off::AlpnHandler,
     settings::{Tls, TlsOutcome},
 };
+use crate::transport::TrustedNetworks;
 use crate::transport::{Stream, deadline_after, timeout_with_grace};
 
 /// What a listener's connections begin with.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Handshake {
-    pub(crate) proxies: Option<Proxies>,
+    pub(crate) proxies: Option<TrustedNetworks>,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<Tls>,
 }
@@ -49,7 +50,7 @@ impl Handshake {
     }
 
     fn is_proxy(&self, peer: SocketAddr) -> bool {
-        self.proxies.as_ref().is_some_and(|proxies| proxies.include(peer.ip()))
+        self.proxies.as_ref().is_some_and(|proxies| proxies.include_peer(peer.ip()))
     }
 }
 

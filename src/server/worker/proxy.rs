@@ -1,32 +1,11 @@
 //! Whose PROXY header is believed, and reading one off a connection.
 
 use std::io;
-use std::net::IpAddr;
-use std::sync::Arc;
 
 use tokio::io::AsyncReadExt;
 
-use crate::transport::{Network, Stream, misuse};
+use crate::transport::Stream;
 use crate::wire::{ProxyStep, Relayed};
-
-/// The networks whose connections begin with a PROXY header.
-#[derive(Clone, Debug)]
-pub(crate) struct Proxies(Arc<[Network]>);
-
-impl Proxies {
-    pub(crate) fn parse(networks: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<Self> {
-        let parse = |text: &str| {
-            Network::parse(text)
-                .ok_or_else(|| misuse(format!("{text:?} is not an IP address or a CIDR block")))
-        };
-        networks.into_iter().map(|text| parse(text.as_ref())).collect::<Result<_, _>>().map(Self)
-    }
-
-    /// A peer without an address is on a Unix socket, which its file's permissions guard.
-    pub(super) fn include(&self, ip: IpAddr) -> bool {
-        ip.is_unspecified() || self.0.iter().any(|network| network.contains(ip.to_canonical()))
-    }
-}
 
 /// Reads the header and not a byte more, so that HTTP or TLS finds the stream at its start.
 pub(super) async fn read_header(stream: &mut Stream) -> io::Result<Option<Relayed>> {

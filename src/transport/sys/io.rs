@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, IoSlice};
 #[cfg(target_os = "linux")]
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 #[cfg(unix)]
 use rustix::net::SendFlags;
@@ -41,8 +41,8 @@ pub(crate) fn send_more(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
     return send_vectored(socket, &[IoSlice::new(bytes)]);
 }
 
-/// Whether [`send_file`] is safe to call. No flag keeps `sendfile` from raising SIGPIPE, so it is
-/// not where a program has put that signal back to its default, which ends the process.
+/// Whether [`send_file`] and [`splice`] are safe to call. No flag keeps them from raising SIGPIPE, so
+/// they are not where a program has put that signal back to its default, which ends the process.
 pub(crate) fn can_send_files() -> bool {
     #[cfg(target_os = "linux")]
     // SAFETY: zero is a valid `sigaction`. With no new action given, the call only fills that in.
@@ -69,6 +69,25 @@ pub(crate) fn send_file(
         _ = (socket, file, offset, len);
         Err(io::ErrorKind::Unsupported.into())
     }
+}
+
+/// Moves up to `len` bytes between a pipe and a socket, without waiting.
+#[cfg(target_os = "linux")]
+pub(crate) fn splice(from: &impl AsFd, to: &impl AsFd, len: usize) -> io::Result<usize> {
+    use rustix::pipe::SpliceFlags;
+    Ok(rustix::pipe::splice(from, None, to, None, len, SpliceFlags::NONBLOCK)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn splice<A, B>(_: &A, _: &B, _: usize) -> io::Result<usize> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Asks for room for `size` bytes. A user who is over the kernel's quota keeps the smaller pipe.
+pub(crate) fn grow_pipe(pipe: &io::PipeWriter, size: usize) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, size);
+    _ = (pipe, size);
 }
 
 /// Copies the bytes that wait in the kernel into `room`, and returns their number. They stay there.

@@ -31,6 +31,8 @@ pub enum Event {
     /// A request has opened this stream, or its final response has begun. The fields are in the
     /// [section](Endpoint::section).
     Head(StreamKey),
+    /// The section holds an interim response.
+    Interim(StreamKey),
     /// The section holds the stream's trailers.
     Trailers(StreamKey),
     /// The stream has been reset.
@@ -281,7 +283,7 @@ impl<T: Default> Endpoint<T> {
                 match self.decode(Kind::Response, block)? {
                     Ok(()) if self.section.status().is_informational() => {
                         self.session.allowance.count_control_frame()?;
-                        self.on_interim(ends)
+                        self.on_interim(key, ends)
                     }
                     decoded => decoded.and_then(|()| self.on_response(key, ends)),
                 }
@@ -327,11 +329,11 @@ impl<T: Default> Endpoint<T> {
         Ok(Some(Event::Head(key)))
     }
 
-    /// It is skipped. HTTP/2 has no 101 (RFC 9113 §8.6).
-    fn on_interim(&mut self, ends: bool) -> Step {
+    /// HTTP/2 has no 101 (RFC 9113 §8.6).
+    fn on_interim(&mut self, key: StreamKey, ends: bool) -> Step {
         match ends || self.section.status() == StatusCode::SWITCHING_PROTOCOLS {
             true => Err(violation("an interim response is 101, or ends its stream")),
-            false => Ok(None),
+            false => Ok(Some(Event::Interim(key))),
         }
     }
 

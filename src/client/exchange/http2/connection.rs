@@ -13,7 +13,7 @@ use super::waiters::Waiters;
 use crate::client::dial::Dialled;
 use crate::client::settings::{Http2Options, ReadSettings};
 use crate::client::{Destination, Error, PoolSettings};
-use crate::message::{Headers, Timings};
+use crate::message::{Headers, InterimList, Timings};
 use crate::sync::lock;
 use crate::transport::{Timer, deadline_after};
 use crate::wire::ProtocolError;
@@ -58,6 +58,7 @@ pub(super) struct State {
 pub(super) struct Slot {
     /// The status of the final response once it has come, or why its head is refused.
     pub(super) status: Option<Result<StatusCode, ProtocolError>>,
+    pub(super) interims: InterimList,
     pub(super) headers: Headers,
     pub(super) trailers: Headers,
     /// The two directions may be driven by two tasks.
@@ -161,6 +162,7 @@ impl Connection {
         self.with(|state| {
             let slot = &mut state.endpoint[key].user;
             (slot.reader.waker, slot.writer.waker) = (None, None);
+            drop(slot.interims.take());
             if !slot.trailers.is_empty() {
                 slot.trailers.clear();
             }

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::connection::{Connection, FIRST_USE, State};
 use crate::client::settings::Http2Options;
 use crate::client::{Error, ErrorKind, Phase};
+use crate::message::Headers;
 use crate::transport::{BufferedIo, Progress, Stream, Timer, deadline_after, now_or_never};
 use crate::wire::http2::{ErrorCode, Event};
 
@@ -152,6 +153,14 @@ impl Driver {
                     slot.status = Some(head.refusal().map_or(Ok(head.status()), Err));
                     slot.headers.copy_lines(head.fields());
                     state.liveness.note_response();
+                }
+                Ok(Some(Event::Interim(key))) => {
+                    let ((head, slot), mut headers) =
+                        (state.endpoint.section_for(key), Headers::new());
+                    if head.refusal().is_none() {
+                        headers.copy_lines(head.fields());
+                        slot.interims.push(head.status(), headers);
+                    }
                 }
                 Ok(Some(Event::Trailers(key))) => {
                     let (trailers, slot) = state.endpoint.section_for(key);

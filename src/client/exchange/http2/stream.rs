@@ -400,6 +400,9 @@ impl StreamState {
         connection: &Connection,
         response: &mut Response,
     ) -> Poll<Result<(), Error>> {
+        for (status, headers) in state.endpoint[self.key].user.interims.take() {
+            response.interims().into_iter().for_each(|it| it.push(status, headers.clone()));
+        }
         let stream = &state.endpoint[self.key];
         let Some(status) = stream.user.status else {
             return self.poll_failure(state, Phase::Head).map(Err);

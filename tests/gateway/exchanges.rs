@@ -1,20 +1,19 @@
-//! The `proxy` example, between a raw visitor and a scripted upstream.
+//! The proxy over TCP, between a raw visitor and a scripted upstream.
 
-#[expect(dead_code, reason = "its `main` is not run")]
-#[path = "../../examples/proxy.rs"]
-mod example;
+use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
+use zerohttp::handlers::ReverseProxy;
 use zerohttp::server::ServerHandle;
-use zerohttp::testing::TestServer;
-use zerohttp::{Client, Method};
+use zerohttp::{Client, Method, Server};
 
 use crate::support::*;
 
 fn start_proxy(upstream: &str) -> ServerHandle {
-    start_workers(1, example::server(upstream).unwrap())
+    let proxy = ReverseProxy::new(upstream).unwrap().pass_encoded_slashes(true);
+    start_workers(1, Server::new(proxy).max_body_size(u64::MAX))
 }
 
 async fn visit(proxy: &ServerHandle, bytes: &str) -> Peer {
@@ -30,7 +29,7 @@ async fn hop_by_hop_fields_stop_and_forwarded_names_the_visitor() {
     let fields = "Connection: x-hop\r\nX-Hop: 1\r\nKeep-Alive: timeout=5\r\nX-End: 2\r\n";
     let upstream = Mock::answering(move |_| reply(404, fields, "nope")).await;
     let proxy = start_proxy(&upstream.url(""));
-    let head = "GET http://evil.test/a%2Fb//c?d HTTP/1.1\r\nHost: evil.test\r\nTE: trailers\r\n\
+    let head = "GET http://evil.test/a%2Fb//c?d HTTP/1.1\r\nHost: other.test\r\nTE: gzip\r\n\
         Proxy-Authorization: x\r\nForwarded: for=forged\r\n";
     let mut visitor = visit(&proxy, &format!("{head}{fields}\r\n").repeat(2)).await;
     for _ in 0..2 {
@@ -40,8 +39,9 @@ async fn hop_by_hop_fields_stop_and_forwarded_names_the_visitor() {
         assert_eq!(names.map(|name| answer.field(name)), [None, None, None, None, Some("2")]);
     }
     let expected = format!(
-        "GET /a%2Fb//c?d HTTP/1.1\r\nHost: {}\r\n\
-         Forwarded: for=127.0.0.1;host=\"evil.test\";proto=http\r\nX-End: 2\r\n",
+        "GET /a%2Fb//c?d HTTP/1.1\r\nHost: {}\r\nX-End: 2\r\n\
+         Forwarded: for=127.0.0.1;host=\"evil.test\";proto=http\r\nX-Forwarded-For: 127.0.0.1\r\n\
+         X-Forwarded-Host: evil.test\r\nX-Forwarded-Proto: http\r\n",
         upstream.addr
     );
     assert_eq!((upstream.log.last().head, upstream.log.connections()), (expected, 1));
@@ -53,10 +53,80 @@ async fn a_path_in_the_upstreams_url_is_a_prefix_that_cannot_be_left() {
     let (proxy, client) = (start_proxy(&upstream.url("/base/")), Client::new());
     let get = |target| client.get(format!("http://{}{target}", proxy.local_addr()));
     assert_eq!(text(get("/a?b").await), "/base/a?b");
-    for target in ["/../a", "/%2e%2e/a", "/..%2fa"] {
-        assert_eq!(get(target).await.unwrap().status(), 400);
+    for target in ["/../a", "/%2e%2e/a"] {
+        assert_eq!(text(get(target).await), "/base/a");
     }
-    assert!(example::server("/no-host").is_err() && example::server("ftp://a").is_err());
+    assert_eq!(get("/..%2fa").await.unwrap().status(), 400);
+}
+
+#[tokio::test]
+async fn an_upstreams_url_may_have_a_user_but_no_query() {
+    let upstream = Mock::answering(|seen| ok(seen.field("authorization").unwrap())).await;
+    let proxy = start_proxy(&format!(" http://ann:p%40ss@{}\n", upstream.addr));
+    let answer = visit(&proxy, GET).await.request().await.unwrap();
+    assert_eq!(answer.body, "Basic YW5uOnBAc3M=");
+    for url in ["/no-host", "ftp://a", "http://a/?b", "a:80"] {
+        assert!(ReverseProxy::new(url).is_err(), "{url}");
+    }
+    assert!(ReverseProxy::upstreams(["a:80", "https://b/"]).is_ok());
+    assert!(ReverseProxy::upstreams(["a/b"]).is_err());
+}
+
+#[tokio::test]
+async fn an_offer_of_http2_stops_whole_and_a_post_gains_no_type() {
+    let upstream = Mock::answering(|_| ok("")).await;
+    let proxy = start_proxy(&upstream.url(""));
+    for connection in ["Upgrade, HTTP2-Settings", "Upgrade"] {
+        let offer = format!("Connection: {connection}\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA");
+        let wire = format!("POST / HTTP/1.1\r\nHost: a\r\n{offer}\r\nContent-Length: 1\r\n\r\nx");
+        assert_eq!(visit(&proxy, &wire).await.request().await.unwrap().target(), "200");
+        let seen = upstream.log.last();
+        let names = ["connection", "upgrade", "http2-settings", "content-type", "user-agent"];
+        assert_eq!((names.map(|name| seen.field(name)), &*seen.body), ([None; 5], "x"));
+    }
+}
+
+#[tokio::test]
+async fn interim_responses_pass_before_the_final_one_exists() {
+    let hints = "HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\nX-More: 1\r\n";
+    let upstream = Mock::new(move |mut peer| async move {
+        peer.request().await?;
+        peer.send(format!("HTTP/1.1 100 Continue\r\n\r\n{hints}Keep-Alive: 5\r\n\r\n")).await?;
+        peer.send("HTTP/1.1 102 Processing\r\n\r\n").await?;
+        peer.hang().await
+    })
+    .await;
+    let proxy = start_proxy(&upstream.url(""));
+    for wire in [GET, &format!("{CHUNKED_POST}0\r\n\r\n")] {
+        let mut visitor = visit(&proxy, wire).await;
+        assert_eq!(visitor.head().await.unwrap().head, hints);
+        assert_eq!(visitor.head().await.unwrap().line(), "HTTP/1.1 102 Processing");
+    }
+}
+
+#[tokio::test]
+async fn visitors_who_reset_cancel_their_calls() {
+    let (closed, mut closes) = tokio::sync::mpsc::unbounded_channel();
+    let upstream = Mock::new(move |mut peer| {
+        let closed = closed.clone();
+        async move {
+            peer.request().await?;
+            closed.send(peer.head().await.is_none()).ok()
+        }
+    })
+    .await;
+    let proxy = ReverseProxy::new(&upstream.url("")).unwrap();
+    let proxy = proxy.timeout(Duration::MAX).half_close_timeout(Duration::MAX);
+    let (proxy, mut visitors) = (start_workers(1, Server::new(proxy)), Vec::new());
+    for _ in 0..50 {
+        visitors.push(send_to(proxy.local_addr(), GET).await);
+    }
+    eventually(|| upstream.log.requests().len() == 50).await;
+    visitors.into_iter().for_each(reset);
+    for _ in 0..50 {
+        assert_eq!(tokio::time::timeout(PATIENCE, closes.recv()).await, Ok(Some(true)));
+    }
+    eventually(|| proxy.stats().connections_open == 0).await;
 }
 
 #[tokio::test]
@@ -92,7 +162,7 @@ async fn chunks_and_trailers_pass_both_ways_without_delay() {
 }
 
 #[tokio::test]
-async fn an_event_arrives_at_once_and_a_shutdown_ends_the_stream() {
+async fn an_event_arrives_at_once_and_a_shutdown_cuts_the_stream() {
     let upstream = Mock::new(|mut peer| async move {
         peer.request().await?;
         peer.send("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: 1\n\n").await?;
@@ -104,7 +174,7 @@ async fn an_event_arrives_at_once_and_a_shutdown_ends_the_stream() {
     visitor.head().await.unwrap();
     assert_eq!(visitor.chunk().await.unwrap(), "data: 1\n\n");
     proxy.shutdown();
-    assert_eq!(visitor.chunk().await.unwrap(), "");
+    assert_eq!(visitor.chunk().await, None);
 }
 
 #[tokio::test]
@@ -169,9 +239,30 @@ async fn a_failing_upstream_gives_502() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_silent_upstream_gives_504() {
-    let upstream = Mock::new(Peer::hang).await;
-    let proxy = TestServer::from(example::server(&upstream.url("")).unwrap());
-    assert_eq!(proxy.get("/").await.unwrap().status(), 504);
+/// Linux splices these, and what a visitor is slow to take is copied.
+#[tokio::test]
+async fn long_bodies_arrive_whole_and_a_cut_one_never_looks_so() {
+    let body = String::from_iter((0..1_500_000).map(|n| format!("{n:07} ")));
+    let whole: &str = ok(&body).leak();
+    let upstream = Mock::new(move |mut peer| async move {
+        while peer.request().await?.target() != "/cut" {
+            peer.send(whole).await?;
+        }
+        peer.send(&whole[..3_000_000]).await
+    })
+    .await;
+    let proxy = start_proxy(&upstream.url(""));
+    let asks = ["/", "/", "/cut"].map(|path| format!("GET {path} HTTP/1.1\r\nHost: a\r\n\r\n"));
+    let mut visitor = visit(&proxy, &asks.concat()).await;
+    let mut heard = Vec::new();
+    while (&mut visitor.stream).take(2 << 20).read_to_end(&mut heard).await.unwrap() > 0 {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    let heard = String::from_utf8(heard).unwrap();
+    let bodies = heard.split("HTTP/1.1 200").filter_map(|it| it.split_once("\r\n\r\n"));
+    let [(_, first), (_, second), (head, cut)] = Vec::from_iter(bodies)[..] else {
+        panic!("{} bytes: {heard:.300}", heard.len())
+    };
+    assert!(first == body && second == body && body.starts_with(cut));
+    assert!(head.contains("12000000") && (2_999_000..3_000_000).contains(&cut.len()));
 }

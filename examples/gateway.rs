@@ -1,0 +1,83 @@
+//! An edge gateway: `gateway SITES [ADDR]`. It reads the file `SITES` again on SIGHUP.
+//!
+//! Each line of that has a host, the PEM files of its certificate and its key, and its upstreams:
+//!
+//! ```text
+//! example.com        www.pem  www.key  10.0.0.1:8080 10.0.0.2:8080
+//! *.api.example.com  api.pem  api.key  h2c://10.0.1.1:9000 h2c://10.0.1.2:9000
+//! ```
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use zerohttp::handlers::{AccessLog, Hosts, LogFormat, RateLimit, Reloadable, ReverseProxy};
+use zerohttp::server::{Tls, TlsBuilder};
+use zerohttp::{Error, Handler, Next, RequestCtx, Result, Server, StatusCode};
+
+fn load(path: &str) -> Result<(Hosts, TlsBuilder)> {
+    let text = std::fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?;
+    let (mut hosts, mut tls) = (Hosts::new(), Tls::builder());
+    for line in text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#')) {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let [host, chain, key, _, ..] = words[..] else {
+            return Err(format!("{path}: expected HOST CHAIN KEY UPSTREAM... in `{line}`").into());
+        };
+        let pool =
+            ReverseProxy::upstreams(&words[3..])?.probe("/health", Duration::from_secs(2))?;
+        hosts = hosts.try_host(host, ReverseProxy::over(pool).keep_host())?;
+        tls = tls.add_certificate_files(chain, key);
+    }
+    Ok((hosts, tls))
+}
+
+/// Looks into forms and JSON only, so that it holds up no stream.
+async fn no_scripts(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    let media_type = ctx.request.media_type();
+    if media_type.is_some_and(|it| it.is_json() || it.is("application/x-www-form-urlencoded")) {
+        let start = ctx.peek_body(16 * 1024).await?;
+        let has = |text: &[u8]| start.windows(text.len()).any(|it| it.eq_ignore_ascii_case(text));
+        if has(b"<script") || has(b"%3Cscript") {
+            return Err(Error::public(StatusCode::FORBIDDEN, "the body has a script in it"));
+        }
+    }
+    next.run(ctx).await
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run(path: &str, addr: &str) -> Result {
+    let (hosts, tls) = load(path)?;
+    let (sites, tls) = (Reloadable::new(hosts), tls.build()?);
+    let handler = RateLimit::new(sites.clone().around(no_scripts), 1000, Duration::from_secs(1));
+    let log = AccessLog::new(std::io::stdout(), LogFormat::Json)?.show_upstream(true);
+    let server = Server::new(handler).tls(tls.clone()).on_complete(log.hook());
+    #[cfg(feature = "http2")]
+    let server = server.http2(zerohttp::Http2Settings::new());
+
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let (mut hangups, path) = (signal(SignalKind::hangup())?, path.to_owned());
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                match load(&path).and_then(|(hosts, new)| Ok(tls.replace(new).map(|()| hosts)?)) {
+                    Ok(hosts) => sites.replace(hosts),
+                    Err(error) => eprintln!("gateway: keeping the old sites: {error}"),
+                }
+            }
+        });
+    }
+    let server = server.max_body_size(1 << 30).stop_on_signals().start(addr)?;
+    println!("listening on https://{}", server.local_addr());
+    Ok(server.stopped().await?)
+}
+
+fn main() -> ExitCode {
+    let result = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [path] => run(path, "127.0.0.1:8080"),
+        [path, addr] => run(path, addr),
+        _ => Err("usage: gateway SITES [ADDR]".into()),
+    };
+    result
+        .inspect_err(|error| eprintln!("gateway: {error}"))
+        .map_or(ExitCode::FAILURE, |()| 0.into())
+}

@@ -1,0 +1,282 @@
+//! Who the client is, behind proxies: reading and writing `Forwarded` (RFC 7239) and `X-Forwarded-*`.
+
+use std::io::{self, Write as _};
+use std::net::{IpAddr, SocketAddr};
+
+use super::hosts::is_plain_host;
+use crate::transport::TrustedNetworks;
+use crate::wire::list_items;
+use crate::{Handler, Headers, RequestCtx, Result};
+
+/// Takes the client's address and scheme from `X-Forwarded-For` and `X-Forwarded-Proto`, but only as
+/// far as trusted proxies have written them.
+///
+/// ```
+/// use zerohttp::{RequestCtx, handlers::TrustedProxies};
+///
+/// async fn who(ctx: &mut RequestCtx) {
+///     let (ip, scheme) = (ctx.remote_addr().ip(), ctx.scheme());
+///     write!(ctx.response, "{ip} by {scheme}");
+/// }
+///
+/// let handler = TrustedProxies::new(who, ["10.0.0.0/8", "::1"])?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// It corrects [`RequestCtx::remote_addr`] and [`RequestCtx::scheme`], for the handlers inside it and
+/// for the access log. The client is the last address in the list that is not trusted, so nothing that
+/// it has put before that counts. If that entry is no address, as `unknown` is not, the client is
+/// taken to be the proxy that wrote it. Its port is 0 unless the entry has one.
+#[derive(Clone, Debug)]
+pub struct TrustedProxies<H> {
+    inner: H,
+    trusted: TrustedNetworks,
+    family: Family,
+    trusts_all_fields: bool,
+}
+
+/// The fields that the trusted proxies write. The others could be anybody's.
+#[derive(Clone, Copy, Debug)]
+enum Family {
+    XForwarded,
+    Standard,
+}
+
+/// Among the values of a request whose peer is trusted.
+struct Vouched {
+    family: Family,
+    /// The first entry of the list that can be believed, which is the client's.
+    first: usize,
+    covers_all_fields: bool,
+}
+
+impl<H: Handler> TrustedProxies<H> {
+    /// Trusts the peers in `networks`, which are addresses or CIDR blocks, and those on a Unix socket.
+    ///
+    /// # Errors
+    ///
+    /// If one of them is malformed.
+    pub fn new(
+        handler: H,
+        networks: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            inner: handler,
+            trusted: TrustedNetworks::parse(networks)?,
+            family: Family::XForwarded,
+            trusts_all_fields: false,
+        })
+    }
+
+    /// Reads `Forwarded` instead. It never reads both: a proxy that writes one passes the other on as
+    /// the visitor sent it.
+    #[must_use]
+    pub fn use_forwarded(self) -> Self {
+        Self { family: Family::Standard, ..self }
+    }
+
+    /// Lets a [`ReverseProxy`](super::ReverseProxy) inside it pass on the forwarded host, and any other
+    /// `X-Forwarded-*`. Use it only if the trusted proxies drop a visitor's own, as few do by default.
+    #[must_use]
+    pub fn trust_all_fields(self) -> Self {
+        Self { trusts_all_fields: true, ..self }
+    }
+
+    fn correct(&self, ctx: &mut RequestCtx) {
+        let (headers, family) = (ctx.request.headers(), self.family);
+        let (mut first, mut len) = (0, 0);
+        for address in family.addresses(headers) {
+            match address {
+                Some(address) if self.trusted.include(address.ip()) => {}
+                Some(_) => first = len,
+                None => first = len + 1,
+            }
+            len += 1;
+        }
+        let client = family.addresses(headers).nth(first).flatten();
+        let is_https = family.proto(headers, first, len).map(|proto| {
+            proto.eq_ignore_ascii_case(b"https") || proto.eq_ignore_ascii_case(b"wss")
+        });
+        client.into_iter().for_each(|client| ctx.set_remote_addr(client));
+        is_https.into_iter().for_each(|is_https| ctx.set_https(is_https));
+        ctx.values.insert(Vouched { family, first, covers_all_fields: self.trusts_all_fields });
+    }
+}
+
+impl<H: Handler> Handler for TrustedProxies<H> {
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        if self.trusted.include_peer(ctx.connection().remote_addr().ip()) {
+            self.correct(ctx);
+        }
+        self.inner.handle(ctx).await
+    }
+}
+
+impl Family {
+    /// The list's entries. Quotes do not hold a comma, or a visitor could leave one open and so
+    /// swallow what a proxy appends.
+    fn entries(self, headers: &Headers) -> impl Iterator<Item = &[u8]> {
+        let name = match self {
+            Self::XForwarded => "x-forwarded-for",
+            Self::Standard => "forwarded",
+        };
+        headers.get_all_bytes(name).flat_map(list_items)
+    }
+
+    fn addresses(self, headers: &Headers) -> impl Iterator<Item = Option<SocketAddr>> {
+        self.entries(headers).map(move |entry| match self {
+            Self::XForwarded => parse_address(entry),
+            Self::Standard => parse_address(parameter(entry, b"for")?),
+        })
+    }
+
+    /// The scheme that the client at `index`, of `len` entries, has used.
+    fn proto(self, headers: &Headers, index: usize, len: usize) -> Option<&[u8]> {
+        let index = index.min(len.saturating_sub(1));
+        match self {
+            Self::Standard => parameter(self.entries(headers).nth(index)?, b"proto"),
+            Self::XForwarded => {
+                from_the_end(headers, "x-forwarded-proto", len.saturating_sub(index + 1))
+            }
+        }
+    }
+
+    /// The host that the client at `index` has asked for.
+    fn host(self, headers: &Headers, index: usize) -> Option<&[u8]> {
+        let later = self.entries(headers).count().saturating_sub(index + 1);
+        let host = match self {
+            Self::Standard => parameter(self.entries(headers).nth(index)?, b"host"),
+            Self::XForwarded => from_the_end(headers, "x-forwarded-host", later),
+        };
+        host.filter(|host| !host.is_empty() && is_plain_host(host))
+    }
+}
+
+/// The item that has `later` others behind it, or else the first. Some proxies append to such a list,
+/// and most replace it or leave it.
+fn from_the_end<'a>(headers: &'a Headers, name: &'a str, later: usize) -> Option<&'a [u8]> {
+    let items = || headers.get_all_bytes(name).flat_map(list_items);
+    items().nth(items().count().saturating_sub(later + 1))
+}
+
+fn parameter<'a>(entry: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    entry.split(|&byte| byte == b';').find_map(|pair| {
+        let (key, value) = pair.split_at(memchr::memchr(b'=', pair)?);
+        let value = value[1..].trim_ascii();
+        let unquoted = value.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\""));
+        key.trim_ascii().eq_ignore_ascii_case(name).then_some(unquoted.unwrap_or(value))
+    })
+}
+
+/// Reads an address with or without brackets and a port, which may be obfuscated.
+fn parse_address(text: &[u8]) -> Option<SocketAddr> {
+    let text = str::from_utf8(text).ok()?;
+    let bare = || {
+        let ip = text.split_once(":_").map_or(text, |(ip, _)| ip).trim_matches(['[', ']']);
+        Some(SocketAddr::new(ip.parse().ok()?, 0))
+    };
+    let address: SocketAddr = text.parse().ok().or_else(bare)?;
+    Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+}
+
+/// A field in which a proxy says something of the client.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum ForwardedField {
+    /// One that [`write`] writes or stands in for, or one in disguise. It never goes on.
+    Dropped,
+    /// Any other `X-Forwarded-*`.
+    Other,
+}
+
+impl ForwardedField {
+    /// CGI and its heirs read `_` in a name as `-`, so this does too.
+    #[inline]
+    pub(super) fn of(name: &[u8]) -> Option<Self> {
+        if !matches!(name, [b'x' | b'X' | b'f' | b'F', ..]) {
+            return None;
+        }
+        let fold = |&byte: &u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+        let is = |name: &[u8], known: &str| name.iter().map(fold).eq(known.bytes());
+        match name.split_at_checked("x-forwarded-".len()) {
+            Some((start, rest)) if is(start, "x-forwarded-") => {
+                let is_rewritten = ["for", "host", "proto"].iter().any(|it| is(rest, it));
+                Some(if is_rewritten || name.contains(&b'_') { Self::Dropped } else { Self::Other })
+            }
+            _ => (is(name, "forwarded") || is(name, "x-real-ip")).then_some(Self::Dropped),
+        }
+    }
+
+    /// Whether it goes on as it is, if a trusted proxy has sent it.
+    pub(super) fn is_passed_on(self) -> bool {
+        self == Self::Other
+    }
+}
+
+/// Whether the request has come from a proxy that is trusted with all such fields.
+pub(super) fn is_vouched_for(ctx: &RequestCtx) -> bool {
+    ctx.values.get().is_some_and(|it: &Vouched| it.covers_all_fields)
+}
+
+/// Adds the fields that tell an upstream of the client, and of the trusted proxies behind it. `host`
+/// is the request's own, and is [plain](is_plain_host).
+pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
+    let (received, vouched) = (ctx.request.headers(), ctx.values.get::<Vouched>());
+    let vouched_host =
+        vouched.filter(|it| it.covers_all_fields).and_then(|it| it.family.host(received, it.first));
+    let host = vouched_host.or(host.filter(|host| !host.is_empty()).map(str::as_bytes));
+    let proxies = |vouched: &Vouched| {
+        let hops = vouched.family.addresses(received).skip(vouched.first).flatten();
+        // The first of them is the client.
+        hops.chain([ctx.connection().remote_addr()]).skip(1).map(|address| address.ip())
+    };
+    let (client, scheme) = (ctx.remote_addr().ip(), ctx.scheme());
+
+    out.append_with(b"Forwarded", |out| {
+        write_node(out, client);
+        if let Some(host) = host {
+            [b";host=\"", host, b"\""].iter().for_each(|part| out.extend_from_slice(part));
+        }
+        [";proto=", scheme].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+        for proxy in vouched.into_iter().flat_map(proxies) {
+            out.extend_from_slice(b", ");
+            write_node(out, proxy);
+        }
+    });
+    out.append_with(b"X-Forwarded-For", |out| {
+        write_ip(out, client);
+        for proxy in vouched.into_iter().flat_map(proxies) {
+            out.extend_from_slice(b", ");
+            write_ip(out, proxy);
+        }
+    });
+    if let Some(host) = host {
+        out.append("X-Forwarded-Host", host);
+    }
+    out.append("X-Forwarded-Proto", scheme);
+}
+
+fn write_node(out: &mut Vec<u8>, ip: IpAddr) {
+    let (open, close): (&[u8], &[u8]) = match ip.is_ipv6() && !ip.is_unspecified() {
+        true => (b"for=\"[", b"]\""),
+        false => (b"for=", b""),
+    };
+    out.extend_from_slice(open);
+    write_ip(out, ip);
+    out.extend_from_slice(close);
+}
+
+/// A peer on a Unix socket has no address. Writing to a `Vec` cannot fail.
+fn write_ip(out: &mut Vec<u8>, ip: IpAddr) {
+    match ip {
+        _ if ip.is_unspecified() => out.extend_from_slice(b"unknown"),
+        // The formatter would take 1.5% of a small proxied request's time.
+        IpAddr::V4(ip) => {
+            for octet in ip.octets() {
+                out.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+                out.push(b'.');
+            }
+            out.pop();
+        }
+        IpAddr::V6(ip) => _ = write!(out, "{ip}"),
+    }
+}

@@ -1,0 +1,166 @@
+//! [`RateLimit`]: so many requests in so much time, for each key.
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::sync::lock;
+use crate::{Error, Handler, RequestCtx, Result, StatusCode};
+
+/// How many places in the table a key can have.
+const WAYS: usize = 8;
+
+type HashKey = dyn Fn(&RequestCtx, &RandomState) -> u64 + Send + Sync;
+
+/// Fails with 429 and `Retry-After` when a client asks too often.
+///
+/// ```
+/// use std::time::Duration;
+/// use zerohttp::{RequestCtx, handlers::RateLimit};
+///
+/// # async fn api(_: &mut RequestCtx) {}
+/// let limited = RateLimit::new(api, 600, Duration::from_secs(60))
+///     .burst(20)
+///     .by(|ctx| ctx.request.header("x-api-key"));
+/// ```
+///
+/// The allowance refills evenly, and a refused request uses none of it. By default the key is the
+/// client's [address](RequestCtx::remote_addr), and for IPv6 its /64 network.
+///
+/// All workers and all clones count together, in a table of a [fixed size](Self::max_keys).
+#[derive(Clone)]
+pub struct RateLimit<H> {
+    inner: H,
+    /// The nanoseconds that one request takes to earn, and how many of those can be saved up.
+    interval: u64,
+    burst: u64,
+    key: Arc<HashKey>,
+    table: Arc<Table>,
+}
+
+/// The generic cell rate algorithm, which needs one number for each key.
+struct Table {
+    /// Keyed, so that nobody can choose keys that push another out.
+    hasher: RandomState,
+    epoch: Instant,
+    sets: Box<[Mutex<[Entry; WAYS]>]>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    hash: u64,
+    /// When its allowance is whole again, in nanoseconds since the epoch.
+    full_at: u64,
+}
+
+impl<H: Handler> RateLimit<H> {
+    /// Allows each key `requests` in each `period`.
+    ///
+    /// # Panics
+    ///
+    /// If `requests` is zero.
+    #[track_caller]
+    pub fn new(handler: H, requests: u32, period: Duration) -> Self {
+        assert!(requests > 0, "a rate limit has to allow at least one request");
+        // A century at most, which leaves room for the sums.
+        let interval = nanos(period).min(1 << 62) / u64::from(requests);
+        let key = Arc::new(|ctx: &RequestCtx, hasher: &RandomState| hasher.hash_one(network(ctx)));
+        Self { inner: handler, interval, burst: requests.into(), key, table: Table::new(65_536) }
+    }
+
+    /// How many requests may come at once, after a pause. Default: all of one period's. At least 1.
+    #[must_use]
+    pub fn burst(self, requests: u32) -> Self {
+        Self { burst: requests.max(1).into(), ..self }
+    }
+
+    /// Counts by a text from the request, such as a field or a route's parameter. One without it is
+    /// counted by its address. A client can make up such a key, so check it further out.
+    #[must_use]
+    pub fn by(self, key: impl Fn(&RequestCtx) -> Option<&str> + Send + Sync + 'static) -> Self {
+        let key = move |ctx: &RequestCtx, hasher: &RandomState| {
+            hasher.hash_one(key(ctx).ok_or_else(|| network(ctx)))
+        };
+        Self { key: Arc::new(key), ..self }
+    }
+
+    /// Counts by any value, such as a user's id. With `|_| ()` all requests count together.
+    #[must_use]
+    pub fn by_value<K: Hash>(self, key: impl Fn(&RequestCtx) -> K + Send + Sync + 'static) -> Self {
+        let key = move |ctx: &RequestCtx, hasher: &RandomState| hasher.hash_one(key(ctx));
+        Self { key: Arc::new(key), ..self }
+    }
+
+    /// About how many keys it remembers, at 17 bytes each. Default: 65,536.
+    ///
+    /// A key that finds no room takes the place of one that has used less of its allowance than its
+    /// neighbours. So a flood of new keys neither locks anybody out, nor frees those at their limit.
+    #[must_use]
+    pub fn max_keys(self, keys: usize) -> Self {
+        Self { table: Table::new(keys), ..self }
+    }
+
+    /// Counts the request, or says for how many nanoseconds it is too early.
+    fn admit(&self, ctx: &RequestCtx) -> Result<(), u64> {
+        let Table { hasher, epoch, sets } = &*self.table;
+        let hash = (self.key)(ctx, hasher);
+        let now = nanos(ctx.received_at().saturating_duration_since(*epoch));
+        let mut set = lock(&sets[hash as usize % sets.len()]);
+        let entry = set.iter_mut().min_by_key(|entry| (entry.hash != hash, entry.full_at));
+        let Some(entry) = entry else { return Ok(()) };
+        let debt = if entry.hash == hash { entry.full_at.saturating_sub(now) } else { 0 };
+        match debt.saturating_sub(self.interval.saturating_mul(self.burst - 1)) {
+            0 => {
+                *entry =
+                    Entry { hash, full_at: now.saturating_add(debt).saturating_add(self.interval) }
+            }
+            wait => return Err(wait),
+        }
+        Ok(())
+    }
+}
+
+impl Table {
+    fn new(keys: usize) -> Arc<Self> {
+        let sets = (0..keys.div_ceil(WAYS).max(1)).map(|_| Mutex::default()).collect();
+        Arc::new(Self {
+            hasher: RandomState::new(),
+            epoch: tokio::time::Instant::now().into_std(),
+            sets,
+        })
+    }
+}
+
+/// One subscriber usually has a whole /64.
+fn network(ctx: &RequestCtx) -> (bool, u64) {
+    match ctx.remote_addr().ip().to_canonical() {
+        IpAddr::V4(ip) => (false, ip.to_bits().into()),
+        IpAddr::V6(ip) => (true, (ip.to_bits() >> 64) as u64),
+    }
+}
+
+fn nanos(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+impl<H: Handler> Handler for RateLimit<H> {
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        if let Err(wait) = self.admit(ctx) {
+            ctx.response.headers_mut().set_display("Retry-After", wait.div_ceil(1_000_000_000));
+            return Err(Error::from_status(StatusCode::TOO_MANY_REQUESTS));
+        }
+        self.inner.handle(ctx).await
+    }
+}
+
+impl<H> fmt::Debug for RateLimit<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let interval = Duration::from_nanos(self.interval);
+        f.debug_struct("RateLimit")
+            .field("interval", &interval)
+            .field("burst", &self.burst)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,69 @@
+//! What the reverse proxy needs of a context, beyond what any handler can do.
+
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use http::StatusCode;
+
+use super::ctx::RequestCtx;
+use super::progress::Delivery;
+use super::send;
+use crate::Headers;
+use crate::server::upstream::UpstreamInfo;
+use crate::transport::Pipe;
+
+impl RequestCtx {
+    /// The length of a body that is still unread, if that is known.
+    pub(crate) fn unread_len(&self) -> Option<u64> {
+        let left = self.state().borrow().body_left()?;
+        Some(left.saturating_add(self.request.parts.body.buffer.len() as u64))
+    }
+
+    /// Queues a 1xx response, which leaves when the handler waits.
+    pub(crate) fn queue_interim(&self, status: StatusCode, headers: &Headers) -> io::Result<()> {
+        self.state().borrow_mut().queue_interim(status, headers)
+    }
+
+    /// Whether the streamed response's body can be taken from pipes.
+    pub(crate) fn can_write_pipes(&self) -> bool {
+        self.state().borrow_mut().can_write_pipes()
+    }
+
+    /// Ready when a pipe may be written, and need not queue behind other output.
+    pub(crate) fn poll_room(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut state = self.state().borrow_mut();
+        ready!(state.poll_room(cx))?;
+        state.poll_flush(cx)
+    }
+
+    /// Takes all that is in `pipe` for the response's body.
+    pub(crate) fn write_pipe(&self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
+        self.state().borrow_mut().write_pipe(cx, pipe)
+    }
+
+    /// Ends a streamed response, with its trailers, without waiting for the handler to return.
+    pub(crate) async fn end_stream(&mut self) -> io::Result<()> {
+        let (state, _, response) = self.split();
+        Box::pin(send::rest(state, response, Delivery::Streamed)).await
+    }
+
+    /// Like [`client_left`](Self::client_left). The result says whether the client may have only
+    /// shut its side, and still be listening.
+    #[inline]
+    pub(crate) fn poll_client_left(&self, cx: &mut Context<'_>) -> Poll<bool> {
+        self.state().borrow_mut().poll_client_closed(cx)
+    }
+
+    /// Ends the request without a response, or without the rest of it.
+    pub(crate) fn disconnect(&self) {
+        self.state().borrow_mut().disconnect();
+    }
+
+    /// Lets `note` tell the completion hook of the upstream, if there is a hook.
+    #[inline]
+    pub(crate) fn note_upstream(&self, note: impl FnOnce(&mut UpstreamInfo)) {
+        if let Some(info) = self.state().borrow_mut().upstream_mut() {
+            note(info);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The upstream gets the path and the host that the guards saw.
+
+use zerohttp::handlers::{ReverseProxy, Router};
+use zerohttp::{Error, RequestCtx, Result, Server, StatusCode};
+
+use crate::support::*;
+use crate::{proxy_to, proxy_to_mirror};
+
+async fn deny(_: &mut RequestCtx) -> Result {
+    Err(Error::from_status(StatusCode::FORBIDDEN))
+}
+
+async fn check(server: &ServerUnderTest, cases: &[(&str, &str)]) {
+    for (target, expected) in cases {
+        let answer = server.ask(format!("GET {target} HTTP/1.1\r\nHost: a\r\n\r\n")).await;
+        let outcome = if answer.status == 200 { answer.body } else { answer.status.to_string() };
+        assert_eq!(outcome, *expected, "{target}");
+    }
+}
+
+fn guarded(proxy: ReverseProxy) -> Server {
+    Server::new(Router::new().nest("/admin", deny).fallback(proxy))
+}
+
+#[test]
+fn nothing_reaches_a_guarded_path_under_another_name() {
+    let always = [
+        ("/admin/../x", "/x"),
+        ("/admin/%2e%2e/x?a=/../", "/x?a=/../"),
+        ("/admin//../x%3By", "/x%3By"),
+        ("//a//b%20/?%2F", "//a//b%20/?%2F"),
+        ("/x/../admin", "403"),
+        ("//%61dmin/x", "403"),
+        ("/x/..;/admin", "400"),
+        ("/x/..%2fadmin", "400"),
+        ("/x/..\\admin", "400"),
+    ];
+    in_each_setup(async |setup| {
+        let server = setup.serve(guarded(proxy_to_mirror().0));
+        check(&server, &always).await;
+        check(&server, &[("/admin%2Fx", "400"), ("/admin\\x", "400"), ("/admin%5cx", "400")]).await;
+
+        let server = setup.serve(guarded(proxy_to_mirror().0.pass_encoded_slashes(true)));
+        check(&server, &always).await;
+        check(&server, &[("/a/../b%2Fc", "/b%2Fc")]).await;
+    });
+    over_http1(async |setup| {
+        check(&setup.serve(guarded(proxy_to_mirror().0)), &[("/admin#x", "400")]).await;
+    });
+}
+
+#[test]
+fn a_prefix_is_stripped_or_added_only_if_asked() {
+    in_each_setup(async |setup| {
+        let (proxy, log) = proxy_to_mirror();
+        let router = Router::new()
+            .nest("/kept", proxy.clone())
+            .nest("/{tenant}/api", proxy.clone().strip_prefix().pass_encoded_slashes(true))
+            .nest("/moved", proxy.strip_prefix().add_prefix("/v2/"));
+        let server = setup.serve(Server::new(router));
+        let cases = [
+            ("/kept/a", "/kept/a"),
+            ("/moved?q", "/v2/?q"),
+            ("/moved/../moved//a", "/v2/a"),
+            ("/t/api", "/"),
+            ("//a%20b//%61pi/a%2Fb//c%3B", "/a%2Fb//c%3B"),
+        ];
+        check(&server, &cases).await;
+        assert_eq!(log.last().field("x-forwarded-prefix"), Some("/a%20b/%61pi"));
+        assert_eq!(log.requests()[0].field("x-forwarded-prefix"), None);
+    });
+}
+
+#[test]
+fn the_host_is_replaced_kept_or_set() {
+    in_each_setup(async |setup| {
+        let proxy = proxy_to(answering(|seen| ok(seen.field("host").unwrap())).0);
+        let router = Router::new()
+            .get("/replaced", proxy.clone())
+            .get("/kept", proxy.clone().keep_host())
+            .get("/set", proxy.host("b:1"));
+        let cases = [("/replaced", "up.test"), ("/kept", "a"), ("/set", "b:1")];
+        check(&setup.serve(Server::new(router)), &cases).await;
+    });
+}
+
+#[test]
+fn connect_is_refused_and_options_for_the_server_passes() {
+    over_http1(async |setup| {
+        let server = setup.serve(Server::new(proxy_to_mirror().0.add_prefix("/base")));
+        assert_eq!(server.ask("CONNECT a:1 HTTP/1.1\r\nHost: a:1\r\n\r\n").await.status, 501);
+        assert_eq!(server.ask("OPTIONS * HTTP/1.0\r\n\r\n").await.body, "*");
+    });
+}
+
+#[test]
+fn a_head_that_an_upstream_would_read_otherwise_is_refused() {
+    over_http1(async |setup| {
+        let server = setup.serve(Server::new(proxy_to_mirror().0));
+        for (fields, status) in [
+            ("Host: a_b.test.:80", 200),
+            ("Host: [::1]:80", 200),
+            ("Host: a,for=192.0.2.6;x=", 400),
+            ("Host: a;proto=https", 400),
+            ("Host: %61dmin.test", 400),
+            ("Host: a\r\nConnection: keep-alive, Content-Encoding", 400),
+            ("Host: a\r\nConnection: content-type", 400),
+        ] {
+            let answer = server.ask(format!("GET / HTTP/1.1\r\n{fields}\r\n\r\n")).await;
+            assert_eq!(answer.status, status, "{fields}");
+        }
+    });
+}
+
+#[test]
+fn offers_to_upgrade_stay_one_field() {
+    over_http1(async |setup| {
+        let (proxy, log) = proxy_to_mirror();
+        let fields = "Host: a\r\nConnection: upgrade, te\r\nTE: trailers\r\nUpgrade: a, h2c,b/1";
+        setup.serve(Server::new(proxy)).ask(format!("GET / HTTP/1.1\r\n{fields}\r\n\r\n")).await;
+        assert_eq!(log.last().field("upgrade"), Some("a, b/1"));
+        assert_eq!(log.last().field("connection"), Some("upgrade, TE"));
+    });
+}
