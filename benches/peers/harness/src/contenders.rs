@@ -11,13 +11,14 @@
 //! | `{cert}`, `{key}` | PEM files for `localhost` |
 //! | `{upstream}` | the address of the server that a proxy or a client calls |
 
-use crate::programs::Program::{self, Given, Go, H2o, Nginx, Ours, Rivals};
+use crate::programs::Program::{self, Given, Go, H2o, Haproxy, Nginx, Ours, Rivals};
 
 #[derive(Clone, Copy)]
 pub struct Contender {
     pub name: &'static str,
     pub program: Program,
     /// For nginx, the directives of its one `server` block. For h2o, more keys of its `listen`.
+    /// For HAProxy, one more line of its `listen`.
     pub args: &'static str,
 }
 
@@ -115,15 +116,16 @@ pub const COMPRESSORS: &[Contender] = &[
     row("tower-http", Rivals, "tower-http {document} 6"),
 ];
 
+/// Each tells the upstream who asked, in the same four fields, and keeps no log.
 pub const PROXIES: &[Contender] = &[
-    row(OURS, Ours("proxy"), "http://{upstream}"),
-    row(
-        "nginx",
-        Nginx,
-        "location / { proxy_pass http://origin; proxy_http_version 1.1; \
-         proxy_set_header Connection ''; proxy_set_header Forwarded for=$remote_addr; }",
-    ),
+    row(OURS, Ours("ours"), "proxy http://{upstream}"),
+    row("nginx", Nginx, include_str!("nginx-proxy.conf")),
+    row("haproxy", Haproxy, ""),
 ];
+
+/// HAProxy can move a long body from socket to socket inside the kernel.
+pub const LARGE_PROXIES: &[Contender] =
+    &[PROXIES[0], PROXIES[1], PROXIES[2], row("haproxy-splice", Haproxy, "option splice-response")];
 
 pub const CLIENTS: &[Contender] = &[
     row(OURS, Ours("ours"), "client"),

@@ -18,11 +18,18 @@ pub enum Program {
     Nginx,
     /// The system's h2o.
     H2o,
+    /// The system's HAProxy.
+    Haproxy,
     /// A path, or a name in `PATH`, from the command line.
     Given(&'static str),
 }
 
 impl Program {
+    /// Whether it is a server from the system's packages, which takes a configuration file.
+    pub fn is_packaged(self) -> bool {
+        matches!(self, Self::Nginx | Self::H2o | Self::Haproxy)
+    }
+
     pub fn path(self) -> Result<PathBuf> {
         match self {
             Self::Ours(name) => Ok(target_dir().join("release").join(name)),
@@ -30,6 +37,7 @@ impl Program {
             Self::Go => Ok(target_dir().join("release/fasthttp")),
             Self::Nginx => installed("nginx", "nginx (apt install nginx-light)", "nginx"),
             Self::H2o => installed("h2o", "h2o (apt install h2o)", "h2o"),
+            Self::Haproxy => installed("haproxy", "HAProxy (apt install haproxy)", "haproxy"),
             Self::Given(path) => Ok(path.into()),
         }
     }
@@ -40,10 +48,8 @@ impl Program {
 /// Each package gets its own `cargo build`, so that a feature which zerohttp turns on in a shared
 /// dependency neither changes nor rebuilds the rivals.
 pub fn build(programs: &[Program]) -> Result<()> {
-    for program in [Program::Nginx, Program::H2o] {
-        if programs.contains(&program) {
-            program.path()?;
-        }
+    for program in programs.iter().filter(|program| program.is_packaged()) {
+        program.path()?;
     }
     if programs.contains(&Program::Go) {
         let mut go = Command::new(installed("go", "Go (https://go.dev/dl)", "fasthttp")?);

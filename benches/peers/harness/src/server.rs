@@ -36,7 +36,7 @@ impl Server {
         testbed: &Testbed,
     ) -> Result<Self> {
         let mut command = Command::new(contender.program.path()?);
-        if let Program::Nginx | Program::H2o = contender.program {
+        if contender.program.is_packaged() {
             let listener = configure(&mut command, contender, placeholders, testbed)?;
             let addr = listener.local_addr()?;
             // Only a master that is asked to stop takes its worker with it.
@@ -66,7 +66,7 @@ impl Server {
     }
 }
 
-/// nginx and h2o cannot choose a free port, so they inherit a listener, as they do in an upgrade.
+/// These servers cannot choose a free port, so they inherit a listener, as they do in an upgrade.
 fn configure(
     command: &mut Command,
     contender: &Contender,
@@ -78,23 +78,30 @@ fn configure(
     socket2::SockRef::from(&listener).set_tcp_nodelay(true)?;
     socket2::SockRef::from(&listener).set_cloexec(false)?;
     let (addr, fd) = (listener.local_addr()?, listener.as_raw_fd());
-    let template = if contender.program == Program::Nginx {
-        command
-            .args(["-e", "/dev/null", "-p"])
-            .arg(testbed.path(""))
-            .env("NGINX", format!("{fd};"));
-        include_str!("nginx.conf")
-    } else {
-        socket2::SockRef::from(&listener).listen(4096)?;
-        // It greets on standard error, with no way to leave that out.
-        command.env("SERVER_STARTER_PORT", format!("{addr}={fd}")).stderr(Stdio::null());
-        include_str!("h2o.conf")
+    socket2::SockRef::from(&listener).listen(4096)?;
+    let template = match contender.program {
+        Program::Nginx => {
+            command.args(["-e", "/dev/null", "-p"]).arg(testbed.path(""));
+            command.env("NGINX", format!("{fd};")).arg("-c");
+            include_str!("nginx.conf")
+        }
+        Program::Haproxy => {
+            command.args(["-db", "-f"]);
+            include_str!("haproxy.conf")
+        }
+        _ => {
+            // It greets on standard error, with no way to leave that out.
+            command.env("SERVER_STARTER_PORT", format!("{addr}={fd}")).stderr(Stdio::null());
+            command.arg("-c");
+            include_str!("h2o.conf")
+        }
     };
     // h2o refuses to stay root unless it is told to, and `nobody` could not read the files.
     let is_root = fs::metadata(testbed.path(""))?.uid() == 0;
     let config = placeholders
         .fill(&template.replace("{directives}", contender.args))
         .replace("{addr}", &addr.to_string())
+        .replace("{fd}", &fd.to_string())
         .replace("{port}", &addr.port().to_string())
         .replace("{user}", if is_root { "user: root" } else { "" })
         // Where nothing is proxied, nginx's unused block still has to parse.
@@ -102,7 +109,7 @@ fn configure(
     // A file for each server, which may still be reading it when the next one starts.
     let file = testbed.path(&format!("{}.conf", addr.port()));
     fs::write(&file, config)?;
-    command.arg("-c").arg(file);
+    command.arg(file);
     Ok(listener)
 }
 

@@ -83,7 +83,8 @@ pub const WORKLOADS: &[Workload] = &[
     row("routed",               ROUTERS,     Routed,        Pipelined(64),     SHORT,    "JSON from one of 60 routes, 64 connections, pipelined 16 deep"),
     row("axum-app",             AXUM_HOSTS,  Routed,        KeepAlive(128),    SHORT,    "One axum app on each server, 128 keep-alive connections"),
     row("gzip",                 COMPRESSORS, Gzip,          KeepAlive(16),     SHORT,    "16 KiB of JSON at gzip level 6, 16 keep-alive connections"),
-    row("proxy",                PROXIES,     Plaintext,     Proxied(128),      SHORT,    "A reverse proxy, 128 keep-alive connections"),
+    row("proxy-small",          PROXIES,     Plaintext,     Proxied(128),      SHORT,    "A reverse proxy, 128 keep-alive connections"),
+    row("proxy-large",          LARGE_PROXIES, File(1 << 20), Proxied(16),     SHORT,    "A reverse proxy, responses of 1 MiB, 16 keep-alive connections"),
 
     row("http2-streams",        HTTP2,       Http2,         Multiplexed(64, 32), SHORT,    "HTTP/2, 64 connections with 32 streams each"),
     row("http2-single",         HTTP2,       Http2,         Multiplexed(64, 1),  SHORT,    "HTTP/2, 64 connections with one stream each"),

@@ -8,6 +8,7 @@ mod servers;
 
 use common::Error;
 use common::counter::Counter;
+use zerohttp::handlers::ReverseProxy;
 use zerohttp::handlers::tower::ServiceHandler;
 use zerohttp::server::Tls;
 use zerohttp::{Client, Http2Settings, Server};
@@ -23,6 +24,7 @@ fn main() -> Result<(), Error> {
             let server = Server::new(servers::echo).tls(Tls::from_pem_files(cert, key)?);
             serve(server.http2(Http2Settings::new()), addr)
         }
+        ["proxy", url, addr] => serve(Server::new(ReverseProxy::new(url)?), addr),
         ["api", addr] => serve(Server::new(servers::api()), addr),
         ["gzip", file, level, addr] => {
             serve(Server::new(servers::gzip(file, level.parse()?)?), addr)
