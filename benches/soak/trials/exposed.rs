@@ -99,7 +99,7 @@ impl Target {
 }
 
 /// Writes a certificate and its key, and returns the settings of a client that trusts it.
-fn certify(directory: &Path) -> Result<Arc<rustls::ClientConfig>> {
+pub fn certify(directory: &Path) -> Result<Arc<rustls::ClientConfig>> {
     let made = rcgen::generate_simple_self_signed(["soak.test".into()])?;
     std::fs::write(directory.join("chain.pem"), made.cert.pem())?;
     std::fs::write(directory.join("key.pem"), made.signing_key.serialize_pem())?;

@@ -3,6 +3,7 @@
 mod bursts;
 mod descriptors;
 mod exposed;
+mod gateway;
 mod healthy;
 #[cfg(feature = "http2")]
 mod http2;
@@ -33,6 +34,9 @@ const TRIALS: &[&str] = &[
     "http2",
     #[cfg(feature = "http2")]
     "http2-shutdown",
+    "gateway",
+    "gateway-bodies",
+    "gateway-log",
     "mixed",
 ];
 
@@ -41,6 +45,11 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         && flag == exposed::FLAG
     {
         return exposed::serve(directory.as_ref()).map(|()| ExitCode::SUCCESS);
+    }
+    if let [flag, ledger, addr] = args
+        && flag == gateway::upstream::FLAG
+    {
+        return gateway::upstream::serve(ledger, addr).map(|()| ExitCode::SUCCESS);
     }
     let (mut names, mut length) = (Vec::new(), Duration::from_secs(600));
     for arg in args {
@@ -76,6 +85,9 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
                 "http2" => http2::limits(&mut verdict).await,
                 #[cfg(feature = "http2")]
                 "http2-shutdown" => http2::shutdown(&mut verdict).await,
+                "gateway" => gateway::churn(&mut verdict).await,
+                "gateway-bodies" => gateway::bodies(&mut verdict).await,
+                "gateway-log" => gateway::full_log(&mut verdict).await,
                 _ => mixed::run(&mut verdict, length).await,
             }
         });

@@ -1,13 +1,13 @@
 //! A plain client that shares no code with the crate, and can be made to misbehave.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ClientConfig;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -69,7 +69,20 @@ impl Peer {
         addr: SocketAddr,
         tls: Option<Arc<ClientConfig>>,
     ) -> io::Result<Self> {
-        let stream = TcpStream::connect(addr).await?;
+        Self::over(TcpStream::connect(addr).await?, tls).await
+    }
+
+    pub async fn connect_from(
+        source: Ipv4Addr,
+        addr: SocketAddr,
+        tls: Option<Arc<ClientConfig>>,
+    ) -> io::Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((source, 0).into())?;
+        Self::over(socket.connect(addr).await?, tls).await
+    }
+
+    async fn over(stream: TcpStream, tls: Option<Arc<ClientConfig>>) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         let name = "soak.test".try_into().map_err(io::Error::other)?;
         let stream: Box<dyn Stream> = match tls {
@@ -113,15 +126,26 @@ impl Peer {
         Ok(Answer { status, head, body: Vec::new() })
     }
 
+    /// Adds the next chunk to `body`. False for the last one, which is empty.
+    pub async fn chunk(&mut self, body: &mut Vec<u8>) -> io::Result<bool> {
+        let len @ 1.. = number(&self.line().await?, 16)? else { return Ok(false) };
+        self.append(body, len).await?;
+        self.line().await.map(|_| true)
+    }
+
+    /// Fails unless `bytes` come next.
+    pub async fn expect(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let mut read = Vec::new();
+        tokio::time::timeout(PATIENCE, self.append(&mut read, bytes.len())).await??;
+        if read == bytes { Ok(()) } else { Err(io::Error::other("other bytes came")) }
+    }
+
     async fn read_answer(&mut self) -> io::Result<Answer> {
         let (mut answer, mut body) = (self.head().await?, Vec::new());
         if let Some(len) = answer.field("content-length").filter(|_| answer.status != 304) {
             self.append(&mut body, number(len, 10)?).await?;
         } else if answer.field("transfer-encoding").is_some() {
-            while let len @ 1.. = number(&self.line().await?, 16)? {
-                self.append(&mut body, len).await?;
-                self.line().await?;
-            }
+            while self.chunk(&mut body).await? {}
             while self.line().await? != "\r\n" {}
         }
         answer.body = body;

@@ -93,11 +93,16 @@ impl Process {
         Ok(total)
     }
 
+    pub fn signal(&self, signal: libc::c_int) -> Result {
+        // SAFETY: the call takes no pointer. The child has not been waited for, so the id is its.
+        unsafe { libc::kill(self.child.id().try_into()?, signal) };
+        Ok(())
+    }
+
     /// Sends SIGTERM, and waits for the exit.
     pub async fn stop(mut self) -> Result<(ExitStatus, Duration)> {
         let start = Instant::now();
-        // SAFETY: the call takes no pointer. The child has not been waited for, so the id is its.
-        unsafe { libc::kill(self.child.id().try_into()?, libc::SIGTERM) };
+        self.signal(libc::SIGTERM)?;
         while start.elapsed() < Duration::from_secs(40) {
             match self.child.try_wait()? {
                 Some(status) => return Ok((status, start.elapsed())),
