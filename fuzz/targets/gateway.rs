@@ -53,12 +53,19 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 type Sent = Vec<(Vec<u8>, Vec<u8>)>;
 
 fn http1(bytes: &[u8]) -> (Vec<u8>, Sent) {
-    let (text, mut sent) = (ascii(bytes), Sent::new());
+    // A higher minor version is read as 1.1 (RFC 9110 §2.5), which httparse does not do.
+    let mut bytes = bytes.to_vec();
+    for at in 0..bytes.len() {
+        if bytes[..at].ends_with(b"HTTP/1.") && matches!(bytes[at], b'2'..=b'9') {
+            bytes[at] = b'1';
+        }
+    }
+    let (text, mut sent) = (ascii(&bytes), Sent::new());
     let mut rest = &text[..];
     while let Some(Message { start, body: Some(body), .. }) = oracle::request(&mut rest) {
         sent.push((start.split(|&byte| byte == b' ').nth(1).unwrap().to_vec(), body));
     }
-    (bytes.to_vec(), sent)
+    (bytes, sent)
 }
 
 fn http2(notation: &[u8]) -> (Vec<u8>, Sent) {
