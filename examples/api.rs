@@ -1,4 +1,4 @@
-//! A JSON API for notes, with routes, authentication, an access log and SQLite: `api [ADDR]`.
+//! A JSON API for notes, with authentication, metrics, an access log and SQLite: `api [ADDR]`.
 //!
 //! Anybody may read. Writing needs the token in `API_TOKEN`, and so does `/metrics`. The notes are
 //! kept in the file `API_DATABASE`, or else in memory.
@@ -13,10 +13,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{env, io};
 
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::{Connection, Row};
 use serde::{Deserialize, Serialize};
-use zerohttp::handlers::{AccessLog, BodyLimit, LogFormat, Metrics, Router, Timeout};
-use zerohttp::{Error, Handler, Request, RequestCtx, Response, Result, Server, StatusCode};
+use zerohttp::handlers::{
+    AccessLog, BodyLimit, LogFormat, Metrics, RequestTimes, Router, Timeout, Traced,
+};
+use zerohttp::{Error, Next, Request, RequestCtx, Response, Result, Server, State, StatusCode};
 
 #[derive(Serialize)]
 struct Note {
@@ -31,8 +33,7 @@ struct Draft {
 
 /// The newest hundred notes, or the hundred before the id in `?before=`.
 async fn list(db: &Database, ctx: &mut RequestCtx) -> Result {
-    let before = ctx.request.query("before").map_or(Ok(i64::MAX), str::parse);
-    let before = before.map_err(|_| Error::public(StatusCode::BAD_REQUEST, "`before` is no id"))?;
+    let before = ctx.parse_query("before")?.unwrap_or(i64::MAX);
     let sql = "SELECT id, text FROM notes WHERE id < ? ORDER BY id DESC LIMIT 100";
     let notes: Vec<_> =
         db.run(move |db| db.prepare(sql)?.query_map([before], note)?.collect()).await?;
@@ -69,7 +70,6 @@ fn note(row: &Row<'_>) -> rusqlite::Result<Note> {
     Ok(Note { id: row.get(0)?, text: row.get(1)? })
 }
 
-#[derive(Clone)]
 struct Database(Arc<Mutex<Connection>>);
 
 impl Database {
@@ -89,39 +89,24 @@ impl Database {
         Ok(tokio::task::spawn_blocking(job).await??)
     }
 
-    /// The note that `sql` gives, or 404.
+    /// The note that `sql` gives.
     async fn one(
         &self,
         sql: &'static str,
         params: impl rusqlite::Params + Send + 'static,
     ) -> Result<Note> {
-        let found = self.run(move |db| db.query_row(sql, params, note).optional()).await?;
-        found.ok_or_else(|| Error::public(StatusCode::NOT_FOUND, "there is no such note"))
-    }
-
-    /// Makes a handler of a function that needs the database.
-    fn lend<F>(&self, function: F) -> impl Handler + use<F>
-    where
-        F: AsyncFn(&Self, &mut RequestCtx) -> Result + 'static,
-    {
-        let db = self.clone();
-        async move |ctx: &mut RequestCtx| function(&db, ctx).await
+        self.run(move |db| db.query_row(sql, params, note)).await
     }
 }
 
 /// Middleware runs on the head alone, so a stranger's upload is never read.
-fn guarded<H: Handler>(handler: H, token: &str) -> impl Handler + use<H> {
-    let token = token.to_owned();
-    handler.around(async move |ctx, next| {
-        let given = ctx.request.header("authorization").and_then(|field| field.split_once(' '));
-        if given
-            .is_some_and(|(how, given)| how.eq_ignore_ascii_case("bearer") && same(given, &token))
-        {
-            return next.run(ctx).await;
-        }
-        ctx.response.set_header("WWW-Authenticate", "Bearer");
-        Err(Error::public(StatusCode::UNAUTHORIZED, "this needs the API's token"))
-    })
+async fn check_token(token: &str, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    let given = ctx.request.header("authorization").and_then(|field| field.split_once(' '));
+    if given.is_some_and(|(how, given)| how.eq_ignore_ascii_case("bearer") && same(given, token)) {
+        return next.run(ctx).await;
+    }
+    ctx.response.set_header("WWW-Authenticate", "Bearer");
+    Err(Error::public(StatusCode::UNAUTHORIZED, "this needs the API's token"))
 }
 
 /// Does not stop at the first difference, so that its speed does not give the token away.
@@ -135,35 +120,44 @@ fn as_json(error: &Error, _: &Request, response: &mut Response) {
     _ = response.set_json(&serde_json::json!({ "error": message }));
 }
 
-#[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn database_failed(error: &rusqlite::Error, response: &mut Response) {
+    let (status, message) = match error {
+        rusqlite::Error::QueryReturnedNoRows => (StatusCode::NOT_FOUND, "there is no such note"),
+        _ => (StatusCode::INTERNAL_SERVER_ERROR, "Internal Server Error"),
+    };
+    _ = response.set_status(status).set_json(&serde_json::json!({ "error": message }));
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     let addr = env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
     let db = Database::open(&env::var("API_DATABASE").unwrap_or_else(|_| ":memory:".into()))?;
-    let token = env::var("API_TOKEN").ok().filter(|token| !token.is_empty());
-    let token = match token {
-        Some(token) => token,
-        None => {
-            let random = "SELECT hex(randomblob(16))";
-            let token = db.0.lock().unwrap().query_row(random, [], |row| row.get(0))?;
-            eprintln!("API_TOKEN is not set, so the token is {token}");
-            token
-        }
-    };
+    let random: String =
+        db.0.lock().unwrap().query_row("SELECT hex(randomblob(16))", [], |it| it.get(0))?;
+    let token = env::var("API_TOKEN").ok().filter(|token| !token.is_empty()).unwrap_or_else(|| {
+        eprintln!("API_TOKEN is not set, so the token is {random}");
+        random
+    });
+    let guard =
+        async move |ctx: &mut RequestCtx, next: Next<'_>| check_token(&token, ctx, next).await;
 
+    let (db, times) = (State::new(db), RequestTimes::new());
+    let writes = Router::new()
+        .post("/", db.handler(create))
+        .put("/{id}", db.handler(update))
+        .delete("/{id}", db.handler(delete));
     let notes = Router::new()
-        .get("/", db.lend(list))
-        .post("/", guarded(db.lend(create), &token))
-        .get("/{id}", db.lend(read))
-        .put("/{id}", guarded(db.lend(update), &token))
-        .delete("/{id}", guarded(db.lend(delete), &token));
+        .get("/", db.handler(list))
+        .get("/{id}", db.handler(read))
+        .group(guard.clone(), writes);
     let app = Router::new()
         .nest("/api/notes", Timeout::new(BodyLimit::new(notes, 16 << 10), Duration::from_secs(5)))
-        .get("/metrics", guarded(Metrics::new(), &token));
+        .group(guard, Router::new().get("/metrics", Metrics::new().request_times(&times)));
 
-    let log = AccessLog::new(io::stdout(), LogFormat::Combined)?;
-    let server = Server::new(app).map_errors(as_json).on_complete(log.hook());
-    let server = server.stop_on_signals().start(addr)?;
+    let log = AccessLog::new(io::stdout(), LogFormat::Combined)?
+        .field("id", |done, out| out.extend(done.request_id()));
+    let server = Server::new(Traced::new(app)).map_errors(as_json).error_response(database_failed);
+    let server =
+        server.on_complete(log.hook()).on_complete(times.hook()).stop_on_signals().start(addr)?;
     println!("listening on http://{}", server.local_addr());
-    server.stopped().await?;
-    Ok(log.flush()?)
+    Ok(server.wait().and_then(|()| log.flush())?)
 }

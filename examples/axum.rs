@@ -1,7 +1,7 @@
 //! An axum app with tower-http layers, on this server: `axum [ADDR]`.
 //!
 //! ```sh
-//! cargo run --example axum --features tower
+//! cargo run --example axum --features axum
 //! curl localhost:8080/users/7
 //! curl --data-binary @Cargo.toml localhost:8080/echo
 //! ```
@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Extension, Path};
+use axum::extract::{ConnectInfo, Path};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -18,12 +18,11 @@ use serde_json::json;
 use tower_http::set_header::SetResponseHeaderLayer;
 use tower_http::timeout::TimeoutLayer;
 use zerohttp::Server;
-use zerohttp::handlers::tower::ServiceHandler;
 
 fn app() -> Router {
     let no_store = HeaderValue::from_static("no-store");
     Router::new()
-        .route("/", get(async |peer: Extension<SocketAddr>| format!("Hello, {}!\n", peer.ip())))
+        .route("/", get(async |peer: ConnectInfo<SocketAddr>| format!("Hello, {}!\n", peer.ip())))
         .route("/users/{id}", get(async |Path(id): Path<u64>| Json(json!({ "id": id }))))
         // Each piece goes back as it arrives.
         .route("/echo", post(async |body: Body| body))
@@ -33,12 +32,14 @@ fn app() -> Router {
 
 fn main() -> std::io::Result<()> {
     let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
-    // An app for each worker, so that cores do not contend for its reference counts.
-    let server = Server::per_worker(|| {
-        ServiceHandler::new(app()).extensions(|ctx, extensions| {
-            extensions.insert(ctx.remote_addr());
-        })
-    });
+    #[cfg(feature = "axum")]
+    let server = Server::axum(app());
+    // The feature `tower` alone runs any service, and leaves its extensions to the program.
+    #[cfg(not(feature = "axum"))]
+    let server = Server::new(
+        zerohttp::handlers::tower::ServiceHandler::new(app())
+            .extensions(|ctx, extensions| _ = extensions.insert(ConnectInfo(ctx.remote_addr()))),
+    );
     let server = server.stop_on_signals().start(addr)?;
     println!("listening on http://{}", server.local_addr());
     server.wait()

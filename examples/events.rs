@@ -3,13 +3,11 @@
 //! Follow it in a browser or with `curl -N http://127.0.0.1:8080/events`, and post to it with
 //! `curl -d hello http://127.0.0.1:8080/events`. The server adds a tick every second.
 
-use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::broadcast::{self, Receiver, Sender};
-use zerohttp::server::Detached;
-use zerohttp::{Error, Method, RequestCtx, Result, Server, StatusCode};
+use zerohttp::handlers::{BodyLimit, Router};
+use zerohttp::push::Broadcast;
+use zerohttp::{RequestCtx, Server, State};
 
 const PAGE: &str = r#"<!doctype html>
 <meta charset="utf-8">
@@ -23,72 +21,38 @@ const PAGE: &str = r#"<!doctype html>
 </script>
 "#;
 
-/// How far a follower may fall behind, in events. With [`MAX_MESSAGE`], this bounds the memory.
-const BACKLOG: usize = 256;
-const MAX_MESSAGE: usize = 16 * 1024;
-
-/// An event as it goes on the wire, encoded once for all followers.
-type Event = Arc<str>;
-
-async fn board(ctx: &mut RequestCtx, events: &Sender<Event>) -> Result {
-    match (ctx.request.method(), ctx.request.path()) {
-        (&Method::GET | &Method::HEAD, "/") => {
-            ctx.response.set_content_type("text/html; charset=utf-8").set_body(PAGE);
-        }
-        (&Method::GET | &Method::HEAD, "/events") => {
-            ctx.response.set_content_type("text/event-stream");
-            ctx.response.set_header("Cache-Control", "no-store");
-            // Detached, a waiting follower holds no context and no buffer.
-            let events = events.subscribe();
-            ctx.detach(async |reply| follow(reply, events).await);
-        }
-        (&Method::POST, "/events") => {
-            if ctx.request.body().len() > MAX_MESSAGE {
-                return Err(Error::public(StatusCode::PAYLOAD_TOO_LARGE, "16 KiB at most"));
-            }
-            let message = String::from_utf8_lossy(ctx.request.body());
-            let followers = events.send(encode("message", &message)).unwrap_or(0);
-            writeln!(ctx.response, "sent to {followers}");
-        }
-        _ => _ = ctx.response.not_found(),
-    }
-    Ok(())
+async fn page(ctx: &mut RequestCtx) {
+    ctx.response.set_content_type("text/html; charset=utf-8").set_body(PAGE);
 }
 
-async fn follow(reply: &mut Detached, mut events: Receiver<Event>) -> Result {
-    let mut body = reply.stream().await?;
-    loop {
-        tokio::select! {
-            event = events.recv() => match event {
-                Ok(event) => body.write_all(event.as_bytes()).await?,
-                // It has missed events. Ending the stream tells it so, and a browser reconnects.
-                Err(_) => return Ok(()),
-            },
-            () = reply.stopping() => return Ok(()),
-        }
-    }
+/// A browser that connects again gets what it has missed.
+async fn follow(board: &Broadcast, ctx: &mut RequestCtx) {
+    let board = board.clone();
+    ctx.event_stream(async move |events| events.follow(&board).await);
 }
 
-/// Each line gets a `data:` of its own, so that no text can end the event or add a field.
-fn encode(kind: &str, text: &str) -> Event {
-    let data = text.replace("\r\n", "\n").replace(['\r', '\n'], "\ndata: ");
-    format!("event: {kind}\ndata: {data}\n\n").into()
+async fn post(board: &Broadcast, ctx: &mut RequestCtx) {
+    let followers = board.send_named("message", &String::from_utf8_lossy(ctx.request.body()));
+    writeln!(ctx.response, "sent to {followers}");
 }
 
-fn main() -> io::Result<()> {
+fn main() -> std::io::Result<()> {
     let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
-    let (events, _) = broadcast::channel(BACKLOG);
+    let board = State::new(Broadcast::new());
 
-    let ticks = events.clone();
+    let ticks = board.clone();
     std::thread::spawn(move || {
         for second in 1_u64.. {
             std::thread::sleep(Duration::from_secs(1));
-            _ = ticks.send(encode("tick", &second.to_string()));
+            ticks.send_named("tick", &second.to_string());
         }
     });
 
-    let handler = async move |ctx: &mut RequestCtx| board(ctx, &events).await;
-    let server = Server::new(handler).stop_on_signals().start(addr)?;
+    let app = Router::new()
+        .get("/", page)
+        .get("/events", board.handler(follow))
+        .post("/events", BodyLimit::new(board.handler(post), 16 * 1024));
+    let server = Server::new(app).stop_on_signals().start(addr)?;
     println!("listening on http://{}", server.local_addr());
     server.wait()
 }

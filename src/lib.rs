@@ -22,6 +22,7 @@
 //! | write handlers and middleware, stream, upgrade | [`Handler`], [`RequestCtx`] |
 //! | set limits, listeners and TLS | [`Server`], [`server`] |
 //! | route, serve files, compress, log and count | [`handlers`] |
+//! | push events and messages | [`push`], `websocket` |
 //! | call other servers | [`Client`], [`client`] |
 //! | read and write forms | [`Args`], [`multipart`] |
 //! | test a handler without a socket | [`testing`] |
@@ -34,14 +35,17 @@
 //! | `gzip` | The gzip and deflate codings | yes |
 //! | `brotli` | The br coding | yes |
 //! | `charset` | `Response::text`, by encoding_rs | yes |
+//! | `websocket` | WebSockets on both sides | yes |
 //! | `http2` | HTTP/2 on both sides, for a server or a client that is set to | no |
 //! | `zstd` | The zstd coding | no |
 //! | `json` | JSON bodies, and `serde` | no |
-//! | `serde` | A client's queries and forms from structs | no |
+//! | `serde` | Queries and forms as structs | no |
+//! | `secure-cookies` | Signed and encrypted cookies | no |
 //! | `blocking` | A client for programs without a runtime | no |
 //! | `idna` | International domain names in URLs | no |
 //! | `public-suffixes` | The list of public suffixes, for the cookie jar | no |
 //! | `tower` | Tower services as handlers, and conversions to the `http` crate's messages | no |
+//! | `axum` | `Server::axum`, and `tower` | no |
 //! | `self-signed` | Certificates for tests and first runs | no |
 
 mod blocking;
@@ -52,10 +56,14 @@ pub mod handlers;
 #[doc(hidden)]
 pub mod internals;
 mod message;
+pub mod push;
 pub mod server;
 mod sync;
 pub mod testing;
+mod trace;
 mod transport;
+#[cfg(feature = "websocket")]
+pub mod websocket;
 mod wire;
 
 pub use http::{Method, StatusCode, Version, header};
@@ -63,6 +71,10 @@ pub use http::{Method, StatusCode, Version, header};
 pub use rustls;
 
 pub use self::client::Client;
+#[cfg(feature = "serde")]
+pub use self::message::ArgsError;
+#[cfg(feature = "secure-cookies")]
+pub use self::message::CookieKey;
 #[cfg(feature = "json")]
 pub use self::message::JsonError;
 pub use self::message::multipart::{self, FormError};
@@ -70,7 +82,8 @@ pub use self::message::{
     Args, BadResponse, ByteRange, Cookie, Headers, InvalidField, PathParams, Request, Response,
     SameSite, Uri, UriError, text,
 };
-pub use self::server::{Error, Handler, Next, RequestCtx, Result, Server, streaming};
+pub use self::server::{Error, Handler, Next, RequestCtx, Result, Server, State, streaming};
+pub use self::trace::Trace;
 pub use self::transport::{MessageReader, Upgraded};
 pub use self::wire::ProtocolError;
 #[cfg(feature = "http2")]
@@ -90,6 +103,12 @@ mod manual {
     struct Server;
     #[doc = include_str!("../docs/client.md")]
     struct Client;
+    #[cfg(all(feature = "axum", feature = "secure-cookies"))]
+    #[doc = include_str!("../docs/services.md")]
+    struct Services;
+    #[cfg(feature = "websocket")]
+    #[doc = include_str!("../docs/push.md")]
+    struct Push;
     #[doc = include_str!("../docs/gateway.md")]
     struct Gateway;
     #[cfg(feature = "http2")]

@@ -34,6 +34,8 @@ mod stream;
 mod time;
 #[cfg(feature = "tls")]
 mod tls_errors;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 use std::fmt;
 use std::sync::Arc;

@@ -25,7 +25,8 @@ pub(super) struct Settings {
     pub(super) verbatim_headers: bool,
     /// Whether a GET on a connection that turns out closed is sure to get another attempt.
     pub(super) retries_safe_requests: bool,
-    /// Whether a jar, decoding or default fields give every call more to do.
+    pub(super) propagates_trace: bool,
+    /// Whether a jar, decoding, a trace or default fields give every call more to do.
     pub(super) has_extras: bool,
     #[cfg(feature = "http2")]
     pub(super) http2: Http2Options,

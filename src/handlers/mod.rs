@@ -15,6 +15,7 @@ mod reloadable;
 mod router;
 #[cfg(feature = "tower")]
 pub mod tower;
+mod traced;
 
 pub use self::access_log::{AccessLog, LogFormat};
 pub use self::compress::Compress;
@@ -23,8 +24,9 @@ pub use self::files::{Files, NotFound, send_file};
 pub use self::forwarded::TrustedProxies;
 pub use self::hosts::Hosts;
 pub use self::limits::{BodyLimit, Timeout};
-pub use self::metrics::{Metrics, Report};
+pub use self::metrics::{Histogram, Metrics, Report, RequestTimes};
 pub use self::proxy::ReverseProxy;
 pub use self::rate_limit::RateLimit;
 pub use self::reloadable::Reloadable;
 pub use self::router::Router;
+pub use self::traced::Traced;

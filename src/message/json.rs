@@ -6,13 +6,17 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::content::with_scratch;
+use super::typed::{field_name, quotable};
 use super::{Request, Response};
 use crate::coding::Coding;
 
+/// Stands between the message of an error and the path of its field.
+const IN_FIELD: &str = " in the field `";
+
 /// Why a JSON body could not be read or written.
 ///
-/// `Display` gives the cause and its place but quotes nothing from the body. The `serde_json`
-/// error inside does quote it.
+/// `Display` gives the cause, the field and what was expected there, but quotes no value from the body.
+/// The `serde_json` error inside does.
 #[non_exhaustive]
 #[derive(Debug)]
 pub enum JsonError {
@@ -61,13 +65,26 @@ impl fmt::Display for JsonError {
 fn describe(error: &serde_json::Error, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let message = error.to_string();
     if !error.is_data() {
-        write!(f, "body is not valid JSON: {message}")
-    } else if message.starts_with("missing field") || message.starts_with("duplicate field") {
-        write!(f, "JSON body has a {message}")
-    } else {
-        let (line, column) = (error.line(), error.column());
-        write!(f, "JSON body has an unexpected type, name or value at line {line} column {column}")
+        return write!(f, "body is not valid JSON: {message}");
     }
+    let (cause, line, column) = (without_position(&message), error.line(), error.column());
+    let marked = cause.strip_suffix('`').and_then(|it| it.rsplit_once(IN_FIELD));
+    let (cause, field) = marked.unwrap_or((cause, ""));
+    let place = if field.is_empty() { String::new() } else { format!(", in `{field}`") };
+    let place = format!("at line {line} column {column}{place}");
+    match quotable(cause) {
+        Some(_) if cause.starts_with("missing") || cause.starts_with("duplicate") => {
+            write!(f, "JSON body has a {cause} {place}")
+        }
+        Some(expected) => {
+            write!(f, "JSON body has an unexpected type, name or value {place}: {expected}")
+        }
+        None => write!(f, "JSON body has an unexpected type, name or value {place}"),
+    }
+}
+
+fn without_position(message: &str) -> &str {
+    message.rsplit_once(" at line ").map_or(message, |(cause, _)| cause)
 }
 
 impl std::error::Error for JsonError {}
@@ -151,7 +168,30 @@ impl Response {
 
 /// A byte order mark may be ignored (RFC 8259 §8.1), and Windows tools write one.
 fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> serde_json::Result<T> {
-    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    serde_json::from_slice(body)
+        .map_err(|error| if error.is_data() { with_field::<T>(body, error) } else { error })
+}
+
+/// Adds the field's path to the message of `error`. Keeping track of that is slow, so only a body that has
+/// failed is read a second time for it.
+#[cold]
+fn with_field<'a, T: Deserialize<'a>>(
+    body: &'a [u8],
+    error: serde_json::Error,
+) -> serde_json::Error {
+    let again =
+        serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(body));
+    let field = again.err().map(|it| field_name(it.path())).unwrap_or_default();
+    let (message, line, column) = (error.to_string(), error.line(), error.column());
+    if field.is_empty() || line == 0 {
+        return error;
+    }
+    // serde_json reads the position back from the end of a message.
+    let cause = without_position(&message);
+    serde::de::Error::custom(format_args!(
+        "{cause}{IN_FIELD}{field}` at line {line} column {column}"
+    ))
 }
 
 fn write(value: &(impl Serialize + ?Sized), parts: &mut super::Parts) -> Result<(), JsonError> {

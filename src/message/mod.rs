@@ -23,12 +23,18 @@ mod route;
 pub mod text;
 mod timings;
 mod twin;
+#[cfg(feature = "serde")]
+mod typed;
 mod uri;
 
+#[cfg(feature = "secure-cookies")]
+pub use self::cookie::CookieKey;
 #[cfg(feature = "http2")]
 pub(crate) use self::interim::InterimList;
 #[cfg(feature = "json")]
 pub use self::json::JsonError;
+#[cfg(feature = "serde")]
+pub use self::typed::ArgsError;
 pub use self::{
     args::Args,
     cookie::{Cookie, SameSite},

@@ -92,6 +92,10 @@ impl fmt::Debug for PathParams {
 pub(super) struct Route {
     params: PathParams,
     mount_depth: usize,
+    /// The patterns that have matched, end to end.
+    pattern: String,
+    /// Whether the last router has found a handler.
+    has_matched: bool,
 }
 
 impl Route {
@@ -99,11 +103,14 @@ impl Route {
     pub(super) fn clear(&mut self) {
         self.params.spans.clear();
         self.mount_depth = 0;
+        self.pattern.clear();
     }
 
     pub(super) fn copy_from(&mut self, source: &Self) {
         self.params.clone_from(&source.params);
         self.mount_depth = source.mount_depth;
+        self.pattern.clone_from(&source.pattern);
+        self.has_matched = source.has_matched;
     }
 }
 
@@ -116,6 +123,28 @@ impl Request {
     #[inline]
     pub fn param(&self, name: &str) -> Option<&str> {
         self.route.params.get(name)
+    }
+
+    /// The pattern of the route that has matched, such as `/api/orders/{id}`, with the prefixes that it is
+    /// nested at. There are only so many, which makes it a label for metrics and logs.
+    pub fn route(&self) -> Option<&str> {
+        Some(&*self.route.pattern).filter(|pattern| self.route.has_matched && !pattern.is_empty())
+    }
+
+    /// Notes that `pattern` has matched below the mount, or that nothing has.
+    #[inline]
+    pub(crate) fn set_route(&mut self, pattern: Option<&str>) {
+        let Route { pattern: whole, mount_depth, has_matched, .. } = &mut self.route;
+        *has_matched = pattern.is_some();
+        let Some(pattern) = pattern else { return };
+        if !whole.is_empty() {
+            // Another router may have had the request before. Each segment of a prefix has one slash.
+            let end = whole.match_indices('/').nth(*mount_depth).map_or(whole.len(), |(at, _)| at);
+            whole.truncate(end);
+        }
+        if whole.is_empty() || pattern != "/" {
+            whole.push_str(pattern);
+        }
     }
 
     /// Every parameter of the route.

@@ -427,6 +427,40 @@ impl Server {
         self
     }
 
+    /// Gives errors of type `E` their own status and body, wherever a handler passes one on with `?`.
+    ///
+    /// ```
+    /// use zerohttp::{RequestCtx, Response, Server, StatusCode};
+    ///
+    /// #[derive(Debug)]
+    /// struct SoldOut(u32);
+    /// impl std::error::Error for SoldOut {}
+    /// # impl std::fmt::Display for SoldOut {
+    /// #     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result { write!(f, "sold out") }
+    /// # }
+    ///
+    /// async fn order(ctx: &mut RequestCtx) -> Result<(), SoldOut> {
+    ///     Err(SoldOut(7))
+    /// }
+    ///
+    /// let server = Server::new(order).error_response(|error: &SoldOut, response| {
+    ///     response.error(StatusCode::CONFLICT, format_args!("item {} is sold out", error.0));
+    /// });
+    /// ```
+    ///
+    /// The response starts as a plain 500, with the handler's own fields. For such an error `answer` runs
+    /// in place of [`map_errors`](Self::map_errors), and only a 5xx is logged as a failure. Call this once
+    /// for each type. An error that was given another status by [`Error::new`] keeps that.
+    pub fn error_response<E: std::error::Error + 'static>(
+        mut self,
+        answer: impl Fn(&E, &mut Response) + Send + Sync + 'static,
+    ) -> Self {
+        self.config.error_types.push(Box::new(move |error, response| {
+            error.downcast_ref().inspect(|error| answer(error, response)).is_some()
+        }));
+        self
+    }
+
     /// Calls `hook` once for every request, refusals and panics included, when its response has
     /// been handed to the connection or given up. Several hooks run in the order they were added.
     pub fn on_complete(mut self, hook: impl Fn(&Completion<'_>) + Send + Sync + 'static) -> Self {

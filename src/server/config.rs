@@ -8,6 +8,8 @@ use crate::wire::HeadLimits;
 use crate::{Request, Response};
 
 type ErrorMapper = dyn Fn(&Error, &Request, &mut Response) + Send + Sync;
+/// Answers an error if it is of one type, and says whether it was.
+type ErrorType = dyn Fn(&Error, &mut Response) -> bool + Send + Sync;
 type CompletionHook = dyn Fn(&Completion<'_>) + Send + Sync;
 type ConnectionHook = dyn Fn(&ConnectionInfo, ConnectionState) + Send + Sync;
 
@@ -41,6 +43,7 @@ pub(crate) struct Config {
     pub(super) default_content_type: Option<Box<str>>,
 
     pub(super) error_mapper: Option<Box<ErrorMapper>>,
+    pub(super) error_types: Vec<Box<ErrorType>>,
     pub(super) on_complete: Option<Box<CompletionHook>>,
     pub(super) on_connection: Option<Box<ConnectionHook>>,
 }
@@ -105,6 +108,7 @@ impl Default for Config {
             default_content_type: Some("text/plain; charset=utf-8".into()),
 
             error_mapper: None,
+            error_types: Vec::new(),
             on_complete: None,
             on_connection: None,
         }

@@ -18,7 +18,8 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 /// this crate's own errors about a request, such as a body that is too large or a malformed form:
 /// they carry their 4xx status, and tell the client the cause. Inside `anyhow::Error` or an error
 /// type of your own they cannot be recognised, so pass them on directly. Only a body that could
-/// not be read keeps its status however it is wrapped.
+/// not be read keeps its status however it is wrapped. [`Server::error_response`](crate::Server::error_response)
+/// gives a type of your own its status and body.
 ///
 /// ```
 /// use zerohttp::{Error, RequestCtx, Result, StatusCode};
@@ -39,22 +40,34 @@ struct Inner {
     status: StatusCode,
     cause: Option<Cause>,
     public: bool,
+    /// Whether the response has been made of it.
+    is_answered: bool,
 }
 
 impl Error {
     /// Answers with `status`. The `cause` is logged and not sent.
     pub fn new(status: StatusCode, cause: impl Into<Cause>) -> Self {
-        Self(Box::new(Inner { status, cause: Some(cause.into()), public: false }))
+        Self(Box::new(Inner {
+            status,
+            cause: Some(cause.into()),
+            public: false,
+            is_answered: false,
+        }))
     }
 
     /// Answers with `status`, and with `message` as plain text.
     pub fn public(status: StatusCode, message: impl Into<Cause>) -> Self {
-        Self(Box::new(Inner { status, cause: Some(message.into()), public: true }))
+        Self(Box::new(Inner {
+            status,
+            cause: Some(message.into()),
+            public: true,
+            is_answered: false,
+        }))
     }
 
     /// Answers with `status` alone.
     pub fn from_status(status: StatusCode) -> Self {
-        Self(Box::new(Inner { status, cause: None, public: false }))
+        Self(Box::new(Inner { status, cause: None, public: false, is_answered: false }))
     }
 
     /// The status of the answer.
@@ -75,6 +88,15 @@ impl Error {
     /// The cause, if it is an `E` or an [`io::Error`] around one.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         find(self.cause()?)
+    }
+
+    pub(super) fn set_status(&mut self, status: StatusCode) {
+        self.0.status = status;
+    }
+
+    /// Notes that the response is made of it now. True if it had been before.
+    pub(super) fn mark_answered(&mut self) -> bool {
+        std::mem::replace(&mut self.0.is_answered, true)
     }
 
     /// The cause and the errors behind it, for the log.
@@ -135,6 +157,8 @@ fn requests_fault(cause: &(dyn std::error::Error + Send + Sync + 'static)) -> Op
         find(cause).map(ProtocolError::status),
         find(cause).map(FormError::status),
         find(cause).map(DecodeError::status),
+        #[cfg(feature = "serde")]
+        find(cause).map(crate::ArgsError::status),
         #[cfg(feature = "json")]
         find(cause).map(crate::JsonError::status),
     ];

@@ -113,6 +113,24 @@ impl Next<'_> {
     pub fn run(self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
         run_erased(self.0, ctx)
     }
+
+    /// Like [`run`](Self::run), and an error has become the response that will be sent for it, whose status
+    /// can be read and whose fields can be edited. Pass the error on, so that it is logged.
+    ///
+    /// ```
+    /// # use zerohttp::{Next, RequestCtx, Result};
+    /// async fn audit(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    ///     let result = next.respond(ctx).await;
+    ///     println!("{} got {}", ctx.remote_addr(), ctx.response.status());
+    ///     result
+    /// }
+    /// ```
+    ///
+    /// A panic passes through middleware. A [completion hook](crate::Server::on_complete) sees those too.
+    pub async fn respond(self, ctx: &mut RequestCtx) -> Result {
+        let result = self.run(ctx).await;
+        ctx.answer_failure(result)
+    }
 }
 
 /// Makes a handler of `function` that is called before the body has been read, and pulls it from

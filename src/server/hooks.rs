@@ -8,10 +8,11 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::error::Error;
+use super::request::values::SyncValues;
 #[cfg(feature = "tls")]
 use super::tls::info::TlsInfo;
 use super::upstream::UpstreamInfo;
-use crate::Request;
+use crate::{Request, Response, Trace};
 
 /// The facts of one connection.
 #[derive(Debug)]
@@ -112,6 +113,8 @@ pub struct Completion<'a> {
     pub(super) connection: &'a ConnectionInfo,
     pub(super) remote_addr: SocketAddr,
     pub(super) request: Option<&'a Request>,
+    pub(super) response: Option<&'a Response>,
+    pub(super) values: SyncValues<'a>,
     pub(super) received: Option<&'a Request>,
     pub(super) upstream: Option<&'a UpstreamInfo>,
     pub(super) status: Option<StatusCode>,
@@ -141,6 +144,27 @@ impl Completion<'_> {
     /// The request's head as it arrived, without a body. `None` if it was refused.
     pub fn received_request(&self) -> Option<&Request> {
         self.received
+    }
+
+    /// The response whose head was sent. Its body may be gone.
+    pub fn response(&self) -> Option<&Response> {
+        self.response
+    }
+
+    /// The request's [value](super::Values) of type `T`. They are gone for a response that was
+    /// [detached](super::RequestCtx::detach), but not for an event stream or a WebSocket.
+    pub fn value<T: Sync + 'static>(&self) -> Option<&T> {
+        self.values.get()
+    }
+
+    /// The pattern of the [route](Request::route) that matched.
+    pub fn route(&self) -> Option<&str> {
+        self.request?.route()
+    }
+
+    /// The id that [`Traced`](crate::handlers::Traced) has given the request.
+    pub fn request_id(&self) -> Option<&str> {
+        self.value().map(Trace::request_id)
     }
 
     /// Where a [`ReverseProxy`](crate::handlers::ReverseProxy) has sent the request, if one has.

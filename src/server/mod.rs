@@ -33,11 +33,14 @@ pub(crate) mod local;
 mod panics;
 mod peer;
 mod request;
+mod state;
 mod stats;
 mod supervisor;
 #[cfg(feature = "tls")]
 mod tls;
 mod upstream;
+#[cfg(feature = "websocket")]
+mod websocket;
 mod worker;
 
 pub use self::boxed::{AnyThread, BoxHandler, Holds, OneThread, Threading};
@@ -49,9 +52,10 @@ pub use self::hooks::{Completion, ConnectionInfo, ConnectionState};
 pub use self::listener::Listener;
 pub use self::local::LocalServer;
 pub use self::request::{
-    BodyReader, BodyWriter, DecodedBody, Detached, RequestCtx, ResponseFilter, Values,
+    BodyReader, BodyWriter, DecodedBody, Detached, EventStream, RequestCtx, ResponseFilter, Values,
 };
 pub(crate) use self::request::{EncoderMemory, MAX_FILTERED_AT_ONCE};
+pub use self::state::State;
 pub use self::stats::Stats;
 #[cfg(feature = "tls")]
 pub use self::tls::{HandOff, Tls, TlsBuilder, TlsInfo};

@@ -347,6 +347,48 @@ impl BufferedIo {
         }
     }
 
+    /// Like [`Self::poll_fill`], for an owner that [sheds](Self::shed_buffers) its buffers.
+    #[cfg(feature = "websocket")]
+    #[inline]
+    pub(crate) fn poll_fill_borrowing(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if self.stream.awaits_event() {
+            ready!(Pin::new(&mut self.stream).poll_read(cx, &mut ReadBuf::new(&mut [])))?;
+        }
+        self.borrow_input();
+        self.poll_fill(cx)
+    }
+
+    #[cfg(feature = "websocket")]
+    #[inline]
+    pub(crate) fn borrow_input(&mut self) {
+        if self.input.capacity() == 0 {
+            self.input = spare_buffers::take();
+        }
+    }
+
+    #[cfg(feature = "websocket")]
+    pub(crate) fn discard_output(&mut self) {
+        self.output.clear();
+        (self.written, self.unflushed) = (0, false);
+    }
+
+    /// The output, for an owner that [sheds](Self::shed_buffers) its buffers.
+    #[cfg(feature = "websocket")]
+    #[inline]
+    pub(crate) fn borrow_output(&mut self) -> &mut Vec<u8> {
+        if self.output.capacity() == 0 {
+            self.output = spare_buffers::take();
+        }
+        &mut self.output
+    }
+
+    /// Gives up each buffer that is empty, to the thread if that has room for it.
+    #[inline]
+    pub(crate) fn shed_buffers(&mut self) {
+        self.return_buffers();
+        self.release_over(0);
+    }
+
     /// Frees each buffer that is empty and has room for more than `max` bytes.
     #[inline]
     pub(crate) fn release_over(&mut self, max: usize) {

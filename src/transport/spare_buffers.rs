@@ -5,8 +5,9 @@
 
 use std::cell::RefCell;
 
-/// A thread keeps up to this many buffers, each of up to this many bytes.
-const MAX_COUNT: usize = 32;
+/// A thread keeps up to this many buffers, each of up to this many bytes. A batch of WebSockets needs one
+/// for each member's output, and one more.
+const MAX_COUNT: usize = 40;
 const MAX_SIZE: usize = 128 * 1024;
 
 thread_local! {

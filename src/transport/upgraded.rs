@@ -35,6 +35,13 @@ impl Upgraded {
         &self.unread
     }
 
+    #[cfg(feature = "websocket")]
+    pub(crate) fn into_io(self) -> BufferedIo {
+        let mut io = BufferedIo::new(self.stream);
+        io.preload(&self.unread);
+        io
+    }
+
     /// See [`Stream::abort`].
     pub(crate) fn abort(&mut self) {
         self.stream.abort();

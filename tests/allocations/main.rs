@@ -5,6 +5,8 @@ mod client;
 mod counting;
 #[cfg(feature = "http2")]
 mod http2;
+#[cfg(feature = "websocket")]
+mod push;
 mod routing;
 mod server;
 #[path = "../support/mod.rs"]

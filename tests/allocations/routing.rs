@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use zerohttp::handlers::{AccessLog, BodyLimit, Cors, LogFormat, Router, Timeout};
+use zerohttp::handlers::{AccessLog, BodyLimit, Cors, LogFormat, Router, Timeout, Traced};
 use zerohttp::testing::TestServer;
-use zerohttp::{RequestCtx, Result, Server};
+use zerohttp::{Handler, RequestCtx, Result, Server, State};
 
 use crate::counting::Allocations;
 use crate::server::allocations;
@@ -36,6 +36,16 @@ fn a_nested_route_inside_middleware() {
     let handler = || {
         let inner = Timeout::new(BodyLimit::new(api(""), 1024), Duration::from_secs(600));
         Cors::new(Router::new().nest("/api", inner)).allow_origin("https://app.example")
+    };
+    assert_eq!(allocations(handler, COMMENT, 16, "42 has a b"), 0);
+}
+
+#[test]
+fn a_traced_route_with_a_state_in_a_group() {
+    let handler = || {
+        let routes = Router::new()
+            .nest("/api", State::new(api("")).streaming(async |api, ctx| api.handle(ctx).await));
+        Traced::new(Router::new().group(async |ctx, next| next.respond(ctx).await, routes))
     };
     assert_eq!(allocations(handler, COMMENT, 16, "42 has a b"), 0);
 }

@@ -111,8 +111,10 @@ impl ClientBuilder {
             encode::field(line, b"Accept-Encoding", names.join(", ").as_bytes());
         }
         settings.retries_safe_requests = policy.retry.retries_safe_requests();
-        settings.has_extras =
-            settings.decompress || settings.jar.is_some() || !settings.default_headers.is_empty();
+        settings.has_extras = settings.decompress
+            || settings.propagates_trace
+            || settings.jar.is_some()
+            || !settings.default_headers.is_empty();
 
         let pool = Pool::new(Box::new(move |destination| {
             let mut settings = pool.clone();
@@ -171,6 +173,14 @@ impl ClientBuilder {
     /// [`open`](Client::open), to a download that is dropped, or to pipelined calls.
     pub fn finish_late_responses(mut self, timeout: Duration) -> Self {
         self.settings.late_response_timeout = timeout;
+        self
+    }
+
+    /// Whether a request gets `traceparent` and `tracestate` from the [current trace](crate::Trace::current),
+    /// unless it has its own. Off by default, since they are of no concern to a stranger's server. A
+    /// redirect to another origin gets neither.
+    pub fn propagate_trace(mut self, propagate: bool) -> Self {
+        self.settings.propagates_trace = propagate;
         self
     }
 

@@ -7,6 +7,7 @@ use base64::write::EncoderWriter;
 use http::{Method, Version};
 
 use super::Http1;
+use crate::Trace;
 use crate::client::settings::Settings;
 use crate::client::{CookieJar, Error};
 use crate::message::{Headers, Known, Request, Source, Uri};
@@ -216,6 +217,9 @@ fn write_extras(
     let is_set = |name| headers.contains(name) || settings.default_headers.contains(name);
     if !is_set("accept-encoding") && !is_set("range") {
         out.extend_from_slice(&settings.accept_encoding_line);
+    }
+    if settings.propagates_trace && !route.is_foreign && !is_set("traceparent") {
+        Trace::pass_on(|name, value| encode::field(out, name.as_bytes(), value.as_bytes()));
     }
     if let Some(jar) = &settings.jar {
         write_cookies(out, start, jar, &settings.url_of(request));

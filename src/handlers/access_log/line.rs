@@ -1,6 +1,9 @@
 //! What a line of the access log looks like. Writing to a `Vec` cannot fail.
 
+use std::cell::Cell;
 use std::io::Write as _;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::handlers::escape::json_string;
@@ -28,24 +31,57 @@ pub enum LogFormat {
     Json,
 }
 
+/// What follows a line's usual fields.
+#[derive(Clone, Default)]
+pub(super) struct Extras {
+    pub(super) shows_upstream: bool,
+    pub(super) fields: Vec<(Box<str>, Arc<WriteField>)>,
+}
+
+/// A panic in one leaves nothing of the log half changed.
+type WriteField = AssertUnwindSafe<Box<dyn Fn(&Completion<'_>, &mut String) + Send + Sync>>;
+
+thread_local!(static TEXT: Cell<String> = const { Cell::new(String::new()) });
+
 impl LogFormat {
     pub(super) fn request(
         self,
         out: &mut Vec<u8>,
         done: &Completion<'_>,
         now: SystemTime,
-        shows_upstream: bool,
+        Extras { shows_upstream, fields }: &Extras,
     ) {
         match self {
             Self::Combined => combined(out, done, now),
             Self::Json => json(out, done, now),
         }
         match self {
-            Self::Combined if shows_upstream => combined_upstream(out, done.upstream()),
-            Self::Json if shows_upstream => json_upstream(out, done.upstream()),
+            Self::Combined if *shows_upstream => combined_upstream(out, done.upstream()),
+            Self::Json if *shows_upstream => json_upstream(out, done.upstream()),
             _ => {}
         }
+        for (name, write) in fields {
+            let mut text = TEXT.take();
+            text.clear();
+            write.0(done, &mut text);
+            self.field(out, name, &text);
+            TEXT.set(text);
+        }
         out.extend_from_slice(if self == Self::Json { b"}\n" } else { b"\n" });
+    }
+
+    fn field(self, out: &mut Vec<u8>, name: &str, text: &str) {
+        if self == Self::Combined {
+            return quoted(out, &[if text.is_empty() { b"-" } else { text.as_bytes() }]);
+        }
+        out.push(b',');
+        json_string(out, name.as_bytes());
+        out.push(b':');
+        if text.is_empty() {
+            out.extend_from_slice(b"null")
+        } else {
+            json_string(out, text.as_bytes())
+        }
     }
 
     pub(super) fn loss(self, out: &mut Vec<u8>, lines: u64, now: SystemTime) {

@@ -5,10 +5,12 @@ mod queue;
 
 use std::cell::Cell;
 use std::io::{self, Write};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fmt, thread};
 
+use self::line::Extras;
 pub use self::line::LogFormat;
 use self::queue::Queue;
 use crate::server::Completion;
@@ -39,7 +41,7 @@ thread_local! {
 pub struct AccessLog {
     queue: Arc<Queue>,
     format: LogFormat,
-    shows_upstream: bool,
+    extras: Extras,
     max_backlog_size: usize,
     flush_timeout: Duration,
 }
@@ -54,7 +56,7 @@ impl AccessLog {
             .name("zerohttp-log".into())
             .spawn(move || theirs.drain(sink, format))?;
         let (max_backlog_size, flush_timeout) = (4 << 20, Duration::from_secs(5));
-        Ok(Self { queue, format, shows_upstream: false, max_backlog_size, flush_timeout })
+        Ok(Self { queue, format, extras: Extras::default(), max_backlog_size, flush_timeout })
     }
 
     /// Whether a line ends with its request's [upstream](Completion::upstream). Off by default.
@@ -64,7 +66,29 @@ impl AccessLog {
     /// `address`, `status`, `attempts`, `head_seconds` and `seconds`.
     #[must_use]
     pub fn show_upstream(mut self, show: bool) -> Self {
-        self.shows_upstream = show;
+        self.extras.shows_upstream = show;
+        self
+    }
+
+    /// Ends each line with the text that `write` appends to an empty string. It is escaped, and goes in
+    /// quotes, or in JSON under `name`. No text gives `"-"` or `null`.
+    ///
+    /// ```
+    /// # use zerohttp::handlers::{AccessLog, LogFormat};
+    /// struct User(String);
+    ///
+    /// let log = AccessLog::new(std::io::stdout(), LogFormat::Json)?
+    ///     .field("id", |done, out| out.extend(done.request_id()))
+    ///     .field("user", |done, out| out.extend(done.value().map(|User(name)| &**name)));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[must_use]
+    pub fn field(
+        mut self,
+        name: &str,
+        write: impl Fn(&Completion<'_>, &mut String) + Send + Sync + 'static,
+    ) -> Self {
+        self.extras.fields.push((name.into(), Arc::new(AssertUnwindSafe(Box::new(write)))));
         self
     }
 
@@ -93,7 +117,7 @@ impl AccessLog {
     pub fn record(&self, done: &Completion<'_>) {
         let mut line = LINE.take();
         line.clear();
-        self.format.request(&mut line, done, SystemTime::now(), self.shows_upstream);
+        self.format.request(&mut line, done, SystemTime::now(), &self.extras);
         self.queue.push(&line, self.max_backlog_size);
         LINE.set(line);
     }
@@ -116,7 +140,7 @@ impl AccessLog {
 impl Clone for AccessLog {
     fn clone(&self) -> Self {
         self.queue.join();
-        Self { queue: Arc::clone(&self.queue), ..*self }
+        Self { queue: Arc::clone(&self.queue), extras: self.extras.clone(), ..*self }
     }
 }
 

@@ -1,10 +1,14 @@
 //! [`Metrics`]: counters as Prometheus text or JSON.
 
+mod histogram;
 mod report;
+mod times;
 
 use std::fmt;
 
+pub use self::histogram::Histogram;
 pub use self::report::Report;
+pub use self::times::RequestTimes;
 use crate::{Client, Error, Handler, RequestCtx, Result, StatusCode, client, server};
 
 type Collector = dyn Fn(&mut Report) + Send + Sync;
@@ -44,6 +48,12 @@ impl Metrics {
     pub fn client(self, name: &str, client: &Client) -> Self {
         let (name, client) = (name.to_owned(), client.clone());
         self.collect(move |report| report_client(report, &name, &client.stats()))
+    }
+
+    /// Also reports the histograms of `times`.
+    pub fn request_times(self, times: &RequestTimes) -> Self {
+        let times = times.clone();
+        self.collect(move |report| times.report(report))
     }
 
     /// Calls `collector` for each request, to add the application's own numbers. It runs on a

@@ -1,8 +1,10 @@
 //! [`Report`]: the numbers of one scrape, and their two spellings.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 use std::io::Write as _;
 
+use super::histogram::{Counts, Histogram};
 use crate::handlers::escape::json_string;
 
 type Labels = BTreeMap<String, String>;
@@ -26,10 +28,11 @@ struct Family {
     samples: BTreeMap<Labels, Value>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 enum Value {
     Counter(u64),
     Gauge(f64),
+    Histogram(Counts),
 }
 
 impl Report {
@@ -55,21 +58,51 @@ impl Report {
         self.add(name, help, labels, Value::Gauge(value))
     }
 
+    /// Adds a histogram. In JSON it has `buckets`, a `sum` and a `count`. It cannot have the label `le`.
+    pub fn histogram(
+        &mut self,
+        name: &str,
+        help: &str,
+        labels: &[(&str, &str)],
+        histogram: &Histogram,
+    ) -> &mut Self {
+        self.counts(name, help, labels, histogram.total())
+    }
+
+    pub(super) fn counts(
+        &mut self,
+        name: &str,
+        help: &str,
+        labels: &[(&str, &str)],
+        counts: Counts,
+    ) -> &mut Self {
+        self.add(name, help, labels, Value::Histogram(counts))
+    }
+
     pub(super) fn new() -> Self {
         Self { families: BTreeMap::new(), fault: None }
     }
 
     fn add(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: Value) -> &mut Self {
-        let kind = if let Value::Counter(_) = value { "counter" } else { "gauge" };
+        let kind = match value {
+            Value::Counter(_) => "counter",
+            Value::Gauge(_) => "gauge",
+            Value::Histogram(_) => "histogram",
+        };
+        let is_label = |key: &String| is_name(key) && (kind, &**key) != ("histogram", "le");
         let new = || Family { help: help.into(), kind, samples: BTreeMap::new() };
         let family = self.families.entry(name.into()).or_insert_with(new);
         let keyed: Labels = labels.iter().map(|&(key, text)| (key.into(), text.into())).collect();
         let fault = if !is_name(&name.replace(':', "_")) {
             "has an invalid name"
-        } else if keyed.len() < labels.len() || !keyed.keys().all(|key| is_name(key)) {
+        } else if keyed.len() < labels.len() || !keyed.keys().all(is_label) {
             "has an invalid or repeated label"
         } else if family.kind != kind {
-            "is both a counter and a gauge"
+            if [kind, family.kind].contains(&"histogram") {
+                "is both a histogram and a plain number"
+            } else {
+                "is both a counter and a gauge"
+            }
         } else if family.samples.insert(keyed, value).is_some() {
             "is given twice with the same labels"
         } else {
@@ -87,34 +120,43 @@ impl Report {
 
     /// The text exposition format, version 0.0.4.
     pub(super) fn write_prometheus(&self, out: &mut Vec<u8>) {
-        let escaped = |text: &str| text.replace('\\', r"\\").replace('\n', r"\n");
         for (name, Family { help, kind, samples }) in &self.families {
             _ = writeln!(out, "# HELP {name} {}\n# TYPE {name} {kind}", escaped(help));
             for (labels, value) in samples {
-                out.extend_from_slice(name.as_bytes());
-                if !labels.is_empty() {
-                    enclose(out, b"{}", labels, |out, (key, text)| {
-                        _ = write!(out, r#"{key}="{}""#, escaped(text).replace('"', r#"\""#));
-                    });
-                }
-                _ = match *value {
-                    Value::Counter(count) => writeln!(out, " {count}"),
-                    Value::Gauge(f64::INFINITY) => writeln!(out, " +Inf"),
-                    Value::Gauge(f64::NEG_INFINITY) => writeln!(out, " -Inf"),
-                    Value::Gauge(level) => writeln!(out, " {level}"),
+                let mut line = |suffix, bound: Option<f64>, value: &dyn Display| {
+                    let bound = bound.map(|bound| ("le".to_owned(), Float(bound).to_string()));
+                    let labels = labels.iter().chain(bound.iter().map(|(key, text)| (key, text)));
+                    write_sample(out, [name, suffix], labels, value);
                 };
+                match value {
+                    Value::Counter(count) => line("", None, count),
+                    Value::Gauge(level) => line("", None, &Float(*level)),
+                    Value::Histogram(counts) => {
+                        counts
+                            .cumulative()
+                            .for_each(|(bound, count)| line("_bucket", Some(bound), &count));
+                        line("_sum", None, &Float(counts.sum()));
+                        line("_count", None, &counts.count());
+                    }
+                }
             }
         }
     }
 
     /// An object in which a metric is a number, or a list of `{labels, value}` if it has labels.
     pub(super) fn write_json(&self, out: &mut Vec<u8>) {
-        let number = |out: &mut Vec<u8>, value: &Value| {
-            _ = match value {
-                Value::Counter(count) => write!(out, "{count}"),
-                Value::Gauge(level) if level.is_finite() => write!(out, "{level}"),
-                Value::Gauge(_) => write!(out, "null"),
-            };
+        let number = |out: &mut Vec<u8>, value: &Value| match value {
+            Value::Counter(count) => _ = write!(out, "{count}"),
+            Value::Gauge(level) => json_float(out, *level),
+            Value::Histogram(counts) => {
+                out.extend_from_slice(br#"{"buckets":"#);
+                enclose(out, b"{}", counts.cumulative(), |out, (bound, count)| {
+                    _ = write!(out, r#""{}":{count}"#, Float(bound));
+                });
+                out.extend_from_slice(br#","sum":"#);
+                json_float(out, counts.sum());
+                _ = write!(out, r#","count":{}}}"#, counts.count());
+            }
         };
         enclose(out, b"{}", &self.families, |out, (name, Family { samples, .. })| {
             _ = write!(out, r#""{name}":"#);
@@ -134,6 +176,43 @@ impl Report {
         });
         out.push(b'\n');
     }
+}
+
+fn write_sample<'a>(
+    out: &mut Vec<u8>,
+    [name, suffix]: [&str; 2],
+    labels: impl Iterator<Item = (&'a String, &'a String)>,
+    value: &dyn Display,
+) {
+    _ = write!(out, "{name}{suffix}");
+    let mut labels = labels.peekable();
+    if labels.peek().is_some() {
+        enclose(out, b"{}", labels, |out, (key, text)| {
+            _ = write!(out, r#"{key}="{}""#, escaped(text).replace('"', r#"\""#));
+        });
+    }
+    _ = writeln!(out, " {value}");
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('\\', r"\\").replace('\n', r"\n")
+}
+
+/// A number as Prometheus spells it.
+struct Float(f64);
+
+impl Display for Float {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            f64::INFINITY => f.write_str("+Inf"),
+            f64::NEG_INFINITY => f.write_str("-Inf"),
+            finite => finite.fmt(f),
+        }
+    }
+}
+
+fn json_float(out: &mut Vec<u8>, number: f64) {
+    _ = if number.is_finite() { write!(out, "{number}") } else { write!(out, "null") };
 }
 
 fn is_name(name: &str) -> bool {

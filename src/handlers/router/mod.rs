@@ -7,8 +7,8 @@ use std::fmt;
 
 use self::pattern::{Pattern, Piece, split_segment};
 use self::tree::{Node, Route, Scope};
-use crate::server::{AnyThread, BoxHandler, Holds, OneThread, Threading};
-use crate::{Error, Handler, Method, Request, RequestCtx, Result, StatusCode};
+use crate::server::{AnyThread, Around, BoxHandler, Holds, OneThread, Threading};
+use crate::{Error, Handler, Method, Next, Request, RequestCtx, Result, StatusCode};
 
 /// Passes each request to the handler for its method and path.
 ///
@@ -175,6 +175,36 @@ impl<T: Threading> Router<T> {
         self.merge(Self { root: Node::new(), fallback: Some(BoxHandler::new(handler)) })
     }
 
+    /// Like [`merge`](Self::merge), with `middleware` around each handler of `routes`. A path can have some
+    /// methods inside a group and others outside, and a request that no route takes never reaches it.
+    ///
+    /// ```
+    /// # use zerohttp::{Error, Next, RequestCtx, Result, StatusCode, handlers::Router};
+    /// # async fn list(_: &mut RequestCtx) {}
+    /// # async fn create(_: &mut RequestCtx) {}
+    /// async fn signed_in(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    ///     ctx.request.cookie("session").ok_or(Error::from_status(StatusCode::FORBIDDEN))?;
+    ///     next.run(ctx).await
+    /// }
+    ///
+    /// let router = Router::new()
+    ///     .group(signed_in, Router::new().post("/notes", create))
+    ///     .get("/notes", list);
+    /// ```
+    #[track_caller]
+    pub fn group<M>(self, middleware: M, routes: Self) -> Self
+    where
+        M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + Clone + 'static,
+        T: Holds<Around<M, BoxHandler<T>>>,
+    {
+        let wrap = |handler: BoxHandler<T>| BoxHandler::new(handler.around(middleware.clone()));
+        let mut wrapped = Self { root: Node::new(), fallback: routes.fallback.map(wrap) };
+        for route in routes.root.into_routes() {
+            wrapped.insert(Route { handler: wrap(route.handler), ..route });
+        }
+        self.merge(wrapped)
+    }
+
     /// Adds the routes and the fallback of `other`.
     #[track_caller]
     pub fn merge(mut self, other: Self) -> Self {
@@ -220,6 +250,7 @@ impl<T: Threading> Router<T> {
         *request.params_mut() = params;
 
         let Some(route) = route else { return self.miss(ctx) };
+        request.set_route(Some(route.pattern.as_str()));
         if let Scope::Subtree = route.scope {
             request.set_mount_depth(request.mount_depth() + route.pattern.pieces.len());
         }
@@ -228,6 +259,8 @@ impl<T: Threading> Router<T> {
 
     fn miss(&self, ctx: &mut RequestCtx) -> Result<&BoxHandler<T>> {
         let allowed = self.root.allowed(own_path(&ctx.request));
+        // A fallback is known by the prefix of its router.
+        ctx.request.set_route((allowed.is_empty() && self.fallback.is_some()).then_some(""));
         if allowed.is_empty() {
             return self.fallback.as_ref().ok_or_else(|| Error::from_status(StatusCode::NOT_FOUND));
         }

@@ -5,6 +5,7 @@ use std::fmt::{self, Write as _};
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http::{Extensions, HeaderMap, Version};
@@ -19,6 +20,10 @@ use crate::{StatusCode, text};
 /// A body that is ready at once is sent with its head, up to about this many bytes or frames.
 const GATHERED_BYTES: usize = 64 * 1024;
 const GATHERED_FRAMES: usize = 16;
+
+/// How long a body that has given all of its exact size may take to end. hyper does not ask it again, so
+/// some never do.
+const TRAILERS_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Extender = dyn Fn(&RequestCtx, &mut Extensions) + Send + Sync;
 
@@ -43,8 +48,8 @@ type Extender = dyn Fn(&RequestCtx, &mut Extensions) + Send + Sync;
 /// The service sees the path that routers and middleware here have seen: still escaped, but
 /// without `.`, `..` and `//`, and without the prefix at which it is nested.
 ///
-/// Upgrades through `hyper::upgrade`, as in axum's WebSocket extractor, work only on hyper. Give
-/// such routes to a handler that [hijacks](RequestCtx::hijack) the connection.
+/// Upgrades through `hyper::upgrade`, as in axum's WebSocket extractor, work only under
+/// `Server::axum`.
 pub struct ServiceHandler<S> {
     service: S,
     extenders: Vec<Box<Extender>>,
@@ -86,15 +91,36 @@ where
     B: Body<Error: Into<BoxError>>,
 {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let mut head = request_head(&ctx.request, &own_uri(&ctx.request))
-            .map_err(|cause| Error::public(StatusCode::BAD_REQUEST, cause))?;
-        self.extenders.iter().for_each(|extend| extend(ctx, head.extensions_mut()));
-        let (body, feed) = RequestBody::take(ctx);
-        let fault = Cell::new(None::<ProtocolError>);
-
+        let head = self.head(ctx, &own_uri(&ctx.request))?;
         // Over HTTP/2 a client that cancels says so, and a service expects to be dropped then.
         let (left, can_cancel) = (ctx.client_left(), ctx.request.version() == Version::HTTP_2);
+        tokio::select! {
+            biased;
+            result = self.call(ctx, head) => result,
+            () = left, if can_cancel => {
+                Err(Error::new(StatusCode::BAD_REQUEST, "the client cancelled the request"))
+            }
+        }
+    }
+}
 
+impl<S, B> ServiceHandler<S>
+where
+    S: Service<http::Request<RequestBody>, Response = http::Response<B>> + Clone,
+    S::Error: Into<BoxError>,
+    B: Body<Error: Into<BoxError>>,
+{
+    pub(super) fn head(&self, ctx: &RequestCtx, uri: &str) -> Result<http::Request<()>> {
+        let mut head = request_head(&ctx.request, uri)
+            .map_err(|cause| Error::public(StatusCode::BAD_REQUEST, cause))?;
+        self.extenders.iter().for_each(|extend| extend(ctx, head.extensions_mut()));
+        Ok(head)
+    }
+
+    /// Has the service answer `head`, with the body in `ctx`.
+    pub(super) async fn call(&self, ctx: &mut RequestCtx, head: http::Request<()>) -> Result {
+        let (body, feed) = RequestBody::take(ctx);
+        let fault = Cell::new(None::<ProtocolError>);
         let answering = async {
             let mut service = self.service.clone();
             poll_fn(|cx| service.poll_ready(cx)).await.map_err(failure)?;
@@ -117,9 +143,6 @@ where
             biased;
             result = answering => result,
             never = feeding => never,
-            () = left, if can_cancel => {
-                Err(Error::new(StatusCode::BAD_REQUEST, "the client cancelled the request"))
-            }
         }
     }
 }
@@ -169,7 +192,7 @@ fn own_uri(request: &Request) -> String {
 }
 
 /// Escapes the bytes that this server accepts in a target and the `http` crate may not.
-fn push_escaped(out: &mut String, raw: &[u8]) {
+pub(super) fn push_escaped(out: &mut String, raw: &[u8]) {
     for &byte in raw {
         match byte {
             b'"' | b'#' | b'<' | b'>' | b'`' | 0x7f.. => _ = write!(out, "%{byte:02X}"),
@@ -207,7 +230,13 @@ async fn send<B: Body<Error: Into<BoxError>>>(
         }
         return Ok(());
     }
-    if let (Some(len), None) = (len, ctx.response.content_length()) {
+    // If all of a small body is here, it waits only for trailers, and those need chunks too.
+    let has_all = len.is_some_and(|len| len < GATHERED_BYTES as u64)
+        && len == ctx.response.body_len()
+        && !is_head;
+    if has_all {
+        ctx.response.headers_mut().remove("content-length");
+    } else if let (Some(len), None) = (len, ctx.response.content_length()) {
         ctx.response.set_content_length(len);
     }
 
@@ -224,6 +253,7 @@ async fn send<B: Body<Error: Into<BoxError>>>(
         let data = tokio::select! {
             biased;
             data = next => data?,
+            () = async { Box::pin(tokio::time::sleep(TRAILERS_TIMEOUT)).await }, if has_all => None,
             () = &mut left, if is_endless => {
                 return Err(Error::new(StatusCode::BAD_REQUEST, "the client left the event stream"));
             }

@@ -2,16 +2,21 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | run an axum app or another service on this server | [`ServiceHandler`] |
+//! | serve an axum app as hyper would | `Server::axum`, with the feature `axum` |
+//! | run a service beside this crate's routers and middleware | [`ServiceHandler`] |
 //! | run a handler inside axum, hyper or tower layers | [`HandlerService`] |
 //! | convert a message whose body is in memory | `TryFrom`, which fails with [`ConvertError`] |
 //!
 //! The `http` crate's messages own their parts, so all of these allocate.
 
+#[cfg(feature = "axum")]
+mod axum;
 mod convert;
 mod handler;
 mod request_body;
 mod service;
+#[cfg(feature = "axum")]
+mod upgrade;
 
 pub use self::convert::ConvertError;
 pub use self::handler::ServiceHandler;

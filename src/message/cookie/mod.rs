@@ -2,6 +2,8 @@
 
 mod date;
 mod fields;
+#[cfg(feature = "secure-cookies")]
+mod sealed;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +11,8 @@ use std::borrow::Cow;
 use std::fmt::{self, Write as _};
 use std::time::{Duration, SystemTime};
 
+#[cfg(feature = "secure-cookies")]
+pub use self::sealed::CookieKey;
 use super::percent::split_at_first;
 use super::text::{HttpDate, latin1_if_not_utf8};
 

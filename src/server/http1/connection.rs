@@ -30,6 +30,8 @@ use crate::server::config::RequestLimits;
 use crate::server::hooks::ConnectionInfo;
 use crate::server::peer::Peer;
 use crate::server::request::progress::{Delivery, ResponseProgress, body_has_ended};
+#[cfg(feature = "websocket")]
+use crate::server::websocket::WebSocketConnection;
 use crate::server::worker::state::Worker;
 use crate::transport::{BufferedIo, Incoming, Outgoing, Pipe, Stream, misuse, spare_buffers};
 use crate::wire::encode::{self, MethodKind, Persistence};
@@ -49,6 +51,9 @@ pub(crate) struct Http1Connection {
     reading: Reading,
     writing: Writing,
     keep_alive: KeepAlive,
+    /// What the connection goes on as, after an upgrade.
+    #[cfg(feature = "websocket")]
+    successor: Option<Box<WebSocketConnection>>,
 }
 
 enum Reading {
@@ -109,6 +114,8 @@ impl Http1Connection {
             reading: Reading::Done,
             writing: Writing::Done,
             keep_alive: KeepAlive::Yes,
+            #[cfg(feature = "websocket")]
+            successor: None,
         }
     }
 
@@ -134,6 +141,8 @@ impl Http1Connection {
             worker: Rc::clone(&self.worker),
             reading: std::mem::replace(&mut self.reading, Reading::Done),
             writing: std::mem::replace(&mut self.writing, Writing::Done),
+            #[cfg(feature = "websocket")]
+            successor: None,
             ..*self
         }
     }
@@ -733,5 +742,23 @@ impl Http1Connection {
             self.disconnect(error.kind());
             cx.waker().wake_by_ref();
         })
+    }
+}
+
+/// Going on as a WebSocket, under the same driver.
+#[cfg(feature = "websocket")]
+impl Http1Connection {
+    /// Hands over the stream and its unread bytes. The output has been flushed.
+    pub(crate) fn take_io(&mut self) -> BufferedIo {
+        self.writing = Writing::Upgraded;
+        self.io.buffered_mut().take_compact()
+    }
+
+    pub(crate) fn set_successor(&mut self, successor: Box<WebSocketConnection>) {
+        self.successor = Some(successor);
+    }
+
+    pub(crate) fn take_successor(&mut self) -> Option<Box<WebSocketConnection>> {
+        self.successor.take()
     }
 }

@@ -33,8 +33,7 @@ impl DetachedResponse {
         self.state.borrow_mut().http1().buffered().borrow_buffers();
         let fate = RequestState::drive(&self.state, cx, |cx| self.step.poll(cx, &self.state));
         let mut state = self.state.borrow_mut();
-        state.http1().buffered().return_buffers();
-        state.http1().buffered().release_over(0);
+        state.http1().buffered().shed_buffers();
         state.release_over(0);
         fate
     }

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::detached::{Detached, DetachedFn, DetachedFuture};
+use super::failure;
 use super::filter::ResponseFilter;
 use super::handle::Handle;
 use super::memory::ContextMemory;
 use super::reader::BodyReader;
 use super::send;
-use super::state::{RequestState, SharedState};
+use super::state::{Leftovers, RequestState, SharedState};
 use super::values::Values;
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
@@ -174,7 +175,15 @@ impl RequestCtx {
     /// }
     /// ```
     pub fn detach(&mut self, function: impl AsyncFnOnce(&mut Detached) -> Result + 'static) {
-        self.detached = Some(DetachedFn::new(function));
+        self.detached = Some(DetachedFn::new(function, false));
+    }
+
+    /// Like [`detach`](Self::detach), and the request's values are kept for a completion hook.
+    pub(super) fn detach_with_values(
+        &mut self,
+        function: impl AsyncFnOnce(&mut Detached) -> Result + 'static,
+    ) {
+        self.detached = Some(DetachedFn::new(function, true));
     }
 
     /// Sends the response as it stands, usually a `101 Switching Protocols`, and gives up the
@@ -353,6 +362,27 @@ impl RequestCtx {
     }
 
     #[inline(always)]
+    pub(super) fn split_for_finish(
+        &mut self,
+    ) -> (&SharedState, (&Request, &Values), &mut Response) {
+        (&self.state, (&self.request, &self.values), &mut self.response)
+    }
+
+    /// Makes the response the one that will be sent for `result`. See [`Next::respond`](crate::Next::respond).
+    pub(crate) fn answer_failure(&mut self, result: Result) -> Result {
+        let state = self.state.borrow();
+        // Only a detached function can send a 101, and it says so if that fails.
+        if state.response_has_begun() || (result.is_ok() && self.is_detached()) {
+            return result;
+        }
+        let Some(mut error) = failure::of_result(&state, result, &self.response) else {
+            return Ok(());
+        };
+        failure::answer(&state, &mut error, &self.request, &mut self.response);
+        Err(error)
+    }
+
+    #[inline(always)]
     pub(crate) fn storage(&mut self) -> &mut Vec<FutureStorage> {
         &mut self.storage
     }
@@ -377,7 +407,12 @@ impl RequestCtx {
     pub(crate) fn start_detached(&mut self) -> (SharedState, DetachedFuture) {
         let function = self.detached.take().expect("the request was handled as detached");
         let memory = self.memory.detach(&self.response);
-        let started = function.start(&self.state, &mut self.request, &mut self.response, memory);
+        let started = function.start(
+            &self.state,
+            (&mut self.request, &mut self.values),
+            &mut self.response,
+            memory,
+        );
         self.clear_fully();
         started
     }
@@ -425,7 +460,9 @@ impl RequestCtx {
 
 impl Drop for RequestCtx {
     fn drop(&mut self) {
-        RequestState::complete_cancelled(&self.state, Some(&self.request));
+        let Self { request, response, values, .. } = self;
+        let left = Leftovers { request: Some(request), response: Some(response), values };
+        RequestState::complete_cancelled(&self.state, left);
         self.drop_detached();
         self.drop_leftovers();
     }

@@ -9,12 +9,17 @@ use std::{fmt, io};
 
 use super::finish::{self, Ending};
 use super::send;
-use super::state::{RequestState, SharedState};
+use super::state::{Leftovers, RequestState, SharedState};
+use super::values::Values;
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
 use crate::server::error::Result;
 use crate::server::panics::catch_async;
-use crate::{Request, Response};
+use crate::{Request, Response, Trace};
+#[cfg(feature = "websocket")]
+use crate::{
+    server::websocket::WebSocketConnection, server::worker::state::Worker, transport::BufferedIo,
+};
 
 /// What a [detached](super::RequestCtx::detach) function answers through.
 ///
@@ -37,7 +42,9 @@ pub struct Detached {
     state: SharedState,
     /// A copy of the head, kept only if a hook or an error mapper will ask for it.
     request: Option<Box<Request>>,
-    /// Dropped once the head is sent, unless it has trailers.
+    /// The request's trace, and its other values if they are kept for a hook.
+    values: Values,
+    /// Dropped once the head is sent, unless it has trailers or there is a hook.
     response: Option<Box<Response>>,
     /// Covers a large body in the response, if it stands for one in the request.
     memory: Option<Box<Reservation>>,
@@ -53,7 +60,9 @@ impl Detached {
     /// See [`RequestCtx::stream`](super::RequestCtx::stream).
     pub async fn stream(&mut self) -> io::Result<BodyWriter> {
         let writer = send::open_stream(&self.state, self.response.get_or_insert_default()).await?;
-        self.response.take_if(|response| response.trailers().is_empty());
+        let has_hook = self.state.borrow().worker().config().on_complete.is_some();
+        self.response.take_if(|response| response.trailers().is_empty() && !has_hook);
+        self.response.iter_mut().for_each(|response| response.parts.body.buffer = Vec::new());
         self.memory = None;
         Ok(writer)
     }
@@ -63,6 +72,22 @@ impl Detached {
         self.state.borrow().worker().stopping()
     }
 
+    /// Sends the response, a 101, and leaves the connection to what `make` makes of it.
+    #[cfg(feature = "websocket")]
+    pub(super) async fn hand_over(
+        &mut self,
+        make: impl FnOnce(BufferedIo, &Rc<Worker>) -> Box<WebSocketConnection>,
+    ) -> io::Result<()> {
+        send::before_upgrade(&self.state, Some(self.response.get_or_insert_default())).await?;
+        let (io, worker) = {
+            let mut state = self.state.borrow_mut();
+            (state.http1().take_io(), Rc::clone(state.worker()))
+        };
+        let successor = make(io, &worker);
+        self.state.borrow_mut().http1().set_successor(successor);
+        Ok(())
+    }
+
     async fn finish(&mut self, ending: Ending) {
         if let Ending::ClientLeft = ending {
             // A client that has only finished sending is still owed the responses ahead of this one.
@@ -70,13 +95,17 @@ impl Detached {
         }
         let (mut response, unknown) = (std::mem::take(self.response()), Request::new());
         let request = self.request.as_deref().unwrap_or(&unknown);
-        finish::slow(&self.state, request, &mut response, ending).await;
+        finish::slow(&self.state, (request, &self.values), &mut response, ending).await;
     }
 }
 
 impl Drop for Detached {
     fn drop(&mut self) {
-        RequestState::complete_cancelled(&self.state, self.request.as_deref());
+        let (request, response) = (self.request.as_deref(), self.response.as_deref());
+        RequestState::complete_cancelled(
+            &self.state,
+            Leftovers { request, response, values: &self.values },
+        );
     }
 }
 
@@ -90,25 +119,36 @@ impl fmt::Debug for Detached {
 pub(crate) type DetachedFuture = Pin<Box<dyn Future<Output = ()>>>;
 
 /// A detached function, while its handler is still running.
-pub(super) struct DetachedFn(Box<dyn FnOnce(Detached) -> DetachedFuture>);
+pub(super) struct DetachedFn {
+    start: Box<dyn FnOnce(Detached) -> DetachedFuture>,
+    keeps_values: bool,
+}
 
 impl DetachedFn {
-    pub(super) fn new(function: impl AsyncFnOnce(&mut Detached) -> Result + 'static) -> Self {
-        Self(Box::new(move |mut detached| {
+    pub(super) fn new(
+        function: impl AsyncFnOnce(&mut Detached) -> Result + 'static,
+        keeps_values: bool,
+    ) -> Self {
+        let start = Box::new(move |mut detached: Detached| -> DetachedFuture {
             Box::pin(async move {
                 let state = Rc::clone(&detached.state);
-                let ending = until_client_leaves(&state, pin!(function(&mut detached))).await;
+                let trace = detached.values.get::<Trace>().cloned().map(Box::new);
+                let ending = {
+                    let function = pin!(function(&mut detached));
+                    until_client_leaves(&state, Trace::within(trace, catch_async(function))).await
+                };
                 // Boxed, so that the room for this is not held during the wait.
                 Box::pin(detached.finish(ending)).await;
             })
-        }))
+        });
+        Self { start, keeps_values }
     }
 
     /// Takes the request out of a context's `state`, with copies of what is needed of its messages.
     pub(super) fn start(
         self,
         state: &SharedState,
-        request: &mut Request,
+        (request, values): (&mut Request, &mut Values),
         response: &mut Response,
         memory: Option<Box<Reservation>>,
     ) -> (SharedState, DetachedFuture) {
@@ -118,21 +158,28 @@ impl DetachedFn {
             request.parts_mut().clear_content();
             Box::new(request.clone())
         });
+        let mut kept = Values::default();
+        if self.keeps_values && config.on_complete.is_some() {
+            std::mem::swap(&mut kept, values);
+        } else if let Some(trace) = values.remove::<Trace>() {
+            kept.insert(trace);
+        }
         let mut copy = Box::new(response.clone());
         copy.parts.body.source = std::mem::take(&mut response.parts.body.source);
         let state = Rc::new(RefCell::new(own));
-        (Rc::clone(&state), (self.0)(Detached { state, request, response: Some(copy), memory }))
+        (
+            Rc::clone(&state),
+            (self.start)(Detached { state, request, values: kept, response: Some(copy), memory }),
+        )
     }
 }
 
-async fn until_client_leaves(
+fn until_client_leaves(
     state: &SharedState,
-    function: Pin<&mut impl Future<Output = Result>>,
-) -> Ending {
-    let mut function = catch_async(function);
-    poll_fn(|cx| match Pin::new(&mut function).poll(cx) {
+    mut function: impl Future<Output = Result<Result>> + Unpin,
+) -> impl Future<Output = Ending> {
+    poll_fn(move |cx| match Pin::new(&mut function).poll(cx) {
         Poll::Ready(outcome) => Poll::Ready(outcome.into()),
         Poll::Pending => state.borrow_mut().poll_client_left(cx).map(|()| Ending::ClientLeft),
     })
-    .await
 }

@@ -10,6 +10,8 @@ pub(super) mod ctx;
 mod decoded;
 pub(super) mod detached;
 mod encoder_memory;
+mod events;
+mod failure;
 mod filter;
 mod filter_stack;
 mod finish;
@@ -27,13 +29,16 @@ pub(super) mod run;
 mod send;
 mod spawn;
 pub(super) mod state;
-mod values;
+pub(super) mod values;
+#[cfg(feature = "websocket")]
+mod websocket;
 mod writer;
 
 pub use self::ctx::RequestCtx;
 pub use self::decoded::DecodedBody;
 pub use self::detached::Detached;
 pub(crate) use self::encoder_memory::EncoderMemory;
+pub use self::events::EventStream;
 pub use self::filter::ResponseFilter;
 pub use self::reader::BodyReader;
 pub(crate) use self::send::MAX_FILTERED_AT_ONCE;

@@ -1,4 +1,4 @@
-//! A route's parameters as typed values.
+//! A route's and a query's parameters as typed values.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -25,7 +25,24 @@ impl RequestCtx {
     #[inline]
     pub fn parse_param<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
         let value = self.request.param(name).ok_or_else(|| missing(name))?;
-        value.parse().map_err(|cause| invalid(name, &cause))
+        value.parse().map_err(|cause| invalid("path", name, &cause))
+    }
+
+    /// Parses the [query's parameter](crate::Request::query) `name`. `None` if it is absent or empty, as a
+    /// form's field that was left blank is.
+    ///
+    /// ```
+    /// async fn list(ctx: &mut zerohttp::RequestCtx) -> zerohttp::Result {
+    ///     let limit: u32 = ctx.parse_query("limit")?.unwrap_or(20);
+    ///     write!(ctx.response, "the first {limit}");
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// `?` answers with 400 and the cause if the value does not parse.
+    pub fn parse_query<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
+        let value = self.request.query(name).filter(|value| !value.is_empty());
+        value.map(str::parse).transpose().map_err(|cause| invalid("query", name, &cause))
     }
 }
 
@@ -35,6 +52,9 @@ fn missing(name: &str) -> Error {
 }
 
 #[cold]
-fn invalid(name: &str, cause: &dyn Display) -> Error {
-    Error::public(StatusCode::BAD_REQUEST, format!("path parameter `{name}` is invalid: {cause}"))
+fn invalid(place: &str, name: &str, cause: &dyn Display) -> Error {
+    Error::public(
+        StatusCode::BAD_REQUEST,
+        format!("{place} parameter `{name}` is invalid: {cause}"),
+    )
 }

@@ -44,7 +44,7 @@ pub(crate) fn handle(
         // In a block, so that a panic is caught even if it comes before the handler has a future.
         let outcome = catch_async(pin!(async { handler.handle(ctx).await })).await;
         if matches!(outcome, Ok(Ok(()))) && !ctx.is_detached() {
-            let (state, request, response) = ctx.split();
+            let (state, request, response) = ctx.split_for_finish();
             if finish::fast(state, request, response) {
                 ctx.clear();
                 return Handled::AtOnce;
@@ -65,7 +65,7 @@ async fn end(ctx: &mut RequestCtx, ending: Ending) -> Handled {
     }
     ctx.drop_detached();
     ctx.before_response();
-    let (state, request, response) = ctx.split();
+    let (state, request, response) = ctx.split_for_finish();
     finish::slow(state, request, response, ending).await;
     ctx.clear_fully();
     Handled::Finished

@@ -54,14 +54,22 @@ pub(super) async fn hijack(
     state: &SharedState,
     response: Option<&mut Response>,
 ) -> io::Result<Upgraded> {
+    before_upgrade(state, response).await?;
+    state.borrow_mut().upgrade()
+}
+
+/// Sends `response` if there is one, and all other output, as the last of HTTP on the connection.
+pub(super) async fn before_upgrade(
+    state: &SharedState,
+    response: Option<&mut Response>,
+) -> io::Result<()> {
     state.borrow().check_upgrade()?;
     // If this fails, what the client sends next may be meant for the other protocol.
     state.borrow_mut().close_after_response();
     if let Some(response) = response {
         Box::pin(rest(state, response, Delivery::BeforeUpgrade)).await?;
     }
-    poll_fn(|cx| state.borrow_mut().poll_flush(cx)).await?;
-    state.borrow_mut().upgrade()
+    poll_fn(|cx| state.borrow_mut().poll_flush(cx)).await
 }
 
 /// Whether `response` can answer a request without a hijack.

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::ctx::RequestCtx;
+use crate::Trace;
 use crate::server::error::Outcome;
 use crate::server::panics::catch_async;
 use crate::server::worker::shared::WorkGuard;
@@ -46,6 +47,7 @@ impl RequestCtx {
 struct Job {
     work: WorkGuard,
     spawned_at: &'static Location<'static>,
+    trace: Option<Box<Trace>>,
     has_ended: bool,
 }
 
@@ -53,19 +55,21 @@ impl Job {
     #[track_caller]
     fn new(ctx: &RequestCtx) -> Self {
         let work = WorkGuard::new(Arc::clone(ctx.worker().shared()));
-        Self { work, spawned_at: Location::caller(), has_ended: false }
+        let trace = ctx.values.get::<Trace>().cloned().map(Box::new);
+        Self { work, spawned_at: Location::caller(), trace, has_ended: false }
     }
 
     async fn run(mut self, job: impl Future<Output: Outcome>) {
         let (worker, job) = (self.work.worker(), pin!(async { job.await.into_result() }));
         let outcome = tokio::select! {
             biased;
-            outcome = catch_async(job) => outcome,
+            outcome = Trace::within(self.trace.clone(), catch_async(job)) => outcome,
             () = worker.shutdown().deadline_passed() => return,
         };
         let outcome = outcome.inspect_err(|_| worker.counters().count_panic());
         if let Ok(Err(error)) | Err(error) = outcome {
             let (spawned_at, cause) = (self.spawned_at, error.with_sources());
+            let _entered = self.trace.as_ref().map(|trace| trace.span().enter());
             tracing::error!(%spawned_at, ?cause, "a spawned job failed");
         }
         self.has_ended = true;
@@ -76,6 +80,7 @@ impl Drop for Job {
     fn drop(&mut self) {
         if !self.has_ended {
             let spawned_at = self.spawned_at;
+            let _entered = self.trace.as_ref().map(|trace| trace.span().enter());
             tracing::warn!(%spawned_at, "a spawned job was cut short by the shutdown");
         }
     }

@@ -18,6 +18,7 @@ use super::filter_stack::{FilterStack, Stage};
 use super::metering::Metering;
 use super::progress::{Delivery, ResponseProgress, body_has_ended};
 use super::protocol::Protocol;
+use super::values::{SyncValues, Values};
 use crate::budget::{Account, Age, large_capacity};
 use crate::message::Known;
 use crate::server::config::RequestLimits;
@@ -72,6 +73,15 @@ struct Record {
     /// What cut the response while the handler was waiting for something else.
     failure: Option<io::Error>,
     is_complete: bool,
+}
+
+/// What a handler has left behind, for the completion hook.
+#[derive(Clone, Copy)]
+pub(super) struct Leftovers<'a> {
+    /// `None` if its head was refused.
+    pub(super) request: Option<&'a Request>,
+    pub(super) response: Option<&'a Response>,
+    pub(super) values: &'a Values,
 }
 
 /// What the completion hook cannot find in the request as its handler leaves it.
@@ -165,19 +175,19 @@ impl RequestState {
 
     /// Ends the request and tells the completion hook, unless that has been done.
     #[inline(always)]
-    pub(super) fn complete(&mut self, request: Option<&Request>, error: Option<&Error>) {
+    pub(super) fn complete(&mut self, left: Leftovers<'_>, error: Option<&Error>) {
         if !std::mem::replace(&mut self.record.is_complete, true) {
             self.expire_handles();
             if self.worker.config().on_complete.is_some() {
-                self.tell_hook(request, error);
+                self.tell_hook(left, error);
             }
         }
     }
 
     /// Completes a request that is being dropped before its end, as by a forced shutdown.
-    pub(super) fn complete_cancelled(state: &SharedState, request: Option<&Request>) {
+    pub(super) fn complete_cancelled(state: &SharedState, left: Leftovers<'_>) {
         if let Ok(mut state) = state.try_borrow_mut() {
-            state.complete(request, None);
+            state.complete(left, None);
         }
     }
 
@@ -191,12 +201,15 @@ impl RequestState {
         }
     }
 
-    fn tell_hook(&self, request: Option<&Request>, error: Option<&Error>) {
+    fn tell_hook(&self, left: Leftovers<'_>, error: Option<&Error>) {
+        let Leftovers { request, response, values } = left;
         let history = request.and(self.history.as_deref());
         let completion = Completion {
             connection: self.protocol.info(),
             remote_addr: self.remote_addr(),
             request,
+            response: self.record.status.and(response),
+            values: SyncValues::new(values),
             received: history.map(|it| &it.received),
             upstream: history.map(|it| &it.upstream).filter(|it| it.attempts() > 0),
             status: self.record.status,
@@ -289,7 +302,7 @@ impl RequestState {
 /// Facts and settings.
 impl RequestState {
     #[inline]
-    pub(crate) fn worker(&self) -> &Worker {
+    pub(crate) fn worker(&self) -> &Rc<Worker> {
         &self.worker
     }
 
@@ -588,6 +601,18 @@ impl RequestState {
         let written = self.protocol.write(cx, bytes)?;
         self.record.bytes_sent += written as u64;
         Poll::Ready(Ok(written))
+    }
+
+    /// Takes all of `bytes`, however much is waiting.
+    pub(super) fn write_all(&mut self, cx: &mut Context<'_>, mut bytes: &[u8]) -> io::Result<()> {
+        if self.filters().is_some() {
+            return self.filter(cx, bytes, Stage::Chunk);
+        }
+        self.record.bytes_sent += bytes.len() as u64;
+        while !bytes.is_empty() {
+            bytes = &bytes[self.protocol.write(cx, bytes)?..];
+        }
+        Ok(())
     }
 
     pub(super) fn poll_send_file(

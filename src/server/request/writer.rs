@@ -4,7 +4,7 @@ use std::fs::File;
 use std::future::poll_fn;
 use std::io::Write as _;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 use tokio::io::AsyncWrite;
@@ -49,6 +49,17 @@ impl BodyWriter {
             spare_buffers::offer(&mut buffer);
             written
         }
+    }
+
+    /// Takes all of `bytes` or none, once there is room.
+    pub(super) fn poll_write_whole(
+        &mut self,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<()>> {
+        let mut state = self.handle.get()?;
+        ready!(state.poll_room(cx))?;
+        Poll::Ready(state.write_all(cx, bytes))
     }
 
     /// Waits until everything written has been handed to the operating system. Only a handler

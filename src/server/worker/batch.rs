@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use crate::server::stats::Counters;
 use crate::transport::PolledSocket;
+#[cfg(feature = "websocket")]
+use crate::{transport::Stream, websocket::Endpoint};
 
 /// The most connections in a batch. A response waits for the handlers behind it in its batch.
 const MAX_LEN: usize = 32;
@@ -72,6 +74,20 @@ impl Batch {
             is_answered: false,
         });
         true
+    }
+
+    /// Like [`Self::add`], for a WebSocket. It finds the end of its stream itself, and keeps its output.
+    #[cfg(feature = "websocket")]
+    #[inline]
+    pub(super) fn add_websocket(&mut self, key: usize, endpoint: &mut Endpoint, is_alone: bool) {
+        let is_read = endpoint.wants_input() && !is_alone;
+        let socket = match &mut endpoint.io().stream {
+            Stream::Polled(socket) if is_read => Some(socket),
+            _ => None,
+        };
+        if !self.add(key, socket) {
+            self.add(key, None);
+        }
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! A connection's life, from its handshake to its close. Both drivers poll this.
 //!
 //! ```text
-//! Handshaking ──> Idle <──> Busy <──> Detached
+//! Handshaking ──> Idle <──> Busy <──> Detached ──> WebSocket
 //!                  ^         ├──> Lingering <─┘        any ──> Closed
 //!                  v         v      ^
 //!                  └──────> Http2 ──┘
@@ -25,6 +25,8 @@ use crate::server::http2::connection::{Http2Connection, say_goodbye};
 use crate::server::panics;
 use crate::server::peer::Peer;
 use crate::server::request::state::SharedState;
+#[cfg(feature = "websocket")]
+use crate::server::websocket::WebSocketConnection;
 #[cfg(unix)]
 use crate::transport::PolledSocket;
 use crate::transport::Stream;
@@ -40,6 +42,8 @@ pub(super) enum Connection {
     /// It is busy, and its streams borrow the contexts.
     #[cfg(feature = "http2")]
     Http2(Box<Http2Connection>),
+    #[cfg(feature = "websocket")]
+    WebSocket(Box<WebSocketConnection>, Peer),
     Lingering(Box<Peer>, Pin<Box<dyn Future<Output = ()>>>),
     Closed,
 }
@@ -128,6 +132,13 @@ impl Connection {
                     let fate = ready!(response.poll(cx));
                     let state = Rc::clone(response.state());
                     *self = Self::idle_from(&state, pool.worker());
+                    #[cfg(feature = "websocket")]
+                    if let Some(socket) = state.borrow_mut().http1().take_successor()
+                        && let Self::Idle(_, peer) = replace(self, Self::Closed)
+                    {
+                        *self = Self::WebSocket(socket, peer);
+                        continue;
+                    }
                     if fate == Fate::Keep {
                         // Requests may have been pipelined behind it.
                         self.borrow_context(pool, state.borrow_mut().http1().buffered().input());
@@ -140,6 +151,8 @@ impl Connection {
                     *self = Self::Idle(stream, peer);
                     return Poll::Ready(Status::Opened);
                 }
+                #[cfg(feature = "websocket")]
+                Self::WebSocket(socket, _) => break ready!(socket.poll(cx, output_room > 0)),
                 Self::Lingering(_, future) => break ready!(future.as_mut().poll(cx)),
                 Self::Closed => break,
             };
@@ -161,9 +174,13 @@ impl Connection {
         }
     }
 
-    /// Makes an idle connection busy, with `input` that has been read from it.
+    /// Makes an idle connection busy, with `input` that has been read from it. A WebSocket only takes that.
     #[inline]
     pub(super) fn borrow_context(&mut self, pool: &Pools, input: &[u8]) {
+        #[cfg(feature = "websocket")]
+        if let (Self::WebSocket(socket, _), [_, ..]) = (&*self, input) {
+            return socket.endpoint().preload(input);
+        }
         if let Self::Idle(stream, peer) = self {
             #[cfg(feature = "http2")]
             if peer.http2_session().is_some() {
@@ -291,6 +308,10 @@ impl Connection {
         if let Self::Http2(busy) = self {
             return busy.with_stream(|stream| stream.polled_mut().map(act));
         }
+        #[cfg(feature = "websocket")]
+        if let Self::WebSocket(socket, _) = self {
+            return socket.endpoint().io().stream.polled_mut().map(act);
+        }
         self.state()?.borrow_mut().http1().buffered().stream.polled_mut().map(act)
     }
 
@@ -300,6 +321,10 @@ impl Connection {
         #[cfg(feature = "http2")]
         if let Self::Http2(busy) = self {
             busy.disconnect();
+        }
+        #[cfg(feature = "websocket")]
+        if let Self::WebSocket(socket, _) = self {
+            socket.endpoint().disconnect();
         }
         self.state().inspect(|state| state.borrow_mut().disconnect());
     }
@@ -337,6 +362,11 @@ impl Connection {
                 Some(peer)
             }
             Self::Lingering(peer, _) => Some(*peer),
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(socket, peer) => {
+                worker.contain("the destructor of a cancelled future", || drop(socket));
+                Some(peer)
+            }
             Self::Busy(context) => {
                 pool.contexts().discard(context);
                 None

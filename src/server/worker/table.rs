@@ -172,9 +172,15 @@ impl ConnectionTable {
             *left -= 1;
             // The key may have passed to another connection, or to none.
             let Some(entry) = self.entries.get_mut(key) else { continue };
-            if std::mem::take(&mut entry.is_queued)
-                && !self.batch.add(key, entry.plain_socket().filter(|_| !is_alone))
-            {
+            if !std::mem::take(&mut entry.is_queued) {
+                continue;
+            }
+            #[cfg(feature = "websocket")]
+            if let Connection::WebSocket(socket, _) = &entry.connection {
+                self.batch.add_websocket(key, &mut socket.endpoint(), is_alone);
+                continue;
+            }
+            if !self.batch.add(key, entry.plain_socket().filter(|_| !is_alone)) {
                 self.remove(key);
             }
         }
@@ -220,6 +226,10 @@ impl ConnectionTable {
             {
                 self.batch.write(index, socket);
             }
+            #[cfg(feature = "websocket")]
+            if self.batch.output(index).is_none() {
+                self.write_websocket(self.batch.key(index));
+            }
         }
         self.batch.count_traffic(self.pool.worker().counters());
         for index in 0..self.batch.len() {
@@ -232,6 +242,18 @@ impl ConnectionTable {
                 self.entries[key].connection.return_output(&self.pool, unwritten);
                 self.serve(key);
             }
+        }
+    }
+
+    /// Makes the write that the connection with `key` has postponed, if that is a WebSocket.
+    #[cfg(feature = "websocket")]
+    #[inline]
+    fn write_websocket(&mut self, key: usize) {
+        if let Some(Connection::WebSocket(socket, _)) =
+            self.entries.get_mut(key).map(|it| &mut it.connection)
+            && !socket.write_postponed()
+        {
+            self.serve(key);
         }
     }
 

@@ -1,0 +1,119 @@
+//! [`CookieKey`]: cookies that a client cannot change, or cannot read.
+//!
+//! What is signed or encrypted is `NAME=EXPIRY:VALUE`. The expiry is in Unix seconds, or empty, and the
+//! value is percent-encoded. The `cookie` crate seals that, with keys that it derives by HKDF. Browsers
+//! keep these cookies across releases, so the format must stay readable.
+
+use std::fmt;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use cookie::{CookieJar, Key};
+
+use super::Cookie;
+use crate::message::Request;
+use crate::message::text::{PercentEncoded, percent_decode};
+
+/// Signs cookies with HMAC-SHA256, or encrypts them with AES-256-GCM. Needs the feature `secure-cookies`.
+///
+/// ```
+/// use zerohttp::{Cookie, CookieKey, RequestCtx};
+///
+/// async fn visit(key: &CookieKey, ctx: &mut RequestCtx) {
+///     let user = ctx.request.signed_cookie("user", key).unwrap_or_else(|| "guest".into());
+///     ctx.response.set_cookie(key.sign(Cookie::new("user", user).with_http_only(true)));
+/// }
+/// ```
+///
+/// A value may be any text. It is tied to its cookie's name and lifetime, so a client can neither pass it
+/// off as another cookie nor keep it for longer. It can still send an older one that has not expired.
+#[derive(Clone)]
+pub struct CookieKey {
+    /// The current one first.
+    keys: Vec<Key>,
+}
+
+impl CookieKey {
+    /// A key made from `secret`, which has to be random, as from `openssl rand -base64 32`. `None` if it
+    /// has fewer than 32 bytes.
+    pub fn new(secret: impl AsRef<[u8]>) -> Option<Self> {
+        let secret = Some(secret.as_ref()).filter(|secret| secret.len() >= 32)?;
+        Some(Self { keys: vec![Key::derive_from(secret)] })
+    }
+
+    /// Also reads the cookies of an `older` key, while that is being replaced.
+    #[must_use]
+    pub fn or_older(mut self, older: Self) -> Self {
+        self.keys.extend(older.keys);
+        self
+    }
+
+    /// `cookie` with a signature, for [`Request::signed_cookie`]. The client can still read it.
+    pub fn sign<'a>(&self, cookie: Cookie<'a>) -> Cookie<'a> {
+        seal(cookie, |jar, plain| jar.signed_mut(&self.keys[0]).add(plain))
+    }
+
+    /// `cookie` encrypted, for [`Request::encrypted_cookie`].
+    pub fn encrypt<'a>(&self, cookie: Cookie<'a>) -> Cookie<'a> {
+        seal(cookie, |jar, plain| jar.private_mut(&self.keys[0]).add(plain))
+    }
+}
+
+/// Signed and encrypted cookies. Needs the feature `secure-cookies`.
+impl Request {
+    /// The value of the cookie `name`, if `key` has [signed](CookieKey::sign) it and it has not expired.
+    pub fn signed_cookie(&self, name: &str, key: &CookieKey) -> Option<String> {
+        self.unseal(name, key, |key, sealed| CookieJar::new().signed(key).verify(sealed))
+    }
+
+    /// The value of the cookie `name`, if `key` has [encrypted](CookieKey::encrypt) it and it has not expired.
+    pub fn encrypted_cookie(&self, name: &str, key: &CookieKey) -> Option<String> {
+        self.unseal(name, key, |key, sealed| CookieJar::new().private(key).decrypt(sealed))
+    }
+
+    /// A stale cookie of the same name may come first, from another path or a sibling domain.
+    fn unseal(
+        &self,
+        name: &str,
+        key: &CookieKey,
+        open: fn(&Key, Theirs) -> Option<Theirs>,
+    ) -> Option<String> {
+        self.cookies().filter(|(other, _)| *other == name).find_map(|(_, sealed)| {
+            let sealed = Theirs::new(name.to_owned(), sealed.to_owned());
+            let plain = key.keys.iter().find_map(|key| open(key, sealed.clone()))?;
+            let (expiry, value) =
+                plain.value().strip_prefix(name)?.strip_prefix('=')?.split_once(':')?;
+            if !expiry.is_empty() && expiry.parse::<u64>().ok()? <= seconds(SystemTime::now()) {
+                return None;
+            }
+            let mut decoded = Vec::new();
+            percent_decode(value, &mut decoded);
+            String::from_utf8(decoded).ok()
+        })
+    }
+}
+
+type Theirs = cookie::Cookie<'static>;
+
+fn seal(cookie: Cookie<'_>, add: impl FnOnce(&mut CookieJar, Theirs)) -> Cookie<'_> {
+    let by_age =
+        cookie.max_age().map(|age| seconds(SystemTime::now()).saturating_add(age.as_secs()));
+    let expiry =
+        by_age.or(cookie.expires().map(seconds)).map(|it| it.to_string()).unwrap_or_default();
+    let (name, mut jar) = (cookie.name(), CookieJar::new());
+    add(
+        &mut jar,
+        Theirs::new(name.to_owned(), format!("{name}={expiry}:{}", PercentEncoded(cookie.value()))),
+    );
+    let sealed = String::from_iter(jar.iter().map(Theirs::value));
+    cookie.with_value(sealed)
+}
+
+fn seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+impl fmt::Debug for CookieKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CookieKey").finish_non_exhaustive()
+    }
+}

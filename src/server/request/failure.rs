@@ -1,0 +1,96 @@
+//! What a failed request's client is sent, and what the log is told.
+
+use http::StatusCode;
+
+use super::progress::ResponseProgress;
+use super::send::check_final;
+use super::state::{BODY_DECLINED, RequestState};
+use super::values::Values;
+use crate::server::error::Error;
+use crate::transport::misuse;
+use crate::{ProtocolError, Request, Response, Trace};
+
+/// The error that follows from what a handler has returned and left in `response`, if any does.
+pub(super) fn of_result(
+    state: &RequestState,
+    result: Result<(), Error>,
+    response: &Response,
+) -> Option<Error> {
+    match result {
+        Ok(()) if state.response_has_begun() => None,
+        Ok(()) => {
+            let sendable = response.parts.body.check().map_err(misuse);
+            Some(check_final(response).and(sendable).err()?.into())
+        }
+        Err(error) if is_declined_write(state, &error) => None,
+        // However the handler wrapped it, a body that could not be read is the client's fault.
+        Err(error) => Some(match state.body_failure() {
+            Some(fault) if error.status() == StatusCode::INTERNAL_SERVER_ERROR => fault.into(),
+            _ => error,
+        }),
+    }
+}
+
+/// Whether `error` only passes on that the response can have no body. It is known by its text,
+/// since a wrapper such as `anyhow` or `format!` hides its type.
+fn is_declined_write(state: &RequestState, error: &Error) -> bool {
+    state.progress() == ResponseProgress::Bodiless && error.with_sources().contains(BODY_DECLINED)
+}
+
+/// Makes `response` the answer to `error`, unless that has been done.
+#[cold]
+pub(super) fn answer(
+    state: &RequestState,
+    error: &mut Error,
+    request: &Request,
+    response: &mut Response,
+) {
+    if error.mark_answered() && check_final(response).is_ok() {
+        return;
+    }
+    let status = match error.status() {
+        status if status.as_u16() < 300 => StatusCode::INTERNAL_SERVER_ERROR,
+        status => status,
+    };
+    response.parts.headers.forget_refusal();
+    match error.is_public() {
+        true => response.error(status, &error),
+        false => response.error(status, status.canonical_reason().unwrap_or("Error")),
+    };
+    let (config, fault) = (state.worker().config(), state.body_failure());
+    if fault.filter(|fault| fault.status() == status) == Some(ProtocolError::MemoryBudgetFull) {
+        config.set_retry_after(response);
+    }
+    let is_unclassified = error.status() == StatusCode::INTERNAL_SERVER_ERROR;
+    if is_unclassified && config.error_types.iter().any(|answer| answer(error, response)) {
+        error.set_status(response.status());
+    } else if let Some(mapper) = &config.error_mapper {
+        mapper(error, request, response);
+    }
+    if check_final(response).is_err() {
+        response.reset();
+        response.set_status(status);
+    }
+}
+
+/// `status` is what the client is sent for `error`.
+#[cold]
+pub(super) fn log(
+    state: &RequestState,
+    error: &Error,
+    status: StatusCode,
+    request: &Request,
+    values: &Values,
+) {
+    let _entered = values.get::<Trace>().map(|trace| trace.span().enter());
+    let (connection, status) = (state.connection().id(), status.as_u16());
+    // `?` escapes the control characters that a decoded path or a cause may hold.
+    let (method, path, cause) = (request.method(), request.path(), error.with_sources());
+    // A mapper that answers a panic with 200 has not made it harmless.
+    let is_failure = status >= 500 || (status < 300 && error.status().is_server_error());
+    if is_failure && !error.is_public() && state.check_connection().is_ok() {
+        tracing::error!(connection, %method, ?path, status, ?cause, "request failed");
+    } else {
+        tracing::debug!(connection, %method, ?path, status, ?cause, "request not served");
+    }
+}

@@ -1,0 +1,131 @@
+//! A connection that has become a WebSocket. It stays with its worker's driver, and has no task.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll};
+
+use super::error::{Error, Result};
+use super::panics;
+use super::worker::state::Worker;
+use crate::sync::lock;
+use crate::trace::Trace;
+use crate::transport::BufferedIo;
+use crate::websocket::{self, Agreed, CloseCode, Endpoint, WebSocket};
+use crate::wire::websocket::Role;
+
+pub(crate) struct WebSocketConnection {
+    endpoint: Arc<Mutex<Endpoint>>,
+    /// Runs the socket's function. `None` once that has returned.
+    function: Option<Pin<Box<dyn Future<Output = Result>>>>,
+    trace: Option<Box<Trace>>,
+    /// Ready once a shutdown has begun. `None` from then on.
+    stopping: Option<Pin<Box<dyn Future<Output = ()>>>>,
+    /// What the bytes read and written were when the counters were last told.
+    counted: (u64, u64),
+    worker: Rc<Worker>,
+}
+
+impl WebSocketConnection {
+    pub(super) fn new(
+        io: BufferedIo,
+        worker: &Rc<Worker>,
+        agreed: Agreed,
+        trace: Option<Trace>,
+        function: impl AsyncFnOnce(WebSocket) -> Result + 'static,
+    ) -> Box<Self> {
+        let socket =
+            WebSocket::new(io, Role::Server, agreed, Some(Arc::clone(worker.server().budget())));
+        Box::new(Self {
+            endpoint: Arc::clone(socket.endpoint()),
+            function: Some(Box::pin(function(socket))),
+            trace: trace.map(Box::new),
+            stopping: Some(Box::pin(watch_shutdown(Rc::clone(worker)))),
+            counted: (0, 0),
+            worker: Rc::clone(worker),
+        })
+    }
+
+    /// Ready once the stream has been closed. If it `may_postpone` its write, the caller has to
+    /// [make that](Self::write_postponed).
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, may_postpone: bool) -> Poll<()> {
+        self.endpoint().resume(cx);
+        if self.stopping.take_if(|it| it.as_mut().poll(cx).is_ready()).is_some() {
+            lock(&self.endpoint).close(CloseCode::GOING_AWAY, "");
+        }
+        match self.trace.take() {
+            Some(trace) => self.trace = Some((trace.enter(|| self.poll_function(cx)), trace).1),
+            None => self.poll_function(cx),
+        }
+        let has_returned = self.function.is_none();
+        self.count_traffic(|endpoint| endpoint.poll_suspend(cx, has_returned, may_postpone))
+    }
+
+    /// See [`Endpoint::write_postponed`].
+    #[cfg(unix)]
+    #[inline]
+    pub(crate) fn write_postponed(&mut self) -> bool {
+        self.count_traffic(Endpoint::write_postponed)
+    }
+
+    #[inline]
+    fn count_traffic<T>(&mut self, act: impl FnOnce(&mut Endpoint) -> T) -> T {
+        let (mut endpoint, counters) = (lock(&self.endpoint), self.worker.counters());
+        let output = act(&mut endpoint);
+        endpoint
+            .io()
+            .count_traffic(&mut self.counted, |read, sent| counters.count_traffic(read, sent));
+        output
+    }
+
+    #[inline]
+    fn poll_function(&mut self, cx: &mut Context<'_>) {
+        let Some(function) = &mut self.function else { return };
+        let result = match panics::catch(|| function.as_mut().poll(cx)) {
+            Ok(Poll::Pending) => return,
+            Ok(Poll::Ready(result)) => result,
+            Err(panic) => Err(panic).inspect_err(|_| self.worker.counters().count_panic()),
+        };
+        self.function = None;
+        let code = result.map_or_else(|error| log(&error), |()| CloseCode::NORMAL);
+        lock(&self.endpoint).close(code, "");
+    }
+
+    #[inline]
+    pub(crate) fn endpoint(&self) -> MutexGuard<'_, Endpoint> {
+        lock(&self.endpoint)
+    }
+}
+
+/// Polling the worker's signal takes a lock that a message should not pay for. A connection's waker stays
+/// the same while it waits, so once is enough.
+async fn watch_shutdown(worker: Rc<Worker>) {
+    let (mut begun, mut waker) = (pin!(worker.shutdown().begun()), None::<std::task::Waker>);
+    poll_fn(|cx| match &waker {
+        Some(waker) if waker.will_wake(cx.waker()) && !worker.shutdown().has_begun() => {
+            Poll::Pending
+        }
+        _ => {
+            waker = Some(cx.waker().clone());
+            begun.as_mut().poll(cx)
+        }
+    })
+    .await;
+}
+
+/// Returns what the peer is told.
+#[cold]
+fn log(error: &Error) -> CloseCode {
+    let cause = error.with_sources();
+    if error.downcast_ref::<websocket::Error>().is_some() || error.status().is_client_error() {
+        tracing::debug!(?cause, "a WebSocket ended");
+    } else {
+        tracing::error!(?cause, "a WebSocket's function failed");
+    }
+    if error.status().is_client_error() {
+        CloseCode::POLICY_VIOLATION
+    } else {
+        CloseCode::INTERNAL_ERROR
+    }
+}

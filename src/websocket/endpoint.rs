@@ -1,0 +1,596 @@
+//! One end of a WebSocket, which its halves share. Every transition is in this file.
+//!
+//! ```text
+//! Open ──> Closing ──> Ending ──> Closed        any ──> Closed
+//!   └───────────────────^
+//! ```
+//!
+//! Pings, timeouts, broadcasts and the close are seen to by [`Endpoint::drive`]. On a server the
+//! connection calls that after each poll of the socket's function. On a client, receiving does.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use tokio::io::AsyncWrite;
+
+use super::assembler::Assembler;
+use super::liveness::{Due, Liveness};
+use super::outbox::Outbox;
+use super::{CloseCode, Error, Message, Settings};
+use crate::budget::Budget;
+use crate::push::{Broadcast, Lagged, Payload, Subscription};
+use crate::transport::{BufferedIo, Stream, poll_later};
+use crate::wire::websocket::handshake::Deflate;
+use crate::wire::websocket::{Decoder, Fault, MAX_CONTROL_LEN, Role, Step};
+
+/// A socket that never has to wait gives way after this many bytes, where each frame counts for
+/// `FRAME_COST` more.
+const TURN: usize = 128 * 1024;
+const FRAME_COST: usize = 1024;
+
+/// What a handshake has settled.
+pub(crate) struct Agreed {
+    pub(crate) settings: Settings,
+    /// Its place among the settings'.
+    pub(crate) protocol: Option<usize>,
+    pub(crate) deflate: Option<Deflate>,
+}
+
+pub(crate) struct Endpoint {
+    io: BufferedIo,
+    role: Role,
+    state: State,
+    settings: Settings,
+    decoder: Decoder,
+    assembler: Assembler,
+    /// Nothing more is read until this has been received.
+    next: Option<Message>,
+    peers_close: Option<Box<(CloseCode, String)>>,
+    outbox: Outbox,
+    /// Why output has been thrown away, if any has.
+    send_failure: Option<Error>,
+    subscriptions: Vec<Subscription>,
+    liveness: Liveness,
+    /// The bytes handled in this turn.
+    work: usize,
+    waiting: Waiting,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum State {
+    Open,
+    /// This side has queued its close, and reads on until the peer's.
+    Closing,
+    /// No frame is read or queued any more. The output still leaves, and then the stream is shut.
+    Ending {
+        outcome: Result<(), Error>,
+        is_shut: bool,
+    },
+    Closed(Result<(), Error>),
+}
+
+/// The tasks that sleep. A stream wakes only one for each direction, and that passes the news on.
+#[derive(Default)]
+struct Waiting {
+    receiver: Option<Waker>,
+    sender: Option<Waker>,
+    /// A server's connection.
+    driver: Option<Waker>,
+    /// Whether the receiving half has been dropped, so that messages are too.
+    has_no_receiver: bool,
+    /// Whether the driver is being polled, and so is about to flush.
+    is_driver_running: bool,
+}
+
+/// What its halves ask of it.
+impl Endpoint {
+    pub(crate) fn new(
+        io: BufferedIo,
+        role: Role,
+        agreed: Agreed,
+        budget: Option<Arc<Budget>>,
+    ) -> Self {
+        Self {
+            io,
+            role,
+            state: State::Open,
+            decoder: Decoder::new(role, agreed.deflate.is_some()),
+            assembler: Assembler::new(budget),
+            next: None,
+            peers_close: None,
+            outbox: Outbox::new(role, agreed.deflate),
+            send_failure: None,
+            subscriptions: Vec::new(),
+            liveness: Liveness::new(agreed.settings.values()),
+            settings: agreed.settings,
+            work: 0,
+            waiting: Waiting::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn poll_recv(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Message>, Error>> {
+        self.waiting.receiver = None;
+        match self.role {
+            Role::Client => self.drive(cx, false),
+            // A half on another task leaves the stream to the connection.
+            Role::Server if self.waiting.is_driver_running => self.read(cx),
+            Role::Server if self.next.is_some() => wake(&mut self.waiting.driver),
+            Role::Server => {}
+        }
+        match self.state {
+            _ if self.next.is_some() => Poll::Ready(Ok(self.take_next())),
+            State::Closed(outcome) => Poll::Ready(outcome.map(|()| None)),
+            State::Ending { outcome, .. } if self.role == Role::Server => {
+                Poll::Ready(outcome.map(|()| None))
+            }
+            _ => {
+                self.waiting.receiver = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Queues `payload` once there is room, and takes it. Ready when no more need be done for it.
+    #[inline]
+    pub(super) fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        payload: &mut Option<Payload<'_>>,
+    ) -> Poll<Result<(), Error>> {
+        if let Some(message) = *payload {
+            if self.io.is_congested() {
+                ready!(self.poll_sent(cx))?;
+            }
+            if self.state != State::Open {
+                return Poll::Ready(Err(self
+                    .failure()
+                    .or(self.send_failure)
+                    .unwrap_or(Error::Closed)));
+            }
+            ready!(self.poll_turn(cx));
+            self.work += FRAME_COST + message.bytes().len();
+            *payload = None;
+            self.outbox.message(cx, &mut self.io, message).inspect_err(|it| self.fail(*it))?;
+        }
+        // What a server's function sends in one go leaves in one write.
+        if self.waiting.is_driver_running { Poll::Ready(Ok(())) } else { self.poll_sent(cx) }
+    }
+
+    /// Ready when all output has left.
+    pub(super) fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.waiting.sender = None;
+        if self.flush(cx).is_pending() {
+            self.waiting.sender = Some(cx.waker().clone());
+            // The driver takes the wait over, and wakes the sender in the end.
+            wake(&mut self.waiting.driver);
+            return Poll::Pending;
+        }
+        self.io.shed_buffers();
+        Poll::Ready(self.send_failure.map_or(Ok(()), Err))
+    }
+
+    pub(super) fn forget_receiver(&mut self) {
+        self.waiting.has_no_receiver = true;
+        if self.take_next().is_some() {
+            wake(&mut self.waiting.driver);
+        }
+    }
+
+    /// Leaves what is queued to the receiver, since the sender's future has been dropped.
+    pub(super) fn forget_sender(&mut self) {
+        if self.waiting.sender.take().is_some() {
+            wake(&mut self.waiting.receiver);
+        }
+    }
+
+    /// Begins the closing handshake, unless that has begun. What has been broadcast goes first.
+    pub(crate) fn close(&mut self, mut code: CloseCode, reason: &str) {
+        if self.state == State::Open {
+            if !self.queue_last_broadcasts() && code == CloseCode::NORMAL {
+                code = CloseCode::TRY_AGAIN_LATER;
+            }
+            match self.outbox.close(&mut self.io, code, reason) {
+                Ok(()) => self.enter(State::Closing),
+                Err(error) => self.fail(error),
+            }
+        }
+    }
+
+    pub(super) fn subscribe(&mut self, broadcast: &Broadcast) {
+        if self.state == State::Open && !self.subscriptions.iter().any(|it| it.is_to(broadcast)) {
+            self.subscriptions.reserve_exact(usize::from(self.subscriptions.is_empty()));
+            self.subscriptions.push(broadcast.subscribe());
+            wake(&mut self.waiting.driver);
+            wake(&mut self.waiting.receiver);
+        }
+    }
+
+    pub(super) fn unsubscribe(&mut self, broadcast: &Broadcast) {
+        self.subscriptions.retain(|it| !it.is_to(broadcast));
+    }
+
+    pub(super) fn peers_close(&self) -> Option<(CloseCode, String)> {
+        self.peers_close.as_deref().cloned()
+    }
+
+    #[inline]
+    fn take_next(&mut self) -> Option<Message> {
+        self.next.take().inspect(|_| self.assembler.release())
+    }
+
+    fn failure(&self) -> Option<Error> {
+        match self.state {
+            State::Ending { outcome, .. } | State::Closed(outcome) => outcome.err(),
+            State::Open | State::Closing => None,
+        }
+    }
+}
+
+/// What a server's connection asks of it.
+impl Endpoint {
+    /// Notes that the socket's function is about to be polled.
+    #[inline]
+    pub(crate) fn resume(&mut self, cx: &Context<'_>) {
+        (self.work, self.waiting.driver) = (0, None);
+        self.waiting.is_driver_running = true;
+        self.waiting.receiver.take_if(|it| it.will_wake(cx.waker()));
+        self.waiting.sender.take_if(|it| it.will_wake(cx.waker()));
+    }
+
+    /// Whether it has use for more input, which the driver may then read and [pass on](Self::preload).
+    #[cfg(unix)]
+    #[inline]
+    pub(crate) fn wants_input(&self) -> bool {
+        self.state == State::Open && self.next.is_none() && !self.io.has_input()
+    }
+
+    #[inline]
+    pub(crate) fn preload(&mut self, input: &[u8]) {
+        self.io.borrow_input();
+        self.io.preload(input);
+        self.note_life();
+    }
+
+    /// Makes one try at the write that was left to the driver. False if it has to be polled for the rest.
+    #[cfg(unix)]
+    #[inline]
+    pub(crate) fn write_postponed(&mut self) -> bool {
+        if !self.outbox.is_stalled() {
+            _ = self.io.poll_flush(&mut Context::from_waker(Waker::noop()));
+            self.io.shed_buffers();
+        }
+        !self.io.has_output() || self.outbox.is_stalled()
+    }
+
+    /// Does what is left after a poll of the function, but for a write that it `may_postpone`. Ready once
+    /// the connection has been closed, and the function `has_returned` or has had its time.
+    #[inline]
+    pub(crate) fn poll_suspend(
+        &mut self,
+        cx: &mut Context<'_>,
+        has_returned: bool,
+        may_postpone: bool,
+    ) -> Poll<()> {
+        self.drive(cx, may_postpone);
+        if has_returned && self.take_next().is_some() {
+            cx.waker().wake_by_ref();
+        }
+        self.waiting.is_driver_running = false;
+        self.waiting.driver = Some(cx.waker().clone());
+        match self.state {
+            State::Closed(_) if has_returned => Poll::Ready(()),
+            State::Closed(_) => {
+                self.liveness.poll_closing(cx, &self.io.stream, self.settings.values())
+            }
+            _ => Poll::Pending,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn io(&mut self) -> &mut BufferedIo {
+        &mut self.io
+    }
+
+    /// Closes the stream now.
+    #[cold]
+    pub(crate) fn disconnect(&mut self) {
+        self.fail(Error::Disconnected(io::ErrorKind::ConnectionAborted));
+    }
+}
+
+/// Moving bytes.
+impl Endpoint {
+    /// Does all that can be done without waiting, and has `cx` woken when there is more.
+    #[inline]
+    fn drive(&mut self, cx: &mut Context<'_>, may_postpone: bool) {
+        self.read(cx);
+        if self.state == State::Open {
+            self.check_liveness(cx);
+        }
+        if !self.subscriptions.is_empty() {
+            self.queue_broadcasts(cx).unwrap_or_else(|error| self.fail(error));
+        }
+        // A client's sender that waits is left to it, since this future may be dropped.
+        let may_flush = self.role == Role::Server || self.waiting.sender.is_none();
+        let is_postponed = may_postpone && self.state == State::Open && !self.is_held_up();
+        if may_flush && !is_postponed && self.flush(cx).is_ready() && self.state != State::Open {
+            self.finish(cx);
+        }
+        self.io.shed_buffers();
+    }
+
+    /// Reads until a message is whole, or there is no more.
+    #[inline]
+    fn read(&mut self, cx: &mut Context<'_>) {
+        while self.next.is_none() && matches!(self.state, State::Open | State::Closing) {
+            match self.poll_step(cx) {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(error)) => self.fail(error),
+                Poll::Pending => return,
+            }
+        }
+    }
+
+    #[inline]
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        if self.io.has_input() {
+            ready!(self.poll_turn(cx));
+            if self.take_frame(cx)? {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        if ready!(self.io.poll_fill_borrowing(cx)).map_err(Error::from_io)? == 0 {
+            return Poll::Ready(Err(Error::Disconnected(io::ErrorKind::UnexpectedEof)));
+        }
+        self.note_life();
+        Poll::Ready(Ok(()))
+    }
+
+    /// Acts on the front of the input. False if that is too short.
+    #[inline]
+    fn take_frame(&mut self, cx: &mut Context<'_>) -> Result<bool, Error> {
+        let limit = self.settings.values().max_message_size;
+        let (step, len) =
+            self.decoder.step(self.io.input_mut(), limit).map_err(|fault| match fault {
+                Fault::Protocol(cause) => Error::Protocol(cause),
+                Fault::InvalidUtf8 => Error::InvalidData,
+                Fault::TooLarge => Error::TooLarge { limit },
+            })?;
+        match step {
+            Step::NeedMore => return Ok(false),
+            Step::Data(part) => {
+                self.next = self.assembler.push(&part, limit)?;
+                if let Some(message) = &self.next {
+                    // What it has inflated to counts too.
+                    self.work += message.bytes().len();
+                    wake(&mut self.waiting.receiver);
+                    if self.waiting.has_no_receiver {
+                        self.take_next();
+                    }
+                }
+                if self.assembler.has_advanced() {
+                    self.liveness.note_life();
+                }
+            }
+            Step::Ping(payload) if self.state == State::Open => {
+                let copy = &mut [0; MAX_CONTROL_LEN][..payload.len()];
+                copy.copy_from_slice(payload);
+                if self.io.is_congested() && self.waiting.sender.is_none() {
+                    _ = self.outbox.poll_flush(
+                        cx,
+                        &mut self.io,
+                        self.settings.values().write_timeout,
+                    )?;
+                }
+                self.outbox.pong(&mut self.io, copy)?;
+            }
+            Step::Ping(_) | Step::Pong => {}
+            Step::Close(code, reason) => {
+                self.peers_close = Some(Box::new((CloseCode(code), reason.into())));
+                if self.state == State::Open {
+                    self.outbox.close(&mut self.io, CloseCode(code), "")?;
+                }
+                self.enter(State::Ending { outcome: Ok(()), is_shut: false });
+            }
+        }
+        self.io.consume(len);
+        self.work += FRAME_COST + len;
+        Ok(true)
+    }
+
+    /// A message that holds part of the memory budget has to show life by growing.
+    #[inline]
+    fn note_life(&mut self) {
+        if !self.assembler.holds_budget() {
+            self.liveness.note_life();
+        }
+    }
+
+    #[inline]
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.work < TURN {
+            return Poll::Ready(());
+        }
+        self.work = 0;
+        poll_later(cx)
+    }
+
+    #[inline]
+    fn check_liveness(&mut self, cx: &mut Context<'_>) {
+        loop {
+            // A pong may be waiting behind a message, or a ping behind output, which has its own timeout.
+            let is_listening = self.next.is_none() && !self.outbox.is_stalled();
+            let stream = is_listening.then_some(&self.io.stream);
+            let done = match self.liveness.poll_open(cx, stream, self.settings.values()) {
+                Poll::Pending => return,
+                Poll::Ready(Due::Ping) => self.outbox.ping(&mut self.io),
+                Poll::Ready(Due::Timeout) => Err(Error::TimedOut),
+            };
+            if let Err(error) = done {
+                return self.fail(error);
+            }
+        }
+    }
+
+    /// Queues what has been broadcast, as far as there is room. The rest waits in its channel.
+    fn queue_broadcasts(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
+        for index in 0..self.subscriptions.len() {
+            while !self.io.is_congested()
+                && self.poll_turn(cx).is_ready()
+                && self.queue_broadcast(cx, index)?
+            {}
+            if self.io.is_congested() {
+                // A busy channel must not starve those behind it. A flush comes back for the rest.
+                self.subscriptions.rotate_left(index + 1);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues the next message of one subscription, if there is one.
+    #[inline]
+    fn queue_broadcast(&mut self, cx: &mut Context<'_>, index: usize) -> Result<bool, Error> {
+        let Poll::Ready(next) = self.subscriptions[index].poll_peek(cx) else { return Ok(false) };
+        let message = next.map_err(|Lagged| Error::Lagged)?;
+        self.subscriptions[index].advance();
+        self.work += message.payload().bytes().len();
+        self.outbox.shared(cx, &mut self.io, &message).map(|()| true)
+    }
+
+    /// Queues all that has been broadcast so far. False if the peer is too far behind for that.
+    #[cold]
+    fn queue_last_broadcasts(&mut self) -> bool {
+        let cx = &mut Context::from_waker(Waker::noop());
+        (0..self.subscriptions.len()).all(|index| {
+            (0..self.subscriptions[index].waiting()).all(|_| {
+                let has_room = !self.io.is_congested()
+                    || matches!(self.io.poll_flush(cx), Poll::Ready(Ok(())));
+                has_room && self.queue_broadcast(cx, index).is_ok()
+            })
+        })
+    }
+
+    #[inline]
+    fn is_held_up(&self) -> bool {
+        self.outbox.is_stalled() || self.io.is_congested()
+    }
+
+    #[inline]
+    fn flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.io.has_output() || self.outbox.is_stalled() {
+            let (was_held_up, timeout) = (self.is_held_up(), self.settings.values().write_timeout);
+            ready!(self.outbox.poll_flush(cx, &mut self.io, timeout))
+                .unwrap_or_else(|it| self.fail_write(it));
+            if was_held_up {
+                self.note_life();
+                self.wake_all();
+                _ = poll_later::<()>(cx);
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+/// Closing.
+impl Endpoint {
+    /// Ends the connection after `error`, and tells the peer why if that makes sense.
+    #[cold]
+    fn fail(&mut self, error: Error) {
+        let outcome = Err(error);
+        match (self.state, error.close_code()) {
+            (State::Closed(_), _) => {}
+            (State::Ending { outcome, .. }, _) => self.enter(State::Closed(outcome)),
+            (State::Open, Some(code)) if self.outbox.close(&mut self.io, code, "").is_ok() => {
+                self.enter(State::Ending { outcome, is_shut: false });
+            }
+            (State::Closing, Some(_)) => self.enter(State::Ending { outcome, is_shut: false }),
+            _ => self.enter(State::Closed(outcome)),
+        }
+    }
+
+    /// A peer that has gone may have sent messages and a close first, so those are still read.
+    #[cold]
+    fn fail_write(&mut self, error: Error) {
+        self.discard_output(error);
+        match self.state {
+            _ if error == Error::TimedOut => self.fail(error),
+            State::Open => self.enter(State::Closing),
+            _ => {}
+        }
+    }
+
+    fn discard_output(&mut self, cause: Error) {
+        self.outbox.forget_stall();
+        if self.io.has_output() {
+            self.io.discard_output();
+            self.send_failure.get_or_insert(cause);
+        }
+    }
+
+    /// Takes a close further, once all output has left.
+    #[cold]
+    fn finish(&mut self, cx: &mut Context<'_>) {
+        if let State::Ending { outcome, .. } = self.state
+            && self.poll_end_of_stream(cx).is_ready()
+        {
+            self.enter(State::Closed(outcome));
+        } else if !matches!(self.state, State::Closed(_))
+            && self.liveness.poll_closing(cx, &self.io.stream, self.settings.values()).is_ready()
+        {
+            self.fail(Error::TimedOut);
+        }
+    }
+
+    /// The server closes first (RFC 6455 §7.1.1). Unless the peer has said all, its bytes are thrown
+    /// away until it closes too, or a reset could take the close frame with it.
+    fn poll_end_of_stream(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let (Role::Server, State::Ending { outcome, is_shut }) = (self.role, &mut self.state)
+            && !*is_shut
+        {
+            *is_shut = ready!(Pin::new(&mut self.io.stream).poll_shutdown(cx)).is_ok();
+            if outcome.is_ok() || !*is_shut {
+                return Poll::Ready(());
+            }
+        }
+        loop {
+            self.io.consume(self.io.input().len());
+            ready!(self.poll_turn(cx));
+            match ready!(self.io.poll_fill_borrowing(cx)) {
+                Ok(len @ 1..) => self.work += FRAME_COST + len,
+                _ => return Poll::Ready(()),
+            }
+        }
+    }
+
+    fn enter(&mut self, state: State) {
+        self.state = state;
+        self.subscriptions = Vec::new();
+        if self.next.is_none() && state != State::Closing {
+            self.assembler.release();
+        }
+        if let State::Closed(outcome) = state {
+            self.discard_output(outcome.err().unwrap_or(Error::Closed));
+            self.io.stream = Stream::Closed;
+            self.io.clear();
+            self.liveness.restart_closing();
+        }
+        self.wake_all();
+    }
+
+    fn wake_all(&mut self) {
+        let Waiting { receiver, sender, driver, .. } = &mut self.waiting;
+        [receiver, sender, driver].into_iter().for_each(wake);
+    }
+}
+
+#[inline]
+fn wake(waker: &mut Option<Waker>) {
+    waker.take().into_iter().for_each(Waker::wake);
+}

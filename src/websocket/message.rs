@@ -1,0 +1,65 @@
+//! [`Message`]: one whole message that has been received.
+
+use std::{fmt, mem};
+
+use super::buffers;
+use crate::push::{AsPayload, Payload};
+
+/// A text or a binary message. Its buffer goes back to the thread's pool when it is dropped.
+#[derive(Clone, Eq, PartialEq)]
+pub struct Message(Content);
+
+#[derive(Clone, Eq, PartialEq)]
+enum Content {
+    Text(String),
+    Binary(Vec<u8>),
+}
+
+impl Message {
+    /// `None` if a text is not UTF-8.
+    #[inline]
+    pub(super) fn new(bytes: Vec<u8>, is_text: bool) -> Option<Self> {
+        Some(Self(match is_text {
+            true => Content::Text(String::from_utf8(bytes).ok()?),
+            false => Content::Binary(bytes),
+        }))
+    }
+
+    /// The text, unless it is a binary message.
+    #[inline]
+    pub fn text(&self) -> Option<&str> {
+        if let Content::Text(text) = &self.0 { Some(text) } else { None }
+    }
+
+    /// The bytes, of either kind of message.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.as_payload().bytes()
+    }
+}
+
+impl AsPayload for Message {
+    #[inline]
+    fn as_payload(&self) -> Payload<'_> {
+        match &self.0 {
+            Content::Text(text) => Payload::Text(text),
+            Content::Binary(bytes) => Payload::Binary(bytes),
+        }
+    }
+}
+
+impl Drop for Message {
+    #[inline]
+    fn drop(&mut self) {
+        buffers::give_back(match &mut self.0 {
+            Content::Text(text) => mem::take(text).into_bytes(),
+            Content::Binary(bytes) => mem::take(bytes),
+        });
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_payload().fmt(f)
+    }
+}
