@@ -1,7 +1,6 @@
 //! A connection that has become a WebSocket. It stays with its worker's driver, and has no task.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
@@ -41,7 +40,7 @@ impl WebSocketConnection {
             endpoint: Arc::clone(socket.endpoint()),
             function: Some(Box::pin(function(socket))),
             trace: trace.map(Box::new),
-            stopping: Some(Box::pin(watch_shutdown(Rc::clone(worker)))),
+            stopping: Some(Box::pin(worker.stopping())),
             counted: (0, 0),
             worker: Rc::clone(worker),
         })
@@ -50,8 +49,11 @@ impl WebSocketConnection {
     /// Ready once the stream has been closed. If it `may_postpone` its write, the caller has to
     /// [make that](Self::write_postponed).
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, may_postpone: bool) -> Poll<()> {
-        self.endpoint().resume(cx);
-        if self.stopping.take_if(|it| it.as_mut().poll(cx).is_ready()).is_some() {
+        // Polling the shutdown's signal takes a lock that a message should not pay for.
+        let is_new_waker = self.endpoint().resume(cx);
+        if (is_new_waker || self.worker.shutdown().has_begun())
+            && self.stopping.take_if(|it| it.as_mut().poll(cx).is_ready()).is_some()
+        {
             lock(&self.endpoint).close(CloseCode::GOING_AWAY, "");
         }
         match self.trace.take() {
@@ -96,22 +98,6 @@ impl WebSocketConnection {
     pub(crate) fn endpoint(&self) -> MutexGuard<'_, Endpoint> {
         lock(&self.endpoint)
     }
-}
-
-/// Polling the worker's signal takes a lock that a message should not pay for. A connection's waker stays
-/// the same while it waits, so once is enough.
-async fn watch_shutdown(worker: Rc<Worker>) {
-    let (mut begun, mut waker) = (pin!(worker.shutdown().begun()), None::<std::task::Waker>);
-    poll_fn(|cx| match &waker {
-        Some(waker) if waker.will_wake(cx.waker()) && !worker.shutdown().has_begun() => {
-            Poll::Pending
-        }
-        _ => {
-            waker = Some(cx.waker().clone());
-            begun.as_mut().poll(cx)
-        }
-    })
-    .await;
 }
 
 /// Returns what the peer is told.

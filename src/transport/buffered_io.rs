@@ -347,12 +347,17 @@ impl BufferedIo {
         }
     }
 
-    /// Like [`Self::poll_fill`], for an owner that [sheds](Self::shed_buffers) its buffers.
+    /// Like [`Self::poll_fill`], for an owner that [sheds](Self::shed_buffers) its buffers, and that a
+    /// poller polls on each event. So a socket that awaits one is given no waker.
     #[cfg(feature = "websocket")]
     #[inline]
     pub(crate) fn poll_fill_borrowing(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        if self.stream.awaits_event() {
-            ready!(Pin::new(&mut self.stream).poll_read(cx, &mut ReadBuf::new(&mut [])))?;
+        #[cfg(unix)]
+        if let Stream::Polled(socket) = &mut self.stream
+            && !socket.is_readable()
+        {
+            socket.watch_input()?;
+            return Poll::Pending;
         }
         self.borrow_input();
         self.poll_fill(cx)

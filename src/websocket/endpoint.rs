@@ -18,6 +18,7 @@ use tokio::io::AsyncWrite;
 use super::assembler::Assembler;
 use super::liveness::{Due, Liveness};
 use super::outbox::Outbox;
+use super::waiting::Waiting;
 use super::{CloseCode, Error, Message, Settings};
 use crate::budget::Budget;
 use crate::push::{Broadcast, Lagged, Payload, Subscription};
@@ -50,7 +51,7 @@ pub(crate) struct Endpoint {
     peers_close: Option<Box<(CloseCode, String)>>,
     outbox: Outbox,
     /// Why output has been thrown away, if any has.
-    send_failure: Option<Error>,
+    send_failure: Option<Box<Error>>,
     subscriptions: Vec<Subscription>,
     liveness: Liveness,
     /// The bytes handled in this turn.
@@ -69,19 +70,6 @@ enum State {
         is_shut: bool,
     },
     Closed(Result<(), Error>),
-}
-
-/// The tasks that sleep. A stream wakes only one for each direction, and that passes the news on.
-#[derive(Default)]
-struct Waiting {
-    receiver: Option<Waker>,
-    sender: Option<Waker>,
-    /// A server's connection.
-    driver: Option<Waker>,
-    /// Whether the receiving half has been dropped, so that messages are too.
-    has_no_receiver: bool,
-    /// Whether the driver is being polled, and so is about to flush.
-    is_driver_running: bool,
 }
 
 /// What its halves ask of it.
@@ -115,12 +103,12 @@ impl Endpoint {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Message>, Error>> {
-        self.waiting.receiver = None;
+        self.waiting.set_receiver(None);
         match self.role {
             Role::Client => self.drive(cx, false),
             // A half on another task leaves the stream to the connection.
-            Role::Server if self.waiting.is_driver_running => self.read(cx),
-            Role::Server if self.next.is_some() => wake(&mut self.waiting.driver),
+            Role::Server if self.waiting.is_driver_running() => self.read(cx),
+            Role::Server if self.next.is_some() => self.waiting.wake_driver(),
             Role::Server => {}
         }
         match self.state {
@@ -130,7 +118,7 @@ impl Endpoint {
                 Poll::Ready(outcome.map(|()| None))
             }
             _ => {
-                self.waiting.receiver = Some(cx.waker().clone());
+                self.waiting.set_receiver(Some(cx.waker()));
                 Poll::Pending
             }
         }
@@ -150,7 +138,7 @@ impl Endpoint {
             if self.state != State::Open {
                 return Poll::Ready(Err(self
                     .failure()
-                    .or(self.send_failure)
+                    .or(self.send_failure.as_deref().copied())
                     .unwrap_or(Error::Closed)));
             }
             ready!(self.poll_turn(cx));
@@ -159,33 +147,33 @@ impl Endpoint {
             self.outbox.message(cx, &mut self.io, message).inspect_err(|it| self.fail(*it))?;
         }
         // What a server's function sends in one go leaves in one write.
-        if self.waiting.is_driver_running { Poll::Ready(Ok(())) } else { self.poll_sent(cx) }
+        if self.waiting.is_driver_running() { Poll::Ready(Ok(())) } else { self.poll_sent(cx) }
     }
 
     /// Ready when all output has left.
     pub(super) fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.waiting.sender = None;
+        self.waiting.replace_sender(None);
         if self.flush(cx).is_pending() {
-            self.waiting.sender = Some(cx.waker().clone());
+            self.waiting.replace_sender(Some(cx.waker().clone()));
             // The driver takes the wait over, and wakes the sender in the end.
-            wake(&mut self.waiting.driver);
+            self.waiting.wake_driver();
             return Poll::Pending;
         }
         self.io.shed_buffers();
-        Poll::Ready(self.send_failure.map_or(Ok(()), Err))
+        Poll::Ready(self.send_failure.as_deref().map_or(Ok(()), |error| Err(*error)))
     }
 
     pub(super) fn forget_receiver(&mut self) {
-        self.waiting.has_no_receiver = true;
+        self.waiting.drop_receiver();
         if self.take_next().is_some() {
-            wake(&mut self.waiting.driver);
+            self.waiting.wake_driver();
         }
     }
 
     /// Leaves what is queued to the receiver, since the sender's future has been dropped.
     pub(super) fn forget_sender(&mut self) {
-        if self.waiting.sender.take().is_some() {
-            wake(&mut self.waiting.receiver);
+        if self.waiting.replace_sender(None).is_some() {
+            self.waiting.wake_receiver();
         }
     }
 
@@ -206,8 +194,8 @@ impl Endpoint {
         if self.state == State::Open && !self.subscriptions.iter().any(|it| it.is_to(broadcast)) {
             self.subscriptions.reserve_exact(usize::from(self.subscriptions.is_empty()));
             self.subscriptions.push(broadcast.subscribe());
-            wake(&mut self.waiting.driver);
-            wake(&mut self.waiting.receiver);
+            self.waiting.wake_driver();
+            self.waiting.wake_receiver();
         }
     }
 
@@ -234,13 +222,11 @@ impl Endpoint {
 
 /// What a server's connection asks of it.
 impl Endpoint {
-    /// Notes that the socket's function is about to be polled.
+    /// Notes that the socket's function is about to be polled. True if `cx` has another waker than last time.
     #[inline]
-    pub(crate) fn resume(&mut self, cx: &Context<'_>) {
-        (self.work, self.waiting.driver) = (0, None);
-        self.waiting.is_driver_running = true;
-        self.waiting.receiver.take_if(|it| it.will_wake(cx.waker()));
-        self.waiting.sender.take_if(|it| it.will_wake(cx.waker()));
+    pub(crate) fn resume(&mut self, cx: &Context<'_>) -> bool {
+        self.work = 0;
+        self.waiting.resume_driver(cx.waker())
     }
 
     /// Whether it has use for more input, which the driver may then read and [pass on](Self::preload).
@@ -281,8 +267,7 @@ impl Endpoint {
         if has_returned && self.take_next().is_some() {
             cx.waker().wake_by_ref();
         }
-        self.waiting.is_driver_running = false;
-        self.waiting.driver = Some(cx.waker().clone());
+        self.waiting.suspend_driver();
         match self.state {
             State::Closed(_) if has_returned => Poll::Ready(()),
             State::Closed(_) => {
@@ -317,7 +302,7 @@ impl Endpoint {
             self.queue_broadcasts(cx).unwrap_or_else(|error| self.fail(error));
         }
         // A client's sender that waits is left to it, since this future may be dropped.
-        let may_flush = self.role == Role::Server || self.waiting.sender.is_none();
+        let may_flush = self.role == Role::Server || !self.waiting.has_sender();
         let is_postponed = may_postpone && self.state == State::Open && !self.is_held_up();
         if may_flush && !is_postponed && self.flush(cx).is_ready() && self.state != State::Open {
             self.finish(cx);
@@ -369,8 +354,8 @@ impl Endpoint {
                 if let Some(message) = &self.next {
                     // What it has inflated to counts too.
                     self.work += message.bytes().len();
-                    wake(&mut self.waiting.receiver);
-                    if self.waiting.has_no_receiver {
+                    self.waiting.wake_receiver();
+                    if !self.waiting.has_receiver() {
                         self.take_next();
                     }
                 }
@@ -381,7 +366,7 @@ impl Endpoint {
             Step::Ping(payload) if self.state == State::Open => {
                 let copy = &mut [0; MAX_CONTROL_LEN][..payload.len()];
                 copy.copy_from_slice(payload);
-                if self.io.is_congested() && self.waiting.sender.is_none() {
+                if self.io.is_congested() && !self.waiting.has_sender() {
                     _ = self.outbox.poll_flush(
                         cx,
                         &mut self.io,
@@ -490,7 +475,7 @@ impl Endpoint {
                 .unwrap_or_else(|it| self.fail_write(it));
             if was_held_up {
                 self.note_life();
-                self.wake_all();
+                self.waiting.wake_all();
                 _ = poll_later::<()>(cx);
             }
         }
@@ -530,7 +515,7 @@ impl Endpoint {
         self.outbox.forget_stall();
         if self.io.has_output() {
             self.io.discard_output();
-            self.send_failure.get_or_insert(cause);
+            self.send_failure.get_or_insert_with(|| Box::new(cause));
         }
     }
 
@@ -581,16 +566,6 @@ impl Endpoint {
             self.io.clear();
             self.liveness.restart_closing();
         }
-        self.wake_all();
+        self.waiting.wake_all();
     }
-
-    fn wake_all(&mut self) {
-        let Waiting { receiver, sender, driver, .. } = &mut self.waiting;
-        [receiver, sender, driver].into_iter().for_each(wake);
-    }
-}
-
-#[inline]
-fn wake(waker: &mut Option<Waker>) {
-    waker.take().into_iter().for_each(Waker::wake);
 }

@@ -30,6 +30,7 @@ mod message;
 mod outbox;
 mod settings;
 mod socket;
+mod waiting;
 
 pub(crate) use self::endpoint::{Agreed, Endpoint};
 pub use self::error::{CloseCode, Error};

@@ -329,6 +329,16 @@ impl Connection {
         self.state().inspect(|state| state.borrow_mut().disconnect());
     }
 
+    /// A WebSocket is always reading, so it watches its socket itself, and is polled on each event.
+    #[cfg(unix)]
+    #[inline]
+    pub(super) fn is_websocket(&self) -> bool {
+        #[cfg(feature = "websocket")]
+        return matches!(self, Self::WebSocket(..));
+        #[cfg(not(feature = "websocket"))]
+        return false;
+    }
+
     /// The stream of a connection that is idle.
     #[inline]
     pub(super) fn idle_stream(&mut self) -> Option<&mut Stream> {

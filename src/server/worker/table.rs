@@ -98,6 +98,8 @@ impl ConnectionTable {
         }) {
             entry.connection.disconnect();
             self.enqueue(key);
+        } else if entry.connection.is_websocket() {
+            self.enqueue(key);
         }
     }
 
@@ -311,7 +313,10 @@ impl ConnectionTable {
     /// A new connection whose handler waits may not have had to wait for its socket yet.
     fn watch_for_reset(&mut self, key: usize) {
         // A read or a write that needs the poller tries again, and reports the failure.
-        _ = self.entries[key].connection.with_busy_socket(PolledSocket::watch_input);
+        let connection = &self.entries[key].connection;
+        if !connection.is_websocket() {
+            _ = connection.with_busy_socket(PolledSocket::watch_input);
+        }
     }
 
     /// Leaves an idle connection to wait for its next event.
