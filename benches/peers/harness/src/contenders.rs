@@ -127,6 +127,19 @@ pub const PROXIES: &[Contender] = &[
 pub const LARGE_PROXIES: &[Contender] =
     &[PROXIES[0], PROXIES[1], PROXIES[2], row("haproxy-splice", Haproxy, "option splice-response")];
 
+pub const WEBSOCKETS: &[Contender] = &[
+    row(OURS, Ours("websocket"), ""),
+    row("tokio-tungstenite", Rivals, "tungstenite"),
+    row("fastwebsockets", Rivals, "fastwebsockets"),
+];
+
+/// axum's own example writes each message by itself. A careful user writes all that are ready at once.
+pub const CHATS: &[Contender] = &[
+    row(OURS, Ours("ours"), "chat"),
+    row("axum", Rivals, "axum-chat false"),
+    row("axum-gathering", Rivals, "axum-chat true"),
+];
+
 pub const CLIENTS: &[Contender] = &[
     row(OURS, Ours("ours"), "client"),
     row("zerohttp-builder", Ours("ours"), "client-builder"),

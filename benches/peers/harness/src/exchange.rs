@@ -21,6 +21,8 @@ Accept-Encoding: gzip, deflate, br, zstd\r\n\
 Accept-Language: en-US,en;q=0.9\r\n\
 Cookie: session=7f3a9c1e5b8d4f20a6c3e9b17d54f802; theme=dark; _ga=GA1.2.1846203957.1757000000\r\n";
 
+/// The example of RFC 6455 §1.3.
+const WEBSOCKET_KEY: &str = "dGhlIHNhbXBsZSBub25jZQ==";
 const HOST: &str = "Host: localhost\r\n";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +45,10 @@ pub enum Exchange {
     Routed,
     /// A JSON document, which comes back compressed.
     Gzip,
+    /// A text on a WebSocket, which comes back.
+    WebSocket,
+    /// The same from one connection, and it comes to all.
+    Chat,
 }
 
 impl Exchange {
@@ -52,6 +58,10 @@ impl Exchange {
 
     pub fn is_http2(self) -> bool {
         matches!(self, Self::Http2 | Self::Http2Tls)
+    }
+
+    pub fn is_websocket(self) -> bool {
+        matches!(self, Self::WebSocket | Self::Chat)
     }
 
     /// The request as HTTP/1.1 writes it.
@@ -66,6 +76,13 @@ impl Exchange {
             }
             Self::File(_) => get(&format!("/{}", self.file_name()), &usual),
             Self::Routed => get("/api/orders/1042/comments/7", &usual),
+            Self::WebSocket | Self::Chat => get(
+                "/chat",
+                &format!(
+                    "{HOST}Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+                     Sec-WebSocket-Key: {WEBSOCKET_KEY}\r\n"
+                ),
+            ),
             Self::Gzip => get("/document", &format!("{usual}Accept-Encoding: gzip\r\n")),
         }
         .into_bytes()
@@ -79,6 +96,7 @@ impl Exchange {
             }
             Self::Echo(len) | Self::File(len) => text(len),
             Self::Routed => r#"{"resource":"orders","id":1042,"comment":7}"#.to_owned(),
+            Self::WebSocket | Self::Chat => text(64),
             Self::Gzip => document(16 * 1024),
         }
         .into_bytes()

@@ -92,6 +92,11 @@ pub const WORKLOADS: &[Workload] = &[
     row("http2-tls-streams",    HTTP2_TLS,   Http2Tls,      Multiplexed(64, 32), SHORT,    "HTTP/2 over TLS 1.3, 64 connections with 32 streams each"),
     row("http2-tls-single",     HTTP2_TLS,   Http2Tls,      Multiplexed(64, 1),  SHORT,    "HTTP/2 over TLS 1.3, 64 connections with one stream each"),
 
+    row("websocket-echo",       WEBSOCKETS,  WebSocket,     KeepAlive(128),    SHORT,    "An echo of 64 bytes of text, 128 WebSockets"),
+    row("websocket-idle",       WEBSOCKETS,  WebSocket,     Idle(15_000),      RESTARTS, "15,000 idle WebSockets"),
+    row("websocket-broadcast",  CHATS,       Chat,          KeepAlive(10_000), LONG,     "64 bytes of text to 10,000 WebSockets, for each that gets it"),
+    row("websocket-bursts",     CHATS,       Chat,          Pipelined(10_000), LONG,     "The same, 16 messages at a time"),
+
     row("client-single",        CLIENTS, Plaintext, Client("http://{upstream}/plaintext 1"),   SHORT,    "A client, one call at a time"),
     row("client-concurrent",    CLIENTS, Plaintext, Client("http://{upstream}/plaintext 100"), SHORT,    "A client, 100 concurrent calls"),
     row("client-http2",         HTTP2_CLIENTS,     Http2,    Client("http://{upstream}/plaintext 100"),  SHORT, "A client, 100 concurrent calls over HTTP/2"),

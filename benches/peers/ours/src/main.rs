@@ -10,8 +10,9 @@ use common::Error;
 use common::counter::Counter;
 use zerohttp::handlers::ReverseProxy;
 use zerohttp::handlers::tower::ServiceHandler;
+use zerohttp::push::Broadcast;
 use zerohttp::server::Tls;
-use zerohttp::{Client, Http2Settings, Server};
+use zerohttp::{Client, Http2Settings, Server, State};
 
 fn main() -> Result<(), Error> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -25,6 +26,9 @@ fn main() -> Result<(), Error> {
             serve(server.http2(Http2Settings::new()), addr)
         }
         ["proxy", url, addr] => serve(Server::new(ReverseProxy::new(url)?), addr),
+        ["chat", addr] => {
+            serve(Server::new(State::new(Broadcast::new()).handler(servers::chat)), addr)
+        }
         ["api", addr] => serve(Server::new(servers::api()), addr),
         ["gzip", file, level, addr] => {
             serve(Server::new(servers::gzip(file, level.parse()?)?), addr)

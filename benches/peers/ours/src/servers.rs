@@ -1,11 +1,14 @@
 //! The handlers of the races that no example fits.
 
 use std::hint::black_box;
+use std::time::Duration;
 
 use common::GREETING;
 use common::api::{Found, RESOURCES};
 use zerohttp::coding::Level;
 use zerohttp::handlers::{Compress, Router};
+use zerohttp::push::Broadcast;
+use zerohttp::websocket::Settings;
 use zerohttp::{Handler, Method, RequestCtx, Result};
 
 /// What the `echo` example does, for the races that put something in front of it.
@@ -24,6 +27,18 @@ pub async fn large_future(ctx: &mut RequestCtx) {
     tokio::task::yield_now().await;
     black_box(&scratch);
     echo(ctx).await;
+}
+
+/// What the `chat` example does, without pings, which its peer does not send and the load does not answer.
+pub async fn chat(room: &Broadcast, ctx: &mut RequestCtx) -> Result {
+    let room = room.clone();
+    ctx.websocket_with(&Settings::new().ping_interval(Duration::MAX), async move |mut socket| {
+        socket.subscribe(&room);
+        while let Some(message) = socket.recv().await? {
+            room.send(message);
+        }
+        Ok(())
+    })
 }
 
 /// The sixty routes of [`common::api`].

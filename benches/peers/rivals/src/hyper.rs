@@ -95,7 +95,7 @@ fn settings(depth: usize) -> http1::Builder {
     http
 }
 
-fn accept<F>(listener: TcpListener, serve: impl Fn(TcpStream) -> F) -> Result<(), Error>
+pub fn accept<F>(listener: TcpListener, serve: impl Fn(TcpStream) -> F) -> Result<(), Error>
 where
     F: Future + 'static,
 {

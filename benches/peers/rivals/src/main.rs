@@ -7,6 +7,7 @@ mod clients;
 mod floor;
 mod hyper;
 mod may;
+mod websocket;
 mod xitca;
 
 use std::net::{SocketAddr, TcpListener};
@@ -30,6 +31,9 @@ fn main() -> Result<(), Error> {
         ["hyper-http2-tls", cert, key, addr] => hyper::http2_tls(cert, key, listen(addr)?),
         ["axum", depth, addr] => hyper::axum(depth.parse()?, listen(addr)?),
         ["tower-http", file, level, addr] => hyper::gzip(file, level.parse()?, listen(addr)?),
+        ["tungstenite", addr] => websocket::tungstenite(listen(addr)?),
+        ["fastwebsockets", addr] => websocket::fastwebsockets(listen(addr)?),
+        ["axum-chat", gathers, addr] => websocket::axum_chat(gathers.parse()?, listen(addr)?),
         ["actix-web", addr] => actix::echo(listen(addr)?),
         ["actix-web-api", addr] => actix::api(listen(addr)?),
         ["xitca-web", addr] => xitca::echo(listen(addr)?),

@@ -11,6 +11,7 @@ mod polling;
 mod pool;
 pub mod process;
 pub mod waves;
+mod websocket;
 
 use std::time::Duration;
 

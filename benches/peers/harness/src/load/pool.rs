@@ -11,6 +11,7 @@ use rustls::ClientConfig;
 use super::check::{Checker, Progress};
 use super::connection::Connection;
 use super::http2::Session;
+use super::websocket;
 use crate::exchange::Exchange;
 use crate::workloads::Workload;
 use crate::{Result, tls};
@@ -23,6 +24,8 @@ pub struct Pool {
     /// `depth` requests, end to end.
     batch: Vec<u8>,
     depth: usize,
+    /// For a WebSocket, the frames that are sent and the one that comes back.
+    frames: [Vec<u8>; 2],
     checker: Checker,
     input: Vec<u8>,
     connections: Vec<(Connection, Protocol)>,
@@ -34,6 +37,7 @@ pub struct Pool {
 enum Protocol {
     Http1(Progress),
     Http2(Box<Session>),
+    WebSocket(websocket::Session),
 }
 
 #[derive(Default)]
@@ -53,6 +57,7 @@ impl Pool {
             tls: tls.transpose()?,
             batch: exchange.request().repeat(depth),
             depth,
+            frames: websocket::frames(&exchange.body(), depth),
             checker: Checker::new(exchange),
             input: vec![0; 256 * 1024],
             connections: Vec::new(),
@@ -93,6 +98,13 @@ impl Pool {
         if let Protocol::Http2(session) = protocol {
             session.write_requests(self.depth, &mut self.batch);
         }
+        if let Protocol::WebSocket(websocket::Session::Open(_)) = protocol {
+            let only_listens = self.exchange == Exchange::Chat && index > 0;
+            return connection.send(if only_listens { &[] } else { &self.frames[0] }, self.depth);
+        }
+        if let Protocol::WebSocket(_) = protocol {
+            return connection.send(&self.exchange.request(), 1);
+        }
         connection.send(&self.batch, self.depth)
     }
 
@@ -109,12 +121,13 @@ impl Pool {
 
     /// Checks what has arrived. Says whether the last response of the batch was in it.
     pub fn receive(&mut self, index: usize) -> Result<bool> {
-        let Self { connections, checker, input, received, .. } = self;
+        let Self { connections, checker, input, received, frames, .. } = self;
         let (connection, protocol) = &mut connections[index];
         connection.receive(input, |bytes| {
             let responses = match protocol {
                 Protocol::Http1(progress) => checker.check(progress, bytes)?,
                 Protocol::Http2(session) => session.check(bytes)?,
+                Protocol::WebSocket(session) => session.check(bytes, &frames[1])?,
             };
             received.bytes += bytes.len();
             received.responses += responses;
@@ -134,6 +147,9 @@ impl Pool {
         }
         let protocol = match self.exchange.is_http2() {
             true => Protocol::Http2(Box::new(Session::new(self.exchange))),
+            _ if self.exchange.is_websocket() => {
+                Protocol::WebSocket(websocket::Session::Opening(Vec::new()))
+            }
             false => Protocol::Http1(Progress::default()),
         };
         Ok((connection, protocol))
