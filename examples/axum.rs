@@ -34,12 +34,11 @@ fn main() -> std::io::Result<()> {
     let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
     #[cfg(feature = "axum")]
     let server = Server::axum(app());
-    // The feature `tower` alone runs any service, and leaves its extensions to the program.
+    #[cfg(not(feature = "axum"))] // `tower` alone leaves the extensions to the program.
+    let app = zerohttp::handlers::tower::ServiceHandler::new(app());
     #[cfg(not(feature = "axum"))]
-    let server = Server::new(
-        zerohttp::handlers::tower::ServiceHandler::new(app())
-            .extensions(|ctx, extensions| _ = extensions.insert(ConnectInfo(ctx.remote_addr()))),
-    );
+    let server =
+        Server::new(app.extensions(|ctx, it| _ = it.insert(ConnectInfo(ctx.remote_addr()))));
     let server = server.stop_on_signals().start(addr)?;
     println!("listening on http://{}", server.local_addr());
     server.wait()

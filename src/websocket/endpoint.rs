@@ -331,7 +331,9 @@ impl Endpoint {
             }
         }
         if ready!(self.io.poll_fill_borrowing(cx)).map_err(Error::from_io)? == 0 {
-            return Poll::Ready(Err(Error::Disconnected(io::ErrorKind::UnexpectedEof)));
+            // The peer may still be reading, so what is queued leaves.
+            let outcome = Err(Error::Disconnected(io::ErrorKind::UnexpectedEof));
+            self.enter(State::Ending { outcome, is_shut: false });
         }
         self.note_life();
         Poll::Ready(Ok(()))

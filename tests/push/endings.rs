@@ -178,3 +178,13 @@ fn without_a_receiver_messages_are_dropped_and_a_close_is_still_answered() {
         assert_eq!(rest(&mut client).await, b"\x88\x00");
     });
 }
+
+#[test]
+fn a_peer_that_stops_sending_without_a_close_still_gets_what_was_queued() {
+    over_http1(async |setup| {
+        let mut client = open_raw(&setup.serve(serving(Settings::new(), echo))).await;
+        client.send(frame(0x81, "last")).await;
+        client.stream.shutdown().await.unwrap();
+        assert_eq!(rest(&mut client).await, b"\x81\x04last");
+    });
+}
