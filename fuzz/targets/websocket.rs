@@ -4,6 +4,7 @@
 #![no_main]
 
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use tungstenite::protocol::{Role, WebSocketConfig};
 use tungstenite::{Error, Message, WebSocket};
@@ -56,7 +57,19 @@ fn serve(frames: &[u8], compresses: bool, cuts: Cuts) -> Vec<u8> {
     });
     let stats = run_paused(async {
         let server = server.into_local();
-        server.serve_connection(script).await;
+        // The input ends only once the server waits. A client that leaves before its 101 gets no socket.
+        let ((input, output), (end, open)) = (tokio::io::split(script), tokio::io::duplex(1));
+        let leave = async {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            drop(open);
+        };
+        tokio::join!(
+            server.serve_connection(tokio::io::join(
+                tokio::io::AsyncReadExt::chain(input, end),
+                output
+            )),
+            leave
+        );
         server.stats()
     });
     assert_eq!((stats.connections_open, stats.panics), (0, 0));

@@ -141,11 +141,12 @@ impl Endpoint {
                     .or(self.send_failure.as_deref().copied())
                     .unwrap_or(Error::Closed)));
             }
-            ready!(self.poll_turn(cx));
             self.work += FRAME_COST + message.bytes().len();
             *payload = None;
             self.outbox.message(cx, &mut self.io, message).inspect_err(|it| self.fail(*it))?;
         }
+        // Only now, so that a close which is read meanwhile comes behind the message.
+        ready!(self.poll_turn(cx));
         // What a server's function sends in one go leaves in one write.
         if self.waiting.is_driver_running() { Poll::Ready(Ok(())) } else { self.poll_sent(cx) }
     }

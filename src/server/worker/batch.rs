@@ -59,7 +59,8 @@ impl Batch {
 
     /// Adds the connection with `key`, and reads its `socket` if it is given. If that has ended or
     /// failed, it is not added and this returns false.
-    #[inline]
+    // As a call of its own, it costs 1% in the `keepalive` race.
+    #[inline(always)]
     pub(super) fn add(&mut self, key: usize, socket: Option<&mut PolledSocket>) -> bool {
         let start = self.input_len;
         match socket.and_then(|socket| socket.try_read(&mut self.input[start..][..READ_SIZE])) {
@@ -78,7 +79,7 @@ impl Batch {
 
     /// Like [`Self::add`], for a WebSocket. It finds the end of its stream itself, and keeps its output.
     #[cfg(feature = "websocket")]
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_websocket(&mut self, key: usize, endpoint: &mut Endpoint, is_alone: bool) {
         let is_read = endpoint.wants_input() && !is_alone;
         let socket = match &mut endpoint.io().stream {
