@@ -326,11 +326,8 @@ impl BufferedIo {
     /// Takes spare buffers of this thread's for those that it lacks.
     #[inline]
     pub(crate) fn borrow_buffers(&mut self) {
-        for buffer in [&mut self.input, &mut self.output] {
-            if buffer.capacity() == 0 {
-                *buffer = spare_buffers::take();
-            }
-        }
+        spare_buffers::borrow(&mut self.input);
+        spare_buffers::borrow(&mut self.output);
     }
 
     /// Offers the buffers that have no bytes in them to the next connection on this thread.
@@ -363,15 +360,40 @@ impl BufferedIo {
         self.poll_fill(cx)
     }
 
-    #[cfg(feature = "websocket")]
+    #[cfg(any(feature = "tls", feature = "websocket"))]
     #[inline]
     pub(crate) fn borrow_input(&mut self) {
-        if self.input.capacity() == 0 {
-            self.input = spare_buffers::take();
+        spare_buffers::borrow(&mut self.input);
+    }
+
+    #[cfg(feature = "tls")]
+    #[inline]
+    pub(super) fn input_and_output(&mut self) -> (&mut [u8], &mut Vec<u8>) {
+        (&mut self.input[self.consumed..], &mut self.output)
+    }
+
+    /// See [`Stream::encode`].
+    #[cfg(unix)]
+    #[inline]
+    pub(crate) fn encode_output(&mut self, take: impl FnOnce(&[u8])) {
+        self.stream.encode(&self.output[self.written..], take);
+    }
+
+    /// Queues `bytes` that [have been encoded](Stream::encode) already.
+    #[cfg(unix)]
+    #[cold]
+    pub(crate) fn return_encoded(&mut self, bytes: &[u8]) {
+        match &mut self.stream {
+            #[cfg(feature = "tls")]
+            Stream::ServerTls(tls) => {
+                tls.return_unsent(bytes);
+                self.unflushed = true;
+            }
+            _ => self.output.extend_from_slice(bytes),
         }
     }
 
-    #[cfg(feature = "websocket")]
+    #[cfg(any(all(unix, feature = "tls"), feature = "websocket"))]
     pub(crate) fn discard_output(&mut self) {
         self.output.clear();
         (self.written, self.unflushed) = (0, false);
@@ -381,10 +403,7 @@ impl BufferedIo {
     #[cfg(feature = "websocket")]
     #[inline]
     pub(crate) fn borrow_output(&mut self) -> &mut Vec<u8> {
-        if self.output.capacity() == 0 {
-            self.output = spare_buffers::take();
-        }
-        &mut self.output
+        spare_buffers::borrow(&mut self.output)
     }
 
     /// Gives up each buffer that is empty, to the thread if that has room for it.

@@ -17,6 +17,8 @@ mod pipe;
 #[cfg(unix)]
 mod polled;
 mod response_reader;
+#[cfg(feature = "tls")]
+mod server_tls;
 mod source;
 pub(crate) mod spare_buffers;
 mod standalone;
@@ -38,6 +40,8 @@ pub(crate) use self::pipe::Pipe;
 #[cfg(unix)]
 pub(crate) use self::polled::{PolledSocket, Registration, SocketKind};
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};
+#[cfg(feature = "tls")]
+pub(crate) use self::server_tls::ServerTls;
 pub(crate) use self::source::{BodySink, send_body, write_all};
 pub use self::standalone::MessageReader;
 pub(crate) use self::stream::Stream;

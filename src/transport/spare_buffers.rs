@@ -20,6 +20,15 @@ pub(crate) fn take() -> Vec<u8> {
     SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten().unwrap_or_default()
 }
 
+/// Gives `buffer` a spare one's room, unless it has some.
+#[inline]
+pub(crate) fn borrow(buffer: &mut Vec<u8>) -> &mut Vec<u8> {
+    if buffer.capacity() == 0 {
+        *buffer = take();
+    }
+    buffer
+}
+
 /// Takes `buffer`, and forgets its contents. If there is no room for it, it stays as it is, so
 /// that an owner who keeps it never pays an allocation for having offered it.
 #[inline]

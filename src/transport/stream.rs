@@ -13,6 +13,8 @@ use tokio::net::TcpStream;
 use tokio::net::UnixStream;
 use tokio::time::Instant;
 
+#[cfg(feature = "tls")]
+use super::ServerTls;
 #[cfg(unix)]
 use super::polled::{PolledSocket, Registration, SocketKind};
 use super::{Pipe, sys};
@@ -34,7 +36,9 @@ pub(crate) enum Stream {
     #[cfg(unix)]
     Polled(PolledSocket),
     #[cfg(feature = "tls")]
-    Tls(Box<tokio_rustls::TlsStream<Stream>>),
+    ClientTls(Box<tokio_rustls::client::TlsStream<Stream>>),
+    #[cfg(feature = "tls")]
+    ServerTls(Box<ServerTls>),
     Other(Pin<Box<dyn Io>>),
 }
 
@@ -55,7 +59,12 @@ macro_rules! dispatch {
                 $call
             }
             #[cfg(feature = "tls")]
-            Stream::Tls(inner) => {
+            Stream::ClientTls(inner) => {
+                let $io = Pin::new(&mut **inner);
+                $call
+            }
+            #[cfg(feature = "tls")]
+            Stream::ServerTls(inner) => {
                 let $io = Pin::new(&mut **inner);
                 $call
             }
@@ -116,10 +125,27 @@ impl Stream {
     /// Whether it is known that there is nothing to read, and that a poller will say when there is.
     #[inline]
     pub(crate) fn awaits_event(&self) -> bool {
-        #[cfg(unix)]
-        return matches!(self, Self::Polled(socket) if !socket.is_readable());
-        #[cfg(not(unix))]
-        return false;
+        match self {
+            #[cfg(unix)]
+            Self::Polled(socket) => !socket.is_readable(),
+            #[cfg(all(unix, feature = "tls"))]
+            Self::ServerTls(tls) => {
+                tls.is_drained()
+                    && matches!(tls.stream(), Self::Polled(socket) if !socket.is_readable())
+            }
+            _ => false,
+        }
+    }
+
+    /// Shows `take` the bytes that stand for `output` on the socket, which the caller is to write itself.
+    #[cfg(unix)]
+    #[inline]
+    pub(crate) fn encode(&mut self, output: &[u8], take: impl FnOnce(&[u8])) {
+        match self {
+            #[cfg(feature = "tls")]
+            Self::ServerTls(tls) => tls.encrypt(output, take),
+            _ => take(output),
+        }
     }
 
     /// The stream under TLS, or this one.
@@ -127,7 +153,9 @@ impl Stream {
     fn bottom_mut(&mut self) -> &mut Self {
         match self {
             #[cfg(feature = "tls")]
-            Self::Tls(tls) => tls.get_mut().0,
+            Self::ServerTls(tls) => tls.stream_mut(),
+            #[cfg(feature = "tls")]
+            Self::ClientTls(tls) => tls.get_mut().0,
             plain => plain,
         }
     }
@@ -145,7 +173,9 @@ impl Stream {
             #[cfg(unix)]
             Self::Polled(polled) => Some(polled.socket().into()),
             #[cfg(feature = "tls")]
-            Self::Tls(tls) => tls.get_ref().0.socket(),
+            Self::ClientTls(tls) => tls.get_ref().0.socket(),
+            #[cfg(feature = "tls")]
+            Self::ServerTls(tls) => tls.stream().socket(),
             Self::Other(_) | Self::Closed => None,
         }
     }
@@ -155,12 +185,12 @@ impl Stream {
         self.socket()?.peer_addr().ok()?.as_socket().zip(self.local_addr())
     }
 
-    /// Whether it is TLS, and ALPN has chosen `h2`.
+    /// Whether it is a client's TLS, and ALPN has chosen `h2`.
     #[cfg(any(feature = "http2", feature = "tls"))]
     pub(crate) fn has_chosen_http2(&self) -> bool {
         match self {
             #[cfg(feature = "tls")]
-            Self::Tls(tls) => tls.get_ref().1.alpn_protocol() == Some(b"h2"),
+            Self::ClientTls(tls) => tls.get_ref().1.alpn_protocol() == Some(b"h2"),
             _ => false,
         }
     }
@@ -227,6 +257,12 @@ impl Stream {
         match self {
             #[cfg(unix)]
             Self::Polled(socket) => socket.poll_read_vec(cx, buffer),
+            #[cfg(feature = "tls")]
+            Self::ServerTls(tls) => tls.poll_read_with(cx, |bytes| {
+                let len = bytes.len().min(buffer.capacity() - buffer.len());
+                buffer.extend_from_slice(&bytes[..len]);
+                len
+            }),
             stream => pin!(stream.read_buf(buffer)).poll(cx),
         }
     }

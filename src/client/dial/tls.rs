@@ -74,7 +74,7 @@ impl Tls {
                 })
             }
         };
-        let stream = Stream::Tls(Box::new(stream.map_err(explain)?.into()));
+        let stream = Stream::ClientTls(Box::new(stream.map_err(explain)?));
         match stream.has_chosen_http2() && !offers_http2 {
             true => Err(pem::invalid("the server chose HTTP/2; offer only `http/1.1`")),
             false => Ok(stream),

@@ -19,7 +19,7 @@ pub(super) fn is_quiet(stream: &mut Stream, trusts_reactor: bool) -> bool {
             is_empty(socket.try_io(Interest::READABLE, || peek((&*socket).into())))
         }
         #[cfg(feature = "tls")]
-        Stream::Tls(tls) if tls.get_ref().0.is_bare_socket() => is_tls_quiet(tls),
+        Stream::ClientTls(tls) if tls.get_ref().0.is_bare_socket() => is_tls_quiet(tls),
         // The kernel is asked, because the reactor may not have run since the last call.
         stream if stream.is_bare_socket() => stream.socket().map(peek).is_some_and(is_empty),
         stream => now_or_never(stream.read(&mut [0])).is_none(),
@@ -29,9 +29,8 @@ pub(super) fn is_quiet(stream: &mut Stream, trusts_reactor: bool) -> bool {
 /// Whether the server at the end of an idle socket has sent nothing but TLS's own business, such
 /// as session tickets. This reads what the kernel holds, whatever the reactor believes.
 #[cfg(feature = "tls")]
-fn is_tls_quiet(stream: &mut tokio_rustls::TlsStream<Stream>) -> bool {
+fn is_tls_quiet(stream: &mut tokio_rustls::client::TlsStream<Stream>) -> bool {
     const MAX_READS: usize = 8;
-    let tokio_rustls::TlsStream::Client(stream) = stream else { return false };
     let (stream, session) = stream.get_mut();
     let Some(socket) = stream.socket() else { return false };
     for _ in 0..MAX_READS {
@@ -51,7 +50,7 @@ fn is_tls_quiet(stream: &mut tokio_rustls::TlsStream<Stream>) -> bool {
 /// Takes a socket from its reactor, so that it joins the reactor of whoever uses it next.
 pub(super) fn deregister(stream: &mut Stream) -> bool {
     #[cfg(feature = "tls")]
-    if let Stream::Tls(tls) = stream {
+    if let Stream::ClientTls(tls) = stream {
         return deregister(tls.get_mut().0);
     }
     let moved = match std::mem::take(stream) {

@@ -23,7 +23,7 @@ use crate::server::http1::close_or_keep::Fate;
 use crate::server::peer::Peer;
 use crate::server::worker::pool::ContextPool;
 use crate::server::worker::state::Worker;
-use crate::transport::{Progress, Stream, Timer, deadline_after, poll_later};
+use crate::transport::{BufferedIo, Progress, Stream, Timer, deadline_after, poll_later};
 use crate::wire::http2::{Closing, ErrorCode, Event, Session, StreamKey};
 
 /// How many rounds it has in a row, however quick they are, before it yields.
@@ -112,14 +112,10 @@ impl Http2Connection {
         }
     }
 
-    pub(crate) fn with_stream<T>(&self, act: impl FnOnce(&mut Stream) -> T) -> T {
-        act(&mut self.shared.borrow_mut().io.stream)
-    }
-
-    /// Lends the output that the stream has not taken.
+    /// Lends the stream with its buffers.
     #[inline]
-    pub(crate) fn with_output<T>(&self, act: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        act(&mut self.shared.borrow_mut().io.output)
+    pub(crate) fn with_io<T>(&self, act: impl FnOnce(&mut BufferedIo) -> T) -> T {
+        act(&mut self.shared.borrow_mut().io)
     }
 
     /// Closes the socket. Its requests learn of that, and go on to their end.

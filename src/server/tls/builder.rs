@@ -9,7 +9,6 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{RootCertStore, ServerConfig};
-use tokio_rustls::TlsAcceptor;
 
 use super::hand_off::{AlpnHandler, HandOff};
 use super::names::Certificates;
@@ -47,9 +46,9 @@ pub struct TlsBuilder {
 
 /// What a [`TlsBuilder`] describes, read and checked.
 pub(super) struct Loaded {
-    pub(super) acceptor: TlsAcceptor,
+    pub(super) config: Arc<ServerConfig>,
     /// The same, for a server that also speaks HTTP/2.
-    pub(super) http2_acceptor: TlsAcceptor,
+    pub(super) http2_config: Arc<ServerConfig>,
     pub(super) alpn_handlers: Vec<AlpnHandler>,
 }
 
@@ -161,9 +160,9 @@ impl TlsBuilder {
                 offered.insert(0, protocol.into());
             }
         }
-        let http2_acceptor = Arc::new(offering_http2(config.clone())).into();
-        let (acceptor, alpn_handlers) = (Arc::new(config).into(), self.alpn_handlers.clone());
-        Ok(Loaded { acceptor, http2_acceptor, alpn_handlers })
+        let http2_config = Arc::new(offering_http2(config.clone()));
+        let (config, alpn_handlers) = (Arc::new(config), self.alpn_handlers.clone());
+        Ok(Loaded { config, http2_config, alpn_handlers })
     }
 
     fn configure(&self) -> io::Result<ServerConfig> {

@@ -3,7 +3,7 @@
 use std::io;
 
 use rustls::pki_types::CertificateDer;
-use rustls::{CipherSuite, HandshakeKind, ProtocolVersion, ServerConnection};
+use rustls::{CipherSuite, CommonState, HandshakeKind, ProtocolVersion};
 
 /// The facts of a TLS session. See [`RequestCtx::tls`](crate::RequestCtx::tls).
 #[derive(Clone, Debug)]
@@ -17,14 +17,14 @@ pub struct TlsInfo {
 }
 
 impl TlsInfo {
-    pub(super) fn of(session: &ServerConnection) -> io::Result<Self> {
+    pub(super) fn of(session: &CommonState, server_name: Option<Box<str>>) -> io::Result<Self> {
         let agreed = session.protocol_version().zip(session.negotiated_cipher_suite());
         let (version, suite) = agreed.ok_or(io::ErrorKind::NotConnected)?;
         Ok(Self {
             version,
             cipher_suite: suite.suite(),
             is_resumed: session.handshake_kind() == Some(HandshakeKind::Resumed),
-            server_name: session.server_name().map(Box::from),
+            server_name,
             alpn_protocol: session.alpn_protocol().map(Box::from),
             peer_certificates: session.peer_certificates().unwrap_or_default().into(),
         })

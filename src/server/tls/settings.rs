@@ -10,7 +10,7 @@ use super::builder::{Loaded, TlsBuilder};
 use super::hand_off::AlpnHandler;
 use super::info::TlsInfo;
 use crate::transport::x509::webpki_fault;
-use crate::transport::{Stream, pem};
+use crate::transport::{ServerTls, Stream, pem};
 
 /// A server's certificates and TLS settings, which can be changed while it runs.
 ///
@@ -109,17 +109,13 @@ impl Tls {
         }
         let loaded =
             Arc::clone(&self.shared.current.read().unwrap_or_else(PoisonError::into_inner));
-        let acceptor = if offers_http2 { &loaded.http2_acceptor } else { &loaded.acceptor };
-        // Boxed, so that a connection that stays silent holds no room for a session.
-        let accept = Box::pin(acceptor.accept_with(std::mem::take(stream), |session| {
-            // An empty buffer always has room for one byte.
-            _ = session.read_tls(&mut &[first][..]);
-        }));
-        let secured = accept.await.map_err(explain)?;
-        let info = TlsInfo::of(secured.get_ref().1)?;
+        let config = Arc::clone(if offers_http2 { &loaded.http2_config } else { &loaded.config });
+        let (secured, name) =
+            ServerTls::accept(std::mem::take(stream), &[first], config).await.map_err(explain)?;
+        let info = TlsInfo::of(secured.session(), name)?;
         let handler =
             loaded.alpn_handlers.iter().find(|it| Some(it.protocol()) == info.alpn_protocol());
-        *stream = Stream::Tls(Box::new(secured.into()));
+        *stream = Stream::ServerTls(secured);
         Ok(TlsOutcome::Done(info, handler.cloned()))
     }
 }

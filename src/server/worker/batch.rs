@@ -104,7 +104,8 @@ impl Batch {
     /// How many more bytes of output it can take.
     #[inline]
     pub(super) fn output_room(&self) -> usize {
-        BUFFER_SIZE - self.output.len()
+        // TLS adds a little to what it was offered room for.
+        BUFFER_SIZE.saturating_sub(self.output.len())
     }
 
     /// Takes on the writing of a member's `output`.

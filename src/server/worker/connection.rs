@@ -120,7 +120,7 @@ impl Connection {
                 },
                 #[cfg(feature = "http2")]
                 Self::Http2(busy) => match ready!(busy.poll(cx, pool.contexts(), output_room)) {
-                    Fate::Keep if busy.with_output(|output| !output.is_empty()) => {
+                    Fate::Keep if busy.with_io(|io| !io.output.is_empty()) => {
                         return Poll::Ready(Status::Unwritten);
                     }
                     fate => {
@@ -174,13 +174,25 @@ impl Connection {
         }
     }
 
-    /// Makes an idle connection busy, with `input` that has been read from it. A WebSocket only takes that.
+    /// Takes `input` that the driver has read from the socket, and makes an idle connection busy.
+    #[cfg(unix)]
     #[inline]
-    pub(super) fn borrow_context(&mut self, pool: &Pools, input: &[u8]) {
-        #[cfg(feature = "websocket")]
-        if let (Self::WebSocket(socket, _), [_, ..]) = (&*self, input) {
-            return socket.endpoint().preload(input);
+    pub(super) fn receive(&mut self, pool: &Pools, input: &[u8]) {
+        match self {
+            #[cfg(feature = "tls")]
+            Self::Idle(Stream::ServerTls(tls), _) if !input.is_empty() => {
+                tls.preload(input);
+                self.borrow_context(pool, &[]);
+            }
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(socket, _) if !input.is_empty() => socket.endpoint().preload(input),
+            _ => self.borrow_context(pool, input),
         }
+    }
+
+    /// Makes an idle connection busy, with `input` that has been read from its stream.
+    #[inline]
+    fn borrow_context(&mut self, pool: &Pools, input: &[u8]) {
         if let Self::Idle(stream, peer) = self {
             #[cfg(feature = "http2")]
             if peer.http2_session().is_some() {
@@ -198,17 +210,18 @@ impl Connection {
         }
     }
 
-    /// Shows `take` the output of a connection whose status is [`Status::Unwritten`], and makes it idle.
+    /// Shows `take` what the socket is to get of a connection whose status is [`Status::Unwritten`], and
+    /// makes it idle.
     #[cfg(unix)]
     #[inline]
     pub(super) fn take_output(&mut self, pool: &Pools, take: impl FnOnce(&[u8])) {
         #[cfg(feature = "http2")]
         if let Self::Http2(busy) = self {
-            busy.with_output(|output| take(output));
+            busy.with_io(|io| io.encode_output(take));
             return self.release_http2(pool);
         }
         self.release_context(pool, |state, worker| {
-            take(state.borrow_mut().http1().buffered().unwritten());
+            state.borrow_mut().http1().buffered().encode_output(take);
             Self::idle_from(state, worker)
         });
     }
@@ -220,12 +233,12 @@ impl Connection {
         self.borrow_context(pool, &[]);
         #[cfg(feature = "http2")]
         if let Self::Http2(busy) = self {
-            busy.with_output(|own| own.extend_from_slice(output));
+            busy.with_io(|io| io.return_encoded(output));
         }
         if let Some(state) = self.state() {
             let mut state = state.borrow_mut();
             state.reset_limits();
-            state.http1().buffered().output.extend_from_slice(output);
+            state.http1().buffered().return_encoded(output);
         }
     }
 
@@ -306,7 +319,7 @@ impl Connection {
     ) -> Option<T> {
         #[cfg(feature = "http2")]
         if let Self::Http2(busy) = self {
-            return busy.with_stream(|stream| stream.polled_mut().map(act));
+            return busy.with_io(|io| io.stream.polled_mut().map(act));
         }
         #[cfg(feature = "websocket")]
         if let Self::WebSocket(socket, _) = self {

@@ -162,7 +162,7 @@ impl ConnectionTable {
         }
     }
 
-    /// Takes some of the `left` connections from the front of the queue, and reads the plain idle ones.
+    /// Takes some of the `left` connections from the front of the queue, and reads the idle ones.
     fn read_batch(&mut self, left: &mut usize) {
         self.batch.clear();
         // One alone reads straight into its context.
@@ -182,7 +182,7 @@ impl ConnectionTable {
                 self.batch.add_websocket(key, &mut socket.endpoint(), is_alone);
                 continue;
             }
-            if !self.batch.add(key, entry.plain_socket().filter(|_| !is_alone)) {
+            if !self.batch.add(key, entry.idle_socket().filter(|_| !is_alone)) {
                 self.remove(key);
             }
         }
@@ -194,7 +194,7 @@ impl ConnectionTable {
         let ends = (self.batch.len() > 1).then(|| self.pool.worker().clock().one_turn_from_now());
         for index in 0..self.batch.len() {
             let key = self.batch.key(index);
-            self.entries[key].connection.borrow_context(&self.pool, self.batch.input(index));
+            self.entries[key].connection.receive(&self.pool, self.batch.input(index));
             let output_room = if self.batch.len() > 1 { self.batch.output_room() } else { 0 };
             match self.poll(key, output_room) {
                 Poll::Ready(Status::Unwritten) => {
@@ -215,7 +215,7 @@ impl ConnectionTable {
     fn postpone_batch(&mut self, index: usize) {
         for index in (index..self.batch.len()).rev() {
             let (key, entry) = (self.batch.key(index), &mut self.entries[self.batch.key(index)]);
-            entry.connection.borrow_context(&self.pool, self.batch.input(index));
+            entry.connection.receive(&self.pool, self.batch.input(index));
             entry.is_queued = true;
             self.ready.push_front(key);
         }
@@ -224,7 +224,7 @@ impl ConnectionTable {
     fn write_batch(&mut self) {
         for index in 0..self.batch.len() {
             if self.batch.output(index).is_some()
-                && let Some(socket) = self.entries[self.batch.key(index)].plain_socket()
+                && let Some(socket) = self.entries[self.batch.key(index)].idle_socket()
             {
                 self.batch.write(index, socket);
             }
@@ -384,12 +384,13 @@ impl ConnectionTable {
 }
 
 impl Entry {
-    /// The socket of an idle connection without TLS.
+    /// The socket of an idle connection, unless TLS holds bytes that have to come first.
     #[inline]
-    fn plain_socket(&mut self) -> Option<&mut PolledSocket> {
+    fn idle_socket(&mut self) -> Option<&mut PolledSocket> {
         match self.connection.idle_stream()? {
-            Stream::Polled(socket) => Some(socket),
-            _ => None,
+            #[cfg(feature = "tls")]
+            Stream::ServerTls(tls) if !tls.is_drained() => None,
+            stream => stream.polled_mut(),
         }
     }
 }
