@@ -11,8 +11,10 @@ mod flood;
 mod fragments;
 pub mod frame;
 pub mod hpack;
+mod ids;
 mod inbox;
 mod outbox;
+mod receiver;
 mod section;
 mod sender;
 mod session;
@@ -20,9 +22,11 @@ mod settings;
 mod streams;
 #[cfg(test)]
 mod tests;
+mod windows;
 
-pub use self::endpoint::{Endpoint, Event};
+pub use self::endpoint::Endpoint;
 pub use self::error::{ErrorCode, Fault, Reset};
+pub use self::receiver::Event;
 pub use self::section::{Section, is_connection_specific};
 pub use self::session::{Closing, Role, Session};
 pub use self::settings::Http2Settings;

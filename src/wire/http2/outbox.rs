@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::error::{ErrorCode, Fault};
-use super::frame::{self, MAX_31_BITS, MAX_PAYLOAD};
+use super::error::Fault;
+use super::frame::{self, MAX_PAYLOAD};
 use super::hpack::Encoder;
+use super::windows::check_window;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -149,12 +150,5 @@ impl Outbox {
     #[inline]
     pub(super) fn buffer(&mut self) -> &mut VecDeque<u8> {
         &mut self.bytes
-    }
-}
-
-pub(super) fn check_window(window: i64) -> Result<(), Fault> {
-    match window > MAX_31_BITS.into() {
-        true => Err(ErrorCode::FLOW_CONTROL_ERROR.because("a window was made too large")),
-        false => Ok(()),
     }
 }

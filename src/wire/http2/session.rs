@@ -6,8 +6,9 @@ use super::error::{ErrorCode, Fault, violation};
 use super::flood::Allowance;
 use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS};
 use super::hpack::{Decoder, Encoder};
-use super::outbox::check_window;
+use super::ids::Ids;
 use super::settings::Http2Settings;
+use super::windows::{Windows, check_window};
 use crate::wire::HeadLimits;
 
 const HEADER_TABLE_SIZE: u16 = 1;
@@ -17,7 +18,8 @@ const INITIAL_WINDOW_SIZE: u16 = 4;
 const MAX_FRAME_SIZE: u16 = 5;
 const MAX_HEADER_LIST_SIZE: u16 = 6;
 
-/// A client asked for its responses, so it starts them with more than a server gives a stranger.
+/// A client's first window for each stream. It asked for the response, so this is larger than a
+/// server's.
 const CLIENT_WINDOW: u32 = 256 * 1024;
 /// The payloads of the two pings between a first GOAWAY and the second.
 const FIRST_PING: &[u8; 8] = b"goodbye.";
@@ -36,9 +38,9 @@ pub enum Closing {
     No,
     /// The client has been told to stop, and its streams are taken until it has heard that.
     Announced,
-    /// The streams that there are may finish.
+    /// Open streams may finish, and no new one is taken.
     Draining,
-    /// It has ended, and so have they.
+    /// The connection and all its streams have ended.
     Closed,
 }
 
@@ -58,7 +60,7 @@ pub struct Session {
     peer: PeerSettings,
 }
 
-/// What has still to be said before the first frame of a message (§3.4).
+/// The next step of the connection preface (§3.4).
 #[derive(Clone, Copy, Eq, PartialEq)]
 enum Opening {
     OwnSettings,
@@ -87,7 +89,7 @@ impl Session {
             },
             encoder: Encoder::default(),
             allowance: Allowance::new(&settings, now),
-            windows: Windows { send: DEFAULT_WINDOW.into(), credit: DEFAULT_WINDOW },
+            windows: Windows::new(),
             ids: Ids::default(),
             opening: Opening::OwnSettings,
             closing: Closing::No,
@@ -118,7 +120,7 @@ impl Session {
         (own.min(self.settings.max_window_size), self.peer.initial_window)
     }
 
-    /// A server that allows none is asked for one at a time, and can refuse that.
+    /// The most streams at once. If a server allows none, a client still tries one at a time.
     #[inline]
     pub(super) fn max_streams(&self) -> usize {
         let peers = if self.role == Role::Client { self.peer.max_streams.max(1) } else { u32::MAX };
@@ -133,6 +135,11 @@ impl Session {
     pub(super) fn count_reply(&mut self) -> Result<(), Fault> {
         self.allowance.count_reply(&self.settings)
     }
+
+    pub(super) fn send_reset(&mut self, out: &mut Vec<u8>, id: u32, code: ErrorCode) {
+        self.ids.note_reset(id);
+        frame::write_reset(out, id, code);
+    }
 }
 
 /// Opening.
@@ -145,7 +152,7 @@ impl Session {
 
     /// Queues this side's preface, unless that has been done.
     #[inline]
-    pub(super) fn greet(&mut self, out: &mut Vec<u8>) {
+    pub(super) fn send_preface(&mut self, out: &mut Vec<u8>) {
         if self.opening != Opening::OwnSettings {
             return;
         }
@@ -165,7 +172,8 @@ impl Session {
         }
     }
 
-    /// Checks the start of the peer's `input`, and says how much of it is the fixed preface.
+    /// Checks the start of the peer's `input`, and says how much of it is the fixed preface: zero if
+    /// the settings come next, and `None` if it is too short to tell.
     #[cold]
     pub(super) fn check_opening(&mut self, input: &[u8]) -> Result<Option<usize>, Fault> {
         let is_prefaced = input.iter().zip(frame::PREFACE).all(|(got, expected)| got == expected);
@@ -186,7 +194,7 @@ impl Session {
     }
 
     /// Takes the peer's settings (§6.5.2), and says by how much they move each stream's window.
-    pub(super) fn apply(&mut self, settings: &[[u8; 6]]) -> Result<i64, Fault> {
+    pub(super) fn apply_settings(&mut self, settings: &[[u8; 6]]) -> Result<i64, Fault> {
         let window = self.peer.initial_window;
         for &[high, low, value @ ..] in settings {
             match (u16::from_be_bytes([high, low]), u32::from_be_bytes(value)) {
@@ -246,100 +254,16 @@ impl Session {
 
     /// Ends the connection, and tells the peer of its `fault` if there is one to tell.
     pub(super) fn close(&mut self, out: &mut Vec<u8>, fault: Option<Fault>) {
-        if std::mem::replace(&mut self.closing, Closing::Closed) != Closing::Closed {
-            fault.into_iter().for_each(|fault| self.go_away(out, fault));
+        if std::mem::replace(&mut self.closing, Closing::Closed) != Closing::Closed
+            && let Some(fault) = fault
+        {
+            self.go_away(out, fault);
         }
     }
 
     fn go_away(&mut self, out: &mut Vec<u8>, fault: Fault) {
         self.promised =
-            self.promised.min(if self.role == Role::Server { self.ids.last } else { 0 });
+            self.promised.min(if self.role == Role::Server { self.ids.last() } else { 0 });
         frame::write_go_away(out, self.promised, fault);
-    }
-}
-
-/// The connection's own windows (§6.9).
-pub(super) struct Windows {
-    send: i64,
-    /// What the peer may still send.
-    credit: u32,
-}
-
-impl Windows {
-    #[inline]
-    pub(super) fn room(&self) -> i64 {
-        self.send
-    }
-
-    #[inline]
-    pub(super) fn count_sent(&mut self, len: usize) {
-        self.send -= len as i64;
-    }
-
-    pub(super) fn widen(&mut self, increment: u32) -> Result<(), Fault> {
-        self.send += i64::from(increment);
-        check_window(self.send)
-    }
-
-    #[inline]
-    pub(super) fn count_received(&mut self, size: u32) -> Result<(), Fault> {
-        let overrun = ErrorCode::FLOW_CONTROL_ERROR.because("data overran the connection's window");
-        self.credit = self.credit.checked_sub(size).ok_or(overrun)?;
-        Ok(())
-    }
-
-    /// Raises the peer's credit to `target`, once that is worth a frame.
-    #[inline]
-    pub(super) fn renew_credit(&mut self, target: u32, out: &mut Vec<u8>) {
-        if self.credit < target - target / 4 {
-            frame::write_window_update(out, 0, target - self.credit);
-            self.credit = target;
-        }
-    }
-}
-
-/// All that is remembered of streams that have closed. Only a client opens any, so ids are odd.
-#[derive(Default)]
-pub(super) struct Ids {
-    last: u32,
-    /// The highest that this side has reset. Frames for those up to it may have crossed a reset.
-    last_reset: u32,
-    /// What `last` was when the output was last handed to the stream.
-    last_flushed: u32,
-}
-
-impl Ids {
-    /// Whether no stream has had `id`, or a higher one (§5.1.1).
-    #[inline]
-    pub(super) fn is_idle(&self, id: u32) -> bool {
-        id > self.last || id.is_multiple_of(2)
-    }
-
-    #[inline]
-    pub(super) fn open(&mut self, id: u32) {
-        self.last = id;
-    }
-
-    #[inline]
-    pub(super) fn next(&self) -> u32 {
-        (self.last + 1) | 1
-    }
-
-    pub(super) fn note_reset(&mut self, id: u32) {
-        self.last_reset = self.last_reset.max(id);
-    }
-
-    pub(super) fn may_have_been_reset(&self, id: u32) -> bool {
-        id <= self.last_reset
-    }
-
-    #[inline]
-    pub(super) fn note_flush(&mut self) {
-        self.last_flushed = self.last;
-    }
-
-    /// Whether nothing has left since the stream was opened.
-    pub(super) fn is_unflushed(&self, id: u32) -> bool {
-        id > self.last_flushed
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 use super::error::Reset;
+use super::frame;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 
@@ -45,6 +46,24 @@ impl<T> Stream<T> {
         self.id != 0 && self.reset.is_none() && !(self.inbox.has_ended() && self.outbox.has_ended())
     }
 
+    /// Queues a window update for what has been read, once that is worth a frame. Returns the bytes
+    /// that the window has grown by, which `may_grow` is asked about first.
+    #[inline]
+    pub(super) fn renew_credit(
+        &mut self,
+        out: &mut Vec<u8>,
+        max_window: u32,
+        may_grow: impl FnOnce(u32) -> bool,
+    ) -> u32 {
+        let before = self.inbox.growth();
+        if self.reset.is_none()
+            && let Some(increment) = self.inbox.renew_credit(max_window, may_grow)
+        {
+            frame::write_window_update(out, self.id, increment);
+        }
+        self.inbox.growth() - before
+    }
+
     fn buffers(&mut self) -> [&mut VecDeque<u8>; 2] {
         [self.inbox.buffer(), self.outbox.buffer()]
     }
@@ -62,6 +81,7 @@ pub(super) struct Streams<T> {
     news: Vec<StreamKey>,
     /// The streams that had the last two turns.
     last_turns: [StreamKey; 2],
+    /// The capacity of the buffers of vacant places.
     kept: usize,
 }
 
@@ -71,13 +91,16 @@ impl<T: Default> Streams<T> {
         self.places.len() - self.vacant.len()
     }
 
+    /// Adds a stream with these windows for receiving and sending. It has no id yet.
     #[inline]
-    pub(super) fn insert(&mut self) -> StreamKey {
+    pub(super) fn open(&mut self, (receive, send): (u32, u32)) -> StreamKey {
         let key = self.vacant.pop().unwrap_or_else(|| {
             self.places.push(Stream::default());
             self.places.len() as StreamKey - 1
         });
         self.kept -= self[key].buffers().iter().map(|it| it.capacity()).sum::<usize>();
+        self[key].inbox.open(receive);
+        self[key].outbox.open(send);
         key
     }
 
@@ -127,12 +150,24 @@ impl<T: Default> Streams<T> {
         self.vacant.push(key);
     }
 
-    /// Ends a stream for the first reason that it is given.
+    /// Ends a stream. If it has been reset before, it keeps the earlier reason.
     pub(super) fn reset(&mut self, key: StreamKey, reason: Reset) {
         self[key].reset.get_or_insert(reason);
         self[key].outbox.discard();
         self.leave_turns(key);
         self.add_news(key);
+    }
+
+    /// Resets the streams that `reason` has one for. The others get news.
+    pub(super) fn reset_where(&mut self, reason: impl Fn(&Stream<T>) -> Option<Reset>) {
+        let mut index = 0;
+        while let Some(key) = self.nth(index) {
+            match reason(&self[key]) {
+                Some(reason) => self.reset(key, reason),
+                None => self.add_news(key),
+            }
+            index += 1;
+        }
     }
 
     /// Puts a stream in line, if it has something that it can send.
@@ -175,7 +210,7 @@ impl<T: Default> Streams<T> {
         }
     }
 
-    /// Shows `tell` each stream that has news, in order. It may have been released since.
+    /// Calls `tell` with each stream that has news, in order. It may have been released since.
     #[inline]
     pub(super) fn take_news(&mut self, mut tell: impl FnMut(&mut Stream<T>)) {
         for key in self.news.drain(..) {

@@ -1,0 +1,377 @@
+//! What each frame from the peer does to the connection and its streams (RFC 9113 §5.1, §6).
+
+use http::StatusCode;
+
+use super::error::{ErrorCode, Fault, Reset, violation};
+use super::fragments::Fragments;
+use super::frame::{self, Frame};
+use super::inbox::{AFTER_END, Receiving};
+use super::section::{Kind, Section};
+use super::session::{Closing, Role, Session};
+use super::streams::{Stream, StreamKey, Streams};
+
+/// What the owner has to act on before the next frame. All else is
+/// [news](super::Endpoint::take_news).
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Event {
+    /// A request has opened this stream, or its final response has begun. The fields are in the
+    /// [section](super::Endpoint::section).
+    Head(StreamKey),
+    /// The section holds an interim response.
+    Interim(StreamKey),
+    /// The section holds the stream's trailers.
+    Trailers(StreamKey),
+    /// The stream has been reset.
+    Reset(StreamKey),
+    /// A request was malformed, and has been refused without opening a stream.
+    Malformed(Fault),
+    PingAnswered,
+}
+
+type Step = Result<Option<Event>, Fault>;
+
+/// What a [`Receiver`] keeps between calls.
+#[derive(Default)]
+pub(super) struct ReceiveState {
+    fragments: Fragments,
+    /// For the field that is being decoded.
+    scratch: Vec<u8>,
+    section: Section,
+    go_away_code: Option<ErrorCode>,
+}
+
+impl ReceiveState {
+    /// Gets ready for another connection, and keeps the buffers.
+    #[inline]
+    pub(super) fn reset(&mut self) {
+        self.go_away_code = None;
+        self.fragments.abandon();
+    }
+
+    #[inline]
+    pub(super) fn section(&self) -> &Section {
+        &self.section
+    }
+
+    #[inline]
+    pub(super) fn is_in_block(&self) -> bool {
+        self.fragments.awaited().is_some()
+    }
+
+    /// The code of the peer's GOAWAY, if one has come.
+    pub(super) fn go_away_code(&self) -> Option<ErrorCode> {
+        self.go_away_code
+    }
+}
+
+/// The receiving side of an [`Endpoint`](super::Endpoint).
+pub(super) struct Receiver<'a, T> {
+    pub(super) session: &'a mut Session,
+    pub(super) streams: &'a mut Streams<T>,
+    pub(super) state: &'a mut ReceiveState,
+    /// For acknowledgements, resets and window updates.
+    pub(super) output: &'a mut Vec<u8>,
+    /// Counts the bytes that wait in inboxes.
+    pub(super) unread: &'a mut u64,
+}
+
+impl<T: Default> Receiver<'_, T> {
+    /// Takes whole frames from the front of `input`, up to the first that has an event. A fault is
+    /// one of the connection.
+    #[inline]
+    pub(super) fn receive(&mut self, input: &mut &[u8]) -> Step {
+        while self.session.closing() != Closing::Closed {
+            while !self.session.is_established() {
+                match self.session.check_opening(input)? {
+                    None => return Ok(None),
+                    Some(0) => break,
+                    Some(len) => *input = &input[len..],
+                }
+            }
+            let Some((frame, len)) = frame::parse(input)? else { break };
+            *input = &input[len..];
+            if let Some(event) = self.on_frame(frame)? {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn on_frame(&mut self, frame: Frame<'_>) -> Step {
+        match (self.state.fragments.awaited(), frame) {
+            (None, Frame::Headers { id, fragment, ends_stream, ends_block: true }) => {
+                self.on_block(id, fragment, ends_stream)
+            }
+            (None, Frame::Headers { id, fragment, ends_stream, ends_block: false }) => {
+                self.state.fragments.begin(id, ends_stream, fragment);
+                Ok(None)
+            }
+            (Some(awaited), Frame::Continuation { id, fragment, ends_block }) if id == awaited => {
+                self.on_continuation(id, fragment, ends_block)
+            }
+            (Some(_), _) => Err(violation("a frame interrupts a field block")),
+            (None, Frame::Data { id, data, size, ends_stream }) => {
+                self.on_data(id, data, size, ends_stream)
+            }
+            (None, Frame::Reset { id, code }) => self.on_reset(id, code),
+            (None, control) => self.on_control(control),
+        }
+    }
+
+    #[cold]
+    fn on_continuation(&mut self, id: u32, fragment: &[u8], ends_block: bool) -> Step {
+        self.state.fragments.push(fragment, self.session)?;
+        if !ends_block {
+            return Ok(None);
+        }
+        let mut fragments = std::mem::take(&mut self.state.fragments);
+        let (block, ends_stream) = fragments.end();
+        let step = self.on_block(id, block, ends_stream);
+        self.state.fragments = fragments;
+        step
+    }
+
+    #[inline]
+    fn on_block(&mut self, id: u32, block: &[u8], ends: bool) -> Step {
+        let is_server = self.session.role() == Role::Server;
+        if is_server && self.session.ids.is_idle(id) && !id.is_multiple_of(2) {
+            return self.on_request(id, block, ends);
+        }
+        let Some(key) = self.lookup_for_message(id)? else {
+            self.session.allowance.count_control_frame()?;
+            return self.decode(Kind::Unwanted, block).map(|_| None);
+        };
+        let taken = match self.streams[key].inbox.state() {
+            Receiving::Head | Receiving::BodilessHead => {
+                match self.decode(Kind::Response, block)? {
+                    Ok(()) if self.state.section.status().is_informational() => {
+                        self.session.allowance.count_control_frame()?;
+                        self.on_interim(key, ends)
+                    }
+                    decoded => decoded.and_then(|()| self.on_response(key, ends)),
+                }
+            }
+            Receiving::Body => {
+                let kind = if is_server { Kind::RequestTrailers } else { Kind::ResponseTrailers };
+                self.decode(kind, block)?.and_then(|()| self.on_trailers(key, ends))
+            }
+            Receiving::Ended => self.decode(Kind::Unwanted, block)?.and(Err(AFTER_END)),
+        };
+        self.streams.add_news(key);
+        taken.or_else(|fault| self.reset_for_fault(key, fault))
+    }
+
+    /// Fills the section. The outer fault is the connection's, and the inner one the stream's.
+    #[inline]
+    fn decode(&mut self, kind: Kind, block: &[u8]) -> Result<Result<(), Fault>, Fault> {
+        let (section, limits) = (&mut self.state.section, self.session.head_limits());
+        section.begin(kind, limits);
+        self.session.decoder.decode(block, &mut self.state.scratch, |name, value| {
+            section.push(name, value, limits)
+        })?;
+        Ok(section.end())
+    }
+
+    #[inline]
+    fn on_request(&mut self, id: u32, block: &[u8], ends: bool) -> Step {
+        self.session.ids.open(id);
+        let is_draining = self.session.closing() == Closing::Draining;
+        if is_draining || self.streams.len() >= self.session.max_streams() {
+            _ = self.decode(Kind::Unwanted, block)?;
+            return self.refuse(id, ErrorCode::REFUSED_STREAM).map(|()| None);
+        }
+        let verdict = self.decode(Kind::Request, block)?;
+        let (key, length) =
+            (self.streams.open(self.session.initial_windows()), self.state.section.length());
+        if let Err(fault) = verdict.and_then(|()| self.streams[key].inbox.accept_head(length, ends))
+        {
+            self.streams.remove(key);
+            return self.refuse(id, fault.code).map(|()| Some(Event::Malformed(fault)));
+        }
+        self.streams.set_id(key, id);
+        self.session.allowance.count_message_frame();
+        Ok(Some(Event::Head(key)))
+    }
+
+    /// HTTP/2 has no 101 (RFC 9113 §8.6).
+    fn on_interim(&mut self, key: StreamKey, ends: bool) -> Step {
+        match ends || self.state.section.status() == StatusCode::SWITCHING_PROTOCOLS {
+            true => Err(violation("an interim response is 101, or ends its stream")),
+            false => Ok(Some(Event::Interim(key))),
+        }
+    }
+
+    #[inline]
+    fn on_response(&mut self, key: StreamKey, ends: bool) -> Step {
+        let is_bodiless = matches!(self.state.section.status().as_u16(), 204 | 304);
+        let length = if is_bodiless { Some(0) } else { self.state.section.length() };
+        self.streams[key].inbox.accept_head(length, ends)?;
+        self.session.allowance.count_message_frame();
+        Ok(Some(Event::Head(key)))
+    }
+
+    fn on_trailers(&mut self, key: StreamKey, ends: bool) -> Step {
+        if !ends {
+            return Err(violation("trailers do not end their stream"));
+        }
+        self.streams[key].inbox.end().map(|()| Some(Event::Trailers(key)))
+    }
+
+    #[inline]
+    fn on_data(&mut self, id: u32, data: &[u8], size: u32, ends: bool) -> Step {
+        self.session.windows.count_received(size)?;
+        let key = self.lookup_for_message(id)?;
+        match data.is_empty() && !(ends && key.is_some()) {
+            true => self.session.allowance.count_control_frame()?,
+            false => self.session.allowance.count_message_frame(),
+        }
+        let Some(key) = key else { return Ok(None) };
+        let Stream { inbox, outbox, .. } = &mut self.streams[key];
+        if ends && outbox.has_ended() && self.session.role() == Role::Server {
+            // A client that has its answer may end its body wherever it has got to.
+            if inbox.left().is_some_and(|left| left > (inbox.unread() + data.len()) as u64) {
+                self.streams.reset(key, Reset::Cancelled);
+                self.session.ids.note_reset(id);
+                return Ok(Some(Event::Reset(key)));
+            }
+        }
+        let taken = inbox.accept_data(data, size).and_then(|()| {
+            *self.unread += data.len() as u64;
+            if ends { inbox.end() } else { Ok(()) }
+        });
+        if let Err(fault) = taken {
+            return self.reset_for_fault(key, fault);
+        }
+        if data.len() < size as usize {
+            // No reader will ever give back the credit for padding.
+            let max_window = self.session.settings().max_window_size;
+            self.streams[key].renew_credit(self.output, max_window, |_| false);
+        }
+        self.streams.add_news(key);
+        Ok(None)
+    }
+
+    /// The stream for a HEADERS or DATA frame, or `None` if the peer may have sent the frame before
+    /// it learnt of a reset (§5.1).
+    #[inline]
+    fn lookup_for_message(&self, id: u32) -> Result<Option<StreamKey>, Fault> {
+        match self.lookup(id)? {
+            None if !self.session.ids.may_have_been_reset(id) => Err(AFTER_END),
+            key => Ok(key),
+        }
+    }
+
+    /// The stream with `id`, unless it has been reset or released.
+    #[inline]
+    fn lookup(&self, id: u32) -> Result<Option<StreamKey>, Fault> {
+        match self.session.ids.is_idle(id) {
+            true => Err(violation("a frame is for a stream that was never opened")),
+            false => Ok(self.streams.find(id).filter(|&key| self.streams[key].reset().is_none())),
+        }
+    }
+
+    fn on_reset(&mut self, id: u32, code: ErrorCode) -> Step {
+        let key = self.lookup(id)?;
+        let Session { allowance, ids, .. } = &mut *self.session;
+        let Some(key) = key else {
+            if !ids.is_unflushed(id) {
+                return allowance.count_control_frame().map(|()| None);
+            }
+            // The stream was answered before its reset was read. That still counts as a reset.
+            allowance.discount_answer();
+            return allowance.count_reset().map(|()| None);
+        };
+        let reason = match (self.session.role(), self.streams[key].inbox.state()) {
+            (Role::Server, _) => {
+                self.session.allowance.count_reset().map(|()| Reset::ByPeer(code))?
+            }
+            (_, Receiving::Head | Receiving::BodilessHead) if code == ErrorCode::REFUSED_STREAM => {
+                // Whatever made the server refuse it would likely meet the next one too.
+                self.session.drain(self.output);
+                Reset::Unprocessed
+            }
+            _ => Reset::ByPeer(code),
+        };
+        self.streams.reset(key, reason);
+        Ok(Some(Event::Reset(key)))
+    }
+
+    fn on_control(&mut self, frame: Frame<'_>) -> Step {
+        self.session.allowance.count_control_frame()?;
+        match frame {
+            Frame::WindowUpdate { id, increment } => return self.on_window_update(id, increment),
+            Frame::Settings(settings) => self.on_settings(settings)?,
+            Frame::Ping(payload) => {
+                self.session.count_reply()?;
+                frame::write(self.output, frame::PING, frame::ACK, 0, payload);
+            }
+            Frame::PingAck(payload) => {
+                self.session.ping_answered(payload, self.output);
+                return Ok(Some(Event::PingAnswered));
+            }
+            Frame::GoAway { last_id, code } => {
+                self.state.go_away_code = Some(code);
+                self.session.drain(self.output);
+                if self.session.role() == Role::Client {
+                    self.on_go_away(last_id);
+                }
+            }
+            Frame::Continuation { .. } => {
+                return Err(violation("a CONTINUATION continues nothing"));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn on_go_away(&mut self, last_id: u32) {
+        self.streams.reset_where(|it| {
+            let has_no_head = matches!(it.inbox.state(), Receiving::Head | Receiving::BodilessHead);
+            (it.id() > last_id && has_no_head).then_some(Reset::Unprocessed)
+        });
+    }
+
+    fn on_window_update(&mut self, id: u32, increment: u32) -> Step {
+        let is_positive =
+            if increment > 0 { Ok(()) } else { Err(violation("a window update is zero")) };
+        if id == 0 {
+            return is_positive.and_then(|()| self.session.windows.widen(increment)).map(|()| None);
+        }
+        let Some(key) = self.lookup(id)? else { return Ok(None) };
+        if let Err(fault) =
+            is_positive.and_then(|()| self.streams[key].outbox.adjust_window(increment.into()))
+        {
+            return self.reset_for_fault(key, fault);
+        }
+        self.streams.await_turn(key);
+        Ok(None)
+    }
+
+    fn on_settings(&mut self, settings: &[[u8; 6]]) -> Result<(), Fault> {
+        let (change, mut index) = (self.session.apply_settings(settings)?, 0);
+        while let Some(key) = self.streams.nth(index).filter(|_| change != 0) {
+            self.streams[key].outbox.adjust_window(change)?;
+            self.streams.await_turn(key);
+            index += 1;
+        }
+        self.session.count_reply()?;
+        frame::write(self.output, frame::SETTINGS, frame::ACK, 0, &[]);
+        Ok(())
+    }
+
+    #[cold]
+    fn reset_for_fault(&mut self, key: StreamKey, fault: Fault) -> Step {
+        self.streams.reset(key, Reset::Fault(fault));
+        self.refuse(self.streams[key].id(), fault.code).map(|()| Some(Event::Reset(key)))
+    }
+
+    /// Sends a reset that the peer has brought about.
+    #[cold]
+    fn refuse(&mut self, id: u32, code: ErrorCode) -> Result<(), Fault> {
+        if self.session.role() == Role::Server {
+            self.session.allowance.count_reset()?;
+        }
+        self.session.count_reply().map(|()| self.session.send_reset(self.output, id, code))
+    }
+}
