@@ -26,8 +26,11 @@ pub(crate) struct Age {
 /// What a reservation asks for. All three are totals in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Need {
+    /// What it has already.
     pub(super) held: u64,
-    pub(super) now: u64,
+    /// What it cannot go on without.
+    pub(super) required: u64,
+    /// What it is likely to need in the end.
     pub(super) expected: u64,
 }
 
@@ -48,9 +51,12 @@ pub(super) struct Ledger {
     used: u64,
     /// The most that has been used since somebody last asked.
     peak: u64,
+    /// The request that may go over the limit, and the bytes that it has drawn so.
     overdraft: Option<(Age, u64)>,
+    /// The queue, oldest first, and again by the room that each waits for.
     by_age: BTreeMap<Ticket, Waiter>,
     by_room: BTreeSet<(u64, Ticket)>,
+    /// How many tickets have been issued.
     tickets: u64,
     served: Vec<Waker>,
 }
@@ -97,14 +103,28 @@ impl Ledger {
     }
 
     pub(super) fn ask(&mut self, request: Age, need: Need, waker: &Waker) -> Grant {
-        if self.take_if_plentiful(need.now - need.held) {
-            return Grant::Now(need.now - need.held);
+        if self.take_if_plentiful(need.required - need.held) {
+            return Grant::Now(need.required - need.held);
         }
         // What is expected may be no more than a peer's word, so it cannot claim everything.
-        let total = need.expected.min(self.last_eighth()).max(need.now);
+        let total = need.expected.min(self.last_eighth()).max(need.required);
         let bytes = total - need.held;
         let is_modest = total <= self.limit / 256;
         let room = if is_modest { bytes } else { bytes + self.last_eighth() };
+        if self.admit(request, bytes, room) {
+            self.take(bytes);
+            return Grant::Now(bytes);
+        }
+        self.tickets += 1;
+        let ticket = (request, self.tickets);
+        self.by_age.insert(ticket, Waiter { bytes, room, waker: waker.clone() });
+        self.by_room.insert((room, ticket));
+        Grant::Later(bytes, ticket)
+    }
+
+    /// Whether `request` may take `bytes` now, because `room` is free or on the overdraft. In that
+    /// case they are added to the overdraft here.
+    fn admit(&mut self, request: Age, bytes: u64, room: u64) -> bool {
         match self.overdraft {
             Some((owner, overdrawn)) if owner == request => {
                 self.overdraft = Some((owner, overdrawn + bytes));
@@ -112,16 +132,9 @@ impl Ledger {
             _ if room <= self.free() => {}
             // Nobody waits while the overdraft is to be had.
             None => self.overdraft = Some((request, bytes)),
-            Some(_) => {
-                self.tickets += 1;
-                let ticket = (request, self.tickets);
-                self.by_age.insert(ticket, Waiter { bytes, room, waker: waker.clone() });
-                self.by_room.insert((room, ticket));
-                return Grant::Later(bytes, ticket);
-            }
+            Some(_) => return false,
         }
-        self.take(bytes);
-        Grant::Now(bytes)
+        true
     }
 
     /// Whether `ticket` is still in the queue. If so, `waker` is the one to wake from now on.
@@ -150,12 +163,9 @@ impl Ledger {
 
     /// Serves the oldest for as long as that is possible, and then whoever else fits.
     fn serve_queue(&mut self) {
-        while let Some((&ticket, oldest)) = self.by_age.first_key_value() {
-            match self.overdraft {
-                _ if oldest.room <= self.free() => {}
-                None => self.overdraft = Some((ticket.0, oldest.bytes)),
-                Some(_) => break,
-            }
+        while let Some((&ticket, &Waiter { bytes, room, .. })) = self.by_age.first_key_value()
+            && self.admit(ticket.0, bytes, room)
+        {
             self.serve(ticket);
         }
         while let Some(&(_, ticket)) = self.by_room.first().filter(|it| it.0 <= self.free()) {
@@ -210,8 +220,8 @@ mod tests {
             Age { started: self.started, connection: 0, number }
         }
 
-        fn ask(&mut self, number: u64, held: u64, now: u64, expected: u64) -> Grant {
-            self.ledger.ask(self.age(number), Need { held, now, expected }, Waker::noop())
+        fn ask(&mut self, number: u64, held: u64, required: u64, expected: u64) -> Grant {
+            self.ledger.ask(self.age(number), Need { held, required, expected }, Waker::noop())
         }
 
         fn wait(&mut self, number: u64, bytes: u64) -> Ticket {
@@ -251,6 +261,17 @@ mod tests {
         assert_eq!((bank.waits(older), bank.waits(younger)), (false, true));
         bank.give_back(2, 4000);
         assert_eq!((bank.waits(younger), bank.ledger.used()), (false, 3100));
+    }
+
+    #[test]
+    fn the_request_that_gets_the_overdraft_stops_waiting_with_all_its_tickets() {
+        let mut bank = Bank::new();
+        assert_eq!(bank.ask(1, 0, 9000, 9000), Grant::Now(9000));
+        let tickets = [bank.wait(2, 3000), bank.wait(2, 4000), bank.wait(3, 3000)];
+        bank.give_back(1, 9000);
+        assert_eq!(tickets.map(|ticket| bank.waits(ticket)), [false, false, true]);
+        bank.give_back(2, 7000);
+        assert_eq!((bank.waits(tickets[2]), bank.ledger.used()), (false, 3000));
     }
 
     #[test]

@@ -119,7 +119,7 @@ impl Reservation {
         };
         let Shared { budget, age, .. } = &*account.shared;
         while self.bytes < bytes {
-            let need = Need { held: self.bytes, now: bytes, expected };
+            let need = Need { held: self.bytes, required: bytes, expected };
             let granted = match wait {
                 Some(waiting) => {
                     let served = ready!(waiting.poll(cx));
