@@ -48,7 +48,13 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 /// More than the client waits in all for a request that every connection refuses.
 const RESEND_PAUSES: Duration = Duration::from_millis(1500);
 
-const PATHS: [&str; 3] = ["/buffered", "/streamed", "/opened"];
+// These are too short for the client to Huffman-code them, and it sends no `User-Agent`. loona-hpack
+// builds its whole code table anew for each string that is so coded.
+const HOST: &str = "o";
+const BUFFERED: &str = "/b";
+const STREAMED: &str = "/s";
+const OPENED: &str = "/o";
+const PATHS: [&str; 3] = [BUFFERED, STREAMED, OPENED];
 
 async fn three_calls(
     case: Case<'_>,
@@ -59,6 +65,7 @@ async fn three_calls(
     let (input, dialled) = (Arc::clone(input), Arc::clone(&outputs));
     let client = Client::builder()
         .http2_prior_knowledge(Http2Settings::new().max_window_size(0).max_control_frames(20))
+        .user_agent("")
         .max_head_size(limits.max_size)
         .max_header_fields(limits.max_fields)
         .max_body_size(if case.knob % 8 == 7 { 20 } else { 1 << 20 })
@@ -68,7 +75,7 @@ async fn three_calls(
             tokio::spawn(play(far, Arc::clone(&input), cuts, output));
             std::future::ready(Ok(near))
         });
-    let client = client.build_host("origin.test").unwrap();
+    let client = client.build_host(HOST).unwrap();
     let [first, second, third] = PATHS.map(|path| call(&client, path, case.knob));
     let responses = tokio::join!(biased; first, second, third).into();
     assert_eq!(client.stats().pending(), 0);
@@ -88,8 +95,8 @@ async fn call(client: &HostClient, path: &str, knob: u8) -> Option<Response> {
     };
     let sent: Result<(), Error> = async {
         let mut download = match path {
-            "/buffered" => return client.send(&mut request, &mut response).await,
-            "/streamed" => client.send_streaming(&mut request, &mut response).await?,
+            BUFFERED => return client.send(&mut request, &mut response).await,
+            STREAMED => client.send_streaming(&mut request, &mut response).await?,
             _ => client.open(&request).await?.response(&mut response).await?,
         };
         download.read_body(&mut response).await
