@@ -1,5 +1,7 @@
 //! Reading `Accept-Encoding` (RFC 9110 §12.5.3).
 
+use crate::wire::list_items;
+
 /// How much the `Accept-Encoding` fields in `values` want the coding `name`, from 0 (not at all)
 /// to 1000.
 ///
@@ -25,8 +27,7 @@ pub(crate) fn weight<'a>(values: impl IntoIterator<Item = &'a [u8]>, name: &str)
 pub(super) fn items<'a>(
     values: impl IntoIterator<Item = &'a [u8]>,
 ) -> impl Iterator<Item = &'a [u8]> {
-    let items = values.into_iter().flat_map(|value| value.split(|&byte| byte == b','));
-    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+    values.into_iter().flat_map(list_items)
 }
 
 /// Compares the names of codings. `x-gzip` is an alias (RFC 9110 §8.4.1.3).

@@ -5,9 +5,9 @@ use std::{any::Any, cell::RefCell};
 use brotli::{Allocator, SliceWrapper, SliceWrapperMut, enc::BrotliAlloc};
 
 /// How many bytes of unused blocks a thread keeps.
-const BUDGET: usize = 16 << 20;
+const MAX_KEPT: usize = 16 << 20;
 /// A larger block is not kept. Fresh from the system, it costs only the pages that are touched.
-const MAX_BLOCK: usize = BUDGET / 2 + SLACK;
+const MAX_BLOCK: usize = MAX_KEPT / 2 + SLACK;
 /// Windows and hash tables are a few bytes longer than a power of two, so blocks are as well.
 pub(super) const SLACK: usize = 128;
 
@@ -24,12 +24,12 @@ pub(super) struct Block<T>(Vec<T>);
 
 struct Store {
     /// One `Vec<Vec<T>>` for each `T`.
-    shelves: Vec<Box<dyn Any>>,
+    free_lists: Vec<Box<dyn Any>>,
     bytes: usize,
 }
 
 thread_local! {
-    static STORE: RefCell<Store> = const { RefCell::new(Store { shelves: Vec::new(), bytes: 0 }) };
+    static STORE: RefCell<Store> = const { RefCell::new(Store { free_lists: Vec::new(), bytes: 0 }) };
 }
 
 impl Recycler {
@@ -85,14 +85,14 @@ impl<T: Clone + Default + 'static> Allocator<T> for Recycler {
 /// Frees the thread's unused blocks, so that a test can weigh those in use.
 #[cfg(test)]
 pub(super) fn free_unused() {
-    STORE.set(Store { shelves: Vec::new(), bytes: 0 });
+    STORE.set(Store { free_lists: Vec::new(), bytes: 0 });
 }
 
 impl Store {
     fn take<T: 'static>(&mut self, capacity: usize) -> Option<Vec<T>> {
-        let shelf = self.shelf()?;
-        let at = shelf.iter().rposition(|block| block.capacity() == capacity)?;
-        let block = shelf.swap_remove(at);
+        let free_list = self.free_list()?;
+        let at = free_list.iter().rposition(|block| block.capacity() == capacity)?;
+        let block = free_list.swap_remove(at);
         self.bytes -= capacity * size_of::<T>();
         Some(block)
     }
@@ -100,19 +100,19 @@ impl Store {
     fn give<T: 'static>(&mut self, block: Vec<T>) {
         let bytes = block.capacity() * size_of::<T>();
         // Starting over keeps sizes that are no longer asked for from filling the store for good.
-        if self.bytes + bytes > BUDGET {
-            self.shelves.clear();
+        if self.bytes + bytes > MAX_KEPT {
+            self.free_lists.clear();
             self.bytes = 0;
         }
         self.bytes += bytes;
-        match self.shelf() {
-            Some(shelf) => shelf.push(block),
-            None => self.shelves.push(Box::new(vec![block])),
+        match self.free_list() {
+            Some(free_list) => free_list.push(block),
+            None => self.free_lists.push(Box::new(vec![block])),
         }
     }
 
-    fn shelf<T: 'static>(&mut self) -> Option<&mut Vec<Vec<T>>> {
-        self.shelves.iter_mut().find_map(|shelf| shelf.downcast_mut())
+    fn free_list<T: 'static>(&mut self) -> Option<&mut Vec<Vec<T>>> {
+        self.free_lists.iter_mut().find_map(|free_list| free_list.downcast_mut())
     }
 }
 

@@ -8,7 +8,7 @@ const CAPACITY: usize = 8;
 pub(super) struct Spares<K, E> {
     kept: RefCell<Vec<Spare<K, E>>>,
     /// How many bytes they may hold together.
-    budget: u64,
+    max_memory: u64,
 }
 
 pub(super) struct Spare<K, E> {
@@ -20,8 +20,8 @@ pub(super) struct Spare<K, E> {
 }
 
 impl<K, E> Spares<K, E> {
-    pub(super) const fn new(budget: u64) -> Self {
-        Self { kept: RefCell::new(Vec::new()), budget }
+    pub(super) const fn new(max_memory: u64) -> Self {
+        Self { kept: RefCell::new(Vec::new()), max_memory }
     }
 }
 
@@ -41,11 +41,11 @@ pub(super) fn take<K: Eq, E>(
     spares.try_with(take).ok().flatten()
 }
 
-/// Keeps `spare`, in place of the oldest if there is no room, unless it is over the budget alone.
+/// Keeps `spare`, in place of the oldest if there is no room, unless it is too large by itself.
 pub(super) fn give<K, E>(spares: &'static LocalKey<Spares<K, E>>, spare: Spare<K, E>) {
     // A thread that is ending has no use for it.
     let _ = spares.try_with(|spares| {
-        let Some(room) = spares.budget.checked_sub(spare.memory) else { return };
+        let Some(room) = spares.max_memory.checked_sub(spare.memory) else { return };
         let mut kept = spares.kept.borrow_mut();
         while kept.len() == CAPACITY || kept.iter().map(|it| it.memory).sum::<u64>() > room {
             kept.remove(0);

@@ -1,4 +1,5 @@
-//! Protocols as bytes: HTTP/1, HTTP/2, WebSockets, the PROXY header, and the grammar and scanning that they share.
+//! Protocols as bytes: HTTP/1, HTTP/2, WebSockets, the PROXY header, and the grammar and scanning
+//! that they share.
 //!
 //! Nothing here knows a socket, a clock or a task. Bytes go in and a step comes out, so the server
 //! and the client share one set of rules, and tests can cut the input anywhere.

@@ -42,14 +42,14 @@ impl Known {
     fn of(input: &[u8], field: Field) -> Option<Self> {
         let Span { start, end } = field.name;
         let (start, len) = (start as usize, (end - start) as usize);
-        if len == 4 && spells(array_at::<4>(input, start)?, b"host") {
+        if len == 4 && is_keyword(array_at::<4>(input, start)?, b"host") {
             return Some(Self::Host);
         }
         match input.get(start..start + len)? {
-            name if spells(name, b"connection") => Some(Self::Connection),
-            name if spells(name, b"content-length") => Some(Self::ContentLength),
-            name if spells(name, b"transfer-encoding") => Some(Self::TransferEncoding),
-            name if spells(name, b"expect") => Some(Self::Expect),
+            name if is_keyword(name, b"connection") => Some(Self::Connection),
+            name if is_keyword(name, b"content-length") => Some(Self::ContentLength),
+            name if is_keyword(name, b"transfer-encoding") => Some(Self::TransferEncoding),
+            name if is_keyword(name, b"expect") => Some(Self::Expect),
             _ => None,
         }
     }
@@ -72,7 +72,7 @@ pub fn may_be_known(len: usize, initial: u8) -> bool {
 
 /// What the known fields of a head have said so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Notes {
+pub struct KnownFields {
     /// Zero unless `has_length`.
     length: u64,
     has_length: bool,
@@ -83,7 +83,7 @@ pub struct Notes {
     expects_continue: bool,
 }
 
-impl Notes {
+impl KnownFields {
     /// Takes in the next field of a request.
     #[inline(always)]
     pub fn request_field(
@@ -106,13 +106,13 @@ impl Notes {
         }
     }
 
-    /// Takes in a first `Host` field that is known to be sound.
+    /// Notes a first `Host` field that the caller has checked.
     #[inline(always)]
-    pub fn sound_host(&mut self) {
+    pub fn note_valid_host(&mut self) {
         self.host = true;
     }
 
-    /// Concludes a request, after its last field.
+    /// Decides the framing of a request, after its last field.
     #[inline(always)]
     pub fn request_framing(&self, version: Version) -> Result<Framing, ProtocolError> {
         if !self.host && version == Version::HTTP_11 {
@@ -166,7 +166,7 @@ impl Notes {
     #[cold]
     fn expect(&mut self, value: &[u8], version: Version) -> Result<(), ProtocolError> {
         for expectation in list_items(value).filter(|_| version == Version::HTTP_11) {
-            if !spells(expectation, b"100-continue") {
+            if !is_keyword(expectation, b"100-continue") {
                 return Err(ProtocolError::UnsupportedExpectation);
             }
             self.expects_continue = true;
@@ -191,7 +191,7 @@ impl Notes {
 
     /// Only the plainest spelling passes: any other is one that some proxy reads differently.
     fn transfer_encoding(&mut self, value: &[u8], version: Version) -> Result<(), ProtocolError> {
-        let is_chunked = |coding| spells(coding, b"chunked");
+        let is_chunked = |coding| is_keyword(coding, b"chunked");
         if std::mem::replace(&mut self.chunked, true) || version == Version::HTTP_10 {
             return Err(ProtocolError::InvalidTransferEncoding);
         }
@@ -206,7 +206,7 @@ impl Notes {
 
     #[inline(always)]
     fn connection(&mut self, value: &[u8]) {
-        if spells(value, b"keep-alive") {
+        if is_keyword(value, b"keep-alive") {
             self.keep_alive = true;
         } else {
             self.connection_options(value);
@@ -216,22 +216,22 @@ impl Notes {
     #[inline(never)]
     fn connection_options(&mut self, value: &[u8]) {
         for option in list_items(value) {
-            self.close |= spells(option, b"close");
-            self.keep_alive |= spells(option, b"keep-alive");
+            self.close |= is_keyword(option, b"close");
+            self.keep_alive |= is_keyword(option, b"keep-alive");
         }
     }
 }
 
 /// Decides the framing of a response, and whether its connection can be used again (§6.3).
 ///
-/// Only the fields at the indices in `known` are read. A `Content-Length` that the chunked coding
+/// Only the fields at `indices` are read. A `Content-Length` that the chunked coding
 /// overrides is taken out of `fields`, so that nobody trusts it or sends it on. For the same
 /// reason, [sloppy](super::sloppy) fields are tidied.
 #[inline(always)]
 pub fn of_response(
     input: &[u8],
     fields: &mut Vec<Field>,
-    known: impl Iterator<Item = usize>,
+    indices: impl Iterator<Item = usize>,
     version: Version,
     status: StatusCode,
     method: &Method,
@@ -239,20 +239,20 @@ pub fn of_response(
     let is_tunnel = *method == Method::CONNECT && status.is_success();
     let is_bodiless = *method == Method::HEAD || matches!(status.as_u16(), 100..200 | 204 | 304);
 
-    let (mut notes, mut verdict) = response_notes(input, fields, known, version);
+    let (mut known, mut verdict) = read_response(input, fields, indices, version);
     if verdict.is_err() {
-        (notes, verdict) = sloppy_response_notes(input, fields, version);
+        (known, verdict) = read_sloppy_response(input, fields, version);
     }
-    let persistent = notes.is_persistent(version);
+    let persistent = known.is_persistent(version);
 
     if is_tunnel || is_bodiless {
         // A server that announces a body with a 204 may send it, ahead of the next response.
-        let announces_body = notes.chunked || notes.length > 0;
+        let announces_body = known.chunked || known.length > 0;
         let is_suspect = status == StatusCode::NO_CONTENT && announces_body;
         return Ok((Framing::None, persistent && !is_suspect));
     }
     verdict?;
-    Ok(match (notes.length(), notes.chunked) {
+    Ok(match (known.length(), known.chunked) {
         (Some(length), false) => (Framing::Length(length), persistent),
         (None, true) => (Framing::Chunked, persistent),
         (None, false) => (Framing::UntilClose, false),
@@ -264,38 +264,38 @@ pub fn of_response(
 }
 
 #[inline(always)]
-fn response_notes(
+fn read_response(
     input: &[u8],
     fields: &[Field],
-    known: impl Iterator<Item = usize>,
+    indices: impl Iterator<Item = usize>,
     version: Version,
-) -> (Notes, Result<(), ProtocolError>) {
-    let (mut notes, mut verdict) = (Notes::default(), Ok(()));
-    for index in known {
+) -> (KnownFields, Result<(), ProtocolError>) {
+    let (mut known, mut verdict) = (KnownFields::default(), Ok(()));
+    for index in indices {
         let field = fields[index];
         match Known::of(input, field) {
-            Some(Known::Connection) => notes.connection(field.value.of(input)),
+            Some(Known::Connection) => known.connection(field.value.of(input)),
             Some(Known::ContentLength) => {
-                verdict = verdict.and(notes.content_length(field.value.of(input)));
+                verdict = verdict.and(known.content_length(field.value.of(input)));
             }
             Some(Known::TransferEncoding) => {
-                verdict = verdict.and(notes.transfer_encoding(field.value.of(input), version));
+                verdict = verdict.and(known.transfer_encoding(field.value.of(input), version));
             }
             _ => {}
         }
     }
-    (notes, verdict)
+    (known, verdict)
 }
 
 #[cold]
-fn sloppy_response_notes(
+fn read_sloppy_response(
     input: &[u8],
     fields: &mut Vec<Field>,
     version: Version,
-) -> (Notes, Result<(), ProtocolError>) {
+) -> (KnownFields, Result<(), ProtocolError>) {
     let is_suspect = super::sloppy::tidy(input, fields);
-    let (notes, verdict) = response_notes(input, fields, 0..fields.len(), version);
-    (Notes { close: notes.close || is_suspect, ..notes }, verdict)
+    let (known, verdict) = read_response(input, fields, 0..fields.len(), version);
+    (KnownFields { close: known.close || is_suspect, ..known }, verdict)
 }
 
 /// Measures the short lower-case name or IPv4 address at `start`, with its port if it has one.
@@ -315,7 +315,7 @@ pub fn common_host_len(scan: impl Scan, input: &[u8], start: usize) -> Option<us
 /// `word` has only lower-case letters, digits and dashes. Setting bit 5 turns nothing into one of
 /// those but its capital or a control byte, so whole machine words can be compared at once.
 #[inline(always)]
-fn spells<const N: usize>(text: &[u8], word: &[u8; N]) -> bool {
+fn is_keyword<const N: usize>(text: &[u8], word: &[u8; N]) -> bool {
     fn lowered<const W: usize>(bytes: &[u8]) -> u64 {
         let mut word = [0; 8];
         word[..W].copy_from_slice(&bytes[..W]);

@@ -27,16 +27,17 @@ pub(super) enum Kind {
 /// The fields of one block. `:authority` is among them as `host`, and cookie crumbs are joined.
 #[derive(Default)]
 pub struct Section {
-    /// As HTTP/1.1 has them, and where each is.
+    /// The field lines as HTTP/1.1 writes them. `fields` has the offsets.
     lines: Vec<u8>,
     fields: Vec<Field>,
     path: Vec<u8>,
     cookies: Vec<u8>,
-    notes: Notes,
+    summary: Summary,
 }
 
+/// What the fields so far have said, and the first fault in them.
 #[derive(Default)]
-struct Notes {
+struct Summary {
     kind: Kind,
     /// How many more bytes there is room for.
     room: usize,
@@ -59,7 +60,7 @@ const PATH: u8 = 1 << 3;
 const STATUS: u8 = 1 << 4;
 const REGULAR: u8 = 1 << 5;
 
-/// What it says.
+/// Reading it.
 impl Section {
     /// The field lines, and the place of each name and value in them.
     pub fn fields(&self) -> (&[u8], &[Field]) {
@@ -67,32 +68,32 @@ impl Section {
     }
 
     pub fn method(&self) -> &Method {
-        &self.notes.method
+        &self.summary.method
     }
 
-    /// What a request line would have: free of spaces and control bytes.
+    /// The target, as a request line would have it: free of spaces and control bytes.
     pub fn target(&self) -> &[u8] {
-        match self.notes.host {
-            Some(host) if self.notes.method == Method::CONNECT => host.of(&self.lines),
+        match self.summary.host {
+            Some(host) if self.summary.method == Method::CONNECT => host.of(&self.lines),
             _ => &self.path,
         }
     }
 
     pub fn status(&self) -> StatusCode {
-        self.notes.status
+        self.summary.status
     }
 
     pub(super) fn length(&self) -> Option<u64> {
-        self.notes.length
+        self.summary.length
     }
 
     pub fn expects_continue(&self) -> bool {
-        self.notes.expects_continue
+        self.summary.expects_continue
     }
 
     /// Why a message that breaks no rule of HTTP/2 is not acceptable. Its fields may be incomplete.
     pub fn refusal(&self) -> Option<ProtocolError> {
-        self.notes.refusal
+        self.summary.refusal
     }
 }
 
@@ -105,29 +106,32 @@ impl Section {
         self.path.clear();
         self.cookies.clear();
         // Offsets have 32 bits.
-        self.notes =
-            Notes { kind, room: limits.max_size.min(u32::MAX as usize / 2), ..Notes::default() };
+        self.summary = Summary {
+            kind,
+            room: limits.max_size.min(u32::MAX as usize / 2),
+            ..Summary::default()
+        };
     }
 
     /// Takes the next field. After a fault or at a limit, that costs nothing.
     #[inline]
     pub(super) fn push(&mut self, name: &[u8], value: &[u8], limits: HeadLimits) {
-        let notes = &mut self.notes;
-        if notes.malformed.is_some() || notes.is_over_limit || notes.kind == Kind::Unwanted {
+        let summary = &mut self.summary;
+        if summary.malformed.is_some() || summary.is_over_limit || summary.kind == Kind::Unwanted {
             return;
         }
-        let Some(room) = notes.room.checked_sub(name.len() + value.len() + ": \r\n".len()) else {
+        let Some(room) = summary.room.checked_sub(name.len() + value.len() + ": \r\n".len()) else {
             return self.exceed(match name {
                 b":path" => ProtocolError::RequestLineTooLong { limit: limits.max_size },
                 _ => ProtocolError::HeadTooLarge { limit: limits.max_size },
             });
         };
-        notes.room = room;
+        summary.room = room;
         let taken = match name {
             [b':', ..] => self.pseudo_field(name, value),
             _ => self.regular_field(name, value),
         };
-        self.notes.malformed = taken.err();
+        self.summary.malformed = taken.err();
         if self.fields.len() + usize::from(!self.cookies.is_empty()) > limits.max_fields {
             self.exceed(ProtocolError::TooManyFields { limit: limits.max_fields });
         }
@@ -135,13 +139,13 @@ impl Section {
 
     #[cold]
     fn exceed(&mut self, refusal: ProtocolError) {
-        (self.notes.refusal, self.notes.is_over_limit) = (Some(refusal), true);
+        (self.summary.refusal, self.summary.is_over_limit) = (Some(refusal), true);
     }
 
     #[inline]
     fn pseudo_field(&mut self, name: &[u8], value: &[u8]) -> Result<(), Fault> {
-        let notes = &mut self.notes;
-        let which = match (notes.kind, name) {
+        let summary = &mut self.summary;
+        let which = match (summary.kind, name) {
             (Kind::Request, b":method") => METHOD,
             (Kind::Request, b":scheme") => SCHEME,
             (Kind::Request, b":authority") => AUTHORITY,
@@ -149,13 +153,13 @@ impl Section {
             (Kind::Response, b":status") => STATUS,
             _ => return Err(violation("a pseudo-field is unknown, or not for this message")),
         };
-        if notes.seen & (which | REGULAR) != 0 {
+        if summary.seen & (which | REGULAR) != 0 {
             return Err(violation("a pseudo-field is repeated, or comes after another field"));
         }
-        notes.seen |= which;
+        summary.seen |= which;
         let is_valid = match which {
-            METHOD => Method::from_bytes(value).map(|method| notes.method = method).is_ok(),
-            STATUS => StatusCode::from_bytes(value).map(|status| notes.status = status).is_ok(),
+            METHOD => Method::from_bytes(value).map(|method| summary.method = method).is_ok(),
+            STATUS => StatusCode::from_bytes(value).map(|status| summary.status = status).is_ok(),
             SCHEME => !value.is_empty() && is_visible(value),
             PATH => {
                 self.path.extend_from_slice(value);
@@ -168,7 +172,7 @@ impl Section {
 
     #[inline]
     fn regular_field(&mut self, name: &[u8], mut value: &[u8]) -> Result<(), Fault> {
-        self.notes.seen |= REGULAR;
+        self.summary.seen |= REGULAR;
         if name.is_empty() || !name.iter().all(|&it| is_token_byte(it) && !it.is_ascii_uppercase())
         {
             return Err(violation("a field's name is not a token in lower case"));
@@ -176,7 +180,7 @@ impl Section {
         if !is_field_value(value) {
             return Err(violation("a field holds a control byte"));
         }
-        let kind = self.notes.kind;
+        let kind = self.summary.kind;
         if value.first().into_iter().chain(value.last()).copied().any(is_whitespace) {
             // Browsers read past it, and it cannot move the end of a response.
             if !matches!(kind, Kind::Response | Kind::ResponseTrailers) {
@@ -210,8 +214,8 @@ impl Section {
 
     #[inline]
     fn host(&mut self, value: &[u8]) -> Result<(), Fault> {
-        match self.notes.host {
-            None if is_host(value) => self.notes.host = Some(self.keep(b"host", value)),
+        match self.summary.host {
+            None if is_host(value) => self.summary.host = Some(self.keep(b"host", value)),
             None => return Err(violation("the authority is not a host with an optional port")),
             Some(first) if eq_ignore_case(first.of(&self.lines), value) => {}
             Some(_) => return Err(violation("the request names two different hosts")),
@@ -221,15 +225,15 @@ impl Section {
 
     fn content_length(&mut self, value: &[u8]) -> Result<(), Fault> {
         let length = parse_decimal(value).ok_or(violation("content-length is not a number"))?;
-        match self.notes.length.replace(length) {
+        match self.summary.length.replace(length) {
             None => _ = self.keep(b"content-length", value),
-            Some(first) if first == length && self.notes.kind == Kind::Response => {}
+            Some(first) if first == length && self.summary.kind == Kind::Response => {}
             Some(_) => return Err(violation("content-length is repeated")),
         }
         Ok(())
     }
 
-    /// §8.2.3.
+    /// Joins the crumbs of a `cookie` field (§8.2.3).
     fn cookie(&mut self, crumb: &[u8]) {
         if !self.cookies.is_empty() && !crumb.is_empty() {
             self.cookies.extend_from_slice(b"; ");
@@ -241,8 +245,8 @@ impl Section {
     fn expect(&mut self, value: &[u8]) {
         for expectation in list_items(value) {
             match eq_ignore_case(expectation, b"100-continue") {
-                true => self.notes.expects_continue = true,
-                false => self.notes.refusal = Some(ProtocolError::UnsupportedExpectation),
+                true => self.summary.expects_continue = true,
+                false => self.summary.refusal = Some(ProtocolError::UnsupportedExpectation),
             }
         }
         self.keep(b"expect", value);
@@ -251,26 +255,28 @@ impl Section {
     /// Judges the section as a whole, after its last field.
     #[inline]
     pub(super) fn end(&mut self) -> Result<(), Fault> {
-        self.notes.malformed.map_or(Ok(()), Err)?;
+        self.summary.malformed.map_or(Ok(()), Err)?;
         if !self.cookies.is_empty() {
             let cookies = std::mem::take(&mut self.cookies);
             self.keep(b"cookie", &cookies);
             self.cookies = cookies;
         }
-        let notes = &mut self.notes;
-        let is_complete = match (notes.kind, notes.seen & !REGULAR) {
-            (Kind::Request | Kind::Response, _) if notes.is_over_limit => return Ok(()),
-            (_, _) if notes.is_over_limit => {
+        let summary = &mut self.summary;
+        let is_complete = match (summary.kind, summary.seen & !REGULAR) {
+            (Kind::Request | Kind::Response, _) if summary.is_over_limit => return Ok(()),
+            (_, _) if summary.is_over_limit => {
                 return Err(violation("trailers exceed `max_head_size` or `max_header_fields`"));
             }
-            (Kind::Request, seen) if notes.method == Method::CONNECT => seen == METHOD | AUTHORITY,
-            (Kind::Request, _) if self.path == b"*" && notes.method != Method::OPTIONS => false,
+            (Kind::Request, seen) if summary.method == Method::CONNECT => {
+                seen == METHOD | AUTHORITY
+            }
+            (Kind::Request, _) if self.path == b"*" && summary.method != Method::OPTIONS => false,
             (Kind::Request, seen) => seen & !AUTHORITY == METHOD | SCHEME | PATH,
             (Kind::Response, seen) => seen == STATUS,
             _ => true,
         };
-        if notes.kind == Kind::Request && notes.host.is_none() {
-            notes.refusal = Some(ProtocolError::MissingHost);
+        if summary.kind == Kind::Request && summary.host.is_none() {
+            summary.refusal = Some(ProtocolError::MissingHost);
         }
         if is_complete {
             Ok(())

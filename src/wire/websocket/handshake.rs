@@ -42,7 +42,7 @@ impl Deflate {
 
     /// Reads a server's `answer` to the [offer](Self::offer). `None` if it does not fit that.
     pub(crate) fn agreed(answer: &[u8]) -> Option<Self> {
-        let answer = Parameters::parse(answer).filter(|it| it.server_forgets)?;
+        let answer = Parameters::parse(answer).filter(|it| it.server_no_takeover)?;
         Some(Self { window_bits: answer.client_window.flatten() })
     }
 
@@ -55,8 +55,8 @@ impl Deflate {
 
 #[derive(Default)]
 struct Parameters {
-    server_forgets: bool,
-    client_forgets: bool,
+    server_no_takeover: bool,
+    client_no_takeover: bool,
     server_window: Option<u8>,
     /// An offer may name it without a value.
     client_window: Option<Option<u8>>,
@@ -76,8 +76,12 @@ impl Parameters {
         for item in items {
             let (name, value) = item.split_once('=').map_or((item, None), |it| (it.0, Some(it.1)));
             let is_repeated = match (name.trim(), value) {
-                ("server_no_context_takeover", None) => replace(&mut found.server_forgets, true),
-                ("client_no_context_takeover", None) => replace(&mut found.client_forgets, true),
+                ("server_no_context_takeover", None) => {
+                    replace(&mut found.server_no_takeover, true)
+                }
+                ("client_no_context_takeover", None) => {
+                    replace(&mut found.client_no_takeover, true)
+                }
                 ("server_max_window_bits", Some(value)) => {
                     found.server_window.replace(bits(value)?).is_some()
                 }

@@ -47,18 +47,13 @@ pub fn announce_trailers<'a>(
 #[inline(always)]
 pub fn end_head(out: &mut Vec<u8>, lines: &[u8], framing: Framing) {
     match framing {
-        Framing::Length(len) => end_with_length(out, lines, len),
+        Framing::Length(len) => append_with_length(out, [b"", b"", lines], len, b""),
         Framing::Chunked => append(out, [lines, b"Transfer-Encoding: chunked\r\n\r\n"]),
         Framing::None | Framing::UntilClose => append(out, [lines, CRLF]),
     }
 }
 
-#[inline(always)]
-fn end_with_length(out: &mut Vec<u8>, lines: &[u8], len: u64) {
-    append_with_length(out, [b"", b"", lines], len, b"");
-}
-
-/// Appends `front`, a `Content-Length` of `len`, the empty line and `body`.
+/// Appends three pieces, a `Content-Length` of `len`, the empty line and `body`.
 ///
 /// Most lengths have a few digits, and pieces of a fixed size are copied without a call.
 #[inline(always)]

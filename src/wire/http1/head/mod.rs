@@ -23,7 +23,7 @@ use self::lines::{Cursor, Stop};
 use self::request::RequestJob;
 use self::response::ResponseJob;
 use self::start_line::{RequestLine, StatusLine};
-use super::framing::Notes;
+use super::framing::KnownFields;
 use crate::wire::{Field, Framing, ProtocolError, Span, Strictness, scan};
 
 /// The bounds on one head or one trailer section.
@@ -107,7 +107,7 @@ pub struct ResponseHead {
 pub struct HeadParser {
     cursor: Cursor,
     request_line: RequestLine,
-    notes: Notes,
+    known: KnownFields,
     status_line: StatusLine,
     folding: Folding,
 }

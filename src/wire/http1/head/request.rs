@@ -5,7 +5,7 @@ use http::Method;
 use super::lines::{Cursor, Stop};
 use super::start_line::RequestLine;
 use super::{HeadLimits, HeadParser, Parsed, Progress, RequestHead, plain, wait};
-use crate::wire::http1::framing::Notes;
+use crate::wire::http1::framing::KnownFields;
 use crate::wire::scan::{BASELINE, Job, Scan};
 use crate::wire::{Field, ProtocolError};
 
@@ -28,7 +28,7 @@ impl Job for RequestJob<'_> {
             return resume(parser, input, fields, limits);
         }
         fields.clear();
-        parser.notes = Notes::default();
+        parser.known = KnownFields::default();
 
         let Some((line, mut next)) = plain::request_line(scan, input) else {
             return resume(parser, input, fields, limits);
@@ -38,14 +38,14 @@ impl Job for RequestJob<'_> {
             && fields.len() != fields.capacity()
         {
             fields.push(host);
-            parser.notes.sound_host();
+            parser.known.note_valid_host();
             next = after;
         }
         if plain::crlf(input, next).is_none() {
-            next = plain_fields(scan, &mut parser.notes, line, input, next, fields, limits)?;
+            next = plain_fields(scan, &mut parser.known, line, input, next, fields, limits)?;
         }
         if let Some(len) = plain::crlf(input, next) {
-            return conclude(&parser.notes, line, input, len, false);
+            return conclude(&parser.known, line, input, len, false);
         }
         parser.request_line = line;
         parser.cursor.move_to(next);
@@ -73,10 +73,10 @@ fn resume(
                 return Ok(None);
             }
         }
-        let (notes, line) = (&mut parser.notes, parser.request_line);
+        let (known, line) = (&mut parser.known, parser.request_line);
         cursor.move_to(plain_fields(
             BASELINE,
-            notes,
+            known,
             line,
             input,
             cursor.offset(),
@@ -85,18 +85,18 @@ fn resume(
         )?);
     }
 
-    let is_typed = cursor.bare_line_feeds() > 0;
-    if is_typed && cursor.bare_line_feeds() != fields.len() + 2 {
+    let has_bare_lfs = cursor.bare_line_feeds() > 0;
+    if has_bare_lfs && cursor.bare_line_feeds() != fields.len() + 2 {
         return Err(ProtocolError::MixedLineEndings);
     }
-    conclude(&parser.notes, parser.request_line, input, cursor.offset(), is_typed)
+    conclude(&parser.known, parser.request_line, input, cursor.offset(), has_bare_lfs)
 }
 
 /// Takes in the plain fields from `start` on, and says where the next line starts.
 #[inline(always)]
 fn plain_fields(
     scan: impl Scan,
-    notes: &mut Notes,
+    known: &mut KnownFields,
     line: RequestLine,
     input: &[u8],
     start: usize,
@@ -105,25 +105,25 @@ fn plain_fields(
 ) -> Result<usize, ProtocolError> {
     let run = plain::fields(scan, input, start, fields, limits.max_fields);
     for index in run.known() {
-        notes.request_field(scan, input, fields[index], line.version)?;
+        known.request_field(scan, input, fields[index], line.version)?;
     }
     Ok(run.next)
 }
 
-/// Sums up a head of `len` bytes. One that `is_typed`, as into netcat, has only bare LFs: it is
-/// served, but not trusted to share its connection.
+/// Sums up a head of `len` bytes. One whose lines all end in a bare LF, as typed into netcat, is
+/// served, and then its connection is closed.
 #[inline(always)]
 fn conclude(
-    notes: &Notes,
+    known: &KnownFields,
     line: RequestLine,
     input: &[u8],
     len: usize,
-    is_typed: bool,
+    has_bare_lfs: bool,
 ) -> Parsed<RequestHead> {
     let RequestLine { target, version } = line;
-    let framing = notes.request_framing(version)?;
-    let persistent = notes.is_persistent(version) && !is_typed;
-    let expects_continue = notes.expects_continue();
+    let framing = known.request_framing(version)?;
+    let persistent = known.is_persistent(version) && !has_bare_lfs;
+    let expects_continue = known.expects_continue();
     let head = |method| RequestHead {
         len,
         method,
@@ -160,7 +160,7 @@ fn any_line(
         Ok(line) => {
             let field = line.field(input)?;
             limits.push(fields, field)?;
-            parser.notes.request_field(BASELINE, input, field, parser.request_line.version)?;
+            parser.known.request_field(BASELINE, input, field, parser.request_line.version)?;
         }
         Err(Stop::ControlByte) if is_first => return Err(ProtocolError::InvalidRequestLine),
         Err(Stop::NeedMore) if is_first && input.len() == limits.size() => {

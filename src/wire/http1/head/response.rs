@@ -57,7 +57,7 @@ fn resume(
     loop {
         let text = limits.clip(input);
         let progress = any_line(parser, &mut cursor, text, fields, limits);
-        // Browsers and curl read past a control byte. It is defused, so that it is not sent on.
+        // Browsers and curl read past a control byte. It is replaced, so that it is not sent on.
         // A NUL or a lone CR may have ended the line for the sender.
         if matches!(progress, Err(ProtocolError::InvalidFieldValue))
             && !matches!(text[cursor.stopped_at()], b'\0' | b'\r')

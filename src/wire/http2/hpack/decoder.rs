@@ -45,7 +45,7 @@ impl Decoder {
         while let Some(&first) = block.first() {
             let (name, value) = match first {
                 0x80.. => self.0.get(integer(&mut block, 7)?).ok_or(BAD_INDEX)?,
-                0x40.. => self.remembered_literal(&mut block, scratch)?,
+                0x40.. => self.literal_with_indexing(&mut block, scratch)?,
                 0x20.. => return Err(broken("the field table was resized inside a block")),
                 _ => self.literal(&mut block, scratch)?,
             };
@@ -70,7 +70,7 @@ impl Decoder {
         Ok((if index == 0 { name } else { self.0.get(index).ok_or(BAD_INDEX)?.0 }, value))
     }
 
-    fn remembered_literal<'a>(
+    fn literal_with_indexing<'a>(
         &mut self,
         block: &mut &[u8],
         scratch: &'a mut Vec<u8>,

@@ -11,20 +11,26 @@ use crate::wire::short::eq_ignore_case;
 const TABLE_SIZE: usize = 2048;
 
 const INDEXED: u8 = 0x80;
-const REMEMBERED: u8 = 0x40;
+const INCREMENTAL_INDEXING: u8 = 0x40;
 const SIZE_UPDATE: u8 = 0x20;
 const NEVER_INDEXED: u8 = 0x10;
 const NOT_INDEXED: u8 = 0x00;
 
 pub struct Encoder {
     table: DynamicTable,
-    /// The least size that the peer has ever allowed, and whether the next block has to announce it.
-    allowed: (usize, bool),
+    /// The least size that the peer has ever allowed.
+    allowed_size: usize,
+    /// Whether the next block has to announce that size.
+    owes_size_update: bool,
 }
 
 impl Default for Encoder {
     fn default() -> Self {
-        Self { table: DynamicTable::new(TABLE_SIZE), allowed: (DEFAULT_SIZE, false) }
+        Self {
+            table: DynamicTable::new(TABLE_SIZE),
+            allowed_size: DEFAULT_SIZE,
+            owes_size_update: false,
+        }
     }
 }
 
@@ -32,8 +38,8 @@ impl Encoder {
     /// Follows the peer's limit on the table. It never grows again, so one update always says all
     /// that there is to say (§4.2).
     pub fn limit_table(&mut self, size: usize) {
-        if size < self.allowed.0 {
-            self.allowed = (size, true);
+        if size < self.allowed_size {
+            (self.allowed_size, self.owes_size_update) = (size, true);
             self.table.resize(size.min(TABLE_SIZE));
         }
     }
@@ -41,8 +47,8 @@ impl Encoder {
     /// Starts a block at the end of `out`.
     #[inline]
     pub fn block<'a>(&'a mut self, out: &'a mut Vec<u8>) -> Block<'a> {
-        if std::mem::take(&mut self.allowed.1) {
-            write_integer(out, SIZE_UPDATE, 5, self.allowed.0);
+        if std::mem::take(&mut self.owes_size_update) {
+            write_integer(out, SIZE_UPDATE, 5, self.allowed_size);
         }
         Block { table: &mut self.table, out }
     }
@@ -93,12 +99,13 @@ impl Block<'_> {
         let index = static_index(name);
         let fits = name.len() + value.len() + ENTRY_OVERHEAD <= self.table.max_size() / 2;
         match representation(index, value) {
-            REMEMBERED if fits => {
-                write_integer(self.out, REMEMBERED, 6, index);
+            INCREMENTAL_INDEXING if fits => {
+                write_integer(self.out, INCREMENTAL_INDEXING, 6, index);
                 self.table.reserve();
                 self.table.insert(name, value).make_ascii_lowercase();
             }
-            kind => write_integer(self.out, kind & NEVER_INDEXED, 4, index),
+            NEVER_INDEXED => write_integer(self.out, NEVER_INDEXED, 4, index),
+            _ => write_integer(self.out, NOT_INDEXED, 4, index),
         }
         write_strings(self.out, index, name, value);
     }
@@ -119,7 +126,7 @@ fn representation(index: usize, value: &[u8]) -> u8 {
         ":path" if value.contains(&b'?') => NOT_INDEXED,
         "age" | "content-length" | "content-range" | "etag" | "if-modified-since"
         | "if-none-match" | "last-modified" | "location" | "range" => NOT_INDEXED,
-        _ => REMEMBERED,
+        _ => INCREMENTAL_INDEXING,
     }
 }
 
