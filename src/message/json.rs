@@ -69,7 +69,8 @@ fn describe(error: &serde_json::Error, f: &mut fmt::Formatter<'_>) -> fmt::Resul
     }
     let (cause, line, column) = (without_position(&message), error.line(), error.column());
     let marked = cause.strip_suffix('`').and_then(|it| it.rsplit_once(IN_FIELD));
-    let (cause, field) = marked.unwrap_or((cause, ""));
+    // A value in the message may imitate the marker. Its closing quote then follows, and no path has one.
+    let (cause, field) = marked.filter(|(_, field)| !field.contains('`')).unwrap_or((cause, ""));
     let place = if field.is_empty() { String::new() } else { format!(", in `{field}`") };
     let place = format!("at line {line} column {column}{place}");
     match quotable(cause) {
@@ -228,6 +229,18 @@ mod tests {
             assert_eq!(error.status(), status);
             assert!(error.to_string().contains(cause) && !error.to_string().contains("secret"));
         }
+    }
+
+    #[test]
+    fn a_value_cannot_pass_for_the_path_of_a_field() {
+        #[derive(Debug, serde::Deserialize)]
+        enum Switch {
+            On,
+        }
+        let mut response = Response::new();
+        response.set_body(format!("\"x{IN_FIELD}secret\""));
+        let message = response.json::<Switch>().unwrap_err().to_string();
+        assert!(message.ends_with(": expected `On`") && !message.contains("secret"), "{message}");
     }
 
     #[test]
