@@ -79,7 +79,9 @@ impl Uri {
     }
 
     pub(crate) fn remove_default_port(&mut self) {
-        if matches!((self.scheme(), self.port()), ("http", Some(80)) | ("https", Some(443))) {
+        if let ("http" | "ws", Some(80)) | ("https" | "wss", Some(443)) =
+            (self.scheme(), self.port())
+        {
             self.set_port(None);
         }
     }

@@ -183,6 +183,20 @@ fn the_scheme_the_user_and_the_fragment_can_be_set() {
     assert_eq!((uri.username(), uri.fragment(), uri.raw_query()), (None, None, Some(&b"b"[..])));
 }
 
+#[test]
+fn only_the_default_port_of_a_scheme_is_left_out() {
+    for (url, port) in [
+        ("http://a:80", None),
+        ("https://a:443", None),
+        ("ws://a:80", None),
+        ("wss://a:443", None),
+        ("wss://a:80", Some(80)),
+        ("socks5://a:80", Some(80)),
+    ] {
+        assert_eq!(Uri::parse_lenient(url).unwrap().port(), port, "{url}");
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
