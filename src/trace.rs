@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::io::Write as _;
+use std::ops::{Deref, Range};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -10,9 +11,14 @@ use tracing::Span;
 
 use crate::Headers;
 
-/// The longest request id, and the longest `tracestate` that is passed on (W3C Trace Context §3.3.1.5).
+/// The longest request id that is taken from a client.
 const MAX_ID_LEN: usize = 64;
+/// The longest `tracestate` that is passed on (W3C Trace Context §3.3.1.5).
 const MAX_STATE_LEN: usize = 512;
+
+/// Where the ids are in a `traceparent`.
+const TRACE_ID: Range<usize> = 3..35;
+const SPAN_ID: Range<usize> = 36..52;
 
 tokio::task_local!(static CURRENT: Trace);
 
@@ -22,15 +28,16 @@ tokio::task_local!(static CURRENT: Trace);
 /// [`Traced`](crate::handlers::Traced) makes one, and puts it among the request's values.
 #[derive(Clone)]
 pub struct Trace {
-    request_id: ([u8; MAX_ID_LEN], usize),
+    request_id: [u8; MAX_ID_LEN],
+    request_id_len: usize,
     /// As it is sent on: version, trace id, this request as the parent, and flags.
     traceparent: [u8; 55],
-    state: Option<Arc<str>>,
+    tracestate: Option<Arc<str>>,
     span: Span,
 }
 
 impl Trace {
-    /// That of the request whose handler, detached function or [spawned](crate::RequestCtx::spawn) job is
+    /// The trace of the request whose handler, detached function or [spawned](crate::RequestCtx::spawn) job is
     /// running.
     pub fn current() -> Option<Self> {
         CURRENT.try_with(Self::clone).ok()
@@ -38,12 +45,12 @@ impl Trace {
 
     /// The id that the response has in `X-Request-Id`.
     pub fn request_id(&self) -> &str {
-        str::from_utf8(&self.request_id.0[..self.request_id.1]).unwrap_or_default()
+        str::from_utf8(&self.request_id[..self.request_id_len]).unwrap_or_default()
     }
 
     /// The 32 hexadecimal digits that all requests of the trace share.
     pub fn trace_id(&self) -> &str {
-        &self.traceparent()[3..35]
+        &self.traceparent()[TRACE_ID]
     }
 
     /// The `traceparent` for calls that this request makes.
@@ -59,48 +66,48 @@ impl Trace {
     /// Runs `future` inside the span, and with this as the [current](Self::current) trace. Use it for a
     /// task of your own.
     pub async fn scope<F: Future>(self, future: F) -> F::Output {
-        let mut future = pin!(future);
-        poll_fn(|cx| self.enter(|| future.as_mut().poll(cx))).await
+        Self::within(Some(&self), pin!(future)).await
     }
 
-    /// Continues the trace that `fields` name, or starts one. `request_id` is used if it is a plain one.
+    /// Continues the trace that `fields` name, or starts one. The request's id is `given_id` if that is
+    /// valid, and otherwise its span id.
     pub(crate) fn new(
         fields: &Headers,
-        request_id: Option<&str>,
-        span: impl FnOnce(&Self) -> Span,
+        given_id: Option<&str>,
+        make_span: impl FnOnce(&Self) -> Span,
     ) -> Self {
         let mut parents = fields.get_all("traceparent");
         let parent =
             parents.next().filter(|_| parents.next().is_none()).and_then(parse_traceparent);
         let (trace_id, is_sampled) = parent.unwrap_or_else(|| (fastrand::u128(1..), false));
-        let (own_id, mut traceparent) = (fastrand::u64(1..), [0; 55]);
-        _ = write!(
-            &mut traceparent[..],
-            "00-{trace_id:032x}-{own_id:016x}-0{}",
-            u8::from(is_sampled)
-        );
+        let (span_id, flags) = (fastrand::u64(1..), u8::from(is_sampled));
+        let mut traceparent = [0; 55];
+        _ = write!(&mut traceparent[..], "00-{trace_id:032x}-{span_id:016x}-{flags:02x}");
 
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:=+/".contains(&byte);
-        let given = request_id
-            .filter(|id| (1..=MAX_ID_LEN).contains(&id.len()) && id.bytes().all(is_plain));
-        let (id, mut room) = (given.map_or(&traceparent[36..52], str::as_bytes), [0; MAX_ID_LEN]);
-        room[..id.len()].copy_from_slice(id);
+        let id =
+            given_id.filter(|id| is_request_id(id)).map_or(&traceparent[SPAN_ID], str::as_bytes);
+        let (mut request_id, request_id_len) = ([0; MAX_ID_LEN], id.len());
+        request_id[..request_id_len].copy_from_slice(id);
 
-        let state = parent.map(|_| Vec::from_iter(fields.get_all("tracestate")).join(","));
-        let state = state.filter(|it| (1..=MAX_STATE_LEN).contains(&it.len())).map(Arc::from);
+        let tracestate = parent
+            .map(|_| Vec::from_iter(fields.get_all("tracestate")).join(","))
+            .filter(|state| (1..=MAX_STATE_LEN).contains(&state.len()))
+            .map(Arc::from);
         let mut trace =
-            Self { request_id: (room, id.len()), traceparent, state, span: Span::none() };
-        trace.span = span(&trace);
+            Self { request_id, request_id_len, traceparent, tracestate, span: Span::none() };
+        trace.span = make_span(&trace);
         trace
     }
 
+    /// Runs `code` inside the span, and with this as the current trace. The clone allocates nothing.
     pub(crate) fn enter<T>(&self, code: impl FnOnce() -> T) -> T {
         CURRENT.sync_scope(self.clone(), || self.span.in_scope(code))
     }
 
-    /// Runs `future` in the [scope](Self::scope) of `trace`, if there is one.
+    /// [Enters](Self::enter) `trace`, if there is one, for each poll of `future`. It takes a pointer, so
+    /// that a future without a trace grows by only one word.
     pub(crate) fn within<F: Future + Unpin>(
-        trace: Option<Box<Self>>,
+        trace: Option<impl Deref<Target = Self> + Unpin>,
         mut future: F,
     ) -> impl Future<Output = F::Output> + Unpin {
         poll_fn(move |cx| match &trace {
@@ -113,9 +120,17 @@ impl Trace {
     pub(crate) fn pass_on(mut add: impl FnMut(&str, &str)) {
         _ = CURRENT.try_with(|trace| {
             add("traceparent", trace.traceparent());
-            trace.state.iter().for_each(|state| add("tracestate", state));
+            if let Some(state) = &trace.tracestate {
+                add("tracestate", state);
+            }
         });
     }
+}
+
+/// Whether `id` is short, and needs no escaping in a log line or a field.
+fn is_request_id(id: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:=+/".contains(&byte);
+    (1..=MAX_ID_LEN).contains(&id.len()) && id.bytes().all(is_allowed)
 }
 
 /// The trace's id, and whether the caller records it (§3.2). A later version may add fields.
@@ -127,8 +142,8 @@ fn parse_traceparent(value: &str) -> Option<(u128, bool)> {
         u128::from_str_radix(part, 16).ok()
     };
     let (version, trace_id, parent_id, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
-    let is_whole = version != 0xff && (version > 0 || parts.next().is_none());
-    (is_whole && trace_id != 0 && parent_id != 0).then_some((trace_id, flags & 1 != 0))
+    let is_valid = version != 0xff && (version > 0 || parts.next().is_none());
+    (is_valid && trace_id != 0 && parent_id != 0).then_some((trace_id, flags & 1 != 0))
 }
 
 impl fmt::Debug for Trace {
@@ -137,5 +152,21 @@ impl fmt::Debug for Trace {
             .field("request_id", &self.request_id())
             .field("traceparent", &self.traceparent())
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_scope_can_be_spawned_and_lasts_across_polls() {
+        let trace = Trace::new(&Headers::new(), Some("id-7"), |_| Span::none());
+        let task = tokio::spawn(trace.scope(async {
+            tokio::task::yield_now().await;
+            Trace::current()
+        }));
+        assert_eq!(task.await.unwrap().unwrap().request_id(), "id-7");
+        assert!(Trace::current().is_none());
     }
 }
