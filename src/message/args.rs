@@ -2,6 +2,7 @@
 
 use std::{fmt, mem, str::FromStr};
 
+use super::text::split_at_first;
 use super::{percent, twin};
 
 /// The arguments of a query string or an `application/x-www-form-urlencoded` body.
@@ -263,7 +264,7 @@ fn is_named(twin: &[u8], name: &str) -> bool {
 #[inline]
 pub(super) fn pairs(encoded: &[u8]) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
     let pairs = encoded.split(|&byte| byte == b'&').filter(|pair| !pair.is_empty());
-    pairs.map(|pair| percent::split_at_first(pair, b'='))
+    pairs.map(|pair| split_at_first(pair, b'='))
 }
 
 pub(super) fn encode_pair(out: &mut Vec<u8>, name: &[u8], value: Option<&[u8]>) {

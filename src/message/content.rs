@@ -1,14 +1,10 @@
 //! What a body is made of: its media type and its coding.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 
 use super::text::MediaType;
-use super::{BadResponse, Parts, Request, Response};
+use super::{BadResponse, Parts, Request, Response, with_scratch};
 use crate::coding::{self, Coding, DecodeError, Level};
-
-/// The most scratch space that a thread keeps, in bytes.
-const KEPT_SCRATCH: usize = 1 << 20;
 
 impl Parts {
     /// Empties the body for content of another type, and drops the fields that described the old.
@@ -41,23 +37,9 @@ impl Parts {
     }
 }
 
-/// Lends `work` an empty buffer that the thread reuses.
-pub(crate) fn with_scratch<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-    thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-
-    let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
-    scratch.clear();
-    let result = work(&mut scratch);
-    if scratch.capacity() <= KEPT_SCRATCH {
-        // A thread that is ending has no use for it.
-        let _ = SCRATCH.try_with(|kept| kept.set(scratch));
-    }
-    result
-}
-
-/// `$blame` turns a [`DecodeError`] into an `$error`.
+/// `$wrap` turns a [`DecodeError`] into an `$error`.
 macro_rules! content_methods {
-    ($message:ty, $error:ty, $blame:expr) => {
+    ($message:ty, $error:ty, $wrap:expr) => {
         /// Media types and content codings.
         impl $message {
             /// The `Content-Type` field, split into its type and its parameters.
@@ -71,8 +53,7 @@ macro_rules! content_methods {
             ///
             /// Fails if this build lacks it, or if there are several.
             pub fn content_coding(&self) -> Result<Coding, $error> {
-                Coding::from_fields(self.headers().get_all_bytes("content-encoding"))
-                    .map_err($blame)
+                Coding::from_fields(self.headers().get_all_bytes("content-encoding")).map_err($wrap)
             }
 
             /// The body with its `Content-Encoding` undone, in at most `limit` bytes. It allocates
@@ -92,7 +73,7 @@ macro_rules! content_methods {
                     return Ok(body.into());
                 }
                 let mut decoded = Vec::new();
-                coding::decode(coding, limit, body, &mut decoded).map_err($blame)?;
+                coding::decode(coding, limit, body, &mut decoded).map_err($wrap)?;
                 Ok(decoded.into())
             }
 
@@ -113,7 +94,7 @@ macro_rules! content_methods {
                     return Ok(());
                 }
                 with_scratch(|decoded| {
-                    coding::decode(coding, limit, self.body(), decoded).map_err($blame)?;
+                    coding::decode(coding, limit, self.body(), decoded).map_err($wrap)?;
                     self.parts_mut().set_coded(Coding::Identity, decoded);
                     Ok(())
                 })

@@ -5,9 +5,8 @@ use std::{fmt, io};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::content::with_scratch;
-use super::typed::{field_name, quotable};
-use super::{Request, Response};
+use super::serde_errors::{field_name, quotable};
+use super::{Parts, Request, Response, with_scratch};
 use crate::coding::Coding;
 
 /// Stands between the message of an error and the path of its field.
@@ -195,7 +194,7 @@ fn with_field<'a, T: Deserialize<'a>>(
     ))
 }
 
-fn write(value: &(impl Serialize + ?Sized), parts: &mut super::Parts) -> Result<(), JsonError> {
+fn write(value: &(impl Serialize + ?Sized), parts: &mut Parts) -> Result<(), JsonError> {
     with_scratch(|json| {
         serde_json::to_writer(&mut *json, value).map_err(JsonError::Unwritable)?;
         parts.replace_content("application/json").extend_from_slice(json);

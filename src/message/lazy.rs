@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use crate::sync::lock;
+
 /// A cache that is filled through `&self` and emptied without being freed.
 ///
 /// The value is boxed so that a message pays four words for each cache it never uses.
@@ -17,7 +19,7 @@ impl<T: Default> Lazy<T> {
     #[inline]
     pub(crate) fn get_or_fill(&self, fill: impl FnOnce(&mut T)) -> &T {
         self.value.get_or_init(|| {
-            let spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let spare = lock(&self.spare).take();
             let mut value = spare.unwrap_or_default();
             fill(&mut value);
             value
@@ -60,6 +62,17 @@ impl<T: Default> Lazy<T> {
     }
 }
 
+/// A copy starts empty, and is filled from the copied source when it is first read.
+impl<T: Default> Clone for Lazy<T> {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+
+    fn clone_from(&mut self, _: &Self) {
+        self.reset();
+    }
+}
+
 /// Empties a cache that is seldom filled, at the cost of one test when it is not.
 #[inline(always)]
 pub(super) fn forget_cached<T>(cache: &mut OnceLock<T>) {
@@ -69,17 +82,6 @@ pub(super) fn forget_cached<T>(cache: &mut OnceLock<T>) {
     }
     if cache.get().is_some() {
         empty(cache);
-    }
-}
-
-/// A copy starts empty, and is filled from the copied source when it is first read.
-impl<T: Default> Clone for Lazy<T> {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-
-    fn clone_from(&mut self, _: &Self) {
-        self.reset();
     }
 }
 

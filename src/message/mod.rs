@@ -20,6 +20,9 @@ mod range;
 mod request;
 mod response;
 mod route;
+mod scratch;
+#[cfg(feature = "serde")]
+mod serde_errors;
 pub mod text;
 mod timings;
 mod twin;
@@ -54,8 +57,9 @@ pub(crate) use self::{
     interim::Interims,
     lazy::Lazy,
     parts::{Parts, check_trailers},
+    scratch::with_scratch,
+    uri::lenient::is_whole_url,
 };
-pub(crate) use self::{content::with_scratch, uri::lenient::is_whole_url};
 
 /// Settings that make a property test repeat exactly.
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use super::{percent::split_at_first, text::latin1_if_not_utf8};
+use super::text::{latin1_if_not_utf8, split_at_first};
 use crate::wire::syntax::token_len;
 
 /// A media type with its parameters, as in `Content-Type` (RFC 9110 §8.3.1).

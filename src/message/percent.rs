@@ -126,12 +126,3 @@ pub(super) fn unhex(high: u8, low: u8) -> Option<u8> {
     let digit = |byte: u8| char::from(byte).to_digit(16);
     u8::try_from(digit(high)? << 4 | digit(low)?).ok()
 }
-
-/// Splits `input` around its first `delimiter`.
-#[inline]
-pub(super) fn split_at_first(input: &[u8], delimiter: u8) -> (&[u8], Option<&[u8]>) {
-    match input.iter().position(|&byte| byte == delimiter) {
-        Some(at) => (&input[..at], Some(&input[at + 1..])),
-        None => (input, None),
-    }
-}

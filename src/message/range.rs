@@ -4,7 +4,8 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use http::Method;
 
-use super::{InvalidField, Request, Response, text};
+use super::text::parse_decimal_saturating;
+use super::{InvalidField, Request, Response};
 
 /// What a `Range` field asks of a representation.
 ///
@@ -106,7 +107,8 @@ impl ByteRange {
     /// Reads the `value` of a `Range` field for a representation of `len` bytes.
     pub fn parse(value: impl AsRef<[u8]>, len: u64) -> Self {
         let Some((first, last)) = only_range(value.as_ref()) else { return Self::Whole };
-        let range = match (position(first), position(last)) {
+        // A number too large to hold is past the end of any file.
+        let range = match (parse_decimal_saturating(first), parse_decimal_saturating(last)) {
             (Some(first), Some(last)) if first <= last => first..last.saturating_add(1).min(len),
             (Some(first), None) if last.is_empty() => first..len,
             // The end of nothing is satisfiable, but `Content-Range` has no way to state it.
@@ -127,12 +129,6 @@ fn only_range(value: &[u8]) -> Option<(&[u8], &[u8])> {
     let dash = memchr::memchr(b'-', range)?;
     (unit.eq_ignore_ascii_case(b"bytes=") && ranges.next().is_none())
         .then(|| (&range[..dash], &range[dash + 1..]))
-}
-
-/// A number too large to hold is past the end of any file, so it saturates.
-fn position(digits: &[u8]) -> Option<u64> {
-    let is_number = !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
-    is_number.then(|| text::parse_decimal(digits).unwrap_or(u64::MAX))
 }
 
 #[cfg(test)]

@@ -189,8 +189,13 @@ impl Response {
 
     /// Drops the body and every field that would misdescribe an error page in its place.
     pub(crate) fn discard_representation(&mut self) {
-        self.discard_content(&["cache-control", "content-location", "etag", "expires"]);
-        self.parts.headers.remove("last-modified");
+        self.discard_content(&[
+            "cache-control",
+            "content-location",
+            "etag",
+            "expires",
+            "last-modified",
+        ]);
     }
 
     fn discard_content(&mut self, also: &[&str]) {

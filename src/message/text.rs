@@ -112,6 +112,21 @@ pub fn parse_http_date(date: impl AsRef<[u8]>) -> Option<SystemTime> {
     httpdate::parse_http_date(str::from_utf8(date.as_ref()).ok()?).ok()
 }
 
+/// Splits `input` around its first `delimiter`.
+#[inline]
+pub(super) fn split_at_first(input: &[u8], delimiter: u8) -> (&[u8], Option<&[u8]>) {
+    match input.iter().position(|&byte| byte == delimiter) {
+        Some(at) => (&input[..at], Some(&input[at + 1..])),
+        None => (input, None),
+    }
+}
+
+/// Like [`parse_decimal`], but a number that overflows is `u64::MAX`.
+pub(super) fn parse_decimal_saturating(digits: &[u8]) -> Option<u64> {
+    let is_number = !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
+    is_number.then(|| parse_decimal(digits).unwrap_or(u64::MAX))
+}
+
 /// Reads bytes as UTF-8, or else as Latin-1, which allocates.
 pub(super) fn latin1_if_not_utf8(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| bytes.iter().map(|&b| char::from(b)).collect(), Cow::from)

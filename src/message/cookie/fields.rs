@@ -5,9 +5,8 @@ use std::io::Write as _;
 use std::time::Duration;
 
 use super::{Cookie, Rules, is_name, is_value};
-use crate::message::content::with_scratch;
-use crate::message::percent::split_at_first;
-use crate::message::{InvalidField, Request, Response, twin};
+use crate::message::text::split_at_first;
+use crate::message::{InvalidField, Request, Response, twin, with_scratch};
 
 /// Cookies.
 impl Request {

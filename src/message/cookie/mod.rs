@@ -13,8 +13,7 @@ use std::time::{Duration, SystemTime};
 
 #[cfg(feature = "secure-cookies")]
 pub use self::sealed::CookieKey;
-use super::percent::split_at_first;
-use super::text::{HttpDate, latin1_if_not_utf8};
+use super::text::{HttpDate, latin1_if_not_utf8, parse_decimal_saturating, split_at_first};
 
 /// A cookie with its attributes, as in `Set-Cookie`.
 ///
@@ -361,10 +360,8 @@ fn is_value_byte(byte: u8) -> bool {
 
 /// RFC 6265 §5.2.2.
 fn parse_max_age(value: &[u8]) -> Option<Duration> {
-    let digits = value.strip_prefix(b"-").unwrap_or(value);
-    if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
-        return None;
+    match value.strip_prefix(b"-") {
+        Some(digits) => parse_decimal_saturating(digits).map(|_| Duration::ZERO),
+        None => parse_decimal_saturating(value).map(Duration::from_secs),
     }
-    let seconds = crate::wire::parse_decimal(digits).unwrap_or(u64::MAX);
-    Some(Duration::from_secs(if digits.len() < value.len() { 0 } else { seconds }))
 }

@@ -5,8 +5,7 @@ use super::transfer::Decoder;
 use crate::message::Headers;
 use crate::message::disposition::{choose_name, make_safe};
 use crate::message::params::Item;
-use crate::message::percent::split_at_first;
-use crate::message::text::{MediaType, Param};
+use crate::message::text::{MediaType, Param, split_at_first};
 
 /// What a part says about itself.
 #[derive(Clone, Debug, Default)]

@@ -8,7 +8,8 @@ use super::{
 };
 use crate::message::{
     Args, args,
-    percent::{self, PATH, Plain, RAW_PATH, RAW_TARGET},
+    percent::{PATH, Plain, RAW_PATH, RAW_TARGET},
+    text::split_at_first,
 };
 
 impl Uri {
@@ -112,7 +113,7 @@ impl Uri {
             }
             self.take_origin(&parts, Source::Peer);
             let len = parts.path.len() + parts.query.map_or(0, |query| query.len() + 1);
-            let (rest, _) = percent::split_at_first(target, b'#');
+            let (rest, _) = split_at_first(target, b'#');
             target = &rest[rest.len() - len..];
             if parts.path.is_empty() {
                 self.target.push(b'/');
@@ -284,12 +285,7 @@ impl Uri {
         let old_len = self.path_len();
         let target = self.target_mut();
         target.drain(..old_len);
-        let query_len = target.len();
-        if !path.starts_with(b"/") {
-            target.push(b'/');
-        }
-        plain.encode(target, path);
-        target.rotate_left(query_len);
+        path::prepend(target, path, plain);
     }
 
     fn take_origin(&mut self, parts: &Reference<'_>, source: Source) {

@@ -1,7 +1,7 @@
 //! Preparing a received path for an upstream. Escapes always stay as they were sent.
 
 use super::{Uri, path};
-use crate::message::percent::{self, RAW_PATH};
+use crate::message::{percent::RAW_PATH, text::split_at_first};
 
 /// Forwarding.
 impl Uri {
@@ -24,7 +24,7 @@ impl Uri {
         let (len, target) = (self.raw_path().len(), self.target_mut());
         let (mut read, mut written, mut ends_in_slash) = (0, 0, false);
         while read < len {
-            let (segment, _) = percent::split_at_first(&target[read + 1..len], b'/');
+            let (segment, _) = split_at_first(&target[read + 1..len], b'/');
             let (end, dots) = (read + 1 + segment.len(), dots(segment));
             ends_in_slash = segment.is_empty() || dots > 0;
             if dots == 2 {
@@ -70,12 +70,7 @@ impl Uri {
         if target.is_empty() {
             target.push(b'/');
         }
-        let len = target.len();
-        if !prefix.starts_with(b"/") {
-            target.push(b'/');
-        }
-        RAW_PATH.encode(target, prefix);
-        target.rotate_left(len);
+        path::prepend(target, prefix, &RAW_PATH);
     }
 
     /// Whether the path has a `%2F`, a `%5C` or a backslash. None of them ends a segment here, but
@@ -93,7 +88,7 @@ impl Uri {
     /// Whether a server that splits at an encoded slash, or drops what follows a semicolon, would
     /// find a dot segment.
     pub(crate) fn hides_dot_segment(&self) -> bool {
-        let is_dots = |piece: &[u8]| matches!(percent::split_at_first(piece, b';').0, b"." | b"..");
+        let is_dots = |piece: &[u8]| matches!(split_at_first(piece, b';').0, b"." | b"..");
         self.segments_bytes().any(|it| it.split(|byte| matches!(byte, b'/' | b'\\')).any(is_dots))
     }
 

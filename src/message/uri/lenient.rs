@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{UriError, syntax};
-use crate::message::percent;
+use crate::message::{percent, text::split_at_first};
 
 /// Whether `input` starts with a scheme and a slash, as a whole URL does.
 pub(crate) fn is_whole_url(input: &[u8]) -> bool {
@@ -50,7 +50,7 @@ pub(super) fn tidy_authority(input: Cow<'_, [u8]>) -> Result<Cow<'_, [u8]>, UriE
     let (authority, rest) = rest.split_at(len);
     let host_start = memchr::memrchr(b'@', authority).map_or(0, |at| at + 1);
     let (userinfo, host_and_port) = authority.split_at(host_start);
-    let (host, _) = percent::split_at_first(host_and_port, b':');
+    let (host, _) = split_at_first(host_and_port, b':');
     let is_plain = host.starts_with(b"[") || (host.is_ascii() && !host.contains(&b'%'));
     if is_plain && slashes == b"//" && !rest.starts_with(b"\\") {
         return Ok(input);
@@ -77,7 +77,7 @@ fn to_ascii(host: &[u8]) -> Result<Vec<u8>, UriError> {
 
 /// The length of the scheme with its colon, or zero.
 fn scheme_len(input: &[u8]) -> usize {
-    match percent::split_at_first(input, b':') {
+    match split_at_first(input, b':') {
         (scheme, Some(_)) if syntax::check_scheme(scheme).is_ok() => scheme.len() + 1,
         _ => 0,
     }

@@ -17,7 +17,7 @@ use self::{
     origin::{Optional, Origin, Source},
     path::CleanPath,
 };
-use super::{Args, args, lazy::Lazy, percent, twin};
+use super::{Args, args, lazy::Lazy, percent, text::split_at_first, twin};
 
 /// An absolute URL, or the target of a request.
 ///
@@ -127,7 +127,7 @@ impl Uri {
     /// The path as it was given.
     pub fn raw_path(&self) -> &[u8] {
         match self.target() {
-            target @ ([b'/', ..] | b"*") => percent::split_at_first(target, b'?').0,
+            target @ ([b'/', ..] | b"*") => split_at_first(target, b'?').0,
             _ => b"",
         }
     }
@@ -163,7 +163,7 @@ impl Uri {
     /// The query as it was given, without its `?`.
     #[inline]
     pub fn raw_query(&self) -> Option<&[u8]> {
-        percent::split_at_first(&self.target, b'?').1
+        split_at_first(&self.target, b'?').1
     }
 
     /// Every argument of the query, parsed on first use.

@@ -1,7 +1,7 @@
 //! The part of a URI before its path: scheme, user, host and port.
 
 use super::syntax::Authority;
-use crate::message::{percent, twin};
+use crate::message::{percent, text::split_at_first, twin};
 
 /// Who supplied a part. Only the program may say where the client connects.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
@@ -58,7 +58,7 @@ impl Origin {
         self.port = None;
         self.set_port(authority.port);
 
-        let user = authority.userinfo.map(|userinfo| percent::split_at_first(userinfo, b':'));
+        let user = authority.userinfo.map(|userinfo| split_at_first(userinfo, b':'));
         self.username.set(user.map(|(name, _)| name), percent::decode);
         self.password.set(user.and_then(|(_, password)| password), percent::decode);
     }

@@ -1,6 +1,6 @@
-//! The decoded, dot-free reading of a path.
+//! Paths: their decoded, dot-free reading, and edits to their raw form.
 
-use crate::message::{percent, twin};
+use crate::message::{percent, text::split_at_first, twin};
 use crate::wire::short::splat;
 
 /// The path of `target`, if it is its own clean form: no escape, no `//`, no segment that starts
@@ -144,7 +144,7 @@ fn segments<'a>(arena: &'a [u8], starts: &'a [usize]) -> impl Iterator<Item = &'
 pub(super) fn resolve_dots(path: &mut Vec<u8>) {
     let (mut read, mut written) = (0, 0);
     while read < path.len() {
-        let (segment, rest) = percent::split_at_first(&path[read + 1..], b'/');
+        let (segment, rest) = split_at_first(&path[read + 1..], b'/');
         let (end, is_last) = (read + 1 + segment.len(), rest.is_none());
         if let b"." | b".." = segment {
             if segment == b".." {
@@ -161,6 +161,16 @@ pub(super) fn resolve_dots(path: &mut Vec<u8>) {
         read = end;
     }
     path.truncate(written);
+}
+
+/// Puts `path` at the front of `target`, with a first slash, and with all but the `safe` bytes escaped.
+pub(super) fn prepend(target: &mut Vec<u8>, path: &[u8], safe: &percent::Plain) {
+    let len = target.len();
+    if !path.starts_with(b"/") {
+        target.push(b'/');
+    }
+    safe.encode(target, path);
+    target.rotate_left(len);
 }
 
 #[cfg(test)]

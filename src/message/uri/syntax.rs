@@ -5,7 +5,8 @@
 use std::net::Ipv6Addr;
 
 use super::UriError;
-use crate::message::percent::{HOST, UNRESERVED, split_at_first};
+use crate::message::percent::{HOST, UNRESERVED};
+use crate::message::text::split_at_first;
 
 pub(super) struct Reference<'a> {
     pub(super) scheme: Option<&'a str>,
