@@ -1,4 +1,4 @@
-//! The insides that benchmarks and fuzz targets reach for.
+//! Private items that benchmarks and fuzz targets use.
 //!
 //! Not part of the stable API: anything here can change or go in any release.
 

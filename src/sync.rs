@@ -1,4 +1,4 @@
-//! Sharing data between threads: a lock that a panic cannot spoil, and a copy for each thread.
+//! Sharing data between threads: locking that ignores poison, and a value for each core.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -10,9 +10,10 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A `T` for each core, so that workers seldom touch the same.
+/// A `T` for each core, so that workers seldom touch the same one.
 pub(crate) struct Sharded<T>(Box<[Padded<T>]>);
 
+/// Has its cache lines to itself.
 #[repr(align(64))]
 struct Padded<T>(T);
 
@@ -23,7 +24,7 @@ impl<T> Sharded<T> {
         Self((0..*CORES).map(|_| Padded(make())).collect())
     }
 
-    /// Which is this thread's.
+    /// The index of this thread's shard. Threads are given the shards in turn, so several may share one.
     #[inline]
     pub(crate) fn own_index(&self) -> usize {
         static THREADS: AtomicUsize = AtomicUsize::new(0);

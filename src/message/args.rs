@@ -3,7 +3,7 @@
 use std::{fmt, mem, str::FromStr};
 
 use super::text::split_at_first;
-use super::{percent, twin};
+use super::{dual, percent};
 
 /// The arguments of a query string or an `application/x-www-form-urlencoded` body.
 ///
@@ -27,7 +27,7 @@ use super::{percent, twin};
 /// Storage is reused, so nothing allocates once it has grown to fit. A lookup is a linear search.
 #[derive(Default)]
 pub struct Args {
-    /// Names and values as [twins](twin), in the order of `entries`.
+    /// Names and values as [dual strings](dual), in the order of `entries`.
     arena: Vec<u8>,
     entries: Vec<Entry>,
     /// Where the arena is rebuilt after an edit.
@@ -43,7 +43,7 @@ struct Entry {
 }
 
 /// The value of `flag`, as opposed to that of `flag=`. Both read as empty.
-const NO_VALUE: &[u8] = &[twin::DIVIDER];
+const NO_VALUE: &[u8] = &[dual::DIVIDER];
 
 impl Args {
     /// Makes an empty list, without allocating.
@@ -61,17 +61,17 @@ impl Args {
 
     /// The first value of `name`. It is empty for both `name` and `name=`.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.values(name).next().map(twin::text)
+        self.values(name).next().map(dual::text)
     }
 
     /// The first value of `name`, as the bytes that its escapes stand for.
     pub fn get_bytes(&self, name: &str) -> Option<&[u8]> {
-        self.values(name).next().map(twin::bytes)
+        self.values(name).next().map(dual::bytes)
     }
 
     /// Every value of `name`, in order.
     pub fn get_all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
-        self.values(name).map(twin::text)
+        self.values(name).map(dual::text)
     }
 
     /// The first value of `name` as a number or any other [`FromStr`] type.
@@ -94,13 +94,13 @@ impl Args {
 
     /// Every name and value, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> + Clone {
-        self.twins().map(|(name, value)| (twin::text(name), twin::text(value)))
+        self.dual_pairs().map(|(name, value)| (dual::text(name), dual::text(value)))
     }
 
     /// Every name and value as exact bytes. An argument without `=` has no value.
     pub fn iter_bytes(&self) -> impl ExactSizeIterator<Item = (&[u8], Option<&[u8]>)> + Clone {
-        self.twins().map(|(name, value)| {
-            (twin::bytes(name), (value != NO_VALUE).then(|| twin::bytes(value)))
+        self.dual_pairs().map(|(name, value)| {
+            (dual::bytes(name), (value != NO_VALUE).then(|| dual::bytes(value)))
         })
     }
 
@@ -158,7 +158,7 @@ impl Args {
     /// Keeps the arguments for whose name and value `keep` returns true.
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &str) -> bool) {
         let arena = &self.arena;
-        self.entries.retain(|e| keep(twin::text(e.name(arena)), twin::text(e.value(arena))));
+        self.entries.retain(|e| keep(dual::text(e.name(arena)), dual::text(e.value(arena))));
         self.compact();
     }
 
@@ -173,7 +173,7 @@ impl Args {
         mut compare: impl FnMut((&str, &str), (&str, &str)) -> std::cmp::Ordering,
     ) {
         let arena = &self.arena;
-        let pair = |e: &Entry| (twin::text(e.name(arena)), twin::text(e.value(arena)));
+        let pair = |e: &Entry| (dual::text(e.name(arena)), dual::text(e.value(arena)));
         // The stable sort allocates; offsets break ties just as well.
         self.entries.sort_unstable_by(|a, b| compare(pair(a), pair(b)).then(a.key().cmp(&b.key())));
         self.compact();
@@ -195,24 +195,24 @@ impl Args {
         }
     }
 
-    fn twins(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> + Clone {
+    fn dual_pairs(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> + Clone {
         self.entries.iter().map(|entry| (entry.name(&self.arena), entry.value(&self.arena)))
     }
 
     fn values<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.twins().filter(move |(other, _)| is_named(other, name)).map(|(_, value)| value)
+        self.dual_pairs().filter(move |(other, _)| is_named(other, name)).map(|(_, value)| value)
     }
 
     fn push(&mut self, name: &[u8], value: Option<&[u8]>, copy: impl Fn(&mut Vec<u8>, &[u8])) {
         let arena = &mut self.arena;
         let name_start = arena.len();
         copy(arena, name);
-        twin::seal(arena, name_start);
+        dual::convert(arena, name_start);
         let value_start = arena.len();
         match value {
             Some(value) => {
                 copy(arena, value);
-                twin::seal(arena, value_start);
+                dual::convert(arena, value_start);
             }
             None => arena.extend_from_slice(NO_VALUE),
         }
@@ -256,8 +256,8 @@ impl Entry {
     }
 }
 
-fn is_named(twin: &[u8], name: &str) -> bool {
-    matches!(twin.strip_prefix(name.as_bytes()), Some([] | [twin::DIVIDER, ..]))
+fn is_named(dual: &[u8], name: &str) -> bool {
+    matches!(dual.strip_prefix(name.as_bytes()), Some([] | [dual::DIVIDER, ..]))
 }
 
 /// Splits an encoded string into names and values, both still encoded.
@@ -288,7 +288,7 @@ impl Clone for Args {
 
 impl PartialEq for Args {
     fn eq(&self, other: &Self) -> bool {
-        self.twins().eq(other.twins())
+        self.dual_pairs().eq(other.dual_pairs())
     }
 }
 
@@ -301,7 +301,7 @@ impl Args {
         self.arena.capacity() + self.spare.capacity() + self.entries.capacity() * size_of::<Entry>()
     }
 
-    /// The most that [`parse`](Self::parse) fills for `encoded`.
+    /// About the most bytes that [`parse`](Self::parse) needs for `encoded`.
     pub(crate) fn memory_for(encoded: &[u8]) -> u64 {
         let entries = memchr::memchr_iter(b'&', encoded).count() + 1;
         // What is not UTF-8 is kept a second time, as text.

@@ -42,7 +42,7 @@ impl Body {
     /// The whole body, if it is in memory.
     #[inline]
     pub(crate) fn bytes(&self) -> Option<&[u8]> {
-        // Asked first, which the compiler otherwise turns into a dozen instructions of selects.
+        // Tested apart, since the compiler turns a single `match` into a dozen conditional moves.
         if self.is_buffer() {
             return Some(&self.buffer);
         }

@@ -5,6 +5,7 @@ mod body;
 mod content;
 mod cookie;
 mod disposition;
+mod dual;
 mod form;
 mod head;
 mod headers;
@@ -25,7 +26,6 @@ mod scratch;
 mod serde_errors;
 pub mod text;
 mod timings;
-mod twin;
 #[cfg(feature = "serde")]
 mod typed;
 mod uri;

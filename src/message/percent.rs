@@ -3,20 +3,20 @@
 use std::fmt::{self, Write};
 
 /// The bytes that some part of a URI may hold unescaped.
-pub(super) struct Plain([bool; 256]);
+pub(super) struct SafeBytes([bool; 256]);
 
 /// RFC 3986 §2.3.
-pub(super) static UNRESERVED: Plain = Plain::alphanumeric_and(b"-._~");
+pub(super) static UNRESERVED: SafeBytes = SafeBytes::alphanumeric_and(b"-._~");
 /// A host name: the unreserved bytes and the sub-delimiters (RFC 3986 §3.2.2).
-pub(super) static HOST: Plain = Plain::alphanumeric_and(b"-._~!$&'()*+,;=");
+pub(super) static HOST: SafeBytes = SafeBytes::alphanumeric_and(b"-._~!$&'()*+,;=");
 /// A path in which every byte stands for itself (RFC 3986 §3.3).
-pub(super) static PATH: Plain = Plain::alphanumeric_and(b"-._~!$&'()*+,;=:@/");
+pub(super) static PATH: SafeBytes = SafeBytes::alphanumeric_and(b"-._~!$&'()*+,;=:@/");
 /// A path that the caller has already escaped.
-pub(super) static RAW_PATH: Plain = Plain::visible_except(b"?#");
+pub(super) static RAW_PATH: SafeBytes = SafeBytes::visible_except(b"?#");
 /// A query or a whole target that the caller has already escaped.
-pub(super) static RAW_TARGET: Plain = Plain::visible_except(b"#");
+pub(super) static RAW_TARGET: SafeBytes = SafeBytes::visible_except(b"#");
 
-impl Plain {
+impl SafeBytes {
     const fn alphanumeric_and(others: &[u8]) -> Self {
         let mut table = [false; 256];
         let mut byte = 0u8;
@@ -37,9 +37,9 @@ impl Plain {
         Self(table).with(others, false)
     }
 
-    const fn with(mut self, mut bytes: &[u8], plain: bool) -> Self {
+    const fn with(mut self, mut bytes: &[u8], is_safe: bool) -> Self {
         while let [byte, rest @ ..] = bytes {
-            self.0[*byte as usize] = plain;
+            self.0[*byte as usize] = is_safe;
             bytes = rest;
         }
         self
@@ -52,8 +52,8 @@ impl Plain {
     /// Yields `input` with every other byte escaped.
     fn escape(&self, input: &[u8]) -> impl Iterator<Item = u8> {
         input.iter().flat_map(|&byte| {
-            let plain = self.contains(byte);
-            if plain { [byte; 3] } else { escape(byte) }.into_iter().take(if plain { 1 } else { 3 })
+            let (bytes, len) = if self.contains(byte) { ([byte; 3], 1) } else { (escape(byte), 3) };
+            bytes.into_iter().take(len)
         })
     }
 

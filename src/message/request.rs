@@ -200,7 +200,7 @@ impl Request {
         self.parts.body.is_small() && self.form.get().is_none_or(|form| form.capacity() <= SMALL)
     }
 
-    /// The room in its body and in its parsed form, where that is large.
+    /// The capacity of its body and of its parsed form. Each counts only if it is large.
     pub(crate) fn large_capacity(&mut self) -> usize {
         let form = self.form.peek().map(Args::capacity).filter(|&bytes| bytes > SMALL);
         self.parts.body.large_capacity() + form.unwrap_or(0)
@@ -215,16 +215,21 @@ impl Request {
     }
 
     pub(crate) fn head_mut(&mut self) -> (&mut Uri, &mut super::Headers) {
-        self.parts_mut();
+        self.forget_derived();
         (&mut self.uri, &mut self.parts.headers)
     }
 
     /// The parts for editing, which outdates whatever was derived from them.
     #[inline]
     pub(crate) fn parts_mut(&mut self) -> &mut Parts {
+        self.forget_derived();
+        &mut self.parts
+    }
+
+    #[inline(always)]
+    fn forget_derived(&mut self) {
         self.form.reset();
         forget_cached(&mut self.lower_case_host);
-        &mut self.parts
     }
 }
 

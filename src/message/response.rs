@@ -35,7 +35,7 @@ pub struct Response {
 #[derive(Default)]
 struct Provenance {
     /// The remote and the local address.
-    ends: Option<(SocketAddr, SocketAddr)>,
+    addrs: Option<(SocketAddr, SocketAddr)>,
     /// Has no host while it is unknown.
     uri: Uri,
     timings: Option<Timings>,
@@ -82,12 +82,12 @@ impl Response {
 
     /// The address that a client got this response from over TCP: the server's, or a proxy's.
     pub fn remote_addr(&self) -> Option<SocketAddr> {
-        Some(self.provenance.as_ref()?.ends?.0)
+        Some(self.provenance.as_ref()?.addrs?.0)
     }
 
     /// The client's own end of the TCP connection that this response came on.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        Some(self.provenance.as_ref()?.ends?.1)
+        Some(self.provenance.as_ref()?.addrs?.1)
     }
 
     /// The URL that this response came from, after `get`, `post` or a redirect that was followed.
@@ -160,19 +160,19 @@ impl Response {
     #[inline]
     pub(crate) fn set_provenance(
         &mut self,
-        ends: Option<(SocketAddr, SocketAddr)>,
+        addrs: Option<(SocketAddr, SocketAddr)>,
         timings: Option<&Timings>,
     ) {
-        if self.provenance.is_some() || ends.is_some() || timings.is_some() {
+        if self.provenance.is_some() || addrs.is_some() || timings.is_some() {
             let provenance = self.provenance.get_or_insert_default();
-            (provenance.ends, provenance.timings) = (ends, timings.copied());
+            (provenance.addrs, provenance.timings) = (addrs, timings.copied());
             if provenance.uri.authority().is_some() {
                 provenance.uri.reset();
             }
         }
     }
 
-    /// Has a client leave the interim responses ahead of this one in the queue that this returns.
+    /// Returns a queue, in which a client will put the interim responses that come before this one.
     pub(crate) fn collect_interims(&mut self) -> Interims {
         self.provenance.get_or_insert_default().interims.get_or_insert_default().clone()
     }
@@ -209,8 +209,8 @@ impl Response {
             "trailer",
         ];
         self.parts.clear_content();
-        let doomed = || CONTENT.iter().chain(also);
-        self.parts.headers.retain(|name, _| !doomed().any(|it| it.eq_ignore_ascii_case(name)));
+        let unwanted = || CONTENT.iter().chain(also);
+        self.parts.headers.retain(|name, _| !unwanted().any(|it| it.eq_ignore_ascii_case(name)));
     }
 
     /// Becomes the response whose head a parser found at the front of `input`, with no body yet.
@@ -226,7 +226,7 @@ impl Response {
         self.parts.clear_content();
     }
 
-    /// An unread body gives way, since a client may gather its download here.
+    /// Unlike a request's, an unread body is replaced, since a client may collect its download here.
     #[inline]
     fn buffer_mut(&mut self) -> &mut Vec<u8> {
         self.parts.body.buffer_mut()
@@ -252,8 +252,8 @@ impl Clone for Response {
         self.status = source.status;
         self.reason.clone_from(&source.reason);
         self.parts.copy_from(&source.parts);
-        let ends = source.provenance.as_ref().and_then(|provenance| provenance.ends);
-        self.set_provenance(ends, source.timings());
+        let addrs = source.provenance.as_ref().and_then(|provenance| provenance.addrs);
+        self.set_provenance(addrs, source.timings());
         if let Some(uri) = source.uri() {
             self.uri_slot().clone_from(uri);
         }

@@ -15,13 +15,14 @@ use super::Request;
 /// ```
 #[derive(Default)]
 pub struct PathParams {
-    /// Names and values, end to end. What follows the last span is left over from earlier use.
+    /// Names and values, end to end. What follows the last entry is left over from earlier use.
     text: String,
-    spans: Vec<Span>,
+    entries: Vec<Entry>,
 }
 
+/// The name is `text[name..value]` and the value `text[value..end]`.
 #[derive(Clone, Copy)]
-struct Span {
+struct Entry {
     name: usize,
     value: usize,
     end: usize,
@@ -33,52 +34,52 @@ impl PathParams {
     #[inline]
     pub fn get(&self, name: &str) -> Option<&str> {
         let is_named =
-            |span: &&Span| self.text.as_bytes()[span.name..span.value] == *name.as_bytes();
-        self.spans.iter().rfind(is_named).map(|span| &self.text[span.value..span.end])
+            |entry: &&Entry| self.text.as_bytes()[entry.name..entry.value] == *name.as_bytes();
+        self.entries.iter().rfind(is_named).map(|entry| &self.text[entry.value..entry.end])
     }
 
     /// Every name and value.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> + Clone {
-        self.spans.iter().map(|it| (&self.text[it.name..it.value], &self.text[it.value..it.end]))
+        self.entries.iter().map(|it| (&self.text[it.name..it.value], &self.text[it.value..it.end]))
     }
 
     /// The number of parameters.
     #[inline]
     pub fn len(&self) -> usize {
-        self.spans.len()
+        self.entries.len()
     }
 
     /// Whether there are none.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.spans.is_empty()
+        self.entries.is_empty()
     }
 
     /// Adds a parameter. Allocates only until the storage has grown to fit.
     #[inline]
     pub fn push(&mut self, name: &str, value: &str) {
-        let start = self.spans.last().map_or(0, |span| span.end);
+        let start = self.entries.last().map_or(0, |entry| entry.end);
         self.text.truncate(start);
         self.text.push_str(name);
         self.text.push_str(value);
-        self.spans.push(Span { name: start, value: start + name.len(), end: self.text.len() });
+        self.entries.push(Entry { name: start, value: start + name.len(), end: self.text.len() });
     }
 
     /// Keeps the first `len` parameters.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
-        self.spans.truncate(len);
+        self.entries.truncate(len);
     }
 }
 
 impl Clone for PathParams {
     fn clone(&self) -> Self {
-        Self { text: self.text.clone(), spans: self.spans.clone() }
+        Self { text: self.text.clone(), entries: self.entries.clone() }
     }
 
     fn clone_from(&mut self, source: &Self) {
         self.text.clone_from(&source.text);
-        self.spans.clone_from(&source.spans);
+        self.entries.clone_from(&source.entries);
     }
 }
 
@@ -101,7 +102,7 @@ pub(super) struct Route {
 impl Route {
     #[inline]
     pub(super) fn clear(&mut self) {
-        self.params.spans.clear();
+        self.params.entries.clear();
         self.mount_depth = 0;
         self.pattern.clear();
     }

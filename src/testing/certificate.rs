@@ -1,4 +1,4 @@
-//! [`TestCertificate`]: a certificate that vouches for itself.
+//! [`TestCertificate`]: a self-signed certificate.
 
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};

@@ -149,6 +149,26 @@ impl TestServer {
         self.accepting.abort();
         self.server.shutdown_within(timeout);
     }
+
+    /// A client with no timeouts, kept connections, retries, redirects or limits of its own.
+    fn plain_client(&self) -> Result<client::HostClient, client::Error> {
+        self.client()
+            .timeout(Duration::MAX)
+            .stall_timeout(Duration::MAX)
+            .idle_timeout(Duration::ZERO)
+            .max_attempts(1)
+            .max_redirects(0)
+            .user_agent("")
+            .max_body_size(u64::MAX)
+            .build_host("localhost")
+    }
+
+    fn with_tasks(tasks: LocalSet, server: LocalServer) -> Self {
+        let listener = MemoryListener::new();
+        let dialer = listener.dialer();
+        let accepting = tasks.spawn_local(accept(listener, server.clone())).abort_handle();
+        Self { tasks, driver: Mutex::new(()), server, dialer, accepting, remote_addr: DEFAULT_PEER }
+    }
 }
 
 /// Keeps all settings but those about threads.
@@ -160,28 +180,13 @@ impl From<Server> for TestServer {
             let _inside = tasks.enter();
             server.into_local()
         };
-        Self::on(tasks, server)
+        Self::with_tasks(tasks, server)
     }
 }
 
 impl From<LocalServer> for TestServer {
     fn from(server: LocalServer) -> Self {
-        Self::on(LocalSet::new(), server)
-    }
-}
-
-impl TestServer {
-    fn plain_client(&self) -> Result<client::HostClient, client::Error> {
-        let patient = self.client().timeout(Duration::MAX).stall_timeout(Duration::MAX);
-        let single = patient.idle_timeout(Duration::ZERO).max_attempts(1).max_redirects(0);
-        single.user_agent("").max_body_size(u64::MAX).build_host("localhost")
-    }
-
-    fn on(tasks: LocalSet, server: LocalServer) -> Self {
-        let listener = MemoryListener::new();
-        let dialer = listener.dialer();
-        let accepting = tasks.spawn_local(accept(listener, server.clone())).abort_handle();
-        Self { tasks, driver: Mutex::new(()), server, dialer, accepting, remote_addr: DEFAULT_PEER }
+        Self::with_tasks(LocalSet::new(), server)
     }
 }
 

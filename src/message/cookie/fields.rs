@@ -4,9 +4,9 @@ use std::borrow::{Borrow, Cow};
 use std::io::Write as _;
 use std::time::Duration;
 
-use super::{Cookie, Rules, is_name, is_value};
+use super::{Attributes, Cookie, is_name, is_value};
 use crate::message::text::split_at_first;
-use crate::message::{InvalidField, Request, Response, twin, with_scratch};
+use crate::message::{InvalidField, Request, Response, dual, with_scratch};
 
 /// Cookies.
 impl Request {
@@ -40,7 +40,7 @@ impl Request {
         let text = self.headers().get_all("cookie").map(str::as_bytes).flat_map(items);
         exact.zip(text).map(|(exact, text)| {
             let (name, value) = pair(if str::from_utf8(exact).is_ok() { exact } else { text });
-            (twin::text(name), twin::text(value))
+            (dual::text(name), dual::text(value))
         })
     }
 
@@ -133,7 +133,7 @@ impl Response {
         self.set_cookie(Cookie {
             domain: cookie.domain().map(Cow::from),
             path: cookie.path().map(Cow::from),
-            rules: Rules { max_age: Some(Duration::ZERO), ..cookie.rules },
+            attributes: Attributes { max_age: Some(Duration::ZERO), ..cookie.attributes },
             ..Cookie::new(cookie.name(), "")
         })
     }
@@ -144,12 +144,12 @@ impl Response {
         self.remove_cookies(|cookie| cookie.name() == name)
     }
 
-    fn remove_cookies(&mut self, doomed: impl Fn(&Cookie<'_>) -> bool) -> bool {
-        let present = self.cookies().any(|cookie| doomed(&cookie));
+    fn remove_cookies(&mut self, is_unwanted: impl Fn(&Cookie<'_>) -> bool) -> bool {
+        let present = self.cookies().any(|cookie| is_unwanted(&cookie));
         if present {
             self.headers_mut().retain(|name, value| {
                 !name.eq_ignore_ascii_case("set-cookie")
-                    || !Cookie::parse(value).is_some_and(|cookie| doomed(&cookie))
+                    || !Cookie::parse(value).is_some_and(|cookie| is_unwanted(&cookie))
             });
         }
         present

@@ -59,12 +59,12 @@ pub struct Cookie<'a> {
     value: Cow<'a, str>,
     domain: Option<Cow<'a, str>>,
     path: Option<Cow<'a, str>>,
-    rules: Rules,
+    attributes: Attributes,
 }
 
 /// The attributes that borrow nothing.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
-struct Rules {
+struct Attributes {
     expires: Option<SystemTime>,
     max_age: Option<Duration>,
     same_site: Option<SameSite>,
@@ -99,7 +99,7 @@ impl<'a> Cookie<'a> {
     /// A cookie with no attributes, which lasts until the browser closes.
     pub fn new(name: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, str>>) -> Self {
         let (name, value) = (name.into(), value.into());
-        Self { name, value, domain: None, path: None, rules: Rules::default() }
+        Self { name, value, domain: None, path: None, attributes: Attributes::default() }
     }
 
     /// Reads a `Set-Cookie` value as a browser does (RFC 6265 §5.2): a bad attribute is skipped,
@@ -122,11 +122,11 @@ impl<'a> Cookie<'a> {
 
     fn take_attribute(&mut self, name: &[u8], value: &'a [u8]) {
         let is = |attribute: &str| name.eq_ignore_ascii_case(attribute.as_bytes());
-        let rules = &mut self.rules;
+        let attributes = &mut self.attributes;
         if is("expires") {
-            rules.expires = date::parse(value).or(rules.expires);
+            attributes.expires = date::parse(value).or(attributes.expires);
         } else if is("max-age") {
-            rules.max_age = parse_max_age(value).or(rules.max_age);
+            attributes.max_age = parse_max_age(value).or(attributes.max_age);
         } else if is("domain") && !value.is_empty() {
             // One leading dot means nothing. With two, the domain matches no host.
             let name = value.strip_prefix(b".").filter(|name| !name.starts_with(b"."));
@@ -135,11 +135,12 @@ impl<'a> Cookie<'a> {
             self.path = value.starts_with(b"/").then(|| latin1_if_not_utf8(value));
         } else if is("samesite") {
             let mut all = [SameSite::Strict, SameSite::Lax, SameSite::None].into_iter();
-            rules.same_site = all.find(|rule| value.eq_ignore_ascii_case(rule.as_str().as_bytes()));
+            attributes.same_site =
+                all.find(|rule| value.eq_ignore_ascii_case(rule.as_str().as_bytes()));
         } else {
-            rules.secure |= is("secure");
-            rules.http_only |= is("httponly");
-            rules.partitioned |= is("partitioned");
+            attributes.secure |= is("secure");
+            attributes.http_only |= is("httponly");
+            attributes.partitioned |= is("partitioned");
         }
     }
 
@@ -165,32 +166,32 @@ impl<'a> Cookie<'a> {
 
     /// The `Expires` attribute. A date before 1970 is read as the start of that year.
     pub fn expires(&self) -> Option<SystemTime> {
-        self.rules.expires
+        self.attributes.expires
     }
 
     /// The `Max-Age` attribute. Zero, which a negative number is read as, deletes the cookie.
     pub fn max_age(&self) -> Option<Duration> {
-        self.rules.max_age
+        self.attributes.max_age
     }
 
     /// The `SameSite` attribute.
     pub fn same_site(&self) -> Option<SameSite> {
-        self.rules.same_site
+        self.attributes.same_site
     }
 
     /// Whether it has the `Secure` attribute.
     pub fn is_secure(&self) -> bool {
-        self.rules.secure
+        self.attributes.secure
     }
 
     /// Whether it has the `HttpOnly` attribute.
     pub fn is_http_only(&self) -> bool {
-        self.rules.http_only
+        self.attributes.http_only
     }
 
     /// Whether it has the `Partitioned` attribute.
     pub fn is_partitioned(&self) -> bool {
-        self.rules.partitioned
+        self.attributes.partitioned
     }
 
     /// Replaces the value.
@@ -214,35 +215,35 @@ impl<'a> Cookie<'a> {
     /// Keeps the cookie until `time`. It is not written if there is a `Max-Age`, which overrides it.
     #[must_use]
     pub fn with_expires(mut self, time: SystemTime) -> Self {
-        self.rules.expires = Some(time);
+        self.attributes.expires = Some(time);
         self
     }
 
     /// Keeps the cookie for `age`, in whole seconds. Zero deletes it.
     #[must_use]
     pub fn with_max_age(mut self, age: Duration) -> Self {
-        self.rules.max_age = Some(age);
+        self.attributes.max_age = Some(age);
         self
     }
 
     /// Says when the cookie goes along with requests that other sites start.
     #[must_use]
     pub fn with_same_site(mut self, rule: SameSite) -> Self {
-        self.rules.same_site = Some(rule);
+        self.attributes.same_site = Some(rule);
         self
     }
 
     /// Says whether the cookie is sent only over HTTPS.
     #[must_use]
     pub fn with_secure(mut self, secure: bool) -> Self {
-        self.rules.secure = secure;
+        self.attributes.secure = secure;
         self
     }
 
     /// Says whether the cookie is hidden from scripts.
     #[must_use]
     pub fn with_http_only(mut self, http_only: bool) -> Self {
-        self.rules.http_only = http_only;
+        self.attributes.http_only = http_only;
         self
     }
 
@@ -250,7 +251,7 @@ impl<'a> Cookie<'a> {
     /// written with `Secure`, and gets the path `/` if it has none.
     #[must_use]
     pub fn with_partitioned(mut self, partitioned: bool) -> Self {
-        self.rules.partitioned = partitioned;
+        self.attributes.partitioned = partitioned;
         self.path = self.path.or(partitioned.then_some("/".into()));
         self
     }
@@ -258,12 +259,12 @@ impl<'a> Cookie<'a> {
     /// Copies what it borrows.
     pub fn into_owned(self) -> Cookie<'static> {
         let own = |text: Cow<'_, str>| Cow::Owned(text.into_owned());
-        let Self { name, value, domain, path, rules } = self;
+        let Self { name, value, domain, path, attributes } = self;
         let (domain, path) = (domain.map(own), path.map(own));
-        Cookie { name: own(name), value: own(value), domain, path, rules }
+        Cookie { name: own(name), value: own(value), domain, path, attributes }
     }
 
-    /// Whether no part could be taken for more than it is.
+    /// Whether it can be written without escapes: no part would start another attribute or field.
     fn is_valid(&self) -> bool {
         let texts = [Some(self.value()), self.domain(), self.path()];
         is_name(self.name()) && texts.into_iter().flatten().all(is_value)
@@ -289,29 +290,29 @@ impl<'a> Cookie<'a> {
     }
 
     fn write(&self, f: &mut fmt::Formatter<'_>, value: &str) -> fmt::Result {
-        let rules = self.rules;
-        write!(f, "{}={}", Fenced(&self.name), Fenced(value))?;
-        match (rules.max_age, rules.expires) {
+        let attributes = self.attributes;
+        write!(f, "{}={}", Escaped(&self.name), Escaped(value))?;
+        match (attributes.max_age, attributes.expires) {
             (Some(age), _) => write!(f, "; Max-Age={}", age.as_secs())?,
             (None, Some(time)) => write!(f, "; Expires={}", HttpDate(time))?,
             (None, None) => {}
         }
         let (domain, path) = self.scope();
         for (name, text) in [("Domain", domain), ("Path", path)] {
-            text.map_or(Ok(()), |text| write!(f, "; {name}={}", Fenced(text)))?;
+            text.map_or(Ok(()), |text| write!(f, "; {name}={}", Escaped(text)))?;
         }
         let is_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| self.has_prefix(prefix));
-        let secure = rules.secure
-            || rules.partitioned
-            || rules.same_site == Some(SameSite::None)
+        let secure = attributes.secure
+            || attributes.partitioned
+            || attributes.same_site == Some(SameSite::None)
             || is_any(&["__Secure-", "__Host-", "__Http-"]);
         let flags = [
             ("; Secure", secure),
-            ("; HttpOnly", rules.http_only || is_any(&["__Http-", "__Host-Http-"])),
-            ("; Partitioned", rules.partitioned),
+            ("; HttpOnly", attributes.http_only || is_any(&["__Http-", "__Host-Http-"])),
+            ("; Partitioned", attributes.partitioned),
         ];
         flags.iter().filter(|(_, set)| *set).try_for_each(|(flag, _)| f.write_str(flag))?;
-        rules.same_site.map_or(Ok(()), |rule| write!(f, "; SameSite={}", rule.as_str()))
+        attributes.same_site.map_or(Ok(()), |rule| write!(f, "; SameSite={}", rule.as_str()))
     }
 }
 
@@ -329,10 +330,11 @@ impl fmt::Debug for Cookie<'_> {
     }
 }
 
-/// Text that cannot start another attribute or field.
-struct Fenced<'a>(&'a str);
+/// Displays text with `;` and control bytes percent-encoded, so that it cannot start another attribute
+/// or field.
+struct Escaped<'a>(&'a str);
 
-impl fmt::Display for Fenced<'_> {
+impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if is_value(self.0) {
             return f.write_str(self.0);

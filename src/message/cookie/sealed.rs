@@ -75,10 +75,10 @@ impl Request {
         &self,
         name: &str,
         key: &CookieKey,
-        open: fn(&Key, Theirs) -> Option<Theirs>,
+        open: fn(&Key, JarCookie) -> Option<JarCookie>,
     ) -> Option<String> {
         self.cookies().filter(|(other, _)| *other == name).find_map(|(_, sealed)| {
-            let sealed = Theirs::new(name.to_owned(), sealed.to_owned());
+            let sealed = JarCookie::new(name.to_owned(), sealed.to_owned());
             let plain = key.keys.iter().find_map(|key| open(key, sealed.clone()))?;
             let (expiry, value) =
                 plain.value().strip_prefix(name)?.strip_prefix('=')?.split_once(':')?;
@@ -92,9 +92,10 @@ impl Request {
     }
 }
 
-type Theirs = cookie::Cookie<'static>;
+/// A cookie as the `cookie` crate has it.
+type JarCookie = cookie::Cookie<'static>;
 
-fn seal(cookie: Cookie<'_>, add: impl FnOnce(&mut CookieJar, Theirs)) -> Cookie<'_> {
+fn seal(cookie: Cookie<'_>, add: impl FnOnce(&mut CookieJar, JarCookie)) -> Cookie<'_> {
     let by_age =
         cookie.max_age().map(|age| seconds(SystemTime::now()).saturating_add(age.as_secs()));
     let expiry =
@@ -102,9 +103,12 @@ fn seal(cookie: Cookie<'_>, add: impl FnOnce(&mut CookieJar, Theirs)) -> Cookie<
     let (name, mut jar) = (cookie.name(), CookieJar::new());
     add(
         &mut jar,
-        Theirs::new(name.to_owned(), format!("{name}={expiry}:{}", PercentEncoded(cookie.value()))),
+        JarCookie::new(
+            name.to_owned(),
+            format!("{name}={expiry}:{}", PercentEncoded(cookie.value())),
+        ),
     );
-    let sealed = String::from_iter(jar.iter().map(Theirs::value));
+    let sealed = String::from_iter(jar.iter().map(JarCookie::value));
     cookie.with_value(sealed)
 }
 

@@ -11,15 +11,15 @@ impl Headers {
         let is_new =
             matches!(self.layout, Layout::Lines(has) if !has.has(Known::of(name.as_bytes())));
         debug_assert!(Known::of(name.as_bytes()) != Known::NONE);
-        if is_new && self.admit_value(name.len(), value).is_ok() {
+        if is_new && self.validate_value(name.len(), value).is_ok() {
             self.push(name.as_bytes(), value);
         } else {
-            self.set_slowly(name, value);
+            self.set_out_of_line(name, value);
         }
     }
 
     #[inline(never)]
-    fn set_slowly(&mut self, name: &str, value: &[u8]) {
+    fn set_out_of_line(&mut self, name: &str, value: &[u8]) {
         self.set(name, value);
     }
 
@@ -30,7 +30,7 @@ impl Headers {
         self.bytes.extend_from_slice(name);
         self.bytes.extend_from_slice(b": ");
         value(&mut self.bytes);
-        let result = self.admit(name, &self.bytes[start + name.len() + 2..]);
+        let result = self.validate(name, &self.bytes[start + name.len() + 2..]);
         if result.is_ok() {
             self.bytes.extend_from_slice(encode::CRLF);
             self.index_last_line(start, name);
@@ -54,7 +54,7 @@ impl Headers {
         self.refused = None;
     }
 
-    /// Becomes the fields that a parser found in `head`, trading offset lists with it.
+    /// Becomes the fields that a parser found in `head`, and swaps its list of offsets with the parser's.
     #[inline]
     pub(crate) fn adopt(&mut self, head: &[u8], fields: &mut Vec<Field>) {
         self.clear();

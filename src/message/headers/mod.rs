@@ -128,7 +128,8 @@ impl Headers {
         self.remember(result)
     }
 
-    /// Like [`set`](Self::set), for a number or other formatted value, with no `String` between.
+    /// Like [`set`](Self::set), for a number or other formatted value, with no `String` between. The
+    /// field goes after all others.
     pub fn set_display(&mut self, name: impl AsRef<[u8]>, value: impl fmt::Display) -> &mut Self {
         let mut formatted = Ok(());
         self.remove(name.as_ref());
@@ -151,7 +152,7 @@ impl Headers {
         value: impl AsRef<[u8]>,
     ) -> Result<(), InvalidField> {
         let (name, value) = (name.as_ref(), value.as_ref());
-        self.admit(name, value)?;
+        self.validate(name, value)?;
         let first = self.positions(name).next();
         match first {
             None => self.push(name, value),
@@ -168,7 +169,7 @@ impl Headers {
         value: impl AsRef<[u8]>,
     ) -> Result<(), InvalidField> {
         let (name, value) = (name.as_ref(), value.as_ref());
-        self.admit(name, value)?;
+        self.validate(name, value)?;
         self.push(name, value);
         Ok(())
     }
@@ -189,7 +190,7 @@ impl Headers {
     }
 
     /// Removes the fields that concern one connection only, as a gateway must before it sends a
-    /// message on: `Connection`, those that it lists, and their kin (RFC 9110 §7.6.1).
+    /// message on: `Connection`, those that it lists, and the other hop-by-hop fields (RFC 9110 §7.6.1).
     /// Allocates if the list is longer than 256 bytes.
     pub fn strip_hop_by_hop(&mut self) {
         self.strip_hop_by_hop_and(|_| false);
@@ -215,7 +216,7 @@ impl Headers {
                 self.bytes.push(b',');
             }
         }
-        // To walk a long list for every field would be quadratic, so that moves on into a set.
+        // To walk a long list for every field would be quadratic, so such a list becomes a set.
         let long = (self.bytes.len() - lines > 256).then(|| {
             let listed = self.bytes.split_off(lines);
             wire::list_items(&listed).map(<[u8]>::to_ascii_lowercase).collect::<HashSet<_>>()
@@ -263,16 +264,16 @@ impl Headers {
     }
 
     #[inline(always)]
-    fn admit(&self, name: &[u8], value: &[u8]) -> Result<(), InvalidField> {
+    fn validate(&self, name: &[u8], value: &[u8]) -> Result<(), InvalidField> {
         if wire::is_token(name) {
-            self.admit_value(name.len(), value)
+            self.validate_value(name.len(), value)
         } else {
             Err(InvalidField::Name)
         }
     }
 
     #[inline(always)]
-    fn admit_value(&self, name_len: usize, value: &[u8]) -> Result<(), InvalidField> {
+    fn validate_value(&self, name_len: usize, value: &[u8]) -> Result<(), InvalidField> {
         if !wire::is_field_value(value) {
             Err(InvalidField::Value)
         } else if u32::try_from(self.bytes.len() + name_len + value.len() + 4).is_err() {

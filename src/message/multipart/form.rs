@@ -32,7 +32,7 @@ use crate::message::{Args, args};
 pub struct Form {
     fields: Args,
     files: Vec<FormFile>,
-    /// Covers both, on a server.
+    /// The share of a server's memory budget that the fields and the files take.
     memory: Reservation,
 }
 
@@ -47,11 +47,11 @@ impl<R: AsyncBufRead + Unpin> Multipart<R> {
         let limits = self.parser.limits.clone();
         let directory = limits.temp_dir.unwrap_or_else(|| std::env::temp_dir().into());
         let mut form = Form { memory: self.reservation(), ..Form::default() };
-        let (mut room_for_files, mut held) = (limits.memory, 0);
+        let (mut room_for_files, mut held) = (limits.memory_size, 0);
         while let Some(mut part) = self.next_part().await? {
             if part.file_name().is_none() {
-                let mut gathered = part.reservation();
-                let value = part.gather(limits.fields_size, &mut gathered).await?;
+                let mut reservation = part.reservation();
+                let value = part.read_to_end(limits.fields_size, &mut reservation).await?;
                 // Text that is not UTF-8 takes up to three times its size.
                 let factor = if str::from_utf8(&value).is_ok() { 1 } else { 3 };
                 held += (part.name().len() + factor * value.len()) as u64;
@@ -60,7 +60,7 @@ impl<R: AsyncBufRead + Unpin> Multipart<R> {
                 continue;
             }
             let mut spool = Spool::new(directory.clone(), room_for_files, part.reservation());
-            let len = part.pour(&mut spool).await?;
+            let len = part.copy_to(&mut spool).await?;
             let (content, memory) = spool.finish().await.map_err(FormError::Storage)?;
             if let Stored::Memory(bytes) = &content {
                 room_for_files -= bytes.len();

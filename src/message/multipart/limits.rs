@@ -16,7 +16,7 @@ pub struct Limits {
     pub(super) head_size: usize,
     pub(super) fields_size: u64,
     pub(super) file_size: u64,
-    pub(super) memory: usize,
+    pub(super) memory_size: usize,
     pub(super) temp_dir: Option<Arc<Path>>,
 }
 
@@ -28,7 +28,7 @@ impl Limits {
             head_size: 8 << 10,
             fields_size: 4 << 20,
             file_size: u64::MAX,
-            memory: 256 << 10,
+            memory_size: 256 << 10,
             temp_dir: None,
         }
     }
@@ -62,7 +62,7 @@ impl Limits {
     /// 256 KiB; a file that does not fit goes to a temporary file.
     #[must_use]
     pub fn max_memory_size(self, bytes: usize) -> Self {
-        Self { memory: bytes, ..self }
+        Self { memory_size: bytes, ..self }
     }
 
     /// Where temporary files go. Default [`std::env::temp_dir`]. One on the file system where

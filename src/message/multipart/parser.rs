@@ -208,7 +208,7 @@ impl Parser {
                     if is_encoded { &input[..input.len().min(DECODE_SLICE)] } else { input };
                 let (len, token) = match matched {
                     0 => self.search(input, in_part),
-                    _ => self.go_on_matching(input, in_part, implied..matched),
+                    _ => self.continue_match(input, in_part, implied..matched),
                 };
                 self.take_content(&input[..len], token, in_part).map(|token| (len, token))
             }
@@ -229,13 +229,13 @@ impl Parser {
             delimiter.starts_with(&input[start..]).then_some(start)
         });
         match start {
-            Some(0) => self.go_on_matching(input, in_part, 0..0),
+            Some(0) => self.continue_match(input, in_part, 0..0),
             _ => (start.unwrap_or(input.len()), Token::Data),
         }
     }
 
     /// `held` is the part of the match so far that is content if the match fails.
-    fn go_on_matching(
+    fn continue_match(
         &mut self,
         input: &[u8],
         in_part: bool,

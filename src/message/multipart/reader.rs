@@ -35,7 +35,7 @@ pub struct Multipart<R> {
     /// How much of the reader's buffer the last token covers. It stays there while it is lent.
     lent: usize,
     in_part: bool,
-    /// What it keeps in memory is drawn from this, on a server.
+    /// The request's account with the memory budget, on a server.
     account: Option<Account>,
     /// The bytes of whole parts that the caller has been given, and is taken to be keeping.
     handed_out: u64,
@@ -132,19 +132,20 @@ impl<R: AsyncBufRead + Unpin> Part<'_, R> {
 
     /// The rest of the content, which may be at most `limit` bytes.
     pub async fn bytes(&mut self, limit: u64) -> Result<Vec<u8>, FormError> {
-        let mut gathered = self.reservation();
-        let content = self.gather(limit, &mut gathered).await?;
-        // A caller that takes more than a form's text may hold is likely to drop each in turn.
+        let mut reservation = self.reservation();
+        let content = self.read_to_end(limit, &mut reservation).await?;
+        // The count is capped at the limit for text fields: a caller that reads more than that is
+        // likely to drop each part in turn.
         let (form, len) = (&mut *self.form, content.len() as u64);
         form.handed_out = (form.handed_out + len).min(form.parser.limits.fields_size.max(len));
-        form.memory.merge(gathered);
+        form.memory.merge(reservation);
         form.memory.cover(form.handed_out, form.handed_out).await.map_err(FormError::Body)?;
         form.memory.set(form.handed_out);
         Ok(content)
     }
 
     /// Like [`Self::bytes`], and leaves `memory` covering them.
-    pub(super) async fn gather(
+    pub(super) async fn read_to_end(
         &mut self,
         limit: u64,
         memory: &mut Reservation,
@@ -175,7 +176,7 @@ impl<R: AsyncBufRead + Unpin> Part<'_, R> {
     /// Unix only its owner can read it. The disk is used from the blocking pool.
     pub async fn save(&mut self, path: impl AsRef<Path>) -> Result<u64, FormError> {
         let mut spool = Spool::beside(path.as_ref(), self.form.reservation());
-        let len = self.pour(&mut spool).await?;
+        let len = self.copy_to(&mut spool).await?;
         let (stored, _memory) = spool.finish().await.map_err(FormError::Storage)?;
         stored.save(path.as_ref()).await.map_err(FormError::Storage)?;
         Ok(len)
@@ -186,7 +187,7 @@ impl<R: AsyncBufRead + Unpin> Part<'_, R> {
     }
 
     /// Moves the rest of the content to `spool`, and returns its size.
-    pub(super) async fn pour(&mut self, spool: &mut Spool) -> Result<u64, FormError> {
+    pub(super) async fn copy_to(&mut self, spool: &mut Spool) -> Result<u64, FormError> {
         let mut len = 0;
         while let Some(chunk) = self.chunk().await? {
             len += chunk.len() as u64;

@@ -22,18 +22,22 @@ const BATCH: usize = 256 << 10;
 pub(super) struct Spool {
     buffer: Vec<u8>,
     /// The most that may stay in memory at the end.
-    memory: usize,
-    /// Covers the buffer for as long as all may yet stay in memory.
+    max_in_memory: usize,
+    /// The buffer's share of the memory budget, while the whole file may still stay in memory.
     reservation: Reservation,
-    /// Covers it after that.
+    /// Its share once it only batches writes to the disk.
     batch: Option<OptionalReservation>,
     directory: Arc<Path>,
     file: Option<(File, Spilled)>,
 }
 
 impl Spool {
-    pub(super) fn new(directory: Arc<Path>, memory: usize, reservation: Reservation) -> Self {
-        Self { buffer: Vec::new(), memory, reservation, batch: None, directory, file: None }
+    pub(super) fn new(
+        directory: Arc<Path>,
+        max_in_memory: usize,
+        reservation: Reservation,
+    ) -> Self {
+        Self { buffer: Vec::new(), max_in_memory, reservation, batch: None, directory, file: None }
     }
 
     /// A spool whose file can be renamed to `path`.
@@ -44,8 +48,8 @@ impl Spool {
     pub(super) async fn write(&mut self, bytes: &[u8]) -> Result<(), FormError> {
         for piece in bytes.chunks(SMALL) {
             let len = self.buffer.len() + piece.len();
-            if self.file.is_none() && len <= self.memory {
-                let max = self.memory as u64;
+            if self.file.is_none() && len <= self.max_in_memory {
+                let max = self.max_in_memory as u64;
                 let grown = self.reservation.grow(&mut self.buffer, piece.len(), None, max);
                 grown.await.map_err(FormError::Body)?;
             } else if len > SMALL {
@@ -63,9 +67,9 @@ impl Spool {
         Ok(())
     }
 
-    /// Returns the content, and what covers it if it is in memory.
+    /// Returns the content, with its share of the budget if it is in memory.
     pub(super) async fn finish(mut self) -> io::Result<(Stored, Reservation)> {
-        if self.file.is_some() || self.buffer.len() > self.memory {
+        if self.file.is_some() || self.buffer.len() > self.max_in_memory {
             self.spill().await?;
         }
         Ok(match self.file {
@@ -122,7 +126,7 @@ impl Stored {
     }
 }
 
-/// A temporary file. It is `None` only on its way out.
+/// A temporary file. It is `None` only while it is being saved or dropped.
 pub(super) struct Spilled(Option<TempPath>);
 
 impl Spilled {

@@ -40,7 +40,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// An empty form, with a boundary that no content can foresee.
+    /// An empty form, with a random boundary that cannot be predicted.
     pub fn new() -> Self {
         let secret = RandomState::new();
         Self {

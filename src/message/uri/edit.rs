@@ -2,13 +2,13 @@
 
 use super::{
     Uri, UriError, lenient,
-    origin::Source,
+    origin::SetBy,
     path,
     syntax::{self, Authority, Reference},
 };
 use crate::message::{
     Args, args,
-    percent::{PATH, Plain, RAW_PATH, RAW_TARGET},
+    percent::{PATH, RAW_PATH, RAW_TARGET, SafeBytes},
     text::split_at_first,
 };
 
@@ -46,7 +46,7 @@ impl Uri {
             _ => parse_absolute(input)?,
         };
         self.reset();
-        self.take_origin(&parts, Source::Program);
+        self.take_origin(&parts, SetBy::Program);
         RAW_PATH.encode(&mut self.target, parts.path);
         self.take_query_and_fragment(&parts);
         Ok(())
@@ -104,14 +104,14 @@ impl Uri {
         if connect {
             let authority = Authority::parse_without_userinfo(target)?;
             authority.port.ok_or(UriError::InvalidPort)?;
-            self.origin.set_authority(&authority, Source::Peer);
+            self.origin.set_authority(&authority, SetBy::Peer);
         } else if target != b"*" {
             let parts = parse_absolute(target)?;
             // RFC 9110 §4.2.4: in a request it serves only to disguise the host.
             if parts.authority.as_ref().is_some_and(|authority| authority.userinfo.is_some()) {
                 return Err(UriError::InvalidUserinfo);
             }
-            self.take_origin(&parts, Source::Peer);
+            self.take_origin(&parts, SetBy::Peer);
             let len = parts.path.len() + parts.query.map_or(0, |query| query.len() + 1);
             let (rest, _) = split_at_first(target, b'#');
             target = &rest[rest.len() - len..];
@@ -137,7 +137,7 @@ impl Uri {
         let reference = &*lenient::tidy(reference.as_ref())?;
         syntax::forbid(reference, u8::is_ascii_control)?;
         let parts = Reference::parse(reference)?;
-        self.take_origin(&parts, Source::Program);
+        self.take_origin(&parts, SetBy::Program);
 
         let base_len = self.path_len();
         let target = self.target_mut();
@@ -170,7 +170,7 @@ impl Uri {
     ///
     /// Fails, changing nothing, unless it is a letter followed by letters, digits, `+`, `-` or `.`.
     pub fn set_scheme(&mut self, scheme: &str) -> Result<(), UriError> {
-        self.origin.set_scheme(syntax::check_scheme(scheme.as_bytes())?, Source::Program);
+        self.origin.set_scheme(syntax::check_scheme(scheme.as_bytes())?, SetBy::Program);
         Ok(())
     }
 
@@ -183,8 +183,8 @@ impl Uri {
     /// Fails, changing nothing, on a bad host or port.
     pub fn set_host(&mut self, host: &str) -> Result<(), UriError> {
         let authority = Authority::parse_without_userinfo(host.as_bytes())?;
-        self.origin.set_authority(&authority, Source::Program);
-        if self.origin.scheme_source == Source::Peer {
+        self.origin.set_authority(&authority, SetBy::Program);
+        if self.origin.scheme_set_by == SetBy::Peer {
             self.origin.scheme.clear();
         }
         Ok(())
@@ -281,19 +281,19 @@ impl Uri {
         self.raw_path().len()
     }
 
-    fn replace_path(&mut self, path: &[u8], plain: &Plain) {
+    fn replace_path(&mut self, path: &[u8], safe: &SafeBytes) {
         let old_len = self.path_len();
         let target = self.target_mut();
         target.drain(..old_len);
-        path::prepend(target, path, plain);
+        path::prepend(target, path, safe);
     }
 
-    fn take_origin(&mut self, parts: &Reference<'_>, source: Source) {
+    fn take_origin(&mut self, parts: &Reference<'_>, set_by: SetBy) {
         if let Some(scheme) = parts.scheme {
-            self.origin.set_scheme(scheme, source);
+            self.origin.set_scheme(scheme, set_by);
         }
         if let Some(authority) = &parts.authority {
-            self.origin.set_authority(authority, source);
+            self.origin.set_authority(authority, set_by);
         }
     }
 

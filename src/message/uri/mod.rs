@@ -14,10 +14,10 @@ use std::{fmt, hash, str::FromStr};
 
 pub use self::error::UriError;
 use self::{
-    origin::{Optional, Origin, Source},
+    origin::{OptionalText, Origin, SetBy},
     path::CleanPath,
 };
-use super::{Args, args, lazy::Lazy, percent, text::split_at_first, twin};
+use super::{Args, args, dual, lazy::Lazy, percent, text::split_at_first};
 
 /// An absolute URL, or the target of a request.
 ///
@@ -48,7 +48,7 @@ pub struct Uri {
     /// stands for `/`. It never holds a space or a control byte.
     target: Vec<u8>,
     origin: Origin,
-    fragment: Optional,
+    fragment: OptionalText,
     clean_path: Lazy<CleanPath>,
     args: Lazy<Args>,
 }
@@ -136,12 +136,12 @@ impl Uri {
     ///
     /// A segment may hold a `/` that was sent as `%2F`, so check it before using it as a file name.
     pub fn segments(&self) -> impl Iterator<Item = &str> + Clone {
-        self.segment_twins().map(twin::text)
+        self.dual_segments().map(dual::text)
     }
 
     /// Like [`segments`](Self::segments), as the bytes that their escapes stand for.
     pub fn segments_bytes(&self) -> impl Iterator<Item = &[u8]> + Clone {
-        self.segment_twins().map(twin::bytes)
+        self.dual_segments().map(dual::bytes)
     }
 
     /// The first value of the query argument `name`, decoded. See [`Args::get`].
@@ -154,7 +154,7 @@ impl Uri {
             if !is_plain(other) || (found && !is_plain(value)) {
                 return self.args().get(name);
             } else if found {
-                return Some(twin::text(value));
+                return Some(dual::text(value));
             }
         }
         None
@@ -180,7 +180,7 @@ impl Uri {
     /// visitor never chooses where the client connects.
     #[inline]
     pub(crate) fn has_destination(&self) -> bool {
-        !self.origin.authority.is_empty() && self.origin.authority_source == Source::Program
+        !self.origin.authority.is_empty() && self.origin.authority_set_by == SetBy::Program
     }
 
     /// The user name and password as exact bytes, for `Basic` authentication.
@@ -193,7 +193,7 @@ impl Uri {
     fn plain_path(&self) -> Option<&str> {
         match self.target.as_slice() {
             target @ [b'/', ..] => path::plain(target),
-            _ => Some(twin::text(self.raw_path())),
+            _ => Some(dual::text(self.raw_path())),
         }
     }
 
@@ -202,7 +202,7 @@ impl Uri {
         self.clean_path.get_or_fill(|path| path.fill(self.raw_path()))
     }
 
-    fn segment_twins(&self) -> impl Iterator<Item = &[u8]> + Clone {
+    fn dual_segments(&self) -> impl Iterator<Item = &[u8]> + Clone {
         let plain = self.plain_path();
         let decoded = plain.is_none().then(|| self.clean_path().segments());
         let plain = plain.unwrap_or_default().as_bytes().split(|&byte| byte == b'/').skip(1);

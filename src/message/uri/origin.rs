@@ -1,11 +1,11 @@
 //! The part of a URI before its path: scheme, user, host and port.
 
 use super::syntax::Authority;
-use crate::message::{percent, text::split_at_first, twin};
+use crate::message::{dual, percent, text::split_at_first};
 
 /// Who supplied a part. Only the program may say where the client connects.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
-pub(super) enum Source {
+pub(super) enum SetBy {
     #[default]
     Peer,
     Program,
@@ -15,13 +15,13 @@ pub(super) enum Source {
 pub(super) struct Origin {
     /// In lower case; empty if none was given.
     pub(super) scheme: String,
-    pub(super) scheme_source: Source,
+    pub(super) scheme_set_by: SetBy,
     /// `host[:port]` in lower case; empty if none was given.
     pub(super) authority: String,
-    pub(super) authority_source: Source,
+    pub(super) authority_set_by: SetBy,
     pub(super) port: Option<u16>,
-    pub(super) username: Optional,
-    pub(super) password: Optional,
+    pub(super) username: OptionalText,
+    pub(super) password: OptionalText,
 }
 
 impl Origin {
@@ -42,19 +42,19 @@ impl Origin {
         }
     }
 
-    pub(super) fn set_scheme(&mut self, scheme: &str, source: Source) {
+    pub(super) fn set_scheme(&mut self, scheme: &str, set_by: SetBy) {
         scheme.clone_into(&mut self.scheme);
         self.scheme.make_ascii_lowercase();
-        self.scheme_source = source;
+        self.scheme_set_by = set_by;
     }
 
     /// Replaces the user too: credentials belong to the host they were written for.
-    pub(super) fn set_authority(&mut self, authority: &Authority<'_>, source: Source) {
+    pub(super) fn set_authority(&mut self, authority: &Authority<'_>, set_by: SetBy) {
         authority.host.clone_into(&mut self.authority);
         // An IPv6 zone is the name of an interface, in which case matters.
         let zone = self.authority.find('%').unwrap_or(self.authority.len());
         self.authority[..zone].make_ascii_lowercase();
-        self.authority_source = source;
+        self.authority_set_by = set_by;
         self.port = None;
         self.set_port(authority.port);
 
@@ -74,30 +74,30 @@ impl Origin {
 
     pub(super) fn copy_from(&mut self, other: &Self) {
         self.scheme.clone_from(&other.scheme);
-        self.scheme_source = other.scheme_source;
+        self.scheme_set_by = other.scheme_set_by;
         self.authority.clone_from(&other.authority);
-        self.authority_source = other.authority_source;
+        self.authority_set_by = other.authority_set_by;
         self.port = other.port;
         self.username.copy_from(&other.username);
         self.password.copy_from(&other.password);
     }
 }
 
-/// A [twin] that may be absent, and keeps its storage while it is.
+/// A [dual string](dual) that may be absent, and keeps its storage while it is.
 #[derive(Default)]
-pub(super) struct Optional {
-    twin: Vec<u8>,
+pub(super) struct OptionalText {
+    dual: Vec<u8>,
     present: bool,
 }
 
-impl Optional {
+impl OptionalText {
     pub(super) fn text(&self) -> Option<&str> {
-        self.present.then(|| twin::text(&self.twin))
+        self.present.then(|| dual::text(&self.dual))
     }
 
     #[inline]
     pub(super) fn bytes(&self) -> Option<&[u8]> {
-        self.present.then(|| twin::bytes(&self.twin))
+        self.present.then(|| dual::bytes(&self.dual))
     }
 
     #[inline]
@@ -108,9 +108,9 @@ impl Optional {
     pub(super) fn set(&mut self, value: Option<&[u8]>, copy: impl FnOnce(&mut Vec<u8>, &[u8])) {
         self.present = value.is_some();
         if let Some(value) = value {
-            self.twin.clear();
-            copy(&mut self.twin, value);
-            twin::seal(&mut self.twin, 0);
+            self.dual.clear();
+            copy(&mut self.dual, value);
+            dual::convert(&mut self.dual, 0);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Paths: their decoded, dot-free reading, and edits to their raw form.
 
-use crate::message::{percent, text::split_at_first, twin};
+use crate::message::{dual, percent, text::split_at_first};
 use crate::wire::short::splat;
 
 /// The path of `target`, if it is its own clean form: no escape, no `//`, no segment that starts
@@ -22,15 +22,17 @@ pub(super) fn plain(target: &[u8]) -> Option<&str> {
     Some(unsafe { str::from_utf8_unchecked(path) })
 }
 
-/// Whether [`plain_from`] would pass all eight bytes. A borrow may fail a word that it would pass.
+/// Whether [`plain_from`] would pass all eight bytes. It may fail a plain word, because a
+/// subtraction borrows from the next byte, but never passes any other.
 #[inline(always)]
 fn is_plain_word(bytes: &[u8; 8]) -> bool {
     let word = u64::from_le_bytes(*bytes);
-    let places = |word: u64, byte| (word ^ splat(byte)).wrapping_sub(splat(1));
+    // Sets the top bit of each byte that equals `byte`.
+    let find = |word: u64, byte| (word ^ splat(byte)).wrapping_sub(splat(1));
     // `.` and `/` differ in their lowest bit alone.
-    let dots_or_slashes = places(word | splat(1), b'/');
+    let dots_or_slashes = find(word | splat(1), b'/');
     let after_slashes = (dots_or_slashes & word << 7) << 8;
-    let odd = word | places(word, b'?') | places(word, b'%') | (dots_or_slashes & after_slashes);
+    let odd = word | find(word, b'?') | find(word, b'%') | (dots_or_slashes & after_slashes);
     odd & splat(0x80) == 0
 }
 
@@ -42,14 +44,17 @@ fn plain_from(target: &[u8], start: usize) -> Option<&[u8]> {
         if class & (STOP | after_slash) != 0 {
             return (byte == b'?').then(|| &target[..at]);
         }
-        after_slash = class >> 1 & ODD_AFTER_SLASH;
+        after_slash = class >> 1 & STOP_AFTER_SLASH;
     }
     Some(target)
 }
 
+/// Ends the plain part of a path wherever it stands.
 const STOP: u8 = 1;
-const ODD_AFTER_SLASH: u8 = 2;
-const SLASH: u8 = ODD_AFTER_SLASH << 1;
+/// Ends it if it follows a slash.
+const STOP_AFTER_SLASH: u8 = 2;
+/// Shifted right, it is what the next byte is tested for.
+const SLASH: u8 = STOP_AFTER_SLASH << 1;
 
 static CLASSES: [u8; 256] = {
     let mut classes = [STOP; 256];
@@ -57,8 +62,8 @@ static CLASSES: [u8; 256] = {
     while byte.is_ascii() {
         classes[byte as usize] = match byte {
             b'?' | b'%' => STOP,
-            b'/' => SLASH | ODD_AFTER_SLASH,
-            b'.' => ODD_AFTER_SLASH,
+            b'/' => SLASH | STOP_AFTER_SLASH,
+            b'.' => STOP_AFTER_SLASH,
             _ => 0,
         };
         byte += 1;
@@ -69,7 +74,7 @@ static CLASSES: [u8; 256] = {
 /// A path that is not [`plain`], in each of the forms that can be asked for.
 #[derive(Default)]
 pub(super) struct CleanPath {
-    /// The decoded segments as [twins](twin), and where each starts.
+    /// The decoded segments as [dual strings](dual), and where each starts.
     arena: Vec<u8>,
     starts: Vec<usize>,
     text: String,
@@ -90,10 +95,10 @@ impl CleanPath {
         self.text.clear();
         self.bytes.clear();
         for segment in segments(&self.arena, &self.starts) {
-            for (index, piece) in twin::text(segment).split('/').enumerate() {
+            for (index, piece) in dual::text(segment).split('/').enumerate() {
                 self.text.extend([if index == 0 { "/" } else { "%2F" }, piece]);
             }
-            for (index, piece) in twin::bytes(segment).split(|&byte| byte == b'/').enumerate() {
+            for (index, piece) in dual::bytes(segment).split(|&byte| byte == b'/').enumerate() {
                 self.bytes.extend_from_slice(if index == 0 { b"/" } else { b"%2F" });
                 self.bytes.extend_from_slice(piece);
             }
@@ -112,7 +117,7 @@ impl CleanPath {
             b"" | b"." => start,
             b".." => self.starts.pop().unwrap_or(0),
             _ => {
-                twin::seal(&mut self.arena, start);
+                dual::convert(&mut self.arena, start);
                 self.starts.push(start);
                 return true;
             }
@@ -164,7 +169,7 @@ pub(super) fn resolve_dots(path: &mut Vec<u8>) {
 }
 
 /// Puts `path` at the front of `target`, with a first slash, and with all but the `safe` bytes escaped.
-pub(super) fn prepend(target: &mut Vec<u8>, path: &[u8], safe: &percent::Plain) {
+pub(super) fn prepend(target: &mut Vec<u8>, path: &[u8], safe: &percent::SafeBytes) {
     let len = target.len();
     if !path.starts_with(b"/") {
         target.push(b'/');

@@ -1,14 +1,14 @@
 //! Bytes from a peer, stored so that they can be lent both exactly and as text.
 //!
-//! A *twin* is a run of bytes in some buffer. If the original is UTF-8, the twin is just that.
+//! A *dual string* is a run of bytes in some buffer. If the original is UTF-8, it is just that.
 //! Otherwise it is the original read as Latin-1, then [`DIVIDER`], then the original.
 
 /// No UTF-8 text holds this byte.
 pub(super) const DIVIDER: u8 = 0xFF;
 
-/// Turns `buffer[start..]` into a twin.
+/// Turns `buffer[start..]` into a dual string.
 #[inline]
-pub(super) fn seal(buffer: &mut Vec<u8>, start: usize) {
+pub(super) fn convert(buffer: &mut Vec<u8>, start: usize) {
     if str::from_utf8(&buffer[start..]).is_err() {
         prepend_latin1(buffer, start);
     }
@@ -25,21 +25,21 @@ fn prepend_latin1(buffer: &mut Vec<u8>, start: usize) {
     buffer[start..].rotate_left(end - start);
 }
 
-/// The text of a twin.
+/// The text of a dual string.
 #[inline]
-pub(super) fn text(twin: &[u8]) -> &str {
-    crate::wire::short::ascii(twin).unwrap_or_else(|| text_beyond_ascii(twin))
+pub(super) fn text(dual: &[u8]) -> &str {
+    crate::wire::short::ascii(dual).unwrap_or_else(|| text_beyond_ascii(dual))
 }
 
 #[cold]
-fn text_beyond_ascii(twin: &[u8]) -> &str {
-    str::from_utf8(twin).unwrap_or_else(|_| twin.utf8_chunks().next().map_or("", |c| c.valid()))
+fn text_beyond_ascii(dual: &[u8]) -> &str {
+    str::from_utf8(dual).unwrap_or_else(|_| dual.utf8_chunks().next().map_or("", |c| c.valid()))
 }
 
-/// The original bytes of a twin.
+/// The original bytes of a dual string.
 #[inline]
-pub(super) fn bytes(twin: &[u8]) -> &[u8] {
-    memchr::memchr(DIVIDER, twin).map_or(twin, |at| &twin[at + 1..])
+pub(super) fn bytes(dual: &[u8]) -> &[u8] {
+    memchr::memchr(DIVIDER, dual).map_or(dual, |at| &dual[at + 1..])
 }
 
 #[cfg(test)]
@@ -47,12 +47,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_twin_gives_both_readings() {
+    fn a_dual_string_gives_both_readings() {
         let cases: [(&[u8], &str); 4] =
             [(b"", ""), ("café".as_bytes(), "café"), (b"caf\xe9", "café"), (b"\xff\xff", "ÿÿ")];
         for (original, expected) in cases {
             let mut buffer = [b"before", original].concat();
-            seal(&mut buffer, 6);
+            convert(&mut buffer, 6);
             assert_eq!((text(&buffer[6..]), bytes(&buffer[6..])), (expected, original));
         }
     }
