@@ -17,7 +17,7 @@ pub(super) struct Assembler {
     checked: usize,
     /// A server's, which pays for a large message until that has been received.
     budget: Option<Arc<Budget>>,
-    /// With the length at which the message last counted as advancing.
+    /// The message's share of the budget, and its length when it last [advanced](Self::has_advanced).
     reserved: Option<Box<(OptionalReservation, usize)>>,
 }
 

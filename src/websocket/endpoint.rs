@@ -18,23 +18,20 @@ use tokio::io::AsyncWrite;
 use super::assembler::Assembler;
 use super::liveness::{Due, Liveness};
 use super::outbox::Outbox;
+use super::subscriptions::Subscriptions;
+use super::turn::Turn;
 use super::waiting::Waiting;
 use super::{CloseCode, Error, Message, Settings};
 use crate::budget::Budget;
-use crate::push::{Broadcast, Lagged, Payload, Subscription};
+use crate::push::{Broadcast, Payload};
 use crate::transport::{BufferedIo, Stream, poll_later};
 use crate::wire::websocket::handshake::Deflate;
 use crate::wire::websocket::{Decoder, Fault, MAX_CONTROL_LEN, Role, Step};
 
-/// A socket that never has to wait gives way after this many bytes, where each frame counts for
-/// `FRAME_COST` more.
-const TURN: usize = 128 * 1024;
-const FRAME_COST: usize = 1024;
-
 /// What a handshake has settled.
 pub(crate) struct Agreed {
     pub(crate) settings: Settings,
-    /// Its place among the settings'.
+    /// The subprotocol, as an index into those of the settings.
     pub(crate) protocol: Option<usize>,
     pub(crate) deflate: Option<Deflate>,
 }
@@ -48,14 +45,13 @@ pub(crate) struct Endpoint {
     assembler: Assembler,
     /// Nothing more is read until this has been received.
     next: Option<Message>,
-    peers_close: Option<Box<(CloseCode, String)>>,
+    peer_close: Option<Box<(CloseCode, String)>>,
     outbox: Outbox,
     /// Why output has been thrown away, if any has.
     send_failure: Option<Box<Error>>,
-    subscriptions: Vec<Subscription>,
+    subscriptions: Subscriptions,
     liveness: Liveness,
-    /// The bytes handled in this turn.
-    work: usize,
+    turn: Turn,
     waiting: Waiting,
 }
 
@@ -87,13 +83,13 @@ impl Endpoint {
             decoder: Decoder::new(role, agreed.deflate.is_some()),
             assembler: Assembler::new(budget),
             next: None,
-            peers_close: None,
+            peer_close: None,
             outbox: Outbox::new(role, agreed.deflate),
             send_failure: None,
-            subscriptions: Vec::new(),
+            subscriptions: Subscriptions::default(),
             liveness: Liveness::new(agreed.settings.values()),
             settings: agreed.settings,
-            work: 0,
+            turn: Turn::default(),
             waiting: Waiting::default(),
         }
     }
@@ -141,12 +137,12 @@ impl Endpoint {
                     .or(self.send_failure.as_deref().copied())
                     .unwrap_or(Error::Closed)));
             }
-            self.work += FRAME_COST + message.bytes().len();
+            self.turn.count_frame(message.bytes().len());
             *payload = None;
             self.outbox.message(cx, &mut self.io, message).inspect_err(|it| self.fail(*it))?;
         }
         // Only now, so that a close which is read meanwhile comes behind the message.
-        ready!(self.poll_turn(cx));
+        ready!(self.turn.poll_proceed(cx));
         // What a server's function sends in one go leaves in one write.
         if self.waiting.is_driver_running() { Poll::Ready(Ok(())) } else { self.poll_sent(cx) }
     }
@@ -164,6 +160,7 @@ impl Endpoint {
         Poll::Ready(self.send_failure.as_deref().map_or(Ok(()), |error| Err(*error)))
     }
 
+    /// Drops messages from now on, since the receiver has been dropped.
     pub(super) fn forget_receiver(&mut self) {
         self.waiting.drop_receiver();
         if self.take_next().is_some() {
@@ -181,7 +178,9 @@ impl Endpoint {
     /// Begins the closing handshake, unless that has begun. What has been broadcast goes first.
     pub(crate) fn close(&mut self, mut code: CloseCode, reason: &str) {
         if self.state == State::Open {
-            if !self.queue_last_broadcasts() && code == CloseCode::NORMAL {
+            if !self.subscriptions.queue_last(&self.outbox, &mut self.io, &mut self.turn)
+                && code == CloseCode::NORMAL
+            {
                 code = CloseCode::TRY_AGAIN_LATER;
             }
             match self.outbox.close(&mut self.io, code, reason) {
@@ -192,20 +191,18 @@ impl Endpoint {
     }
 
     pub(super) fn subscribe(&mut self, broadcast: &Broadcast) {
-        if self.state == State::Open && !self.subscriptions.iter().any(|it| it.is_to(broadcast)) {
-            self.subscriptions.reserve_exact(usize::from(self.subscriptions.is_empty()));
-            self.subscriptions.push(broadcast.subscribe());
+        if self.state == State::Open && self.subscriptions.add(broadcast) {
             self.waiting.wake_driver();
             self.waiting.wake_receiver();
         }
     }
 
     pub(super) fn unsubscribe(&mut self, broadcast: &Broadcast) {
-        self.subscriptions.retain(|it| !it.is_to(broadcast));
+        self.subscriptions.remove(broadcast);
     }
 
-    pub(super) fn peers_close(&self) -> Option<(CloseCode, String)> {
-        self.peers_close.as_deref().cloned()
+    pub(super) fn peer_close(&self) -> Option<(CloseCode, String)> {
+        self.peer_close.as_deref().cloned()
     }
 
     #[inline]
@@ -226,7 +223,7 @@ impl Endpoint {
     /// Notes that the socket's function is about to be polled. True if `cx` has another waker than last time.
     #[inline]
     pub(crate) fn resume(&mut self, cx: &Context<'_>) -> bool {
-        self.work = 0;
+        self.turn.restart();
         self.waiting.resume_driver(cx.waker())
     }
 
@@ -265,6 +262,8 @@ impl Endpoint {
         may_postpone: bool,
     ) -> Poll<()> {
         self.drive(cx, may_postpone);
+        // A receiver that was moved to another task may outlive the function without being polled. Its
+        // messages must not stand in the way of the peer's close.
         if has_returned && self.take_next().is_some() {
             cx.waker().wake_by_ref();
         }
@@ -300,7 +299,8 @@ impl Endpoint {
             self.check_liveness(cx);
         }
         if !self.subscriptions.is_empty() {
-            self.queue_broadcasts(cx).unwrap_or_else(|error| self.fail(error));
+            let queued = self.subscriptions.queue(cx, &self.outbox, &mut self.io, &mut self.turn);
+            queued.unwrap_or_else(|error| self.fail(error));
         }
         // A client's sender that waits is left to it, since this future may be dropped.
         let may_flush = self.role == Role::Server || !self.waiting.has_sender();
@@ -326,7 +326,7 @@ impl Endpoint {
     #[inline]
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if self.io.has_input() {
-            ready!(self.poll_turn(cx));
+            ready!(self.turn.poll_proceed(cx));
             if self.take_frame(cx)? {
                 return Poll::Ready(Ok(()));
             }
@@ -356,7 +356,7 @@ impl Endpoint {
                 self.next = self.assembler.push(&part, limit)?;
                 if let Some(message) = &self.next {
                     // What it has inflated to counts too.
-                    self.work += message.bytes().len();
+                    self.turn.count_bytes(message.bytes().len());
                     self.waiting.wake_receiver();
                     if !self.waiting.has_receiver() {
                         self.take_next();
@@ -380,7 +380,7 @@ impl Endpoint {
             }
             Step::Ping(_) | Step::Pong => {}
             Step::Close(code, reason) => {
-                self.peers_close = Some(Box::new((CloseCode(code), reason.into())));
+                self.peer_close = Some(Box::new((CloseCode(code), reason.into())));
                 if self.state == State::Open {
                     self.outbox.close(&mut self.io, CloseCode(code), "")?;
                 }
@@ -388,25 +388,17 @@ impl Endpoint {
             }
         }
         self.io.consume(len);
-        self.work += FRAME_COST + len;
+        self.turn.count_frame(len);
         Ok(true)
     }
 
-    /// A message that holds part of the memory budget has to show life by growing.
+    /// Counts traffic as a sign of life. While a message holds part of the memory budget, only its growth
+    /// counts.
     #[inline]
     fn note_life(&mut self) {
         if !self.assembler.holds_budget() {
             self.liveness.note_life();
         }
-    }
-
-    #[inline]
-    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.work < TURN {
-            return Poll::Ready(());
-        }
-        self.work = 0;
-        poll_later(cx)
     }
 
     #[inline]
@@ -424,45 +416,6 @@ impl Endpoint {
                 return self.fail(error);
             }
         }
-    }
-
-    /// Queues what has been broadcast, as far as there is room. The rest waits in its channel.
-    fn queue_broadcasts(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
-        for index in 0..self.subscriptions.len() {
-            while !self.io.is_congested()
-                && self.poll_turn(cx).is_ready()
-                && self.queue_broadcast(cx, index)?
-            {}
-            if self.io.is_congested() {
-                // A busy channel must not starve those behind it. A flush comes back for the rest.
-                self.subscriptions.rotate_left(index + 1);
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// Queues the next message of one subscription, if there is one.
-    #[inline]
-    fn queue_broadcast(&mut self, cx: &mut Context<'_>, index: usize) -> Result<bool, Error> {
-        let Poll::Ready(next) = self.subscriptions[index].poll_peek(cx) else { return Ok(false) };
-        let message = next.map_err(|Lagged| Error::Lagged)?;
-        self.subscriptions[index].advance();
-        self.work += message.payload().bytes().len();
-        self.outbox.shared(cx, &mut self.io, &message).map(|()| true)
-    }
-
-    /// Queues all that has been broadcast so far. False if the peer is too far behind for that.
-    #[cold]
-    fn queue_last_broadcasts(&mut self) -> bool {
-        let cx = &mut Context::from_waker(Waker::noop());
-        (0..self.subscriptions.len()).all(|index| {
-            (0..self.subscriptions[index].waiting()).all(|_| {
-                let has_room = !self.io.is_congested()
-                    || matches!(self.io.poll_flush(cx), Poll::Ready(Ok(())));
-                has_room && self.queue_broadcast(cx, index).is_ok()
-            })
-        })
     }
 
     #[inline]
@@ -549,9 +502,9 @@ impl Endpoint {
         }
         loop {
             self.io.consume(self.io.input().len());
-            ready!(self.poll_turn(cx));
+            ready!(self.turn.poll_proceed(cx));
             match ready!(self.io.poll_fill_borrowing(cx)) {
-                Ok(len @ 1..) => self.work += FRAME_COST + len,
+                Ok(len @ 1..) => self.turn.count_frame(len),
                 _ => return Poll::Ready(()),
             }
         }
@@ -559,7 +512,7 @@ impl Endpoint {
 
     fn enter(&mut self, state: State) {
         self.state = state;
-        self.subscriptions = Vec::new();
+        self.subscriptions = Subscriptions::default();
         if self.next.is_none() && state != State::Closing {
             self.assembler.release();
         }

@@ -42,7 +42,8 @@ impl Liveness {
         self.has_heard = true;
     }
 
-    /// Ready when something is due. A side that has stopped reading passes no `stream`, and is patient.
+    /// Ready when something is due. A side that has stopped reading passes no `stream`, and then
+    /// never times out.
     #[inline]
     pub(super) fn poll_open(
         &mut self,

@@ -30,6 +30,8 @@ mod message;
 mod outbox;
 mod settings;
 mod socket;
+mod subscriptions;
+mod turn;
 mod waiting;
 
 pub(crate) use self::endpoint::{Agreed, Endpoint};

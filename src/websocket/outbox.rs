@@ -161,10 +161,10 @@ impl Outbox {
     }
 }
 
-/// Whoever supplies the bytes must not be able to guess it (RFC 6455 §10.3).
+/// A mask that whoever supplies the payload cannot guess (RFC 6455 §10.3). One system call makes 64.
 fn new_mask() -> io::Result<[u8; 4]> {
-    thread_local!(static STOCK: RefCell<([[u8; 4]; 64], usize)> = const { RefCell::new(([[0; 4]; 64], 0)) });
-    STOCK.with_borrow_mut(|(masks, left)| {
+    thread_local!(static MASKS: RefCell<([[u8; 4]; 64], usize)> = const { RefCell::new(([[0; 4]; 64], 0)) });
+    MASKS.with_borrow_mut(|(masks, left)| {
         if *left == 0 {
             getrandom::fill(masks.as_flattened_mut()).map_err(io::Error::other)?;
             *left = masks.len();

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
 use super::endpoint::{Agreed, Endpoint};
 use super::{CloseCode, Error, Message};
@@ -104,8 +105,8 @@ impl Sender {
     /// See [`WebSocket::send`].
     #[inline]
     pub async fn send(&mut self, message: impl AsPayload) -> Result<(), Error> {
-        let (mut payload, mut call) = (Some(message.as_payload()), Call(&self.0, false));
-        poll_fn(|cx| call.note(lock(call.0).poll_send(cx, &mut payload))).await
+        let (mut payload, mut guard) = (Some(message.as_payload()), SendGuard::new(&self.0));
+        poll_fn(|cx| guard.poll(|endpoint| endpoint.poll_send(cx, &mut payload))).await
     }
 
     /// See [`WebSocket::subscribe`].
@@ -121,8 +122,8 @@ impl Sender {
     /// Begins to close the socket, unless that has begun. The receiver goes on until the peer answers.
     pub async fn close(&mut self, code: CloseCode, reason: &str) -> Result<(), Error> {
         lock(&self.0).close(code, reason);
-        let mut call = Call(&self.0, false);
-        poll_fn(|cx| call.note(lock(call.0).poll_sent(cx))).await
+        let mut guard = SendGuard::new(&self.0);
+        poll_fn(|cx| guard.poll(|endpoint| endpoint.poll_sent(cx))).await
     }
 }
 
@@ -135,7 +136,7 @@ impl Receiver {
 
     /// See [`WebSocket::peer_close`].
     pub fn peer_close(&self) -> Option<(CloseCode, String)> {
-        lock(&self.0).peers_close()
+        lock(&self.0).peer_close()
     }
 }
 
@@ -145,22 +146,31 @@ impl Drop for Receiver {
     }
 }
 
-/// A sender's call, and whether it waits. If it is dropped then, the endpoint is told.
-struct Call<'a>(&'a Mutex<Endpoint>, bool);
+/// Tells the endpoint if a sender's future is dropped while it waits.
+struct SendGuard<'a> {
+    endpoint: &'a Mutex<Endpoint>,
+    is_waiting: bool,
+}
 
-impl Call<'_> {
+impl<'a> SendGuard<'a> {
     #[inline]
-    fn note<T>(&mut self, polled: std::task::Poll<T>) -> std::task::Poll<T> {
-        self.1 = polled.is_pending();
+    fn new(endpoint: &'a Mutex<Endpoint>) -> Self {
+        Self { endpoint, is_waiting: false }
+    }
+
+    #[inline]
+    fn poll<T>(&mut self, poll: impl FnOnce(&mut Endpoint) -> Poll<T>) -> Poll<T> {
+        let polled = poll(&mut lock(self.endpoint));
+        self.is_waiting = polled.is_pending();
         polled
     }
 }
 
-impl Drop for Call<'_> {
+impl Drop for SendGuard<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.1 {
-            lock(self.0).forget_sender();
+        if self.is_waiting {
+            lock(self.endpoint).forget_sender();
         }
     }
 }

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 #[derive(Default)]
 pub(super) struct Waiting {
-    receiver: Receiver,
+    receiver: ReceiverState,
     sender: Option<Waker>,
     /// A server's connection. It is kept from poll to poll, since a clone is an atomic operation.
     driver: Option<Waker>,
@@ -14,7 +14,7 @@ pub(super) struct Waiting {
 }
 
 #[derive(Default)]
-enum Receiver {
+enum ReceiverState {
     #[default]
     Awake,
     /// It waits in the socket's own function.
@@ -28,8 +28,8 @@ impl Waiting {
     #[inline]
     pub(super) fn resume_driver(&mut self, waker: &Waker) -> bool {
         self.is_driver_running = true;
-        if let Receiver::InDriver = self.receiver {
-            self.receiver = Receiver::Awake;
+        if let ReceiverState::InDriver = self.receiver {
+            self.receiver = ReceiverState::Awake;
         }
         self.sender.take_if(|sender| sender.will_wake(waker));
         let is_new = !self.is_driver(waker);
@@ -58,28 +58,28 @@ impl Waiting {
     #[inline]
     pub(super) fn set_receiver(&mut self, waker: Option<&Waker>) {
         self.receiver = match waker {
-            None => Receiver::Awake,
-            Some(waker) if self.is_driver(waker) => Receiver::InDriver,
-            Some(waker) => Receiver::Elsewhere(waker.clone()),
+            None => ReceiverState::Awake,
+            Some(waker) if self.is_driver(waker) => ReceiverState::InDriver,
+            Some(waker) => ReceiverState::Elsewhere(waker.clone()),
         };
     }
 
     pub(super) fn drop_receiver(&mut self) {
-        self.receiver = Receiver::Dropped;
+        self.receiver = ReceiverState::Dropped;
     }
 
     #[inline]
     pub(super) fn has_receiver(&self) -> bool {
-        !matches!(self.receiver, Receiver::Dropped)
+        !matches!(self.receiver, ReceiverState::Dropped)
     }
 
     #[inline]
     pub(super) fn wake_receiver(&mut self) {
         match std::mem::take(&mut self.receiver) {
-            Receiver::Awake => {}
-            Receiver::InDriver => self.driver.iter().for_each(Waker::wake_by_ref),
-            Receiver::Elsewhere(waker) => waker.wake(),
-            Receiver::Dropped => self.drop_receiver(),
+            ReceiverState::Awake => {}
+            ReceiverState::InDriver => self.driver.iter().for_each(Waker::wake_by_ref),
+            ReceiverState::Elsewhere(waker) => waker.wake(),
+            ReceiverState::Dropped => self.drop_receiver(),
         }
     }
 
