@@ -44,7 +44,10 @@ impl BufferedIo {
     pub(crate) fn new(stream: Stream) -> Self {
         Self { stream, ..Self::default() }
     }
+}
 
+/// Reading.
+impl BufferedIo {
     /// The bytes read and not yet consumed.
     #[inline]
     pub(crate) fn input(&self) -> &[u8] {
@@ -59,6 +62,12 @@ impl BufferedIo {
     #[inline]
     pub(crate) fn input_mut(&mut self) -> &mut [u8] {
         &mut self.input[self.consumed..]
+    }
+
+    #[cfg(feature = "tls")]
+    #[inline]
+    pub(super) fn input_and_output(&mut self) -> (&mut [u8], &mut Vec<u8>) {
+        (&mut self.input[self.consumed..], &mut self.output)
     }
 
     #[inline]
@@ -113,6 +122,24 @@ impl BufferedIo {
         self.poll_fill(cx)
     }
 
+    /// Like [`Self::poll_fill`], but it first borrows an input buffer if it has none.
+    ///
+    /// A polled socket with nothing to read is given no waker, so its poller has to poll the caller on
+    /// each event.
+    #[cfg(feature = "websocket")]
+    #[inline]
+    pub(crate) fn poll_fill_borrowing(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        #[cfg(unix)]
+        if let Stream::Polled(socket) = &mut self.stream
+            && !socket.is_readable()
+        {
+            socket.watch_input()?;
+            return Poll::Pending;
+        }
+        self.borrow_input();
+        self.poll_fill(cx)
+    }
+
     #[cold]
     fn make_room(&mut self) {
         self.input.drain(..take(&mut self.consumed));
@@ -139,7 +166,10 @@ impl BufferedIo {
         }
         Poll::Ready(Ok(wanted))
     }
+}
 
+/// Writing.
+impl BufferedIo {
     /// Whether there is anything left to flush.
     #[inline]
     pub(crate) fn has_output(&self) -> bool {
@@ -228,6 +258,36 @@ impl BufferedIo {
         Ok(())
     }
 
+    /// See [`Stream::encode`].
+    #[cfg(unix)]
+    #[inline]
+    pub(crate) fn encode_output(&mut self, take: impl FnOnce(&[u8])) {
+        self.stream.encode(&self.output[self.written..], take);
+    }
+
+    /// Queues `bytes` that [have been encoded](Stream::encode) already.
+    #[cfg(unix)]
+    #[cold]
+    pub(crate) fn return_encoded(&mut self, bytes: &[u8]) {
+        match &mut self.stream {
+            #[cfg(feature = "tls")]
+            Stream::ServerTls(tls) => {
+                tls.return_unsent(bytes);
+                self.unflushed = true;
+            }
+            _ => self.output.extend_from_slice(bytes),
+        }
+    }
+
+    #[cfg(any(all(unix, feature = "tls"), feature = "websocket"))]
+    pub(crate) fn discard_output(&mut self) {
+        self.output.clear();
+        (self.written, self.unflushed) = (0, false);
+    }
+}
+
+/// Moving bytes without copying them, by `sendfile` and `splice`.
+impl BufferedIo {
     /// Sends the output and then some of `len` bytes of `file`, by `sendfile`. Zero means that
     /// the file has ended, and an `Unsupported` error that it has to be read and written instead.
     pub(crate) fn poll_send_file(
@@ -289,7 +349,10 @@ impl BufferedIo {
         }
         pipe.empty_into(&mut self.output)
     }
+}
 
+/// Counting bytes.
+impl BufferedIo {
     /// A count that grows whenever reading makes progress.
     #[inline]
     pub(crate) fn bytes_read(&self) -> u64 {
@@ -314,7 +377,11 @@ impl BufferedIo {
         let (read, written) = (self.bytes_read, self.bytes_written);
         Activity { stream: &self.stream, read, written, has_output: self.has_output() }
     }
+}
 
+/// The buffers' memory. An owner that is often idle borrows them from the thread's [`spare_buffers`]
+/// while bytes move, and then [returns](Self::return_buffers) or [sheds](Self::shed_buffers) them.
+impl BufferedIo {
     /// Forgets all input and output, keeping capacity.
     #[inline]
     pub(crate) fn clear(&mut self) {
@@ -323,14 +390,27 @@ impl BufferedIo {
         (self.consumed, self.written, self.unflushed) = (0, 0, false);
     }
 
-    /// Takes spare buffers of this thread's for those that it lacks.
+    /// Borrows each buffer that it lacks.
     #[inline]
     pub(crate) fn borrow_buffers(&mut self) {
         spare_buffers::borrow(&mut self.input);
         spare_buffers::borrow(&mut self.output);
     }
 
-    /// Offers the buffers that have no bytes in them to the next connection on this thread.
+    #[cfg(any(feature = "tls", feature = "websocket"))]
+    #[inline]
+    pub(crate) fn borrow_input(&mut self) {
+        spare_buffers::borrow(&mut self.input);
+    }
+
+    /// The output, in a borrowed buffer if it had none.
+    #[cfg(feature = "websocket")]
+    #[inline]
+    pub(crate) fn borrow_output(&mut self) -> &mut Vec<u8> {
+        spare_buffers::borrow(&mut self.output)
+    }
+
+    /// Offers each empty buffer to the thread, and keeps one that the thread has no room for.
     #[inline]
     pub(crate) fn return_buffers(&mut self) {
         // In the reverse order of borrowing, so that each keeps its job and so its size.
@@ -344,69 +424,7 @@ impl BufferedIo {
         }
     }
 
-    /// Like [`Self::poll_fill`], for an owner that [sheds](Self::shed_buffers) its buffers, and that a
-    /// poller polls on each event. So a socket that awaits one is given no waker.
-    #[cfg(feature = "websocket")]
-    #[inline]
-    pub(crate) fn poll_fill_borrowing(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        #[cfg(unix)]
-        if let Stream::Polled(socket) = &mut self.stream
-            && !socket.is_readable()
-        {
-            socket.watch_input()?;
-            return Poll::Pending;
-        }
-        self.borrow_input();
-        self.poll_fill(cx)
-    }
-
-    #[cfg(any(feature = "tls", feature = "websocket"))]
-    #[inline]
-    pub(crate) fn borrow_input(&mut self) {
-        spare_buffers::borrow(&mut self.input);
-    }
-
-    #[cfg(feature = "tls")]
-    #[inline]
-    pub(super) fn input_and_output(&mut self) -> (&mut [u8], &mut Vec<u8>) {
-        (&mut self.input[self.consumed..], &mut self.output)
-    }
-
-    /// See [`Stream::encode`].
-    #[cfg(unix)]
-    #[inline]
-    pub(crate) fn encode_output(&mut self, take: impl FnOnce(&[u8])) {
-        self.stream.encode(&self.output[self.written..], take);
-    }
-
-    /// Queues `bytes` that [have been encoded](Stream::encode) already.
-    #[cfg(unix)]
-    #[cold]
-    pub(crate) fn return_encoded(&mut self, bytes: &[u8]) {
-        match &mut self.stream {
-            #[cfg(feature = "tls")]
-            Stream::ServerTls(tls) => {
-                tls.return_unsent(bytes);
-                self.unflushed = true;
-            }
-            _ => self.output.extend_from_slice(bytes),
-        }
-    }
-
-    #[cfg(any(all(unix, feature = "tls"), feature = "websocket"))]
-    pub(crate) fn discard_output(&mut self) {
-        self.output.clear();
-        (self.written, self.unflushed) = (0, false);
-    }
-
-    /// The output, for an owner that [sheds](Self::shed_buffers) its buffers.
-    #[cfg(feature = "websocket")]
-    #[inline]
-    pub(crate) fn borrow_output(&mut self) -> &mut Vec<u8> {
-        spare_buffers::borrow(&mut self.output)
-    }
-
-    /// Gives up each buffer that is empty, to the thread if that has room for it.
+    /// Like [`Self::return_buffers`], but frees an empty buffer that the thread has no room for.
     #[inline]
     pub(crate) fn shed_buffers(&mut self) {
         self.return_buffers();

@@ -3,7 +3,7 @@
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use super::{BufferedIo, Pipe};
+use super::{BufferedIo, Pipe, ignore_missing_alert};
 use crate::message::Headers;
 use crate::wire::{
     ChunkStep, ChunkedDecoder, Field, Framing, HeadLimits, HeadParser, ProtocolError, Strictness,
@@ -196,16 +196,12 @@ impl Incoming {
     ) -> Poll<io::Result<usize>> {
         let read = match &mut self.state {
             State::Sized { left } => {
-                io.poll_read_into(cx, body, *left).map_ok(|read| (*left -= read as u64, read).1)
+                ready!(io.poll_read_into(cx, body, *left)).inspect(|&read| *left -= read as u64)
             }
             State::UntilClose => return io.poll_read_into(cx, body, u64::MAX),
-            _ => io.poll_fill(cx),
+            _ => ready!(io.poll_fill(cx)),
         };
-        // TLS reports a close without its alert as an error. With framing, the cut speaks for itself.
-        Poll::Ready(ready!(read).or_else(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => Ok(0),
-            _ => Err(error),
-        }))
+        Poll::Ready(read.or_else(ignore_missing_alert))
     }
 
     /// Moves as much of the body as the connection has buffered into `body`.

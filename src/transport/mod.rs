@@ -67,6 +67,13 @@ impl From<ProtocolError> for std::io::Error {
     }
 }
 
+/// Takes a close without TLS's closing alert for an ordinary end of the stream. Use it only where
+/// framing shows whether a message is whole.
+#[inline]
+fn ignore_missing_alert(error: std::io::Error) -> std::io::Result<usize> {
+    if error.kind() == std::io::ErrorKind::UnexpectedEof { Ok(0) } else { Err(error) }
+}
+
 /// The peer's fault inside `error`, if that is what it is.
 pub(crate) fn protocol_error(error: &std::io::Error) -> Option<ProtocolError> {
     error.get_ref()?.downcast_ref().copied()

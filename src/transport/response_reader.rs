@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use http::{Method, StatusCode};
 
-use super::{BufferedIo, Incoming};
+use super::{BufferedIo, Incoming, Pipe, ignore_missing_alert};
 use crate::message::{Headers, Response};
 use crate::wire::{Field, Framing, HeadLimits, HeadParser, ProtocolError, Strictness};
 
@@ -60,11 +60,7 @@ impl ResponseReader {
     ) -> Poll<io::Result<()>> {
         while self.after.is_none() {
             if io.input().is_empty() || !self.parse(io, response, limits)? {
-                let read = ready!(io.poll_fill(cx)).or_else(|error| match error.kind() {
-                    // This is how TLS reports a close without its alert.
-                    io::ErrorKind::UnexpectedEof => Ok(0),
-                    _ => Err(error),
-                })?;
+                let read = ready!(io.poll_fill(cx)).or_else(ignore_missing_alert)?;
                 if read == 0 {
                     return Poll::Ready(Err(ProtocolError::IncompleteHead.into()));
                 }
@@ -138,7 +134,7 @@ impl ResponseReader {
         &mut self,
         cx: &mut Context<'_>,
         io: &mut BufferedIo,
-        pipe: &mut super::Pipe,
+        pipe: &mut Pipe,
     ) -> Poll<io::Result<usize>> {
         self.body.poll_fill_pipe(cx, io, pipe)
     }

@@ -137,10 +137,10 @@ impl Stream {
         }
     }
 
-    /// Shows `take` the bytes that stand for `output` on the socket, which the caller is to write itself.
+    /// Passes `output` to `take` as it goes on the socket, encrypted if this is TLS. The caller writes it.
     #[cfg(unix)]
     #[inline]
-    pub(crate) fn encode(&mut self, output: &[u8], take: impl FnOnce(&[u8])) {
+    pub(super) fn encode(&mut self, output: &[u8], take: impl FnOnce(&[u8])) {
         match self {
             #[cfg(feature = "tls")]
             Self::ServerTls(tls) => tls.encrypt(output, take),

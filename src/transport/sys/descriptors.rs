@@ -28,15 +28,15 @@ pub(crate) fn pass_descriptors(
     let copies = descriptors.iter().map(|&fd| duplicate(fd, end));
     let copies = copies.collect::<io::Result<Vec<_>>>()?;
     // `spawn` opens a pipe to hear of a failed `exec`. It must not land on a target either.
-    let mut stopgaps = Vec::new();
+    let mut placeholders = Vec::new();
     while let Some(&fd) = descriptors.first() {
         match duplicate(fd, first)? {
-            stopgap if stopgap.as_raw_fd() < end => stopgaps.push(stopgap),
+            placeholder if placeholder.as_raw_fd() < end => placeholders.push(placeholder),
             _ => break,
         }
     }
     let put_in_place = move || {
-        let _held = &stopgaps;
+        let _held = &placeholders;
         for (target, copy) in (first..).zip(&copies) {
             // SAFETY: this runs in the child, where whatever is at `target` is never used again.
             if unsafe { libc::dup2(copy.as_raw_fd(), target) } == -1 {
