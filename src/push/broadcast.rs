@@ -119,7 +119,7 @@ impl Broadcast {
         let (shard, waker) = (self.0.subscribers.own_index(), Waker::noop().clone());
         let key = lock(self.0.subscribers.get(shard)).insert(waker.clone());
         let next = self.0.end.load(Ordering::Acquire);
-        Subscription { channel: Arc::clone(&self.0), next, place: (shard, key), waker }
+        Subscription { channel: Arc::clone(&self.0), next, shard, key, waker }
     }
 }
 
@@ -164,8 +164,10 @@ impl Backlog {
 pub(crate) struct Subscription {
     channel: Arc<Channel>,
     next: u64,
-    /// Where its waker stays from one message to the next, and a copy of that.
-    place: (usize, usize),
+    /// Where its waker is among the channel's subscribers.
+    shard: usize,
+    key: usize,
+    /// A copy of that waker, to compare without the lock.
     waker: Waker,
 }
 
@@ -173,7 +175,7 @@ pub(crate) struct Subscription {
 pub(crate) struct Lagged;
 
 impl Subscription {
-    /// The next message, which stays that until [`Self::advance`].
+    /// The next message. It is returned again until [`Self::advance`] is called.
     #[inline]
     pub(crate) fn poll_peek(
         &mut self,
@@ -181,7 +183,7 @@ impl Subscription {
     ) -> Poll<Result<Arc<SharedMessage>, Lagged>> {
         if !self.waker.will_wake(cx.waker()) {
             self.waker.clone_from(cx.waker());
-            lock(self.channel.subscribers.get(self.place.0))[self.place.1].clone_from(cx.waker());
+            lock(self.channel.subscribers.get(self.shard))[self.key].clone_from(cx.waker());
         }
         if self.next == self.channel.end.load(Ordering::Acquire) {
             return Poll::Pending;
@@ -225,7 +227,7 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        lock(self.channel.subscribers.get(self.place.0)).remove(self.place.1);
+        lock(self.channel.subscribers.get(self.shard)).remove(self.key);
     }
 }
 

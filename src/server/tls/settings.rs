@@ -9,6 +9,7 @@ use tokio::io::AsyncReadExt;
 use super::builder::{Loaded, TlsBuilder};
 use super::hand_off::AlpnHandler;
 use super::info::TlsInfo;
+use crate::sync::lock;
 use crate::transport::x509::webpki_fault;
 use crate::transport::{ServerTls, Stream, pem};
 
@@ -36,7 +37,7 @@ pub struct Tls {
 
 struct Shared {
     /// Locked for the whole of a reload, so that two cannot finish out of order.
-    recipe: Mutex<TlsBuilder>,
+    builder: Mutex<TlsBuilder>,
     current: RwLock<Arc<Loaded>>,
 }
 
@@ -79,24 +80,24 @@ impl Tls {
         self.renew(Some(settings))
     }
 
-    fn new(recipe: TlsBuilder) -> io::Result<Self> {
-        let current = RwLock::new(Arc::new(recipe.load()?));
-        Ok(Self { shared: Arc::new(Shared { recipe: Mutex::new(recipe), current }) })
+    fn new(builder: TlsBuilder) -> io::Result<Self> {
+        let current = RwLock::new(Arc::new(builder.load()?));
+        Ok(Self { shared: Arc::new(Shared { builder: Mutex::new(builder), current }) })
     }
 
     fn renew(&self, replacement: Option<TlsBuilder>) -> io::Result<()> {
-        let mut recipe = self.shared.recipe.lock().unwrap_or_else(PoisonError::into_inner);
-        let loaded = replacement.as_ref().unwrap_or(&recipe).load();
+        let mut builder = lock(&self.shared.builder);
+        let loaded = replacement.as_ref().unwrap_or(&builder).load();
         let loaded = loaded.inspect_err(|error| tracing::warn!(%error, "TLS settings not renewed"));
         *self.shared.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(loaded?);
         if let Some(replacement) = replacement {
-            *recipe = replacement;
+            *builder = replacement;
         }
         tracing::info!("TLS settings renewed");
         Ok(())
     }
 
-    /// Shakes hands, and wraps `stream` in the session. The caller keeps the time.
+    /// Does the handshake, and wraps `stream` in the session. The timeout is the caller's.
     pub(crate) async fn accept(
         &self,
         stream: &mut Stream,
