@@ -84,6 +84,18 @@ impl<'a> Key<'a> {
     }
 }
 
+/// Parses the address of a host or a proxy, which is `http` unless it has a scheme.
+pub(super) fn parse_address(address: &str) -> Result<Uri, Error> {
+    let scheme = if address.contains("://") { "" } else { "http://" };
+    let url = format!("{scheme}{}", address.trim());
+    url.parse().map_err(|cause| Error::unparsed(url.as_bytes(), cause))
+}
+
+/// Whether `host` is `domain` or one of its subdomains.
+pub(super) fn is_within(host: &str, domain: &str) -> bool {
+    host.strip_suffix(domain).is_some_and(|front| front.is_empty() || front.ends_with('.'))
+}
+
 #[cold]
 fn refuse(uri: &Uri) -> Error {
     match uri.scheme() {

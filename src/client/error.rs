@@ -186,6 +186,12 @@ impl Error {
         Self::new(ErrorKind::Timeout, phase, "timed out")
     }
 
+    /// The task of a dial has ended without a result.
+    #[cold]
+    pub(super) fn dial_aborted(phase: Phase) -> Self {
+        Self::new(ErrorKind::Connect, phase, "the dial panicked, or its runtime ended")
+    }
+
     #[cold]
     pub(super) fn upload_ended() -> Self {
         let cause = "the upload has ended early; the response, if there is one, may say why";

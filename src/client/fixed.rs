@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::destination::Key;
+use super::destination::{Key, parse_address};
 use super::{Destination, Error};
 use crate::message::{Request, Uri};
 
@@ -16,7 +16,7 @@ pub(super) struct FixedHost {
 
 impl FixedHost {
     pub(super) fn parse(list: &str) -> Result<Self, Error> {
-        let addresses = list.split(',').map(parse_address).collect::<Result<Vec<_>, _>>()?;
+        let addresses = list.split(',').map(parse_destination).collect::<Result<Vec<_>, _>>()?;
         if let Some(odd) = addresses.iter().find(|it| it.is_tls() != addresses[0].is_tls()) {
             return Err(Error::invalid_url("the addresses mix `http` and `https`").at(odd));
         }
@@ -74,11 +74,8 @@ impl FixedHost {
     }
 }
 
-fn parse_address(address: &str) -> Result<Destination, Error> {
-    let address = address.trim();
-    let url =
-        if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
-    let uri: Uri = url.parse().map_err(|cause| Error::unparsed(url.as_bytes(), cause))?;
+fn parse_destination(address: &str) -> Result<Destination, Error> {
+    let uri = parse_address(address)?;
     if uri.target() != b"/" || uri.username().is_some() {
         let cause = "an address has a scheme, a host and a port, but no path or user";
         return Err(Error::invalid_url(cause).named(uri.host()));

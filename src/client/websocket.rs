@@ -23,7 +23,7 @@ impl Client {
     /// [response's](Error::response) head.
     pub async fn websocket(&self, url: impl IntoUrl) -> Result<WebSocket, Error> {
         let mut request = Request::new();
-        *request.uri_mut() = url.complete(self.shared.base_url.as_ref())?;
+        *request.uri_mut() = url.complete(self.base_url())?;
         self.websocket_with(&Settings::new(), &mut request, &mut Response::new()).await
     }
 

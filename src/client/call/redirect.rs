@@ -3,7 +3,7 @@
 use http::Method;
 
 use crate::client::destination::Key;
-use crate::client::exchange::head::CREDENTIALS;
+use crate::client::exchange::head::is_credential;
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Request, Response};
@@ -92,7 +92,7 @@ impl<'a> Redirects<'a> {
         } else if self.settings.fixed.is_some() {
             return Ok(Next::Stop);
         } else {
-            remove(request, &CREDENTIALS);
+            request.headers_mut().retain(|name, _| !is_credential(name));
             Next::OtherOrigin
         };
         if uri.fragment().is_none() {
@@ -109,7 +109,7 @@ impl<'a> Redirects<'a> {
                 request.set_method(Method::GET);
             }
             request.parts_mut().clear_content();
-            remove(request, &ABOUT_BODY);
+            request.headers_mut().retain(|name, _| !is_about_body(name));
         } else if request.parts.body.is_spent() {
             return Err(format!("a {status} asks for the body again, but it was a stream"));
         }
@@ -117,6 +117,6 @@ impl<'a> Redirects<'a> {
     }
 }
 
-fn remove(request: &mut Request, names: &[&str]) {
-    request.headers_mut().retain(|name, _| !names.iter().any(|it| it.eq_ignore_ascii_case(name)));
+fn is_about_body(name: &str) -> bool {
+    ABOUT_BODY.iter().any(|it| it.eq_ignore_ascii_case(name))
 }

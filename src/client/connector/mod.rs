@@ -127,10 +127,7 @@ impl Connector {
         let receiver = Pin::new(&mut claim.receiver);
         let error = match timeout_with_grace(Instant::now(), deadline.at(), receiver).await {
             Some(Ok(filled)) => return filled.inspect(|_| _ = deadline.extend_if_overdue()),
-            Some(Err(_)) => {
-                let cause = "the dial panicked, or its runtime ended";
-                Error::new(ErrorKind::Connect, *lock(&phase), cause)
-            }
+            Some(Err(_)) => Error::dial_aborted(*lock(&phase)),
             None => Error::timeout(*lock(&phase)),
         };
         Err(error.at(&origin.destination))

@@ -14,7 +14,7 @@ use crate::client::exchange::http2::{Connection, Driver, Http2Stream};
 use crate::client::leased::Leased;
 use crate::client::pool::{Lease, Origin, SharedDial};
 use crate::client::time::Deadline;
-use crate::client::{Error, ErrorKind, Phase};
+use crate::client::{Error, Phase};
 use crate::sync::lock;
 use crate::transport::{deadline_after, now_or_never, timeout_with_grace};
 
@@ -162,8 +162,7 @@ struct DialTask {
 
 impl Drop for DialTask {
     fn drop(&mut self) {
-        let cause = "the dial panicked, or its runtime ended";
-        let error = Error::new(ErrorKind::Connect, *lock(&self.dial.phase), cause);
+        let error = Error::dial_aborted(*lock(&self.dial.phase));
         self.origin.multiplexed.end_dial(&self.dial, Err(error));
         self.origin.multiplexed.remove(&self.dial);
     }

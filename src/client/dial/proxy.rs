@@ -5,10 +5,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::socks::Credentials;
-use crate::client::destination::Key;
+use crate::client::destination::{Key, is_within, parse_address};
 use crate::client::exchange::head;
 use crate::client::{Destination, Error};
-use crate::message::Uri;
 use crate::transport::Network;
 
 /// The proxies of a client, and the hosts that are reached without one.
@@ -118,9 +117,7 @@ pub(super) enum Protocol {
 
 impl Hop {
     fn parse(url: &str) -> Result<Self, Error> {
-        let url = url.trim();
-        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let uri: Uri = url.parse().map_err(|cause| Error::unparsed(url.as_bytes(), cause))?;
+        let uri = parse_address(url)?;
         if uri.target().contains(&b'@') || uri.fragment().is_some_and(|it| it.contains('@')) {
             let cause = "percent-encode each `/`, `?` and `#` in the proxy's password";
             return Err(Error::invalid_url(cause));
@@ -129,7 +126,7 @@ impl Hop {
             "http" | "https" => {
                 let mut lines = Vec::new();
                 if let Some((user, password)) = uri.credentials() {
-                    head::write_basic(&mut lines, "Proxy-Authorization", user, password);
+                    head::write_basic_field(&mut lines, "Proxy-Authorization", user, password);
                 }
                 (Protocol::Http { lines }, uri.port_or_default())
             }
@@ -195,8 +192,7 @@ impl Rule {
         let is_named = match (&self.hosts, destination.ip()) {
             (Hosts::All, _) => true,
             (Hosts::Domain(domain), None) => {
-                let front = destination.host().trim_end_matches('.').strip_suffix(domain);
-                front.is_some_and(|front| front.is_empty() || front.ends_with('.'))
+                is_within(destination.host().trim_end_matches('.'), domain)
             }
             (Hosts::Block(network), Some(ip)) => network.contains(ip),
             _ => false,

@@ -15,7 +15,7 @@ use crate::wire::Framing;
 use crate::wire::encode::{self, Target};
 
 /// Fields that are meant for one origin alone.
-pub(in crate::client) const CREDENTIALS: [&str; 7] = [
+const CREDENTIALS: [&str; 7] = [
     "authorization",
     "cookie",
     "cookie2",
@@ -24,6 +24,11 @@ pub(in crate::client) const CREDENTIALS: [&str; 7] = [
     "proxy-authorization",
     "www-authenticate",
 ];
+
+/// Whether the field `name` must not follow a redirect to another origin.
+pub(in crate::client) fn is_credential(name: &str) -> bool {
+    CREDENTIALS.iter().any(|it| it.eq_ignore_ascii_case(name))
+}
 
 /// Checks that `request` can be sent with the body that it holds, and says how.
 #[inline]
@@ -203,9 +208,8 @@ fn write_extras(
     let headers = request.headers();
     let credentials = request.uri().credentials();
     if let Some((user, password)) = credentials.filter(|_| !headers.contains("authorization")) {
-        write_basic(out, "Authorization", user, password);
+        write_basic_field(out, "Authorization", user, password);
     }
-    let is_credential = |name: &str| CREDENTIALS.iter().any(|it| it.eq_ignore_ascii_case(name));
     for (name, value) in settings.default_headers.iter() {
         let is_withheld = (route.is_foreign && is_credential(name))
             || (credentials.is_some() && name.eq_ignore_ascii_case("authorization"));
@@ -248,13 +252,23 @@ fn write_cookies(out: &mut Vec<u8>, mut start: usize, jar: &CookieJar, url: &Uri
     }
 }
 
-/// Appends a field line with `Basic` credentials (RFC 7617).
-pub(in crate::client) fn write_basic(out: &mut Vec<u8>, name: &str, user: &[u8], password: &[u8]) {
+/// Appends a field line with `Basic` credentials.
+pub(in crate::client) fn write_basic_field(
+    out: &mut Vec<u8>,
+    name: &str,
+    user: &[u8],
+    password: &[u8],
+) {
     out.extend_from_slice(name.as_bytes());
-    out.extend_from_slice(b": Basic ");
-    let mut encoder = EncoderWriter::new(&mut *out, &BASE64_STANDARD);
+    out.extend_from_slice(b": ");
+    write_basic_value(out, user, password);
+    out.extend_from_slice(encode::CRLF);
+}
+
+/// Appends `Basic` and the encoded credentials (RFC 7617).
+pub(in crate::client) fn write_basic_value(out: &mut Vec<u8>, user: &[u8], password: &[u8]) {
+    out.extend_from_slice(b"Basic ");
+    let mut encoder = EncoderWriter::new(out, &BASE64_STANDARD);
     // Writing to a `Vec` cannot fail, and dropping the encoder finishes it.
     _ = [user, b":", password].into_iter().try_for_each(|part| encoder.write_all(part));
-    drop(encoder);
-    out.extend_from_slice(encode::CRLF);
 }

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
+use crate::client::destination::is_within;
 use crate::message::{Cookie, Uri};
 
 /// The most bytes in a cookie's name and value together.
@@ -93,11 +94,6 @@ pub(super) fn is_secure_url(url: &Uri) -> bool {
     url.scheme() == "https"
         || is_within(host.trim_end_matches('.'), "localhost")
         || address(host).is_some_and(|ip| ip.is_loopback())
-}
-
-/// Whether `inner` is `domain` or one of its subdomains.
-pub(super) fn is_within(inner: &str, domain: &str) -> bool {
-    inner.strip_suffix(domain).is_some_and(|front| front.is_empty() || front.ends_with('.'))
 }
 
 pub(super) fn has_prefix(cookie: &Cookie<'_>, prefix: &str) -> bool {

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::SystemTime;
 
-use super::entry::{Entry, is_within};
+use super::entry::Entry;
+use crate::client::destination::is_within;
 use crate::message::Uri;
 
 pub(super) struct Store {

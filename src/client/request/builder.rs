@@ -5,12 +5,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use http::Method;
 use tokio::io::AsyncRead;
 
 use super::IntoUrl;
-use crate::client::exchange::Delivery;
+use crate::client::exchange::{Delivery, head};
 use crate::client::time::TimeLimit;
 use crate::client::{Client, Download, Error};
 use crate::message::{Args, Request, Response, multipart};
@@ -94,8 +93,9 @@ impl<'a, C> RequestBuilder<'a, C> {
 
     /// Sets `Authorization: Basic` (RFC 7617). It does not follow a redirect to another origin.
     pub fn basic_auth(self, user: impl fmt::Display, password: impl fmt::Display) -> Self {
-        let credentials = BASE64_STANDARD.encode(format!("{user}:{password}"));
-        self.header("Authorization", format!("Basic {credentials}"))
+        let (user, password, mut value) = (user.to_string(), password.to_string(), Vec::new());
+        head::write_basic_value(&mut value, user.as_bytes(), password.as_bytes());
+        self.header("Authorization", value)
     }
 
     /// Sends a copy of `body`. Its type is `application/octet-stream` unless one is set.

@@ -3,7 +3,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -117,10 +117,7 @@ impl Driver {
             self.take_output(&mut state);
             let (is_over, has_more) = (state.is_over(), state.endpoint.wants_to_send());
             state.driver = Some(cx.waker().clone());
-            self.collect_wakers(&mut state);
-            let permit = state.spare_permit();
-            drop((state, permit));
-            self.wakers.drain(..).for_each(Waker::wake);
+            self.unlock_and_wake(state);
 
             let is_flushed = self.poll_flush(cx).is_ready();
             if is_over {
@@ -217,12 +214,16 @@ impl Driver {
         }
     }
 
-    fn collect_wakers(&mut self, state: &mut State) {
+    /// Frees the lock, and then wakes the calls whose streams have changed.
+    fn unlock_and_wake(&mut self, mut state: MutexGuard<'_, State>) {
         state.endpoint.take_news(|stream| {
             let slot = &mut stream.user;
             self.wakers
                 .extend([slot.reader.waker.take(), slot.writer.waker.take()].into_iter().flatten());
         });
+        let permit = state.spare_permit();
+        drop((state, permit));
+        self.wakers.drain(..).for_each(Waker::wake);
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -259,10 +260,7 @@ impl Drop for Driver {
         let mut state = connection.lock();
         state.driver = None;
         state.disconnect(None);
-        self.collect_wakers(&mut state);
-        let permit = state.spare_permit();
-        drop((state, permit));
-        self.wakers.drain(..).for_each(Waker::wake);
+        self.unlock_and_wake(state);
         if !self.io.stream.is_bare_socket() {
             // Sends `close_notify` if that needs no waiting. Nothing depends on its arrival.
             _ = now_or_never(self.io.stream.shutdown());
