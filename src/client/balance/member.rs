@@ -34,6 +34,13 @@ pub(super) struct Member<B> {
     failed_probes: AtomicUsize,
 }
 
+pub(super) struct Status {
+    /// Whether it is to get no calls for now.
+    pub(super) is_ejected: bool,
+    /// Its calls under way, plus its recent failures.
+    pub(super) load: usize,
+}
+
 #[derive(Default)]
 struct Failures {
     /// When each recent one stops counting as load, in order.
@@ -56,18 +63,17 @@ impl<B> Member<B> {
         })
     }
 
-    /// Whether it is to get no calls for now, and its load: calls under way and recent failures.
-    pub(super) fn status(&self, rules: HealthRules) -> (bool, usize) {
+    pub(super) fn status(&self, rules: HealthRules) -> Status {
         let is_down = self.failed_probes.load(Relaxed) >= rules.eject_after;
         if !self.has_failures.load(Relaxed) {
-            return (is_down, self.calls.get());
+            return Status { is_ejected: is_down, load: self.calls.get() };
         }
         let (mut failures, now) = (lock(&self.failures), Instant::now());
         let forgiven = failures.penalties.partition_point(|&until| until <= now);
         failures.penalties.drain(..forgiven);
         self.has_failures.store(failures.in_a_row + failures.penalties.len() > 0, Relaxed);
-        let is_ejected = failures.next_trial.is_some_and(|trial| now < trial);
-        (is_down || is_ejected, self.calls.get() + failures.penalties.len())
+        let is_ejected = is_down || failures.next_trial.is_some_and(|trial| now < trial);
+        Status { is_ejected, load: self.calls.get() + failures.penalties.len() }
     }
 
     pub(super) fn last_turn(&self) -> u64 {
@@ -105,7 +111,7 @@ impl<B> Member<B> {
     pub(super) fn report_probe(&self, is_healthy: bool, rules: HealthRules) {
         if !is_healthy {
             self.failed_probes.fetch_add(1, Relaxed);
-        } else if self.failed_probes.swap(0, Relaxed) > 0 || self.status(rules).0 {
+        } else if self.failed_probes.swap(0, Relaxed) > 0 || self.status(rules).is_ejected {
             self.restore();
         }
     }

@@ -153,7 +153,7 @@ impl<B: Backend> BalancedClient<B> {
 
     /// How many backends are not ejected.
     pub fn available(&self) -> usize {
-        self.set.read().iter().filter(|member| !member.status(self.rules).0).count()
+        self.set.read().iter().filter(|member| !member.status(self.rules).is_ejected).count()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use xxhash_rust::xxh64::xxh64;
 
-use super::member::{HealthRules, Member};
+use super::member::{HealthRules, Member, Status};
 use crate::client::stream::CallCount;
 use crate::message::Request;
 
@@ -69,7 +69,7 @@ impl<B> MemberSet<B> {
         let members = self.read();
         let untried = members.iter().filter(|it| !tried.iter().any(|old| Arc::ptr_eq(old, it)));
         let member = untried.min_by_key(|member| {
-            let (is_ejected, load) = member.status(rules);
+            let Status { is_ejected, load } = member.status(rules);
             let rank = match (strategy, key) {
                 // Rendezvous hashing: each key has an order of the members that no change disturbs.
                 (_, Some(key)) => xxh64(&key, member.id),

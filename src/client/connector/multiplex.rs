@@ -143,10 +143,10 @@ impl Connector {
             return Ok(None);
         }
         dial.note_connected();
-        let (place, options) = ((&origin.destination, &origin.settings), &settings.http2);
-        let pool = (&origin.multiplexed.waiters, lease as _);
-        let connection = Connection::new(&dialled, place, (settings.read, options), pool);
-        let mut driver = Driver::new(&connection, dialled.stream, options, settings.stall_timeout);
+        let Origin { destination, settings: pool, multiplexed, .. } = &*origin;
+        let connection =
+            Connection::new(&dialled, destination, pool, settings, &multiplexed.waiters, lease);
+        let mut driver = Driver::new(&connection, dialled.stream, settings);
         let end = deadline_after(start, self.dialer.timeout);
         let established = timeout_with_grace(start, end, pin!(driver.establish())).await;
         established.unwrap_or_else(|| Err(Error::timeout(Phase::Connect)))?;

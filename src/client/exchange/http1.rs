@@ -33,8 +33,10 @@ pub(in crate::client) struct Http1 {
     is_write_pending: bool,
     /// Whether a read has failed, other than by timing out.
     has_failed: bool,
-    /// The connection's counts of bytes read and written when the exchange began.
-    start: (u64, u64),
+    /// The connection's count of bytes read when the exchange began.
+    read_before: u64,
+    /// The same for bytes written.
+    written_before: u64,
     destination: Destination,
     /// The remote and the local address of a TCP socket.
     ends: Option<(SocketAddr, SocketAddr)>,
@@ -81,7 +83,8 @@ impl Http1 {
             write_timer: Timer::default(),
             is_write_pending: false,
             has_failed: false,
-            start: (0, 0),
+            read_before: 0,
+            written_before: 0,
             destination,
             ends: None,
             stopwatch: None,
@@ -148,7 +151,7 @@ impl Http1 {
     #[inline]
     pub(in crate::client) fn begin(&mut self, method: &Method, is_last: bool) {
         self.reader.expect(method);
-        self.start = (self.io.bytes_read(), self.io.bytes_written());
+        (self.read_before, self.written_before) = (self.io.bytes_read(), self.io.bytes_written());
         self.writing = Writing::Body { is_last };
         if let Some(stopwatch) = &mut self.stopwatch {
             stopwatch.began = Some(Instant::now());
@@ -164,7 +167,7 @@ impl Http1 {
     /// Turns to the next response of a pipeline.
     pub(in crate::client) fn expect(&mut self, method: &Method) {
         self.reader.expect(method);
-        self.start.0 = self.io.bytes_read() - self.io.input().len() as u64;
+        self.read_before = self.io.bytes_read() - self.io.input().len() as u64;
     }
 
     /// Where to queue bytes that need not wait for room.
@@ -500,12 +503,12 @@ impl Http1 {
 
     /// Whether any byte has arrived in this exchange.
     pub(in crate::client) fn has_received(&self) -> bool {
-        self.io.bytes_read() > self.start.0
+        self.io.bytes_read() > self.read_before
     }
 
     /// Whether any byte has left in this exchange.
     pub(in crate::client) fn has_sent(&self) -> bool {
-        self.io.bytes_written() > self.start.1
+        self.io.bytes_written() > self.written_before
     }
 
     #[cold]

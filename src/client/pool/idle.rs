@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::runtime;
 use tokio::time::Instant;
 
+use super::permits::Usage;
 use super::{Lease, Origin, ReuseOrder, Stats};
 use crate::client::destination::Key;
 #[cfg(feature = "http2")]
@@ -171,7 +172,7 @@ impl Shard {
                     false => list.leases.rotate_left(1),
                 }
             }
-            list.origin.permits.load() != (0, 0)
+            list.origin.permits.usage() != Usage::default()
         });
         !pool.lists.is_empty() || self.remove(runtime).is_none()
     }

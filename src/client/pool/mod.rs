@@ -24,6 +24,7 @@ use self::idle::{Shard, Shards};
 pub(super) use self::lease::{Lease, Origin};
 #[cfg(feature = "http2")]
 pub(super) use self::multiplexed::SharedDial;
+use self::permits::Usage;
 pub use self::settings::{PoolSettings, ReuseOrder, Stats};
 use super::Destination;
 use super::destination::Key;
@@ -188,7 +189,7 @@ impl Pool {
         let mut stats = Stats::default();
         self.idle.iter().for_each(|shard| lock(shard).add_to(&mut stats));
         for origin in lock(&self.origins).values().filter_map(Weak::upgrade) {
-            let (open, waiting) = origin.permits.load();
+            let Usage { open, waiting } = origin.permits.usage();
             #[cfg(feature = "http2")]
             let waiting = {
                 origin.multiplexed.add_to(&mut stats);

@@ -31,6 +31,13 @@ struct Waiter<C> {
     connection: Option<C>,
 }
 
+/// The numbers of connections and of calls that wait.
+#[derive(Default, Eq, PartialEq)]
+pub(super) struct Usage {
+    pub(super) open: usize,
+    pub(super) waiting: usize,
+}
+
 impl<C> Permits<C> {
     pub(super) fn new(max: usize) -> Self {
         let state =
@@ -43,10 +50,9 @@ impl<C> Permits<C> {
         self.is_contended.load(Relaxed)
     }
 
-    /// The numbers of connections and of calls that wait.
-    pub(super) fn load(&self) -> (usize, usize) {
+    pub(super) fn usage(&self) -> Usage {
         let state = lock(&self.state);
-        (state.open, state.waiting())
+        Usage { open: state.open, waiting: state.waiting() }
     }
 
     pub(super) fn set_max(&self, max: usize) {

@@ -3,26 +3,22 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Waker};
-use std::time::Duration;
 
 use http::StatusCode;
 use tokio::runtime;
 use tokio::time::Instant;
 
+use super::lifetime::Lifetime;
+use super::liveness::Liveness;
 use super::waiters::Waiters;
 use crate::client::dial::Dialled;
-use crate::client::settings::{Http2Options, ReadSettings};
+use crate::client::settings::{ReadSettings, Settings};
 use crate::client::{Destination, Error, PoolSettings};
 use crate::message::{Headers, InterimList, Timings};
 use crate::sync::lock;
-use crate::transport::{Timer, deadline_after};
+use crate::transport::Timer;
 use crate::wire::ProtocolError;
 use crate::wire::http2::{Closing, Endpoint, Role, Session, StreamKey};
-
-/// However short the idle timeout is, the calls that a connection was dialled for get this long.
-pub(super) const FIRST_USE: Duration = Duration::from_secs(1);
-/// How long a connection takes new calls while those on it give up and none is answered.
-const MAX_SUSPICION: Duration = Duration::from_secs(10);
 
 /// A place under the origin's limit on connections, which is freed when this is dropped.
 pub(super) type Permit = Box<dyn Send>;
@@ -85,23 +81,23 @@ impl Connection {
     /// The state for a stream that has just been dialled on the current runtime.
     pub(in crate::client) fn new(
         dialled: &Dialled,
-        (destination, pool): (&Destination, &PoolSettings),
-        (settings, options): (ReadSettings, &Http2Options),
-        (waiters, permit): (&Arc<Waiters>, Permit),
+        destination: &Destination,
+        pool: &PoolSettings,
+        settings: &Settings,
+        waiters: &Arc<Waiters>,
+        permit: Permit,
     ) -> Arc<Self> {
         let now = Instant::now();
-        let session =
-            Session::new(Role::Client, options.settings, settings.head_limits, now.into_std());
-        let lifetime = Lifetime {
-            retires: deadline_after(now, pool.max_connection_age),
-            last_active: now,
-            idle_timeout: pool.idle_timeout,
-            is_used: false,
-        };
+        let session = Session::new(
+            Role::Client,
+            settings.http2.settings,
+            settings.read.head_limits,
+            now.into_std(),
+        );
         Arc::new(Self {
             state: Mutex::new(State {
                 endpoint: Endpoint::new(session),
-                lifetime,
+                lifetime: Lifetime::new(now, pool),
                 liveness: Liveness::default(),
                 timings: dialled.timings,
                 failure: None,
@@ -109,7 +105,7 @@ impl Connection {
                 permit: Some(permit),
             }),
             destination: destination.clone(),
-            settings,
+            settings: settings.read,
             ends: dialled.stream.ends(),
             address: dialled.address,
             runtime: runtime::Handle::current().id(),
@@ -146,7 +142,7 @@ impl Connection {
         self.with(|state| {
             state.expire(now);
             let key = state.endpoint.has_room().then(|| state.endpoint.open())?;
-            state.lifetime.is_used = true;
+            state.lifetime.note_use();
             let slot = &mut state.endpoint[key].user;
             slot.status = None;
             if slot.runtime.replace(runtime) != Some(runtime) {
@@ -166,7 +162,8 @@ impl Connection {
             if !slot.trailers.is_empty() {
                 slot.trailers.clear();
             }
-            if reads == Some(state.liveness.reads) && state.liveness.note_silence(Instant::now()) {
+            if reads == Some(state.liveness.reads()) && state.liveness.note_silence(Instant::now())
+            {
                 state.endpoint.drain();
             }
             state.endpoint.release(key);
@@ -189,7 +186,7 @@ impl Connection {
 
     /// Whether it has stopped taking streams before it ever had one.
     pub(in crate::client) fn has_closed_unused(&self) -> bool {
-        self.with(|state| !state.lifetime.is_used && !state.endpoint.takes_streams())
+        self.with(|state| !state.lifetime.is_used() && !state.endpoint.takes_streams())
     }
 
     /// Closes it if it is idle and a call waits for a whole connection. Says whether it did.
@@ -206,7 +203,7 @@ impl Connection {
 impl State {
     #[inline]
     fn needs_driver(&self) -> bool {
-        self.endpoint.wants_to_send() || self.is_over() || self.liveness.wants_ping
+        self.endpoint.wants_to_send() || self.is_over() || self.liveness.wants_ping()
     }
 
     #[inline]
@@ -229,7 +226,7 @@ impl State {
     #[inline]
     fn give_way(&mut self, waiters: &Waiters) -> bool {
         let gives_way = self.endpoint.stream_count() == 0
-            && self.lifetime.is_used
+            && self.lifetime.is_used()
             && waiters.for_connection.get() > 0
             && self.endpoint.takes_streams();
         if gives_way {
@@ -252,68 +249,5 @@ impl State {
         {
             self.endpoint.drain();
         }
-    }
-}
-
-pub(super) struct Lifetime {
-    retires: Instant,
-    last_active: Instant,
-    idle_timeout: Duration,
-    is_used: bool,
-}
-
-impl Lifetime {
-    /// When it takes no more streams, as things stand.
-    #[inline]
-    pub(super) fn end(&self, is_idle: bool) -> Instant {
-        match (self.is_used, is_idle) {
-            (false, _) => deadline_after(self.last_active, self.idle_timeout.max(FIRST_USE)),
-            (true, true) => deadline_after(self.last_active, self.idle_timeout).min(self.retires),
-            (true, false) => self.retires,
-        }
-    }
-
-    pub(super) fn note_activity(&mut self, now: Instant) {
-        self.last_active = now;
-    }
-}
-
-/// A call that gives up resets only its stream, so nothing else would end a connection that has
-/// gone silent. If not a byte has come since that call began, the server is pinged.
-#[derive(Default)]
-pub(super) struct Liveness {
-    reads: u64,
-    /// When that last happened. No other ping follows until a response has come, since gRPC servers
-    /// punish that.
-    suspected: Option<Instant>,
-    wants_ping: bool,
-}
-
-impl Liveness {
-    /// A count that grows whenever bytes arrive.
-    #[inline]
-    pub(super) fn reads(&self) -> u64 {
-        self.reads
-    }
-
-    pub(super) fn note_read(&mut self) {
-        self.reads += 1;
-    }
-
-    pub(super) fn note_response(&mut self) {
-        self.suspected = None;
-    }
-
-    /// Notes that a call has given up in silence. True if the ping has led to no response for so
-    /// long that new calls are better off on another connection.
-    #[cold]
-    fn note_silence(&mut self, now: Instant) -> bool {
-        self.wants_ping |= self.suspected.is_none();
-        now >= *self.suspected.get_or_insert(now) + MAX_SUSPICION
-    }
-
-    /// Whether a ping is to be sent now.
-    pub(super) fn take_ping(&mut self) -> bool {
-        std::mem::take(&mut self.wants_ping)
     }
 }

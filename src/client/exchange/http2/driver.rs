@@ -10,8 +10,9 @@ use std::time::Duration;
 use tokio::io::{AsyncWriteExt as _, Interest};
 use tokio::time::Instant;
 
-use super::connection::{Connection, FIRST_USE, State};
-use crate::client::settings::Http2Options;
+use super::connection::{Connection, State};
+use super::lifetime::FIRST_USE;
+use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::Headers;
 use crate::transport::{BufferedIo, Progress, Stream, Timer, deadline_after, now_or_never};
@@ -29,7 +30,7 @@ pub(in crate::client) struct Driver {
     wakers: Vec<Waker>,
     pings: Pings,
     timer: Timer,
-    write_stall: (Progress, Timer, Duration),
+    write_stall: WriteStall,
     /// Reading goes on after that, since a GOAWAY may say which requests were not processed.
     has_write_failed: bool,
     /// Whether the server has closed or gone silent.
@@ -45,21 +46,31 @@ struct Pings {
     unanswered_since: Option<Instant>,
 }
 
+/// The timeout on a server that does not read.
+struct WriteStall {
+    progress: Progress,
+    timer: Timer,
+    timeout: Duration,
+}
+
 impl Driver {
     pub(in crate::client) fn new(
         connection: &Arc<Connection>,
         stream: Stream,
-        options: &Http2Options,
-        stall_timeout: Duration,
+        settings: &Settings,
     ) -> Self {
-        let (interval, timeout) = (options.ping_interval, options.ping_timeout);
+        let (interval, timeout) = (settings.http2.ping_interval, settings.http2.ping_timeout);
         Self {
             connection: Arc::clone(connection),
             io: BufferedIo::new(stream),
             wakers: Vec::new(),
             pings: Pings { interval, timeout, last_heard: Instant::now(), unanswered_since: None },
             timer: Timer::default(),
-            write_stall: (Progress::default(), Timer::default(), stall_timeout),
+            write_stall: WriteStall {
+                progress: Progress::default(),
+                timer: Timer::default(),
+                timeout: settings.stall_timeout,
+            },
             has_write_failed: false,
             is_lost: false,
             has_new_room: false,
@@ -240,7 +251,7 @@ impl Driver {
                 Poll::Pending => {}
             }
         }
-        let (progress, timer, timeout) = &mut self.write_stall;
+        let WriteStall { progress, timer, timeout } = &mut self.write_stall;
         let (count, awaited) = (self.io.bytes_written(), (&self.io.stream, Interest::WRITABLE));
         if progress
             .poll_stalled(cx, timer, count, awaited, |since| deadline_after(since, *timeout))

@@ -5,6 +5,8 @@
 
 mod connection;
 mod driver;
+mod lifetime;
+mod liveness;
 mod stream;
 mod waiters;
 

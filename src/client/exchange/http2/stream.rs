@@ -26,15 +26,20 @@ pub(in crate::client) struct Http2Stream {
     exchange: StreamState,
 }
 
-/// Apart from its connection, so that its methods can run under that one's lock.
+/// Kept apart from the connection, so that its methods can run while that is locked.
 struct StreamState {
     key: StreamKey,
     reading: Reading,
     writing: Writing,
     /// The connection's count of reads when the request was queued.
     reads: Option<u64>,
-    /// What the call reports, and when it began.
-    stopwatch: Option<Box<(Timings, Instant)>>,
+    stopwatch: Option<Box<Stopwatch>>,
+}
+
+struct Stopwatch {
+    /// Those of the dial, if this is the connection's first stream.
+    timings: Timings,
+    began: Instant,
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -63,7 +68,8 @@ impl Http2Stream {
         now: Instant,
     ) -> Option<Self> {
         let (key, timings) = connection.open(runtime, now)?;
-        let stopwatch = connection.settings.record_timings.then(|| Box::new((timings, now)));
+        let stopwatch =
+            connection.settings.record_timings.then(|| Box::new(Stopwatch { timings, began: now }));
         let exchange = StreamState {
             key,
             reading: Reading::Head,
@@ -117,7 +123,7 @@ impl Http2Stream {
             exchange.reads = Some(state.liveness.reads());
         });
         spare_buffers::offer(&mut text);
-        exchange.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.1 = Instant::now());
+        exchange.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.began = Instant::now());
     }
 
     /// Queues all of `bytes`, however much is waiting.
@@ -412,10 +418,10 @@ impl StreamState {
         response.set_status(status).parts.version = Version::HTTP_2;
         response.parts.headers.clone_from(&stream.user.headers);
         response.parts.clear_content();
-        let timings = self
-            .stopwatch
-            .as_deref()
-            .map(|&(timings, began)| Timings { first_byte: began.elapsed(), ..timings });
+        let timings = self.stopwatch.as_deref().map(|&Stopwatch { timings, began }| Timings {
+            first_byte: began.elapsed(),
+            ..timings
+        });
         response.set_provenance(connection.ends, timings.as_ref());
         self.reading = Reading::Body;
         // A server that refuses has no use for the rest of an upload.
