@@ -27,41 +27,42 @@ const LINGER: Duration = Duration::from_millis(10);
 /// Lets only so much of one kind of work run at once.
 #[derive(Clone)]
 pub(crate) struct Queue {
-    places: Arc<Semaphore>,
-    at_once: u16,
+    permits: Arc<Semaphore>,
+    limit: u16,
 }
 
 pub(crate) type Permit = OwnedSemaphorePermit;
 
 impl Queue {
-    pub(crate) fn new(at_once: usize) -> Self {
-        let at_once = u16::try_from(at_once).unwrap_or(u16::MAX).max(1);
-        Self { places: Semaphore::new(at_once.into()).into(), at_once }
+    pub(crate) fn new(limit: usize) -> Self {
+        let limit = u16::try_from(limit).unwrap_or(u16::MAX).max(1);
+        Self { permits: Semaphore::new(limit.into()).into(), limit }
     }
 
     pub(crate) async fn permit(&self) -> Permit {
-        Arc::clone(&self.places).acquire_owned().await.expect("the semaphore is never closed")
+        Arc::clone(&self.permits).acquire_owned().await.expect("the semaphore is never closed")
     }
 
     async fn run_in_turn<T: Send + 'static>(
         self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        match Arc::clone(&self.places).try_acquire_owned() {
+        match Arc::clone(&self.permits).try_acquire_owned() {
             Ok(permit) => run(permit, work).await?,
             // On a task, since a waiter that its caller has stopped polling would keep its permit.
             Err(_) => tokio::spawn(async move { run(self.permit().await, work).await? }).await?,
         }
     }
 
-    /// A permit, to run `alone` if so asked, unless others keep it waiting until `deadline`.
+    /// A permit, or `None` if there is none by `deadline`. With `alone` it takes all of them, so
+    /// that no other work runs meanwhile.
     pub(crate) async fn permit_by(&self, deadline: Instant, alone: bool) -> Option<Permit> {
-        let (places, count) = (Arc::clone(&self.places), if alone { self.at_once } else { 1 });
-        match Arc::clone(&places).try_acquire_many_owned(count.into()) {
+        let (permits, count) = (Arc::clone(&self.permits), if alone { self.limit } else { 1 });
+        match Arc::clone(&permits).try_acquire_many_owned(count.into()) {
             Ok(permit) => Some(permit),
             Err(_) if Instant::now() >= deadline => None,
             Err(_) => {
-                timeout_at(deadline, places.acquire_many_owned(count.into())).await.ok()?.ok()
+                timeout_at(deadline, permits.acquire_many_owned(count.into())).await.ok()?.ok()
             }
         }
     }
@@ -93,7 +94,7 @@ pub(crate) async fn run<T: Send + 'static>(
     let (sender, receiver) = oneshot::channel();
     submit(Box::new(move |jobs| {
         let result = catch_unwind(AssertUnwindSafe(work));
-        // Before anything that wakes a task.
+        // Before anything wakes a task, so that its next job is left to this runner.
         lock(jobs).unfinished -= 1;
         drop(held);
         _ = sender.send(result);
@@ -118,7 +119,7 @@ struct Shared {
 #[derive(Default)]
 struct Jobs {
     waiting: VecDeque<Job>,
-    /// Those that wait and those that are at work.
+    /// The jobs that wait and those that are running.
     unfinished: usize,
     runners: usize,
 }
@@ -145,7 +146,8 @@ fn submit(job: Job) {
     }
 }
 
-/// Holds the jobs until it is started.
+/// A task of the blocking pool that runs jobs until none comes for [`LINGER`]. `None` once it has
+/// started.
 struct Runner(Option<Arc<Shared>>);
 
 impl Runner {

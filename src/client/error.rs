@@ -222,7 +222,7 @@ impl Error {
         Self::invalid_url(cause).named(Some(host).filter(|host| !host.is_empty()))
     }
 
-    /// Sorts out a failure to read or write.
+    /// Classifies a failure to read or write.
     #[cold]
     pub(super) fn from_io(phase: Phase, error: io::Error) -> Self {
         let kind = match (protocol_error(&error), error.kind()) {
@@ -273,6 +273,7 @@ impl Error {
         self
     }
 
+    /// Names the host and port, unless a host is named already.
     pub(super) fn at(self, destination: impl fmt::Display) -> Self {
         self.named(Some(destination.to_string()))
     }

@@ -18,9 +18,9 @@ use super::{Client, ClientBuilder, Destination, Error};
 /// ```
 ///
 /// The addresses share one pool. New connections go to each in turn, and also to the next if one
-/// fails or is not ready within 250 ms. `Host` is the URL's host, or else the request's own field, or else the
-/// address. A URL of the other scheme is an error, and a redirect to another origin is returned
-/// rather than followed.
+/// fails or is not ready within 250 ms. `Host` is the URL's host, or else the request's own field,
+/// or else the address. A URL of the other scheme is an error, and a redirect to another origin is
+/// returned rather than followed.
 ///
 /// It has all of [`Client`]'s methods.
 #[derive(Clone)]

@@ -60,7 +60,7 @@ impl Leased {
             content: (&mut Vec<u8>, &mut Headers),
             timeout: impl Timeout
         ) -> Poll<Result<usize, Error>>;
-        fn listen(
+        fn read_early_response(
             self: &mut Self,
             cx: &mut Context<'_>,
             response: &mut Response,
@@ -87,16 +87,16 @@ impl Leased {
         &mut self,
         request: &Request,
         framing: Framing,
-        is_foreign: bool,
+        is_cross_origin: bool,
         settings: &Settings,
     ) {
         match self {
             Self::Connection(lease) => {
-                let (exchange, route) = lease.route(is_foreign);
+                let (exchange, route) = lease.route(is_cross_origin);
                 head::begin(exchange, request, framing, route, settings);
             }
             #[cfg(feature = "http2")]
-            Self::Stream(stream) => stream.begin(request, framing, is_foreign, settings),
+            Self::Stream(stream) => stream.begin(request, framing, is_cross_origin, settings),
         }
     }
 

@@ -86,7 +86,8 @@ use crate::message::{Request, Response, Uri};
 /// # Cancel safety
 ///
 /// Dropping a call's future closes the connection that it was using and frees its place in the
-/// pool, unless the client [finishes late responses](ClientBuilder::finish_late_responses). The server may have received the request, and the `Response` may hold part of an answer.
+/// pool, unless the client [finishes late responses](ClientBuilder::finish_late_responses). The
+/// server may have received the request, and the `Response` may hold part of an answer.
 ///
 /// # Panics
 ///

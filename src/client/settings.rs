@@ -64,7 +64,7 @@ impl Settings {
         self.jar.as_ref().map(|_| self.url_of(request))
     }
 
-    pub(super) fn keep_cookies(&self, url: Option<&Uri>, response: &Response) {
+    pub(super) fn store_cookies(&self, url: Option<&Uri>, response: &Response) {
         if let Some((jar, url)) = self.jar.as_ref().zip(url) {
             let fields = response.headers().get_all_bytes("set-cookie");
             fields.for_each(|field| jar.receive(url, field));

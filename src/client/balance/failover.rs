@@ -14,7 +14,7 @@ pub(super) type HealthCheck = dyn Fn(&Request, Result<&Response, &Error>) -> boo
 pub(crate) struct Failover<'a, B> {
     set: &'a MemberSet<B>,
     strategy: &'a Strategy,
-    judge: Judge<'a>,
+    health: HealthPolicy<'a>,
     /// How many more of them may receive the request.
     attempts_left: usize,
     was_received: bool,
@@ -27,7 +27,7 @@ pub(crate) struct Choice<B>(Arc<Member<B>>, CallCount);
 
 /// Tells a member what an outcome means for its health.
 #[derive(Clone, Copy)]
-pub(super) struct Judge<'a> {
+pub(super) struct HealthPolicy<'a> {
     /// `None` finds every response healthy, and no error.
     pub(super) check: Option<&'a HealthCheck>,
     pub(super) rules: HealthRules,
@@ -37,16 +37,16 @@ impl<'a, B> Failover<'a, B> {
     pub(super) fn new(
         set: &'a MemberSet<B>,
         strategy: &'a Strategy,
-        judge: Judge<'a>,
+        health: HealthPolicy<'a>,
         attempts_left: usize,
     ) -> Self {
         let (was_received, tried, error) = Default::default();
-        Self { set, strategy, judge, attempts_left, was_received, tried, error }
+        Self { set, strategy, health, attempts_left, was_received, tried, error }
     }
 
     /// The next backend, or the last one's error if none is left.
     pub(crate) fn next(&mut self, request: &Request) -> Result<Choice<B>, Error> {
-        let chosen = self.set.choose(request, self.strategy, self.judge.rules, &self.tried);
+        let chosen = self.set.choose(request, self.strategy, self.health.rules, &self.tried);
         chosen.map(|(member, call)| Choice(member, call)).ok_or_else(|| {
             let none = || Error::new(ErrorKind::Unavailable, Phase::Prepare, "there is no backend");
             self.error.take().unwrap_or_else(none)
@@ -54,7 +54,7 @@ impl<'a, B> Failover<'a, B> {
     }
 
     pub(crate) fn succeeded(&self, choice: &Choice<B>, request: &Request, response: &Response) {
-        self.judge.report(&choice.0, request, Ok(response));
+        self.health.report(&choice.0, request, Ok(response));
     }
 
     /// Notes a failure, and returns it unless another backend may be tried.
@@ -66,7 +66,7 @@ impl<'a, B> Failover<'a, B> {
         error: Error,
     ) -> Result<(), Error> {
         use ErrorKind::{Closed, Other, Protocol};
-        self.judge.report(&member, request, Err(&error));
+        self.health.report(&member, request, Err(&error));
         let is_safe = if error.may_have_been_received() {
             (self.was_received, self.attempts_left) = (true, self.attempts_left.saturating_sub(1));
             // The backend's own retry may have ended while it was connecting again.
@@ -102,7 +102,7 @@ impl<B> Choice<B> {
     }
 }
 
-impl Judge<'_> {
+impl HealthPolicy<'_> {
     pub(super) fn report<B>(
         self,
         member: &Member<B>,

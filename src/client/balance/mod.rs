@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::backend::Backend;
-use self::failover::{Failover, HealthCheck, Judge};
+use self::failover::{Failover, HealthCheck, HealthPolicy};
 use self::member::HealthRules;
 use self::probe::Prober;
 use self::set::{MemberSet, Strategy};
@@ -177,11 +177,11 @@ impl<B: Backend> BalancedClient<B> {
         if let Some(prober) = &self.prober {
             prober.ensure_running(&self.set, self.rules);
         }
-        Failover::new(&self.set, &self.strategy, self.judge(), self.max_attempts)
+        Failover::new(&self.set, &self.strategy, self.health(), self.max_attempts)
     }
 
-    fn judge(&self) -> Judge<'_> {
-        Judge { check: self.health_check.as_deref(), rules: self.rules }
+    fn health(&self) -> HealthPolicy<'_> {
+        HealthPolicy { check: self.health_check.as_deref(), rules: self.rules }
     }
 }
 
@@ -225,7 +225,7 @@ impl BalancedClient {
         let (check, rules) = (self.health_check.clone(), self.rules);
         let request = check.as_ref().map(|_| request.clone()).unwrap_or_default();
         Ok(exchange.observed(call, move |outcome| {
-            Judge { check: check.as_deref(), rules }.report(&member, &request, outcome);
+            HealthPolicy { check: check.as_deref(), rules }.report(&member, &request, outcome);
         }))
     }
 }

@@ -74,7 +74,7 @@ impl ClientBuilder {
     /// It is used as it is, and rustls resumes a session even after the server's certificate has
     /// expired. `Resumption::disabled()` rules that out.
     pub fn tls_config(mut self, config: impl Into<Arc<ClientConfig>>) -> Self {
-        self.dialer.tls.given = Some(config.into());
+        self.dialer.tls.custom_config = Some(config.into());
         self
     }
 }

@@ -109,7 +109,7 @@ impl Attempt<'_, '_> {
     /// Whether a redirect has led away from the origin that the caller named. The caller's
     /// credentials have been dropped then, and an interceptor should not add its own.
     pub fn is_cross_origin(&self) -> bool {
-        self.call.is_foreign()
+        self.call.is_cross_origin()
     }
 
     /// The fields that the server would get with `request` as it stands, in their order: its own,

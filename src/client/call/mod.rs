@@ -13,7 +13,7 @@ use self::redirect::{Next, Redirects};
 pub(super) use self::retry::RetryPolicy;
 use self::retry::resend_pause;
 use self::state::CallState;
-pub(super) use self::state::digest;
+pub(super) use self::state::store_cookies_and_decode;
 use super::Error;
 use super::connector::Connector;
 use super::exchange::Delivery;
@@ -66,7 +66,7 @@ impl<'a> Call<'a> {
         if first.is_ok() && is_final(response) {
             return Ok(());
         }
-        Box::pin(self.go_on(request, response, max_redirects, first)).await
+        Box::pin(self.retry_and_follow(request, response, max_redirects, first)).await
     }
 
     /// The connection that the body of a streamed response is still on.
@@ -76,7 +76,7 @@ impl<'a> Call<'a> {
 
     /// Goes on after a first attempt that was not final.
     #[cold]
-    async fn go_on(
+    async fn retry_and_follow(
         &mut self,
         request: &mut Request,
         response: &mut Response,
@@ -169,7 +169,9 @@ impl<'a> Call<'a> {
         let mut request = first.clone();
         *request.uri_mut() = settings.url_of(first).into_owned();
         loop {
-            response.uri().inspect(|sent| request.uri_mut().clone_from(sent));
+            if let Some(sent) = response.uri() {
+                request.uri_mut().clone_from(sent);
+            }
             match redirects.next(&mut request, response)? {
                 Next::Stop => break,
                 Next::SameOrigin => {}
@@ -183,7 +185,9 @@ impl<'a> Call<'a> {
             self.state.deadline.extend_if_overdue();
             let result = self.attempt(&mut request, response).await;
             self.retry(&mut request, response, result).await.map_err(|error| error.sent(true))?;
-            url.into_iter().for_each(|url| *request.uri_mut() = url);
+            if let Some(url) = url {
+                *request.uri_mut() = url;
+            }
         }
         std::mem::swap(response.uri_slot(), request.uri_mut());
         Ok(())

@@ -29,8 +29,8 @@ pub(super) struct CallState<'a> {
     pub(super) deadline: Deadline<'a>,
     delivery: Delivery,
     /// Whether a redirect has led away from the origin that the caller named.
-    is_foreign: bool,
-    /// Of the method that an interceptor sent.
+    is_cross_origin: bool,
+    /// Whether the method that an interceptor sent is idempotent. `None` without interceptors.
     is_idempotent: Option<bool>,
     lease: Held,
 }
@@ -57,7 +57,7 @@ impl<'a> CallState<'a> {
             connector,
             deadline,
             delivery,
-            is_foreign: false,
+            is_cross_origin: false,
             is_idempotent: None,
             lease: Held::None,
         }
@@ -87,7 +87,7 @@ impl<'a> CallState<'a> {
         };
 
         let exchange = self.lease.start_using(lease);
-        exchange.begin(request, framing, self.is_foreign, settings);
+        exchange.begin(request, framing, self.is_cross_origin, settings);
         let (deadline, delivery) = (&mut self.deadline, self.delivery);
         match request.try_body() {
             Some([]) if framing != Framing::Chunked => exchange.end_request(),
@@ -105,7 +105,8 @@ impl<'a> CallState<'a> {
         .await?;
 
         if settings.has_extras {
-            digest(request, response, delivery, settings).map_err(|it| exchange.label(it))?;
+            store_cookies_and_decode(request, response, delivery, settings)
+                .map_err(|it| exchange.label(it))?;
         }
         if delivery == Delivery::Buffered
             && let Some(lease) = self.take_lease()
@@ -133,7 +134,7 @@ impl<'a> CallState<'a> {
             Held::Reserved(stream @ Leased::Stream(_)) => return Ok(stream),
             Held::Used(Leased::Connection(failed)) if is_for_key(&failed) => failed,
             other => {
-                self.let_go(other);
+                self.dispose(other);
                 return self.connector.lease_for(request, key, &mut self.deadline, false).await;
             }
         };
@@ -145,7 +146,8 @@ impl<'a> CallState<'a> {
         let settings = &self.connector.settings;
         let key = settings.key(request.uri())?;
         let framing = head::framing(request, settings).map_err(|error| error.at(key))?;
-        let mut route = Route { address: 0, forwarded: None, is_foreign: self.is_foreign };
+        let mut route =
+            Route { address: 0, forwarded: None, is_cross_origin: self.is_cross_origin };
         if settings.fixed.as_ref().is_some_and(|fixed| fixed.has_several()) {
             let lease = self.renew(request, key).await?;
             route.address = lease.address();
@@ -156,11 +158,11 @@ impl<'a> CallState<'a> {
 
     /// Notes that the next request goes to another origin than the caller named.
     pub(super) fn leave_origin(&mut self) {
-        self.is_foreign = true;
+        self.is_cross_origin = true;
     }
 
-    pub(super) fn is_foreign(&self) -> bool {
-        self.is_foreign
+    pub(super) fn is_cross_origin(&self) -> bool {
+        self.is_cross_origin
     }
 
     /// Notes the method that the interceptors have left in the request.
@@ -190,7 +192,7 @@ impl<'a> CallState<'a> {
         match std::mem::take(&mut self.lease) {
             Held::Used(lease) => Some(lease),
             other => {
-                self.let_go(other);
+                self.dispose(other);
                 None
             }
         }
@@ -213,22 +215,23 @@ impl<'a> CallState<'a> {
     pub(super) fn drop_lease(&mut self) {
         if !matches!(self.lease, Held::None) {
             let held = std::mem::take(&mut self.lease);
-            self.let_go(held);
+            self.dispose(held);
         }
     }
 
     #[cold]
-    fn let_go(&mut self, held: Held) {
+    fn dispose(&mut self, held: Held) {
         match held {
             Held::None => {}
             Held::Reserved(lease) => {
-                lease
-                    .into_connection()
-                    .into_iter()
-                    .for_each(|it| self.connector.pool.park(it, self.deadline.now()));
+                if let Some(unused) = lease.into_connection() {
+                    self.connector.pool.park(unused, self.deadline.now());
+                }
             }
             Held::Used(lease) => {
-                lease.into_connection().into_iter().for_each(|it| self.connector.abandon(it))
+                if let Some(used) = lease.into_connection() {
+                    self.connector.abandon(used);
+                }
             }
         }
     }
@@ -250,15 +253,15 @@ impl Held {
     }
 }
 
-/// Lets the cookie jar and the decoder see a response.
+/// Stores the cookies of `response`, and decodes its body if that is in memory.
 #[inline(never)]
-pub(in crate::client) fn digest(
+pub(in crate::client) fn store_cookies_and_decode(
     request: &Request,
     response: &mut Response,
     delivery: Delivery,
     settings: &Settings,
 ) -> Result<(), Error> {
-    settings.keep_cookies(settings.cookie_url(request).as_deref(), response);
+    settings.store_cookies(settings.cookie_url(request).as_deref(), response);
     match delivery {
         Delivery::Buffered => decode::in_place(response, settings),
         Delivery::Streamed => Ok(()),

@@ -73,7 +73,9 @@ impl Sink<'_> {
     /// Does one step of writing. An error ends the upload, and not necessarily the call.
     fn drive(&mut self, cx: &mut Context<'_>, step: Step<'_>) -> Poll<io::Result<usize>> {
         use io::ErrorKind::ConnectionAborted;
-        if let Err(failure) = self.exchange.listen(cx, self.response, Delivery::Buffered) {
+        if let Err(failure) =
+            self.exchange.read_early_response(cx, self.response, Delivery::Buffered)
+        {
             self.failure = Some(failure);
             return Poll::Ready(Err(ConnectionAborted.into()));
         }

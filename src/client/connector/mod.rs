@@ -81,15 +81,15 @@ impl Connector {
         origin: Arc<Origin>,
         deadline: &mut Deadline<'_>,
     ) -> Result<Box<Lease>, Error> {
-        let (patience, start) = (origin.settings.queue_timeout, deadline.now());
-        let end = deadline_after(start, patience).min(deadline.at());
+        let (queue_timeout, start) = (origin.settings.queue_timeout, deadline.now());
+        let end = deadline_after(start, queue_timeout).min(deadline.at());
         deadline.waited();
         let granted = {
             let mut wait = pin!(self.pool.wait(&origin));
             match now_or_never(wait.as_mut()) {
-                None if !patience.is_zero() => {
+                None if !queue_timeout.is_zero() => {
                     #[cfg(feature = "http2")]
-                    let _claim = origin.multiplexed.claim_place();
+                    let _reclaiming = origin.multiplexed.reclaim_idle();
                     timeout_with_grace(start, end, wait).await
                 }
                 granted => granted,
@@ -116,15 +116,15 @@ impl Connector {
         let origin = Arc::clone(lease.origin());
         let phase = Arc::new(Mutex::new(Phase::Connect));
         let (sender, receiver) = oneshot::channel();
-        let mut claim = Claim { pool: &self.pool, receiver };
+        let mut pending = PendingDial { pool: &self.pool, receiver };
         let (connector, reported) = (Arc::clone(self), Arc::clone(&phase));
         tokio::spawn(async move {
-            if let Err(Ok(unclaimed)) = sender.send(connector.fill(lease, &reported).await) {
+            if let Err(Ok(unclaimed)) = sender.send(connector.dial_into(lease, &reported).await) {
                 connector.pool.park(unclaimed, Instant::now());
             }
         });
         deadline.waited();
-        let receiver = Pin::new(&mut claim.receiver);
+        let receiver = Pin::new(&mut pending.receiver);
         let error = match timeout_with_grace(Instant::now(), deadline.at(), receiver).await {
             Some(Ok(filled)) => return filled.inspect(|_| _ = deadline.extend_if_overdue()),
             Some(Err(_)) => Error::dial_aborted(*lock(&phase)),
@@ -133,13 +133,17 @@ impl Connector {
         Err(error.at(&origin.destination))
     }
 
-    async fn fill(&self, mut lease: Box<Lease>, phase: &Mutex<Phase>) -> Result<Box<Lease>, Error> {
-        let dialled = self.reach(lease.origin(), Protocols::Http1, phase).await?;
+    async fn dial_into(
+        &self,
+        mut lease: Box<Lease>,
+        phase: &Mutex<Phase>,
+    ) -> Result<Box<Lease>, Error> {
+        let dialled = self.dial_origin(lease.origin(), Protocols::Http1, phase).await?;
         lease.fill(dialled, self.settings.read);
         Ok(lease)
     }
 
-    async fn reach(
+    async fn dial_origin(
         &self,
         origin: &Origin,
         protocols: Protocols,
@@ -236,12 +240,12 @@ async fn discard_response(exchange: &mut Http1) -> Result<(), Error> {
 }
 
 /// Pools a connection that was ready, but not yet taken, when its caller gave up.
-struct Claim<'a> {
+struct PendingDial<'a> {
     pool: &'a Pool,
     receiver: oneshot::Receiver<Result<Box<Lease>, Error>>,
 }
 
-impl Drop for Claim<'_> {
+impl Drop for PendingDial<'_> {
     fn drop(&mut self) {
         self.receiver.close();
         if let Ok(Ok(unclaimed)) = self.receiver.try_recv() {

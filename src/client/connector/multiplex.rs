@@ -136,7 +136,7 @@ impl Connector {
     ) -> Result<Option<(Arc<Connection>, Driver)>, Error> {
         let (origin, settings, start) =
             (Arc::clone(lease.origin()), &self.settings, Instant::now());
-        let dialled = self.reach(&origin, Protocols::Both, &dial.phase).await?;
+        let dialled = self.dial_origin(&origin, Protocols::Both, &dial.phase).await?;
         if origin.destination.is_tls() && !dialled.stream.has_chosen_http2() {
             lease.fill(dialled, settings.read);
             self.pool.park(lease, Instant::now());

@@ -33,7 +33,7 @@ use self::proxy::Protocol;
 pub use self::proxy::Proxy;
 pub use self::public::is_public_address;
 #[cfg(feature = "tls")]
-pub(super) use self::tls::Tls;
+use self::tls::Tls;
 use super::{Destination, Error, ErrorKind, Phase};
 use crate::message::Timings;
 use crate::sync::lock;
@@ -186,12 +186,13 @@ impl Dial<'_> {
             ip = addresses.first().map(SocketAddr::ip);
         }
         let stream = match target.proxy {
-            None => self.reach(destination, filter).await?,
-            Some(proxy) => self.through(proxy, destination, ip).await.map_err(|cause| {
+            None => self.connect(destination, filter).await?,
+            Some(proxy) => self.connect_through(proxy, destination, ip).await.map_err(|cause| {
                 io::Error::new(cause.kind(), format!("proxy {}: {cause}", proxy.address))
             })?,
         };
         let stream = self.secure(stream, destination, Some(target.protocols)).await?;
+        // Counts the time of the last phase.
         self.enter(self.phase);
         Ok(stream)
     }
@@ -203,7 +204,7 @@ impl Dial<'_> {
         Ok(addresses)
     }
 
-    async fn reach(
+    async fn connect(
         &mut self,
         destination: &Destination,
         filter: Option<&AddressFilter>,
@@ -221,7 +222,7 @@ impl Dial<'_> {
     }
 
     /// Goes through `proxy`. `ip` is the destination's, if that is known already.
-    async fn through(
+    async fn connect_through(
         &mut self,
         proxy: &Hop,
         destination: &Destination,
@@ -231,7 +232,7 @@ impl Dial<'_> {
             ip = self.resolve(destination).await?.first().map(SocketAddr::ip);
         }
         // The program chose its proxy, so the filter is not asked.
-        let stream = self.reach(&proxy.address, None).await?;
+        let stream = self.connect(&proxy.address, None).await?;
         let mut stream = self.secure(stream, &proxy.address, None).await?;
         self.enter(Phase::Proxy);
         match &proxy.protocol {
@@ -244,7 +245,7 @@ impl Dial<'_> {
         }
     }
 
-    /// `protocols` is `None` for a proxy.
+    /// Adds TLS if `peer` speaks it. `protocols` is `None` for a proxy.
     async fn secure(
         &mut self,
         stream: Stream,
@@ -256,16 +257,11 @@ impl Dial<'_> {
         }
         self.enter(Phase::Tls);
         #[cfg(feature = "tls")]
-        return self
-            .dialer
-            .tls
-            .handshake(
-                stream,
-                peer,
-                protocols.is_some(),
-                protocols.is_some_and(|it| it != Protocols::Http1),
-            )
-            .await;
+        {
+            let is_origin = protocols.is_some();
+            let offers_http2 = protocols.is_some_and(|it| it != Protocols::Http1);
+            self.dialer.tls.handshake(stream, peer, is_origin, offers_http2).await
+        }
         #[cfg(not(feature = "tls"))]
         {
             _ = protocols;
@@ -273,7 +269,7 @@ impl Dial<'_> {
         }
     }
 
-    /// Books the time of the current phase, and starts `phase`.
+    /// Adds the time of the current phase to the timings, and starts `phase`.
     fn enter(&mut self, phase: Phase) {
         let now = Instant::now();
         let total = match self.phase {

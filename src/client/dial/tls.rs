@@ -25,7 +25,7 @@ pub(in crate::client) struct Tls {
     pub(in crate::client) provider: Option<Arc<CryptoProvider>>,
     pub(in crate::client) server_name: Option<String>,
     /// The caller's, which takes the place of all the above but the name.
-    pub(in crate::client) given: Option<Arc<ClientConfig>>,
+    pub(in crate::client) custom_config: Option<Arc<ClientConfig>>,
     /// Made by the first handshake that can.
     config: OnceCell<Arc<ClientConfig>>,
     sessions: SessionCache,
@@ -39,7 +39,7 @@ impl Default for Tls {
             identity: None,
             provider: None,
             server_name: None,
-            given: None,
+            custom_config: None,
             config: OnceCell::new(),
             sessions: SessionCache::default(),
         }
@@ -64,7 +64,7 @@ impl Tls {
             };
             TlsConnector::from(Arc::clone(config)).with_alpn(protocols).connect(name, stream).await
         };
-        let stream = match &self.given {
+        let stream = match &self.custom_config {
             Some(config) => connect(config, name).await,
             None => {
                 let config = self.config.get_or_try_init(|| self.configure()).await?;
@@ -85,9 +85,10 @@ impl Tls {
         let provider = self.provider.clone().unwrap_or_else(pem::default_provider);
         let identity = self.identity.as_ref().map(|it| it.load(&provider)).transpose()?;
         let roots = self.roots().await?.into();
-        let usual = WebPkiServerVerifier::builder_with_provider(roots, Arc::clone(&provider));
-        let usual = usual.build().map_err(pem::invalid)?;
-        let verifier = Verifier { usual, own_roots: self.own_roots.clone() };
+        let webpki_verifier =
+            WebPkiServerVerifier::builder_with_provider(roots, Arc::clone(&provider));
+        let webpki_verifier = webpki_verifier.build().map_err(pem::invalid)?;
+        let verifier = Verifier { webpki_verifier, own_roots: self.own_roots.clone() };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(pem::invalid)?

@@ -1,4 +1,4 @@
-//! Judging a server's certificate: rustls's rules, and one for self-signed certificates.
+//! Verifying a server's certificate: rustls's rules, and one for self-signed certificates.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::transport::x509::Certificate;
 /// Whoever holds its key could sign any other certificate, so no new trust is given.
 #[derive(Debug)]
 pub(super) struct Verifier {
-    pub(super) usual: Arc<WebPkiServerVerifier>,
+    pub(super) webpki_verifier: Arc<WebPkiServerVerifier>,
     pub(super) own_roots: Vec<CertificateDer<'static>>,
 }
 
@@ -28,7 +28,8 @@ impl ServerCertVerifier for Verifier {
         ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.usual.verify_server_cert(leaf, intermediates, name, ocsp_response, now) {
+        match self.webpki_verifier.verify_server_cert(leaf, intermediates, name, ocsp_response, now)
+        {
             // The dates have been checked by then. The purpose and the name have not.
             Err(error)
                 if is_authority(&error) && self.own_roots.iter().any(|root| root == leaf) =>
@@ -49,7 +50,7 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls12_signature(message, leaf, signature)
+        self.webpki_verifier.verify_tls12_signature(message, leaf, signature)
     }
 
     fn verify_tls13_signature(
@@ -58,10 +59,10 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls13_signature(message, leaf, signature)
+        self.webpki_verifier.verify_tls13_signature(message, leaf, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.webpki_verifier.supported_verify_schemes()
     }
 }

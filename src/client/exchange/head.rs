@@ -121,7 +121,7 @@ pub(in crate::client) struct Route<'a> {
     /// The field lines for the proxy, if the connection leads to one that forwards requests.
     pub(in crate::client) forwarded: Option<&'a [u8]>,
     /// Whether a redirect has led here from another origin.
-    pub(in crate::client) is_foreign: bool,
+    pub(in crate::client) is_cross_origin: bool,
 }
 
 /// Appends the head of `request`, whose fields have the names in `known`.
@@ -211,7 +211,7 @@ fn write_extras(
         write_basic_field(out, "Authorization", user, password);
     }
     for (name, value) in settings.default_headers.iter() {
-        let is_withheld = (route.is_foreign && is_credential(name))
+        let is_withheld = (route.is_cross_origin && is_credential(name))
             || (credentials.is_some() && name.eq_ignore_ascii_case("authorization"));
         if !is_withheld && !headers.contains(name) {
             encode::field(out, name.as_bytes(), value);
@@ -222,7 +222,7 @@ fn write_extras(
     if !is_set("accept-encoding") && !is_set("range") {
         out.extend_from_slice(&settings.accept_encoding_line);
     }
-    if settings.propagates_trace && !route.is_foreign && !is_set("traceparent") {
+    if settings.propagates_trace && !route.is_cross_origin && !is_set("traceparent") {
         Trace::pass_on(|name, value| encode::field(out, name.as_bytes(), value.as_bytes()));
     }
     if let Some(jar) = &settings.jar {

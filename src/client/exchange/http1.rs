@@ -258,7 +258,7 @@ impl Http1 {
     /// Writes what the stream takes of the output. A failure waits until reading has failed too,
     /// because a server that refuses an upload may close behind its response (RFC 9112 §9.5).
     #[inline]
-    pub(in crate::client) fn push(&mut self, cx: &mut Context<'_>) {
+    pub(in crate::client) fn try_flush(&mut self, cx: &mut Context<'_>) {
         if self.io.has_output()
             && !self.is_write_pending
             && !self.is_request_stopped()
@@ -309,7 +309,7 @@ impl Http1 {
 
     /// Reads what has come of the response while the request is still being written, so that a
     /// refusal is noticed and a server that answers as it reads is never blocked.
-    pub(in crate::client) fn listen(
+    pub(in crate::client) fn read_early_response(
         &mut self,
         cx: &mut Context<'_>,
         response: &mut Response,
@@ -333,7 +333,7 @@ impl Http1 {
         read: impl FnOnce(&mut Self, &mut Context<'_>) -> Poll<Result<T, Error>>,
     ) -> Poll<Result<T, Error>> {
         self.io.borrow_buffers();
-        self.push(cx);
+        self.try_flush(cx);
         let polled = read(self, cx);
         if polled.is_ready() {
             return polled;

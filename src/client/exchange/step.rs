@@ -1,4 +1,4 @@
-//! The words in which a call speaks to an exchange of either protocol.
+//! The types that a call passes to an exchange of either protocol.
 
 use std::fs::File;
 use std::io;

@@ -166,7 +166,7 @@ impl<'a> Batch<'a> {
     /// Moves queued requests to the output.
     fn write(&mut self, cx: &mut Context<'_>) {
         let (exchange, route) = self.lease.route(false);
-        exchange.push(cx);
+        exchange.try_flush(cx);
         if self.is_closing || !has_room(exchange) {
             return;
         }

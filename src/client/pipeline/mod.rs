@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use self::driver::Pipeline;
 use self::queue::Queue;
-use super::call::digest;
+use super::call::store_cookies_and_decode;
 use super::exchange::{Delivery, head};
 use super::time::TimeLimit;
 use super::{Error, HostClient, Phase};
@@ -107,7 +107,7 @@ impl PipelineClient {
             Some(call) => call.timed_out(),
             None => Error::timeout(Phase::Queue),
         })??;
-        digest(request, response, Delivery::Buffered, settings)
+        store_cookies_and_decode(request, response, Delivery::Buffered, settings)
     }
 
     /// This client, with another timeout for each call. See [`Client::with_timeout`](super::Client::with_timeout).

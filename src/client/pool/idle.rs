@@ -61,7 +61,7 @@ impl Shards {
 
     #[inline]
     pub(super) fn lock(&self, runtime: runtime::Id) -> MutexGuard<'_, Shard> {
-        let mut number = Number(0);
+        let mut number = IdHasher(0);
         runtime.hash(&mut number);
         lock(&self.0[(number.0 % SHARDS as u64) as usize].0)
     }
@@ -103,11 +103,11 @@ impl Shard {
         now: Instant,
     ) -> Option<Result<Http2Stream, Arc<Origin>>> {
         let list = self.pool(runtime)?.list_for(key)?;
-        let may_pass = !list.origin.multiplexed.waiters.has_queue();
+        let has_no_queue = !list.origin.multiplexed.waiters.has_queue();
         let stream = list
             .multiplexed
             .as_ref()
-            .filter(|_| may_pass)
+            .filter(|_| has_no_queue)
             .and_then(|it| Http2Stream::open(it, runtime, now));
         Some(stream.ok_or_else(|| Arc::clone(&list.origin)))
     }
@@ -174,7 +174,11 @@ impl Shard {
             }
             list.origin.permits.usage() != Usage::default()
         });
-        !pool.lists.is_empty() || self.remove(runtime).is_none()
+        let has_lists = !pool.lists.is_empty();
+        if !has_lists {
+            self.remove(runtime);
+        }
+        has_lists
     }
 
     pub(super) fn remove(&mut self, runtime: runtime::Id) -> Option<RuntimePool> {
@@ -228,9 +232,9 @@ impl RuntimePool {
 }
 
 /// Gets the number out of a runtime's id, which shows it only to a hasher.
-struct Number(u64);
+struct IdHasher(u64);
 
-impl Hasher for Number {
+impl Hasher for IdHasher {
     fn write(&mut self, bytes: &[u8]) {
         self.0 = bytes.iter().fold(self.0, |sum, &byte| sum.rotate_left(8) ^ u64::from(byte));
     }

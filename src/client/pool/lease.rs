@@ -17,9 +17,9 @@ use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error};
 use crate::transport::deadline_after;
 
-/// For this long after a response, the reactor's word that a socket is quiet is good enough for a
-/// request that can be repeated. A close that it has missed is no different from one that is still
-/// on its way, which no check can see and which the retry is there for.
+/// For this long after a response, a request that can be repeated trusts the reactor that a socket
+/// is quiet. A close that the reactor has missed is no different from one that is still on its
+/// way, which no check can see and which the retry is there for.
 const JUST_USED: Duration = Duration::from_millis(10);
 
 /// What all runtimes share of one destination.
@@ -113,10 +113,10 @@ impl Lease {
 
     /// The exchange, and what a head depends on in this connection.
     #[inline]
-    pub(in crate::client) fn route(&mut self, is_foreign: bool) -> (&mut Http1, Route<'_>) {
+    pub(in crate::client) fn route(&mut self, is_cross_origin: bool) -> (&mut Http1, Route<'_>) {
         let Origin { proxy, destination, .. } = &*self.origin;
         let forwarded = proxy.as_ref().ok().and_then(|hop| hop.as_ref()?.forwards(destination));
-        (&mut self.exchange, Route { address: self.address, forwarded, is_foreign })
+        (&mut self.exchange, Route { address: self.address, forwarded, is_cross_origin })
     }
 
     pub(in crate::client) fn address(&self) -> usize {

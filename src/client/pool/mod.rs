@@ -112,9 +112,9 @@ impl Pool {
             // A call that queues raises this flag and then searches the shards. So either the flag
             // is seen here, under the shard's lock, or the connection is seen there.
             if !lease.origin().permits.is_contended() {
-                let homeless = shard.push(lease);
+                let rejected = shard.push(lease);
                 drop(shard);
-                return drop(homeless);
+                return drop(rejected);
             }
             drop(shard);
             match Arc::clone(lease.origin()).permits.offer(lease) {
@@ -218,9 +218,9 @@ impl Pool {
         let opened = shard.open_stream(runtime, key, now);
         drop(shard);
         opened.unwrap_or_else(|| Err(self.add_list(runtime, key))).or_else(|origin| {
-            let may_pass =
+            let may_open =
                 !origin.multiplexed.is_http1() && !origin.multiplexed.waiters.has_queue();
-            may_pass.then(|| self.open_stream(&origin, now)).flatten().ok_or(origin)
+            may_open.then(|| self.open_stream(&origin, now)).flatten().ok_or(origin)
         })
     }
 

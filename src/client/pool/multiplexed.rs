@@ -59,17 +59,20 @@ impl Multiplexed {
     /// Notes that a dial begins on `runtime`, unless one is under way there already.
     pub(in crate::client) fn begin_dial(&self, runtime: runtime::Id) -> Option<Arc<SharedDial>> {
         let mut dials = lock(&self.dials);
+        if dials.iter().any(|other| other.runtime == runtime) {
+            return None;
+        }
         let dial = Arc::new(SharedDial {
             runtime,
             phase: Mutex::new(Phase::Connect),
             has_connected: AtomicBool::new(false),
             outcome: OnceLock::new(),
         });
-        let is_first = dials.iter().all(|other| other.runtime != runtime);
-        is_first.then(|| dials.push(Arc::clone(&dial))).map(|()| dial)
+        dials.push(Arc::clone(&dial));
+        Some(dial)
     }
 
-    /// Takes what has come of `dial`, unless it has ended already, and tells those who wait.
+    /// Records the outcome of `dial`, unless it has ended already, and tells those who wait.
     pub(in crate::client) fn end_dial(
         &self,
         dial: &Arc<SharedDial>,
@@ -100,10 +103,10 @@ impl Multiplexed {
 
     /// For a call that waits for a whole connection: until the result is dropped, one that is or
     /// becomes idle here closes, and so frees its place under the origin's limit.
-    pub(in crate::client) fn claim_place(&self) -> impl Drop {
+    pub(in crate::client) fn reclaim_idle(&self) -> impl Drop {
         let (claim, connections) =
             (self.waiters.for_connection.join(), lock(&self.connections).clone());
-        _ = connections.iter().any(|it| it.give_way());
+        _ = connections.iter().any(|it| it.close_for_waiter());
         claim
     }
 
@@ -138,7 +141,7 @@ impl SharedDial {
         }
     }
 
-    /// Why it has brought no stream to anybody, if it has not.
+    /// The error, if it has failed or its connection has closed unused.
     pub(in crate::client) fn failure(&self) -> Option<Error> {
         match self.outcome.get()? {
             Ok(connection) => connection.has_closed_unused().then(Error::closed_unused),

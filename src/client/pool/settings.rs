@@ -1,4 +1,4 @@
-//! What a pool can be told, and what it can tell.
+//! A pool's settings and statistics.
 
 use std::time::{Duration, Instant};
 

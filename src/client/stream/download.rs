@@ -79,7 +79,7 @@ impl Download {
             trailers = mem::take(response.trailers_mut());
         }
         let (unread, decoders) = half.with(|duplex| {
-            duplex.settle();
+            duplex.release_if_done();
             let unread = duplex.remaining();
             if unread == Some(0) && ready.bytes.is_empty() {
                 return (unread, None);

@@ -50,7 +50,8 @@ pub(super) struct Duplex {
     limit: TimeLimit,
     /// For the response's body.
     stall_timeout: Duration,
-    /// For the request's, if the wait for the head is untimed until that has been sent.
+    /// For each write of the request's body. If it is set, the wait for the head has no timeout
+    /// until the request has been sent.
     upload_timeout: Option<Duration>,
     /// `None` once the connection has been pooled, closed or upgraded.
     lease: Option<Leased>,
@@ -173,7 +174,7 @@ impl Duplex {
         let polled = read(cx, lease, &mut self.stall);
         self.reader = polled.is_pending().then(|| cx.waker().clone());
         match &polled {
-            Poll::Ready(Ok(_)) => self.settle(),
+            Poll::Ready(Ok(_)) => self.release_if_done(),
             Poll::Ready(Err(error)) => self.fail(error.clone()),
             Poll::Pending => {}
         }
@@ -188,7 +189,7 @@ impl Duplex {
         step: Step<'_>,
     ) -> Poll<Result<usize, Error>> {
         self.writer = None;
-        self.listen(cx);
+        self.read_early_response(cx);
         let limit = match self.upload_timeout {
             Some(timeout) => self.limit.with_timeout(timeout),
             None => self.limit.at_most(self.settings().stall_timeout),
@@ -215,7 +216,7 @@ impl Duplex {
             Poll::Ready(Ok(_)) => {}
             Poll::Ready(Err(error)) => {
                 self.connector.count_failure(error);
-                self.settle();
+                self.release_if_done();
             }
             Poll::Pending => self.writer = Some(cx.waker().clone()),
         }
@@ -224,13 +225,16 @@ impl Duplex {
 
     /// Looks for a refusal on behalf of a caller who writes everything before reading anything.
     /// A reading half that waits is left to it, since a stream wakes only one task.
-    fn listen(&mut self, cx: &mut Context<'_>) {
+    fn read_early_response(&mut self, cx: &mut Context<'_>) {
         if let Some(exchange) = &mut self.lease
             && self.reader.is_none()
             && !exchange.has_head()
             && exchange.has_sent()
-            && let Err(error) =
-                exchange.listen(cx, self.early.get_or_insert_default(), Delivery::Streamed)
+            && let Err(error) = exchange.read_early_response(
+                cx,
+                self.early.get_or_insert_default(),
+                Delivery::Streamed,
+            )
         {
             self.fail(error);
         }
@@ -254,12 +258,12 @@ impl Duplex {
                 lease.abandon_request();
             }
         }
-        self.settle();
+        self.release_if_done();
         self.reader.clone().filter(|_| !self.is_request_sent())
     }
 
-    /// Lets the connection go if both directions have ended.
-    pub(super) fn settle(&mut self) {
+    /// Releases the connection if both directions have ended, and wakes a writer that has to stop.
+    pub(super) fn release_if_done(&mut self) {
         let has_ended = |exchange: &Leased| {
             exchange.is_response_done()
                 && !exchange.has_switched()
@@ -279,7 +283,7 @@ impl Duplex {
         self.connector.count_failure(&error);
         self.was_sent = self.is_request_sent();
         (self.lease, self.failure) = (None, Some(error));
-        self.settle();
+        self.release_if_done();
     }
 
     /// Adds the host to `error`, if the connection is still there to tell it.

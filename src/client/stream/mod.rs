@@ -143,8 +143,12 @@ impl Reply {
         let head = poll_fn(|cx| self.half.with(|duplex| duplex.poll_head(cx, response))).await;
         let call = self.report(head.as_ref().map(|()| &*response));
         head.inspect_err(|_| response.reset())?;
-        self.half.with(|duplex| duplex.settings().keep_cookies(self.url.as_deref(), response));
-        Ok(call.into_iter().fold(Download::new(self.half, response), Download::counted))
+        self.half.with(|duplex| duplex.settings().store_cookies(self.url.as_deref(), response));
+        let download = Download::new(self.half, response);
+        Ok(match call {
+            Some(call) => download.counted(call),
+            None => download,
+        })
     }
 
     fn report(&mut self, outcome: Result<&Response, &Error>) -> Option<CallCount> {

@@ -72,7 +72,7 @@ impl Upload {
         let mut duplex = lock(&self.duplex);
         if !duplex.is_request_sent() {
             ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::Flush))?;
-            duplex.settle();
+            duplex.release_if_done();
         }
         Poll::Ready(Ok(()))
     }

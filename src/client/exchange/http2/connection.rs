@@ -36,7 +36,7 @@ pub(in crate::client) struct Connection {
 }
 
 pub(super) struct State {
-    pub(super) endpoint: Endpoint<Slot>,
+    pub(super) endpoint: Endpoint<StreamData>,
     pub(super) lifetime: Lifetime,
     pub(super) liveness: Liveness,
     /// How long the dial took, until the first stream takes that.
@@ -51,7 +51,7 @@ pub(super) struct State {
 
 /// What the client keeps with a stream.
 #[derive(Default)]
-pub(super) struct Slot {
+pub(super) struct StreamData {
     /// The status of the final response once it has come, or why its head is refused.
     pub(super) status: Option<Result<StatusCode, ProtocolError>>,
     pub(super) interims: InterimList,
@@ -129,7 +129,7 @@ impl Connection {
         let mut state = lock(&self.state);
         let result = act(&mut state);
         let driver = if state.needs_driver() { state.driver.take() } else { None };
-        let permit = state.spare_permit();
+        let permit = state.take_unneeded_permit();
         drop((state, permit));
         driver.into_iter().for_each(Waker::wake);
         result
@@ -143,10 +143,10 @@ impl Connection {
             state.expire(now);
             let key = state.endpoint.has_room().then(|| state.endpoint.open())?;
             state.lifetime.note_use();
-            let slot = &mut state.endpoint[key].user;
-            slot.status = None;
-            if slot.runtime.replace(runtime) != Some(runtime) {
-                (slot.reader, slot.writer) = Default::default();
+            let data = &mut state.endpoint[key].user;
+            data.status = None;
+            if data.runtime.replace(runtime) != Some(runtime) {
+                (data.reader, data.writer) = Default::default();
             }
             Some((key, std::mem::take(&mut state.timings)))
         })
@@ -156,18 +156,18 @@ impl Connection {
     #[inline]
     pub(super) fn release(&self, key: StreamKey, reads: Option<u64>) {
         self.with(|state| {
-            let slot = &mut state.endpoint[key].user;
-            (slot.reader.waker, slot.writer.waker) = (None, None);
-            drop(slot.interims.take());
-            if !slot.trailers.is_empty() {
-                slot.trailers.clear();
+            let data = &mut state.endpoint[key].user;
+            (data.reader.waker, data.writer.waker) = (None, None);
+            drop(data.interims.take());
+            if !data.trailers.is_empty() {
+                data.trailers.clear();
             }
             if reads == Some(state.liveness.reads()) && state.liveness.note_silence(Instant::now())
             {
                 state.endpoint.drain();
             }
             state.endpoint.release(key);
-            state.give_way(&self.waiters);
+            state.close_for_waiter(&self.waiters);
         });
         self.waiters.wake_one();
     }
@@ -190,8 +190,8 @@ impl Connection {
     }
 
     /// Closes it if it is idle and a call waits for a whole connection. Says whether it did.
-    pub(in crate::client) fn give_way(&self) -> bool {
-        self.with(|state| state.give_way(&self.waiters))
+    pub(in crate::client) fn close_for_waiter(&self) -> bool {
+        self.with(|state| state.close_for_waiter(&self.waiters))
     }
 
     /// Has it close once its streams have ended.
@@ -215,24 +215,24 @@ impl State {
         }
     }
 
-    /// The permit, once it is no longer needed. Dropping it wakes a call, so that waits for the lock to
-    /// be free.
+    /// The permit, once the connection is closing. Dropping it wakes a call, so drop it only after
+    /// the lock is free.
     #[inline]
-    pub(super) fn spare_permit(&mut self) -> Option<Permit> {
+    pub(super) fn take_unneeded_permit(&mut self) -> Option<Permit> {
         let is_closing = self.endpoint.session().closing() != Closing::No;
         self.permit.take_if(|_| is_closing)
     }
 
     #[inline]
-    fn give_way(&mut self, waiters: &Waiters) -> bool {
-        let gives_way = self.endpoint.stream_count() == 0
+    fn close_for_waiter(&mut self, waiters: &Waiters) -> bool {
+        let closes = self.endpoint.stream_count() == 0
             && self.lifetime.is_used()
             && waiters.for_connection.get() > 0
             && self.endpoint.takes_streams();
-        if gives_way {
+        if closes {
             self.endpoint.drain();
         }
-        gives_way
+        closes
     }
 
     /// Ends every stream, since the connection is gone.

@@ -124,7 +124,7 @@ impl Driver {
             if let Poll::Ready(read) = read {
                 self.receive(&mut state, read, now);
             }
-            self.keep_time(cx, &mut state, now);
+            self.poll_timers(cx, &mut state, now);
             self.take_output(&mut state);
             let (is_over, has_more) = (state.is_over(), state.endpoint.wants_to_send());
             state.driver = Some(cx.waker().clone());
@@ -157,22 +157,22 @@ impl Driver {
             match state.endpoint.receive(&mut input) {
                 Ok(None) => break,
                 Ok(Some(Event::Head(key))) => {
-                    let (head, slot) = state.endpoint.section_for(key);
-                    slot.status = Some(head.refusal().map_or(Ok(head.status()), Err));
-                    slot.headers.copy_lines(head.fields());
+                    let (head, data) = state.endpoint.section_for(key);
+                    data.status = Some(head.refusal().map_or(Ok(head.status()), Err));
+                    data.headers.copy_lines(head.fields());
                     state.liveness.note_response();
                 }
                 Ok(Some(Event::Interim(key))) => {
-                    let ((head, slot), mut headers) =
+                    let ((head, data), mut headers) =
                         (state.endpoint.section_for(key), Headers::new());
                     if head.refusal().is_none() {
                         headers.copy_lines(head.fields());
-                        slot.interims.push(head.status(), headers);
+                        data.interims.push(head.status(), headers);
                     }
                 }
                 Ok(Some(Event::Trailers(key))) => {
-                    let (trailers, slot) = state.endpoint.section_for(key);
-                    slot.trailers.copy_lines(trailers.fields());
+                    let (trailers, data) = state.endpoint.section_for(key);
+                    data.trailers.copy_lines(trailers.fields());
                 }
                 Ok(Some(_)) => {}
                 Err(fault) => {
@@ -186,7 +186,7 @@ impl Driver {
     }
 
     /// Retires the connection, pings the server or gives up on it, when the time for that has come.
-    fn keep_time(&mut self, cx: &mut Context<'_>, state: &mut State, now: Instant) {
+    fn poll_timers(&mut self, cx: &mut Context<'_>, state: &mut State, now: Instant) {
         if state.endpoint.stream_count() > 0 {
             state.lifetime.note_activity(now);
         }
@@ -206,7 +206,9 @@ impl Driver {
         if self.timer.poll_io(cx, Some(now), next, (&self.io.stream, Interest::READABLE)).is_ready()
         {
             match is_overdue {
-                true => self.lose(state, Some(silent("the server did not answer a ping in time"))),
+                true => {
+                    self.lose(state, Some(unresponsive("the server did not answer a ping in time")))
+                }
                 false => cx.waker().wake_by_ref(),
             }
         }
@@ -228,11 +230,11 @@ impl Driver {
     /// Frees the lock, and then wakes the calls whose streams have changed.
     fn unlock_and_wake(&mut self, mut state: MutexGuard<'_, State>) {
         state.endpoint.take_news(|stream| {
-            let slot = &mut stream.user;
+            let data = &mut stream.user;
             self.wakers
-                .extend([slot.reader.waker.take(), slot.writer.waker.take()].into_iter().flatten());
+                .extend([data.reader.waker.take(), data.writer.waker.take()].into_iter().flatten());
         });
-        let permit = state.spare_permit();
+        let permit = state.take_unneeded_permit();
         drop((state, permit));
         self.wakers.drain(..).for_each(Waker::wake);
     }
@@ -257,7 +259,7 @@ impl Driver {
             .poll_stalled(cx, timer, count, awaited, |since| deadline_after(since, *timeout))
             .is_ready()
         {
-            let failure = Some(silent("the server stopped reading"));
+            let failure = Some(unresponsive("the server stopped reading"));
             Arc::clone(&self.connection).with(|state| self.lose(state, failure));
         }
         Poll::Pending
@@ -279,6 +281,6 @@ impl Drop for Driver {
     }
 }
 
-fn silent(cause: &'static str) -> Error {
+fn unresponsive(cause: &'static str) -> Error {
     Error::new(ErrorKind::Closed, Phase::Head, cause)
 }

@@ -8,7 +8,7 @@ use http::{Method, Version};
 use tokio::runtime;
 use tokio::time::Instant;
 
-use super::connection::{Connection, Slot, State, Waiter};
+use super::connection::{Connection, State, StreamData, Waiter};
 use crate::client::exchange::head::{self, Route};
 use crate::client::exchange::step::{Delivery, Step, Timeout, Written};
 use crate::client::settings::Settings;
@@ -90,11 +90,13 @@ impl Http2Stream {
         &mut self,
         request: &Request,
         framing: Framing,
-        is_foreign: bool,
+        is_cross_origin: bool,
         settings: &Settings,
     ) {
-        let (mut text, route) =
-            (spare_buffers::take(), Route { address: self.address(), forwarded: None, is_foreign });
+        let (mut text, route) = (
+            spare_buffers::take(),
+            Route { address: self.address(), forwarded: None, is_cross_origin },
+        );
         head::write(&mut text, request, request.headers().known(), framing, route, settings);
         let is_host = |name: &[u8]| Known::of(name) == Known::HOST;
         let (exchange, scheme) = (&mut self.exchange, self.connection.destination.scheme());
@@ -170,7 +172,7 @@ impl Http2Stream {
                 (Step::Bytes(bytes), true) => exchange.write(state, outgoing, bytes),
                 (Step::Flush, true) => Ok(0),
                 _ => {
-                    let waited = exchange.poll_wait(cx, state, |slot| &mut slot.writer, timeout);
+                    let waited = exchange.poll_wait(cx, state, |data| &mut data.writer, timeout);
                     return waited.map(|()| Err(Error::timeout(Phase::Send)));
                 }
             }))
@@ -226,7 +228,7 @@ impl Http2Stream {
 
     /// Reads what has come of the response while the request is still being written, so that a
     /// refusal is noticed and a server that answers as it reads is never blocked.
-    pub(in crate::client) fn listen(
+    pub(in crate::client) fn read_early_response(
         &mut self,
         cx: &mut Context<'_>,
         response: &mut Response,
@@ -256,7 +258,7 @@ impl Http2Stream {
         let Self { connection, exchange } = self;
         let polled = connection.with(|state| match read(exchange, state, connection) {
             Poll::Pending => {
-                exchange.poll_wait(cx, state, |slot| &mut slot.reader, timeout).map(|()| None)
+                exchange.poll_wait(cx, state, |data| &mut data.reader, timeout).map(|()| None)
             }
             read => read.map(Some),
         });
@@ -469,7 +471,7 @@ impl StreamState {
         &self,
         cx: &mut Context<'_>,
         state: &mut State,
-        direction: fn(&mut Slot) -> &mut Waiter,
+        direction: fn(&mut StreamData) -> &mut Waiter,
         timeout: impl Timeout,
     ) -> Poll<()> {
         // The socket is the driver's, so there is none to ask.
