@@ -4,8 +4,9 @@ use std::io::{Read, Seek};
 
 use tokio::time::sleep;
 use tracing::Level;
+use zerohttp::client::PipelineClient;
 use zerohttp::handlers::{AccessLog, Histogram, LogFormat, Metrics, RequestTimes, Router, Traced};
-use zerohttp::{RequestCtx, Result, Server, Trace};
+use zerohttp::{RequestCtx, Response, Result, Server, Trace};
 
 use crate::support::*;
 
@@ -89,6 +90,31 @@ fn a_valid_traceparent_is_continued_by_a_client_that_is_set_to() {
             assert!(sent.starts_with("00-") && sent[36..52] != PARENT[36..52]);
             assert_eq!(rest, if *is_valid { " a=1;none none;" } else { " none;none none;" });
         }
+    });
+}
+
+#[test]
+fn a_pipelined_call_passes_the_trace_on() {
+    over_http1(async |setup| {
+        let upstream = setup.serve(Server::new(async |ctx: &mut RequestCtx| {
+            let parents = ctx.request.headers().get_all("traceparent").map(|it| &it[..3]);
+            let parents = parents.collect::<String>();
+            let state = ctx.request.header("tracestate").unwrap_or("none");
+            write!(ctx.response, "{parents} {state};");
+        }));
+        let host = upstream.client().propagate_trace(true).build_host("up").unwrap();
+        let pipeline = PipelineClient::new(host.clone());
+        let server =
+            setup.serve(Server::new(Traced::new(async move |ctx: &mut RequestCtx| -> Result {
+                let mut response = Response::new();
+                for call in [host.get("/"), host.get("/").header("traceparent", "own")] {
+                    pipeline.send(&call.build()?, &mut response).await?;
+                    ctx.response.append_body(response.body());
+                }
+                Ok(())
+            })));
+        let fields = [("traceparent", PARENT), ("tracestate", "a=1")];
+        assert_eq!(brief(&server.call("GET /", &fields).await).1, "00- a=1;own none;");
     });
 }
 

@@ -222,12 +222,21 @@ fn write_extras(
     if !is_set("accept-encoding") && !is_set("range") {
         out.extend_from_slice(&settings.accept_encoding_line);
     }
-    if settings.propagates_trace && !route.is_cross_origin && !is_set("traceparent") {
+    if !route.is_cross_origin && needs_trace(request, settings) {
         Trace::pass_on(|name, value| encode::field(out, name.as_bytes(), value.as_bytes()));
     }
     if let Some(jar) = &settings.jar {
         write_cookies(out, start, jar, &settings.url_of(request));
     }
+}
+
+/// Whether `request` is to get the fields of the current trace.
+#[inline]
+pub(in crate::client) fn needs_trace(request: &Request, settings: &Settings) -> bool {
+    settings.propagates_trace
+        && !settings.verbatim_headers
+        && !request.headers().contains("traceparent")
+        && !settings.default_headers.contains("traceparent")
 }
 
 /// A request has one `Cookie` line (RFC 6265 §5.4), so one that is there after `start` is moved

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker};
 use http::Method;
 use tokio::sync::Semaphore;
 
+use crate::Trace;
 use crate::client::{Error, Phase};
 use crate::message::{Request, Response};
 use crate::sync::lock;
@@ -75,10 +76,13 @@ impl Queue {
     }
 
     /// Waits for room, queues a copy of `request`, and wakes the driver or has one spawned.
+    ///
+    /// `adds_trace` gives the copy the caller's trace, which the driver's task cannot see.
     pub(super) async fn push(
         &self,
         request: &Request,
         framing: Framing,
+        adds_trace: bool,
         spawn_driver: impl FnOnce(),
     ) -> QueuedCall<'_> {
         self.permits.acquire().await.into_iter().for_each(|permit| permit.forget());
@@ -90,6 +94,9 @@ impl Queue {
         }
         let entry = &mut state.entries[index];
         entry.request.clone_from(request);
+        if adds_trace {
+            Trace::pass_on(|name, value| _ = entry.request.headers_mut().append(name, value));
+        }
         (entry.framing, entry.caller) = (framing, Caller::Waiting(None));
         state.unsent.push_back(index);
         let (had_driver, waker) = (mem::replace(&mut state.has_driver, true), state.driver.take());
