@@ -11,6 +11,7 @@ mod limits;
 mod metrics;
 pub mod proxy;
 mod rate_limit;
+mod relay;
 mod reloadable;
 mod router;
 #[cfg(feature = "tower")]
@@ -30,3 +31,6 @@ pub use self::rate_limit::RateLimit;
 pub use self::reloadable::Reloadable;
 pub use self::router::Router;
 pub use self::traced::Traced;
+
+/// The status that is recorded for a request that got no response. It is nginx's, and is never sent.
+const CLIENT_CLOSED_REQUEST: u16 = 499;

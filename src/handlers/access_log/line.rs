@@ -6,6 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::handlers::CLIENT_CLOSED_REQUEST;
 use crate::handlers::escape::json_string;
 use crate::server::{Completion, UpstreamInfo};
 use crate::text::HttpDate;
@@ -108,7 +109,8 @@ fn combined(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
         }
         None => quoted(out, &[b"-"]),
     }
-    _ = write!(out, " {} {}", done.status().map_or(499, u16::from), done.bytes_sent());
+    let status = done.status().map_or(CLIENT_CLOSED_REQUEST, u16::from);
+    _ = write!(out, " {status} {}", done.bytes_sent());
     for name in ["referer", "user-agent"] {
         quoted(out, &[field(done, name).unwrap_or(b"-")]);
     }

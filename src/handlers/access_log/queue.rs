@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use super::LogFormat;
+use crate::sync::lock;
 
 /// What each of the two buffers starts with. Only a sink that falls behind makes them grow.
 const BUFFER: usize = 256 * 1024;
@@ -39,7 +40,7 @@ impl Queue {
     }
 
     pub(super) fn push(&self, line: &[u8], max_backlog_size: usize) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.offered += 1;
         if state.lines.len() + line.len() <= max_backlog_size {
             state.lines.extend_from_slice(line);
@@ -53,11 +54,11 @@ impl Queue {
     }
 
     pub(super) fn dropped(&self) -> u64 {
-        self.state().dropped
+        lock(&self.state).dropped
     }
 
     pub(super) fn flush(&self, timeout: Duration) -> io::Result<()> {
-        let state = self.state();
+        let state = lock(&self.state);
         let goal = state.offered;
         let waited = self.has_written.wait_timeout_while(state, timeout, |it| it.settled < goal);
         let (state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -70,11 +71,11 @@ impl Queue {
     }
 
     pub(super) fn join(&self) {
-        self.state().handles += 1;
+        lock(&self.state).handles += 1;
     }
 
     pub(super) fn leave(&self) {
-        self.state().handles -= 1;
+        lock(&self.state).handles -= 1;
         self.has_work.notify_one();
     }
 
@@ -110,7 +111,7 @@ impl Queue {
             };
             torn = written.is_err();
 
-            let mut state = self.state();
+            let mut state = lock(&self.state);
             state.dropped += lost;
             (state.settled, state.failure) = (offered, written.err());
             drop(state);
@@ -125,14 +126,10 @@ impl Queue {
             state.writer_sleeps = state.settled == state.offered && state.handles > 0;
             state.writer_sleeps
         };
-        let waited = self.has_work.wait_while(self.state(), idle);
+        let waited = self.has_work.wait_while(lock(&self.state), idle);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         batch.clear();
         std::mem::swap(batch, &mut state.lines);
         (state.settled < state.offered).then_some((state.offered, state.dropped))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::histogram::{Bounds, Counts};
 use super::report::Report;
+use crate::handlers::CLIENT_CLOSED_REQUEST;
 use crate::server::Completion;
 use crate::sync::{Sharded, lock};
 
@@ -55,8 +56,8 @@ impl RequestTimes {
     pub fn record(&self, done: &Completion<'_>) {
         let method = done.received_request().map_or("", |request| request.method().as_str());
         let method = METHODS.into_iter().find(|known| *known == method).unwrap_or("other");
-        let (route, status) =
-            (done.route().unwrap_or_default(), done.status().map_or(499, u16::from));
+        let route = done.route().unwrap_or_default();
+        let status = done.status().map_or(CLIENT_CLOSED_REQUEST, u16::from);
         let mut routes = lock(self.0.1.own());
         let series = match routes.get_mut(route) {
             Some(series) => series,

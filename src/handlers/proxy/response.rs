@@ -10,6 +10,7 @@ use super::settings::{Settings, Timeouts};
 use super::tunnel;
 use super::visitor::Visitor;
 use crate::client::{self, Destination, Download};
+use crate::handlers::relay::{is_additive, is_event_stream};
 use crate::message::Source;
 use crate::transport::Pipe;
 use crate::wire::list_items;
@@ -83,8 +84,7 @@ impl Answer<'_> {
         let Timeouts { stall, quiet, .. } = self.timeouts;
         download.set_stall_timeout(download.remaining().map_or(quiet, |_| stall));
         // A subscription has no end for a shutdown to wait for, and its client asks again.
-        let is_endless = ctx.request.method() == Method::GET
-            && ctx.response.media_type().is_some_and(|it| it.is("text/event-stream"));
+        let is_endless = ctx.request.method() == Method::GET && is_event_stream(&ctx.response);
         let mut stopping = pin!(ctx.stopping());
         ctx.response.set_body("");
         let mut body = ctx.stream().await?;
@@ -138,7 +138,7 @@ fn chosen_protocols(ctx: &RequestCtx, response: &Response) -> Result<Vec<u8>> {
 }
 
 /// Gives `response` the head of `upstream`. Fields that middleware has set already stay, unless the
-/// upstream has the same. `Set-Cookie` and `Vary` add up.
+/// upstream has the same. [Additive](is_additive) ones always stay.
 fn adopt_head(response: &mut Response, upstream: &mut Response) {
     response.set_status(upstream.status());
     std::mem::swap(&mut response.reason, &mut upstream.reason);
@@ -146,9 +146,7 @@ fn adopt_head(response: &mut Response, upstream: &mut Response) {
     response.parts.is_relayed = true;
     let (headers, earlier) = (response.headers_mut(), upstream.headers_mut());
     if !earlier.is_empty() {
-        let is_list =
-            |name: &str| ["set-cookie", "vary"].iter().any(|it| it.eq_ignore_ascii_case(name));
-        earlier.retain(|name, _| is_list(name) || !headers.contains(name));
+        earlier.retain(|name, _| is_additive(name) || !headers.contains(name));
         headers.extend(earlier.iter());
     }
 }

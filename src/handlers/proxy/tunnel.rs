@@ -120,10 +120,7 @@ impl Direction {
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>, from: &mut Upgraded) -> Poll<io::Result<usize>> {
-        if self.buffer.capacity() == 0 {
-            self.buffer = spare_buffers::take();
-        }
-        self.buffer.clear();
+        spare_buffers::borrow(&mut self.buffer).clear();
         self.buffer.reserve(READ_SIZE);
         let read = pin!(from.read_buf(&mut self.buffer)).poll(cx);
         if !matches!(read, Poll::Ready(Ok(1..))) {

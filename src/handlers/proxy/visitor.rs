@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
+use crate::handlers::CLIENT_CLOSED_REQUEST;
 use crate::message::Interims;
 use crate::{Error, RequestCtx, Result, StatusCode, Version};
 
@@ -63,6 +64,5 @@ impl Visitor {
 #[cold]
 fn has_left(ctx: &RequestCtx) -> Error {
     ctx.disconnect();
-    // It is never sent. This is nginx's number for it, which the access log uses too.
-    Error::new(StatusCode::from_u16(499).unwrap_or_default(), "the visitor left")
+    Error::new(StatusCode::from_u16(CLIENT_CLOSED_REQUEST).unwrap_or_default(), "the visitor left")
 }

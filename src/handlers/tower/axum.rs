@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use axum::extract::ConnectInfo;
 use http::Version;
 
-use super::handler::{ServiceHandler, push_escaped};
+use super::handler::ServiceHandler;
 use super::upgrade::PendingUpgrade;
+use super::uri::push_escaped;
 use crate::{Error, Handler, RequestCtx, Result, Server, StatusCode};
 
 /// axum. Needs the feature `axum`.

@@ -1,7 +1,7 @@
 //! [`ServiceHandler`]: a tower service as a handler.
 
 use std::cell::Cell;
-use std::fmt::{self, Write as _};
+use std::fmt;
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::task::Poll;
@@ -13,9 +13,10 @@ use http_body::Body;
 use tower_service::Service;
 
 use super::convert::{append_fields, request_head};
+use super::uri::routed_uri;
 use super::{BoxError, RequestBody};
-use crate::{Error, Handler, Method, ProtocolError, Request, RequestCtx, Response, Result};
-use crate::{StatusCode, text};
+use crate::handlers::relay::{is_additive, is_event_stream};
+use crate::{Error, Handler, Method, ProtocolError, RequestCtx, Response, Result, StatusCode};
 
 /// A body that is ready at once is sent with its head, up to about this many bytes or frames.
 const GATHERED_BYTES: usize = 64 * 1024;
@@ -91,7 +92,7 @@ where
     B: Body<Error: Into<BoxError>>,
 {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let head = self.head(ctx, &own_uri(&ctx.request))?;
+        let head = self.head(ctx, &routed_uri(&ctx.request))?;
         // Over HTTP/2 a client that cancels says so, and a service expects to be dropped then.
         let (left, can_cancel) = (ctx.client_left(), ctx.request.version() == Version::HTTP_2);
         tokio::select! {
@@ -151,64 +152,11 @@ fn failure(cause: impl Into<BoxError>) -> Error {
     Error::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
 }
 
-/// The URI as the service is to see it. With the path as it was sent, `/admin/../x` would pass a
-/// guard here as `/x` and then match `/admin/{*rest}` there.
-fn own_uri(request: &Request) -> String {
-    let uri = request.uri();
-    let mut own = String::with_capacity(uri.target().len());
-    if !uri.target().starts_with(b"/") {
-        push_escaped(&mut own, uri.target());
-        return own;
-    }
-    if let Some(authority) = uri.authority() {
-        own.extend([uri.scheme(), "://", authority]);
-    }
-    if request.mount_depth() == 0 && uri.path_bytes() == uri.raw_path() {
-        push_escaped(&mut own, uri.target());
-        return own;
-    }
-
-    let (mut segments, mut decoded) = (Vec::new(), Vec::new());
-    for segment in uri.raw_path().split(|&byte| byte == b'/') {
-        decoded.clear();
-        text::percent_decode(segment, &mut decoded);
-        match &decoded[..] {
-            b"" | b"." => {}
-            b".." => _ = segments.pop(),
-            _ => segments.push(segment),
-        }
-    }
-    let segments = segments.get(request.mount_depth()..).unwrap_or_default();
-    let ends_in_slash = segments.is_empty() || uri.path().ends_with('/');
-    for segment in segments.iter().copied().chain(ends_in_slash.then_some(&[][..])) {
-        own.push('/');
-        push_escaped(&mut own, segment);
-    }
-    if let Some(query) = uri.raw_query() {
-        own.push('?');
-        push_escaped(&mut own, query);
-    }
-    own
-}
-
-/// Escapes the bytes that this server accepts in a target and the `http` crate may not.
-pub(super) fn push_escaped(out: &mut String, raw: &[u8]) {
-    for &byte in raw {
-        match byte {
-            b'"' | b'#' | b'<' | b'>' | b'`' | 0x7f.. => _ = write!(out, "%{byte:02X}"),
-            _ => out.push(char::from(byte)),
-        }
-    }
-}
-
-/// The service's fields replace those that middleware has set, except where both can hold.
+/// The service's fields replace those that middleware has set, except for [additive](is_additive) ones.
 fn set_head(response: &mut Response, status: StatusCode, fields: &HeaderMap) -> Result {
     let ours = response.set_status(status).headers_mut();
     if !ours.is_empty() {
-        ours.retain(|name, _| {
-            ["set-cookie", "vary"].iter().any(|it| it.eq_ignore_ascii_case(name))
-                || !fields.contains_key(name)
-        });
+        ours.retain(|name, _| is_additive(name) || !fields.contains_key(name));
     }
     Ok(append_fields(fields, ours)?)
 }
@@ -242,7 +190,7 @@ async fn send<B: Body<Error: Into<BoxError>>>(
 
     // A client that has only finished sending looks like one that has left. So just the one kind
     // of body that may stay silent for ever is given up on that sign.
-    let is_endless = ctx.response.media_type().is_some_and(|it| it.is("text/event-stream"));
+    let is_endless = is_event_stream(&ctx.response);
     let mut left = pin!(ctx.client_left());
     let mut writer = ctx.stream().await?;
     if is_head {

@@ -17,6 +17,7 @@ mod request_body;
 mod service;
 #[cfg(feature = "axum")]
 mod upgrade;
+mod uri;
 
 pub use self::convert::ConvertError;
 pub use self::handler::ServiceHandler;
