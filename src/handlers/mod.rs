@@ -5,7 +5,6 @@ mod compress;
 mod cors;
 mod escape;
 pub(crate) mod files;
-mod forwarded;
 mod hosts;
 mod limits;
 mod metrics;
@@ -17,12 +16,12 @@ mod router;
 #[cfg(feature = "tower")]
 pub mod tower;
 mod traced;
+mod trusted_proxies;
 
 pub use self::access_log::{AccessLog, LogFormat};
 pub use self::compress::Compress;
 pub use self::cors::Cors;
 pub use self::files::{Files, NotFound, send_file};
-pub use self::forwarded::TrustedProxies;
 pub use self::hosts::Hosts;
 pub use self::limits::{BodyLimit, Timeout};
 pub use self::metrics::{Histogram, Metrics, Report, RequestTimes};
@@ -31,6 +30,7 @@ pub use self::rate_limit::RateLimit;
 pub use self::reloadable::Reloadable;
 pub use self::router::Router;
 pub use self::traced::Traced;
+pub use self::trusted_proxies::TrustedProxies;
 
 /// The status that is recorded for a request that got no response. It is nginx's, and is never sent.
 const CLIENT_CLOSED_REQUEST: u16 = 499;

@@ -1,6 +1,7 @@
 //! [`ReverseProxy`], and the types of its hooks.
 
 mod exchange;
+mod forwarded;
 mod hooks;
 mod request;
 mod response;

@@ -1,7 +1,7 @@
 //! Making the upstream's request from the visitor's.
 
+use super::forwarded::{self, ForwardedField};
 use super::settings::{HostField, Settings};
-use crate::handlers::forwarded::{self, ForwardedField};
 use crate::handlers::hosts::is_plain_host;
 use crate::message::Source;
 use crate::wire::list_items;
@@ -52,6 +52,7 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
     let depth = settings.stripped_segments(received);
     uri.copy_target(received.uri());
     if depth > 0 {
+        // `raw_prefix` needs this first.
         uri.remove_dot_segments();
         headers.remove("x-forwarded-prefix");
         // Without empty segments, since a redirect that starts with `//` leads to another host.

@@ -7,8 +7,8 @@ use std::task::{Poll, ready};
 use super::hooks::{Hook, Verdict};
 use super::request::{is_grpc, protocol_name, upgrades};
 use super::settings::{Settings, Timeouts};
-use super::tunnel;
 use super::visitor::Visitor;
+use super::{rewrite, tunnel};
 use crate::client::{self, Destination, Download};
 use crate::handlers::relay::{is_additive, is_event_stream};
 use crate::message::Source;
@@ -44,7 +44,7 @@ impl Answer<'_> {
         if let Some(protocols) = &protocols {
             response.set_header("Connection", "upgrade").set_header("Upgrade", protocols);
         }
-        self.settings.rewrites.apply(self.settings, ctx, self.upstream, response);
+        rewrite::apply(self.settings, ctx, self.upstream, response);
         response.parts.body.set_source(Source::Unread);
         if hook.call(ctx, response).await? == Verdict::Answered {
             return Ok(());

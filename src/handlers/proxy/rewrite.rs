@@ -1,91 +1,74 @@
 //! Making an upstream's `Location` and cookies hold for the visitor.
 
-use super::settings::{HostField, Settings};
+use super::settings::{HostField, Rewrites, Settings};
 use crate::client::Destination;
 use crate::{Headers, RequestCtx, Response, Uri};
 
-type Rules = Vec<(Box<str>, Box<str>)>;
-
-#[derive(Clone, Default)]
-pub(super) struct Rewrites {
-    pub(super) keeps_location: bool,
-    pub(super) locations: Rules,
-    pub(super) cookie_domains: Rules,
-    pub(super) cookie_paths: Rules,
+/// Allocates for a response that has a `Location`, or a cookie while there are rules for those.
+#[inline]
+pub(super) fn apply(
+    settings: &Settings,
+    ctx: &RequestCtx,
+    upstream: &Destination,
+    response: &mut Response,
+) {
+    let rules = &settings.rewrites;
+    if let Some(location) = response.headers().get_bytes("location") {
+        let ruled = rules.locations.iter().find_map(|(from, to)| {
+            location.strip_prefix(from.as_bytes()).map(|rest| [to.as_bytes(), rest].concat())
+        });
+        let mapped =
+            || (!rules.keeps_location).then(|| map_location(settings, ctx, upstream, location))?;
+        if let Some(location) = ruled.or_else(mapped) {
+            response.set_header("Location", location);
+        }
+    }
+    if !rules.cookie_domains.is_empty() || !rules.cookie_paths.is_empty() {
+        rewrite_cookies(rules, response.headers_mut());
+    }
 }
 
-impl Rewrites {
-    /// Allocates for a response that has a `Location`, or a cookie while there are rules for those.
-    #[inline]
-    pub(super) fn apply(
-        &self,
-        settings: &Settings,
-        ctx: &RequestCtx,
-        upstream: &Destination,
-        response: &mut Response,
-    ) {
-        if let Some(location) = response.headers().get_bytes("location") {
-            let ruled = self.locations.iter().find_map(|(from, to)| {
-                location.strip_prefix(from.as_bytes()).map(|rest| [to.as_bytes(), rest].concat())
-            });
-            let mapped = || {
-                (!self.keeps_location).then(|| map_location(settings, ctx, upstream, location))?
-            };
-            if let Some(location) = ruled.or_else(mapped) {
-                response.set_header("Location", location);
-            }
+fn rewrite_cookies(rules: &Rewrites, headers: &mut Headers) {
+    let cookies: Vec<_> =
+        headers.get_all_bytes("set-cookie").map(|it| rewrite_cookie(rules, it)).collect();
+    headers.remove("set-cookie");
+    headers.extend(cookies.iter().map(|cookie| ("Set-Cookie", cookie)));
+}
+
+/// All but the attributes that a rule covers stays byte for byte.
+fn rewrite_cookie(rules: &Rewrites, cookie: &[u8]) -> Vec<u8> {
+    let mut items = cookie.split(|&byte| byte == b';');
+    let mut out = items.next().unwrap_or_default().to_vec();
+    for item in items {
+        let (name, value) = item.split_at(memchr::memchr(b'=', item).unwrap_or(item.len()));
+        let value = value.get(1..).unwrap_or_default().trim_ascii();
+        let new = match name.trim_ascii() {
+            it if it.eq_ignore_ascii_case(b"domain") => cookie_domain(rules, value),
+            it if it.eq_ignore_ascii_case(b"path") => cookie_path(rules, value),
+            _ => None,
+        };
+        match new {
+            Some(value) if value.is_empty() => {}
+            Some(value) => out.extend([b";", name, b"=", &value].concat()),
+            None => out.extend([b";", item].concat()),
         }
-        if !self.cookie_domains.is_empty() || !self.cookie_paths.is_empty() {
-            self.rewrite_cookies(response.headers_mut());
-        }
     }
+    out
+}
 
-    fn rewrite_cookies(&self, headers: &mut Headers) {
-        let cookies: Vec<_> =
-            headers.get_all_bytes("set-cookie").map(|it| self.cookie(it)).collect();
-        headers.remove("set-cookie");
-        headers.extend(cookies.iter().map(|cookie| ("Set-Cookie", cookie)));
-    }
+fn cookie_domain(rules: &Rewrites, domain: &[u8]) -> Option<Vec<u8>> {
+    let domain = domain.strip_prefix(b".").unwrap_or(domain);
+    let fits = |from: &str| from.trim_start_matches('.').as_bytes().eq_ignore_ascii_case(domain);
+    rules.cookie_domains.iter().find(|(from, _)| fits(from)).map(|(_, to)| to.as_bytes().to_vec())
+}
 
-    /// All but the attributes that a rule covers stays byte for byte.
-    fn cookie(&self, cookie: &[u8]) -> Vec<u8> {
-        let mut items = cookie.split(|&byte| byte == b';');
-        let mut out = items.next().unwrap_or_default().to_vec();
-        for item in items {
-            let (name, value) = item.split_at(memchr::memchr(b'=', item).unwrap_or(item.len()));
-            let value = value.get(1..).unwrap_or_default().trim_ascii();
-            let new = match name.trim_ascii() {
-                it if it.eq_ignore_ascii_case(b"domain") => self.cookie_domain(value),
-                it if it.eq_ignore_ascii_case(b"path") => self.cookie_path(value),
-                _ => None,
-            };
-            match new {
-                Some(value) if value.is_empty() => {}
-                Some(value) => out.extend([b";", name, b"=", &value].concat()),
-                None => out.extend([b";", item].concat()),
-            }
-        }
-        out
-    }
-
-    fn cookie_domain(&self, domain: &[u8]) -> Option<Vec<u8>> {
-        let domain = domain.strip_prefix(b".").unwrap_or(domain);
-        let fits =
-            |from: &str| from.trim_start_matches('.').as_bytes().eq_ignore_ascii_case(domain);
-        self.cookie_domains
-            .iter()
-            .find(|(from, _)| fits(from))
-            .map(|(_, to)| to.as_bytes().to_vec())
-    }
-
-    fn cookie_path(&self, path: &[u8]) -> Option<Vec<u8>> {
-        self.cookie_paths.iter().find_map(|(from, to)| {
-            let [from, to] = [from, to].map(|it| it.trim_end_matches('/').as_bytes());
-            // `/app/` would not cover `/app` itself, as `/` has covered all of the upstream.
-            let rest = below(path, from).map(|rest| if path == b"/" { b"" } else { rest })?;
-            Some(if to.is_empty() && rest.is_empty() { b"/".to_vec() } else { [to, rest].concat() })
-        })
-    }
+fn cookie_path(rules: &Rewrites, path: &[u8]) -> Option<Vec<u8>> {
+    rules.cookie_paths.iter().find_map(|(from, to)| {
+        let [from, to] = [from, to].map(|it| it.trim_end_matches('/').as_bytes());
+        // `/app/` would not cover `/app` itself, as `/` has covered all of the upstream.
+        let rest = below(path, from).map(|rest| if path == b"/" { b"" } else { rest })?;
+        Some(if to.is_empty() && rest.is_empty() { b"/".to_vec() } else { [to, rest].concat() })
+    })
 }
 
 /// Where the visitor finds what `location` names, if that is within the upstream's prefix.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::rewrite::Rewrites;
 use crate::{Request, Uri};
 
 #[derive(Clone)]
@@ -23,6 +22,17 @@ pub(super) enum HostField {
     Upstream,
     Visitor,
     Fixed(Box<str>),
+}
+
+/// Each is what to replace, and with what.
+type Rules = Vec<(Box<str>, Box<str>)>;
+
+#[derive(Clone, Default)]
+pub(super) struct Rewrites {
+    pub(super) keeps_location: bool,
+    pub(super) locations: Rules,
+    pub(super) cookie_domains: Rules,
+    pub(super) cookie_paths: Rules,
 }
 
 #[derive(Clone, Copy)]

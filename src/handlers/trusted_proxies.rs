@@ -1,7 +1,7 @@
-//! Who the client is, behind proxies: reading and writing `Forwarded` (RFC 7239) and `X-Forwarded-*`.
+//! [`TrustedProxies`]: reading who the client is from `Forwarded` (RFC 7239) or `X-Forwarded-*`.
 
-use std::io::{self, Write as _};
-use std::net::{IpAddr, SocketAddr};
+use std::io;
+use std::net::SocketAddr;
 
 use super::hosts::is_plain_host;
 use crate::transport::TrustedNetworks;
@@ -42,8 +42,8 @@ enum Family {
     Standard,
 }
 
-/// Among the values of a request whose peer is trusted.
-struct Vouched {
+/// What can be believed of a request's fields. It is among the values of one whose peer is trusted.
+pub(super) struct Vouched {
     family: Family,
     /// The first entry of the list that can be believed, which is the client's.
     first: usize,
@@ -97,8 +97,12 @@ impl<H: Handler> TrustedProxies<H> {
         let is_https = family.proto(headers, first, len).map(|proto| {
             proto.eq_ignore_ascii_case(b"https") || proto.eq_ignore_ascii_case(b"wss")
         });
-        client.into_iter().for_each(|client| ctx.set_remote_addr(client));
-        is_https.into_iter().for_each(|is_https| ctx.set_https(is_https));
+        if let Some(client) = client {
+            ctx.set_remote_addr(client);
+        }
+        if let Some(is_https) = is_https {
+            ctx.set_https(is_https);
+        }
         ctx.values.insert(Vouched { family, first, covers_all_fields: self.trusts_all_fields });
     }
 }
@@ -109,6 +113,23 @@ impl<H: Handler> Handler for TrustedProxies<H> {
             self.correct(ctx);
         }
         self.inner.handle(ctx).await
+    }
+}
+
+impl Vouched {
+    /// Whether the proxies are [trusted with all fields](TrustedProxies::trust_all_fields).
+    pub(super) fn covers_all_fields(&self) -> bool {
+        self.covers_all_fields
+    }
+
+    /// The host that the client has asked for, if the proxies are trusted with that.
+    pub(super) fn host<'a>(&self, headers: &'a Headers) -> Option<&'a [u8]> {
+        if self.covers_all_fields { self.family.host(headers, self.first) } else { None }
+    }
+
+    /// The client's address, and then those of the proxies before the peer.
+    pub(super) fn addresses(&self, headers: &Headers) -> impl Iterator<Item = SocketAddr> {
+        self.family.addresses(headers).skip(self.first).flatten()
     }
 }
 
@@ -177,106 +198,4 @@ fn parse_address(text: &[u8]) -> Option<SocketAddr> {
     };
     let address: SocketAddr = text.parse().ok().or_else(bare)?;
     Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
-}
-
-/// A field in which a proxy says something of the client.
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) enum ForwardedField {
-    /// One that [`write`] writes or stands in for, or one in disguise. It never goes on.
-    Dropped,
-    /// Any other `X-Forwarded-*`.
-    Other,
-}
-
-impl ForwardedField {
-    /// CGI and its heirs read `_` in a name as `-`, so this does too.
-    #[inline]
-    pub(super) fn of(name: &[u8]) -> Option<Self> {
-        if !matches!(name, [b'x' | b'X' | b'f' | b'F', ..]) {
-            return None;
-        }
-        let fold = |&byte: &u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-        let is = |name: &[u8], known: &str| name.iter().map(fold).eq(known.bytes());
-        match name.split_at_checked("x-forwarded-".len()) {
-            Some((start, rest)) if is(start, "x-forwarded-") => {
-                let is_rewritten = ["for", "host", "proto"].iter().any(|it| is(rest, it));
-                Some(if is_rewritten || name.contains(&b'_') { Self::Dropped } else { Self::Other })
-            }
-            _ => (is(name, "forwarded") || is(name, "x-real-ip")).then_some(Self::Dropped),
-        }
-    }
-
-    /// Whether it goes on as it is, if a trusted proxy has sent it.
-    pub(super) fn is_passed_on(self) -> bool {
-        self == Self::Other
-    }
-}
-
-/// Whether the request has come from a proxy that is trusted with all such fields.
-pub(super) fn is_vouched_for(ctx: &RequestCtx) -> bool {
-    ctx.values.get().is_some_and(|it: &Vouched| it.covers_all_fields)
-}
-
-/// Adds the fields that tell an upstream of the client, and of the trusted proxies behind it. `host`
-/// is the request's own, and is [plain](is_plain_host).
-pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
-    let (received, vouched) = (ctx.request.headers(), ctx.values.get::<Vouched>());
-    let vouched_host =
-        vouched.filter(|it| it.covers_all_fields).and_then(|it| it.family.host(received, it.first));
-    let host = vouched_host.or(host.filter(|host| !host.is_empty()).map(str::as_bytes));
-    let proxies = |vouched: &Vouched| {
-        let hops = vouched.family.addresses(received).skip(vouched.first).flatten();
-        // The first of them is the client.
-        hops.chain([ctx.connection().remote_addr()]).skip(1).map(|address| address.ip())
-    };
-    let (client, scheme) = (ctx.remote_addr().ip(), ctx.scheme());
-
-    out.append_with(b"Forwarded", |out| {
-        write_node(out, client);
-        if let Some(host) = host {
-            [b";host=\"", host, b"\""].iter().for_each(|part| out.extend_from_slice(part));
-        }
-        [";proto=", scheme].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
-        for proxy in vouched.into_iter().flat_map(proxies) {
-            out.extend_from_slice(b", ");
-            write_node(out, proxy);
-        }
-    });
-    out.append_with(b"X-Forwarded-For", |out| {
-        write_ip(out, client);
-        for proxy in vouched.into_iter().flat_map(proxies) {
-            out.extend_from_slice(b", ");
-            write_ip(out, proxy);
-        }
-    });
-    if let Some(host) = host {
-        out.append("X-Forwarded-Host", host);
-    }
-    out.append("X-Forwarded-Proto", scheme);
-}
-
-fn write_node(out: &mut Vec<u8>, ip: IpAddr) {
-    let (open, close): (&[u8], &[u8]) = match ip.is_ipv6() && !ip.is_unspecified() {
-        true => (b"for=\"[", b"]\""),
-        false => (b"for=", b""),
-    };
-    out.extend_from_slice(open);
-    write_ip(out, ip);
-    out.extend_from_slice(close);
-}
-
-/// A peer on a Unix socket has no address. Writing to a `Vec` cannot fail.
-fn write_ip(out: &mut Vec<u8>, ip: IpAddr) {
-    match ip {
-        _ if ip.is_unspecified() => out.extend_from_slice(b"unknown"),
-        // The formatter would take 1.5% of a small proxied request's time.
-        IpAddr::V4(ip) => {
-            for octet in ip.octets() {
-                out.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
-                out.push(b'.');
-            }
-            out.pop();
-        }
-        IpAddr::V6(ip) => _ = write!(out, "{ip}"),
-    }
 }

@@ -1,0 +1,110 @@
+//! Telling an upstream who the client is, in `Forwarded` (RFC 7239) and `X-Forwarded-*`.
+
+use std::io::Write as _;
+use std::net::IpAddr;
+
+use crate::handlers::trusted_proxies::Vouched;
+use crate::{Headers, RequestCtx};
+
+/// A field in which a proxy says something of the client.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum ForwardedField {
+    /// One that [`write`] writes or stands in for, or one with `_` for `-`. It never goes on.
+    Dropped,
+    /// Any other `X-Forwarded-*`.
+    Other,
+}
+
+impl ForwardedField {
+    /// Servers that follow CGI read `_` in a name as `-`, so this does too.
+    #[inline]
+    pub(super) fn of(name: &[u8]) -> Option<Self> {
+        if !matches!(name, [b'x' | b'X' | b'f' | b'F', ..]) {
+            return None;
+        }
+        let fold = |&byte: &u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+        let is = |name: &[u8], known: &str| name.iter().map(fold).eq(known.bytes());
+        match name.split_at_checked("x-forwarded-".len()) {
+            Some((start, rest)) if is(start, "x-forwarded-") => {
+                let is_rewritten = ["for", "host", "proto"].iter().any(|it| is(rest, it));
+                Some(if is_rewritten || name.contains(&b'_') { Self::Dropped } else { Self::Other })
+            }
+            _ => (is(name, "forwarded") || is(name, "x-real-ip")).then_some(Self::Dropped),
+        }
+    }
+
+    /// Whether it goes on as it is, if a trusted proxy has sent it.
+    pub(super) fn is_passed_on(self) -> bool {
+        self == Self::Other
+    }
+}
+
+/// Whether the request has come from a proxy that is trusted with all such fields.
+pub(super) fn is_vouched_for(ctx: &RequestCtx) -> bool {
+    ctx.values.get().is_some_and(Vouched::covers_all_fields)
+}
+
+/// Adds the fields that tell an upstream of the client, and of the trusted proxies behind it. `host`
+/// is the request's own, and is [plain](crate::handlers::hosts::is_plain_host).
+pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
+    let (received, vouched) = (ctx.request.headers(), ctx.values.get::<Vouched>());
+    let vouched_host = vouched.and_then(|it| it.host(received));
+    let host = vouched_host.or(host.filter(|host| !host.is_empty()).map(str::as_bytes));
+    let proxies = || {
+        vouched.into_iter().flat_map(|vouched| {
+            let hops = vouched.addresses(received).chain([ctx.connection().remote_addr()]);
+            // The first of them is the client.
+            hops.skip(1).map(|address| address.ip())
+        })
+    };
+    let (client, scheme) = (ctx.remote_addr().ip(), ctx.scheme());
+
+    out.append_with(b"Forwarded", |out| {
+        write_node(out, client);
+        if let Some(host) = host {
+            [b";host=\"", host, b"\""].iter().for_each(|part| out.extend_from_slice(part));
+        }
+        [";proto=", scheme].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+        for proxy in proxies() {
+            out.extend_from_slice(b", ");
+            write_node(out, proxy);
+        }
+    });
+    out.append_with(b"X-Forwarded-For", |out| {
+        write_ip(out, client);
+        for proxy in proxies() {
+            out.extend_from_slice(b", ");
+            write_ip(out, proxy);
+        }
+    });
+    if let Some(host) = host {
+        out.append("X-Forwarded-Host", host);
+    }
+    out.append("X-Forwarded-Proto", scheme);
+}
+
+fn write_node(out: &mut Vec<u8>, ip: IpAddr) {
+    let (open, close): (&[u8], &[u8]) = match ip.is_ipv6() && !ip.is_unspecified() {
+        true => (b"for=\"[", b"]\""),
+        false => (b"for=", b""),
+    };
+    out.extend_from_slice(open);
+    write_ip(out, ip);
+    out.extend_from_slice(close);
+}
+
+/// A peer on a Unix socket has no address. Writing to a `Vec` cannot fail.
+fn write_ip(out: &mut Vec<u8>, ip: IpAddr) {
+    match ip {
+        _ if ip.is_unspecified() => out.extend_from_slice(b"unknown"),
+        // The formatter would take 1.5% of a small proxied request's time.
+        IpAddr::V4(ip) => {
+            for octet in ip.octets() {
+                out.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+                out.push(b'.');
+            }
+            out.pop();
+        }
+        IpAddr::V6(ip) => _ = write!(out, "{ip}"),
+    }
+}
