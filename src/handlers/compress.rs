@@ -111,7 +111,7 @@ impl<H: Handler> Handler for Compress<H> {
                 level: own_level.map_or(self.level, |&(_, level)| level),
                 rules: self.rules,
                 holds_weak_tag,
-                stream: Stream::Unbegun { len: None },
+                stream: Stream::NotStarted { len: None },
                 memory: EncoderMemory::new(ctx),
             });
         }
@@ -137,7 +137,7 @@ struct Filter {
 
 /// The encoder is taken at the first byte, so a response that is still waiting holds none.
 enum Stream {
-    Unbegun { len: Option<u64> },
+    NotStarted { len: Option<u64> },
     Open(Encoder),
     Finished,
 }
@@ -155,7 +155,7 @@ impl ResponseFilter for Filter {
             304 => media_type.is_none_or(self.rules.admits),
             _ => (self.rules.admits)(media_type.unwrap_or("text/plain")),
         };
-        if !is_admitted || is_final(headers) {
+        if !is_admitted || forbids_transform(headers) {
             return false;
         }
         let is_part = status == 206 || headers.contains("content-range");
@@ -179,18 +179,18 @@ impl ResponseFilter for Filter {
         weaken_etag(headers);
         headers.remove("accept-ranges");
         headers.append("Content-Encoding", self.coding.as_str());
-        self.stream = Stream::Unbegun { len };
+        self.stream = Stream::NotStarted { len };
         true
     }
 
     fn chunk(&mut self, input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
         match &mut self.stream {
             // Given a whole body at once, an encoder can size its tables to fit.
-            Stream::Unbegun { len } if *len == Some(input.len() as u64) => {
+            Stream::NotStarted { len } if *len == Some(input.len() as u64) => {
                 coding::encode(self.coding, self.level, input, output);
                 self.stream = Stream::Finished;
             }
-            Stream::Unbegun { .. } => {
+            Stream::NotStarted { .. } => {
                 self.memory.ensure(Encoder::memory_for(self.coding, self.level));
                 let mut encoder = Encoder::new(self.coding, self.level);
                 encoder.write(input, output);
@@ -213,7 +213,7 @@ impl ResponseFilter for Filter {
 
     fn finish(&mut self, output: &mut Vec<u8>) -> io::Result<()> {
         match std::mem::replace(&mut self.stream, Stream::Finished) {
-            Stream::Unbegun { .. } => coding::encode(self.coding, self.level, &[], output),
+            Stream::NotStarted { .. } => coding::encode(self.coding, self.level, &[], output),
             Stream::Open(mut encoder) => encoder.finish(output),
             Stream::Finished => {}
         }
@@ -223,7 +223,7 @@ impl ResponseFilter for Filter {
 }
 
 /// Whether the head rules out any change to the body's bytes.
-fn is_final(headers: &Headers) -> bool {
+fn forbids_transform(headers: &Headers) -> bool {
     const BINDING: [&str; 4] = ["content-encoding", "content-digest", "repr-digest", "content-md5"];
     BINDING.iter().any(|name| headers.contains(name))
         || headers.has_token("cache-control", "no-transform")

@@ -152,7 +152,7 @@ impl<H: Handler> Cors<H> {
 
 impl<H: Handler> Handler for Cors<H> {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let allowed = self.policy.mark(&ctx.request, ctx.response.headers_mut());
+        let allowed = self.policy.set_fields(&ctx.request, ctx.response.headers_mut());
         if ctx.request.method() == Method::OPTIONS
             && ctx.request.headers().contains("origin")
             && let Some(method) = ctx.request.header("access-control-request-method")
@@ -163,14 +163,14 @@ impl<H: Handler> Handler for Cors<H> {
         }
         let result = self.inner.handle(ctx).await;
         // The handler may have replaced `Vary`, or the whole response as a gateway does.
-        self.policy.mark(&ctx.request, ctx.response.headers_mut());
+        self.policy.set_fields(&ctx.request, ctx.response.headers_mut());
         result
     }
 }
 
 impl Policy {
     /// Sets the fields that every answer has, and says whether the origin is allowed.
-    fn mark(&self, request: &Request, answer: &mut Headers) -> bool {
+    fn set_fields(&self, request: &Request, answer: &mut Headers) -> bool {
         let allowed = if self.any_origin {
             Some("*")
         } else {

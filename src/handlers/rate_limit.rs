@@ -111,13 +111,11 @@ impl<H: Handler> RateLimit<H> {
         let entry = set.iter_mut().min_by_key(|entry| (entry.hash != hash, entry.full_at));
         let Some(entry) = entry else { return Ok(()) };
         let debt = if entry.hash == hash { entry.full_at.saturating_sub(now) } else { 0 };
-        match debt.saturating_sub(self.interval.saturating_mul(self.burst - 1)) {
-            0 => {
-                *entry =
-                    Entry { hash, full_at: now.saturating_add(debt).saturating_add(self.interval) }
-            }
-            wait => return Err(wait),
+        let wait = debt.saturating_sub(self.interval.saturating_mul(self.burst - 1));
+        if wait > 0 {
+            return Err(wait);
         }
+        *entry = Entry { hash, full_at: now.saturating_add(debt).saturating_add(self.interval) };
         Ok(())
     }
 }

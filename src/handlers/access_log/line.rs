@@ -45,7 +45,7 @@ type WriteField = AssertUnwindSafe<Box<dyn Fn(&Completion<'_>, &mut String) + Se
 thread_local!(static TEXT: Cell<String> = const { Cell::new(String::new()) });
 
 impl LogFormat {
-    pub(super) fn request(
+    pub(super) fn write_request(
         self,
         out: &mut Vec<u8>,
         done: &Completion<'_>,
@@ -65,13 +65,13 @@ impl LogFormat {
             let mut text = TEXT.take();
             text.clear();
             write.0(done, &mut text);
-            self.field(out, name, &text);
+            self.write_extra(out, name, &text);
             TEXT.set(text);
         }
         out.extend_from_slice(if self == Self::Json { b"}\n" } else { b"\n" });
     }
 
-    fn field(self, out: &mut Vec<u8>, name: &str, text: &str) {
+    fn write_extra(self, out: &mut Vec<u8>, name: &str, text: &str) {
         if self == Self::Combined {
             return quoted(out, &[if text.is_empty() { b"-" } else { text.as_bytes() }]);
         }
@@ -85,7 +85,7 @@ impl LogFormat {
         }
     }
 
-    pub(super) fn loss(self, out: &mut Vec<u8>, lines: u64, now: SystemTime) {
+    pub(super) fn write_dropped(self, out: &mut Vec<u8>, lines: u64, now: SystemTime) {
         match self {
             Self::Combined => _ = writeln!(out, "# {lines} lines dropped"),
             Self::Json => {
@@ -112,7 +112,7 @@ fn combined(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
     let status = done.status().map_or(CLIENT_CLOSED_REQUEST, u16::from);
     _ = write!(out, " {status} {}", done.bytes_sent());
     for name in ["referer", "user-agent"] {
-        quoted(out, &[field(done, name).unwrap_or(b"-")]);
+        quoted(out, &[request_field(done, name).unwrap_or(b"-")]);
     }
     out.push(b' ');
     seconds(out, done.duration());
@@ -154,8 +154,8 @@ fn json(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
         ("target", request.map(Request::target)),
         ("version", request.map(version)),
         ("host", request.and_then(Request::host).map(str::as_bytes)),
-        ("referer", field(done, "referer")),
-        ("user_agent", field(done, "user-agent")),
+        ("referer", request_field(done, "referer")),
+        ("user_agent", request_field(done, "user-agent")),
         ("error", error.as_deref().map(str::as_bytes)),
     ];
     for (name, text) in texts {
@@ -211,7 +211,7 @@ fn seconds_or(out: &mut Vec<u8>, time: Option<Duration>, absent: &str) {
     }
 }
 
-fn field<'a>(done: &'a Completion<'_>, name: &str) -> Option<&'a [u8]> {
+fn request_field<'a>(done: &'a Completion<'_>, name: &str) -> Option<&'a [u8]> {
     done.received_request()?.headers().get_bytes(name)
 }
 
@@ -259,7 +259,11 @@ mod tests {
     #[test]
     fn json_times_follow_rfc_3339() {
         let mut out = Vec::new();
-        LogFormat::Json.loss(&mut out, 3, UNIX_EPOCH + Duration::from_millis(784_111_777_042));
+        LogFormat::Json.write_dropped(
+            &mut out,
+            3,
+            UNIX_EPOCH + Duration::from_millis(784_111_777_042),
+        );
         assert_eq!(out, b"{\"time\":\"1994-11-06T08:49:37.042Z\",\"dropped\":3}\n");
     }
 }

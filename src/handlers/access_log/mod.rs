@@ -117,7 +117,7 @@ impl AccessLog {
     pub fn record(&self, done: &Completion<'_>) {
         let mut line = LINE.take();
         line.clear();
-        self.format.request(&mut line, done, SystemTime::now(), &self.extras);
+        self.format.write_request(&mut line, done, SystemTime::now(), &self.extras);
         self.queue.push(&line, self.max_backlog_size);
         LINE.set(line);
     }
@@ -139,7 +139,7 @@ impl AccessLog {
 
 impl Clone for AccessLog {
     fn clone(&self) -> Self {
-        self.queue.join();
+        self.queue.add_handle();
         Self { queue: Arc::clone(&self.queue), extras: self.extras.clone(), ..*self }
     }
 }
@@ -147,7 +147,7 @@ impl Clone for AccessLog {
 impl Drop for AccessLog {
     fn drop(&mut self) {
         _ = self.flush();
-        self.queue.leave();
+        self.queue.remove_handle();
     }
 }
 

@@ -9,9 +9,9 @@ use super::LogFormat;
 use crate::sync::lock;
 
 /// What each of the two buffers starts with. Only a sink that falls behind makes them grow.
-const BUFFER: usize = 256 * 1024;
+const BUFFER_SIZE: usize = 256 * 1024;
 
-/// The writer's rest between batches. Under load it is then never asleep on the condition
+/// The writer's pause between batches. Under load it is then never asleep on the condition
 /// variable, so that workers make no system call to wake it.
 const PAUSE: Duration = Duration::from_millis(1);
 
@@ -26,7 +26,7 @@ struct State {
     lines: Vec<u8>,
     /// Lines that have been offered, and how many of those the writer has dealt with.
     offered: u64,
-    settled: u64,
+    processed: u64,
     dropped: u64,
     failure: Option<io::Error>,
     writer_sleeps: bool,
@@ -35,7 +35,8 @@ struct State {
 
 impl Queue {
     pub(super) fn new() -> Self {
-        let state = State { lines: Vec::with_capacity(BUFFER), handles: 1, ..State::default() };
+        let state =
+            State { lines: Vec::with_capacity(BUFFER_SIZE), handles: 1, ..State::default() };
         Self { state: Mutex::new(state), has_work: Condvar::new(), has_written: Condvar::new() }
     }
 
@@ -60,7 +61,7 @@ impl Queue {
     pub(super) fn flush(&self, timeout: Duration) -> io::Result<()> {
         let state = lock(&self.state);
         let goal = state.offered;
-        let waited = self.has_written.wait_timeout_while(state, timeout, |it| it.settled < goal);
+        let waited = self.has_written.wait_timeout_while(state, timeout, |it| it.processed < goal);
         let (state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         let (kind, cause) = match &state.failure {
             _ if wait.timed_out() => (io::ErrorKind::TimedOut, "its sink has stalled".into()),
@@ -70,25 +71,25 @@ impl Queue {
         Err(io::Error::new(kind, format!("cannot write the access log: {cause}")))
     }
 
-    pub(super) fn join(&self) {
+    pub(super) fn add_handle(&self) {
         lock(&self.state).handles += 1;
     }
 
-    pub(super) fn leave(&self) {
+    pub(super) fn remove_handle(&self) {
         lock(&self.state).handles -= 1;
         self.has_work.notify_one();
     }
 
     /// The writer's loop. It ends when every handle is gone.
     pub(super) fn drain(&self, mut sink: impl Write, format: LogFormat) {
-        let mut batch = Vec::with_capacity(BUFFER);
-        // The losses that the log has owned up to, and whether it may end in half a line.
-        let (mut confessed, mut torn) = (0, false);
+        let mut batch = Vec::with_capacity(BUFFER_SIZE);
+        // The dropped lines that the log has reported, and whether it may end in half a line.
+        let (mut reported, mut torn) = (0, false);
         while let Some((offered, dropped)) = self.next_batch(&mut batch) {
             let lines = batch.len();
-            if dropped > confessed {
-                tracing::warn!(lines = dropped - confessed, "the access log has dropped lines");
-                format.loss(&mut batch, dropped - confessed, SystemTime::now());
+            if dropped > reported {
+                tracing::warn!(lines = dropped - reported, "the access log has dropped lines");
+                format.write_dropped(&mut batch, dropped - reported, SystemTime::now());
             }
             let write = || {
                 sink.write_all(if torn { b"\n" } else { b"" })?;
@@ -99,7 +100,7 @@ impl Queue {
                 .unwrap_or_else(|_| Err(io::Error::other("its sink panicked")));
             let lost = match &written {
                 Ok(()) => {
-                    confessed = dropped;
+                    reported = dropped;
                     0
                 }
                 Err(error) => {
@@ -113,7 +114,7 @@ impl Queue {
 
             let mut state = lock(&self.state);
             state.dropped += lost;
-            (state.settled, state.failure) = (offered, written.err());
+            (state.processed, state.failure) = (offered, written.err());
             drop(state);
             self.has_written.notify_all();
             std::thread::sleep(PAUSE);
@@ -123,13 +124,13 @@ impl Queue {
     /// Waits for lines, trades `batch` for them, and gives the counts offered and dropped.
     fn next_batch(&self, batch: &mut Vec<u8>) -> Option<(u64, u64)> {
         let idle = |state: &mut State| {
-            state.writer_sleeps = state.settled == state.offered && state.handles > 0;
+            state.writer_sleeps = state.processed == state.offered && state.handles > 0;
             state.writer_sleeps
         };
         let waited = self.has_work.wait_while(lock(&self.state), idle);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         batch.clear();
         std::mem::swap(batch, &mut state.lines);
-        (state.settled < state.offered).then_some((state.offered, state.dropped))
+        (state.processed < state.offered).then_some((state.offered, state.dropped))
     }
 }

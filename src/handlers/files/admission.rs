@@ -1,4 +1,4 @@
-//! Who may push whom out of a full cache.
+//! The admission policy: when a path may evict another from a full cache.
 //!
 //! If the entry that was used longest ago always had to go, a round of one file more than fits
 //! would evict each just before its turn. So the cache remembers what it dropped or turned away,
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 /// How long a compressed copy must have gone unused before another may take its place. So whatever
 /// the order of requests, copies do not keep pushing each other out.
-const COPY_TENURE: Duration = Duration::from_secs(10);
+const MIN_COPY_IDLE: Duration = Duration::from_secs(10);
 /// The history holds at least this many of the latest needs, and at most twice as many.
 const GENERATION: usize = 7000;
 
@@ -27,7 +27,7 @@ pub(super) enum Need {
     Copy,
 }
 
-/// One request's standing against the entries that are in its way.
+/// One request's need for room, which is compared with the entries that it would evict.
 #[derive(Clone, Copy)]
 pub(super) struct Claim {
     id: u64,
@@ -43,9 +43,9 @@ impl Claim {
     }
 
     /// Whether an entry that was last `used` then has to make way.
-    pub(super) fn beats(&self, used: Instant, has_copies: bool) -> bool {
+    pub(super) fn may_evict(&self, used: Instant, has_copies: bool) -> bool {
         let is_protected =
-            self.need == Need::Copy && has_copies && self.now.duration_since(used) < COPY_TENURE;
+            self.need == Need::Copy && has_copies && self.now.duration_since(used) < MIN_COPY_IDLE;
         !is_protected && self.previous.is_none_or(|previous| used < previous)
     }
 }

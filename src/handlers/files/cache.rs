@@ -23,12 +23,12 @@ pub(super) type Key = Arc<[u8]>;
 pub(super) struct Cache {
     /// Locked before a view, never after.
     store: Mutex<Store>,
-    views: PerThread<Mutex<HashMap<Key, Seen>>>,
+    views: PerThread<Mutex<HashMap<Key, ViewEntry>>>,
     room: Arc<Room>,
     max_open_files: usize,
 }
 
-struct Seen {
+struct ViewEntry {
     entry: Arc<Entry>,
     used: Instant,
 }
@@ -73,9 +73,9 @@ impl Cache {
         now: Instant,
         read: impl FnOnce(&Entry) -> T,
     ) -> Option<T> {
-        lock(self.views.own()).get_mut(path).map(|seen| {
-            seen.used = now;
-            read(&seen.entry)
+        lock(self.views.own()).get_mut(path).map(|viewed| {
+            viewed.used = now;
+            read(&viewed.entry)
         })
     }
 
@@ -83,8 +83,8 @@ impl Cache {
     pub(super) fn get(&self, path: &[u8], now: Instant) -> Option<Arc<Entry>> {
         let store = lock(&self.store);
         let (key, Slot { entry, .. }) = store.slots.get_key_value(path)?;
-        let seen = Seen { entry: Arc::clone(entry), used: now };
-        lock(self.views.own()).insert(Arc::clone(key), seen);
+        let viewed = ViewEntry { entry: Arc::clone(entry), used: now };
+        lock(self.views.own()).insert(Arc::clone(key), viewed);
         Some(Arc::clone(entry))
     }
 
@@ -121,8 +121,8 @@ impl Cache {
                 store.insert(key, entry, lease, used);
             }
         }
-        let victim =
-            oldest.filter(|(key, used)| claim.beats(*used, store.slots[key].entry.has_copies()));
+        let victim = oldest
+            .filter(|(key, used)| claim.may_evict(*used, store.slots[key].entry.has_copies()));
         if victim.is_none() {
             store.history.refused(claim);
         }
@@ -177,15 +177,15 @@ impl Cache {
         let new_lease = if is_new { self.reserve(key, claim, overhead(key)) } else { None };
 
         // Declared first, so that they are dropped after the lock.
-        let mut gone = Vec::new();
+        let mut to_drop = Vec::new();
         let mut store = lock(&self.store);
         let old_lease = self.take(&mut store, key).map(|old| {
-            gone.push(old.entry);
+            to_drop.push(old.entry);
             old.lease
         });
         let Some(lease) = new_lease.or(old_lease) else { return };
         let claim = store.history.claim(key, Need::OpenFiles, entry.checked);
-        let kept = match self.close_for(&mut store, &claim, entry.open_files(), &mut gone) {
+        let kept = match self.close_for(&mut store, &claim, entry.open_files(), &mut to_drop) {
             true => Arc::clone(entry),
             false => entry.closed().into(),
         };
@@ -208,13 +208,13 @@ impl Cache {
         }
     }
 
-    /// Makes room for `files` more open ones, if `claim` allows. Those to close are put in `gone`.
+    /// Makes room for `files` more open ones, if `claim` allows. Those to close are put in `to_drop`.
     fn close_for(
         &self,
         store: &mut Store,
         claim: &Claim,
         files: usize,
-        gone: &mut Vec<Arc<Entry>>,
+        to_drop: &mut Vec<Arc<Entry>>,
     ) -> bool {
         let Some(max_others) = self.max_open_files.checked_sub(files) else { return false };
         while store.open_files > max_others {
@@ -222,7 +222,7 @@ impl Cache {
             let Some(Slot { entry, lease, .. }) = self.take(store, &key) else { return false };
             store.history.evicted(&key, Need::OpenFiles, used);
             store.insert(key, entry.closed().into(), lease, used);
-            gone.push(entry);
+            to_drop.push(entry);
         }
         true
     }

@@ -6,7 +6,7 @@ use crate::text::parse_http_date;
 use crate::{ByteRange, Headers, Request};
 
 /// The representation that a request's conditions are held against.
-pub(super) struct Version<'a> {
+pub(super) struct Representation<'a> {
     pub(super) etag: &'a str,
     /// In whole seconds.
     pub(super) modified: Option<SystemTime>,
@@ -15,10 +15,10 @@ pub(super) struct Version<'a> {
     pub(super) len: u64,
 }
 
-pub(super) enum Verdict {
+pub(super) enum Outcome {
     Send(ByteRange),
     NotModified,
-    Failed,
+    PreconditionFailed,
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -27,24 +27,24 @@ enum Comparison {
     Weak,
 }
 
-impl Version<'_> {
-    /// What a GET or HEAD `request` is due.
-    pub(super) fn judge(&self, request: &Request) -> Verdict {
+impl Representation<'_> {
+    /// How to answer a GET or HEAD `request`.
+    pub(super) fn evaluate(&self, request: &Request) -> Outcome {
         let headers = request.headers();
         let changed_since = |name| Some(self.modified? > only_date(headers, name)?);
 
         let is_expected = (self.is_listed(headers, "if-match", Comparison::Strong))
             .or_else(|| changed_since("if-unmodified-since").map(|changed| !changed));
         if is_expected == Some(false) {
-            return Verdict::Failed;
+            return Outcome::PreconditionFailed;
         }
         let is_known = (self.is_listed(headers, "if-none-match", Comparison::Weak))
             .or_else(|| changed_since("if-modified-since").map(|changed| !changed));
         if is_known == Some(true) {
-            return Verdict::NotModified;
+            return Outcome::NotModified;
         }
-        Verdict::Send(match request.byte_range(self.len) {
-            range if range != ByteRange::Whole && self.continues(headers) => range,
+        Outcome::Send(match request.byte_range(self.len) {
+            range if range != ByteRange::Whole && self.matches_if_range(headers) => range,
             _ => ByteRange::Whole,
         })
     }
@@ -63,7 +63,7 @@ impl Version<'_> {
     }
 
     /// Whether the part that the client holds is of this version (RFC 9110 §13.1.5).
-    fn continues(&self, headers: &Headers) -> bool {
+    fn matches_if_range(&self, headers: &Headers) -> bool {
         let strong_date = self.modified.filter(|_| self.has_strong_date);
         headers.get_all_bytes("if-range").all(|validator| {
             validator == self.etag.as_bytes()

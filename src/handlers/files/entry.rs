@@ -4,7 +4,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::sync::Mutex as Gate;
+use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::Instant;
 
 use super::content::Content;
@@ -47,7 +47,7 @@ pub(super) enum Origin {
 pub(super) struct LazyCopy {
     pub(super) coding: Coding,
     /// Held by whoever is making it.
-    pub(super) gate: Arc<Gate<()>>,
+    pub(super) lock: Arc<AsyncMutex<()>>,
     /// `None` if it turned out no smaller.
     pub(super) made: OnceLock<Option<Content>>,
 }
@@ -180,7 +180,7 @@ impl Origin {
 
 impl LazyCopy {
     pub(super) fn new(coding: Coding) -> Arc<Self> {
-        Arc::new(Self { coding, gate: Arc::default(), made: OnceLock::new() })
+        Arc::new(Self { coding, lock: Arc::default(), made: OnceLock::new() })
     }
 }
 

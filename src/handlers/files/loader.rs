@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{Mutex as Gate, OwnedMutexGuard};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
@@ -29,8 +29,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct Loader {
     pub(super) site: Site,
     pub(super) cache: Cache,
-    /// Whoever holds a path's gate is the only one to look it up.
-    gates: Mutex<HashMap<Key, Weak<Gate<()>>>>,
+    /// Whoever holds a path's lock is the only one to look it up.
+    path_locks: Mutex<HashMap<Key, Weak<AsyncMutex<()>>>>,
     /// For each worker, since each has a blocking pool of its own.
     lookups: PerThread<Lookups>,
     small_compressions: Queue,
@@ -52,7 +52,7 @@ impl Loader {
         let (lookups, half_the_cores) = (|| Queue::new(site.max_lookups), cores() / 2);
         Arc::new(Self {
             cache: Cache::new(site.max_cache_size, site.max_open_files),
-            gates: Mutex::default(),
+            path_locks: Mutex::default(),
             lookups: PerThread::new(|| Lookups { all: lookups(), unknown: lookups() }),
             small_compressions: Queue::new(half_the_cores),
             large_compressions: Queue::new(half_the_cores),
@@ -75,16 +75,16 @@ impl Loader {
         if let Some(entry) = self.cache.get(key, now).filter(is_good) {
             return Ok(Found::File(entry));
         }
-        let turn = self.turn(key).await;
+        let guard = self.lock_path(key).await;
         let known = self.cache.get(key, now);
         if let Some(entry) = known.clone().filter(is_good) {
             return Ok(Found::File(entry));
         }
         let lookups = self.lookups.own();
         let first = if known.is_none() { Some(lookups.unknown.permit().await) } else { None };
-        let held = (turn, first, lookups.all.permit().await);
+        let held = (guard, first, lookups.all.permit().await);
         let (this, key, began) = (Arc::clone(self), Arc::clone(key), Instant::now());
-        // The job holds the turn, so the work stays single if this request is dropped.
+        // The job holds the lock, so the work stays single if this request is dropped.
         let found = blocking::run(held, move || this.look_up(&key, known, began));
         let found = found.await??;
         if matches!(&found, Found::File(entry) if entry.open_files() > 0) {
@@ -108,14 +108,14 @@ impl Loader {
     }
 
     /// Makes `copy` of `entry`, unless the cache has no room for it or others take too long.
-    pub(super) async fn pack(
+    pub(super) async fn make_copy(
         self: &Arc<Self>,
         key: &Key,
         entry: &Arc<Entry>,
         copy: &Arc<LazyCopy>,
     ) {
         let (Some(level), now) = (self.site.compress, Instant::now()) else { return };
-        let turn = Arc::clone(&copy.gate).lock_owned().await;
+        let guard = Arc::clone(&copy.lock).lock_owned().await;
         // A copy that no cached entry has would be made again for every request.
         let has_copy = |cached: Arc<Entry>| cached.copies().any(|it| Arc::ptr_eq(it, copy));
         if copy.made.get().is_some() || !self.cache.get(key, now).is_some_and(has_copy) {
@@ -134,12 +134,12 @@ impl Loader {
         let Some(permit) = queue.permit_by(now + MAX_WAIT, runs_alone).await else { return };
         let (this, entry, copy) = (Arc::clone(self), Arc::clone(entry), Arc::clone(copy));
         let key = Arc::clone(key);
-        let packing = blocking::run((turn, permit), move || {
+        let compressing = blocking::run((guard, permit), move || {
             if let Some(lease) = this.cache.reserve(&key, &claim, memory) {
-                this.site.pack(&entry, &copy, level, lease);
+                this.site.make_copy(&entry, &copy, level, lease);
             }
         });
-        _ = packing.await;
+        _ = compressing.await;
     }
 
     /// The page for a [`Found::LongListing`], headed with `title`, unless there is no room for it.
@@ -153,22 +153,22 @@ impl Loader {
         page.await?
     }
 
-    async fn turn(&self, key: &Key) -> OwnedMutexGuard<()> {
-        let gate = {
-            let mut gates = lock(&self.gates);
-            gates.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
-                if gates.len() == gates.capacity() {
-                    gates.retain(|_, gate| gate.strong_count() > 0);
+    async fn lock_path(&self, key: &Key) -> OwnedMutexGuard<()> {
+        let path_lock = {
+            let mut path_locks = lock(&self.path_locks);
+            path_locks.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+                if path_locks.len() == path_locks.capacity() {
+                    path_locks.retain(|_, path_lock| path_lock.strong_count() > 0);
                     // With as much room again, the next clearing is paid for when it comes.
-                    let in_use = gates.len();
-                    gates.reserve(in_use);
+                    let in_use = path_locks.len();
+                    path_locks.reserve(in_use);
                 }
-                let gate = Arc::default();
-                gates.insert(Arc::clone(key), Arc::downgrade(&gate));
-                gate
+                let path_lock = Arc::default();
+                path_locks.insert(Arc::clone(key), Arc::downgrade(&path_lock));
+                path_lock
             })
         };
-        gate.lock_owned().await
+        path_lock.lock_owned().await
     }
 
     /// Has a task sweep the cache for as long as that holds files open.
@@ -227,9 +227,9 @@ mod tests {
         (entry, copy.unwrap())
     }
 
-    async fn packs(loader: &Arc<Loader>, path: &str) -> bool {
+    async fn makes_copy(loader: &Arc<Loader>, path: &str) -> bool {
         let (entry, copy) = gzip_copy(loader, path).await;
-        loader.pack(&path.as_bytes().into(), &entry, &copy).await;
+        loader.make_copy(&path.as_bytes().into(), &entry, &copy).await;
         copy.made.get().is_some()
     }
 
@@ -237,12 +237,12 @@ mod tests {
     async fn a_small_file_does_not_wait_for_large_ones_and_a_large_one_not_for_long() {
         let (loader, start) = (loader(), Instant::now());
         let busy = loader.large_compressions.permit_by(start, true).await.unwrap();
-        assert!(packs(&loader, "/small.txt").await);
+        assert!(makes_copy(&loader, "/small.txt").await);
         assert_eq!(start.elapsed(), Duration::ZERO);
-        assert!(!packs(&loader, "/large.txt").await);
+        assert!(!makes_copy(&loader, "/large.txt").await);
         assert_eq!(start.elapsed(), MAX_WAIT);
         drop(busy);
-        assert!(packs(&loader, "/large.txt").await);
+        assert!(makes_copy(&loader, "/large.txt").await);
     }
 
     #[tokio::test(start_paused = true)]
@@ -251,13 +251,13 @@ mod tests {
         let (first, copy) = gzip_copy(&loader, "/large.txt").await;
         tokio::time::advance(Duration::from_secs(1)).await;
         let busy = loader.large_compressions.permit_by(Instant::now(), true).await.unwrap();
-        let mut packing = Box::pin(loader.pack(&key, &first, &copy));
-        assert!(packing.as_mut().now_or_never().is_none());
+        let mut compressing = Box::pin(loader.make_copy(&key, &first, &copy));
+        assert!(compressing.as_mut().now_or_never().is_none());
 
         let (second, copy) = gzip_copy(&loader, "/large.txt").await;
         assert!(second.checked > first.checked && copy.made.get().is_none());
         drop(busy);
-        packing.await;
+        compressing.await;
         assert!(copy.made.get().is_some());
     }
 
@@ -285,7 +285,7 @@ mod tests {
         let (cache, size) = (&loader.cache, loader.site.max_cache_size);
         let claim = cache.claim(b"/other", Need::Memory, Instant::now());
         let _others = cache.reserve(b"/other", &claim, size - 2 * LARGE).unwrap();
-        assert!(!packs(&loader, "/large.txt").await);
+        assert!(!makes_copy(&loader, "/large.txt").await);
         for path in [b"/small.txt", b"/large.txt"] {
             assert!(cache.get(path, Instant::now()).is_some());
         }
@@ -297,9 +297,9 @@ mod tests {
         let (cache, size) = (&loader.cache, loader.site.max_cache_size);
         let claim = cache.claim(b"/other", Need::Memory, Instant::now());
         let others = cache.reserve(b"/other", &claim, size - 2 * LARGE).unwrap();
-        assert!(!packs(&loader, "/large.txt").await);
+        assert!(!makes_copy(&loader, "/large.txt").await);
         drop(others);
-        assert!(packs(&loader, "/large.txt").await);
+        assert!(makes_copy(&loader, "/large.txt").await);
         let _rest = cache.reserve(b"/other", &claim, size - LARGE / 10).unwrap();
         assert!(cache.get(b"/large.txt", Instant::now()).unwrap().has_copies());
     }

@@ -40,7 +40,7 @@ impl Media {
 
         let content_type = match types.get(&extension) {
             Some(chosen) => chosen.as_str().into(),
-            None => match essence(&extension, &front) {
+            None => match guess(&extension, &front) {
                 // A page in some other encoding is left to declare it itself.
                 text if text.starts_with("text/") && is_utf8(front.chain(content))? => {
                     format!("{text}; charset=utf-8").into()
@@ -56,7 +56,7 @@ pub(super) fn is_svg(content_type: &str) -> bool {
     content_type.split(';').next().is_some_and(|it| it.trim().eq_ignore_ascii_case("image/svg+xml"))
 }
 
-fn essence(extension: &str, front: &[u8]) -> &'static str {
+fn guess(extension: &str, front: &[u8]) -> &'static str {
     match extension {
         // RFC 9239 made the other names obsolete.
         "js" | "mjs" | "cjs" => "text/javascript",

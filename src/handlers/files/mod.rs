@@ -1,4 +1,4 @@
-//! Static files: [`Files`] and its settings. [`serve`] has the course of a request.
+//! Static files: [`Files`] and its settings. A request starts in [`serve`].
 
 mod admission;
 mod cache;
@@ -83,7 +83,7 @@ impl Files {
         // The dot takes the right to search the directory, as the listing takes that to read it.
         let checked =
             std::path::absolute(root).and_then(|it| fs::read_dir(it.join(".")).map(|_| it));
-        Ok(Self::of(Site::new(Tree::Disk(checked.map_err(|error| naming(root, &error))?))))
+        Ok(Self::of(Site::new(Tree::Disk(checked.map_err(|error| error_with_path(root, &error))?))))
     }
 
     /// Serves the one file at `path`, whatever path the request has.
@@ -108,7 +108,7 @@ impl Files {
             let only_file = Some([b"/", name.as_encoded_bytes()].concat());
             Ok(Site { only_file, links_may_leave: true, ..Site::new(Tree::Disk(directory.into())) })
         };
-        site().map(Self::of).map_err(|error| naming(path.as_ref(), &error))
+        site().map(Self::of).map_err(|error| error_with_path(path.as_ref(), &error))
     }
 
     /// Serves `files` from memory: each a path with `/` between its names, and its content. Static
@@ -123,7 +123,7 @@ impl Files {
     pub fn embedded(files: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Bytes>)>) -> Self {
         let files = Embedded::from_iter(files.into_iter().map(|(path, content)| {
             let mut path = path.as_ref().trim_start_matches("./").as_bytes().to_vec();
-            path::tidy(&mut path);
+            path::normalize_slashes(&mut path);
             (path, content.into())
         }));
         Self::of(Site { max_staleness: Duration::MAX, ..Site::new(Tree::Embedded(files.into())) })
@@ -318,6 +318,6 @@ fn field_value(value: &str) -> String {
     value.into()
 }
 
-fn naming(path: &Path, error: &io::Error) -> io::Error {
+fn error_with_path(path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot serve `{}`: {error}", path.display()))
 }

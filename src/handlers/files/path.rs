@@ -67,7 +67,7 @@ impl PathMapping {
             let mut text = String::from_utf8(mem::take(path)).or(Err(PathRefusal::Unserved))?;
             rewrite(request, &mut text);
             *path = text.into_bytes();
-            tidy(path);
+            normalize_slashes(path);
             if self.is_bare_host(request, path) {
                 path.push(b'/');
             }
@@ -102,7 +102,7 @@ impl fmt::Debug for PathMapping {
 }
 
 /// Gives a path that the program wrote its leading slash, and no doubled ones.
-pub(super) fn tidy(path: &mut Vec<u8>) {
+pub(super) fn normalize_slashes(path: &mut Vec<u8>) {
     if path.first().is_some_and(|&first| first != b'/') {
         path.insert(0, b'/');
     }

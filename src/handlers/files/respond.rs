@@ -1,6 +1,6 @@
 //! Writing the response for a file or a directory that has been found.
 
-use super::conditions::{Verdict, Version};
+use super::conditions::{Outcome, Representation};
 use super::entry::{Choice, Entry};
 use super::media::is_svg;
 use crate::handlers::compress::vary_by_coding;
@@ -26,29 +26,30 @@ pub(super) fn file(
 
     // An error page, or the result of a POST, is not the resource that the conditions are about.
     let is_the_resource = response.status() == StatusCode::OK && is_retrieval(request);
-    let verdict = match is_the_resource {
+    let outcome = match is_the_resource {
         true => {
             let modified = modified.map(|(time, _)| *time);
-            Version { etag, modified, has_strong_date: entry.has_strong_date, len }.judge(request)
+            Representation { etag, modified, has_strong_date: entry.has_strong_date, len }
+                .evaluate(request)
         }
-        false => Verdict::Send(ByteRange::Whole),
+        false => Outcome::Send(ByteRange::Whole),
     };
-    let range = match verdict {
-        Verdict::Send(ByteRange::Whole) => Some(0..len),
-        Verdict::Send(ByteRange::Part(part)) => {
+    let range = match outcome {
+        Outcome::Send(ByteRange::Whole) => Some(0..len),
+        Outcome::Send(ByteRange::Part(part)) => {
             response.set_status(StatusCode::PARTIAL_CONTENT).set_content_range(part.clone(), len);
             Some(part)
         }
-        Verdict::Send(ByteRange::Unsatisfiable) => {
+        Outcome::Send(ByteRange::Unsatisfiable) => {
             response.error(StatusCode::RANGE_NOT_SATISFIABLE, "the range is outside the file");
             response.set_content_range(0..0, len);
             return;
         }
-        Verdict::Failed => {
+        Outcome::PreconditionFailed => {
             response.error(StatusCode::PRECONDITION_FAILED, "the file is another version");
             return;
         }
-        Verdict::NotModified => {
+        Outcome::NotModified => {
             response.not_modified();
             None
         }

@@ -1,4 +1,4 @@
-//! The course of one request: straight from the cache if it can be, and else through the loader.
+//! Serving one request: straight from the cache if it can be, and else through the loader.
 
 use std::cell::Cell;
 use std::io;
@@ -29,7 +29,7 @@ thread_local! {
 
 /// Who chose the path, which decides what a directory means.
 #[derive(Clone, Copy, Eq, PartialEq)]
-enum Asker {
+enum ChosenBy {
     Client,
     Program,
 }
@@ -42,7 +42,7 @@ impl<N: Handler> Handler for Files<N> {
             return Ok(());
         }
         let site = &self.loader.site;
-        let asker = if site.only_file.is_some() { Asker::Program } else { Asker::Client };
+        let chosen_by = if site.only_file.is_some() { ChosenBy::Program } else { ChosenBy::Client };
         let map = |request: &Request, path: &mut Vec<u8>| match &site.only_file {
             Some(only) => {
                 path.clone_from(only);
@@ -53,7 +53,7 @@ impl<N: Handler> Handler for Files<N> {
         match self.answer_at_once(ctx, map) {
             None => Ok(()),
             // Boxed, so that a hit does not carry room for this.
-            Some(rest) => Box::pin(self.answer_slowly(ctx, rest, asker)).await,
+            Some(rest) => Box::pin(self.answer_slowly(ctx, rest, chosen_by)).await,
         }
     }
 }
@@ -77,12 +77,12 @@ impl<N: Handler> Files<N> {
     pub async fn send(&self, ctx: &mut RequestCtx, path: &str) -> Result {
         let literally = |_: &Request, own: &mut Vec<u8>| {
             path.as_bytes().clone_into(own);
-            path::tidy(own);
+            path::normalize_slashes(own);
             self.loader.site.mapping.check(own)
         };
         match self.answer_at_once(ctx, literally) {
             None => Ok(()),
-            Some(rest) => Box::pin(self.answer_slowly(ctx, rest, Asker::Program)).await,
+            Some(rest) => Box::pin(self.answer_slowly(ctx, rest, ChosenBy::Program)).await,
         }
     }
 
@@ -116,7 +116,7 @@ impl<N: Handler> Files<N> {
         &self,
         ctx: &mut RequestCtx,
         key: Result<Key, PathRefusal>,
-        asker: Asker,
+        chosen_by: ChosenBy,
     ) -> Result {
         let mut key = match key {
             Ok(key) => key,
@@ -133,7 +133,7 @@ impl<N: Handler> Files<N> {
         let mut found = self.find(ctx, &key).await;
         // A rewrite took away the slash, and asking the client to add one would never end.
         if matches!(found, Ok(Found::Directory))
-            && asker == Asker::Client
+            && chosen_by == ChosenBy::Client
             && ctx.request.path().ends_with('/')
         {
             key = [&key, &b"/"[..]].concat().into();
@@ -144,12 +144,12 @@ impl<N: Handler> Files<N> {
                 let choice = entry.choose(ctx);
                 respond::file(ctx, &entry, choice, self.loader.site.cache_control.as_deref());
             }
-            Ok(Found::Directory) if asker == Asker::Client => respond::add_slash(ctx),
-            Ok(Found::Listing(listing)) if asker == Asker::Client => {
+            Ok(Found::Directory) if chosen_by == ChosenBy::Client => respond::add_slash(ctx),
+            Ok(Found::Listing(listing)) if chosen_by == ChosenBy::Client => {
                 ctx.response.set_content_type(HTML).set_body("");
                 write!(ctx.response, "{}", listing.page(ctx.request.path()));
             }
-            Ok(Found::LongListing) if asker == Asker::Client => {
+            Ok(Found::LongListing) if chosen_by == ChosenBy::Client => {
                 match self.loader.list(key, ctx.request.path()).await.map_err(failure)? {
                     Some(page) => _ = ctx.response.set_content_type(HTML).set_body_shared(page),
                     None => {
@@ -173,7 +173,7 @@ impl<N: Handler> Files<N> {
         let found = loader.find(key, now, |entry| wants_copy(entry) || can_send(entry)).await?;
         let Found::File(entry) = &found else { return Ok(found) };
         if let Some(copy) = entry.choose(ctx).wanted {
-            loader.pack(key, entry, copy).await;
+            loader.make_copy(key, entry, copy).await;
         }
         if can_send(entry) { Ok(found) } else { loader.find(key, now, can_send).await }
     }
@@ -223,7 +223,7 @@ pub async fn send_file(ctx: &mut RequestCtx, path: impl AsRef<Path>) -> Result {
             let media = Media::of(name, content.reader()?, &Overrides::new())?;
             Ok(Entry::new(name, content, media, now))
         };
-        load().map_err(|error| super::naming(&path, &error))
+        load().map_err(|error| super::error_with_path(&path, &error))
     });
     let entry = entry.await?.map_err(failure)?;
     respond::file(ctx, &entry, entry.uncoded(), None);

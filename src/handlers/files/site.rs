@@ -15,7 +15,7 @@ use super::listing::Listing;
 use super::media::{Media, Overrides};
 use super::path::{PathMapping, names};
 use super::room::Lease;
-use super::tree::{Opened, Tree, Visit};
+use super::tree::{OpenTree, Opened, Tree};
 use crate::coding::{self, Coding, Encoder, Level};
 use crate::handlers::compress::{MIN_SIZE, is_compressible};
 
@@ -102,7 +102,7 @@ impl Site {
         now: Instant,
         reserve: Reserve<'_>,
     ) -> io::Result<Found> {
-        let visit = self.tree.visit(self.links_may_leave)?;
+        let tree = self.tree.open(self.links_may_leave)?;
         let file = |path: &[u8], opened| {
             let known = known.filter(|known| *known.path == *path);
             let plain = self.content(path, opened, known.map(|known| &known.plain), reserve)?;
@@ -114,21 +114,21 @@ impl Site {
             };
             let mut entry = Entry::new(path, plain, media, now);
             if !entry.media.is_gzipped {
-                self.add_siblings(&mut entry, &visit, known, reserve);
+                self.add_siblings(&mut entry, &tree, known, reserve);
                 self.add_copies(&mut entry, same);
             }
             entry.has_strong_date = self.has_strong_date(&entry);
             Ok(Found::File(entry.into()))
         };
         if !path.ends_with(b"/") {
-            return match visit.open(path)? {
+            return match tree.open(path)? {
                 Node::File(opened) => file(path, opened),
                 Node::Directory => Ok(Found::Directory),
             };
         }
         for name in &self.index_files {
             let index = [path, name.as_bytes()].concat();
-            match visit.open(&index) {
+            match tree.open(&index) {
                 Ok(Node::File(opened)) => return file(&index, opened),
                 Err(error) if !is_missing(&error) => return Err(error),
                 Ok(Node::Directory) | Err(_) => {}
@@ -137,19 +137,19 @@ impl Site {
         if !self.listings {
             return Err(ErrorKind::NotFound.into());
         }
-        let listing = self.list(&visit, path, self.max_listing_entries.min(SHORT_LISTING))?;
+        let listing = self.list(&tree, path, self.max_listing_entries.min(SHORT_LISTING))?;
         let is_long = listing.is_cut() && self.max_listing_entries > SHORT_LISTING;
         Ok(if is_long { Found::LongListing } else { Found::Listing(listing) })
     }
 
     /// The listing that a lookup found too long.
     pub(super) fn long_listing(&self, path: &[u8]) -> io::Result<Listing> {
-        self.list(&self.tree.visit(self.links_may_leave)?, path, self.max_listing_entries)
+        self.list(&self.tree.open(self.links_may_leave)?, path, self.max_listing_entries)
     }
 
-    fn list(&self, visit: &Visit<'_>, path: &[u8], limit: usize) -> io::Result<Listing> {
+    fn list(&self, tree: &OpenTree<'_>, path: &[u8], limit: usize) -> io::Result<Listing> {
         let is_shown = |name: &[u8]| self.mapping.check(name).is_ok();
-        let children = visit.children(path, is_shown, limit.saturating_add(1))?;
+        let children = tree.children(path, is_shown, limit.saturating_add(1))?;
         Ok(Listing::new(children, path != b"/", limit))
     }
 
@@ -173,7 +173,7 @@ impl Site {
     fn add_siblings(
         &self,
         entry: &mut Entry,
-        visit: &Visit<'_>,
+        tree: &OpenTree<'_>,
         known: Option<&Entry>,
         reserve: Reserve<'_>,
     ) {
@@ -186,7 +186,7 @@ impl Site {
         };
         for (coding, suffix) in SIBLINGS {
             let known = known.and_then(|known| known.variant(coding)?.content().ok()?);
-            if let Ok(Node::File(opened)) = visit.open(&[&entry.path, suffix].concat())
+            if let Ok(Node::File(opened)) = tree.open(&[&entry.path, suffix].concat())
                 && let Ok(sibling) = self.content(&entry.path, opened, known, reserve)
                 && second(&sibling) >= second(&entry.plain)
             {
@@ -233,16 +233,18 @@ impl Site {
 
     /// Makes `copy` of `entry`, in the memory of `lease`. It is left unmade if the file has changed
     /// or cannot be read.
-    pub(super) fn pack(&self, entry: &Entry, copy: &LazyCopy, level: Level, lease: Lease) {
+    pub(super) fn make_copy(&self, entry: &Entry, copy: &LazyCopy, level: Level, lease: Lease) {
         let plain = entry.plain.in_memory().cloned().or_else(|| self.read_again(entry));
         let Some(plain) = plain else { return };
         // Room for noise too, since growing would take twice as much.
-        let mut packed = Vec::with_capacity(plain.len() + plain.len() / 64 + 1024);
-        coding::encode(copy.coding, level, &plain, &mut packed);
-        let is_useful = packed.len() <= plain.len() - plain.len() / 10;
+        let mut compressed = Vec::with_capacity(plain.len() + plain.len() / 64 + 1024);
+        coding::encode(copy.coding, level, &plain, &mut compressed);
+        let is_useful = compressed.len() <= plain.len() - plain.len() / 10;
         drop(plain);
         if is_useful {
-            _ = copy.made.set(Some(Content::from_bytes(Bytes::from_owner(lease.cover(packed)))));
+            _ = copy
+                .made
+                .set(Some(Content::from_bytes(Bytes::from_owner(lease.cover(compressed)))));
         } else {
             // What one coding cannot shrink, the others are not tried on.
             entry.copies().for_each(|copy| _ = copy.made.set(None));
@@ -251,8 +253,8 @@ impl Site {
 
     /// Reads through a handle of its own, since the entry's is being sent from, or closed.
     fn read_again(&self, entry: &Entry) -> Option<Bytes> {
-        let visit = self.tree.visit(self.links_may_leave).ok()?;
-        let Ok(Node::File(Opened::Disk(file))) = visit.open(&entry.path) else { return None };
+        let tree = self.tree.open(self.links_may_leave).ok()?;
+        let Ok(Node::File(Opened::Disk(file))) = tree.open(&entry.path) else { return None };
         let stamp = Stamp::of(&file).ok().filter(|&stamp| Some(stamp) == entry.plain.stamp)?;
         content::read_version(&file, stamp).ok()?.map(Bytes::from)
     }

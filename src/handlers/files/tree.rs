@@ -20,7 +20,7 @@ pub(super) enum Tree {
 }
 
 /// A tree for the length of one lookup, so that a file and its siblings have the same root.
-pub(super) enum Visit<'a> {
+pub(super) enum OpenTree<'a> {
     Disk(Root),
     Embedded(&'a Embedded),
 }
@@ -39,15 +39,15 @@ pub(super) struct Child {
 }
 
 impl Tree {
-    pub(super) fn visit(&self, links_may_leave: bool) -> io::Result<Visit<'_>> {
+    pub(super) fn open(&self, links_may_leave: bool) -> io::Result<OpenTree<'_>> {
         Ok(match self {
-            Self::Disk(root) => Visit::Disk(Root::locate(root, links_may_leave)?),
-            Self::Embedded(files) => Visit::Embedded(files),
+            Self::Disk(root) => OpenTree::Disk(Root::locate(root, links_may_leave)?),
+            Self::Embedded(files) => OpenTree::Embedded(files),
         })
     }
 }
 
-impl Visit<'_> {
+impl OpenTree<'_> {
     pub(super) fn open(&self, path: &[u8]) -> io::Result<Node<Opened>> {
         match self {
             Self::Disk(root) => Ok(match root.open(path)? {

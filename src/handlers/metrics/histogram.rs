@@ -19,7 +19,12 @@ use crate::sync::{Sharded, lock};
 ///
 /// Each thread counts by itself, and allocates nothing for it. Clones share the counts.
 #[derive(Clone)]
-pub struct Histogram(Arc<(Bounds, Sharded<Mutex<Counts>>)>);
+pub struct Histogram(Arc<Shared>);
+
+struct Shared {
+    bounds: Bounds,
+    counts: Sharded<Mutex<Counts>>,
+}
 
 impl Histogram {
     /// A histogram with a bucket up to each of `bounds`, and one for all values. They may come in any
@@ -27,19 +32,19 @@ impl Histogram {
     pub fn new(bounds: impl IntoIterator<Item = f64>) -> Self {
         let bounds = Bounds::new(bounds);
         let counts = Sharded::new(|| Mutex::new(Counts::new(&bounds)));
-        Self(Arc::new((bounds, counts)))
+        Self(Arc::new(Shared { bounds, counts }))
     }
 
     /// Counts `value`, unless that is not a number.
     pub fn observe(&self, value: f64) {
         if !value.is_nan() {
-            lock(self.0.1.own()).observe(value);
+            lock(self.0.counts.own()).observe(value);
         }
     }
 
     pub(super) fn total(&self) -> Counts {
-        let mut total = Counts::new(&self.0.0);
-        self.0.1.iter().for_each(|shard| total.add(&lock(shard)));
+        let mut total = Counts::new(&self.0.bounds);
+        self.0.counts.iter().for_each(|shard| total.add(&lock(shard)));
         total
     }
 }

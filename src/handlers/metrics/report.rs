@@ -1,4 +1,4 @@
-//! [`Report`]: the numbers of one scrape, and their two spellings.
+//! [`Report`]: the numbers of one scrape, as Prometheus text or JSON.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};

@@ -29,7 +29,12 @@ const METHODS: [&str; 9] =
 /// The route is the [pattern that matched](crate::Request::route), or empty. A request that got no
 /// response has the status 499. Clones share the counts.
 #[derive(Clone)]
-pub struct RequestTimes(Arc<(Bounds, Sharded<Mutex<ByRoute>>)>);
+pub struct RequestTimes(Arc<Shared>);
+
+struct Shared {
+    bounds: Bounds,
+    routes: Sharded<Mutex<ByRoute>>,
+}
 
 type ByRoute = BTreeMap<Box<str>, BTreeMap<(&'static str, u16), Counts>>;
 
@@ -43,7 +48,7 @@ impl RequestTimes {
 
     /// With a bucket up to each of these `seconds`.
     pub fn with_bounds(seconds: impl IntoIterator<Item = f64>) -> Self {
-        Self(Arc::new((Bounds::new(seconds), Sharded::default())))
+        Self(Arc::new(Shared { bounds: Bounds::new(seconds), routes: Sharded::default() }))
     }
 
     /// A hook for [`Server::on_complete`](crate::Server::on_complete) that counts every request.
@@ -58,23 +63,23 @@ impl RequestTimes {
         let method = METHODS.into_iter().find(|known| *known == method).unwrap_or("other");
         let route = done.route().unwrap_or_default();
         let status = done.status().map_or(CLIENT_CLOSED_REQUEST, u16::from);
-        let mut routes = lock(self.0.1.own());
+        let mut routes = lock(self.0.routes.own());
         let series = match routes.get_mut(route) {
             Some(series) => series,
             None => routes.entry(route.into()).or_default(),
         };
-        let counts = series.entry((method, status)).or_insert_with(|| Counts::new(&self.0.0));
+        let counts = series.entry((method, status)).or_insert_with(|| Counts::new(&self.0.bounds));
         counts.observe(done.duration().as_secs_f64());
     }
 
     pub(super) fn report(&self, report: &mut Report) {
         let mut totals = BTreeMap::new();
-        for shard in self.0.1.iter() {
+        for shard in self.0.routes.iter() {
             for (route, series) in &*lock(shard) {
                 for (&key, counts) in series {
                     totals
                         .entry((route.clone(), key))
-                        .or_insert_with(|| Counts::new(&self.0.0))
+                        .or_insert_with(|| Counts::new(&self.0.bounds))
                         .add(counts);
                 }
             }

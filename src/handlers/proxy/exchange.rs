@@ -6,8 +6,8 @@ use std::pin::{Pin, pin};
 use std::task::{Poll, ready};
 
 use super::hooks::Hook;
-use super::request::{Body, copy_trailers, is_grpc, take_body};
-use super::response::{Answer, upstream_failed};
+use super::request::{BodyPlace, copy_trailers, is_grpc, take_body};
+use super::response::{Responder, upstream_failed};
 use super::settings::{Settings, Timeouts};
 use super::visitor::Visitor;
 use crate::client::{self, BalancedClient, ErrorKind, HostClient, Upload};
@@ -60,7 +60,7 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         if self.is_grpc {
             ctx.set_read_timeout(self.timeouts.quiet);
         }
-        if let Body::ToStream = take_body(ctx, request).await? {
+        if let BodyPlace::ToStream = take_body(ctx, request).await? {
             return Box::pin(self.stream(ctx, request, response)).await;
         }
         let (mut failover, interims) = (self.upstreams.failover(), response.collect_interims());
@@ -75,7 +75,7 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
                 Ok(ref mut download) => {
                     failover.succeeded(&choice, request, response);
                     return self
-                        .answer(choice.backend())
+                        .responder(choice.backend())
                         .send(ctx, self.on_response, response, download)
                         .await;
                 }
@@ -112,7 +112,7 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
                         Ok(mut download) => {
                             failover.succeeded(&choice, request, response);
                             replay.take();
-                            let answer = self.answer(choice.backend()).send(
+                            let answer = self.responder(choice.backend()).send(
                                 ctx,
                                 self.on_response,
                                 response,
@@ -147,9 +147,9 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         backend.for_gateway(self.timeouts.head)
     }
 
-    fn answer<'b>(&'b self, backend: &'b HostClient) -> Answer<'b> {
+    fn responder<'b>(&'b self, backend: &'b HostClient) -> Responder<'b> {
         let Self { settings, timeouts, ref visitor, .. } = *self;
-        Answer { settings, timeouts, visitor, upstream: backend.destination() }
+        Responder { settings, timeouts, visitor, upstream: backend.destination() }
     }
 
     /// Fails by the visitor's fault, or if the upstream stalls. If that stops reading in any other way,

@@ -124,18 +124,18 @@ pub(super) fn is_grpc(request: &Request) -> bool {
 }
 
 /// Where the body of the upstream's request is.
-pub(super) enum Body {
+pub(super) enum BodyPlace {
     InRequest,
     ToStream,
 }
 
 /// Gives `request` the visitor's body, unless a hook has set another, or it has to be streamed.
-pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Result<Body> {
+pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Result<BodyPlace> {
     if !matches!(request.parts.body.source, Source::Unread) {
         if ctx.request.headers().contains("content-encoding") {
             request.headers_mut().remove("content-encoding");
         }
-        return Ok(Body::InRequest);
+        return Ok(BodyPlace::InRequest);
     }
     request.parts.body.clear();
     if ctx.has_unread_body() {
@@ -149,14 +149,14 @@ pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Re
             }
             Some(len) if !may_have_trailers => {
                 request.set_content_length(len);
-                return Ok(Body::ToStream);
+                return Ok(BodyPlace::ToStream);
             }
             _ => {
                 request
                     .set_header("Transfer-Encoding", "chunked")
                     .headers_mut()
                     .remove("content-length");
-                return Ok(Body::ToStream);
+                return Ok(BodyPlace::ToStream);
             }
         }
     }
@@ -171,7 +171,7 @@ pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Re
     if !ctx.request.trailers().is_empty() {
         copy_trailers(ctx.request.trailers(), request.trailers_mut());
     }
-    Ok(Body::InRequest)
+    Ok(BodyPlace::InRequest)
 }
 
 /// Some servers merge trailers into the head, so they may not say who the client is either.

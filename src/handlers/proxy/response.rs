@@ -19,14 +19,15 @@ use crate::{Error, Method, RequestCtx, Response, Result, StatusCode, Version};
 /// A shorter body is copied, which takes no more system calls.
 const MIN_SPLICED: u64 = 64 * 1024;
 
-pub(super) struct Answer<'a> {
+/// Passes the response of one upstream on.
+pub(super) struct Responder<'a> {
     pub(super) settings: &'a Settings,
     pub(super) timeouts: Timeouts,
     pub(super) visitor: &'a Visitor,
     pub(super) upstream: &'a Destination,
 }
 
-impl Answer<'_> {
+impl Responder<'_> {
     /// Answers with the head in `response` and the body in `download`, unless `hook` decides otherwise.
     pub(super) async fn send(
         self,

@@ -82,7 +82,7 @@ fn map_location(
     let (origin, path) = location.split_at(origin_len(location)?);
     let own_origin = || Some(format!("{}://{}", ctx.scheme(), ctx.request.host()?).into_bytes());
     let owner =
-        if origin.is_empty() { Owner::Proxy } else { whose(settings, ctx, upstream, origin)? };
+        if origin.is_empty() { Owner::Proxy } else { owner_of(settings, ctx, upstream, origin)? };
     let mut received = ctx.request.uri().clone();
     received.remove_dot_segments();
     let mount = received.raw_prefix(settings.stripped_segments(&ctx.request));
@@ -108,7 +108,7 @@ enum Owner {
 }
 
 /// Who `origin` is, if it is not a third party.
-fn whose(
+fn owner_of(
     settings: &Settings,
     ctx: &RequestCtx,
     upstream: &Destination,

@@ -61,7 +61,7 @@ enum State {
     /// The buffer has been written up to here.
     Writing(usize),
     /// The source has ended, and the other side is being told.
-    Shutting,
+    ShuttingDown,
     Done,
 }
 
@@ -69,14 +69,14 @@ impl Tunnel {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { visitor, upstream, up, down, timeouts, silence, timer } = self;
         let ended = [up.poll(cx, visitor, upstream)?, down.poll(cx, upstream, visitor)?];
-        let patience = match ended.map(|it| it.is_ready()) {
+        let timeout = match ended.map(|it| it.is_ready()) {
             [true, true] => return Poll::Ready(Ok(())),
             [false, false] => timeouts.quiet,
             _ => timeouts.stall,
         };
-        let mut deadline = deadline_after(silence.since(up.moved + down.moved), patience);
+        let mut deadline = deadline_after(silence.since(up.moved + down.moved), timeout);
         for Direction { state, moved, stall, .. } in [up, down] {
-            if let State::Writing(_) | State::Shutting = state {
+            if let State::Writing(_) | State::ShuttingDown = state {
                 deadline = deadline.min(deadline_after(stall.since(*moved), timeouts.stall));
             }
         }
@@ -97,7 +97,7 @@ impl Direction {
         loop {
             self.state = match self.state {
                 State::Reading => match ready!(self.poll_read(cx, from))? {
-                    0 => State::Shutting,
+                    0 => State::ShuttingDown,
                     _ => State::Writing(0),
                 },
                 State::Writing(at) if at == self.buffer.len() => {
@@ -109,7 +109,7 @@ impl Direction {
                     0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                     len => State::Writing(at + len),
                 },
-                State::Shutting => {
+                State::ShuttingDown => {
                     ready!(to.as_mut().poll_shutdown(cx))?;
                     State::Done
                 }

@@ -56,13 +56,13 @@ impl Visitor {
                 let sleep = || Box::pin(tokio::time::sleep(self.half_close_timeout));
                 ready!(grace.get_or_insert_with(sleep).as_mut().poll(cx));
             }
-            Poll::Ready(Err(has_left(ctx)))
+            Poll::Ready(Err(disconnect(ctx)))
         })
     }
 }
 
 #[cold]
-fn has_left(ctx: &RequestCtx) -> Error {
+fn disconnect(ctx: &RequestCtx) -> Error {
     ctx.disconnect();
     Error::new(StatusCode::from_u16(CLIENT_CLOSED_REQUEST).unwrap_or_default(), "the visitor left")
 }

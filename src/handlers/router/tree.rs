@@ -26,7 +26,7 @@ pub(super) enum Scope {
 pub(super) struct Node<H> {
     /// The routes that end here. One for a subtree is alone in its node.
     routes: Vec<Route<H>>,
-    /// Sorted by their [`sketch`], and then by their text.
+    /// Sorted by their [`fingerprint`], and then by their text.
     literals: Vec<((u32, Box<str>), Self)>,
     /// The most specific first.
     params: Vec<(Affixes, Self)>,
@@ -66,7 +66,7 @@ impl<H> Node<H> {
         match piece {
             Piece::Literal(text) => {
                 let at = self.literal(text).unwrap_or_else(|at| {
-                    self.literals.insert(at, ((sketch(text), text.clone()), Self::new()));
+                    self.literals.insert(at, ((fingerprint(text), text.clone()), Self::new()));
                     at
                 });
                 &mut self.literals[at].1
@@ -134,7 +134,7 @@ impl<H> Node<H> {
 
     #[inline]
     fn literal(&self, segment: &str) -> Result<usize, usize> {
-        let key = sketch(segment);
+        let key = fingerprint(segment);
         let first = self.literals.partition_point(|((other, _), _)| *other < key);
         match self.literals.get(first) {
             None => Err(first),
@@ -167,7 +167,7 @@ impl<H> Node<H> {
 
 /// The length and the two ends, which tell most segments apart without a call to `memcmp`.
 #[inline]
-fn sketch(text: &str) -> u32 {
+fn fingerprint(text: &str) -> u32 {
     let end = |byte: Option<u8>| u32::from(byte.unwrap_or(0));
     (text.len() as u32) << 16 | end(text.bytes().next()) << 8 | end(text.bytes().last())
 }
