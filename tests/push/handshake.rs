@@ -1,10 +1,12 @@
 use std::sync::mpsc;
 
-use zerohttp::websocket::Settings;
-use zerohttp::{Error, Handler, RequestCtx, Server, StatusCode};
+use tracing::Level;
+use zerohttp::handlers::Traced;
+use zerohttp::websocket::{Settings, WebSocket};
+use zerohttp::{Error, Handler, RequestCtx, Result, Server, StatusCode, Trace};
 
 use crate::support::*;
-use crate::{echo, frame, opening, rest, serving};
+use crate::{echo, frame, next_text, open, opening, rest, serving};
 
 #[test]
 fn a_request_that_is_no_handshake_is_told_why() {
@@ -104,5 +106,27 @@ fn middleware_has_the_last_word_and_the_hook_sees_the_101() {
             assert_eq!((head.status, head.field("x-seen")), (status, Some("yes")));
             assert_eq!(heard.try_recv(), Ok((status, Some(7))));
         }
+    });
+}
+
+#[test]
+fn the_trace_of_the_handshake_covers_the_function_and_its_failure() {
+    async fn tell_id(mut socket: WebSocket) -> Result {
+        next_text(&mut socket).await;
+        tracing::error!("from the function");
+        socket.send(Trace::current().unwrap().request_id()).await?;
+        Err("failed".into())
+    }
+    over_http1(async |setup| {
+        let log = LogCapture::new(Level::ERROR);
+        log.watch_this_thread();
+        let handler = Traced::new(async |ctx: &mut RequestCtx| ctx.websocket(tell_id));
+        let server = setup.serve(Server::new(handler));
+        let mut socket = open(&server, Settings::new()).await;
+        socket.send("hi").await.unwrap();
+        let span = format!("request{{id={} trace_id=", next_text(&mut socket).await);
+        assert_eq!(socket.recv().await, Ok(None));
+        let log = log.text();
+        assert_eq!(log.lines().filter(|line| line.contains(&span)).count(), 2, "{log}");
     });
 }
