@@ -128,9 +128,10 @@ fn database_failed(error: &rusqlite::Error, response: &mut Response) {
     _ = response.set_status(status).set_json(&serde_json::json!({ "error": message }));
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn run() -> Result<(), Box<dyn std::error::Error>> {
     let addr = env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
-    let db = Database::open(&env::var("API_DATABASE").unwrap_or_else(|_| ":memory:".into()))?;
+    let db = Database::open(&env::var("API_DATABASE").unwrap_or_else(|_| ":memory:".into()))
+        .map_err(|error| format!("API_DATABASE: {error}"))?;
     let random: String =
         db.0.lock().unwrap().query_row("SELECT hex(randomblob(16))", [], |it| it.get(0))?;
     let token = env::var("API_TOKEN").ok().filter(|token| !token.is_empty()).unwrap_or_else(|| {
@@ -160,4 +161,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         server.on_complete(log.hook()).on_complete(times.hook()).stop_on_signals().start(addr)?;
     println!("listening on http://{}", server.local_addr());
     Ok(server.wait().and_then(|()| log.flush())?)
+}
+
+fn main() {
+    if let Err(error) = run() {
+        eprintln!("api: {error}");
+        std::process::exit(1);
+    }
 }

@@ -39,7 +39,10 @@ fn main() -> std::io::Result<()> {
     #[cfg(not(feature = "axum"))]
     let server =
         Server::new(app.extensions(|ctx, it| _ = it.insert(ConnectInfo(ctx.remote_addr()))));
-    let server = server.stop_on_signals().start(addr)?;
+    let server = server.stop_on_signals().start(addr).unwrap_or_else(|error| {
+        eprintln!("axum: {error}");
+        std::process::exit(1)
+    });
     println!("listening on http://{}", server.local_addr());
     server.wait()
 }

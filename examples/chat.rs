@@ -47,7 +47,10 @@ fn main() -> std::io::Result<()> {
         .get("/", page)
         .get("/chat", room.handler(chat))
         .get("/events", room.handler(listen));
-    let server = Server::new(app).stop_on_signals().start(addr)?;
+    let server = Server::new(app).stop_on_signals().start(addr).unwrap_or_else(|error| {
+        eprintln!("chat: {error}");
+        std::process::exit(1)
+    });
     println!("listening on http://{}", server.local_addr());
     server.wait()
 }

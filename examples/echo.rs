@@ -17,7 +17,10 @@ fn main() -> std::io::Result<()> {
     let server = Server::new(echo).stop_on_signals();
     #[cfg(feature = "http2")]
     let server = server.http2(zerohttp::Http2Settings::new());
-    let server = server.start(addr)?;
+    let server = server.start(addr).unwrap_or_else(|error| {
+        eprintln!("echo: {error}");
+        std::process::exit(1)
+    });
     println!("listening on http://{}", server.local_addr());
     server.wait()
 }

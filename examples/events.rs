@@ -52,7 +52,10 @@ fn main() -> std::io::Result<()> {
         .get("/", page)
         .get("/events", board.handler(follow))
         .post("/events", BodyLimit::new(board.handler(post), 16 * 1024));
-    let server = Server::new(app).stop_on_signals().start(addr)?;
+    let server = Server::new(app).stop_on_signals().start(addr).unwrap_or_else(|error| {
+        eprintln!("events: {error}");
+        std::process::exit(1)
+    });
     println!("listening on http://{}", server.local_addr());
     server.wait()
 }

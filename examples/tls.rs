@@ -16,7 +16,7 @@ async fn describe(ctx: &mut RequestCtx) {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> io::Result<()> {
+async fn run() -> io::Result<()> {
     let mut args: Vec<String> = std::env::args().skip(1).collect();
     let addr = if args.len() % 2 == 1 { args.pop() } else { None };
     let (tls, own_certificate) = match &args[..] {
@@ -60,4 +60,11 @@ fn reload_on_hangup(tls: Tls) -> io::Result<()> {
         }
     });
     Ok(())
+}
+
+fn main() {
+    if let Err(error) = run() {
+        eprintln!("tls: {error}");
+        std::process::exit(1);
+    }
 }

@@ -54,17 +54,18 @@ async fn reserve(directory: PathBuf, prefix: String, suffix: String) -> io::Resu
     Ok(tokio::task::spawn_blocking(create).await??.into_temp_path())
 }
 
-fn main() -> io::Result<()> {
+fn run() -> io::Result<()> {
     let mut args = std::env::args().skip(1).peekable();
-    let directory = match args.next_if_eq("--dir").and_then(|_| args.next()) {
-        Some(directory) => PathBuf::from(directory),
-        None => Builder::new().prefix("uploads-").tempdir()?.keep(),
-    };
+    let directory = args.next_if_eq("--dir").map(|_| args.next());
     let addr = args.next().unwrap_or_else(|| "127.0.0.1:8080".into());
-    if args.next().is_some() {
+    if directory == Some(None) || args.next().is_some() {
         eprintln!("usage: upload [--dir DIR] [ADDR]");
         std::process::exit(2);
     }
+    let directory = match directory.flatten() {
+        Some(directory) => PathBuf::from(directory),
+        None => Builder::new().prefix("uploads-").tempdir()?.keep(),
+    };
     std::fs::create_dir_all(&directory)
         .map_err(|error| io::Error::other(format!("{}: {error}", directory.display())))?;
     eprintln!("saving to {}", directory.display());
@@ -73,4 +74,11 @@ fn main() -> io::Result<()> {
     let server = Server::new(handler).stop_on_signals().start(addr)?;
     println!("listening on http://{}", server.local_addr());
     server.wait()
+}
+
+fn main() {
+    if let Err(error) = run() {
+        eprintln!("upload: {error}");
+        std::process::exit(1);
+    }
 }
