@@ -1,0 +1,73 @@
+//! What the examples say when they cannot start.
+//!
+//! A plain `cargo test` builds them. With `--test` or `--tests` it does not, and one that is missing
+//! is left out.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::child::Reaped;
+
+/// A command line, its exit status, and the start of a line on standard error. `TAKEN` is an address
+/// that is in use.
+const CASES: &[(&str, i32, &str)] = &[
+    ("api TAKEN", 1, "api: listening on TAKEN: "),
+    ("axum TAKEN", 1, "axum: listening on TAKEN: "),
+    ("chat TAKEN", 1, "chat: listening on TAKEN: "),
+    ("echo TAKEN", 1, "echo: listening on TAKEN: "),
+    ("events TAKEN", 1, "events: listening on TAKEN: "),
+    ("fetch", 2, "fetch: no URL"),
+    ("fetch http://127.0.0.1:port/", 1, "fetch: http://127.0.0.1:port/: URI needs a port"),
+    ("files", 2, "usage: files "),
+    ("files missing TAKEN", 1, "files: cannot serve `missing`: No such file"),
+    ("files . TAKEN", 1, "files: listening on TAKEN: "),
+    ("gateway", 1, "gateway: usage: gateway "),
+    ("gateway missing TAKEN", 1, "gateway: missing: No such file"),
+    ("gateway text TAKEN", 1, "gateway: text: expected HOST CHAIN KEY"),
+    ("hello TAKEN", 1, "hello: listening on TAKEN: "),
+    ("hello 127.0.0.1", 1, "hello: the address to listen on: "),
+    ("proxy", 1, "proxy: usage: proxy "),
+    ("proxy http://127.0.0.1:port/ TAKEN", 1, "proxy: while "),
+    ("proxy http://TAKEN TAKEN", 1, "proxy: listening on TAKEN: "),
+    ("tls TAKEN", 1, "tls: listening on TAKEN: "),
+    ("tls missing missing TAKEN", 1, "tls: missing: No such file"),
+    ("upload --dir . TAKEN", 1, "upload: listening on TAKEN: "),
+    ("upload --dir text/below TAKEN", 1, "upload: text/below: Not a directory"),
+    ("upload --dir . TAKEN more", 2, "usage: upload "),
+    ("websocket TAKEN", 1, "websocket: listening on TAKEN: "),
+];
+
+#[test]
+fn an_example_that_cannot_start_says_why_and_fails() {
+    let examples = std::env::current_exe().unwrap().with_file_name("../examples");
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("text"), "two words").unwrap();
+    let stderr = directory.path().join("stderr");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = listener.local_addr().unwrap().to_string();
+
+    for (line, code, start) in CASES {
+        let (line, start) = (line.replace("TAKEN", &taken), start.replace("TAKEN", &taken));
+        let mut words = line.split(' ');
+        let program = examples.join(words.next().unwrap());
+        if !program.exists() {
+            eprintln!("`{line}` is left out, since its example has not been built");
+            continue;
+        }
+        let mut command = Command::new(program);
+        command.args(words).current_dir(&directory).env_clear();
+        command.stdout(Stdio::null()).stderr(File::create(&stderr).unwrap());
+        let mut child = Reaped(command.spawn().unwrap());
+
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while child.0.try_wait().unwrap().is_none() {
+            assert!(Instant::now() < deadline, "`{line}` is still running");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let (status, said) = (child.0.wait().unwrap(), fs::read_to_string(&stderr).unwrap());
+        assert!(said.lines().any(|it| it.starts_with(&start)), "`{line}` said {said:?}");
+        assert_eq!(status.code(), Some(*code), "`{line}` said {said:?}");
+    }
+}
