@@ -15,6 +15,8 @@ use crate::{transport::Stream, websocket::Endpoint};
 const MAX_LEN: usize = 32;
 /// The room for all of a batch's input, and for all of its output.
 const BUFFER_SIZE: usize = 128 * 1024;
+/// What TLS may add to the output that fills the room: a header and a tag for each record.
+const TLS_OVERHEAD: usize = 1024;
 /// The most that is read from one socket. Its context reads the rest.
 const READ_SIZE: usize = 16 * 1024;
 
@@ -28,9 +30,11 @@ pub(super) struct Batch {
 struct Member {
     key: usize,
     input: Range<usize>,
-    /// What is still to be written.
     output: Range<usize>,
+    written: usize,
     is_answered: bool,
+    /// Whether its input and output are TLS records.
+    is_tls: bool,
 }
 
 impl Batch {
@@ -39,7 +43,7 @@ impl Batch {
             members: Vec::with_capacity(MAX_LEN),
             input: vec![0; BUFFER_SIZE].into(),
             input_len: 0,
-            output: Vec::with_capacity(BUFFER_SIZE),
+            output: Vec::with_capacity(BUFFER_SIZE + TLS_OVERHEAD),
         }
     }
 
@@ -61,7 +65,12 @@ impl Batch {
     /// failed, it is not added and this returns false.
     // As a call of its own, it costs 1% in the `keepalive` race.
     #[inline(always)]
-    pub(super) fn add(&mut self, key: usize, socket: Option<&mut PolledSocket>) -> bool {
+    pub(super) fn add(
+        &mut self,
+        key: usize,
+        is_tls: bool,
+        socket: Option<&mut PolledSocket>,
+    ) -> bool {
         let start = self.input_len;
         match socket.and_then(|socket| socket.try_read(&mut self.input[start..][..READ_SIZE])) {
             None => {}
@@ -72,12 +81,15 @@ impl Batch {
             key,
             input: start..self.input_len,
             output: 0..0,
+            written: 0,
             is_answered: false,
+            is_tls,
         });
         true
     }
 
-    /// Like [`Self::add`], for a WebSocket. It finds the end of its stream itself, and keeps its output.
+    /// Like [`Self::add`], for a WebSocket. It finds the end of its stream itself, and keeps its
+    /// output. Under TLS it also reads for itself.
     #[cfg(feature = "websocket")]
     #[inline(always)]
     pub(super) fn add_websocket(&mut self, key: usize, endpoint: &mut Endpoint, is_alone: bool) {
@@ -86,8 +98,8 @@ impl Batch {
             Stream::Polled(socket) if is_read => Some(socket),
             _ => None,
         };
-        if !self.add(key, socket) {
-            self.add(key, None);
+        if !self.add(key, false, socket) {
+            self.add(key, false, None);
         }
     }
 
@@ -120,22 +132,27 @@ impl Batch {
     #[inline]
     pub(super) fn output(&self, index: usize) -> Option<&[u8]> {
         let member = &self.members[index];
-        member.is_answered.then(|| &self.output[member.output.clone()])
+        member.is_answered.then(|| &self.output[member.output.clone()][member.written..])
     }
 
-    /// Writes as much of a member's output as its `socket` takes now. After a failure all of it is
+    /// Makes the one try at writing a member's output to its `socket`. After a failure all of it is
     /// left, so that the context which takes it back meets the failure too.
     #[inline]
     pub(super) fn write(&mut self, index: usize, socket: &mut PolledSocket) {
-        let output = &mut self.members[index].output;
-        if let Some(Ok(written)) = socket.try_write(&self.output[output.clone()]) {
-            output.start += written;
+        let member = &mut self.members[index];
+        if let Some(Ok(written)) = socket.try_write(&self.output[member.output.clone()]) {
+            member.written = written;
         }
     }
 
-    /// Adds the bytes that it has read and written to `counters`.
+    /// Adds the bytes that it has read and written to `counters`. Those are of plaintext, so a TLS
+    /// connection counts its own.
     pub(super) fn count_traffic(&self, counters: &Counters) {
-        let unwritten: usize = self.members.iter().map(|member| member.output.len()).sum();
-        counters.count_traffic(self.input_len as u64, (self.output.len() - unwritten) as u64);
+        let (mut read, mut written) = (0, 0);
+        for member in self.members.iter().filter(|member| !member.is_tls) {
+            read += member.input.len();
+            written += member.written;
+        }
+        counters.count_traffic(read as u64, written as u64);
     }
 }

@@ -27,9 +27,9 @@ use crate::server::peer::Peer;
 use crate::server::request::state::SharedState;
 #[cfg(feature = "websocket")]
 use crate::server::websocket::WebSocketConnection;
-#[cfg(unix)]
-use crate::transport::PolledSocket;
 use crate::transport::Stream;
+#[cfg(unix)]
+use crate::transport::{BufferedIo, PolledSocket};
 
 /// Its driver must [close](Self::close) it rather than drop it, so that the hooks are told.
 pub(super) enum Connection {
@@ -217,11 +217,11 @@ impl Connection {
     pub(super) fn take_output(&mut self, pool: &Pools, take: impl FnOnce(&[u8])) {
         #[cfg(feature = "http2")]
         if let Self::Http2(busy) = self {
-            busy.with_io(|io| io.encode_output(take));
+            busy.with_io(|io| encode_output(io, pool.worker(), take));
             return self.release_http2(pool);
         }
         self.release_context(pool, |state, worker| {
-            state.borrow_mut().http1().buffered().encode_output(take);
+            encode_output(state.borrow_mut().http1().buffered(), worker, take);
             Self::idle_from(state, worker)
         });
     }
@@ -410,4 +410,15 @@ impl Connection {
         }
         peer.into_iter().for_each(|mut peer| peer.close(worker));
     }
+}
+
+/// Shows `take` the output of `io` as the socket is to get it. Under TLS the driver never sees the
+/// plaintext, so that is counted here.
+#[cfg(unix)]
+#[inline]
+fn encode_output(io: &mut BufferedIo, worker: &Worker, take: impl FnOnce(&[u8])) {
+    if !io.stream.is_bare_socket() {
+        worker.counters().count_traffic(0, io.unwritten().len() as u64);
+    }
+    io.encode_output(take);
 }

@@ -43,6 +43,8 @@ struct Entry {
     /// Held only while it waits in the middle of something.
     waker: Option<Box<KeyWaker>>,
     is_queued: bool,
+    /// Known once its handshake is over.
+    is_tls: bool,
     overruns: Overruns,
 }
 
@@ -75,7 +77,13 @@ impl ConnectionTable {
             self.restart_deadline(key, Wait::FirstRequest);
         }
         let overruns = Overruns::default();
-        self.entries.insert(Entry { connection, waker: None, is_queued: false, overruns });
+        self.entries.insert(Entry {
+            connection,
+            waker: None,
+            is_queued: false,
+            is_tls: false,
+            overruns,
+        });
         if waits { self.park(key) } else { self.serve(key) }
     }
 
@@ -182,7 +190,7 @@ impl ConnectionTable {
                 self.batch.add_websocket(key, &mut socket.endpoint(), is_alone);
                 continue;
             }
-            if !self.batch.add(key, entry.idle_socket().filter(|_| !is_alone)) {
+            if !self.batch.add(key, entry.is_tls, entry.idle_socket().filter(|_| !is_alone)) {
                 self.remove(key);
             }
         }
@@ -237,11 +245,14 @@ impl ConnectionTable {
         for index in 0..self.batch.len() {
             let Some(unwritten) = self.batch.output(index) else { continue };
             let key = self.batch.key(index);
-            if unwritten.is_empty() {
-                let status = self.entries[key].connection.go_idle(self.pool.worker());
+            let entry = &mut self.entries[key];
+            // No event would report a TLS session that has failed to encrypt, so it is polled now.
+            let has_failed = entry.is_tls && entry.idle_socket().is_none();
+            if unwritten.is_empty() && !has_failed {
+                let status = entry.connection.go_idle(self.pool.worker());
                 self.settle(key, Poll::Ready(status));
             } else {
-                self.entries[key].connection.return_output(&self.pool, unwritten);
+                entry.connection.return_output(&self.pool, unwritten);
                 self.serve(key);
             }
         }
@@ -333,7 +344,9 @@ impl ConnectionTable {
     /// Takes the socket back from the runtime, which has watched it during its handshake.
     fn adopt(&mut self, key: usize) {
         let registration = self.registration(key);
-        match self.entries[key].connection.idle_stream().map(|it| it.move_to_poller(registration)) {
+        let entry = &mut self.entries[key];
+        entry.is_tls = entry.connection.idle_stream().is_some_and(|it| !it.is_bare_socket());
+        match entry.connection.idle_stream().map(|it| it.move_to_poller(registration)) {
             Some(Ok(())) => {
                 self.restart_deadline(key, Wait::FirstRequest);
                 self.enqueue(key);
@@ -384,7 +397,7 @@ impl ConnectionTable {
 }
 
 impl Entry {
-    /// The socket of an idle connection, unless TLS holds bytes that have to come first.
+    /// The socket of an idle connection, unless TLS holds bytes that have to come first, or has ended.
     #[inline]
     fn idle_socket(&mut self) -> Option<&mut PolledSocket> {
         match self.connection.idle_stream()? {
