@@ -3,8 +3,10 @@
 //! A stream wakes only the task that polled it last. But a request's handles can move to other
 //! tasks: a body reader, a body writer, and any number of watchers for the client's leaving.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
+
+use crate::sync::lock;
 
 #[derive(Default)]
 pub(super) struct Wakers {
@@ -22,12 +24,13 @@ enum Readers {
     #[default]
     None,
     One(Waker),
+    /// There have been two at once. The list is kept until the request ends, so it is allocated once.
     Many(Arc<WakerList>),
 }
 
 impl Wakers {
-    /// Adds a reader. If there are others, it returns the waker to poll the stream with, which wakes
-    /// them all.
+    /// Adds a reader. If there may be others, it returns the waker to poll the stream with, which
+    /// wakes them all.
     pub(super) fn add_reader(&mut self, waker: &Waker) -> Option<Waker> {
         match &self.readers {
             Readers::None => self.readers = Readers::One(waker.clone()),
@@ -38,7 +41,7 @@ impl Wakers {
                 return Some(both.into());
             }
             Readers::Many(all) => {
-                let mut wakers = all.lock();
+                let mut wakers = lock(&all.0);
                 if !wakers.iter().any(|other| other.will_wake(waker)) {
                     wakers.push(waker.clone());
                 }
@@ -53,7 +56,10 @@ impl Wakers {
         match std::mem::take(&mut self.readers) {
             Readers::None => {}
             Readers::One(sole) => sole.wake(),
-            Readers::Many(all) => all.wake(),
+            Readers::Many(all) => {
+                all.wake_by_ref();
+                self.readers = Readers::Many(all);
+            }
         }
     }
 
@@ -71,6 +77,7 @@ impl Wakers {
     pub(super) fn wake_handles(&mut self) {
         if !matches!(self.readers, Readers::None) || self.writer.is_some() {
             self.wake_readers();
+            self.readers = Readers::None;
             self.writer.take().into_iter().for_each(Waker::wake);
         }
     }
@@ -98,18 +105,47 @@ impl Wakers {
 
 struct WakerList(Mutex<Vec<Waker>>);
 
-impl WakerList {
-    fn lock(&self) -> MutexGuard<'_, Vec<Waker>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Wake for WakerList {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.lock().drain(..).for_each(Waker::wake);
+        lock(&self.0).drain(..).for_each(Waker::wake);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Count(AtomicUsize);
+
+    impl Wake for Count {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[test]
+    fn two_readers_share_one_list_until_the_request_ends() {
+        let counts: [Arc<Count>; 2] = Default::default();
+        let [first, second] = counts.clone().map(Waker::from);
+        let mut wakers = Wakers::default();
+        assert!(wakers.add_reader(&first).is_none());
+        let list = wakers.add_reader(&second).unwrap();
+        for wait in 1..=3 {
+            wakers.wake_readers();
+            assert_eq!(counts.each_ref().map(|count| count.0.load(Relaxed)), [wait; 2]);
+            for reader in [&first, &second] {
+                assert_eq!(wakers.add_reader(reader).unwrap().data(), list.data());
+            }
+        }
+        wakers.wake_handles();
+        assert_eq!(counts.each_ref().map(|count| count.0.load(Relaxed)), [4; 2]);
+        assert!(wakers.add_reader(&first).is_none());
     }
 }
