@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::error::Error;
 use super::hooks::{Completion, ConnectionInfo, ConnectionState};
+use crate::message::DefaultFields;
 use crate::wire::HeadLimits;
+use crate::wire::encode::DateLine;
 use crate::{Request, Response};
 
 type ErrorMapper = dyn Fn(&Error, &Request, &mut Response) + Send + Sync;
@@ -63,6 +65,21 @@ impl Config {
         return self.http2.is_some();
         #[cfg(not(feature = "http2"))]
         return false;
+    }
+
+    /// Whether a hook or the error mapper may be shown the request after its handler has returned.
+    pub(super) fn hooks_need_request(&self) -> bool {
+        self.on_complete.is_some() || self.error_mapper.is_some()
+    }
+
+    /// The fields that a response gets unless its handler has set them.
+    #[inline(always)]
+    pub(super) fn default_fields<'a>(&'a self, date: &'a DateLine) -> DefaultFields<'a> {
+        DefaultFields {
+            date: self.send_date.then_some(date),
+            server: self.name.as_deref(),
+            content_type: self.default_content_type.as_deref(),
+        }
     }
 
     /// Tells a client that is refused for want of room when to come back.

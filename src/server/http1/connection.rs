@@ -25,7 +25,7 @@ use tokio::io::AsyncWrite;
 use tokio::time::Instant;
 
 use super::timed_io::TimedIo;
-use crate::message::{DefaultFields, ResponseEncoder, Source};
+use crate::message::{ResponseEncoder, Source};
 use crate::server::config::RequestLimits;
 use crate::server::hooks::ConnectionInfo;
 use crate::server::peer::Peer;
@@ -576,12 +576,8 @@ impl Http1Connection {
 
     #[inline(always)]
     fn write_head(&mut self, head: ResponseEncoder<'_>, persistence: Persistence) {
-        let (config, date) = (self.worker.config(), self.worker.clock().date_line());
-        let defaults = DefaultFields {
-            date: config.send_date.then_some(&date),
-            server: config.name.as_deref(),
-            content_type: config.default_content_type.as_deref(),
-        };
+        let date = self.worker.clock().date_line();
+        let defaults = self.worker.config().default_fields(&date);
         head.write(&mut self.io.buffered_mut().output, persistence, defaults);
     }
 

@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 use super::shared::Shared;
 use crate::budget::SMALL;
-use crate::message::{DefaultFields, ResponseEncoder, check_trailers};
+use crate::message::{ResponseEncoder, check_trailers};
 use crate::server::config::RequestLimits;
 use crate::server::hooks::ConnectionInfo;
 use crate::server::request::progress::{
@@ -364,12 +364,8 @@ impl Http2Stream {
 
     #[inline]
     fn write_head(&mut self, head: ResponseEncoder<'_>, ends: bool) {
-        let (config, date) = (self.worker.config(), self.worker.clock().date_line());
-        let defaults = DefaultFields {
-            date: config.send_date.then_some(&date),
-            server: config.name.as_deref(),
-            content_type: config.default_content_type.as_deref(),
-        };
+        let date = self.worker.clock().date_line();
+        let defaults = self.worker.config().default_fields(&date);
         self.is_success = head.status().is_success();
         let endpoint = &mut self.shared.borrow_mut().endpoint;
         endpoint.sender().send_head(self.key, ends, |block| head.write_http2(block, defaults));

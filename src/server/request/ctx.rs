@@ -13,8 +13,9 @@ use super::filter::ResponseFilter;
 use super::handle::Handle;
 use super::memory::ContextMemory;
 use super::reader::BodyReader;
+use super::record::Leftovers;
 use super::send;
-use super::state::{Leftovers, RequestState, SharedState};
+use super::state::{RequestState, SharedState};
 use super::values::Values;
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
@@ -55,7 +56,7 @@ pub struct RequestCtx {
     pub values: Values,
     state: SharedState,
     worker: Rc<Worker>,
-    /// A copy of what the state knows, since it is lent out.
+    /// A copy of the state's, because a reference into the `RefCell` could not be lent to a handler.
     connection: ConnectionInfo,
     detached: Option<DetachedFn>,
     memory: ContextMemory,
@@ -238,7 +239,7 @@ impl RequestCtx {
     pub fn client_left(&self) -> impl Future<Output = ()> + use<> {
         let handle = Handle::new(&self.state);
         poll_fn(move |cx| match handle.try_get() {
-            Some(mut state) => state.poll_client_left(cx),
+            Some(mut state) => state.poll_client_left(cx).map(drop),
             None => Poll::Ready(()),
         })
     }
@@ -253,13 +254,13 @@ impl RequestCtx {
 
     /// The client's address. See [`ConnectionInfo::remote_addr`].
     pub fn remote_addr(&self) -> SocketAddr {
-        self.state.borrow().remote_addr()
+        self.state.borrow().record().remote_addr(&self.connection)
     }
 
     /// Corrects the client's address for this request, as
     /// [`TrustedProxies`](crate::handlers::TrustedProxies) does.
     pub fn set_remote_addr(&mut self, addr: SocketAddr) {
-        self.state.borrow_mut().set_remote_addr(addr);
+        self.state.borrow_mut().record_mut().set_remote_addr(addr);
     }
 
     /// The address that the client connected to, or `0.0.0.0:0` where there is none. This asks
@@ -272,12 +273,12 @@ impl RequestCtx {
     /// `https` if the client uses TLS, with this server or a [trusted proxy](Self::set_https), and
     /// otherwise `http`.
     pub fn scheme(&self) -> &'static str {
-        if self.state.borrow().is_https() { "https" } else { "http" }
+        if self.state.borrow().record().is_https(&self.connection) { "https" } else { "http" }
     }
 
     /// Corrects the [scheme](Self::scheme) for this request.
     pub fn set_https(&mut self, is_https: bool) {
-        self.state.borrow_mut().set_https(is_https);
+        self.state.borrow_mut().record_mut().set_https(is_https);
     }
 
     /// Whether the request came over TLS that this server ends.
@@ -293,7 +294,7 @@ impl RequestCtx {
 
     /// The request's number on its connection, from 1.
     pub fn request_number(&self) -> u64 {
-        self.state.borrow().number()
+        self.state.borrow().record().number()
     }
 
     /// An id for logs: the connection's in the upper 32 bits, and the request's number below.
@@ -306,7 +307,7 @@ impl RequestCtx {
 
     /// When the request's head had arrived.
     pub fn received_at(&self) -> Instant {
-        self.state.borrow().started().into_std()
+        self.state.borrow().record().started().into_std()
     }
 
     /// The whole server's counters.
@@ -368,7 +369,8 @@ impl RequestCtx {
         (&self.state, (&self.request, &self.values), &mut self.response)
     }
 
-    /// Makes the response the one that will be sent for `result`. See [`Next::respond`](crate::Next::respond).
+    /// Makes the response the one that will be sent for `result`.
+    /// See [`Next::respond`](crate::Next::respond).
     pub(crate) fn answer_failure(&mut self, result: Result) -> Result {
         let state = self.state.borrow();
         // Only a detached function can send a 101, and it says so if that fails.

@@ -8,8 +8,9 @@ use std::task::Poll;
 use std::{fmt, io};
 
 use super::finish::{self, Ending};
+use super::record::Leftovers;
 use super::send;
-use super::state::{Leftovers, RequestState, SharedState};
+use super::state::{RequestState, SharedState};
 use super::values::Values;
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
@@ -62,7 +63,10 @@ impl Detached {
         let writer = send::open_stream(&self.state, self.response.get_or_insert_default()).await?;
         let has_hook = self.state.borrow().worker().config().on_complete.is_some();
         self.response.take_if(|response| response.trailers().is_empty() && !has_hook);
-        self.response.iter_mut().for_each(|response| response.parts.body.buffer = Vec::new());
+        if let Some(response) = &mut self.response {
+            // The body has been sent, and its capacity must not be held while the stream waits.
+            response.parts.body.buffer = Vec::new();
+        }
         self.memory = None;
         Ok(writer)
     }
@@ -154,7 +158,7 @@ impl DetachedFn {
     ) -> (SharedState, DetachedFuture) {
         let own = state.borrow_mut().split_off();
         let config = own.worker().config();
-        let request = (config.on_complete.is_some() || config.error_mapper.is_some()).then(|| {
+        let request = config.hooks_need_request().then(|| {
             request.parts_mut().clear_content();
             Box::new(request.clone())
         });
@@ -180,6 +184,6 @@ fn until_client_leaves(
 ) -> impl Future<Output = Ending> {
     poll_fn(move |cx| match Pin::new(&mut function).poll(cx) {
         Poll::Ready(outcome) => Poll::Ready(outcome.into()),
-        Poll::Pending => state.borrow_mut().poll_client_left(cx).map(|()| Ending::ClientLeft),
+        Poll::Pending => state.borrow_mut().poll_client_left(cx).map(|_| Ending::ClientLeft),
     })
 }

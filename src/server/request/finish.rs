@@ -8,8 +8,9 @@ use http::StatusCode;
 
 use super::failure;
 use super::progress::Delivery;
+use super::record::Leftovers;
 use super::send;
-use super::state::{Leftovers, RequestState, SharedState};
+use super::state::{RequestState, SharedState};
 use super::values::Values;
 use crate::server::error::Error;
 use crate::server::panics::catch_async;
@@ -91,8 +92,9 @@ async fn answer(
     };
     if !state.borrow().can_send() {
         let state = &mut *state.borrow_mut();
-        let unheard = state.take_failure().map(Error::from).filter(|_| error.is_none());
-        return error.or(unheard.inspect(|failure| log(state, failure)));
+        let unreported =
+            state.record_mut().take_failure().map(Error::from).filter(|_| error.is_none());
+        return error.or(unreported.inspect(|failure| log(state, failure)));
     }
     let sent = catch_async(pin!(send::rest(state, response, Delivery::Whole))).await;
     let state = &mut *state.borrow_mut();

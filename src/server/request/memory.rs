@@ -119,8 +119,7 @@ impl ContextMemory {
     pub(super) fn before_response(&mut self, request: &mut Request, response: &Response) {
         let Some(reservation) = &mut self.body else { return };
         let config = self.worker.config();
-        let is_needed = config.on_complete.is_some() || config.error_mapper.is_some();
-        if !is_needed {
+        if !config.hooks_need_request() {
             // This also lets go of a body that a reader has shared.
             request.release_over(config.max_pooled_buffer_size);
         }

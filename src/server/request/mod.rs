@@ -3,7 +3,8 @@
 //! [`run`] calls the handler with a [`ctx`], and [`finish`] sends what that has left in the
 //! response. The context and the handles that it gives out share a [`state`], which applies the
 //! request's limits and filters and reaches the connection through [`protocol`]. Only the code that
-//! runs a protocol's connection takes it back out of the state.
+//! runs a protocol's connection takes it back out of the state. The [`record`] in the state is what
+//! the completion hook is told.
 
 mod admission;
 pub(super) mod ctx;
@@ -24,6 +25,7 @@ mod peek;
 pub(super) mod progress;
 mod protocol;
 mod reader;
+mod record;
 mod relay;
 pub(super) mod run;
 mod send;

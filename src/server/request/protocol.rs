@@ -125,6 +125,14 @@ impl Protocol {
         fn wake_handles(self: &mut Self);
     }
 
+    /// Takes all of `bytes` for the response's body, however much output is waiting.
+    pub(super) fn write_all(&mut self, cx: &mut Context<'_>, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[self.write(cx, bytes)?..];
+        }
+        Ok(())
+    }
+
     /// Moves the request to a value of its own, which holds no buffers.
     pub(super) fn split_off(&mut self) -> Self {
         Self {

@@ -51,7 +51,7 @@ impl RequestCtx {
     /// shut its side, and still be listening.
     #[inline]
     pub(crate) fn poll_client_left(&self, cx: &mut Context<'_>) -> Poll<bool> {
-        self.state().borrow_mut().poll_client_closed(cx)
+        self.state().borrow_mut().poll_client_left(cx)
     }
 
     /// Ends the request without a response, or without the rest of it.
@@ -62,7 +62,7 @@ impl RequestCtx {
     /// Lets `note` tell the completion hook of the upstream, if there is a hook.
     #[inline]
     pub(crate) fn note_upstream(&self, note: impl FnOnce(&mut UpstreamInfo)) {
-        if let Some(info) = self.state().borrow_mut().upstream_mut() {
+        if let Some(info) = self.state().borrow_mut().record_mut().upstream_mut() {
             note(info);
         }
     }

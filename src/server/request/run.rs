@@ -32,7 +32,7 @@ pub(crate) fn handle(
     #[inline(always)]
     async move {
         if ctx.worker().config().on_complete.is_some() {
-            ctx.state().borrow_mut().remember(&ctx.request);
+            ctx.state().borrow_mut().record_mut().remember(&ctx.request);
         }
         let _place = match ctx.worker().server().places().map(Arc::clone) {
             None => None,

@@ -1,4 +1,4 @@
-//! The state of the request under way: its limits, its filters, and what the hooks will be told.
+//! The state of the request under way: its limits, its filters, its record and its connection.
 //!
 //! The context, the handles that it gives out and the connection's driver share it in a `RefCell`,
 //! which is borrowed only within a poll.
@@ -18,20 +18,19 @@ use super::filter_stack::{FilterStack, Stage};
 use super::metering::Metering;
 use super::progress::{Delivery, ResponseProgress, body_has_ended};
 use super::protocol::Protocol;
-use super::values::{SyncValues, Values};
+use super::record::{Leftovers, Record};
 use crate::budget::{Account, Age, large_capacity};
 use crate::message::Known;
 use crate::server::config::RequestLimits;
 use crate::server::error::Error;
-use crate::server::hooks::{Completion, ConnectionInfo};
+use crate::server::hooks::ConnectionInfo;
 use crate::server::http1::connection::Http1Connection;
 #[cfg(feature = "http2")]
 use crate::server::http2::stream::Http2Stream;
-use crate::server::upstream::UpstreamInfo;
 use crate::server::worker::state::Worker;
 use crate::transport::{Pipe, misuse, poll_later};
 use crate::wire::{ProtocolError, is_token};
-use crate::{Headers, Request, Response, Upgraded};
+use crate::{Headers, Response, Upgraded};
 
 /// The most that filters are given at once, which bounds their time and what they add to the output.
 pub(super) const FILTER_SLICE: usize = 64 * 1024;
@@ -49,46 +48,11 @@ pub(crate) struct RequestState {
     generation: u64,
     limits: RequestLimits,
     record: Record,
-    /// Boxed to keep a detached response small, and kept so that it is allocated once.
-    corrected_addr: Option<Box<SocketAddr>>,
-    /// Only if there is a completion hook.
-    history: Option<Box<History>>,
     filters: Option<Box<FilterStack>>,
     metering: Option<Box<Metering>>,
     /// A body reader's buffer, between readers.
     piece: Vec<u8>,
     pace: Pace,
-}
-
-/// What is known of one request, for the completion hook.
-struct Record {
-    number: u64,
-    started: Instant,
-    is_addr_corrected: bool,
-    /// The scheme, if it has been corrected.
-    is_https: Option<bool>,
-    status: Option<StatusCode>,
-    bytes_received: u64,
-    bytes_sent: u64,
-    /// What cut the response while the handler was waiting for something else.
-    failure: Option<io::Error>,
-    is_complete: bool,
-}
-
-/// What a handler has left behind, for the completion hook.
-#[derive(Clone, Copy)]
-pub(super) struct Leftovers<'a> {
-    /// `None` if its head was refused.
-    pub(super) request: Option<&'a Request>,
-    pub(super) response: Option<&'a Response>,
-    pub(super) values: &'a Values,
-}
-
-/// What the completion hook cannot find in the request as its handler leaves it.
-#[derive(Default)]
-struct History {
-    received: Request,
-    upstream: UpstreamInfo,
 }
 
 /// Keeps a handler that never has to wait for its client from holding the worker.
@@ -113,9 +77,7 @@ impl RequestState {
             worker: Rc::clone(worker),
             generation: 0,
             limits: worker.config().request_limits,
-            record: Record { is_complete: true, ..Record::new(0, worker.clock().now()) },
-            corrected_addr: None,
-            history: None,
+            record: Record::vacant(worker.clock().now()),
             filters: None,
             metering: None,
             piece: Vec::new(),
@@ -156,27 +118,14 @@ impl RequestState {
     pub(crate) fn begin(&mut self, number: u64) {
         self.worker.counters().requests.add(1);
         self.reset_limits();
-        self.record = Record::new(number, self.worker.clock().now());
+        self.record.begin(number, self.worker.clock().now());
         self.pace = Pace::Fresh;
-    }
-
-    /// Copies the head of `request` for the completion hook, before a handler can edit it.
-    #[inline(never)]
-    pub(super) fn remember(&mut self, request: &Request) {
-        let history = self.history.get_or_insert_default();
-        history.received.clone_from(request);
-        history.upstream.clear();
-    }
-
-    /// Where a gateway notes what the completion hook is to know, if there is one.
-    pub(super) fn upstream_mut(&mut self) -> Option<&mut UpstreamInfo> {
-        Some(&mut self.history.as_mut()?.upstream)
     }
 
     /// Ends the request and tells the completion hook, unless that has been done.
     #[inline(always)]
     pub(super) fn complete(&mut self, left: Leftovers<'_>, error: Option<&Error>) {
-        if !std::mem::replace(&mut self.record.is_complete, true) {
+        if self.record.complete() {
             self.expire_handles();
             if self.worker.config().on_complete.is_some() {
                 self.tell_hook(left, error);
@@ -202,26 +151,8 @@ impl RequestState {
     }
 
     fn tell_hook(&self, left: Leftovers<'_>, error: Option<&Error>) {
-        let Leftovers { request, response, values } = left;
-        let history = request.and(self.history.as_deref());
-        let completion = Completion {
-            connection: self.protocol.info(),
-            remote_addr: self.remote_addr(),
-            request,
-            response: self.record.status.and(response),
-            values: SyncValues::new(values),
-            received: history.map(|it| &it.received),
-            upstream: history.map(|it| &it.upstream).filter(|it| it.attempts() > 0),
-            status: self.record.status,
-            error,
-            bytes_received: self.record.bytes_received,
-            bytes_sent: self.record.bytes_sent,
-            duration: Instant::now() - self.record.started,
-            whole: self.progress() == ResponseProgress::Whole,
-        };
-        if let Some(hook) = &self.worker.config().on_complete {
-            self.worker.contain("a completion hook", || hook(&completion));
-        }
+        let is_whole = self.progress() == ResponseProgress::Whole;
+        self.record.tell_hook(&self.worker, self.connection(), left, error, is_whole);
     }
 
     /// Moves the request to a state of its own, which has no buffers. Its handles expire.
@@ -231,8 +162,6 @@ impl RequestState {
         let mut own = Self::with(self.protocol.split_off(), &self.worker);
         own.limits = self.limits;
         own.filters = self.filters.take();
-        own.corrected_addr = self.corrected_addr.take();
-        own.history = self.history.take();
         std::mem::swap(&mut own.record, &mut self.record);
         own
     }
@@ -278,13 +207,8 @@ impl RequestState {
         }
         let filtered = if will_write { Ok(()) } else { self.flush_filters(cx) };
         if let Err(error) = filtered.and(self.protocol.suspend(cx, self.limits.write_timeout)) {
-            self.record.failure.get_or_insert(error);
+            self.record.note_failure(error);
         }
-    }
-
-    /// What cut the response while the handler was waiting, if anything did.
-    pub(super) fn take_failure(&mut self) -> Option<io::Error> {
-        self.record.failure.take()
     }
 
     /// Yields if this request has worked since it last did, and the worker's turn is over.
@@ -336,30 +260,13 @@ impl RequestState {
         self.protocol.info()
     }
 
-    pub(super) fn number(&self) -> u64 {
-        self.record.number
+    pub(super) fn record(&self) -> &Record {
+        &self.record
     }
 
-    pub(super) fn started(&self) -> Instant {
-        self.record.started
-    }
-
-    pub(super) fn remote_addr(&self) -> SocketAddr {
-        let corrected = self.corrected_addr.as_deref().filter(|_| self.record.is_addr_corrected);
-        corrected.copied().unwrap_or(self.connection().remote_addr())
-    }
-
-    pub(super) fn set_remote_addr(&mut self, addr: SocketAddr) {
-        **self.corrected_addr.get_or_insert_with(|| Box::new(addr)) = addr;
-        self.record.is_addr_corrected = true;
-    }
-
-    pub(super) fn is_https(&self) -> bool {
-        self.record.is_https.unwrap_or(self.connection().is_tls())
-    }
-
-    pub(super) fn set_https(&mut self, is_https: bool) {
-        self.record.is_https = Some(is_https);
+    #[inline]
+    pub(super) fn record_mut(&mut self) -> &mut Record {
+        &mut self.record
     }
 
     /// The socket's own address, which this asks the kernel for.
@@ -373,13 +280,9 @@ impl RequestState {
         self.protocol.check()
     }
 
-    pub(super) fn poll_client_left(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.protocol.poll_closed(cx).map(drop)
-    }
-
-    /// The same, and says whether the client may have only shut its side, and still be listening.
+    /// Ready when the client has gone. True if it may have only shut its side, and still be listening.
     #[inline]
-    pub(super) fn poll_client_closed(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+    pub(super) fn poll_client_left(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         self.protocol.poll_closed(cx).map(|is_reset| !is_reset && self.protocol.check().is_ok())
     }
 
@@ -407,7 +310,7 @@ impl RequestState {
         ready!(self.poll_turn(cx));
         let deadline = if self.metering.is_some() { self.rate_deadline() } else { None };
         let read = ready!(self.protocol.poll_body(cx, (body, trailers), &self.limits, deadline))?;
-        self.record.bytes_received += read as u64;
+        self.record.count_received(read as u64);
         Poll::Ready(Ok(read))
     }
 
@@ -421,7 +324,7 @@ impl RequestState {
     fn rate_deadline(&mut self) -> Option<Instant> {
         let rate = (self.worker.config().min_read_progress, self.limits.read_timeout);
         let age = self.age();
-        self.metering.as_mut()?.deadline(age, self.record.bytes_received, rate)
+        self.metering.as_mut()?.deadline(age, self.record.bytes_received(), rate)
     }
 
     /// See [`Protocol::body_left`].
@@ -438,7 +341,7 @@ impl RequestState {
     }
 
     fn age(&self) -> Age {
-        let Record { started, number, .. } = self.record;
+        let (started, number) = (self.record.started(), self.record.number());
         Age { started, connection: self.connection().id(), number }
     }
 
@@ -522,7 +425,7 @@ impl RequestState {
         };
         let Some(sent) = sent else { return false };
         self.count_response(response.status());
-        self.record.bytes_sent = sent;
+        self.record.count_sent(sent);
         true
     }
 
@@ -541,7 +444,7 @@ impl RequestState {
     #[inline(always)]
     fn count_response(&mut self, status: StatusCode) {
         self.worker.counters().count_response(status);
-        self.record.status = Some(status);
+        self.record.set_status(status);
     }
 
     pub(super) fn check_upgrade(&self) -> io::Result<()> {
@@ -583,7 +486,7 @@ impl RequestState {
 
     /// Takes all that is in `pipe`, once there is [room](Self::poll_room).
     pub(super) fn write_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
-        self.record.bytes_sent += pipe.len() as u64;
+        self.record.count_sent(pipe.len() as u64);
         self.protocol.http1.write_pipe(cx, pipe)
     }
 
@@ -599,20 +502,17 @@ impl RequestState {
             return Poll::Ready(self.filter(cx, bytes, Stage::Chunk).map(|()| bytes.len()));
         }
         let written = self.protocol.write(cx, bytes)?;
-        self.record.bytes_sent += written as u64;
+        self.record.count_sent(written as u64);
         Poll::Ready(Ok(written))
     }
 
     /// Takes all of `bytes`, however much is waiting.
-    pub(super) fn write_all(&mut self, cx: &mut Context<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    pub(super) fn write_all(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> io::Result<()> {
         if self.filters().is_some() {
             return self.filter(cx, bytes, Stage::Chunk);
         }
-        self.record.bytes_sent += bytes.len() as u64;
-        while !bytes.is_empty() {
-            bytes = &bytes[self.protocol.write(cx, bytes)?..];
-        }
-        Ok(())
+        self.record.count_sent(bytes.len() as u64);
+        self.protocol.write_all(cx, bytes)
     }
 
     pub(super) fn poll_send_file(
@@ -625,7 +525,7 @@ impl RequestState {
             return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
         }
         let sent = ready!(self.protocol.poll_send_file(cx, part, self.limits.write_timeout))?;
-        self.record.bytes_sent += sent as u64;
+        self.record.count_sent(sent as u64);
         Poll::Ready(Ok(sent))
     }
 
@@ -678,29 +578,8 @@ impl RequestState {
         let Some(filters) = self.filters.as_mut().filter(|it| !it.is_empty()) else {
             return Ok(());
         };
-        let filtered = filters.run(bytes, stage);
-        let mut filtered = &filtered.inspect_err(|_| self.protocol.abort())?[..];
-        self.record.bytes_sent += filtered.len() as u64;
-        while !filtered.is_empty() {
-            filtered = &filtered[self.protocol.write(cx, filtered)?..];
-        }
-        Ok(())
-    }
-}
-
-impl Record {
-    #[inline(always)]
-    fn new(number: u64, started: Instant) -> Self {
-        Self {
-            number,
-            started,
-            is_addr_corrected: false,
-            is_https: None,
-            status: None,
-            bytes_received: 0,
-            bytes_sent: 0,
-            failure: None,
-            is_complete: false,
-        }
+        let filtered = filters.run(bytes, stage).inspect_err(|_| self.protocol.abort())?;
+        self.record.count_sent(filtered.len() as u64);
+        self.protocol.write_all(cx, filtered)
     }
 }

@@ -18,12 +18,15 @@ impl RequestCtx {
         self.request.upgrade().is_some() && self.request.headers().has_token("upgrade", "websocket")
     }
 
-    /// Accepts a WebSocket, with the default [`Settings`]. See the [module](crate::websocket) for an example.
+    /// Accepts a WebSocket, with the default [`Settings`]. See the [module](crate::websocket) for an
+    /// example.
     ///
-    /// The `101` is sent when the handler and its middleware have returned, unless they fail or set another
-    /// status. That completes the request, and `function` then gets the socket. When it returns, the
-    /// socket is closed with 1000, with 1008 after an error whose status is 4xx, or else with 1011. A shutdown closes it with 1001.
-    /// The function is dropped if it outlives the socket by the [close timeout](Settings::close_timeout).
+    /// The `101` is sent when the handler and its middleware have returned, unless they fail or set
+    /// another status. That completes the request, and `function` then gets the socket.
+    ///
+    /// When the function returns, the socket is closed: with 1000 after `Ok`, with 1008 after an error
+    /// whose status is 4xx, and with 1011 after any other. A shutdown closes it with 1001. The function
+    /// is dropped if it outlives the socket by the [close timeout](Settings::close_timeout).
     ///
     /// # Errors
     ///
@@ -42,8 +45,8 @@ impl RequestCtx {
         settings: &Settings,
         function: impl AsyncFnOnce(WebSocket) -> Result + 'static,
     ) -> Result {
-        let (agreed, trace) =
-            (self.accept_websocket(settings)?, self.values.get::<Trace>().cloned());
+        let agreed = self.accept_websocket(settings)?;
+        let trace = self.values.get::<Trace>().cloned();
         self.detach_with_values(async move |reply| {
             if reply.response().status() == StatusCode::SWITCHING_PROTOCOLS {
                 reply
