@@ -318,8 +318,8 @@ impl Server {
     }
 
     /// The fewest bytes that restart the [`read_timeout`](Self::read_timeout) of a body or a form
-    /// that is being gathered on the [`memory_budget`](Self::memory_budget). Default: 4 KiB. For any other body, each
-    /// byte does.
+    /// that is being gathered on the [`memory_budget`](Self::memory_budget). Default: 4 KiB.
+    /// For any other body, each byte does.
     pub fn min_read_progress(mut self, bytes: u64) -> Self {
         self.config.min_read_progress = bytes.max(1);
         self

@@ -18,8 +18,9 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 /// this crate's own errors about a request, such as a body that is too large or a malformed form:
 /// they carry their 4xx status, and tell the client the cause. Inside `anyhow::Error` or an error
 /// type of your own they cannot be recognised, so pass them on directly. Only a body that could
-/// not be read keeps its status however it is wrapped. [`Server::error_response`](crate::Server::error_response)
-/// gives a type of your own its status and body.
+/// not be read keeps its status however it is wrapped.
+/// [`Server::error_response`](crate::Server::error_response) gives a type of your own its status
+/// and body.
 ///
 /// ```
 /// use zerohttp::{Error, RequestCtx, Result, StatusCode};
@@ -39,35 +40,29 @@ pub struct Error(Box<Inner>);
 struct Inner {
     status: StatusCode,
     cause: Option<Cause>,
-    public: bool,
-    /// Whether the response has been made of it.
+    is_public: bool,
+    /// Whether it has been turned into a response.
     is_answered: bool,
 }
 
 impl Error {
     /// Answers with `status`. The `cause` is logged and not sent.
     pub fn new(status: StatusCode, cause: impl Into<Cause>) -> Self {
-        Self(Box::new(Inner {
-            status,
-            cause: Some(cause.into()),
-            public: false,
-            is_answered: false,
-        }))
+        Self::with(status, Some(cause.into()), false)
     }
 
     /// Answers with `status`, and with `message` as plain text.
     pub fn public(status: StatusCode, message: impl Into<Cause>) -> Self {
-        Self(Box::new(Inner {
-            status,
-            cause: Some(message.into()),
-            public: true,
-            is_answered: false,
-        }))
+        Self::with(status, Some(message.into()), true)
     }
 
     /// Answers with `status` alone.
     pub fn from_status(status: StatusCode) -> Self {
-        Self(Box::new(Inner { status, cause: None, public: false, is_answered: false }))
+        Self::with(status, None, false)
+    }
+
+    fn with(status: StatusCode, cause: Option<Cause>, is_public: bool) -> Self {
+        Self(Box::new(Inner { status, cause, is_public, is_answered: false }))
     }
 
     /// The status of the answer.
@@ -77,7 +72,7 @@ impl Error {
 
     /// Whether the cause is meant for the client to read.
     pub fn is_public(&self) -> bool {
-        self.0.public
+        self.0.is_public
     }
 
     /// The error behind this one.
@@ -94,7 +89,7 @@ impl Error {
         self.0.status = status;
     }
 
-    /// Notes that the response is made of it now. True if it had been before.
+    /// Notes that it is being turned into a response. True if that has been done before.
     pub(super) fn mark_answered(&mut self) -> bool {
         std::mem::replace(&mut self.0.is_answered, true)
     }
@@ -142,7 +137,7 @@ impl<E: Into<Cause>> From<E> for Error {
     #[cold]
     fn from(cause: E) -> Self {
         let cause = cause.into();
-        match requests_fault(&*cause) {
+        match client_fault_status(&*cause) {
             Some(status) => Self::public(status, cause),
             None => Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause),
         }
@@ -152,7 +147,9 @@ impl<E: Into<Cause>> From<E> for Error {
 /// The status for `cause`, if it is one of this crate's errors about what a client sent.
 ///
 /// Sources are not followed: the same fault in an upstream's response is not the visitor's.
-fn requests_fault(cause: &(dyn std::error::Error + Send + Sync + 'static)) -> Option<StatusCode> {
+fn client_fault_status(
+    cause: &(dyn std::error::Error + Send + Sync + 'static),
+) -> Option<StatusCode> {
     let statuses = [
         find(cause).map(ProtocolError::status),
         find(cause).map(FormError::status),

@@ -18,6 +18,7 @@ use super::supervisor::Supervisor;
 use super::worker::handshake::Handshake;
 use super::worker::shared::ServerShared;
 use super::worker::thread::{DrainBarrier, MakeHandler, WorkerThread};
+use crate::sync::lock;
 use crate::transport::sys;
 
 /// The settings that concern threads.
@@ -145,7 +146,8 @@ impl ServerHandle {
         self.shared.stats()
     }
 
-    /// Each worker's own counters. The memory budget is the whole server's, so its three are zero.
+    /// Each worker's own counters. The memory budget is the whole server's, so the `memory_` fields
+    /// are zero.
     pub fn worker_stats(&self) -> impl ExactSizeIterator<Item = Stats> {
         self.shared.workers().iter().map(|worker| Stats::sum([worker.counters()]))
     }
@@ -263,7 +265,7 @@ impl ThreadStatus {
     }
 
     fn state(&self) -> MutexGuard<'_, ThreadState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn update(&self, change: impl FnOnce(&mut ThreadState)) {

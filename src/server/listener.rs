@@ -14,8 +14,7 @@ use super::inherit::{Inheritance, Predecessor};
 #[cfg(feature = "tls")]
 use super::tls::settings::Tls;
 use super::worker::handshake::Handshake;
-use crate::transport::TrustedNetworks;
-use crate::transport::misuse;
+use crate::transport::{TrustedNetworks, misuse};
 
 /// The longest silence before TCP keep-alive probes that Linux allows (`MAX_TCP_KEEPIDLE`).
 const MAX_KEEPALIVE: Duration = Duration::from_secs(32_767);

@@ -21,7 +21,7 @@ pub(crate) struct WebSocketConnection {
     trace: Option<Box<Trace>>,
     /// Ready once a shutdown has begun. `None` from then on.
     stopping: Option<Pin<Box<dyn Future<Output = ()>>>>,
-    /// What the bytes read and written were when the counters were last told.
+    /// The bytes read and written that the counters have been told about.
     counted: (u64, u64),
     worker: Rc<Worker>,
 }
@@ -54,25 +54,29 @@ impl WebSocketConnection {
         if (is_new_waker || self.worker.shutdown().has_begun())
             && self.stopping.take_if(|it| it.as_mut().poll(cx).is_ready()).is_some()
         {
-            lock(&self.endpoint).close(CloseCode::GOING_AWAY, "");
+            self.endpoint().close(CloseCode::GOING_AWAY, "");
         }
-        match self.trace.take() {
-            Some(trace) => self.trace = Some((trace.enter(|| self.poll_function(cx)), trace).1),
-            None => self.poll_function(cx),
+        // Taken out for the poll, which borrows all of `self`.
+        if let Some(trace) = self.trace.take() {
+            trace.enter(|| self.poll_function(cx));
+            self.trace = Some(trace);
+        } else {
+            self.poll_function(cx);
         }
         let has_returned = self.function.is_none();
-        self.count_traffic(|endpoint| endpoint.poll_suspend(cx, has_returned, may_postpone))
+        self.with_endpoint(|endpoint| endpoint.poll_suspend(cx, has_returned, may_postpone))
     }
 
     /// See [`Endpoint::write_postponed`].
     #[cfg(unix)]
     #[inline]
     pub(crate) fn write_postponed(&mut self) -> bool {
-        self.count_traffic(Endpoint::write_postponed)
+        self.with_endpoint(Endpoint::write_postponed)
     }
 
+    /// Lends the endpoint to `act`, and then counts the bytes that have moved.
     #[inline]
-    fn count_traffic<T>(&mut self, act: impl FnOnce(&mut Endpoint) -> T) -> T {
+    fn with_endpoint<T>(&mut self, act: impl FnOnce(&mut Endpoint) -> T) -> T {
         let (mut endpoint, counters) = (lock(&self.endpoint), self.worker.counters());
         let output = act(&mut endpoint);
         endpoint
@@ -87,11 +91,14 @@ impl WebSocketConnection {
         let result = match panics::catch(|| function.as_mut().poll(cx)) {
             Ok(Poll::Pending) => return,
             Ok(Poll::Ready(result)) => result,
-            Err(panic) => Err(panic).inspect_err(|_| self.worker.counters().count_panic()),
+            Err(panic) => {
+                self.worker.counters().count_panic();
+                Err(panic)
+            }
         };
         self.function = None;
-        let code = result.map_or_else(|error| log(&error), |()| CloseCode::NORMAL);
-        lock(&self.endpoint).close(code, "");
+        let code = result.map_or_else(|error| report(&error), |()| CloseCode::NORMAL);
+        self.endpoint().close(code, "");
     }
 
     #[inline]
@@ -100,9 +107,9 @@ impl WebSocketConnection {
     }
 }
 
-/// Returns what the peer is told.
+/// Logs the error of a socket's function, and returns the code to close with.
 #[cold]
-fn log(error: &Error) -> CloseCode {
+fn report(error: &Error) -> CloseCode {
     let cause = error.with_sources();
     if error.downcast_ref::<websocket::Error>().is_some() || error.status().is_client_error() {
         tracing::debug!(?cause, "a WebSocket ended");

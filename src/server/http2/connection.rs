@@ -123,7 +123,7 @@ impl Http2Connection {
     pub(crate) fn disconnect(&mut self) {
         let mut shared = self.shared.borrow_mut();
         shared.endpoint.disconnect();
-        shared.spread_news();
+        shared.wake_changed_streams();
         self.fate = Some(Fate::Close);
         if shared.io.has_output() {
             shared.io.stream.abort();
@@ -179,7 +179,7 @@ impl Http2Connection {
                 true => self.receive(cx, pool),
                 false => Input::TurnIsOver,
             };
-            self.shared.borrow_mut().spread_news();
+            self.shared.borrow_mut().wake_changed_streams();
             if input != Input::TurnIsOver && !self.runners.poll_woken(pool) {
                 input = Input::TurnIsOver;
             }
@@ -315,7 +315,7 @@ impl Http2Connection {
             });
         }
         shared.endpoint.sender().take_turns();
-        shared.spread_news();
+        shared.wake_changed_streams();
         if sent.is_pending() {
             // A client that has broken a rule is not waited for as long.
             let timeout = match closing {

@@ -6,5 +6,5 @@
 pub(super) mod connection;
 mod runners;
 pub(super) mod serve;
-pub(super) mod shared;
+mod shared;
 pub(super) mod stream;

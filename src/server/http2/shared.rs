@@ -24,12 +24,14 @@ const HEADROOM: u64 = 128 * 1024;
 /// With less than this, the streams that are being read would only trickle.
 const MIN_HEADROOM: u64 = 32 * 1024;
 
-pub(crate) struct Shared {
+pub(super) struct Shared {
     pub(super) endpoint: Endpoint<Slot>,
     pub(super) io: BufferedIo,
     memory: WindowReservation,
     /// The decoded size of its requests' heads, which can be far more than the client has sent.
-    heads: (u64, WindowReservation),
+    head_bytes: u64,
+    /// Covers `head_bytes`.
+    head_memory: WindowReservation,
     /// How much of all output has left, and the streams that wait for that to grow.
     flushed: u64,
     flushers: Vec<StreamKey>,
@@ -96,7 +98,8 @@ impl Shared {
             endpoint: Endpoint::new(session),
             io: BufferedIo::default(),
             memory: WindowReservation::new(budget),
-            heads: (0, WindowReservation::new(budget)),
+            head_bytes: 0,
+            head_memory: WindowReservation::new(budget),
             flushed: 0,
             flushers: Vec::new(),
             write_timeout: Duration::ZERO,
@@ -129,10 +132,9 @@ impl Shared {
     pub(super) fn admit(&mut self, key: StreamKey) -> bool {
         let (section, slot) = self.endpoint.section_for(key);
         slot.head_size = (section.fields().0.len() + section.target().len()) as u64;
-        let (total, memory) = &mut self.heads;
-        let is_first = *total == 0;
-        *total += slot.head_size;
-        let is_covered = memory.try_grow_to(beyond_free(*total)) || is_first;
+        let is_first = self.head_bytes == 0;
+        self.head_bytes += slot.head_size;
+        let is_covered = self.head_memory.try_grow_to(beyond_free(self.head_bytes)) || is_first;
         if !is_covered {
             self.endpoint.cancel(key, ErrorCode::REFUSED_STREAM);
             self.release(key);
@@ -150,8 +152,9 @@ impl Shared {
         self.has_input_ended
     }
 
+    /// Wakes the handles of each stream whose state has changed.
     #[inline]
-    pub(super) fn spread_news(&mut self) {
+    pub(super) fn wake_changed_streams(&mut self) {
         self.endpoint.take_news(|stream| {
             stream.user.wake_waiters();
             // One that waits for its body's source is not among the waiters.
@@ -166,8 +169,7 @@ impl Shared {
     pub(super) fn balance(&mut self) {
         let totals = self.endpoint.totals();
         self.memory.resize(beyond_free(totals.unread + HEADROOM).max(totals.growth));
-        let (heads, memory) = &mut self.heads;
-        memory.resize(beyond_free(*heads).min(memory.bytes()));
+        self.head_memory.resize(beyond_free(self.head_bytes).min(self.head_memory.bytes()));
         let capacity = FREE_CAPACITY + self.memory.bytes();
         while self.is_overfull(capacity) && self.endpoint.shed_unread(|slot| slot.awaits_body) {}
         self.endpoint.grant(capacity);
@@ -213,7 +215,7 @@ impl Shared {
     pub(super) fn release(&mut self, key: StreamKey) {
         let slot = &mut self.endpoint[key].user;
         (slot.runner, slot.awaits_body) = (None, false);
-        self.heads.0 -= std::mem::take(&mut slot.head_size);
+        self.head_bytes -= std::mem::take(&mut slot.head_size);
         slot.waiters.clear();
         slot.read.progress.reset();
         slot.write.progress.reset();

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::sync::lock;
 
 #[derive(Default)]
 pub(super) struct Caps {
@@ -41,7 +43,7 @@ impl Caps {
 
     /// Counts a connection of `client`, unless it has `max` already.
     pub(super) fn try_add_for(&self, client: ClientKey, max: usize) -> bool {
-        let mut counts = self.per_client();
+        let mut counts = lock(&self.per_client);
         let has_room = counts.get(&client).copied().unwrap_or(0) < max;
         if has_room {
             *counts.entry(client).or_default() += 1;
@@ -50,15 +52,11 @@ impl Caps {
     }
 
     pub(super) fn remove_for(&self, client: ClientKey) {
-        if let Entry::Occupied(mut count) = self.per_client().entry(client) {
+        if let Entry::Occupied(mut count) = lock(&self.per_client).entry(client) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
             }
         }
-    }
-
-    fn per_client(&self) -> MutexGuard<'_, HashMap<ClientKey, usize>> {
-        self.per_client.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -21,8 +21,7 @@ use crate::server::tls::{
     hand_off::AlpnHandler,
     settings::{Tls, TlsOutcome},
 };
-use crate::transport::TrustedNetworks;
-use crate::transport::{Stream, deadline_after, timeout_with_grace};
+use crate::transport::{Stream, TrustedNetworks, deadline_after, timeout_with_grace};
 
 /// What a listener's connections begin with.
 #[derive(Clone, Debug, Default)]

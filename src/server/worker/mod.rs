@@ -22,7 +22,7 @@ pub(super) mod permit;
 pub(super) mod poller;
 pub(super) mod pool;
 pub(super) mod pools;
-pub(super) mod proxy;
+mod proxy;
 mod refuse;
 pub(super) mod released;
 #[cfg(unix)]

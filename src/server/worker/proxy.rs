@@ -1,10 +1,10 @@
-//! Whose PROXY header is believed, and reading one off a connection.
+//! Reading a PROXY header off a connection.
 
 use std::io;
 
 use tokio::io::AsyncReadExt;
 
-use crate::transport::Stream;
+use crate::transport::{Stream, sys};
 use crate::wire::{ProxyStep, Relayed};
 
 /// Reads the header and not a byte more, so that HTTP or TLS finds the stream at its start.
@@ -27,6 +27,6 @@ pub(super) async fn read_header(stream: &mut Stream) -> io::Result<Option<Relaye
 /// text header byte by byte.
 fn rest_of_line(stream: &Stream) -> Option<usize> {
     let mut room = [0; 128];
-    let len = crate::transport::sys::peek(&*stream.socket()?, &mut room).ok()?;
+    let len = sys::peek(&*stream.socket()?, &mut room).ok()?;
     memchr::memchr(b'\n', &room[..len]).map(|end| end + 1)
 }

@@ -1,7 +1,7 @@
 //! What other threads can see of a server, and of each of its workers.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use socket2::Socket;
@@ -13,6 +13,7 @@ use super::shutdown::Shutdown;
 use crate::budget::Budget;
 use crate::server::config::Config;
 use crate::server::stats::{Counters, Stats};
+use crate::sync::lock;
 use crate::transport::deadline_after;
 
 /// One server. No small request writes to any of it, unless a cap is set.
@@ -61,13 +62,13 @@ impl ServerShared {
 
     /// Begins a shutdown, or brings the deadline of one under way forward.
     pub(crate) fn shut_down_within(&self, timeout: Duration) {
-        self.kept_listeners().take();
+        lock(&self.listeners).take();
         let now = Instant::now();
         self.workers.iter().for_each(|it| it.shutdown.begin(now, deadline_after(now, timeout)));
     }
 
     pub(crate) fn keep_listeners(&self, sockets: impl Iterator<Item = Socket>) {
-        if let Some(kept) = &mut *self.kept_listeners() {
+        if let Some(kept) = &mut *lock(&self.listeners) {
             kept.extend(sockets);
         }
     }
@@ -75,14 +76,10 @@ impl ServerShared {
     /// Copies of the listening sockets.
     #[cfg(unix)]
     pub(crate) fn listeners(&self) -> std::io::Result<Vec<Socket>> {
-        match &*self.kept_listeners() {
+        match &*lock(&self.listeners) {
             Some(kept) => kept.iter().map(Socket::try_clone).collect(),
             None => Err(std::io::Error::other("the server has begun to shut down")),
         }
-    }
-
-    fn kept_listeners(&self) -> MutexGuard<'_, Option<Vec<Socket>>> {
-        self.listeners.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,11 +1,12 @@
 //! Whether a shutdown has begun, and when it will use force.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::sync::lock;
 use crate::transport::timeout_at;
 
 /// Each worker has a copy of its own, so that waiting for it contends with no other.
@@ -27,7 +28,7 @@ impl Shutdown {
     /// Begins the shutdown, or brings the deadline of one under way forward.
     pub(super) fn begin(&self, now: Instant, deadline: Instant) {
         {
-            let mut schedule = self.schedule();
+            let mut schedule = lock(&self.schedule);
             let schedule = schedule.get_or_insert(Schedule { began: now, deadline });
             schedule.deadline = schedule.deadline.min(deadline);
         }
@@ -42,7 +43,7 @@ impl Shutdown {
 
     #[inline]
     pub(super) fn began_at(&self) -> Option<Instant> {
-        self.has_begun().then(|| self.schedule().map(|schedule| schedule.began)).flatten()
+        self.has_begun().then(|| lock(&self.schedule).map(|schedule| schedule.began)).flatten()
     }
 
     /// Ready once the shutdown has begun.
@@ -63,14 +64,10 @@ impl Shutdown {
     async fn follow_deadline(&self) {
         loop {
             let changed = self.changed.notified();
-            let Some(Schedule { deadline, .. }) = *self.schedule() else { return };
+            let Some(Schedule { deadline, .. }) = *lock(&self.schedule) else { return };
             if deadline <= Instant::now() || timeout_at(deadline, changed).await.is_none() {
                 return;
             }
         }
-    }
-
-    fn schedule(&self) -> MutexGuard<'_, Option<Schedule>> {
-        self.schedule.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

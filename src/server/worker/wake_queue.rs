@@ -4,8 +4,10 @@
 //! Wakers are pooled, so a handler that waits allocates nothing. They may be used on any thread.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
+
+use crate::sync::lock;
 
 /// Stands for no key.
 const DISARMED: u32 = u32::MAX;
@@ -15,16 +17,14 @@ const DISARMED: u32 = u32::MAX;
 pub(crate) const KEPT_CAPACITY: usize = 1024;
 
 pub(crate) struct WakeQueue {
-    inbox: Arc<Inbox>,
+    inbox: Arc<Mutex<Inbox>>,
     /// Trades places with the inbox's list, so that both keep their capacity.
     taken: Vec<u32>,
     #[expect(clippy::vec_box, reason = "a connection holds its waker in one word")]
     spare: Vec<Box<KeyWaker>>,
 }
 
-struct Inbox(Mutex<InboxState>);
-
-struct InboxState {
+struct Inbox {
     keys: Vec<u32>,
     /// The poller's task, while it sleeps.
     poller: Option<Waker>,
@@ -40,13 +40,13 @@ pub(crate) struct KeyWaker {
 struct Trigger {
     /// The first wake-up takes the key, so a connection is queued once however often it is woken.
     key: AtomicU32,
-    inbox: Arc<Inbox>,
+    inbox: Arc<Mutex<Inbox>>,
 }
 
 impl WakeQueue {
     pub(crate) fn with_capacity(keys: usize) -> Self {
-        let inbox = InboxState { keys: Vec::with_capacity(keys), poller: None };
-        let (inbox, taken) = (Arc::new(Inbox(Mutex::new(inbox))), Vec::with_capacity(keys));
+        let inbox = Inbox { keys: Vec::with_capacity(keys), poller: None };
+        let (inbox, taken) = (Arc::new(Mutex::new(inbox)), Vec::with_capacity(keys));
         Self { inbox, taken, spare: Vec::with_capacity(keys) }
     }
 
@@ -74,7 +74,7 @@ impl WakeQueue {
     /// The keys that have been woken since the last call. Further wake-ups leave the poller's task
     /// alone until it [sleeps](Self::sleep) again.
     pub(crate) fn take(&mut self) -> impl Iterator<Item = u32> {
-        let mut inbox = self.inbox.lock();
+        let mut inbox = lock(&self.inbox);
         inbox.poller = None;
         std::mem::swap(&mut inbox.keys, &mut self.taken);
         self.taken.drain(..)
@@ -82,7 +82,7 @@ impl WakeQueue {
 
     /// Has the next wake-up wake `poller`. False if there has been one already.
     pub(crate) fn sleep(&self, poller: &Waker) -> bool {
-        let mut inbox = self.inbox.lock();
+        let mut inbox = lock(&self.inbox);
         inbox.poller = inbox.keys.is_empty().then(|| poller.clone());
         inbox.poller.is_some()
     }
@@ -94,7 +94,7 @@ impl WakeQueue {
             self.spare.truncate(keep);
             self.spare.shrink_to(keep.max(KEPT_CAPACITY));
             self.taken.shrink_to(KEPT_CAPACITY);
-            self.inbox.lock().keys.shrink_to(KEPT_CAPACITY);
+            lock(&self.inbox).keys.shrink_to(KEPT_CAPACITY);
         }
     }
 }
@@ -122,17 +122,11 @@ impl Wake for Trigger {
         let key = self.key.swap(DISARMED, Ordering::AcqRel);
         if key != DISARMED {
             let poller = {
-                let mut inbox = self.inbox.lock();
+                let mut inbox = lock(&self.inbox);
                 inbox.keys.push(key);
                 inbox.poller.take()
             };
             poller.into_iter().for_each(Waker::wake);
         }
-    }
-}
-
-impl Inbox {
-    fn lock(&self) -> MutexGuard<'_, InboxState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
