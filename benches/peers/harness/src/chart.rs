@@ -1,7 +1,7 @@
-//! The headline races as an SVG bar chart.
+//! The headline races as an SVG bar chart, with a panel for each.
 //!
-//! The baseline's bar is its median, and every other bar is that over the contender's ratio to it,
-//! so the chart agrees with the tables. A whisker spans the ratio's interval.
+//! A bar is a cost. The baseline's is its median, and every other is that times the contender's
+//! ratio to it, so the chart agrees with the tables. A whisker spans the ratio's interval.
 //!
 //! It has no background, and each colour has enough contrast on both white and near black.
 
@@ -10,123 +10,139 @@ use std::fmt::Write;
 use crate::contenders::{FLOOR, OURS};
 use crate::results::Results;
 use crate::testbed::Cores;
+use crate::workloads::Mode;
 
-/// The workloads that are drawn, side by side, and their headings.
-const PANELS: [(&str, &str); 2] = [
-    ("pipelined-plaintext", "Three header fields"),
-    ("pipelined-browser", "A browser’s 16 fields"),
+/// The workloads that are drawn, and their headings.
+const PANELS: [(&str, &str); 6] = [
+    ("keepalive-browser", "Keep-alive, a browser’s request"),
+    ("idle-many", "Memory per idle connection"),
+    ("http2-streams", "HTTP/2, 32 streams"),
+    ("proxy-small", "Reverse proxy"),
+    ("tls-keepalive", "Keep-alive over TLS"),
+    ("client-concurrent", "Client, 100 concurrent calls"),
 ];
 
-const TITLE: &str = "Million requests per second of server CPU time";
-const CAPTION: &str =
-    "64 connections pipelined 16 deep. The floor is a bare epoll loop that parses nothing.";
+const TITLE: &str = "CPU time per request, and memory: shorter is better";
 
 const INK: &str = "#747d88";
 const ACCENT: &str = "#d9600f";
 
+const COLUMNS: usize = 2;
 const PANEL_WIDTH: usize = 410;
 const LABEL_WIDTH: usize = 112;
-const LONGEST_BAR: f64 = 240.0;
-const TOP: usize = 74;
-const ROW: usize = 26;
+const LONGEST_BAR: f64 = 180.0;
+const TITLE_HEIGHT: usize = 36;
+const HEADING_HEIGHT: usize = 34;
+const ROW: usize = 20;
 
-/// Speeds are in the unit of [`TITLE`].
+struct Panel {
+    heading: &'static str,
+    /// The baseline's median, in thousands of the race's own unit.
+    base_cost: f64,
+    unit: &'static str,
+    bars: Vec<Bar>,
+}
+
+/// A contender's cost, as a multiple of the baseline's.
 struct Bar {
     name: &'static str,
-    speed: f64,
+    ratio: f64,
     interval: Option<(f64, f64)>,
 }
 
 /// Gives `None` if no headline race was run.
 pub fn draw(races: &[Results]) -> Option<String> {
     let find = |name| races.iter().find(|race| race.workload.name == name);
-    let panel = |(name, heading)| Some((heading, bars(find(name)?)?));
+    let panel = |(name, heading)| Panel::new(heading, find(name)?);
     let panels: Vec<_> = PANELS.into_iter().filter_map(panel).collect();
-    // One scale for all panels, so that bars compare across them.
-    let greatest = panels.iter().flat_map(|panel| &panel.1).map(Bar::reach).reduce(f64::max)?;
-    let rows = panels.iter().map(|panel| panel.1.len()).max()?;
-    let (width, height) = (PANELS.len() * PANEL_WIDTH, TOP + rows * ROW + 52);
-    let method = method(PANELS.into_iter().find_map(|(name, _)| find(name))?)?;
-
-    let mut svg = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img" font-family="system-ui, sans-serif" font-size="14" fill="{INK}">
+    if panels.is_empty() {
+        return None;
+    }
+    let (mut body, mut y) = (String::new(), TITLE_HEIGHT);
+    for row in panels.chunks(COLUMNS) {
+        for (column, panel) in row.iter().enumerate() {
+            panel.write(&mut body, column * PANEL_WIDTH + LABEL_WIDTH, y);
+        }
+        y += HEADING_HEIGHT + ROW * row.iter().map(|panel| panel.bars.len()).max()?;
+    }
+    let cores = match races.iter().any(|race| race.cores == Cores::Shared) {
+        true => "on one core with the load",
+        false => "on a core of its own",
+    };
+    let (width, height) = (COLUMNS * PANEL_WIDTH, y + 32);
+    Some(format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img" font-family="system-ui, sans-serif" font-size="13" fill="{INK}">
 <title>{TITLE}</title>
 <text x="8" y="24" font-size="17" font-weight="600">{TITLE}</text>
-<text x="8" y="{}" font-size="13">{CAPTION}</text>
-<text x="8" y="{}" font-size="13">{method}</text>
+{body}<text x="8" y="{}" font-size="12">Over loopback, {cores}, kernel included. Whiskers are the 95% interval of each ratio.</text>
+</svg>
 "#,
-        height - 28,
         height - 10,
-    );
-    for (column, (heading, bars)) in panels.iter().enumerate() {
-        let x = column * PANEL_WIDTH + LABEL_WIDTH;
-        _ = writeln!(svg, r#"<text x="{x}" y="{}" font-weight="600">{heading}</text>"#, TOP - 12);
-        for (row, bar) in bars.iter().enumerate() {
-            svg += &bar.svg(x, TOP + row * ROW, LONGEST_BAR / greatest);
+    ))
+}
+
+impl Panel {
+    fn new(heading: &'static str, race: &Results) -> Option<Self> {
+        let (baseline, (_, figure)) = (race.baseline()?, race.decisive());
+        // The floor is a bound and not a rival, and a variant of ours is no rival either.
+        let is_drawn = |name: &str| name == OURS || !(name == FLOOR.name || name.starts_with(OURS));
+        let bars = race.ranked().into_iter().filter(|entry| is_drawn(entry.name)).map(|entry| {
+            let ratio = entry.ratio_to(baseline, figure)?;
+            let interval = ratio.interval.filter(|_| entry.name != baseline.name);
+            Some(Bar { name: entry.name, ratio: ratio.value, interval })
+        });
+        let unit = if let Mode::Idle(_) = race.workload.mode { "kB" } else { "µs" };
+        let base_cost = baseline.median(figure)? / 1e3;
+        Some(Self { heading, base_cost, unit, bars: bars.collect::<Option<_>>()? })
+    }
+
+    fn write(&self, svg: &mut String, x: usize, y: usize) {
+        let top = y + HEADING_HEIGHT;
+        let heading = self.heading;
+        _ = writeln!(svg, r#"<text x="{x}" y="{}" font-weight="600">{heading}</text>"#, top - 8);
+        let scale = LONGEST_BAR / self.bars.iter().map(Bar::reach).fold(1.0, f64::max);
+        for (row, bar) in self.bars.iter().enumerate() {
+            let cost = format!("{} {}", rounded(self.base_cost * bar.ratio), self.unit);
+            bar.write(svg, x, top + row * ROW, scale, &cost);
         }
     }
-    Some(svg + "</svg>\n")
-}
-
-fn bars(race: &Results) -> Option<Vec<Bar>> {
-    let baseline = race.baseline()?;
-    let base_speed = 1e3 / baseline.median(|sample| sample.cpu)?;
-    let bars = race.ranked().into_iter().map(|entry| {
-        let ratio = entry.ratio_to(baseline, |sample| sample.cpu)?;
-        let interval = ratio.interval.filter(|_| entry.name != baseline.name);
-        Some(Bar {
-            name: entry.name,
-            speed: base_speed / ratio.value,
-            interval: interval.map(|(low, high)| (base_speed / high, base_speed / low)),
-        })
-    });
-    bars.collect()
-}
-
-/// The second line of the caption.
-fn method(race: &Results) -> Option<String> {
-    let load = match race.cores {
-        Cores::Shared => "Server and load take turns on one core.",
-        Cores::Separate => "Server and load have a core each.",
-    };
-    if bars(race)?.iter().all(|bar| bar.interval.is_none()) {
-        return Some(load.to_owned());
-    }
-    let baseline = escape(race.baseline()?.name);
-    Some(format!("{load} Whiskers are the 95% interval of each ratio to {baseline}."))
 }
 
 impl Bar {
-    /// The greatest speed that it draws.
+    /// The greatest ratio that it draws.
     fn reach(&self) -> f64 {
-        self.interval.map_or(self.speed, |(_, high)| high)
+        self.interval.map_or(self.ratio, |(_, high)| high)
     }
 
-    /// `scale` is the pixels for one unit of speed.
-    fn svg(&self, x: usize, y: usize, scale: f64) -> String {
-        let (text_style, bar_style) = match self.name {
-            OURS => (format!(r#" fill="{ACCENT}" font-weight="700""#), String::new()),
-            // It is a bound and not a rival, so it is drawn hollow.
-            name if name == FLOOR.name => {
-                (String::new(), format!(r#" fill="none" stroke="{INK}" stroke-dasharray="3 2""#))
+    /// `scale` is the pixels for a ratio of one.
+    fn write(&self, svg: &mut String, x: usize, y: usize, scale: f64, cost: &str) {
+        let (text_style, bar_style, label) = match self.name {
+            OURS => (format!(r#" fill="{ACCENT}" font-weight="700""#), "", cost.to_owned()),
+            _ => {
+                let label = format!("{cost} ({}×)", rounded(self.ratio));
+                (String::new(), r#" fill-opacity="0.45""#, label)
             }
-            _ => (String::new(), r#" fill-opacity="0.45""#.to_owned()),
         };
         let whisker = self.interval.map_or(String::new(), |(low, high)| {
             let (low, high) = (low * scale, high * scale);
-            format!(r#"<path d="M{low:.1} 5v8m0-4H{high:.1}m0-4v8" fill="none" stroke="{INK}" stroke-width="1.5"/>"#)
+            format!(r#"<path d="M{low:.1} 4v7m0-3.5H{high:.1}m0-3.5v7" fill="none" stroke="{INK}" stroke-width="1.5"/>"#)
         });
-        format!(
-            r#"<g transform="translate({x} {y})"{text_style}><text x="-8" y="14" text-anchor="end">{}</text><rect width="{:.1}" height="18" rx="2"{bar_style}/>{whisker}<text x="{:.1}" y="14">{:.2}</text></g>
-"#,
-            escape(self.name),
-            self.speed * scale,
+        _ = writeln!(
+            svg,
+            r#"<g transform="translate({x} {y})"{text_style}><text x="-8" y="12" text-anchor="end">{}</text><rect width="{:.1}" height="15" rx="2"{bar_style}/>{whisker}<text x="{:.1}" y="12">{label}</text></g>"#,
+            self.name.replace('&', "&amp;").replace('<', "&lt;"),
+            self.ratio * scale,
             self.reach() * scale + 7.0,
-            self.speed,
-        )
+        );
     }
 }
 
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;")
+/// Two digits, or three from 1 to 2, where the close races are.
+fn rounded(value: f64) -> String {
+    let decimals = match value {
+        ..2.0 => 2,
+        ..10.0 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}")
 }

@@ -91,8 +91,12 @@ const OUR_FILES: Contender = row(OURS, Ours("files"), "{root}");
 const FASTHTTP_FILES: Contender = row("fasthttp", Go, "files {root}");
 
 /// nginx is faster reading a small file, and sending it with the head, than with `sendfile`.
-pub const SMALL_FILE: &[Contender] =
-    &[OUR_FILES, row("nginx", Nginx, "root {root}; open_file_cache max=100;"), FASTHTTP_FILES];
+pub const SMALL_FILE: &[Contender] = &[
+    OUR_FILES,
+    row("nginx", Nginx, "root {root}; open_file_cache max=100;"),
+    row("h2o", H2o, ""),
+    FASTHTTP_FILES,
+];
 
 /// `tcp_nopush` is off because it costs nginx more than it saves on loopback.
 pub const LARGE_FILE: &[Contender] = &[
