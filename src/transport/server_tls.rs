@@ -11,17 +11,21 @@ use std::task::{Context, Poll, ready};
 
 use rustls::server::{Acceptor, ServerConnectionData, UnbufferedServerConnection};
 use rustls::unbuffered::{
-    ConnectionState, EncodeError, EncryptError, UnbufferedStatus, WriteTraffic,
+    ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedStatus, WriteTraffic,
 };
 use rustls::{CommonState, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{BufferedIo, Stream, now_or_never, spare_buffers};
+use super::{BufferedIo, Stream, now_or_never, poll_later, spare_buffers};
 
 /// The most input that rustls may leave unconsumed: a handshake message of its largest size, and a record.
 const MAX_UNCONSUMED: usize = 0xffff + 18 * 1024;
 /// The most that one write encrypts.
 const WRITE_SLICE: usize = 64 * 1024;
+/// The most plaintext in a record (RFC 8446 §5.1).
+const MAX_RECORD: usize = 16 * 1024;
+/// After this many reads in a row that bring no plaintext, a reader yields.
+const MAX_EMPTY_READS: usize = 8;
 /// Enough for the header, nonce and tag of a record. If not, rustls says how much is.
 const RECORD_OVERHEAD: usize = 32;
 
@@ -29,16 +33,17 @@ pub(crate) struct ServerTls {
     /// The stream below, with the records that have come and those that are to leave.
     io: BufferedIo,
     session: UnbufferedServerConnection,
-    /// What has been decrypted, and how much of that has been read.
-    plaintext: (Vec<u8>, usize),
-    reading: Reading,
+    /// What has been decrypted. It is empty once all has been read.
+    plaintext: Vec<u8>,
+    plaintext_read: usize,
+    state: State,
     has_sent_close: bool,
 }
 
-enum Reading {
+enum State {
     Open,
-    /// The client has sent `close_notify`.
-    Closed,
+    /// The client has sent `close_notify`. It can still be written to.
+    HalfClosed,
     Failed(Box<rustls::Error>),
 }
 
@@ -62,24 +67,24 @@ impl ServerTls {
         io.borrow_input();
         io.preload(start);
         let server_name = Box::pin(read_server_name(&mut io)).await?;
-        let session = UnbufferedServerConnection::new(config).map_err(invalid)?;
-        let (plaintext, reading) = (Default::default(), Reading::Open);
-        let mut tls = Box::new(Self { io, session, plaintext, reading, has_sent_close: false });
-        poll_fn(|cx| tls.poll_handshake(cx)).await?;
-        Ok((tls, server_name))
-    }
-
-    fn poll_handshake(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut tls = Box::new(Self {
+            io,
+            session: UnbufferedServerConnection::new(config).map_err(invalid)?,
+            plaintext: Vec::new(),
+            plaintext_read: 0,
+            state: State::Open,
+            has_sent_close: false,
+        });
+        // One pass for each read and no more: rustls counts the early data that it skips on each pass
+        // against its limit.
         loop {
-            self.process(Outbound::Nothing)?;
-            self.check()?;
-            ready!(self.poll_send(cx))?;
-            if !self.session.is_handshaking() {
-                return Poll::Ready(Ok(()));
-            } else if matches!(self.reading, Reading::Closed) {
-                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+            tls.process(Outbound::Nothing)?;
+            tls.check()?;
+            poll_fn(|cx| tls.poll_send(cx)).await?;
+            if !tls.session.is_handshaking() {
+                return Ok((tls, server_name));
             }
-            ready!(self.poll_receive(cx))?;
+            poll_fn(|cx| tls.poll_receive(cx)).await?;
         }
     }
 
@@ -88,8 +93,7 @@ impl ServerTls {
     }
 }
 
-/// The unbuffered interface does not tell the name, so the `ClientHello` is read once more for it. One that
-/// is malformed is left for the session to refuse.
+/// The unbuffered interface does not tell the name, so the `ClientHello` is read once more for it.
 async fn read_server_name(io: &mut BufferedIo) -> io::Result<Option<Box<str>>> {
     let (mut acceptor, mut fed) = (Acceptor::default(), 0);
     loop {
@@ -100,7 +104,11 @@ async fn read_server_name(io: &mut BufferedIo) -> io::Result<Option<Box<str>>> {
                 Ok(Some(accepted)) => {
                     return Ok(accepted.client_hello().server_name().map(Box::from));
                 }
-                Err(_) => return Ok(None),
+                Err((error, mut alert)) => {
+                    alert.write_all(&mut io.output)?;
+                    now_or_never(poll_fn(|cx| io.poll_flush(cx)));
+                    return Err(invalid(error));
+                }
             }
         }
         if poll_fn(|cx| io.poll_fill(cx)).await? == 0 {
@@ -125,10 +133,10 @@ impl ServerTls {
     #[cfg(unix)]
     #[inline]
     pub(crate) fn is_drained(&self) -> bool {
-        self.plaintext.0.is_empty()
+        self.plaintext.is_empty()
             && !self.io.has_input()
             && !self.io.has_output()
-            && matches!(self.reading, Reading::Open)
+            && matches!(self.state, State::Open)
     }
 
     /// Takes `records` that have been read from the socket.
@@ -139,14 +147,12 @@ impl ServerTls {
         self.io.preload(records);
     }
 
-    /// Encrypts `bytes`, and leaves it to `send` to get the records to the socket. If that fails, the next
-    /// read does too.
+    /// Encrypts `bytes`, and leaves it to `send` to get the records to the socket. If that fails, it is no
+    /// longer [drained](Self::is_drained), and the next read fails.
     #[cfg(unix)]
     #[inline]
     pub(crate) fn encrypt(&mut self, bytes: &[u8], send: impl FnOnce(&[u8])) {
-        if let Err(error) = self.process(Outbound::Data(bytes)) {
-            self.reading = Reading::Failed(Box::new(rustls::Error::General(error.to_string())));
-        }
+        _ = self.process(Outbound::Data(bytes));
         send(self.io.unwritten());
         self.io.discard_output();
         self.io.shed_buffers();
@@ -163,44 +169,28 @@ impl ServerTls {
 /// Records.
 impl ServerTls {
     /// Has the session take all whole records of the input, and then encrypts `outbound`. A fault in the
-    /// input is noted for the reader.
+    /// input is kept for the reader, who gets the plaintext before it first.
     fn process(&mut self, outbound: Outbound<'_>) -> io::Result<()> {
-        loop {
-            if !matches!(self.reading, Reading::Open | Reading::Closed)
-                && !self.session.wants_write()
-            {
-                return if let Outbound::Nothing = outbound { Ok(()) } else { self.check() };
-            }
+        while !matches!(self.state, State::Failed(_)) {
             let (input, output) = self.io.input_and_output();
             let UnbufferedStatus { mut discard, state } = self.session.process_tls_records(input);
             let done = match state {
                 Ok(ConnectionState::ReadTraffic(mut traffic)) => {
                     while let Some(record) = traffic.next_record().transpose().map_err(invalid)? {
                         discard += record.discard;
-                        spare_buffers::borrow(&mut self.plaintext.0)
+                        spare_buffers::borrow(&mut self.plaintext)
                             .extend_from_slice(record.payload);
                     }
                     None
                 }
-                Ok(ConnectionState::EncodeTlsData(mut data)) => {
-                    append(output, 0, |room| match data.encode(room) {
-                        Err(EncodeError::InsufficientSize(it)) => Ok(Err(it.required_size)),
-                        encoded => encoded.map(Ok).map_err(io::Error::other),
-                    })?;
-                    None
-                }
+                Ok(ConnectionState::EncodeTlsData(data)) => encode(data, output).err().map(Err),
                 Ok(ConnectionState::TransmitTlsData(data)) => {
                     // The output keeps its order, so being in there is as good as having left.
                     data.done();
-                    None
-                }
-                Ok(ConnectionState::ReadEarlyData(mut early)) => {
-                    // It could be a replay, so it is never served.
-                    while early.next_record().is_some() {}
-                    None
+                    self.session.is_handshaking().then_some(Ok(()))
                 }
                 Ok(ConnectionState::PeerClosed) => {
-                    self.reading = Reading::Closed;
+                    self.state = State::HalfClosed;
                     None
                 }
                 Ok(ConnectionState::WriteTraffic(traffic)) => {
@@ -211,23 +201,47 @@ impl ServerTls {
                 }
                 Ok(_) => Some(Ok(())),
                 Err(error) => {
-                    self.reading = Reading::Failed(Box::new(error));
+                    self.fail(error);
                     None
                 }
             };
             self.io.consume(discard);
-            if let Some(result) = done {
-                return result;
+            match done {
+                None => {}
+                Some(Ok(())) => return Ok(()),
+                // No alert follows, since `close_notify` would make a cut response look whole.
+                Some(Err(error)) => {
+                    self.state = State::Failed(Box::new(rustls::Error::General(error.to_string())));
+                    return Err(error);
+                }
             }
+        }
+        if let Outbound::Data(_) = outbound { self.check() } else { Ok(()) }
+    }
+
+    /// Ends the session, with one try at telling the client why.
+    #[cold]
+    fn fail(&mut self, error: rustls::Error) {
+        self.state = State::Failed(Box::new(error));
+        // Output that waits has a writer that waits, whose waker a flush here would replace.
+        let may_flush = self.session.is_handshaking() || !self.io.has_output();
+        while self.session.wants_write()
+            && let Ok(ConnectionState::EncodeTlsData(alert)) =
+                self.session.process_tls_records(&mut []).state
+        {
+            _ = encode(alert, &mut self.io.output);
+        }
+        if may_flush {
+            now_or_never(poll_fn(|cx| self.io.poll_flush(cx)));
         }
     }
 
-    /// Fails if the input has, after one try at telling the client why.
     #[inline]
-    fn check(&mut self) -> io::Result<()> {
-        let Reading::Failed(error) = &self.reading else { return Ok(()) };
-        now_or_never(poll_fn(|cx| self.io.poll_flush(cx)));
-        Err(invalid((**error).clone()))
+    fn check(&self) -> io::Result<()> {
+        match &self.state {
+            State::Failed(error) => Err(invalid((**error).clone())),
+            _ => Ok(()),
+        }
     }
 
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -259,34 +273,78 @@ impl ServerTls {
         cx: &mut Context<'_>,
         take: impl FnOnce(&[u8]) -> usize,
     ) -> Poll<io::Result<usize>> {
-        while self.plaintext.0.is_empty() {
-            if self.io.has_input() {
+        let mut reads = 0;
+        loop {
+            if self.plaintext.is_empty() && self.io.has_input() {
                 self.process(Outbound::Nothing)?;
                 self.io.shed_buffers();
             }
-            if !self.plaintext.0.is_empty() {
+            if !self.plaintext.is_empty() {
                 break;
-            } else if matches!(self.reading, Reading::Closed) {
+            } else if matches!(self.state, State::HalfClosed) {
                 return Poll::Ready(Ok(0));
             }
             self.check()?;
-            // Alerts that a client provokes and does not read must not pile up.
-            if self.io.output.len() > 2 * WRITE_SLICE {
-                return Poll::Ready(Err(io::Error::other(
-                    "the client does not read TLS's own messages",
-                )));
+            if reads == MAX_EMPTY_READS {
+                return poll_later(cx);
             }
             ready!(self.poll_receive(cx))?;
+            reads += 1;
         }
-        let (bytes, read) = &mut self.plaintext;
-        let taken = take(&bytes[*read..]);
-        *read += taken;
-        if *read == bytes.len() {
-            spare_buffers::offer(bytes);
-            self.plaintext = Default::default();
+        let taken = take(&self.plaintext[self.plaintext_read..]);
+        self.plaintext_read += taken;
+        if self.plaintext_read == self.plaintext.len() {
+            spare_buffers::offer(&mut std::mem::take(&mut self.plaintext));
+            self.plaintext_read = 0;
         }
         Poll::Ready(Ok(taken))
     }
+
+    /// Sends what waits, and then the records that `write` adds, as far as the stream takes those.
+    fn poll_write_with(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(&mut Self) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        if self.has_sent_close {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        }
+        ready!(self.poll_send(cx))?;
+        let taken = write(self)?;
+        _ = self.poll_send(cx)?;
+        Poll::Ready(Ok(taken))
+    }
+
+    /// Encrypts the front of `slices`, and says how much. Short ones share records.
+    fn encrypt_slices(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let (mut gathered, mut taken) = (spare_buffers::take(), 0);
+        for slice in slices {
+            let bytes = &slice[..slice.len().min(WRITE_SLICE - taken)];
+            if bytes.len() < MAX_RECORD {
+                gathered.extend_from_slice(bytes);
+            } else {
+                self.process(Outbound::Data(&gathered))?;
+                gathered.clear();
+                self.process(Outbound::Data(bytes))?;
+            }
+            taken += bytes.len();
+        }
+        self.process(Outbound::Data(&gathered))?;
+        spare_buffers::offer(&mut gathered);
+        Ok(taken)
+    }
+}
+
+/// Appends a message of TLS's own.
+fn encode(
+    mut data: EncodeTlsData<'_, ServerConnectionData>,
+    output: &mut Vec<u8>,
+) -> io::Result<()> {
+    append(output, 0, |room| match data.encode(room) {
+        Ok(len) => Ok(Written::Used(len)),
+        Err(EncodeError::InsufficientSize(it)) => Ok(Written::Needs(it.required_size)),
+        Err(error) => Err(io::Error::other(error)),
+    })
 }
 
 fn encrypt(
@@ -295,13 +353,14 @@ fn encrypt(
     output: &mut Vec<u8>,
 ) -> io::Result<()> {
     let sized = |encrypted| match encrypted {
-        Err(EncryptError::InsufficientSize(it)) => Ok(Err(it.required_size)),
-        encrypted => encrypted.map(Ok).map_err(io::Error::other),
+        Ok(len) => Ok(Written::Used(len)),
+        Err(EncryptError::InsufficientSize(it)) => Ok(Written::Needs(it.required_size)),
+        Err(error) => Err(io::Error::other(error)),
     };
     match outbound {
         Outbound::Nothing => Ok(()),
         Outbound::Data(bytes) => {
-            let likely = bytes.len() + RECORD_OVERHEAD * (1 + bytes.len() / (16 * 1024));
+            let likely = bytes.len() + RECORD_OVERHEAD * (1 + bytes.len() / MAX_RECORD);
             append(output, likely, |room| sized(traffic.encrypt(bytes, room)))
         }
         Outbound::Close => {
@@ -310,20 +369,26 @@ fn encrypt(
     }
 }
 
-/// Appends what `write` puts into room of `len` bytes. That returns how much it used, or else needs.
+/// What rustls has made of the room that it was given.
+enum Written {
+    Used(usize),
+    Needs(usize),
+}
+
+/// Appends what `write` puts into room of `len` bytes, or of as many as it asks for.
 fn append(
     output: &mut Vec<u8>,
     mut len: usize,
-    mut write: impl FnMut(&mut [u8]) -> io::Result<Result<usize, usize>>,
+    mut write: impl FnMut(&mut [u8]) -> io::Result<Written>,
 ) -> io::Result<()> {
     let start = spare_buffers::borrow(output).len();
     loop {
         output.resize(start + len, 0);
         let written = write(&mut output[start..]);
-        output.truncate(start + if let Ok(Ok(used)) = written { used } else { 0 });
+        output.truncate(start + if let Ok(Written::Used(len)) = written { len } else { 0 });
         match written? {
-            Ok(_) => return Ok(()),
-            Err(needed) => len = needed,
+            Written::Used(_) => return Ok(()),
+            Written::Needs(needed) => len = needed,
         }
     }
 }
@@ -353,7 +418,9 @@ impl AsyncWrite for ServerTls {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+        let bytes = &bytes[..bytes.len().min(WRITE_SLICE)];
+        let write = |tls: &mut Self| tls.process(Outbound::Data(bytes)).map(|()| bytes.len());
+        self.get_mut().poll_write_with(cx, write)
     }
 
     fn poll_write_vectored(
@@ -361,18 +428,7 @@ impl AsyncWrite for ServerTls {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let (this, mut taken) = (self.get_mut(), 0);
-        if this.has_sent_close {
-            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
-        }
-        ready!(this.poll_send(cx))?;
-        for slice in slices {
-            let bytes = &slice[..slice.len().min(WRITE_SLICE - taken)];
-            this.process(Outbound::Data(bytes))?;
-            taken += bytes.len();
-        }
-        _ = this.poll_send(cx)?;
-        Poll::Ready(Ok(taken))
+        self.get_mut().poll_write_with(cx, |tls| tls.encrypt_slices(slices))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -13,5 +13,6 @@ mod proxy;
 mod support;
 mod testing;
 mod tls;
+mod tls_records;
 mod traits;
 mod unlimited;

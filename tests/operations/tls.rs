@@ -204,39 +204,3 @@ async fn another_crate_can_serve_a_handed_off_connection() {
     let stream = secure(&config, TcpStream::connect(server.local_addr()).await.unwrap()).await;
     assert_eq!(Hyper::on(stream).await.get("/").await, "from hyper");
 }
-
-#[test]
-fn batched_records_arrive_in_order_and_are_counted_as_plaintext() {
-    async fn repeat(ctx: &mut RequestCtx) {
-        ctx.response.set_body(ctx.request.path().repeat(2000));
-    }
-    over_http1(async |setup| {
-        let (tls, config) = localhost();
-        let server = setup.serve(Server::new(repeat).tls(tls));
-        let mut clients = Vec::new();
-        for _ in 0..2 {
-            clients.push(RawClient::new(secure(&config, server.dial()).await));
-        }
-        sleep(secs(1)).await;
-        // The clients are ready together, and read nothing until their sockets are full.
-        let (mut rounds, mut sent, mut received) = (0, 0, 0);
-        while server.stats().contexts_busy < 2 {
-            let request = format!("GET /{rounds:04} HTTP/1.1\r\nHost: a\r\n\r\n");
-            for client in &mut clients {
-                client.send(&request).await;
-                client.stream.flush().await.unwrap();
-                sent += request.len() as u64;
-            }
-            sleep(Duration::from_millis(1)).await;
-            rounds += 1;
-        }
-        for client in &mut clients {
-            for round in 0..rounds {
-                let answer = client.answer().await;
-                assert!(answer.body == format!("/{round:04}").repeat(2000), "round {round}");
-                received += (answer.head.len() + answer.body.len()) as u64;
-            }
-        }
-        assert_eq!((server.stats().bytes_read, server.stats().bytes_written), (sent, received));
-    });
-}
