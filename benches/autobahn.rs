@@ -5,7 +5,7 @@ use zerohttp::{Client, Request, Response, Result};
 
 async fn echo(client: &Client, url: &str) -> Result {
     let (settings, mut request) =
-        (Settings::new().compression(true).max_message_size(16 << 20), Request::new());
+        (Settings::new().compress(true).max_message_size(16 << 20), Request::new());
     request.set_uri(url)?;
     let mut socket = client.websocket_with(&settings, &mut request, &mut Response::new()).await?;
     while let Some(message) = socket.recv().await? {

@@ -24,7 +24,7 @@ fn load(path: &str) -> Result<(Hosts, TlsBuilder)> {
         };
         let pool =
             ReverseProxy::upstreams(&words[3..])?.probe("/health", Duration::from_secs(2))?;
-        hosts = hosts.try_host(host, ReverseProxy::over(pool).keep_host())?;
+        hosts = hosts.try_host(host, ReverseProxy::over(pool).keep_host(true))?;
         tls = tls.add_certificate_files(chain, key);
     }
     Ok((hosts, tls))

@@ -97,16 +97,16 @@ fn serve(knob: u8, input: &[u8], cuts: Cuts) -> Arc<Mutex<Log>> {
 
 fn gateway(knob: u8, log: &Arc<Mutex<Log>>) -> impl Handler + Send + Sync + use<> {
     let [dials, requests, responses] = [(); 3].map(|()| Arc::clone(log));
-    let client = ReverseProxy::client().dialer(move |_| {
+    let client = ReverseProxy::client_builder().dialer(move |_| {
         let ((near, far), wire) = (tokio::io::duplex(1 << 16), Output::default());
         dials.lock().unwrap().wires.push(Arc::clone(&wire));
         tokio::spawn(upstream(far, wire));
         std::future::ready(Ok(near))
     });
     let proxy = ReverseProxy::over(client.build_host("up.test").unwrap());
-    let proxy = if knob & KEEP_HOST == 0 { proxy } else { proxy.keep_host() };
+    let proxy = proxy.keep_host(knob & KEEP_HOST != 0);
     let proxy = proxy
-        .strip_prefix()
+        .strip_prefix(true)
         .pass_encoded_slashes(knob & PASS_SLASHES != 0)
         .on_request(async move |ctx, request| {
             let (seen, passed) = (&ctx.request, &mut requests.lock().unwrap().passed);

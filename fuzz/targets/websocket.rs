@@ -45,7 +45,7 @@ fn serve(frames: &[u8], compresses: bool, cuts: Cuts) -> Vec<u8> {
     let input = [HANDSHAKE.as_bytes(), offer.as_bytes(), b"\r\n", frames].concat();
     let script = Script::new(&input, cuts.for_len(input.len()));
     let (output, settings) =
-        (script.output(), Settings::new().compression(true).max_message_size(MAX_MESSAGE));
+        (script.output(), Settings::new().compress(true).max_message_size(MAX_MESSAGE));
     let server = Server::new(async move |ctx: &mut RequestCtx| {
         ctx.websocket_with(&settings, async |mut socket| {
             while let Some(message) = socket.recv().await? {

@@ -210,7 +210,7 @@ impl Error {
 
     /// Refuses `url`, naming what looks like its host.
     #[cold]
-    pub(super) fn unparsed(url: &[u8], cause: UriError) -> Self {
+    pub(crate) fn unparsed(url: &[u8], cause: UriError) -> Self {
         let url = String::from_utf8_lossy(url);
         let rest = from_host(&url).unwrap_or_default();
         let end = match rest.starts_with('[') {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-use crate::{Error, Handler, Headers, Method, Request, RequestCtx, Result, StatusCode, Uri};
+use crate::message::normalize_origin;
+use crate::{Error, Handler, Headers, Method, Request, RequestCtx, Result, StatusCode};
 
 type OriginTest = dyn Fn(&str) -> bool + Send + Sync;
 
@@ -62,7 +63,7 @@ impl<H: Handler> Cors<H> {
     /// If `origin` is not a scheme, a host and perhaps a port, since it would never match.
     #[track_caller]
     pub fn allow_origin(self, origin: &str) -> Self {
-        let Some(origin) = as_browsers_send(origin) else {
+        let Some(origin) = normalize_origin(origin) else {
             panic!(
                 "`{origin}` is not an origin such as `https://example.com`; for more than one, \
                  use `allow_origin_if` or `allow_any_origin`"
@@ -220,18 +221,6 @@ impl Policy {
         answer.set_display("Access-Control-Max-Age", self.max_age);
         Ok(())
     }
-}
-
-/// `origin` in lower case, without a final slash or its scheme's own port (RFC 6454 §6.2).
-fn as_browsers_send(origin: &str) -> Option<String> {
-    let uri: Uri = origin.parse().ok()?;
-    let is_bare = uri.target() == b"/" && uri.username().is_none() && uri.fragment().is_none();
-    let host = match (uri.scheme(), uri.port()) {
-        ("http", Some(80)) | ("https", Some(443)) => uri.host()?,
-        _ => uri.authority()?,
-    };
-    let is_valid = is_bare && origin.contains("://") && !host.contains('*');
-    is_valid.then(|| format!("{}://{host}", uri.scheme()))
 }
 
 fn items(list: &str) -> impl Iterator<Item = &str> {

@@ -65,6 +65,10 @@ impl<T: Threading> Hosts<T> {
     }
 
     /// Like [`host`](Self::host), with an error in place of the panic, for names from a configuration.
+    ///
+    /// # Errors
+    ///
+    /// If `pattern` is malformed, has a port, or has a handler already.
     pub fn try_host<H: Handler>(mut self, pattern: &str, handler: H) -> io::Result<Self>
     where
         T: Holds<H>,

@@ -93,7 +93,7 @@ impl<H: Handler> RateLimit<H> {
         Self { key: Arc::new(key), ..self }
     }
 
-    /// About how many keys it remembers, at 17 bytes each. Default: 65,536.
+    /// About how many keys it remembers, at 17 bytes each, which are allocated now. Default: 65,536.
     ///
     /// A key that finds no room takes the place of one that has used less of its allowance than its
     /// neighbours. So a flood of new keys neither locks anybody out, nor frees those at their limit.

@@ -68,18 +68,19 @@ impl<H: Handler> TrustedProxies<H> {
         })
     }
 
-    /// Reads `Forwarded` instead. It never reads both: a proxy that writes one passes the other on as
-    /// the visitor sent it.
+    /// Whether `Forwarded` is read instead of `X-Forwarded-*`. Off by default. It never reads both: a
+    /// proxy that writes one passes the other on as the visitor sent it.
     #[must_use]
-    pub fn use_forwarded(self) -> Self {
-        Self { family: Family::Standard, ..self }
+    pub fn use_forwarded_header(self, use_it: bool) -> Self {
+        Self { family: if use_it { Family::Standard } else { Family::XForwarded }, ..self }
     }
 
-    /// Lets a [`ReverseProxy`](super::ReverseProxy) inside it pass on the forwarded host, and any other
-    /// `X-Forwarded-*`. Use it only if the trusted proxies drop a visitor's own, as few do by default.
+    /// Whether a [`ReverseProxy`](super::ReverseProxy) inside it passes on the forwarded host, and any
+    /// other `X-Forwarded-*`. Off by default. Use it only if the trusted proxies drop a visitor's own, as
+    /// few do by default.
     #[must_use]
-    pub fn trust_all_fields(self) -> Self {
-        Self { trusts_all_fields: true, ..self }
+    pub fn trust_all_headers(self, trust: bool) -> Self {
+        Self { trusts_all_fields: trust, ..self }
     }
 
     fn correct(&self, ctx: &mut RequestCtx) {
@@ -117,7 +118,7 @@ impl<H: Handler> Handler for TrustedProxies<H> {
 }
 
 impl Vouched {
-    /// Whether the proxies are [trusted with all fields](TrustedProxies::trust_all_fields).
+    /// Whether the proxies are [trusted with all fields](TrustedProxies::trust_all_headers).
     pub(super) fn covers_all_fields(&self) -> bool {
         self.covers_all_fields
     }

@@ -14,6 +14,7 @@ mod interim;
 mod json;
 mod lazy;
 pub mod multipart;
+mod origin;
 mod params;
 mod parts;
 mod percent;
@@ -56,6 +57,7 @@ pub(crate) use self::{
     headers::Known,
     interim::Interims,
     lazy::Lazy,
+    origin::normalize_origin,
     parts::{Parts, check_trailers},
     scratch::with_scratch,
     uri::lenient::is_whole_url,

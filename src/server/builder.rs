@@ -22,7 +22,7 @@ use super::worker::thread::MakeHandler;
 use crate::transport::TrustedNetworks;
 use crate::{Request, Response, wire};
 
-/// An HTTP/1.1 server, ready to be configured and started.
+/// An HTTP server, ready to be configured and started.
 ///
 /// ```no_run
 /// use std::time::Duration;

@@ -7,7 +7,7 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 /// How a proxied request fared. See [`Completion::upstream`](super::Completion::upstream).
-#[derive(Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct UpstreamInfo {
     address: String,
     attempts: u32,
@@ -17,6 +17,10 @@ pub struct UpstreamInfo {
 }
 
 impl UpstreamInfo {
+    pub(super) fn new() -> Self {
+        Self { address: String::new(), attempts: 0, started: None, head: None, duration: None }
+    }
+
     /// The `host:port` of the last upstream that was tried.
     pub fn address(&self) -> &str {
         &self.address

@@ -410,7 +410,7 @@ impl Endpoint {
             let done = match self.liveness.poll_open(cx, stream, self.settings.values()) {
                 Poll::Pending => return,
                 Poll::Ready(Due::Ping) => self.outbox.ping(&mut self.io),
-                Poll::Ready(Due::Timeout) => Err(Error::TimedOut),
+                Poll::Ready(Due::Timeout) => Err(Error::Timeout),
             };
             if let Err(error) = done {
                 return self.fail(error);
@@ -461,7 +461,7 @@ impl Endpoint {
     fn fail_write(&mut self, error: Error) {
         self.discard_output(error);
         match self.state {
-            _ if error == Error::TimedOut => self.fail(error),
+            _ if error == Error::Timeout => self.fail(error),
             State::Open => self.enter(State::Closing),
             _ => {}
         }
@@ -485,7 +485,7 @@ impl Endpoint {
         } else if !matches!(self.state, State::Closed(_))
             && self.liveness.poll_closing(cx, &self.io.stream, self.settings.values()).is_ready()
         {
-            self.fail(Error::TimedOut);
+            self.fail(Error::Timeout);
         }
     }
 

@@ -41,6 +41,12 @@ impl CloseCode {
     }
 }
 
+impl fmt::Display for CloseCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// Why a WebSocket cannot be used any more. Each of its calls fails from then on.
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -65,7 +71,7 @@ pub enum Error {
     /// The peer has fallen too far behind a [`Broadcast`](crate::push::Broadcast). It is told 1013.
     Lagged,
     /// The peer has not answered a ping or a close in time, or has stopped reading.
-    TimedOut,
+    Timeout,
 }
 
 impl Error {
@@ -76,7 +82,7 @@ impl Error {
             Self::InvalidData => Some(CloseCode::INVALID_DATA),
             Self::TooLarge { .. } => Some(CloseCode::TOO_LARGE),
             Self::MemoryBudgetFull | Self::Lagged => Some(CloseCode::TRY_AGAIN_LATER),
-            Self::Closed | Self::Disconnected(_) | Self::TimedOut => None,
+            Self::Closed | Self::Disconnected(_) | Self::Timeout => None,
         }
     }
 
@@ -97,7 +103,7 @@ impl fmt::Display for Error {
             }
             Self::MemoryBudgetFull => f.write_str("the memory budget has no room for a message"),
             Self::Lagged => f.write_str("the peer has fallen too far behind a broadcast"),
-            Self::TimedOut => f.write_str("the peer has stopped answering or reading"),
+            Self::Timeout => f.write_str("the peer has stopped answering or reading"),
         }
     }
 }

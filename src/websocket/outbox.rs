@@ -117,7 +117,7 @@ impl Outbox {
         ready!(
             progress.poll_stalled(cx, timer, written, waiting, |at| deadline_after(at, timeout))
         );
-        Poll::Ready(Err(Error::TimedOut))
+        Poll::Ready(Err(Error::Timeout))
     }
 
     #[inline]

@@ -3,14 +3,17 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use crate::message::normalize_origin;
+use crate::wire::is_token;
+
 /// The settings of WebSockets, on a server or a client. Clones are cheap, and sockets share them.
 ///
 /// ```
 /// let settings = zerohttp::websocket::Settings::new()
 ///     .protocols(["chat.v2", "chat.v1"])
-///     .allow_origins(["https://app.example.com"])
+///     .allow_origin("https://app.example.com")
 ///     .max_message_size(64 * 1024)
-///     .compression(true);
+///     .compress(true);
 /// ```
 ///
 /// `Duration::MAX` turns a timeout off.
@@ -52,17 +55,37 @@ impl Settings {
     /// The subprotocols that this side speaks, the best first. A client offers them all, and a server
     /// chooses the first that is on offer. Without one in common the socket opens with
     /// [none](super::WebSocket::protocol).
+    ///
+    /// # Panics
+    ///
+    /// If a name is not a token.
+    #[track_caller]
     pub fn protocols(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.with(|it| it.protocols = names.into_iter().map(|it| it.as_ref().into()).collect())
+        let names: Vec<Box<str>> = names.into_iter().map(|name| name.as_ref().into()).collect();
+        for name in &names {
+            assert!(is_token(name.as_bytes()), "`{name}` cannot be the name of a subprotocol");
+        }
+        self.with(|it| it.protocols = names)
     }
 
-    /// Lets pages from these origins connect to a server, such as `https://app.example.com`.
+    /// Lets pages from one more origin connect to a server, such as `https://app.example.com`.
     ///
     /// Any page can make a browser open a WebSocket, with the user's cookies. So a request whose
     /// `Origin` is neither here nor the server's own gets 403. One without that field is no browser's.
-    pub fn allow_origins(self, origins: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let origins = origins.into_iter().map(|it| it.as_ref().trim_end_matches('/').into());
-        self.with(|it| it.origins = Some(origins.collect()))
+    ///
+    /// # Panics
+    ///
+    /// If `origin` is not a scheme, a host and perhaps a port, since it would never match.
+    #[track_caller]
+    pub fn allow_origin(self, origin: &str) -> Self {
+        let Some(origin) = normalize_origin(origin) else {
+            panic!("`{origin}` is not an origin such as `https://example.com`");
+        };
+        self.with(|it| {
+            if let Some(origins) = &mut it.origins {
+                origins.push(origin.into());
+            }
+        })
     }
 
     /// Lets any page connect. Use it only if neither cookies nor the visitor's network grant access.
@@ -74,7 +97,7 @@ impl Settings {
     /// more is compressed by itself, so a socket keeps no state for it.
     ///
     /// The size of a compressed message can give away a secret that stands beside a stranger's text.
-    pub fn compression(self, compress: bool) -> Self {
+    pub fn compress(self, compress: bool) -> Self {
         self.with(|it| it.compresses = compress)
     }
 

@@ -61,7 +61,7 @@ impl WebSocket {
     ///
     /// If the future is dropped, the message is sent whole or not at all.
     #[inline]
-    pub fn send<T: AsPayload>(&mut self, message: T) -> impl Future<Output = Result<(), Error>> {
+    pub fn send(&mut self, message: impl AsPayload) -> impl Future<Output = Result<(), Error>> {
         self.sender.send(message)
     }
 

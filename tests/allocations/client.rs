@@ -131,7 +131,7 @@ async fn a_reverse_proxy_alone_and_in_a_gateway() {
     for (target, body_len) in [("/", 0), ("/", 100), ("/chunked", 0), ("/a/../b%20c", 0)] {
         assert_eq!(inside(Server::new(proxy()), target, body_len).await, 0, "{target} {body_len}");
 
-        let hooked = proxy().keep_host().on_request(async |ctx, request| {
+        let hooked = proxy().keep_host(true).on_request(async |ctx, request| {
             request.set_header("X-Start", ctx.peek_body(8).await?);
             Ok(Verdict::Pass)
         });

@@ -54,7 +54,7 @@ async fn an_echo() {
             assert_eq!(socket.recv().await.unwrap().unwrap().text(), Some(&*text));
         };
         assert_eq!(
-            allocations(Settings::new().compression(compresses), Broadcast::new(), round).await,
+            allocations(Settings::new().compress(compresses), Broadcast::new(), round).await,
             [0, 0]
         );
     }

@@ -283,6 +283,7 @@ async fn backends_of_one_name_still_keep_their_own_keys() {
 async fn a_backend_that_probes_ejected_returns_once_nobody_probes() {
     let client = BalancedClient::new([backend("a", DRAINING).0, healthy("b")]);
     let probing = client.clone().probe("/health", secs(1)).unwrap();
+    assert!(client.clone().probe("http://a/health", secs(1)).is_err());
     names(&probing, Way::Buffered, 1).await;
     sleep(secs(5)).await;
     assert_eq!(client.available(), 1);

@@ -30,7 +30,7 @@ async fn each_method_of_the_builder_has_its_effect() {
             "GET /?a=%41&n=1.5&q=x%26y+%23",
         ),
         (|it| it.get("/").header("A", "1").header("a", "2"), "GET /|A: 2"),
-        (|it| it.get("/").bearer("t0k\n"), "GET /|Authorization: Bearer t0k"),
+        (|it| it.get("/").bearer_auth("t0k\n"), "GET /|Authorization: Bearer t0k"),
         (|it| it.get("/").basic_auth("me", "p@ss"), "GET /|Authorization: Basic bWU6cEBzcw=="),
         (|it| it.put("/").body("x"), "PUT /|Content-Type: application/octet-stream|x"),
         (|it| it.post("/", "text/plain", "x"), "POST /|Content-Type: text/plain|x"),
@@ -85,9 +85,9 @@ async fn a_mistake_is_reported_when_the_request_is_sent() {
     let (client, log) = answering(|_| ok(""));
     let client = client.build();
     let cases = [
-        (client.get("http://a:port/").bearer("t"), ErrorKind::InvalidUrl),
+        (client.get("http://a:port/").bearer_auth("t"), ErrorKind::InvalidUrl),
         (client.get("http://a/").header("A", "1\r\nB: 2"), ErrorKind::InvalidRequest),
-        (client.get("http://a/").bearer("t\r\nB: 2"), ErrorKind::InvalidRequest),
+        (client.get("http://a/").bearer_auth("t\r\nB: 2"), ErrorKind::InvalidRequest),
     ];
     for (call, kind) in cases {
         assert_eq!(failure(call.await), (kind, Phase::Prepare));
@@ -96,7 +96,7 @@ async fn a_mistake_is_reported_when_the_request_is_sent() {
 
     let mut started = client.get("http://a/");
     assert!((&mut started).now_or_never().is_none());
-    assert_eq!(failure(started.bearer("late").await).0, ErrorKind::InvalidRequest);
+    assert_eq!(failure(started.bearer_auth("late").await).0, ErrorKind::InvalidRequest);
 }
 
 #[tokio::test]
@@ -107,7 +107,7 @@ async fn a_built_request_follows_redirects_and_keeps_its_token_at_home() {
     });
     let (client, uri) = (client.build(), "http://a/".parse::<Uri>().unwrap());
     let own = client.clone();
-    let spawned = tokio::spawn(async move { own.get(uri).bearer("t").header("A", "1").await });
+    let spawned = tokio::spawn(async move { own.get(uri).bearer_auth("t").header("A", "1").await });
     let response = spawned.await.unwrap().unwrap();
     assert_eq!(response.uri().unwrap().to_string(), "http://b/my%20file");
     let seen = log.last();

@@ -51,9 +51,9 @@ impl Interceptor for Signer {
         mut next: Attempt<'a, '_>,
     ) -> Intercepted<'a> {
         Box::pin(async move {
-            let fields = next.fields(request).await?;
+            let fields = next.headers(request).await?;
             if request.path() == "/mock" {
-                write!(response, "{}", next.url(request));
+                write!(response, "{}", next.uri(request));
                 return Ok(());
             }
             let lines = fields.iter().map(|(name, value)| [name.as_bytes(), b": ", value].concat());

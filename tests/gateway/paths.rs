@@ -55,8 +55,8 @@ fn a_prefix_is_stripped_or_added_only_if_asked() {
         let (proxy, log) = proxy_to_mirror();
         let router = Router::new()
             .nest("/kept", proxy.clone())
-            .nest("/{tenant}/api", proxy.clone().strip_prefix().pass_encoded_slashes(true))
-            .nest("/moved", proxy.strip_prefix().add_prefix("/v2/"));
+            .nest("/{tenant}/api", proxy.clone().strip_prefix(true).pass_encoded_slashes(true))
+            .nest("/moved", proxy.strip_prefix(true).add_prefix("/v2/"));
         let server = setup.serve(Server::new(router));
         let cases = [
             ("/kept/a", "/kept/a"),
@@ -77,7 +77,7 @@ fn the_host_is_replaced_kept_or_set() {
         let proxy = proxy_to(answering(|seen| ok(seen.field("host").unwrap())).0);
         let router = Router::new()
             .get("/replaced", proxy.clone())
-            .get("/kept", proxy.clone().keep_host())
+            .get("/kept", proxy.clone().keep_host(true))
             .get("/set", proxy.host("b:1"));
         let cases = [("/replaced", "up.test"), ("/kept", "a"), ("/set", "b:1")];
         check(&setup.serve(Server::new(router)), &cases).await;

@@ -36,7 +36,7 @@ fn a_location_in_the_upstream_leads_through_the_proxy() {
     ];
     check("Location", |it| it, &cases);
     check("Location", |it| it.host("inner"), &[("http://inner/a", "http://site.test/a")]);
-    check("Location", |it| it.keep_location(), &[("http://up.test/a", "http://up.test/a")]);
+    check("Location", |it| it.keep_location(true), &[("http://up.test/a", "http://up.test/a")]);
 }
 
 #[test]
@@ -48,14 +48,14 @@ fn a_location_follows_the_prefixes() {
         ("https://site.test/v2/a", "https://site.test/app/a"),
         ("/v22/a", "/v22/a"),
     ];
-    check("Location", |it| it.strip_prefix().add_prefix("/v2"), &cases);
+    check("Location", |it| it.strip_prefix(true).add_prefix("/v2"), &cases);
     let cases = [
         ("/app/a", "/app/a"),
         ("http://site.test/app", "http://site.test/app"),
         ("/apple", "/app/apple"),
         ("http://up.test/app/a", "http://site.test/app/app/a"),
     ];
-    check("Location", |it| it.strip_prefix(), &cases);
+    check("Location", |it| it.strip_prefix(true), &cases);
     let cases = [("/v2", "/"), ("/v2//evil.test", "http://site.test//evil.test")];
     check("Location", |it| it.add_prefix("/v2"), &cases);
     let cases = [("http://old/a", "https://new/b/a"), ("http://up.test/", "http://site.test/")];

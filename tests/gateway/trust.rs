@@ -68,7 +68,7 @@ async fn forwarded_is_read_in_place_of_the_others_if_asked() {
         ("Forwarded: for=192.0.2.6, for=_hidden;proto=https", "https 10.0.0.1:9"),
         ("X-Forwarded-For: 192.0.2.6|X-Forwarded-Proto: https", "http 10.0.0.1:9"),
     ] {
-        let handler = TrustedProxies::new(who, TRUSTED).unwrap().use_forwarded();
+        let handler = TrustedProxies::new(who, TRUSTED).unwrap().use_forwarded_header(true);
         assert_eq!(ask(handler, "10.0.0.1", fields).await, expected, "{fields}");
     }
 }
@@ -89,7 +89,7 @@ async fn the_upstream_is_told_only_what_is_known() {
     {
         let (proxy, log) = proxy_to_mirror();
         let handler = TrustedProxies::new(proxy, TRUSTED).unwrap();
-        ask(if all { handler.trust_all_fields() } else { handler }, peer, fields).await;
+        ask(handler.trust_all_headers(all), peer, fields).await;
         let head = log.last().head;
         let told = head.lines().filter(|line| line.starts_with(['X', 'F']));
         assert_eq!(Vec::from_iter(told).join("|"), expected);

@@ -29,6 +29,21 @@ const _: &[fn()] = &[
     is_shared::<(zerohttp::push::Broadcast, zerohttp::Trace, handlers::RequestTimes)>,
     #[cfg(feature = "websocket")]
     is_sync::<(zerohttp::websocket::WebSocket, zerohttp::websocket::Message)>,
+    #[cfg(feature = "websocket")]
+    is_sync::<(zerohttp::websocket::Sender, zerohttp::websocket::Receiver)>,
+    #[cfg(feature = "websocket")]
+    is_shared::<zerohttp::websocket::Settings>,
+    #[cfg(feature = "websocket")]
+    is_error::<zerohttp::websocket::Error>,
+    #[cfg(feature = "http2")]
+    is_shared::<zerohttp::Http2Settings>,
+    #[cfg(feature = "secure-cookies")]
+    is_shared::<zerohttp::CookieKey>,
+    is_shared::<(handlers::ReverseProxy, handlers::Histogram, zerohttp::State<u8>)>,
+    is_shared::<(client::Timings, server::UpstreamInfo)>,
+    is_sync::<handlers::Hosts>,
+    #[cfg(feature = "blocking")]
+    is_shared::<client::blocking::Client>,
     is_error::<client::Error>,
     is_error::<ProtocolError>,
     is_error::<UriError>,

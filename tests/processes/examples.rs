@@ -29,7 +29,7 @@ const CASES: &[(&str, i32, &str)] = &[
     ("hello TAKEN", 1, "hello: listening on TAKEN: "),
     ("hello 127.0.0.1", 1, "hello: the address to listen on: "),
     ("proxy", 1, "proxy: usage: proxy "),
-    ("proxy http://127.0.0.1:port/ TAKEN", 1, "proxy: while "),
+    ("proxy http://127.0.0.1:port/ TAKEN", 1, "proxy: 127.0.0.1: while "),
     ("proxy http://TAKEN TAKEN", 1, "proxy: listening on TAKEN: "),
     ("tls TAKEN", 1, "tls: listening on TAKEN: "),
     ("tls missing missing TAKEN", 1, "tls: missing: No such file"),

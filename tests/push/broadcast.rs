@@ -12,7 +12,7 @@ async fn chat(room: &Broadcast, ctx: &mut RequestCtx) -> Result {
         ctx.event_stream(async move |events| events.follow(&room).await);
         return Ok(());
     }
-    ctx.websocket_with(&Settings::new().compression(true), async move |mut socket| {
+    ctx.websocket_with(&Settings::new().compress(true), async move |mut socket| {
         socket.subscribe(&room);
         socket.subscribe(&room);
         while let Some(message) = socket.recv().await? {
@@ -39,7 +39,7 @@ fn each_kind_of_subscriber_gets_each_message_once_until_it_leaves() {
         assert!(stream.chunk().await.starts_with("id: "));
         let mut sockets = [
             open(&server, Settings::new()).await,
-            open(&server, Settings::new().compression(true)).await,
+            open(&server, Settings::new().compress(true)).await,
         ];
         assert_eq!([room.send(&long), room.send_named("n", "b\nc"), room.send(b"\xff")], [3; 3]);
         for socket in &mut sockets {

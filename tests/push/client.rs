@@ -52,7 +52,7 @@ async fn it_talks_to_tungstenite() {
 
 #[tokio::test(start_paused = true)]
 async fn an_answer_that_does_not_fit_the_offer_is_refused() {
-    let settings = Settings::new().protocols(["a", "b"]).compression(true);
+    let settings = Settings::new().protocols(["a", "b"]).compress(true);
     let open = async |client: Client| {
         client
             .websocket_with(&settings, &mut request(Method::GET, "ws://a"), &mut Response::new())
@@ -84,7 +84,7 @@ async fn an_answer_that_does_not_fit_the_offer_is_refused() {
 #[tokio::test(start_paused = true)]
 async fn it_gives_up_on_a_server_that_hangs() {
     let cases: [(&[u8], _, _); 3] = [
-        (b"\x81\x01a", Err(Error::TimedOut), 60),
+        (b"\x81\x01a", Err(Error::Timeout), 60),
         (b"\x81\x01a\x88\x00", Ok(None), 5),
         (b"\x81\x01a\x82\x7f\x7f\0\0\0\0\0\0\0", Err(Error::Closed), 5),
     ];

@@ -107,11 +107,11 @@ fn the_function_is_told_how_its_peer_has_failed() {
         assert!(matches!(heard.recv().await.unwrap(), (Error::Disconnected(_), 0)));
 
         let _silent = open_raw(&server).await;
-        assert_eq!(heard.recv().await.unwrap(), (Error::TimedOut, 60));
+        assert_eq!(heard.recv().await.unwrap(), (Error::Timeout, 60));
 
         let mut deaf = open_raw(&server).await;
         deaf.send(frame(0x82, vec![0; 2 << 20])).await;
-        assert_eq!(heard.recv().await.unwrap(), (Error::TimedOut, 7));
+        assert_eq!(heard.recv().await.unwrap(), (Error::Timeout, 7));
     });
 }
 

@@ -34,8 +34,7 @@ fn a_request_that_is_no_handshake_is_told_why() {
 #[test]
 fn only_the_own_origin_and_those_allowed_get_in() {
     over_http1(async |setup| {
-        let server =
-            setup.serve(serving(Settings::new().allow_origins(["https://App.test/"]), echo));
+        let server = setup.serve(serving(Settings::new().allow_origin("https://App.test/"), echo));
         let open = setup.serve(serving(Settings::new().allow_any_origin(), echo));
         let cases = [
             ("http://a.test", 101),
@@ -60,7 +59,7 @@ fn the_server_chooses_a_subprotocol_and_compression_if_it_is_set_to() {
     over_http1(async |setup| {
         let offer = "Sec-WebSocket-Protocol: v0, v1\r\nSec-WebSocket-Protocol: v2\r\n\
                      Sec-WebSocket-Extensions: permessage-deflate; client_max_window_bits\r\n";
-        let set = Settings::new().protocols(["v3", "v2", "v1"]).compression(true);
+        let set = Settings::new().protocols(["v3", "v2", "v1"]).compress(true);
         for (settings, protocol) in [(set, Some("v2")), (Settings::new(), None)] {
             let head = setup.serve(serving(settings, echo)).send(opening(offer)).await.head().await;
             assert_eq!(head.field("sec-websocket-accept"), Some("s3pPLMBiTxaQ9kYGzzhZRbK+xOo="));

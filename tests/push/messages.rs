@@ -33,7 +33,7 @@ fn tungstenite_gets_back_what_it_sends() {
 fn our_client_does_too_and_compression_saves_bytes() {
     over_http1(async |setup| {
         for compresses in [false, true] {
-            let settings = Settings::new().compression(compresses);
+            let settings = Settings::new().compress(compresses);
             let server = setup.serve(serving(settings.clone(), echo));
             let mut socket = open(&server, settings).await;
             for text in LENGTHS.map(|len| "a".repeat(len)) {
@@ -57,7 +57,7 @@ fn bad_input_gets_its_code_behind_the_echoes_before_it() {
     const BOMB: &[u8] = b"\x4a\x4c\x1c\x05\xa3\x60\x14\x0c\x77\0\0";
     over_http1(async |setup| {
         let server =
-            setup.serve(serving(Settings::new().compression(true).max_message_size(999), echo));
+            setup.serve(serving(Settings::new().compress(true).max_message_size(999), echo));
         let cases = [
             (frame(0x83, ""), 1002),
             (b"\x81\x00".to_vec(), 1002),

@@ -31,7 +31,7 @@ fn any_text_comes_back_under_its_own_name_and_key_alone() {
             assert_eq!(read(&edited, "user", &key(1)), [None, None]);
         }
     }
-    assert!(CookieKey::new([0; 31]).is_none());
+    assert!(CookieKey::new([0; 31]).is_err());
 }
 
 #[test]

@@ -136,6 +136,9 @@ impl<B: Backend> BalancedClient<B> {
     {
         let mut request = Request::new();
         *request.uri_mut() = Uri::parse_lenient(target)?;
+        if request.uri().authority().is_some() {
+            return Err(Error::invalid_url("a probe's target is a path, such as `/health`"));
+        }
         Ok(Self { prober: Some(Prober::new(request, interval)), ..self })
     }
 

@@ -102,7 +102,7 @@ impl Attempt<'_, '_> {
 
     /// The whole URL of `request`, which on a [`HostClient`](crate::client::HostClient) may have
     /// only a path and a query.
-    pub fn url(&self, request: &Request) -> Uri {
+    pub fn uri(&self, request: &Request) -> Uri {
         self.call.url(request)
     }
 
@@ -121,7 +121,7 @@ impl Attempt<'_, '_> {
     /// # Errors
     ///
     /// If the request cannot be sent, or that connection cannot be had.
-    pub async fn fields(&mut self, request: &Request) -> Result<Headers, Error> {
+    pub async fn headers(&mut self, request: &Request) -> Result<Headers, Error> {
         self.call.deadline.waited();
         self.call.fields(request).await
     }

@@ -21,7 +21,7 @@ const DEFAULT_REDIRECTS: usize = 16;
 ///
 /// ```no_run
 /// # async fn example(client: zerohttp::Client, token: &str) -> Result<(), zerohttp::client::Error> {
-/// let page = client.get("https://example.com/orders").query("page", 2).bearer(token).await?;
+/// let page = client.get("https://example.com/orders").query("page", 2).bearer_auth(token).await?;
 /// # Ok(()) }
 /// ```
 ///
@@ -86,7 +86,7 @@ impl<'a, C> RequestBuilder<'a, C> {
     }
 
     /// Sets `Authorization: Bearer`. It does not follow a redirect to another origin.
-    pub fn bearer(self, token: impl fmt::Display) -> Self {
+    pub fn bearer_auth(self, token: impl fmt::Display) -> Self {
         // A token that was read from a file often ends in a line break.
         self.header("Authorization", format!("Bearer {}", token.to_string().trim()))
     }

@@ -97,7 +97,7 @@ fn write_node(out: &mut Vec<u8>, ip: IpAddr) {
 fn write_ip(out: &mut Vec<u8>, ip: IpAddr) {
     match ip {
         _ if ip.is_unspecified() => out.extend_from_slice(b"unknown"),
-        // The formatter would take 1.5% of a small proxied request's time.
+        // The formatter would take 1.3% of a small proxied request's time.
         IpAddr::V4(ip) => {
             for octet in ip.octets() {
                 out.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());

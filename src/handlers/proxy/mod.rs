@@ -88,8 +88,12 @@ impl ReverseProxy {
         Self { upstreams, settings, on_request: NoHook, on_response: NoHook }
     }
 
-    /// A set with a [client](Self::client) for each of `addresses`. Each is `host:port`, or a URL as for
+    /// A set with a [client](Self::client_builder) for each of `addresses`. Each is `host:port`, or a URL as for
     /// [`new`](Self::new) that has no path.
+    ///
+    /// # Errors
+    ///
+    /// If an address is malformed, or has a path or a query.
     pub fn upstreams(
         addresses: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<BalancedClient, client::Error> {
@@ -99,33 +103,40 @@ impl ReverseProxy {
 
     /// The settings of the clients that this type makes, as a start for your own. They have no limit on
     /// connections, or a few long streams would make all other requests queue.
-    pub fn client() -> ClientBuilder {
+    pub fn client_builder() -> ClientBuilder {
         upstreams::client()
     }
 }
 
 /// What the upstream is sent.
 impl<Q, R> ReverseProxy<Q, R> {
-    /// Sends the visitor's `Host`. By default it is the upstream's own address.
-    pub fn keep_host(mut self) -> Self {
-        self.settings.host = HostField::Visitor;
+    /// Whether the visitor's `Host` is sent. By default it is the upstream's own address.
+    pub fn keep_host(mut self, keep: bool) -> Self {
+        self.settings.host = if keep { HostField::Visitor } else { HostField::Upstream };
         self
     }
 
     /// Sends `host` as `Host`.
+    ///
+    /// # Panics
+    ///
+    /// If `host` is not a host with perhaps a port.
+    #[track_caller]
     pub fn host(mut self, host: &str) -> Self {
+        assert!(crate::wire::is_host(host.as_bytes()), "`{host}` cannot be sent as `Host`");
         self.settings.host = HostField::Fixed(host.into());
         self
     }
 
-    /// Leaves out the prefix at which a router has [nested](super::Router::nest) this handler, and
-    /// names it in `X-Forwarded-Prefix`.
-    pub fn strip_prefix(mut self) -> Self {
-        self.settings.strips_prefix = true;
+    /// Whether the prefix at which a router has [nested](super::Router::nest) this handler is left out,
+    /// and named in `X-Forwarded-Prefix`. Off by default.
+    pub fn strip_prefix(mut self, strip: bool) -> Self {
+        self.settings.strips_prefix = strip;
         self
     }
 
     /// Puts `prefix`, which is percent-encoded already, before every path. No path can climb out of it.
+    /// It replaces an earlier prefix, such as the path that [`new`](Self::new) was given.
     pub fn add_prefix(mut self, prefix: &str) -> Self {
         self.settings.set_prefix(prefix);
         self
@@ -151,10 +162,10 @@ impl<Q, R> ReverseProxy<Q, R> {
 
 /// What the visitor is sent.
 impl<Q, R> ReverseProxy<Q, R> {
-    /// Leaves `Location` alone, unless a [rule](Self::rewrite_location) covers it. By default, one that
-    /// points into the upstream is made to point at the same place through this proxy.
-    pub fn keep_location(mut self) -> Self {
-        self.settings.rewrites.keeps_location = true;
+    /// Whether `Location` is left alone, unless a [rule](Self::rewrite_location) covers it. By default, one
+    /// that points into the upstream is made to point at the same place through this proxy.
+    pub fn keep_location(mut self, keep: bool) -> Self {
+        self.settings.rewrites.keeps_location = keep;
         self
     }
 

@@ -11,7 +11,7 @@ pub(super) fn client() -> ClientBuilder {
 
 /// The client for the origin of `url`, and its path.
 pub(super) fn from_url(url: &str) -> Result<(HostClient, String), Error> {
-    let url = Uri::parse_lenient(url)?;
+    let url = Uri::parse_lenient(url).map_err(|cause| Error::unparsed(url.as_bytes(), cause))?;
     let Some(authority) = url.authority().filter(|_| url.raw_query().is_none()) else {
         return Err(Error::invalid_url("an upstream's URL has a host, and no query"));
     };

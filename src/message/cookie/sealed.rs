@@ -4,8 +4,8 @@
 //! value is percent-encoded. The `cookie` crate seals that, with keys that it derives by HKDF. Browsers
 //! keep these cookies across releases, so the format must stay readable.
 
-use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fmt, io};
 
 use cookie::{CookieJar, Key};
 
@@ -33,11 +33,17 @@ pub struct CookieKey {
 }
 
 impl CookieKey {
-    /// A key made from `secret`, which has to be random, as from `openssl rand -base64 32`. `None` if it
-    /// has fewer than 32 bytes.
-    pub fn new(secret: impl AsRef<[u8]>) -> Option<Self> {
-        let secret = Some(secret.as_ref()).filter(|secret| secret.len() >= 32)?;
-        Some(Self { keys: vec![Key::derive_from(secret)] })
+    /// A key made from `secret`, which has to be random, as from `openssl rand -base64 32`.
+    ///
+    /// # Errors
+    ///
+    /// If it has fewer than 32 bytes.
+    pub fn new(secret: impl AsRef<[u8]>) -> io::Result<Self> {
+        if secret.as_ref().len() < 32 {
+            let cause = "a cookie key needs a secret of 32 bytes or more";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        }
+        Ok(Self { keys: vec![Key::derive_from(secret.as_ref())] })
     }
 
     /// Also reads the cookies of an `older` key, while that is being replaced.
@@ -48,11 +54,13 @@ impl CookieKey {
     }
 
     /// `cookie` with a signature, for [`Request::signed_cookie`]. The client can still read it.
+    #[must_use]
     pub fn sign<'a>(&self, cookie: Cookie<'a>) -> Cookie<'a> {
         seal(cookie, |jar, plain| jar.signed_mut(&self.keys[0]).add(plain))
     }
 
     /// `cookie` encrypted, for [`Request::encrypted_cookie`].
+    #[must_use]
     pub fn encrypt<'a>(&self, cookie: Cookie<'a>) -> Cookie<'a> {
         seal(cookie, |jar, plain| jar.private_mut(&self.keys[0]).add(plain))
     }

@@ -34,7 +34,6 @@ pub(super) struct Record {
 }
 
 /// What the completion hook cannot find in the request as its handler leaves it.
-#[derive(Default)]
 struct History {
     received: Request,
     upstream: UpstreamInfo,
@@ -80,7 +79,9 @@ impl Record {
     /// Copies the head of `request` for the completion hook, before a handler can edit it.
     #[inline(never)]
     pub(super) fn remember(&mut self, request: &Request) {
-        let history = self.history.get_or_insert_default();
+        let history = self.history.get_or_insert_with(|| {
+            Box::new(History { received: Request::new(), upstream: UpstreamInfo::new() })
+        });
         history.received.clone_from(request);
         history.upstream.clear();
     }

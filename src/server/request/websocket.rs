@@ -31,7 +31,7 @@ impl RequestCtx {
     /// # Errors
     ///
     /// 426 if the request asks for no WebSocket or for another version, 400 if it is malformed, and 403
-    /// if it comes from [another origin](Settings::allow_origins).
+    /// if it comes from [another origin](Settings::allow_origin).
     pub fn websocket(
         &mut self,
         function: impl AsyncFnOnce(WebSocket) -> Result + 'static,
@@ -79,7 +79,7 @@ impl RequestCtx {
             && !is_own(origin, request, self.scheme())
             && !allowed.iter().any(|it| it.eq_ignore_ascii_case(origin))
         {
-            let cause = "this `Origin` is neither the server's own nor among `allow_origins`";
+            let cause = "this `Origin` is neither the server's own nor given to `allow_origin`";
             return Err(Error::public(StatusCode::FORBIDDEN, cause));
         }
 
