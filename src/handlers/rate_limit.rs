@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::sync::lock;
+use crate::transport::ClientKey;
 use crate::{Error, Handler, RequestCtx, Result, StatusCode};
 
 /// How many places in the table a key can have.
@@ -66,7 +66,7 @@ impl<H: Handler> RateLimit<H> {
         assert!(requests > 0, "a rate limit has to allow at least one request");
         // A century at most, which leaves room for the sums.
         let interval = nanos(period).min(1 << 62) / u64::from(requests);
-        let key = Arc::new(|ctx: &RequestCtx, hasher: &RandomState| hasher.hash_one(network(ctx)));
+        let key = Arc::new(|ctx: &RequestCtx, hasher: &RandomState| hasher.hash_one(client(ctx)));
         Self { inner: handler, interval, burst: requests.into(), key, table: Table::new(65_536) }
     }
 
@@ -81,7 +81,7 @@ impl<H: Handler> RateLimit<H> {
     #[must_use]
     pub fn by(self, key: impl Fn(&RequestCtx) -> Option<&str> + Send + Sync + 'static) -> Self {
         let key = move |ctx: &RequestCtx, hasher: &RandomState| {
-            hasher.hash_one(key(ctx).ok_or_else(|| network(ctx)))
+            hasher.hash_one(key(ctx).ok_or_else(|| client(ctx)))
         };
         Self { key: Arc::new(key), ..self }
     }
@@ -131,12 +131,8 @@ impl Table {
     }
 }
 
-/// One subscriber usually has a whole /64.
-fn network(ctx: &RequestCtx) -> (bool, u64) {
-    match ctx.remote_addr().ip().to_canonical() {
-        IpAddr::V4(ip) => (false, ip.to_bits().into()),
-        IpAddr::V6(ip) => (true, (ip.to_bits() >> 64) as u64),
-    }
+fn client(ctx: &RequestCtx) -> ClientKey {
+    ctx.remote_addr().ip().into()
 }
 
 fn nanos(time: Duration) -> u64 {

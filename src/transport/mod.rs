@@ -34,7 +34,7 @@ pub(crate) use self::buf_read::poll_read_buffered;
 pub(crate) use self::buffered_io::BufferedIo;
 pub(crate) use self::grace::{Grace, timeout_with_grace};
 pub(crate) use self::incoming::Incoming;
-pub(crate) use self::network::{Network, TrustedNetworks};
+pub(crate) use self::network::{ClientKey, Network, TrustedNetworks};
 pub(crate) use self::outgoing::{Outgoing, misuse};
 pub(crate) use self::pipe::Pipe;
 #[cfg(unix)]

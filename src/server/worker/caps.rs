@@ -2,33 +2,16 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::net::IpAddr;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::sync::lock;
+use crate::transport::ClientKey;
 
 #[derive(Default)]
 pub(super) struct Caps {
     total: AtomicUsize,
     per_client: Mutex<HashMap<ClientKey, usize>>,
-}
-
-/// What counts as one client. It is made of bytes to keep an idle connection small.
-#[derive(Clone, Copy, Eq, Hash, PartialEq)]
-pub(super) enum ClientKey {
-    V4([u8; 4]),
-    /// One subscriber has a whole /64 to choose addresses from (RFC 6177).
-    V6([u8; 8]),
-}
-
-impl From<IpAddr> for ClientKey {
-    fn from(ip: IpAddr) -> Self {
-        match ip {
-            IpAddr::V4(ip) => Self::V4(ip.octets()),
-            IpAddr::V6(ip) => Self::V6(((ip.to_bits() >> 64) as u64).to_be_bytes()),
-        }
-    }
 }
 
 impl Caps {
