@@ -31,6 +31,8 @@ pub(super) struct Pipeline {
     pub(super) batch_delay: Duration,
 }
 
+// So that the driver, and dialling with it, is compiled only into the programs that pipeline.
+#[inline]
 pub(super) fn spawn(pipeline: &Arc<Pipeline>) {
     tokio::spawn(Driver { pipeline: Arc::clone(pipeline), has_ended: false }.run());
 }

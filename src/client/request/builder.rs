@@ -228,6 +228,8 @@ impl RequestBuilder<'_> {
 impl Future for RequestBuilder<'_> {
     type Output = Result<Response, Error>;
 
+    // So that all of a call is compiled only into the programs that make one.
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { client, state, limit, max_redirects } = self.get_mut();
         loop {
