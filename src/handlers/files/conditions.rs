@@ -31,6 +31,9 @@ impl Representation<'_> {
     /// How to answer a GET or HEAD `request`.
     pub(super) fn evaluate(&self, request: &Request) -> Outcome {
         let headers = request.headers();
+        if !headers.iter_bytes().any(|(name, _)| may_be_condition(name)) {
+            return Outcome::Send(ByteRange::Whole);
+        }
         let changed_since = |name| Some(self.modified? > only_date(headers, name)?);
 
         let is_expected = (self.is_listed(headers, "if-match", Comparison::Strong))
@@ -70,6 +73,11 @@ impl Representation<'_> {
                 || parse_http_date(validator).is_some_and(|date| Some(date) == strong_date)
         })
     }
+}
+
+/// Whether `name` is `Range` or starts with `If-`. Most requests have neither, and take one pass.
+fn may_be_condition(name: &[u8]) -> bool {
+    matches!(name, [b'I' | b'i', b'F' | b'f', b'-', ..]) || name.eq_ignore_ascii_case(b"range")
 }
 
 fn only_date(headers: &Headers, name: &str) -> Option<SystemTime> {

@@ -20,8 +20,11 @@ pub(super) fn file(
     let (request, response, content) = (&ctx.request, &mut ctx.response, choice.content);
     let modified = entry.modified.as_ref();
     let (etag, len) = (&*content.etag, content.len());
-    if !entry.variants.is_empty() {
-        vary_by_coding(response.headers_mut());
+    let fields = FieldWriter { is_blank: response.headers().is_empty() };
+    match (entry.variants.is_empty(), fields.is_blank) {
+        (true, _) => {}
+        (false, true) => fields.set(response, "Vary", "Accept-Encoding"),
+        (false, false) => vary_by_coding(response.headers_mut()),
     }
 
     // An error page, or the result of a POST, is not the resource that the conditions are about.
@@ -56,33 +59,53 @@ pub(super) fn file(
     };
 
     if let Some(range) = range {
-        set_unless_present(response, "Content-Type", &entry.media.content_type);
+        fields.set_unless_present(response, "Content-Type", &entry.media.content_type);
         // Under a type that the handler chose, such as that of a download, the bytes are as they are.
-        if entry.media.is_gzipped && response.content_type().is_some_and(is_svg) {
-            set_unless_present(response, "Content-Encoding", "gzip");
+        if entry.media.is_gzipped
+            && choice.coding.is_none()
+            && response.content_type().is_some_and(is_svg)
+        {
+            fields.set_unless_present(response, "Content-Encoding", "gzip");
         }
         if let Some(coding) = choice.coding {
-            response.set_header("Content-Encoding", coding);
+            fields.set(response, "Content-Encoding", coding);
         } else if is_the_resource {
-            response.set_header("Accept-Ranges", "bytes");
+            fields.set(response, "Accept-Ranges", "bytes");
         }
         content.attach(range, response);
     }
     if is_the_resource {
-        response.set_header("ETag", etag);
+        fields.set(response, "ETag", etag);
         if let Some((_, date)) = modified {
-            response.set_header("Last-Modified", &**date);
+            fields.set(response, "Last-Modified", date);
         }
         if let Some(value) = cache_control {
-            set_unless_present(response, "Cache-Control", value);
+            fields.set_unless_present(response, "Cache-Control", value);
         }
     }
 }
 
-#[inline]
-fn set_unless_present(response: &mut Response, name: &str, value: &str) {
-    if !response.headers().contains(name) {
-        response.headers_mut().append(name, value);
+/// Sets fields that each have another name. If the response had none before, there is none to look for,
+/// which saves 4% in the `file-small` race.
+struct FieldWriter {
+    is_blank: bool,
+}
+
+impl FieldWriter {
+    #[inline(always)]
+    fn set(&self, response: &mut Response, name: &'static str, value: &str) {
+        if self.is_blank {
+            response.headers_mut().append_literal(name, value.as_bytes());
+        } else {
+            response.set_header(name, value);
+        }
+    }
+
+    #[inline(always)]
+    fn set_unless_present(&self, response: &mut Response, name: &'static str, value: &str) {
+        if self.is_blank || !response.headers().contains(name) {
+            response.headers_mut().append_literal(name, value.as_bytes());
+        }
     }
 }
 

@@ -18,6 +18,16 @@ impl Headers {
         }
     }
 
+    /// Like [`append`](Self::append), for a name in the crate's own code, which needs no check.
+    #[inline(always)]
+    pub(crate) fn append_literal(&mut self, name: &'static str, value: &[u8]) {
+        debug_assert!(wire::is_token(name.as_bytes()));
+        match self.validate_value(name.len(), value) {
+            Ok(()) => self.push(name.as_bytes(), value),
+            refusal => _ = self.remember(refusal),
+        }
+    }
+
     #[inline(never)]
     fn set_out_of_line(&mut self, name: &str, value: &[u8]) {
         self.set(name, value);
