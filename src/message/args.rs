@@ -163,6 +163,7 @@ impl Args {
     }
 
     /// Sorts by name. The values of one name keep their order.
+    #[inline]
     pub fn sort(&mut self) {
         self.sort_by(|(a, _), (b, _)| a.cmp(b));
     }

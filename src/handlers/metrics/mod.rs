@@ -1,4 +1,7 @@
 //! [`Metrics`]: counters as Prometheus text or JSON.
+//!
+//! What works on the maps is `#[inline]`, so that it is compiled only into the programs that use it. It
+//! would be a twentieth of the crate.
 
 mod histogram;
 mod report;
@@ -45,12 +48,14 @@ impl Metrics {
 
     /// Also reports the [pool](client::Stats) of `client`, as `zerohttp_client_*` with the label
     /// `client="name"`.
+    #[inline]
     pub fn client(self, name: &str, client: &Client) -> Self {
         let (name, client) = (name.to_owned(), client.clone());
         self.collect(move |report| report_client(report, &name, &client.stats()))
     }
 
     /// Also reports the histograms of `times`.
+    #[inline]
     pub fn request_times(self, times: &RequestTimes) -> Self {
         let times = times.clone();
         self.collect(move |report| times.report(report))
@@ -93,6 +98,7 @@ impl Handler for Metrics {
     }
 }
 
+#[inline]
 fn report_server(report: &mut Report, stats: &server::Stats) {
     let numbers = [
         ("connections_accepted_total", "Connections accepted.", stats.connections_accepted),
@@ -117,6 +123,7 @@ fn report_server(report: &mut Report, stats: &server::Stats) {
     }
 }
 
+#[inline]
 fn report_client(report: &mut Report, name: &str, stats: &client::Stats) {
     let numbers = [
         ("connections_open", "Connections in use, idle or being dialled.", stats.connections_open),
@@ -133,6 +140,7 @@ fn report_client(report: &mut Report, name: &str, stats: &client::Stats) {
 }
 
 /// By Prometheus's convention, the name says which numbers are counters.
+#[inline]
 fn add(report: &mut Report, side: &str, labels: &[(&str, &str)], numbers: &[(&str, &str, u64)]) {
     for &(name, help, value) in numbers {
         let name = format!("zerohttp_{side}_{name}");

@@ -37,6 +37,7 @@ enum Value {
 
 impl Report {
     /// Adds a number that only ever grows. By convention its name ends in `_total`.
+    #[inline]
     pub fn counter(
         &mut self,
         name: &str,
@@ -48,6 +49,7 @@ impl Report {
     }
 
     /// Adds a number that goes up and down. In JSON, one that is not finite is `null`.
+    #[inline]
     pub fn gauge(
         &mut self,
         name: &str,
@@ -59,6 +61,7 @@ impl Report {
     }
 
     /// Adds a histogram. In JSON it has `buckets`, a `sum` and a `count`. It cannot have the label `le`.
+    #[inline]
     pub fn histogram(
         &mut self,
         name: &str,
@@ -69,6 +72,7 @@ impl Report {
         self.counts(name, help, labels, histogram.total())
     }
 
+    #[inline]
     pub(super) fn counts(
         &mut self,
         name: &str,
@@ -79,10 +83,12 @@ impl Report {
         self.add(name, help, labels, Value::Histogram(counts))
     }
 
+    #[inline]
     pub(super) fn new() -> Self {
         Self { families: BTreeMap::new(), fault: None }
     }
 
+    #[inline]
     fn add(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: Value) -> &mut Self {
         let kind = match value {
             Value::Counter(_) => "counter",
@@ -113,12 +119,14 @@ impl Report {
     }
 
     /// Keeps the metrics that have `part` in their names, or gives the first fault.
+    #[inline]
     pub(super) fn finish(&mut self, part: &str) -> Result<(), String> {
         self.families.retain(|name, _| name.contains(part));
         self.fault.take().map_or(Ok(()), Err)
     }
 
     /// The text exposition format, version 0.0.4.
+    #[inline]
     pub(super) fn write_prometheus(&self, out: &mut Vec<u8>) {
         for (name, Family { help, kind, samples }) in &self.families {
             _ = writeln!(out, "# HELP {name} {}\n# TYPE {name} {kind}", escaped(help));
@@ -144,6 +152,7 @@ impl Report {
     }
 
     /// An object in which a metric is a number, or a list of `{labels, value}` if it has labels.
+    #[inline]
     pub(super) fn write_json(&self, out: &mut Vec<u8>) {
         let number = |out: &mut Vec<u8>, value: &Value| match value {
             Value::Counter(count) => _ = write!(out, "{count}"),

@@ -58,6 +58,7 @@ impl RequestTimes {
     }
 
     /// Counts one request. Call it from a hook of your own to count only some.
+    #[inline]
     pub fn record(&self, done: &Completion<'_>) {
         let method = done.received_request().map_or("", |request| request.method().as_str());
         let method = METHODS.into_iter().find(|known| *known == method).unwrap_or("other");
@@ -72,6 +73,7 @@ impl RequestTimes {
         counts.observe(done.duration().as_secs_f64());
     }
 
+    #[inline]
     pub(super) fn report(&self, report: &mut Report) {
         let mut totals = BTreeMap::new();
         for shard in self.0.routes.iter() {

@@ -46,6 +46,7 @@ pub(super) fn is_vouched_for(ctx: &RequestCtx) -> bool {
 
 /// Adds the fields that tell an upstream of the client, and of the trusted proxies behind it. `host`
 /// is the request's own, and is [plain](crate::handlers::hosts::is_plain_host).
+#[inline]
 pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
     let (received, vouched) = (ctx.request.headers(), ctx.values.get::<Vouched>());
     let vouched_host = vouched.and_then(|it| it.host(received));

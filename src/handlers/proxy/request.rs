@@ -11,6 +11,7 @@ use crate::{Error, Headers, Method, Request, RequestCtx, Result, StatusCode, Uri
 const SMALL_BODY: usize = 16 * 1024;
 
 /// Gives `request` its head. Its body is left unread, for [`take_body`].
+#[inline]
 pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Request) -> Result {
     let received = &ctx.request;
     if received.method() == Method::CONNECT {

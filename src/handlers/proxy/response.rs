@@ -140,6 +140,7 @@ fn chosen_protocols(ctx: &RequestCtx, response: &Response) -> Result<Vec<u8>> {
 
 /// Gives `response` the head of `upstream`. Fields that middleware has set already stay, unless the
 /// upstream has the same. [Additive](is_additive) ones always stay.
+#[inline]
 fn adopt_head(response: &mut Response, upstream: &mut Response) {
     response.set_status(upstream.status());
     std::mem::swap(&mut response.reason, &mut upstream.reason);
