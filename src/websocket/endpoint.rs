@@ -11,7 +11,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use tokio::io::AsyncWrite;
 
@@ -234,6 +234,7 @@ impl Endpoint {
         self.state == State::Open && self.next.is_none() && !self.io.has_input()
     }
 
+    #[cfg(unix)]
     #[inline]
     pub(crate) fn preload(&mut self, input: &[u8]) {
         self.io.borrow_input();
@@ -246,7 +247,8 @@ impl Endpoint {
     #[inline]
     pub(crate) fn write_postponed(&mut self) -> bool {
         if !self.outbox.is_stalled() {
-            _ = self.io.poll_flush(&mut Context::from_waker(Waker::noop()));
+            let mut cx = Context::from_waker(std::task::Waker::noop());
+            _ = self.io.poll_flush(&mut cx);
             self.io.shed_buffers();
         }
         !self.io.has_output() || self.outbox.is_stalled()
