@@ -84,10 +84,14 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Parses the address of a host or a proxy, which is `http` unless it has a scheme.
-pub(super) fn parse_address(address: &str) -> Result<Uri, Error> {
+/// The address of a host or a proxy as a URL, which is `http` unless it has a scheme.
+pub(crate) fn address_to_url(address: &str) -> String {
     let scheme = if address.contains("://") { "" } else { "http://" };
-    let url = format!("{scheme}{}", address.trim());
+    format!("{scheme}{}", address.trim())
+}
+
+pub(super) fn parse_address(address: &str) -> Result<Uri, Error> {
+    let url = address_to_url(address);
     url.parse().map_err(|cause| Error::unparsed(url.as_bytes(), cause))
 }
 

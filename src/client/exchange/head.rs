@@ -275,7 +275,7 @@ pub(in crate::client) fn write_basic_field(
 }
 
 /// Appends `Basic` and the encoded credentials (RFC 7617).
-pub(in crate::client) fn write_basic_value(out: &mut Vec<u8>, user: &[u8], password: &[u8]) {
+pub(crate) fn write_basic_value(out: &mut Vec<u8>, user: &[u8], password: &[u8]) {
     out.extend_from_slice(b"Basic ");
     let mut encoder = EncoderWriter::new(out, &BASE64_STANDARD);
     // Writing to a `Vec` cannot fail, and dropping the encoder finishes it.

@@ -1,8 +1,6 @@
 //! Clients for upstreams that are named by a URL or an address.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-
-use crate::client::{ClientBuilder, Error, HostClient};
+use crate::client::{ClientBuilder, Error, HostClient, address_to_url, write_basic_value};
 use crate::{Client, Uri};
 
 pub(super) fn client() -> ClientBuilder {
@@ -25,16 +23,16 @@ pub(super) fn from_url(url: &str) -> Result<(HostClient, String), Error> {
         scheme => (client(), scheme),
     };
     if let Some((user, password)) = url.credentials() {
-        let credentials = BASE64_STANDARD.encode([user, password].join(&b':'));
-        client = client.default_header("Authorization", format!("Basic {credentials}"));
+        let mut value = Vec::new();
+        write_basic_value(&mut value, user, password);
+        client = client.default_header("Authorization", value);
     }
     let path = String::from_utf8_lossy(url.raw_path()).into_owned();
     Ok((client.build_host(&format!("{scheme}://{authority}"))?, path))
 }
 
 pub(super) fn from_address(address: &str) -> Result<HostClient, Error> {
-    let scheme = if address.contains("://") { "" } else { "http://" };
-    match from_url(&format!("{scheme}{}", address.trim()))? {
+    match from_url(&address_to_url(address))? {
         (client, path) if path == "/" => Ok(client),
         _ => Err(Error::invalid_url("an upstream in a set has no path; use `add_prefix`")),
     }
