@@ -129,7 +129,7 @@ fn database_failed(error: &rusqlite::Error, response: &mut Response) {
 }
 
 fn run() -> Result<(), Box<dyn std::error::Error>> {
-    let addr = env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
+    let addr = env::args_os().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
     let db = Database::open(&env::var("API_DATABASE").unwrap_or_else(|_| ":memory:".into()))
         .map_err(|error| format!("API_DATABASE: {error}"))?;
     let random: String =
@@ -157,8 +157,8 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
     let log = AccessLog::new(io::stdout(), LogFormat::Combined)?
         .field("id", |done, out| out.extend(done.request_id()));
     let server = Server::new(Traced::new(app)).map_errors(as_json).error_response(database_failed);
-    let server =
-        server.on_complete(log.hook()).on_complete(times.hook()).stop_on_signals().start(addr)?;
+    let server = server.on_complete(log.hook()).on_complete(times.hook()).stop_on_signals();
+    let server = server.start(&*addr.to_string_lossy())?;
     println!("listening on http://{}", server.local_addr());
     Ok(server.wait().and_then(|()| log.flush())?)
 }

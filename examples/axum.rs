@@ -31,7 +31,7 @@ fn app() -> Router {
 }
 
 fn main() -> std::io::Result<()> {
-    let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
+    let addr = std::env::args_os().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
     #[cfg(feature = "axum")]
     let server = Server::axum(app());
     #[cfg(not(feature = "axum"))] // `tower` alone leaves the extensions to the program.
@@ -39,7 +39,7 @@ fn main() -> std::io::Result<()> {
     #[cfg(not(feature = "axum"))]
     let server =
         Server::new(app.extensions(|ctx, it| _ = it.insert(ConnectInfo(ctx.remote_addr()))));
-    let server = server.stop_on_signals().start(addr).unwrap_or_else(|error| {
+    let server = server.stop_on_signals().start(&*addr.to_string_lossy()).unwrap_or_else(|error| {
         eprintln!("axum: {error}");
         std::process::exit(1)
     });

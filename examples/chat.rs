@@ -41,13 +41,14 @@ async fn page(ctx: &mut RequestCtx) {
 }
 
 fn main() -> std::io::Result<()> {
-    let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
+    let addr = std::env::args_os().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
     let room = State::new(Broadcast::new());
     let app = Router::new()
         .get("/", page)
         .get("/chat", room.handler(chat))
         .get("/events", room.handler(listen));
-    let server = Server::new(app).stop_on_signals().start(addr).unwrap_or_else(|error| {
+    let server = Server::new(app).stop_on_signals();
+    let server = server.start(&*addr.to_string_lossy()).unwrap_or_else(|error| {
         eprintln!("chat: {error}");
         std::process::exit(1)
     });

@@ -13,11 +13,11 @@ async fn echo(ctx: &mut RequestCtx) {
 }
 
 fn main() -> std::io::Result<()> {
-    let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
+    let addr = std::env::args_os().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
     let server = Server::new(echo).stop_on_signals();
     #[cfg(feature = "http2")]
     let server = server.http2(zerohttp::Http2Settings::new());
-    let server = server.start(addr).unwrap_or_else(|error| {
+    let server = server.start(&*addr.to_string_lossy()).unwrap_or_else(|error| {
         eprintln!("echo: {error}");
         std::process::exit(1)
     });

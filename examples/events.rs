@@ -37,7 +37,7 @@ async fn post(board: &Broadcast, ctx: &mut RequestCtx) {
 }
 
 fn main() -> std::io::Result<()> {
-    let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
+    let addr = std::env::args_os().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
     let board = State::new(Broadcast::new());
 
     let ticks = board.clone();
@@ -52,7 +52,8 @@ fn main() -> std::io::Result<()> {
         .get("/", page)
         .get("/events", board.handler(follow))
         .post("/events", BodyLimit::new(board.handler(post), 16 * 1024));
-    let server = Server::new(app).stop_on_signals().start(addr).unwrap_or_else(|error| {
+    let server = Server::new(app).stop_on_signals();
+    let server = server.start(&*addr.to_string_lossy()).unwrap_or_else(|error| {
         eprintln!("events: {error}");
         std::process::exit(1)
     });

@@ -7,6 +7,7 @@
 //! *.api.example.com  api.pem  api.key  h2c://10.0.1.1:9000 h2c://10.0.1.2:9000
 //! ```
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -14,13 +15,14 @@ use zerohttp::handlers::{AccessLog, Hosts, LogFormat, RateLimit, Reloadable, Rev
 use zerohttp::server::{Tls, TlsBuilder};
 use zerohttp::{Error, Handler, Next, RequestCtx, Result, Server, StatusCode};
 
-fn load(path: &str) -> Result<(Hosts, TlsBuilder)> {
-    let text = std::fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?;
+fn load(path: &Path) -> Result<(Hosts, TlsBuilder)> {
+    let name = path.display();
+    let text = std::fs::read_to_string(path).map_err(|error| format!("{name}: {error}"))?;
     let (mut hosts, mut tls) = (Hosts::new(), Tls::builder());
-    for line in text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#')) {
+    for line in text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#')) {
         let words: Vec<_> = line.split_whitespace().collect();
         let [host, chain, key, _, ..] = words[..] else {
-            return Err(format!("{path}: expected HOST CHAIN KEY UPSTREAM... in `{line}`").into());
+            return Err(format!("{name}: expected HOST CHAIN KEY UPSTREAM... in `{line}`").into());
         };
         let pool =
             ReverseProxy::upstreams(&words[3..])?.probe("/health", Duration::from_secs(2))?;
@@ -44,7 +46,7 @@ async fn no_scripts(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn run(path: &str, addr: &str) -> Result {
+async fn run(path: &Path, addr: &str) -> Result {
     let (hosts, tls) = load(path)?;
     let (sites, tls) = (Reloadable::new(hosts), tls.build()?);
     let handler = RateLimit::new(sites.clone().around(no_scripts), 1000, Duration::from_secs(1));
@@ -72,9 +74,9 @@ async fn run(path: &str, addr: &str) -> Result {
 }
 
 fn main() -> ExitCode {
-    let result = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [path] => run(path, "127.0.0.1:8080"),
-        [path, addr] => run(path, addr),
+    let result = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+        [path] => run(path.as_ref(), "127.0.0.1:8080"),
+        [path, addr] => run(path.as_ref(), &addr.to_string_lossy()),
         _ => Err("usage: gateway SITES [ADDR]".into()),
     };
     result

@@ -8,8 +8,8 @@ async fn hello(ctx: &mut RequestCtx) {
 }
 
 fn main() -> std::io::Result<()> {
-    let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
-    let server = Server::new(hello).start(addr).unwrap_or_else(|error| {
+    let addr = std::env::args_os().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
+    let server = Server::new(hello).start(&*addr.to_string_lossy()).unwrap_or_else(|error| {
         eprintln!("hello: {error}");
         std::process::exit(1)
     });

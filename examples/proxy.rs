@@ -27,9 +27,11 @@ fn run(upstream: &str, addr: &str) -> Result {
 }
 
 fn main() -> ExitCode {
-    let result = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [upstream] => run(upstream, "127.0.0.1:8080"),
-        [upstream, addr] => run(upstream, addr),
+    let args = std::env::args_os().skip(1).map(|arg| arg.into_string());
+    let result = match args.collect::<Result<Vec<_>, _>>().as_deref() {
+        Ok([upstream]) => run(upstream, "127.0.0.1:8080"),
+        Ok([upstream, addr]) => run(upstream, addr),
+        Err(arg) => Err(format!("{arg:?} is not UTF-8").into()),
         _ => Err("usage: proxy UPSTREAM [ADDR]".into()),
     };
     result.inspect_err(|error| eprintln!("proxy: {error}")).map_or(ExitCode::FAILURE, |()| 0.into())

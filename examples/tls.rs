@@ -17,8 +17,9 @@ async fn describe(ctx: &mut RequestCtx) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn run() -> io::Result<()> {
-    let mut args: Vec<String> = std::env::args().skip(1).collect();
+    let mut args: Vec<_> = std::env::args_os().skip(1).collect();
     let addr = if args.len() % 2 == 1 { args.pop() } else { None };
+    let addr = addr.unwrap_or_else(|| "127.0.0.1:8080".into());
     let (tls, own_certificate) = match &args[..] {
         [chain, key] => (Tls::from_pem_files(chain, key)?, None),
         [] => {
@@ -38,7 +39,7 @@ async fn run() -> io::Result<()> {
     let server = Server::new(describe).tls(tls).stop_on_signals();
     #[cfg(feature = "http2")]
     let server = server.http2(zerohttp::Http2Settings::new());
-    let server = server.start(addr.as_deref().unwrap_or("127.0.0.1:8080"))?;
+    let server = server.start(&*addr.to_string_lossy())?;
     println!("listening on https://{}", server.local_addr());
     if let Some(file) = &own_certificate {
         println!("try: curl --cacert {} https://{}/", file.path().display(), server.local_addr());

@@ -55,7 +55,7 @@ async fn reserve(directory: PathBuf, prefix: String, suffix: String) -> io::Resu
 }
 
 fn run() -> io::Result<()> {
-    let mut args = std::env::args().skip(1).peekable();
+    let mut args = std::env::args_os().skip(1).peekable();
     let directory = args.next_if_eq("--dir").map(|_| args.next());
     let addr = args.next().unwrap_or_else(|| "127.0.0.1:8080".into());
     if directory == Some(None) || args.next().is_some() {
@@ -71,7 +71,7 @@ fn run() -> io::Result<()> {
     eprintln!("saving to {}", directory.display());
 
     let handler = streaming(async move |ctx: &mut RequestCtx| upload(ctx, &directory).await);
-    let server = Server::new(handler).stop_on_signals().start(addr)?;
+    let server = Server::new(handler).stop_on_signals().start(&*addr.to_string_lossy())?;
     println!("listening on http://{}", server.local_addr());
     server.wait()
 }

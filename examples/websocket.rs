@@ -31,11 +31,11 @@ async fn echo(settings: &Settings, ctx: &mut RequestCtx) -> Result {
 }
 
 fn main() -> std::io::Result<()> {
-    let addr = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
+    let addr = std::env::args_os().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
     // An echo has nothing to hide from another site's page.
     let settings = Settings::new().allow_any_origin().compress(true).max_message_size(16 << 20);
     let server = Server::new(State::new(settings).handler(echo)).stop_on_signals();
-    let server = server.start(addr).unwrap_or_else(|error| {
+    let server = server.start(&*addr.to_string_lossy()).unwrap_or_else(|error| {
         eprintln!("websocket: {error}");
         std::process::exit(1)
     });

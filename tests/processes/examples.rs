@@ -3,39 +3,54 @@
 //! A plain `cargo test` builds them. With `--test` or `--tests` it does not, and one that is missing
 //! is left out.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::TcpListener;
+use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::child::Reaped;
 
 /// A command line, its exit status, and the start of a line on standard error. `TAKEN` is an address
-/// that is in use.
+/// that is in use, and `LATIN` is a word that is not UTF-8.
 const CASES: &[(&str, i32, &str)] = &[
+    ("api LATIN", 1, "api: the address to listen on: "),
     ("api TAKEN", 1, "api: listening on TAKEN: "),
+    ("axum LATIN", 1, "axum: the address to listen on: "),
     ("axum TAKEN", 1, "axum: listening on TAKEN: "),
+    ("chat LATIN", 1, "chat: the address to listen on: "),
     ("chat TAKEN", 1, "chat: listening on TAKEN: "),
+    ("echo LATIN", 1, "echo: the address to listen on: "),
     ("echo TAKEN", 1, "echo: listening on TAKEN: "),
+    ("events LATIN", 1, "events: the address to listen on: "),
     ("events TAKEN", 1, "events: listening on TAKEN: "),
     ("fetch", 2, "fetch: no URL"),
+    ("fetch LATIN", 2, "fetch: an argument is not UTF-8"),
     ("fetch http://127.0.0.1:port/", 1, "fetch: http://127.0.0.1:port/: URI needs a port"),
     ("files", 2, "usage: files "),
+    ("files LATIN TAKEN", 1, "files: cannot serve `caf\u{fffd}`: No such file"),
     ("files missing TAKEN", 1, "files: cannot serve `missing`: No such file"),
     ("files . TAKEN", 1, "files: listening on TAKEN: "),
     ("gateway", 1, "gateway: usage: gateway "),
+    ("gateway LATIN TAKEN", 1, "gateway: caf\u{fffd}: No such file"),
     ("gateway missing TAKEN", 1, "gateway: missing: No such file"),
-    ("gateway text TAKEN", 1, "gateway: text: expected HOST CHAIN KEY"),
+    ("gateway text TAKEN", 1, "gateway: text: expected HOST CHAIN KEY UPSTREAM... in `two"),
+    ("hello LATIN", 1, "hello: the address to listen on: "),
     ("hello TAKEN", 1, "hello: listening on TAKEN: "),
     ("hello 127.0.0.1", 1, "hello: the address to listen on: "),
     ("proxy", 1, "proxy: usage: proxy "),
+    ("proxy LATIN", 1, r#"proxy: "caf\xE9" is not UTF-8"#),
     ("proxy http://127.0.0.1:port/ TAKEN", 1, "proxy: 127.0.0.1: while "),
     ("proxy http://TAKEN TAKEN", 1, "proxy: listening on TAKEN: "),
     ("tls TAKEN", 1, "tls: listening on TAKEN: "),
+    ("tls LATIN LATIN TAKEN", 1, "tls: caf\u{fffd}: No such file"),
     ("tls missing missing TAKEN", 1, "tls: missing: No such file"),
+    ("upload --dir . LATIN", 1, "upload: the address to listen on: "),
     ("upload --dir . TAKEN", 1, "upload: listening on TAKEN: "),
     ("upload --dir text/below TAKEN", 1, "upload: text/below: Not a directory"),
     ("upload --dir . TAKEN more", 2, "usage: upload "),
+    ("websocket LATIN", 1, "websocket: the address to listen on: "),
     ("websocket TAKEN", 1, "websocket: listening on TAKEN: "),
 ];
 
@@ -43,7 +58,8 @@ const CASES: &[(&str, i32, &str)] = &[
 fn an_example_that_cannot_start_says_why_and_fails() {
     let examples = std::env::current_exe().unwrap().with_file_name("../examples");
     let directory = tempfile::tempdir().unwrap();
-    fs::write(directory.path().join("text"), "two words").unwrap();
+    fs::write(directory.path().join("text"), "  # a comment\ntwo words").unwrap();
+    let latin = OsStr::from_bytes(b"caf\xe9");
     let stderr = directory.path().join("stderr");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = listener.local_addr().unwrap().to_string();
@@ -57,7 +73,8 @@ fn an_example_that_cannot_start_says_why_and_fails() {
             continue;
         }
         let mut command = Command::new(program);
-        command.args(words).current_dir(&directory).env_clear();
+        command.args(words.map(|word| if word == "LATIN" { latin } else { word.as_ref() }));
+        command.current_dir(&directory).env_clear();
         command.stdout(Stdio::null()).stderr(File::create(&stderr).unwrap());
         let mut child = Reaped(command.spawn().unwrap());
 
