@@ -243,12 +243,15 @@ async fn a_failing_upstream_gives_502() {
 #[tokio::test]
 async fn long_bodies_arrive_whole_and_a_cut_one_never_looks_so() {
     let body = String::from_iter((0..1_500_000).map(|n| format!("{n:07} ")));
-    let whole: &str = ok(&body).leak();
-    let upstream = Mock::new(move |mut peer| async move {
-        while peer.request().await?.target() != "/cut" {
-            peer.send(whole).await?;
+    let whole = ok(&body);
+    let upstream = Mock::new(move |mut peer| {
+        let whole = whole.clone();
+        async move {
+            while peer.request().await?.target() != "/cut" {
+                peer.send(&whole).await?;
+            }
+            peer.send(&whole[..3_000_000]).await
         }
-        peer.send(&whole[..3_000_000]).await
     })
     .await;
     let proxy = start_proxy(&upstream.url(""));

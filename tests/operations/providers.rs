@@ -1,6 +1,6 @@
 //! `crypto_provider`, with variations on ring. `tests/aws-lc` has a provider that is really another.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use zerohttp::client::ClientBuilder;
 use zerohttp::rustls::crypto::ring::cipher_suite::*;
@@ -93,9 +93,10 @@ impl KeyProvider for Vault {
 
 #[test]
 fn the_provider_loads_the_keys() {
+    static VAULT: OnceLock<Vault> = OnceLock::new();
     let own = certificate("localhost");
     let vault = Vault(provider().key_provider.load_private_key(key(&own)).unwrap());
-    let vault = Arc::new(ring_with(|provider| provider.key_provider = Box::leak(Box::new(vault))));
+    let vault = Arc::new(ring_with(|provider| provider.key_provider = VAULT.get_or_init(|| vault)));
     let handle = pem_of("PRIVATE KEY", b"\x30\x03\x02\x01\x07");
     let serving = |tls: TlsBuilder| {
         tls.add_certificate_pem(own.pem(), &handle).add_client_roots_pem(own.pem())

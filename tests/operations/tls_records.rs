@@ -1,6 +1,6 @@
 //! The server's TLS records: cut, damaged, rekeyed and held up, on several connections at once.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -84,16 +84,18 @@ fn a_client_may_update_its_keys_between_requests_and_inside_one() {
     });
 }
 
-/// A server whose keys may protect only a few records.
+/// A server whose keys may protect only a few records. There is room for one suite of each version.
 fn with_short_lived_keys(suite: SupportedCipherSuite) -> (Server, rustls::ClientConfig) {
+    static TLS13_SUITE: OnceLock<Tls13CipherSuite> = OnceLock::new();
+    static TLS12_SUITE: OnceLock<Tls12CipherSuite> = OnceLock::new();
     let short =
         |common: &CipherSuiteCommon| CipherSuiteCommon { confidentiality_limit: 20, ..*common };
     let suite = match suite {
         SupportedCipherSuite::Tls13(it) => {
-            (&*Box::leak(Box::new(Tls13CipherSuite { common: short(&it.common), ..*it }))).into()
+            TLS13_SUITE.get_or_init(|| Tls13CipherSuite { common: short(&it.common), ..*it }).into()
         }
         SupportedCipherSuite::Tls12(it) => {
-            (&*Box::leak(Box::new(Tls12CipherSuite { common: short(&it.common), ..*it }))).into()
+            TLS12_SUITE.get_or_init(|| Tls12CipherSuite { common: short(&it.common), ..*it }).into()
         }
     };
     let (own, mut provider) = (certificate("localhost"), Arc::unwrap_or_clone(provider()));
