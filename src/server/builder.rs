@@ -282,10 +282,11 @@ impl Server {
         self
     }
 
-    /// Whether glibc is told to return free memory to the system once a burst is over
-    /// (`malloc_trim`). Default: yes. The call walks all of the process's heaps, so a program with
-    /// many gigabytes in them may prefer to choose its own moment. With another C library or
-    /// allocator, or without worker threads, this has no effect.
+    /// Whether glibc is told to return free memory to the system (`malloc_trim`): once a burst is
+    /// over, and each second while over half of the [`memory_budget`](Self::memory_budget) is in
+    /// use. Default: yes. The call walks all of the process's heaps, so a program with many
+    /// gigabytes in them may prefer to choose its own moment. With another C library or allocator,
+    /// or without worker threads, this has no effect.
     ///
     /// Under a cap on address space, this also keeps glibc's arenas to a quarter of that, unless
     /// `MALLOC_ARENA_MAX` is set.

@@ -61,7 +61,7 @@ impl Supervisor {
 }
 
 async fn trim_heap(server: Arc<ServerShared>) {
-    let mut trimmer = HeapTrimmer::default();
+    let mut trimmer = HeapTrimmer::new(server.config().memory_budget);
     loop {
         tokio::time::sleep(TRIM_PERIOD).await;
         if trimmer.should_trim(&server.stats(), server.budget().take_peak()) {

@@ -27,7 +27,9 @@ pub async fn run(verdict: &mut Verdict, length: Duration) -> Result {
         std::fs::write(root.path().join(&path[1..]), content)?;
     }
     let echo = Process::example("echo", &[])?;
-    let proxy = Process::example("proxy", &[&format!("http://{}", echo.addr)])?;
+    // It logs every bad request, which would bury the verdict.
+    let upstream = format!("http://{}", echo.addr);
+    let proxy = Process::example_after("exec 2>/dev/null", "proxy", &[&upstream])?;
     let site = Process::example("files", &[&root.path().to_string_lossy()])?;
 
     let (end, mut clients) = (Instant::now() + length, JoinSet::new());

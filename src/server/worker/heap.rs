@@ -1,8 +1,9 @@
-//! Noticing that a burst is over, which is the time to give its memory back to the system.
+//! When to give free memory back to the system: after a burst, and while memory is short.
 //!
 //! Freeing is not enough for that. glibc shrinks a heap only from its top, so one small block that
 //! is still in use keeps all below it resident: 400 MiB after a hundred 4 MiB bodies, in the
-//! `bodies` trial of the soak.
+//! `bodies` trial of the soak. And each worker has a heap of its own, so what one gives back to the
+//! budget stays resident there while another takes as much again.
 
 use crate::server::stats::Stats;
 
@@ -15,22 +16,27 @@ const NOTABLE_BYTES: u64 = 4 << 20;
 
 /// Watches four signs of memory in use: connections, contexts, and since the last look the peak of
 /// the memory budget and the traffic, which stands for other large buffers that have come and gone.
-#[derive(Default)]
 pub(crate) struct HeapTrimmer {
+    memory_budget: u64,
     /// The highest level of each since it last fell.
     high_water: [u64; 4],
     traffic: u64,
 }
 
 impl HeapTrimmer {
-    /// Whether any sign has fallen to a quarter of its high water.
+    pub(crate) fn new(memory_budget: u64) -> Self {
+        Self { memory_budget, high_water: [0; 4], traffic: 0 }
+    }
+
+    /// Whether over half of the budget was `reserved`, or any sign has fallen to a quarter of its
+    /// high water.
     pub(crate) fn should_trim(&mut self, stats: &Stats, reserved: u64) -> bool {
         let connections = stats.connections_open * CONNECTION_BYTES;
         let contexts = (stats.contexts_busy + stats.contexts_pooled) * CONTEXT_BYTES;
         let traffic = stats.bytes_read + stats.bytes_written;
         let recent = traffic - std::mem::replace(&mut self.traffic, traffic);
 
-        let mut should_trim = false;
+        let mut should_trim = reserved > (self.memory_budget / 2).max(NOTABLE_BYTES);
         for (high, level) in
             self.high_water.iter_mut().zip([connections, contexts, reserved, recent])
         {
@@ -48,7 +54,7 @@ mod tests {
 
     /// The looks at which the heap is trimmed, given connections, contexts and MiB of traffic at each.
     fn trims(looks: &[(u64, u64, u64)]) -> Vec<usize> {
-        let (mut trimmer, mut stats) = (HeapTrimmer::default(), Stats::default());
+        let (mut trimmer, mut stats) = (HeapTrimmer::new(256 << 20), Stats::default());
         let should_trim = |&index: &usize| {
             let (connections, contexts, traffic) = looks[index];
             (stats.connections_open, stats.contexts_pooled) = (connections, contexts);
@@ -56,6 +62,12 @@ mod tests {
             trimmer.should_trim(&stats, 0)
         };
         (0..looks.len()).filter(should_trim).collect()
+    }
+
+    /// Whether the heap is trimmed at each look, given the budget and its peak at each, in MiB.
+    fn trims_by_budget<const N: usize>(budget: u64, peaks: [u64; N]) -> [bool; N] {
+        let mut trimmer = HeapTrimmer::new(budget << 20);
+        peaks.map(|peak| trimmer.should_trim(&Stats::default(), peak << 20))
     }
 
     #[test]
@@ -69,9 +81,13 @@ mod tests {
 
     #[test]
     fn bodies_that_time_out_without_traffic_are_a_burst_too() {
-        let mut trimmer = HeapTrimmer::default();
-        let trims = [200, 200, 0, 0].map(|mib| trimmer.should_trim(&Stats::default(), mib << 20));
-        assert_eq!(trims, [false, false, true, false]);
+        assert_eq!(trims_by_budget(256, [100, 100, 0, 0]), [false, false, true, false]);
+    }
+
+    #[test]
+    fn each_look_trims_while_over_half_of_a_notable_budget_is_in_use() {
+        assert_eq!(trims_by_budget(256, [128, 129, 256, 128]), [false, true, true, false]);
+        assert_eq!(trims_by_budget(2, [2, 2]), [false, false]);
     }
 
     #[test]
