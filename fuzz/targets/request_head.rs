@@ -90,8 +90,10 @@ fn we_are_stricter(error: ProtocolError, wire: &[u8]) -> bool {
         InvalidTransferEncoding | UnsupportedTransferCoding => true,
         // It lets each line choose its own ending.
         MixedLineEndings => true,
-        // It allows `*` with any method.
-        InvalidTarget => wire.windows(3).any(|bytes| bytes == b" * "),
+        // It allows `*` with any method, and a path with `CONNECT`.
+        InvalidTarget => {
+            wire.windows(3).any(|bytes| bytes == b" * ") || wire.starts_with(b"CONNECT /")
+        }
         // It skips blank lines, which the server does before it calls the parser.
         InvalidMethod => matches!(wire[0], b'\r' | b'\n'),
         _ => false,
