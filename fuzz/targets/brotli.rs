@@ -8,8 +8,8 @@ use zerohttp_fuzz::{Case, coding};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some(case) = Case::new(data) else { return };
-    // The largest window and tables, and the blocks that the thread keeps.
-    let [whole, cut] = coding::decode_both_ways(Coding::Brotli, case, (20 + 16) << 20);
+    // The largest window and tables, the window that it grows from, and what the thread keeps.
+    let [whole, cut] = coding::decode_both_ways(Coding::Brotli, case, (21 + 8 + 16) << 20);
     assert_eq!(whole, cut);
 
     // Compressing is by far the slower half.

@@ -194,8 +194,9 @@ impl encoder::Engine for Compressor {
     }
 }
 
-/// The bytes of the largest group of prefix codes: 256 of them, each with 1,080 entries.
-const MAX_CODE_GROUP: usize = 256 * 1080 * size_of::<HuffmanCode>();
+/// The most bytes for a group of prefix codes: 256 of them, each with 1,080 entries, in room that
+/// grows by half at a time.
+const MAX_CODE_GROUP: usize = 256 * 1080 * size_of::<HuffmanCode>() * 3 / 2;
 
 pub(super) struct Decompressor {
     state: BrotliState<Recycler, Recycler, Recycler>,

@@ -8,8 +8,8 @@ use brotli::{Allocator, SliceWrapper, SliceWrapperMut, enc::BrotliAlloc};
 const MAX_KEPT: usize = 16 << 20;
 /// A larger block is not kept. Fresh from the system, it costs only the pages that are touched.
 const MAX_BLOCK: usize = MAX_KEPT / 2 + SLACK;
-/// Windows and hash tables are a few bytes longer than a power of two, so blocks are as well.
-pub(super) const SLACK: usize = 128;
+/// Windows and hash tables are up to 566 bytes longer than a power of two, so blocks are as well.
+pub(super) const SLACK: usize = 640;
 
 /// Lends blocks of only a few sizes, so that a freed one often fits the next need.
 #[derive(Default)]

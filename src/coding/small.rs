@@ -46,7 +46,7 @@ mod tests {
 
             let first = narrow_window(Coding::Brotli, packed[0]);
             assert!(
-                Decoder::new(Coding::Brotli, len).memory_for(&[first]) < 4 << 20,
+                Decoder::new(Coding::Brotli, len).memory_for(&[first]) < 5400 << 10,
                 "{window_log}"
             );
         }

@@ -118,7 +118,7 @@ fn a_decoder_stays_within_its_bound_whatever_is_damaged() {
             let mut damaged = whole.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
             let (most, bound) = weigh_decoding(coding, &damaged, 20);
-            assert!(most <= bound && bound <= 20 << 20);
+            assert!(most <= bound && bound <= 21 << 20);
         }
     }
 }
@@ -131,20 +131,23 @@ fn the_bound_of_a_gzip_decoder_is_small_and_fixed() {
     }
 }
 
-/// The start of a stream that declares as many block types and prefix codes as there can be
-/// (RFC 7932 §9.2). A field is a value and its length in bits.
+/// The start of a stream that declares as long a block, and as many block types and prefix codes,
+/// as there can be (RFC 7932 §9.2). A field is a value and its length in bits.
 #[cfg(feature = "brotli")]
-fn greediest_brotli(window: (u32, u32)) -> Vec<u8> {
+fn greedy_brotli(window: (u32, u32)) -> Vec<u8> {
     let the_most = (0x7FF, 11);
     let code_of_one_symbol = |symbol_bits: u32| (1, 4 + symbol_bits);
-    let mut fields = vec![window, (0, 3), (0xFFFF, 16), (0, 1)];
+    let mut fields = vec![window, (0b100, 3), (0xFF_FFFF, 24), (0, 1)];
     // The block types of literals, commands and distances.
     fields.extend([the_most, code_of_one_symbol(9), code_of_one_symbol(5), (0, 2)].repeat(3));
     // How distances are written, and the context modes.
-    fields.push((0, 6));
+    fields.push((0b11_1111, 6));
     fields.extend([(0, 2); 256]);
     // The context maps of literals and distances.
     fields.extend([the_most, (0, 1), code_of_one_symbol(8), (0, 1)].repeat(2));
+    // The codes of literals, and those of commands and distances with 512 symbols of nine bits.
+    fields.extend([code_of_one_symbol(8); 256]);
+    fields.extend([(0, 24), (1, 2), (0, 12)].repeat(2 * 256));
 
     let bits = fields.iter().flat_map(|&(value, len)| (0..len).map(move |at| value >> at & 1));
     let bits: Vec<u32> = bits.collect();
@@ -153,7 +156,7 @@ fn greediest_brotli(window: (u32, u32)) -> Vec<u8> {
 
 #[cfg(feature = "brotli")]
 #[test]
-fn the_greediest_brotli_stream_comes_near_the_bound_for_each_window() {
+fn a_greedy_brotli_stream_takes_most_of_the_bound_for_each_window() {
     for window_log in 10..=24 {
         let window = match window_log {
             ..16 => ((window_log - 8) << 4 | 1, 7),
@@ -161,8 +164,8 @@ fn the_greediest_brotli_stream_comes_near_the_bound_for_each_window() {
             17 => (1, 7),
             18.. => ((window_log - 17) << 1 | 1, 4),
         };
-        let (most, bound) = weigh_decoding(Coding::Brotli, &greediest_brotli(window), 7);
-        assert!(bound - most < 32 << 10, "window 2^{window_log}: {most} of {bound}");
+        let (most, bound) = weigh_decoding(Coding::Brotli, &greedy_brotli(window), 7);
+        assert!(bound - most < 2 << 20, "window 2^{window_log}: {most} of {bound}");
     }
 }
 
@@ -238,7 +241,7 @@ fn spares_keep_to_their_budget_and_fit_the_need() {
 #[cfg(feature = "brotli")]
 #[test]
 fn a_thread_keeps_16_mib_of_brotli_after_a_crowd_has_left() {
-    let wire = greediest_brotli((0b0111, 4));
+    let wire = greedy_brotli((0b0111, 4));
     let gauge = Gauge::new();
     let crowd = [(); 8].map(|()| {
         let mut decoder = Decoder::new(Coding::Brotli, 0);

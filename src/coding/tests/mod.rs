@@ -156,6 +156,20 @@ fn no_damaged_byte_panics_or_passes_the_limit() {
     }
 }
 
+/// RFC 7932 §9.3. Brotli has no checksum, so nothing else would notice.
+#[cfg(feature = "brotli")]
+#[test]
+fn a_brotli_block_that_outgrows_its_declared_length_is_refused() {
+    let (mut encoder, mut coded) = (Encoder::new(Coding::Brotli, Level::Default), Vec::new());
+    encoder.write(&b"ab".repeat(50), &mut coded);
+    encoder.flush(&mut coded);
+    encoder.finish(&mut coded);
+    // The block's length less one starts at the eleventh bit.
+    assert_eq!(u16::from_le_bytes([coded[1], coded[2]]) >> 2, 99);
+    coded[1] ^= 1 << 2;
+    assert_eq!(unpacked(Coding::Brotli, 200, &coded), Err(DecodeError::Corrupt(Coding::Brotli)));
+}
+
 #[test]
 fn names_one_coding_or_none() {
     let named = |value: &str| Coding::from_fields([value.as_bytes()]);
