@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, alg_id};
 use rustls::sign::{CertifiedKey, SigningKey};
@@ -14,9 +14,8 @@ use super::x509::Certificate;
 pub(crate) const OTHER_PROVIDER: &str = "P-521, for one, needs `crypto_provider` with aws-lc-rs";
 
 /// Named at every use, so that nothing depends on a process-wide default.
-#[allow(deprecated, reason = "no post-quantum key exchange; a program can bring its own provider")]
 pub(crate) fn default_provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    Arc::new(aws_lc_rs::default_provider())
 }
 
 /// Every certificate in `pem`, of which there must be at least one.

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rcgen::{CertificateParams, CertifiedIssuer, KeyPair};
 use zerohttp::rustls::client::{ResolvesClientCert, Resumption, Tls12Resumption};
-use zerohttp::rustls::crypto::ring::Ticketer;
+use zerohttp::rustls::crypto::aws_lc_rs::Ticketer;
 use zerohttp::rustls::pki_types::pem::PemObject;
 use zerohttp::rustls::pki_types::{CertificateDer, UnixTime};
 use zerohttp::rustls::server::WebPkiClientVerifier;

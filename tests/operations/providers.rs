@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use zerohttp::client::ClientBuilder;
-use zerohttp::rustls::crypto::ring::cipher_suite::*;
+use zerohttp::rustls::crypto::aws_lc_rs::cipher_suite::*;
 use zerohttp::rustls::crypto::{CryptoProvider, KeyProvider};
 use zerohttp::rustls::pki_types::PrivateKeyDer;
 use zerohttp::rustls::sign::SigningKey;

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep};
 use zerohttp::rustls::crypto::CipherSuiteCommon;
-use zerohttp::rustls::crypto::ring::cipher_suite::*;
+use zerohttp::rustls::crypto::aws_lc_rs::cipher_suite::*;
 use zerohttp::rustls::version::{TLS12, TLS13};
 use zerohttp::rustls::{self, SupportedCipherSuite, Tls12CipherSuite, Tls13CipherSuite};
 use zerohttp::server::Tls;

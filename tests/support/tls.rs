@@ -9,9 +9,8 @@ use zerohttp::rustls::{self, ClientConfig};
 
 use super::Io;
 
-#[allow(deprecated, reason = "ring is the provider that this crate builds")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 pub async fn secure_as<S: Io>(

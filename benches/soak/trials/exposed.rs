@@ -105,7 +105,6 @@ pub fn certify(directory: &Path) -> Result<Arc<rustls::ClientConfig>> {
     std::fs::write(directory.join("key.pem"), made.signing_key.serialize_pem())?;
     let mut roots = rustls::RootCertStore::empty();
     roots.add(made.cert.der().clone())?;
-    #[allow(deprecated, reason = "ring is the provider that this crate builds")]
     let config = rustls::ClientConfig::builder();
     Ok(config.with_root_certificates(roots).with_no_client_auth().into())
 }

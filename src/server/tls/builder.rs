@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{RootCertStore, ServerConfig};
@@ -184,7 +184,7 @@ impl TlsBuilder {
         // With tickets, resuming takes neither memory nor a cache that all workers lock.
         // A provider brings no ticketer, so ring seals them unless that would break FIPS rules.
         if !config.crypto_provider().fips() {
-            config.ticketer = ring::Ticketer::new().map_err(io::Error::other)?;
+            config.ticketer = aws_lc_rs::Ticketer::new().map_err(io::Error::other)?;
         }
         Ok(config)
     }
