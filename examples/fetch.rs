@@ -140,7 +140,7 @@ fn configure(mut args: Vec<String>) -> Result<(Client, Options)> {
         request.set_content_type("application/x-www-form-urlencoded");
     }
     let proxy = match options.proxy.as_deref() {
-        None => Proxy::from_env(),
+        None => Ok(Proxy::from_env()),
         Some("") => Ok(Proxy::default()),
         Some(url) => Proxy::all(url),
     };

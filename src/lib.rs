@@ -36,6 +36,7 @@
 //! | `brotli` | The br coding | yes |
 //! | `charset` | `Response::text`, by encoding_rs | yes |
 //! | `websocket` | WebSockets on both sides | yes |
+//! | `cookie-jar` | The client's `CookieJar`, with the list of public suffixes | yes |
 //! | `http2` | HTTP/2 on both sides, for a server or a client that is set to | no |
 //! | `zstd` | The zstd coding | no |
 //! | `json` | JSON bodies, and `serde` | no |
@@ -43,7 +44,6 @@
 //! | `secure-cookies` | Signed and encrypted cookies | no |
 //! | `blocking` | A client for programs without a runtime | no |
 //! | `idna` | International domain names in URLs | no |
-//! | `public-suffixes` | The list of public suffixes, for the cookie jar | no |
 //! | `tower` | Tower services as handlers, and conversions to the `http` crate's messages | no |
 //! | `axum` | `Server::axum`, and `tower` | no |
 //! | `self-signed` | Certificates for tests and first runs | no |

@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 
 use super::request::request_methods;
 use super::{Error, IntoUrl, RequestBuilder};
-use crate::message::{Args, Headers, Request, Response};
+use crate::message::{Headers, Request, Response};
 
 /// A [`Client`](super::Client) whose calls block the thread.
 ///
@@ -87,7 +87,7 @@ impl RequestBuilder<'_, Client> {
     /// Sends the request, and waits for the whole response.
     pub fn send(self) -> Result<Response, Error> {
         let (blocking, call) = self.through(|blocking| &blocking.client);
-        blocking.runtime.handle.block_on(call)
+        blocking.runtime.handle.block_on(call.into_future())
     }
 
     /// Sends the request, and waits for the response's head.

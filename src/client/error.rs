@@ -148,8 +148,13 @@ impl Error {
         self.0.sent
     }
 
+    /// The status of the [response](Self::response), if this error is for that.
+    pub fn status(&self) -> Option<StatusCode> {
+        self.response().map(Response::status)
+    }
+
     /// The status with which a gateway reports this: 504, 503 or 502, and 500 for its own mistake.
-    pub fn status(&self) -> StatusCode {
+    pub fn gateway_status(&self) -> StatusCode {
         match self.kind() {
             ErrorKind::Timeout => StatusCode::GATEWAY_TIMEOUT,
             ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,

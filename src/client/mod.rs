@@ -24,6 +24,7 @@ mod error;
 mod exchange;
 mod fixed;
 mod host;
+#[cfg(feature = "cookie-jar")]
 mod jar;
 mod leased;
 mod pipeline;
@@ -41,7 +42,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use self::balance::{Backend, BalancedClient};
+pub use self::balance::BalancedClient;
 pub use self::builder::ClientBuilder;
 pub use self::call::{Attempt, Intercepted, Interceptor};
 use self::call::{Call, Policy};
@@ -53,6 +54,7 @@ pub use self::error::{Error, ErrorKind, Phase};
 use self::exchange::Delivery;
 pub(crate) use self::exchange::head::write_basic_value;
 pub use self::host::HostClient;
+#[cfg(feature = "cookie-jar")]
 pub use self::jar::CookieJar;
 pub use self::pipeline::{PipelineBuilder, PipelineClient};
 pub use self::pool::{PoolSettings, ReuseOrder, Stats};

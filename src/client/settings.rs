@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use super::Error;
 use super::destination::Key;
 use super::fixed::FixedHost;
-use super::{CookieJar, Error};
 use crate::message::{Headers, Request, Response, Uri};
 use crate::wire::HeadLimits;
 
@@ -16,7 +16,8 @@ pub(super) struct Settings {
     pub(super) read: ReadSettings,
     pub(super) stall_timeout: Duration,
     pub(super) late_response_timeout: Duration,
-    pub(super) jar: Option<CookieJar>,
+    #[cfg(feature = "cookie-jar")]
+    pub(super) jar: Option<super::CookieJar>,
     pub(super) default_headers: Headers,
     pub(super) user_agent_line: Vec<u8>,
     pub(super) accept_encoding_line: Vec<u8>,
@@ -59,16 +60,25 @@ impl Settings {
         }
     }
 
+    pub(super) fn has_jar(&self) -> bool {
+        #[cfg(feature = "cookie-jar")]
+        return self.jar.is_some();
+        #[cfg(not(feature = "cookie-jar"))]
+        false
+    }
+
     /// The URL that the cookies of the response to `request` belong to, if there is a jar.
     pub(super) fn cookie_url<'a>(&self, request: &'a Request) -> Option<Cow<'a, Uri>> {
-        self.jar.as_ref().map(|_| self.url_of(request))
+        self.has_jar().then(|| self.url_of(request))
     }
 
     pub(super) fn store_cookies(&self, url: Option<&Uri>, response: &Response) {
+        #[cfg(feature = "cookie-jar")]
         if let Some((jar, url)) = self.jar.as_ref().zip(url) {
             let fields = response.headers().get_all_bytes("set-cookie");
             fields.for_each(|field| jar.receive(url, field));
         }
+        _ = (url, response);
     }
 }
 

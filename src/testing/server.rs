@@ -121,7 +121,7 @@ impl TestServer {
     }
 
     /// Runs the server until `future` is done. Calls may nest and overlap.
-    pub async fn run<F: Future>(&self, future: F) -> F::Output {
+    pub async fn run<F: IntoFuture>(&self, future: F) -> F::Output {
         let drive = async {
             let _turn = self.driver.lock().await;
             self.tasks.run_until(pending()).await

@@ -1,6 +1,5 @@
 //! Calls in one expression.
 
-use futures_util::FutureExt as _;
 use zerohttp::client::{ErrorKind, Phase, RequestBuilder};
 use zerohttp::{Client, Method, Uri, multipart};
 
@@ -33,10 +32,13 @@ async fn each_method_of_the_builder_has_its_effect() {
         (|it| it.get("/").bearer_auth("t0k\n"), "GET /|Authorization: Bearer t0k"),
         (|it| it.get("/").basic_auth("me", "p@ss"), "GET /|Authorization: Basic bWU6cEBzcw=="),
         (|it| it.put("/").body("x"), "PUT /|Content-Type: application/octet-stream|x"),
-        (|it| it.post("/", "text/plain", "x"), "POST /|Content-Type: text/plain|x"),
-        (|it| it.post_to("/").form([("a b", 1), ("c", 2)]), form),
         (
-            |it| it.post_to("/").header("Content-Type", "a/b").form([("c", 2)]),
+            |it| it.post("/").header("Content-Type", "text/plain").body("x"),
+            "POST /|Content-Type: text/plain|x",
+        ),
+        (|it| it.post("/").form([("a b", 1), ("c", 2)]), form),
+        (
+            |it| it.post("/").header("Content-Type", "a/b").form([("c", 2)]),
             "POST /|Content-Type: a/b|c=2",
         ),
         (
@@ -48,7 +50,7 @@ async fn each_method_of_the_builder_has_its_effect() {
     for (make, expected) in cases {
         assert_eq!(sent(make).await.to_lowercase(), expected.to_lowercase());
     }
-    let seen = sent(|it| it.post_to("/").multipart(multipart::Writer::new().field("k", "v"))).await;
+    let seen = sent(|it| it.post("/").multipart(multipart::Writer::new().field("k", "v"))).await;
     assert!(seen.contains("multipart/form-data; boundary=") && seen.contains("\"k\"\r\n\r\nv\r\n"));
 }
 
@@ -93,10 +95,6 @@ async fn a_mistake_is_reported_when_the_request_is_sent() {
         assert_eq!(failure(call.await), (kind, Phase::Prepare));
     }
     assert_eq!(log.connections(), 0);
-
-    let mut started = client.get("http://a/");
-    assert!((&mut started).now_or_never().is_none());
-    assert_eq!(failure(started.bearer_auth("late").await).0, ErrorKind::InvalidRequest);
 }
 
 #[tokio::test]
@@ -106,8 +104,7 @@ async fn a_built_request_follows_redirects_and_keeps_its_token_at_home() {
         _ => ok("there"),
     });
     let (client, uri) = (client.build(), "http://a/".parse::<Uri>().unwrap());
-    let own = client.clone();
-    let spawned = tokio::spawn(async move { own.get(uri).bearer_auth("t").header("A", "1").await });
+    let spawned = tokio::spawn(client.get(uri).bearer_auth("t").header("A", "1").into_future());
     let response = spawned.await.unwrap().unwrap();
     assert_eq!(response.uri().unwrap().to_string(), "http://b/my%20file");
     let seen = log.last();
@@ -169,6 +166,10 @@ async fn an_error_for_a_status_keeps_the_response_and_shows_no_secret() {
         let error = response.error_for_status().unwrap_err();
         assert_eq!(format!("{error:?}"), format!("Status(a: the server answered {shown})"));
         assert_eq!(brief(error.response().unwrap()), (status, "why"));
+        assert_eq!(
+            (error.status().unwrap().as_u16(), error.gateway_status().as_u16()),
+            (status, 502)
+        );
     }
 }
 

@@ -16,7 +16,7 @@ async fn the_jar_follows_a_login_and_keeps_to_its_site() {
     });
     let jar = CookieJar::new();
     let client = client.cookie_jar(jar.clone()).build();
-    assert_eq!(text(client.post("http://a.test/login", "a/b", "").await), "id=7");
+    assert_eq!(text(client.post("http://a.test/login").await), "id=7");
     assert_eq!(text(client.get("http://b.test/").await), "none");
 
     let mut own = request(Method::GET, "http://a.test/");

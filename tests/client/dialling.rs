@@ -98,7 +98,7 @@ async fn dials_beyond_the_limit_wait() {
         Err::<tokio::io::Empty, _>(std::io::Error::other("down"))
     });
     let (client, start) = (client.build(), tokio::time::Instant::now());
-    futures_util::future::join_all((0..6).map(|_| client.get("http://a/"))).await;
+    futures_util::future::join_all((0..6).map(|_| client.get("http://a/").into_future())).await;
     assert_eq!((start.elapsed(), client.stats().dials_failed), (secs(3), 6));
 }
 
@@ -126,7 +126,7 @@ async fn hosts_that_do_not_answer_leave_dials_for_the_others() {
         for host in ["a", "b"] {
             tokio::time::sleep(Duration::from_millis(700)).await;
             let start = tokio::time::Instant::now();
-            let calls = (0..20).map(|_| client.get(format!("http://{host}/")));
+            let calls = (0..20).map(|_| client.get(format!("http://{host}/")).into_future());
             assert!(
                 futures_util::future::join_all(calls).await.into_iter().all(|it| text(it) == host)
             );

@@ -7,7 +7,7 @@ use zerohttp::client::{
     Attempt, BalancedClient, Download, Error, ErrorKind, Exchange, HostClient, Intercepted,
     Interceptor, Phase, PipelineClient,
 };
-use zerohttp::{Args, Client, Method, Request, Response, Version};
+use zerohttp::{Client, Method, Request, Response, Version};
 
 use crate::support::*;
 
@@ -84,10 +84,8 @@ async fn every_kind_of_body_arrives() {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(long.as_bytes()).unwrap();
 
-    let mut form = Args::new();
-    form.set("a", "1 2");
-    assert_eq!(text(client.post_form(mock.url("/"), &form).await), "a=1+2");
-    assert_eq!(text(client.post(mock.url("/"), "text/plain", &long).await), long);
+    assert_eq!(text(client.post(mock.url("/")).form([("a", "1 2")]).await), "a=1+2");
+    assert_eq!(text(client.post(mock.url("/")).body(&long).await), long);
 
     let request = &mut request(Method::PUT, mock.url("/"));
     assert_eq!(text(send(&client, request.set_body_shared(long.clone())).await), long);
@@ -177,7 +175,7 @@ async fn an_interceptor_wraps_or_replaces_each_attempt() {
     }
 
     let (client, log) = answering(|_| reply(302, "Location: /cached\r\n", ""));
-    let client = client.interceptor(Signer).build();
+    let client = client.add_interceptor(Signer).build();
     assert_eq!(text(client.get("http://a/first").await), "cached");
     assert_eq!((log.requests().len(), log.last().field("signed")), (1, Some("/first")));
     assert_eq!(client.get("http://a/denied").await.unwrap_err().kind(), ErrorKind::Other);
@@ -209,7 +207,7 @@ impl Interceptor for Sequel {
 
 #[tokio::test(start_paused = true)]
 async fn the_deadline_covers_an_interceptor_that_has_dropped_its_attempt() {
-    let client = in_memory(Peer::hang).0.interceptor(Sequel).build();
+    let client = in_memory(Peer::hang).0.add_interceptor(Sequel).build();
     let result = timeout(secs(31), client.get("http://a/gives-up")).await;
     assert!(result.expect("the deadline was missed").unwrap_err().is_timeout());
 }
@@ -223,14 +221,14 @@ async fn the_clock_starts_anew_for_an_interceptor_after_a_slow_upload() {
             tokio::io::AsyncWriteExt::write_all(&mut writer, b"x").await.unwrap();
         }
     });
-    let client = answering(|_| ok("")).0.interceptor(Sequel).build();
+    let client = answering(|_| ok("")).0.add_interceptor(Sequel).build();
     let mut request = request(Method::PUT, "http://a/");
     assert_eq!(text(send(&client, request.set_body_reader(reader, None)).await), "replaced");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_body_that_an_interceptor_sets_is_not_followed_by_the_servers() {
-    let client = answering(|_| ok("original")).0.interceptor(Sequel).build();
+    let client = answering(|_| ok("original")).0.add_interceptor(Sequel).build();
     let (request, response) = (&mut request(Method::GET, "http://a/"), &mut Response::new());
     client.send_streaming(request, response).await.unwrap().read_body(response).await.unwrap();
     assert_eq!(str::from_utf8(response.body()), Ok("replaced"));
@@ -248,7 +246,7 @@ fn futures_are_send(
 
     is_shared::<(Client, HostClient, PipelineClient, BalancedClient, Error)>();
     is_send(client.get("/"));
-    is_send(client.post("/", "", ""));
+    is_send(client.post("/").into_future());
     is_send(client.send(request, response));
     is_send(client.send_streaming(request, response));
     is_send(client.open(request));

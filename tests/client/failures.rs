@@ -76,7 +76,10 @@ async fn one_deadline_covers_every_phase() {
         let start = Instant::now();
         let error = client.build().with_timeout(secs(1)).get(url).await.unwrap_err();
         assert_eq!((error.kind(), error.phase(), start.elapsed()), (Timeout, phase, secs(1)));
-        assert!(error.to_string().starts_with("a.test:") && error.status() == 504, "{error}");
+        assert!(
+            error.to_string().starts_with("a.test:") && error.gateway_status() == 504,
+            "{error}"
+        );
     }
 }
 
@@ -170,7 +173,7 @@ async fn the_rule_and_the_number_of_attempts_can_be_set() {
     let (client, log) = closing();
     let client = client.max_attempts(5).retry_if(|request, _| request.method() == Method::POST);
     let client = client.build();
-    assert!(client.post("http://a/", "a/b", "").await.unwrap_err().may_have_been_received());
+    assert!(client.post("http://a/").await.unwrap_err().may_have_been_received());
     client.get("http://a/").await.unwrap_err();
     assert_eq!(log.requests().len(), 5 + 1);
 }
@@ -185,7 +188,7 @@ async fn an_early_response_ends_the_upload_and_is_returned() {
         })
         .await;
         let client = Client::new();
-        let response = client.post(mock.url("/"), "a/b", vec![0; 32 << 20]).await.unwrap();
+        let response = client.post(mock.url("/")).body(vec![0; 32 << 20]).await.unwrap();
         assert_eq!((response.status().as_u16(), response.body()), (413, &b"no"[..]));
         assert_eq!(client.stats().connections_open, 0);
     }

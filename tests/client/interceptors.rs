@@ -29,7 +29,7 @@ impl Interceptor for Stamp {
 #[tokio::test]
 async fn interceptors_nest_and_their_changes_never_add_up() {
     let (client, log) = answering(|seen| ok(&format!("{}|", seen.body)));
-    let client = client.interceptor(Stamp("replaced")).interceptor(Stamp("1"));
+    let client = client.add_interceptor(Stamp("1"));
     let client = client.add_interceptor(Stamp("2")).build();
     let mut request = request(Method::POST, "http://a/");
     request.set_body("own");
@@ -68,7 +68,7 @@ async fn an_interceptor_learns_exactly_what_will_be_sent() {
     let jar = CookieJar::new();
     jar.insert(&"http://a/".parse().unwrap(), &Cookie::new("k", "v"));
     let (client, log) = answering(|_| reply(200, "Connection: close\r\n", ""));
-    let client = client.cookie_jar(jar).default_header("Tenant", "7").interceptor(Signer);
+    let client = client.cookie_jar(jar).default_header("Tenant", "7").add_interceptor(Signer);
     let client = client.build_host("a, b:81").unwrap();
     for host in ["a", "b:81", "a"] {
         let mut request = request(Method::PUT, "/x");
@@ -84,7 +84,7 @@ async fn an_interceptor_learns_exactly_what_will_be_sent() {
 #[tokio::test]
 async fn an_attempt_that_is_not_made_leaves_the_connection_and_the_reader() {
     for (addresses, dials) in [("a", 0), ("a, b", 1)] {
-        let client = answering(|seen| ok(&seen.body)).0.interceptor(Signer);
+        let client = answering(|seen| ok(&seen.body)).0.add_interceptor(Signer);
         let client = client.build_host(addresses).unwrap();
         let mut request = request(Method::PUT, "/mock");
         request.set_body_reader(&b"unread"[..], None);
@@ -123,7 +123,7 @@ async fn an_attempt_that_is_dropped_has_no_part_in_the_download() {
         sleep(secs(2)).await;
         peer.send(ok("late")).await
     });
-    let client = client.interceptor(Fallback).build();
+    let client = client.add_interceptor(Fallback).build();
     let (mut request, mut response) = (request(Method::GET, "http://a/"), Response::new());
     let mut download = client.send_streaming(&mut request, &mut response).await.unwrap();
     assert_eq!((download.chunk().await.unwrap(), client.stats().connections_open), (None, 0));
@@ -158,21 +158,22 @@ fn moved(seen: &SeenMessage) -> String {
 #[tokio::test]
 async fn an_error_after_the_attempt_never_says_that_the_request_stayed() {
     let unsent = Client::new().get("ftp://a/").await.unwrap_err();
-    let client = answering(|_| ok("")).0.interceptor(Edit(|_, _| {}, Some(unsent))).build();
-    assert!(client.post_to("http://a/").await.unwrap_err().may_have_been_received());
+    let client = answering(|_| ok("")).0.add_interceptor(Edit(|_, _| {}, Some(unsent))).build();
+    assert!(client.post("http://a/").await.unwrap_err().may_have_been_received());
 }
 
 #[tokio::test]
 async fn redirects_and_retries_go_by_what_was_really_sent() {
     let to_base = Edit(|it, _| it.uri_mut().set_origin(&"http://base/".parse().unwrap()), None);
-    let client = answering(moved).0.interceptor(to_base).build();
+    let client = answering(moved).0.add_interceptor(to_base).build();
     for target in ["/old", "/new"] {
         let response = client.get(target).await.unwrap();
         assert_eq!(response.uri().unwrap().to_string(), "http://base/new");
     }
 
     let (client, log) = in_memory(|mut peer| async move { peer.request().await.map(drop) });
-    let client = client.interceptor(Edit(|it, _| _ = it.set_method(Method::POST), None)).build();
+    let client =
+        client.add_interceptor(Edit(|it, _| _ = it.set_method(Method::POST), None)).build();
     assert_eq!((client.get("http://a/").await.is_err(), log.connections()), (true, 1));
 }
 
@@ -183,7 +184,7 @@ async fn an_interceptor_can_keep_its_credentials_from_another_origin() {
             request.set_header("Secret", "signed");
         }
     };
-    let client = answering(moved).0.interceptor(Edit(sign, None)).build();
+    let client = answering(moved).0.add_interceptor(Edit(sign, None)).build();
     assert_eq!(text(client.get("http://a/old").await), "signed");
     assert_eq!(text(client.get("http://a/away").await), "new");
 }

@@ -5,20 +5,43 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use zerohttp::client::{
-    Backend, BalancedClient, ClientBuilder, Error, ErrorKind, HostClient, Phase, PipelineBuilder,
+    BalancedClient, ClientBuilder, Error, ErrorKind, HostClient, Phase, PipelineBuilder,
     PipelineClient,
 };
-use zerohttp::{Client, Method, Response};
+use zerohttp::{Client, Method, Request, Response};
 
 use crate::support::*;
 
-async fn call(client: &impl Backend, method: Method, target: &str) -> Result<Response, Error> {
+/// What the three clients have in common.
+trait Sender {
+    async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error>;
+}
+
+impl Sender for HostClient {
+    async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
+        Client::send(self, request, response).await
+    }
+}
+
+impl Sender for PipelineClient {
+    async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
+        Self::send(self, request, response).await
+    }
+}
+
+impl Sender for BalancedClient {
+    async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
+        Self::send(self, request, response).await
+    }
+}
+
+async fn call(client: &impl Sender, method: Method, target: &str) -> Result<Response, Error> {
     let mut response = Response::new();
     client.send(&mut request(method, target), &mut response).await.map(|()| response)
 }
 
 /// Asks for `/0`, `/1` and so on, all at once.
-async fn burst(client: &impl Backend, calls: usize) -> Vec<Result<Response, Error>> {
+async fn burst(client: &impl Sender, calls: usize) -> Vec<Result<Response, Error>> {
     join_all((0..calls).map(async |n| call(client, Method::GET, &format!("/{n}")).await)).await
 }
 

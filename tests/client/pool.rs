@@ -126,7 +126,7 @@ async fn each_origin_has_its_own_pool_and_settings() {
     });
     let client = client.build();
     let urls = ["http://narrow/", "http://wide/", "http://wide:81/"].repeat(3);
-    join_all(urls.iter().map(|url| client.get(url))).await;
+    join_all(urls.iter().map(|url| client.get(url).into_future())).await;
     assert_eq!(client.stats().connections_idle, 1 + 2 + 2);
     client.close_idle();
     assert_eq!(client.stats().connections_open, 0);
@@ -152,7 +152,7 @@ async fn connections_expire_when_idle_and_when_old() {
 async fn the_order_of_reuse_can_be_chosen() {
     for (order, takes_turns) in [(ReuseOrder::Newest, false), (ReuseOrder::Oldest, true)] {
         let client = in_memory(slow).0.reuse_order(order).build();
-        join_all([client.get("http://a/"), client.get("http://a/")]).await;
+        join_all(["http://a/"; 2].map(|url| client.get(url).into_future())).await;
         let first = text(client.get("http://a/").await);
         assert_eq!(text(client.get("http://a/").await) != first, takes_turns);
     }
@@ -189,12 +189,12 @@ fn a_client_outlives_runtimes_and_takes_over_their_idle_connections() {
     let client = Client::builder().max_connections_per_origin(1).build();
     let url = format!("http://{}/", server.local_addr());
     for _ in 0..3 {
-        assert_eq!(text(runtime().block_on(client.get(&url))), "/");
+        assert_eq!(text(runtime().block_on(client.get(&url).into_future())), "/");
         assert_eq!(client.stats().connections_open, 0);
     }
     let (first, second) = (runtime(), runtime());
     for runtime in [&first, &second, &first] {
-        assert_eq!(text(runtime.block_on(client.get(&url))), "/");
+        assert_eq!(text(runtime.block_on(client.get(&url).into_future())), "/");
     }
     assert_eq!(client.stats().dials, 3 + 1);
 }

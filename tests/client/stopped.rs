@@ -191,7 +191,7 @@ async fn call(case: &str, address: SocketAddr) -> Result<Response, Error> {
         "large" => return hasty.max_body_size(DOWNLOAD as u64).build().get(url).await,
         "redirect" => return hasty.max_redirects(1).build().get(url).await,
         "dialer" => return wrapped(hasty).build().get(url).await,
-        "interceptor" => return hasty.interceptor(OwnClient).build().get(url).await,
+        "interceptor" => return hasty.add_interceptor(OwnClient).build().get(url).await,
         "streamed" | "streamed-dialer" => {
             let client = if case == "streamed" { hasty } else { wrapped(hasty) }.build();
             let mut download = client.open(&request).await?.response(&mut response).await?;

@@ -76,7 +76,7 @@ async fn only_a_download_that_was_read_to_its_end_is_pooled() {
         download
     };
     assert_eq!(
-        start(300_000).await.read_body(&mut Response::new()).await.unwrap_err().status(),
+        start(300_000).await.read_body(&mut Response::new()).await.unwrap_err().gateway_status(),
         502
     );
     start(100_000).await.chunk().await.unwrap();

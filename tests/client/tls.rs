@@ -70,7 +70,7 @@ async fn a_trusted_server_is_reached_and_its_connection_reused() {
     let own = certificate("127.0.0.1");
     let (mock, client) = (secure(&own, None, echo).await, trusting(&own).build());
     for body in ["small".into(), "large".repeat(200_000), String::new()] {
-        assert!(text(client.post(url(&mock, "/"), "a/b", &body).await).ends_with(&body));
+        assert!(text(client.post(url(&mock, "/")).body(&body).await).ends_with(&body));
     }
     assert_eq!(mock.log.connections(), 1);
 }

@@ -63,7 +63,8 @@ fn calls_share_a_connection_up_to_the_servers_limit_and_then_dial_or_wait() {
                 sleep(secs(1) / 2).await;
                 client.stats().pending()
             };
-            let (responses, pending) = tokio::join!(join_all(calls), midway);
+            let (responses, pending) =
+                tokio::join!(join_all(calls.map(IntoFuture::into_future)), midway);
             assert!(responses.into_iter().all(|it| it.unwrap().version() == Version::HTTP_2));
             let stats = client.stats();
             assert_eq!((stats.dials, stats.connections_idle, stats.retries), (dials, dials, 0));
@@ -140,7 +141,7 @@ async fn a_server_that_closes_one_new_connection_is_dialled_again() {
                 server.send(if number == 0 { ending } else { answer(1, "second") }).await;
             }
         });
-        assert_eq!(text(client.max_attempts(1).build().post_to("http://a/").await), "second");
+        assert_eq!(text(client.max_attempts(1).build().post("http://a/").await), "second");
     }
 }
 
@@ -218,14 +219,11 @@ fn a_call_that_is_dropped_anywhere_resets_only_its_stream() {
         let client = server.client().timeout(Duration::MAX).build_host("a").unwrap();
         let dropping = async {
             for polls in 0..30 {
-                let (mut call, mut left) = (client.put("/read").body(vec![0; 900_000]), polls);
+                let mut call = client.put("/read").body(vec![0; 900_000]).into_future();
+                let mut left = polls;
                 poll_fn(|cx| {
                     left -= 1;
-                    if left < 0 {
-                        Poll::Ready(())
-                    } else {
-                        std::pin::Pin::new(&mut call).poll(cx).map(drop)
-                    }
+                    if left < 0 { Poll::Ready(()) } else { call.as_mut().poll(cx).map(drop) }
                 })
                 .await;
             }
@@ -278,7 +276,9 @@ fn no_post_fails_or_is_sent_twice_though_connections_keep_ending() {
     over_http2(async |setup| {
         let server = setup.serve(acting().max_requests_per_connection(20));
         let client = server.client().build();
-        for result in join_all((0..200).map(|_| client.post_to("http://a/read").body("once"))).await
+        for result in
+            join_all((0..200).map(|_| client.post("http://a/read").body("once").into_future()))
+                .await
         {
             assert_eq!(text(result), "4");
         }
@@ -304,7 +304,7 @@ async fn only_a_request_that_was_not_processed_is_sent_again() {
                 server.send(reply).await;
             }
         });
-        match (client.max_attempts(1).build().post_to("http://a/").await, cause) {
+        match (client.max_attempts(1).build().post("http://a/").await, cause) {
             (result, None) => assert_eq!(text(result), "second"),
             (result, Some(cause)) => {
                 let error = result.unwrap_err();
@@ -320,7 +320,7 @@ async fn only_a_request_that_was_not_processed_is_sent_again() {
 #[tokio::test(start_paused = true)]
 async fn a_server_that_refuses_everything_fails_the_call_soon() {
     let client = replying(frame(RST_STREAM, 0, 1, 7_u32.to_be_bytes())).build();
-    let (start, error) = (Instant::now(), client.post_to("http://a/").await.unwrap_err());
+    let (start, error) = (Instant::now(), client.post("http://a/").await.unwrap_err());
     assert_eq!((error.may_have_been_received(), client.stats().dials), (false, 18));
     assert!(start.elapsed() > secs(1) && start.elapsed() < secs(2), "{:?}", start.elapsed());
     let put = request(Method::PUT, "http://a/");
@@ -445,7 +445,7 @@ fn upgrades_and_pipelines_stay_on_http1() {
 fn a_mismatch_of_protocols_is_named() {
     over_http2(async |setup| {
         let only_http1 = setup.serve_as_is(acting());
-        let error = only_http1.client().build().post_to("http://a/").await.unwrap_err();
+        let error = only_http1.client().build().post("http://a/").await.unwrap_err();
         assert!(
             error.to_string().contains("does not speak HTTP/2") && !error.may_have_been_received()
         );
@@ -483,12 +483,12 @@ fn runtimes_share_a_connection_if_they_must_and_survive_its_runtime() {
     let client =
         client.max_connections_per_origin(1).build_host(&server.local_addr().to_string()).unwrap();
     let [first, second] = [(); 2].map(|()| tokio::runtime::Runtime::new().unwrap());
-    let id = text(first.block_on(client.get("/")));
+    let id = text(first.block_on(client.get("/").into_future()));
     let call = |client: zerohttp::client::HostClient| {
         second.spawn(async move { text(client.get("/").await) })
     };
     let ids = second.block_on(join_all(vec![client.clone(); 500].into_iter().map(call)));
     assert!(ids.into_iter().all(|other| other.unwrap() == id));
     drop(first);
-    assert_ne!(text(second.block_on(client.get("/"))), id);
+    assert_ne!(text(second.block_on(client.get("/").into_future())), id);
 }

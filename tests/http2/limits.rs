@@ -183,7 +183,7 @@ fn credit_that_has_outlived_its_room_in_the_budget_holds_no_memory() {
         client.send(cancel(1)).await;
 
         let other = server.client().build_host("a").unwrap();
-        let hold = (0..30).map(|_| other.put("/sleep?n=9").body(vec![0; 1 << 20]));
+        let hold = (0..30).map(|_| other.put("/sleep?n=9").body(vec![0; 1 << 20]).into_future());
         tokio::join!(futures_util::future::join_all(hold), async {
             sleep(secs(1)).await;
             for id in (3..22).step_by(2) {
@@ -246,7 +246,7 @@ fn unread_streams_draw_on_the_budget_and_stall_no_neighbour() {
     over_http2(async |setup| {
         let server = setup.serve(acting());
         let client = server.client().build_host("a").unwrap();
-        let put = |path| client.put(path).body(vec![0; 1 << 20]);
+        let put = |path| client.put(path).body(vec![0; 1 << 20]).into_future();
         let unread = futures_util::future::join_all((0..100).map(|_| put("/sleep?n=9")));
         let neighbour = async {
             sleep(secs(1)).await;
@@ -302,8 +302,9 @@ fn uploads_that_wait_for_memory_never_stall_those_that_have_it() {
             let server = setup.serve(acting().memory_budget(budget));
             let client = server.client().build_host("a").unwrap();
             let body = bytes::Bytes::from(vec![0; 1 << 20]);
-            let upload =
-                |_| client.post_to("/read").edit(|it| _ = it.set_body_shared(body.clone()));
+            let upload = |_| {
+                client.post("/read").edit(|it| _ = it.set_body_shared(body.clone())).into_future()
+            };
             let (start, results) =
                 (Instant::now(), futures_util::future::join_all((0..150).map(upload)).await);
             let (whole, shed): (Vec<_>, Vec<_>) = results.into_iter().partition(Result::is_ok);

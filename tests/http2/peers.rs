@@ -83,7 +83,7 @@ async fn post_by_hyper(mut sender: SendRequest<Full<Bytes>>, (note, body): (Stri
 }
 
 async fn post_by_us(client: &Client, (note, body): (String, Bytes)) {
-    let call = client.post_to("http://a/").header("Note", &note).edit(|request| {
+    let call = client.post("http://a/").header("Note", &note).edit(|request| {
         request.set_body_shared(body.clone());
         if note.len().is_multiple_of(3) {
             request.trailers_mut().set("Sum", "7");

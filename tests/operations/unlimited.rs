@@ -97,8 +97,10 @@ async fn both_sides_work_with_everything_switched_off() {
     }
 
     let pipeline = PipelineClient::builder(host.clone()).max_pending(usize::MAX).build();
-    let balanced = BalancedClient::new([pipeline]).health_check(|_, _| false).penalty_time(NEVER);
+    let balanced =
+        BalancedClient::new([host.clone()]).health_check(|_, _| false).penalty_time(NEVER);
     for _ in 0..2 {
+        pipeline.send(&Request::new(), &mut response).await.unwrap();
         balanced.send(&mut Request::new(), &mut response).await.unwrap();
         assert!(str::from_utf8(response.body()).unwrap().contains("a.txt"));
     }

@@ -5,25 +5,25 @@ use std::sync::Arc;
 use super::member::{HealthRules, Member};
 use super::set::{MemberSet, Strategy};
 use crate::client::stream::CallCount;
-use crate::client::{Download, Error, ErrorKind, Phase};
+use crate::client::{Download, Error, ErrorKind, HostClient, Phase};
 use crate::message::{Request, Response};
 
 pub(super) type HealthCheck = dyn Fn(&Request, Result<&Response, &Error>) -> bool + Send + Sync;
 
 /// The backends that one call has tried.
-pub(crate) struct Failover<'a, B> {
-    set: &'a MemberSet<B>,
+pub(crate) struct Failover<'a> {
+    set: &'a MemberSet,
     strategy: &'a Strategy,
     health: HealthPolicy<'a>,
     /// How many more of them may receive the request.
     attempts_left: usize,
     was_received: bool,
-    tried: Vec<Arc<Member<B>>>,
+    tried: Vec<Arc<Member>>,
     error: Option<Error>,
 }
 
 /// The backend for one attempt, which counts as its load meanwhile.
-pub(crate) struct Choice<B>(Arc<Member<B>>, CallCount);
+pub(crate) struct Choice(Arc<Member>, CallCount);
 
 /// Tells a member what an outcome means for its health.
 #[derive(Clone, Copy)]
@@ -33,9 +33,9 @@ pub(super) struct HealthPolicy<'a> {
     pub(super) rules: HealthRules,
 }
 
-impl<'a, B> Failover<'a, B> {
+impl<'a> Failover<'a> {
     pub(super) fn new(
-        set: &'a MemberSet<B>,
+        set: &'a MemberSet,
         strategy: &'a Strategy,
         health: HealthPolicy<'a>,
         attempts_left: usize,
@@ -45,7 +45,7 @@ impl<'a, B> Failover<'a, B> {
     }
 
     /// The next backend, or the last one's error if none is left.
-    pub(crate) fn next(&mut self, request: &Request) -> Result<Choice<B>, Error> {
+    pub(crate) fn next(&mut self, request: &Request) -> Result<Choice, Error> {
         let chosen = self.set.choose(request, self.strategy, self.health.rules, &self.tried);
         chosen.map(|(member, call)| Choice(member, call)).ok_or_else(|| {
             let none = || Error::new(ErrorKind::Unavailable, Phase::Prepare, "there is no backend");
@@ -53,7 +53,7 @@ impl<'a, B> Failover<'a, B> {
         })
     }
 
-    pub(crate) fn succeeded(&self, choice: &Choice<B>, request: &Request, response: &Response) {
+    pub(crate) fn succeeded(&self, choice: &Choice, request: &Request, response: &Response) {
         self.health.report(&choice.0, request, Ok(response));
     }
 
@@ -61,7 +61,7 @@ impl<'a, B> Failover<'a, B> {
     #[cold]
     pub(crate) fn failed(
         &mut self,
-        Choice(member, _): Choice<B>,
+        Choice(member, _): Choice,
         request: &Request,
         error: Error,
     ) -> Result<(), Error> {
@@ -87,8 +87,8 @@ impl<'a, B> Failover<'a, B> {
     }
 }
 
-impl<B> Choice<B> {
-    pub(crate) fn backend(&self) -> &B {
+impl Choice {
+    pub(crate) fn backend(&self) -> &HostClient {
         &self.0.backend
     }
 
@@ -97,15 +97,15 @@ impl<B> Choice<B> {
         download.counted(self.1)
     }
 
-    pub(super) fn into_parts(self) -> (Arc<Member<B>>, CallCount) {
+    pub(super) fn into_parts(self) -> (Arc<Member>, CallCount) {
         (self.0, self.1)
     }
 }
 
 impl HealthPolicy<'_> {
-    pub(super) fn report<B>(
+    pub(super) fn report(
         self,
-        member: &Member<B>,
+        member: &Member,
         request: &Request,
         outcome: Result<&Response, &Error>,
     ) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::client::HostClient;
 use crate::client::stream::CallCount;
 use crate::sync::lock;
 use crate::transport::deadline_after;
@@ -21,8 +22,8 @@ pub(super) struct HealthRules {
     pub(super) penalty_time: Duration,
 }
 
-pub(super) struct Member<B> {
-    pub(super) backend: B,
+pub(super) struct Member {
+    pub(super) backend: HostClient,
     /// What consistent hashing knows it by.
     pub(super) id: u64,
     calls: CallCount,
@@ -50,8 +51,8 @@ struct Failures {
     next_trial: Option<Instant>,
 }
 
-impl<B> Member<B> {
-    pub(super) fn new(backend: B, id: u64) -> Arc<Self> {
+impl Member {
+    pub(super) fn new(backend: HostClient, id: u64) -> Arc<Self> {
         Arc::new(Self {
             backend,
             id,

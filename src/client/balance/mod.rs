@@ -1,6 +1,5 @@
 //! Spreading calls over several services, and keeping them from those that fail.
 
-mod backend;
 mod failover;
 mod member;
 mod probe;
@@ -10,12 +9,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::backend::Backend;
 use self::failover::{Failover, HealthCheck, HealthPolicy};
 use self::member::HealthRules;
 use self::probe::Prober;
 use self::set::{MemberSet, Strategy};
-use super::{Client, Download, Error, Exchange, HostClient};
+use super::{Download, Error, Exchange, HostClient};
 use crate::message::{Request, Response, Uri};
 
 /// A set of upstreams that share the calls, and stand in for each other.
@@ -46,19 +44,20 @@ use crate::message::{Request, Response, Uri};
 /// A backend that keeps failing is [ejected](Self::eject_after) until it works again.
 ///
 /// Clones share the backends.
-pub struct BalancedClient<B = HostClient> {
-    set: Arc<MemberSet<B>>,
+#[derive(Clone)]
+pub struct BalancedClient {
+    set: Arc<MemberSet>,
     strategy: Strategy,
     health_check: Option<Arc<HealthCheck>>,
     rules: HealthRules,
     max_attempts: usize,
-    prober: Option<Arc<Prober<B>>>,
+    prober: Option<Arc<Prober>>,
 }
 
 /// Settings and members.
-impl<B: Backend> BalancedClient<B> {
+impl BalancedClient {
     /// A client over `backends`. While it has none, its calls fail as unavailable.
-    pub fn new(backends: impl IntoIterator<Item = B>) -> Self {
+    pub fn new(backends: impl IntoIterator<Item = HostClient>) -> Self {
         let client = Self {
             set: Arc::new(MemberSet::new()),
             strategy: Strategy::LeastLoaded,
@@ -81,7 +80,7 @@ impl<B: Backend> BalancedClient<B> {
     /// Those with an empty key take turns.
     ///
     /// When a backend leaves or is ejected, only its own keys move. The choice depends on the
-    /// backends' [names](Backend::hashing_name) alone, so separate processes agree on it.
+    /// backends' first addresses alone, so separate processes agree on it.
     #[must_use]
     pub fn consistent_hash(self, key: impl Fn(&Request) -> &[u8] + Send + Sync + 'static) -> Self {
         Self { strategy: Strategy::ConsistentHash(Arc::new(key)), ..self }
@@ -130,10 +129,7 @@ impl<B: Backend> BalancedClient<B> {
     /// # Errors
     ///
     /// If `target` is not a path such as `/health`.
-    pub fn probe(self, target: &str, interval: Duration) -> Result<Self, Error>
-    where
-        B: 'static,
-    {
+    pub fn probe(self, target: &str, interval: Duration) -> Result<Self, Error> {
         let mut request = Request::new();
         *request.uri_mut() = Uri::parse_lenient(target)?;
         if request.uri().authority().is_some() {
@@ -143,14 +139,13 @@ impl<B: Backend> BalancedClient<B> {
     }
 
     /// Adds a backend, which gets its share from the next call on.
-    pub fn add(&self, backend: B) {
-        let name = backend.hashing_name();
-        self.set.add(backend, name);
+    pub fn add(&self, backend: HostClient) {
+        self.set.add(backend);
     }
 
     /// Removes the backends for which `keep` is false, and says how many are left. Calls that are
     /// under way finish.
-    pub fn retain(&self, keep: impl FnMut(&B) -> bool) -> usize {
+    pub fn retain(&self, keep: impl FnMut(&HostClient) -> bool) -> usize {
         self.set.retain(keep)
     }
 
@@ -161,8 +156,8 @@ impl<B: Backend> BalancedClient<B> {
 }
 
 /// Calls.
-impl<B: Backend> BalancedClient<B> {
-    /// Sends `request` through a backend. See [`Client::send`].
+impl BalancedClient {
+    /// Sends `request` through a backend. See [`Client::send`](super::Client::send).
     pub async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
         let mut failover = self.failover();
         loop {
@@ -176,7 +171,7 @@ impl<B: Backend> BalancedClient<B> {
     }
 
     /// Begins a call.
-    pub(crate) fn failover(&self) -> Failover<'_, B> {
+    pub(crate) fn failover(&self) -> Failover<'_> {
         if let Some(prober) = &self.prober {
             prober.ensure_running(&self.set, self.rules);
         }
@@ -191,7 +186,7 @@ impl<B: Backend> BalancedClient<B> {
 /// Streamed calls. They count as load until their streams are dropped, and are judged by the head.
 impl BalancedClient {
     /// Like [`send`](Self::send), but leaves the body to the download. See
-    /// [`Client::send_streaming`].
+    /// [`Client::send_streaming`](super::Client::send_streaming).
     pub async fn send_streaming(
         &self,
         request: &mut Request,
@@ -200,7 +195,7 @@ impl BalancedClient {
         let mut failover = self.failover();
         loop {
             let choice = failover.next(request).inspect_err(|_| response.reset())?;
-            match Client::send_streaming(choice.backend(), request, response).await {
+            match choice.backend().send_streaming(request, response).await {
                 Ok(download) => {
                     failover.succeeded(&choice, request, response);
                     return Ok(choice.count(download));
@@ -215,7 +210,7 @@ impl BalancedClient {
         self.set.read().iter().any(|member| member.backend.offers_http2())
     }
 
-    /// Starts an exchange with the first backend that can be reached. See [`Client::open`].
+    /// Starts an exchange with the first backend that can be reached. See [`Client::open`](super::Client::open).
     pub async fn open(&self, request: &Request) -> Result<Exchange, Error> {
         let mut failover = self.failover();
         let ((member, call), exchange) = loop {
@@ -240,27 +235,9 @@ impl From<HostClient> for BalancedClient {
     }
 }
 
-impl<B> Clone for BalancedClient<B> {
-    fn clone(&self) -> Self {
-        Self {
-            set: Arc::clone(&self.set),
-            strategy: self.strategy.clone(),
-            health_check: self.health_check.clone(),
-            prober: self.prober.clone(),
-            ..*self
-        }
-    }
-}
-
-impl<B> fmt::Debug for BalancedClient<B> {
+impl fmt::Debug for BalancedClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let backends = self.set.read().len();
         f.debug_struct("BalancedClient").field("backends", &backends).finish_non_exhaustive()
-    }
-}
-
-impl<B: Backend> Backend for BalancedClient<B> {
-    async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
-        Self::send(self, request, response).await
     }
 }

@@ -7,48 +7,41 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::Backend;
 use super::member::HealthRules;
 use super::set::MemberSet;
 use crate::message::{Request, Response};
 use crate::transport::{deadline_after, timeout_at};
 
 /// The task is started by a call, since a balancer may be made outside any runtime.
-pub(super) struct Prober<B> {
+pub(super) struct Prober {
     request: Request,
     interval: Duration,
     is_running: AtomicBool,
-    /// Lets a balancer start the task without requiring `B: 'static`.
-    spawn: fn(Weak<Self>, Weak<MemberSet<B>>, HealthRules),
 }
 
-impl<B> Prober<B> {
-    pub(super) fn new(request: Request, interval: Duration) -> Arc<Self>
-    where
-        B: Backend + 'static,
-    {
+impl Prober {
+    pub(super) fn new(request: Request, interval: Duration) -> Arc<Self> {
         let interval = interval.max(Duration::from_millis(1));
-        let spawn = |prober, set, rules| drop(tokio::spawn(run(Running(prober), set, rules)));
-        Arc::new(Self { request, interval, is_running: AtomicBool::new(false), spawn })
+        Arc::new(Self { request, interval, is_running: AtomicBool::new(false) })
     }
 
-    pub(super) fn ensure_running(self: &Arc<Self>, set: &Arc<MemberSet<B>>, rules: HealthRules) {
+    pub(super) fn ensure_running(self: &Arc<Self>, set: &Arc<MemberSet>, rules: HealthRules) {
         if !self.is_running.load(Relaxed) && !self.is_running.swap(true, Relaxed) {
-            (self.spawn)(Arc::downgrade(self), Arc::downgrade(set), rules);
+            tokio::spawn(run(Running(Arc::downgrade(self)), Arc::downgrade(set), rules));
         }
     }
 }
 
 /// Has the next call start another task, if this one's runtime ends.
-struct Running<B>(Weak<Prober<B>>);
+struct Running(Weak<Prober>);
 
-impl<B> Drop for Running<B> {
+impl Drop for Running {
     fn drop(&mut self) {
         self.0.upgrade().inspect(|prober| prober.is_running.store(false, Relaxed));
     }
 }
 
-async fn run<B: Backend + 'static>(task: Running<B>, set: Weak<MemberSet<B>>, rules: HealthRules) {
+async fn run(task: Running, set: Weak<MemberSet>, rules: HealthRules) {
     while let Some((prober, set)) = task.0.upgrade().zip(set.upgrade()) {
         let end = deadline_after(Instant::now(), prober.interval);
         let mut probes = JoinSet::new();

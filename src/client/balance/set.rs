@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use xxhash_rust::xxh64::xxh64;
 
 use super::member::{HealthRules, Member, Status};
+use crate::client::HostClient;
 use crate::client::stream::CallCount;
 use crate::message::Request;
 
@@ -18,35 +19,32 @@ pub(super) enum Strategy {
     ConsistentHash(Arc<KeyOf>),
 }
 
-pub(super) struct MemberSet<B> {
-    members: RwLock<Vec<Arc<Member<B>>>>,
-    /// How many have ever been added.
-    added: AtomicU64,
+pub(super) struct MemberSet {
+    members: RwLock<Vec<Arc<Member>>>,
     turns: AtomicU64,
 }
 
-impl<B> MemberSet<B> {
+impl MemberSet {
     pub(super) fn new() -> Self {
-        Self { members: RwLock::default(), added: AtomicU64::new(0), turns: AtomicU64::new(0) }
+        Self { members: RwLock::default(), turns: AtomicU64::new(0) }
     }
 
-    pub(super) fn read(&self) -> RwLockReadGuard<'_, Vec<Arc<Member<B>>>> {
+    pub(super) fn read(&self) -> RwLockReadGuard<'_, Vec<Arc<Member>>> {
         self.members.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds `backend`, which is hashed by its `name`, or else by the order of adding.
-    pub(super) fn add(&self, backend: B, name: Option<String>) {
-        let number = self.added.fetch_add(1, Relaxed);
-        let mut id = xxh64(name.unwrap_or_else(|| number.to_string()).as_bytes(), 0);
+    /// Adds `backend`, which is hashed by its first address.
+    pub(super) fn add(&self, backend: HostClient) {
+        let mut id = xxh64(backend.destination().to_string().as_bytes(), 0);
         let mut members = self.members.write().unwrap_or_else(PoisonError::into_inner);
-        // Two of one name would tie for every key.
+        // Two of one address would tie for every key.
         while members.iter().any(|member| member.id == id) {
             id = xxh64(&id.to_le_bytes(), 0);
         }
         members.push(Member::new(backend, id));
     }
 
-    pub(super) fn retain(&self, mut keep: impl FnMut(&B) -> bool) -> usize {
+    pub(super) fn retain(&self, mut keep: impl FnMut(&HostClient) -> bool) -> usize {
         let mut members = self.members.write().unwrap_or_else(PoisonError::into_inner);
         members.retain(|member| keep(&member.backend));
         members.len()
@@ -59,8 +57,8 @@ impl<B> MemberSet<B> {
         request: &Request,
         strategy: &Strategy,
         rules: HealthRules,
-        tried: &[Arc<Member<B>>],
-    ) -> Option<(Arc<Member<B>>, CallCount)> {
+        tried: &[Arc<Member>],
+    ) -> Option<(Arc<Member>, CallCount)> {
         let key = match strategy {
             Strategy::ConsistentHash(key_of) => key_of(request),
             _ => &[],

@@ -18,9 +18,7 @@ use super::fixed::FixedHost;
 use super::pool::{Origin, Pool};
 use super::settings::{ReadSettings, Settings};
 use super::time::TimeLimit;
-use super::{
-    Client, CookieJar, Destination, Error, Interceptor, IntoUrl, PoolSettings, Proxy, Shared,
-};
+use super::{Client, Destination, Error, Interceptor, IntoUrl, PoolSettings, Proxy, Shared};
 use crate::coding::Coding;
 use crate::message::{Known, Request, Uri};
 use crate::wire::encode;
@@ -113,7 +111,7 @@ impl ClientBuilder {
         settings.retries_safe_requests = policy.retry.retries_safe_requests();
         settings.has_extras = settings.decompress
             || settings.propagates_trace
-            || settings.jar.is_some()
+            || settings.has_jar()
             || !settings.default_headers.is_empty();
 
         let pool = Pool::new(Box::new(move |destination| {
@@ -267,12 +265,6 @@ impl ClientBuilder {
         self
     }
 
-    /// Puts `interceptor` around every attempt, in place of any earlier ones.
-    pub fn interceptor(mut self, interceptor: impl Interceptor) -> Self {
-        self.policy.interceptors.clear();
-        self.add_interceptor(interceptor)
-    }
-
     /// Puts `interceptor` around every attempt, inside the earlier ones. So the last to be added
     /// sees the request last and the response first, which is the place for one that signs.
     pub fn add_interceptor(mut self, interceptor: impl Interceptor) -> Self {
@@ -329,7 +321,9 @@ impl ClientBuilder {
     }
 
     /// Keeps the cookies that servers set in `jar`, and sends them back. By default none are kept.
-    pub fn cookie_jar(mut self, jar: CookieJar) -> Self {
+    /// Needs the feature `cookie-jar`.
+    #[cfg(feature = "cookie-jar")]
+    pub fn cookie_jar(mut self, jar: super::CookieJar) -> Self {
         self.settings.jar = Some(jar);
         self
     }

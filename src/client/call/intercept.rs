@@ -40,7 +40,7 @@ use crate::transport::timeout_with_grace;
 /// }
 ///
 /// # #[tokio::main(flavor = "current_thread")] async fn main() {
-/// let client = Client::builder().interceptor(Offline).build();
+/// let client = Client::builder().add_interceptor(Offline).build();
 /// assert_eq!(client.get("http://example.com/health").await.unwrap().body(), b"fine");
 /// # }
 /// ```

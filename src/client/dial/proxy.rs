@@ -50,13 +50,10 @@ impl Proxy {
 
     /// Reads `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy`, or else the same in capitals.
     ///
-    /// Under CGI `HTTP_PROXY` is ignored, because there a visitor can set it.
-    ///
-    /// # Errors
-    ///
-    /// None. A variable that is malformed fails the calls that would use it, with its name.
-    pub fn from_env() -> Result<Self, Error> {
-        Ok(Self::from_variables(|name| Some(std::env::var_os(name)?.to_string_lossy().into())))
+    /// Under CGI `HTTP_PROXY` is ignored, because there a visitor can set it. A variable that is
+    /// malformed fails the calls that would use it, with its name.
+    pub fn from_env() -> Self {
+        Self::from_variables(|name| Some(std::env::var_os(name)?.to_string_lossy().into()))
     }
 
     fn from_variables(read: impl Fn(&str) -> Option<String>) -> Self {

@@ -15,7 +15,6 @@ use super::roots;
 use super::sessions::SessionCache;
 use super::verify::Verifier;
 use crate::client::Destination;
-use crate::client::tls_errors::explain;
 use crate::transport::{Stream, pem};
 
 pub(in crate::client) struct Tls {
@@ -74,7 +73,7 @@ impl Tls {
                 })
             }
         };
-        let stream = Stream::ClientTls(Box::new(stream.map_err(explain)?));
+        let stream = Stream::ClientTls(Box::new(stream?));
         match stream.has_chosen_http2() && !offers_http2 {
             true => Err(pem::invalid("the server chose HTTP/2; offer only `http/1.1`")),
             false => Ok(stream),

@@ -8,9 +8,9 @@ use http::{Method, Version};
 
 use super::Http1;
 use crate::Trace;
+use crate::client::Error;
 use crate::client::settings::Settings;
-use crate::client::{CookieJar, Error};
-use crate::message::{Headers, Known, Request, Source, Uri};
+use crate::message::{Headers, Known, Request, Source};
 use crate::wire::Framing;
 use crate::wire::encode::{self, Target};
 
@@ -225,9 +225,11 @@ fn write_extras(
     if !route.is_cross_origin && needs_trace(request, settings) {
         Trace::pass_on(|name, value| encode::field(out, name.as_bytes(), value.as_bytes()));
     }
+    #[cfg(feature = "cookie-jar")]
     if let Some(jar) = &settings.jar {
-        write_cookies(out, start, jar, &settings.url_of(request));
+        jar.write_field(out, start, &settings.url_of(request));
     }
+    _ = start;
 }
 
 /// Whether `request` is to get the fields of the current trace.
@@ -237,28 +239,6 @@ pub(in crate::client) fn needs_trace(request: &Request, settings: &Settings) -> 
         && !settings.verbatim_headers
         && !request.headers().contains("traceparent")
         && !settings.default_headers.contains("traceparent")
-}
-
-/// A request has one `Cookie` line (RFC 6265 §5.4), so one that is there after `start` is moved
-/// to the end and extended.
-fn write_cookies(out: &mut Vec<u8>, mut start: usize, jar: &CookieJar, url: &Uri) {
-    let own = out[start..].split_inclusive(|&byte| byte == b'\n').find(|line| {
-        let is_own = line.get(..7).is_some_and(|name| name.eq_ignore_ascii_case(b"cookie:"));
-        start += if is_own { 0 } else { line.len() };
-        is_own
-    });
-    let mut is_open = own.map(<[u8]>::len).inspect(|&len| out[start..].rotate_left(len)).is_some();
-    if is_open {
-        out.truncate(out.len() - encode::CRLF.len());
-    }
-    jar.visit(url, |pair| {
-        let lead = if std::mem::replace(&mut is_open, true) { "; " } else { "Cookie: " };
-        out.extend_from_slice(lead.as_bytes());
-        out.extend_from_slice(pair);
-    });
-    if is_open {
-        out.extend_from_slice(encode::CRLF);
-    }
 }
 
 /// Appends a field line with `Basic` credentials.

@@ -109,7 +109,7 @@ fn scope(
     let Some(domain) = named.map(str::to_ascii_lowercase) else { return Some((host.into(), true)) };
     let name = domain.trim_end_matches('.');
     let is_name = !host.starts_with('[') && address(host).is_none();
-    match is_name && name.contains('.') && !is_public_suffix(name) {
+    match is_name && !is_public_suffix(name) {
         true => is_within(host, &domain).then_some((domain, false)),
         false => (domain == host).then_some((domain, true)),
     }

@@ -12,6 +12,7 @@ use self::entry::{Entry, is_secure_url};
 use self::store::Store;
 use crate::message::{Cookie, Uri};
 use crate::sync::lock;
+use crate::wire::encode::CRLF;
 
 /// The cookies that servers have set, to be sent back where they belong. Clones share them.
 ///
@@ -30,12 +31,12 @@ use crate::sync::lock;
 /// A cookie whose name and value are over 4096 bytes is ignored, and none is kept for over 400 days.
 /// As in a browser, `localhost` and loopback addresses count as secure.
 ///
-/// A cookie for a top-level domain is ignored, but by default a site under `co.uk` can set one for
-/// all of `co.uk`. `with_public_suffixes` prevents that.
+/// A cookie for a domain on the Public Suffix List, such as `co.uk` or `github.io`, is ignored. The
+/// list is that of the `psl` crate, so `cargo update` renews it. Needs the feature `cookie-jar`.
 #[derive(Clone)]
 pub struct CookieJar {
     store: Arc<Mutex<Store>>,
-    /// Whether unrelated sites share a domain, beyond the top-level ones.
+    /// A pointer, so that the list is linked only into the programs that make a jar.
     is_public_suffix: fn(&str) -> bool,
 }
 
@@ -49,16 +50,7 @@ impl CookieJar {
     /// HTTP cannot push out a `Secure` one.
     pub fn with_limits(max: usize, max_per_domain: usize) -> Self {
         let store = Arc::new(Mutex::new(Store::new(max, max_per_domain)));
-        Self { store, is_public_suffix: |_| false }
-    }
-
-    /// Ignores cookies for a domain on the Public Suffix List, such as `co.uk` or `github.io`. The
-    /// list is that of the `psl` crate, so `cargo update` renews it. Needs the feature
-    /// `public-suffixes`.
-    #[cfg(feature = "public-suffixes")]
-    #[must_use]
-    pub fn with_public_suffixes(self) -> Self {
-        Self { is_public_suffix: |domain| psl::domain(domain.as_bytes()).is_none(), ..self }
+        Self { store, is_public_suffix: |domain| psl::domain(domain.as_bytes()).is_none() }
     }
 
     /// Takes `cookie` as if the response from `url` had set it, unless that site may not.
@@ -89,7 +81,8 @@ impl CookieJar {
     /// The names and values that a request for `url` would carry.
     pub fn cookies(&self, url: &Uri) -> Vec<Cookie<'static>> {
         let mut found = Vec::new();
-        self.visit(url, |pair| found.extend(Cookie::parse(pair).map(Cookie::into_owned)));
+        let collect = |pair: &[u8]| found.extend(Cookie::parse(pair).map(Cookie::into_owned));
+        lock(&self.store).visit(url, collect);
         found
     }
 
@@ -98,9 +91,29 @@ impl CookieJar {
         lock(&self.store).clear();
     }
 
-    /// Calls `visit` with each `name=value` for `url`, in the order in which they are sent.
-    pub(super) fn visit(&self, url: &Uri, visit: impl FnMut(&[u8])) {
-        lock(&self.store).visit(url, visit);
+    /// Appends the cookies for `url` to a head.
+    ///
+    /// A request has one `Cookie` line (RFC 6265 §5.4), so one that is there after `start` is moved
+    /// to the end and extended.
+    pub(super) fn write_field(&self, out: &mut Vec<u8>, mut start: usize, url: &Uri) {
+        let own = out[start..].split_inclusive(|&byte| byte == b'\n').find(|line| {
+            let is_own = line.get(..7).is_some_and(|name| name.eq_ignore_ascii_case(b"cookie:"));
+            start += if is_own { 0 } else { line.len() };
+            is_own
+        });
+        let mut is_open =
+            own.map(<[u8]>::len).inspect(|&len| out[start..].rotate_left(len)).is_some();
+        if is_open {
+            out.truncate(out.len() - CRLF.len());
+        }
+        lock(&self.store).visit(url, |pair| {
+            let lead = if std::mem::replace(&mut is_open, true) { "; " } else { "Cookie: " };
+            out.extend_from_slice(lead.as_bytes());
+            out.extend_from_slice(pair);
+        });
+        if is_open {
+            out.extend_from_slice(CRLF);
+        }
     }
 }
 

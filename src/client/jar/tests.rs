@@ -109,9 +109,8 @@ fn sizes_and_ages_have_their_limits() {
     }
 }
 
-#[cfg(feature = "public-suffixes")]
 #[test]
-fn a_public_suffix_gets_no_cookies_once_the_list_is_asked_for() {
+fn a_public_suffix_gets_no_cookies() {
     let cases = [
         ("a.co.uk", "co.uk", "b.co.uk", false),
         ("a.github.io", "github.io", "b.github.io", false),
@@ -122,11 +121,8 @@ fn a_public_suffix_gets_no_cookies_once_the_list_is_asked_for() {
         ("www.a.internal", "a.internal", "api.a.internal", true),
     ];
     for (from, domain, to, is_sent) in cases {
-        for (jar, is_sent) in
-            [(CookieJar::new(), true), (CookieJar::new().with_public_suffixes(), is_sent)]
-        {
-            set(&jar, &format!("http://{from}/"), &format!("k=v; Domain={domain}"));
-            assert_eq!(!sent(&jar, &format!("http://{to}/")).is_empty(), is_sent, "{domain} {to}");
-        }
+        let jar = CookieJar::new();
+        set(&jar, &format!("http://{from}/"), &format!("k=v; Domain={domain}"));
+        assert_eq!(!sent(&jar, &format!("http://{to}/")).is_empty(), is_sent, "{domain} {to}");
     }
 }

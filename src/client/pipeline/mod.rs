@@ -118,10 +118,6 @@ impl PipelineClient {
         Self { limit: self.limit.with_timeout(timeout), ..self.clone() }
     }
 
-    pub(super) fn host(&self) -> &HostClient {
-        &self.host
-    }
-
     /// The requests that are queued or await their response.
     pub fn pending(&self) -> u64 {
         self.pipelines.iter().map(|it| it.queue.pending() as u64).sum()

@@ -2,14 +2,13 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::Method;
 use tokio::io::AsyncRead;
 
 use super::IntoUrl;
-use crate::client::exchange::{Delivery, head};
+use crate::client::exchange::head;
 use crate::client::time::TimeLimit;
 use crate::client::{Client, Download, Error};
 use crate::message::{Args, Request, Response, multipart};
@@ -28,19 +27,16 @@ const DEFAULT_REDIRECTS: usize = 16;
 /// It follows up to 16 redirects, unless the client has another limit. A mistake, such as a bad URL
 /// or field, is reported when it is sent. Its time starts then too. It allocates the request, the
 /// response and its future; [`Client::send`] does not.
+///
+/// Where a [`Future`] is needed, as by `tokio::spawn` or `join_all`, call
+/// [`into_future`](IntoFuture::into_future). That future does not borrow the client.
 #[must_use = "nothing is sent until it is awaited"]
 pub struct RequestBuilder<'a, C = Client> {
     client: &'a C,
-    state: State<'a>,
+    /// The first mistake takes its place.
+    request: Result<Request, Error>,
     limit: TimeLimit,
     max_redirects: usize,
-}
-
-#[expect(clippy::large_enum_variant, reason = "a box would be one more allocation for each call")]
-enum State<'a> {
-    Building(Request),
-    Failed(Error),
-    Sending(Pin<Box<dyn Future<Output = Result<Response, Error>> + Send + 'a>>),
 }
 
 impl<'a, C> RequestBuilder<'a, C> {
@@ -51,13 +47,13 @@ impl<'a, C> RequestBuilder<'a, C> {
         method: Method,
         url: impl IntoUrl,
     ) -> Self {
-        let state = url.complete(settings.base_url()).map_or_else(State::Failed, |uri| {
+        let request = url.complete(settings.base_url()).map(|uri| {
             let mut request = Request::new();
             *request.set_method(method).uri_mut() = uri;
-            State::Building(request)
+            request
         });
         let max_redirects = settings.max_redirects.unwrap_or(DEFAULT_REDIRECTS);
-        Self { client, state, limit: settings.limit, max_redirects }
+        Self { client, request, limit: settings.limit, max_redirects }
     }
 
     /// Adds one argument to the query. The value may be text, a number or anything that displays.
@@ -147,13 +143,13 @@ impl<'a, C> RequestBuilder<'a, C> {
     /// The time for this call, in place of the client's [timeout](crate::client::ClientBuilder::timeout).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.limit = self.limit.with_timeout(timeout);
-        self.edit(|_| {})
+        self
     }
 
     /// The [limit on redirects](crate::client::ClientBuilder::max_redirects) for this call.
     pub fn max_redirects(mut self, max: usize) -> Self {
         self.max_redirects = max;
-        self.edit(|_| {})
+        self
     }
 
     /// Lets `edit` change the request in any other way.
@@ -171,11 +167,7 @@ impl<'a, C> RequestBuilder<'a, C> {
     ///
     /// If the URL is malformed, or a value could not be written.
     pub fn build(self) -> Result<Request, Error> {
-        match self.state {
-            State::Building(request) => Ok(request),
-            State::Failed(error) => Err(error),
-            State::Sending(_) => Err(already_sent()),
-        }
+        self.request
     }
 
     /// Sets a body that brings a type, and keeps a more exact one that the caller has set.
@@ -190,13 +182,10 @@ impl<'a, C> RequestBuilder<'a, C> {
     }
 
     fn try_edit(mut self, edit: impl FnOnce(&mut Request) -> Result<(), Error>) -> Self {
-        let edited = match &mut self.state {
-            State::Building(request) => edit(request),
-            State::Failed(_) => Ok(()),
-            State::Sending(_) => Err(already_sent()),
-        };
-        if let Err(error) = edited {
-            self.state = State::Failed(error);
+        if let Ok(request) = &mut self.request
+            && let Err(error) = edit(request)
+        {
+            self.request = Err(error);
         }
         self
     }
@@ -207,8 +196,8 @@ impl<'a, C> RequestBuilder<'a, C> {
         self,
         inner: impl FnOnce(&'a C) -> &'a Client,
     ) -> (&'a C, RequestBuilder<'a>) {
-        let Self { client, state, limit, max_redirects } = self;
-        (client, RequestBuilder { client: inner(client), state, limit, max_redirects })
+        let Self { client, request, limit, max_redirects } = self;
+        (client, RequestBuilder { client: inner(client), request, limit, max_redirects })
     }
 }
 
@@ -216,39 +205,36 @@ impl RequestBuilder<'_> {
     /// Sends the request, and gives the response's head and the download of its body. See
     /// [`Client::send_streaming`].
     pub async fn stream(self) -> Result<(Response, Download), Error> {
-        let client =
-            Client { limit: self.limit, ..self.client.with_max_redirects(self.max_redirects) };
-        let (mut request, mut response) = (self.build()?, Response::new());
+        let client = self.sender();
+        let mut request = self.request?;
+        let mut response = Response::new();
         let download = client.send_streaming(&mut request, &mut response).await?;
         note_url(&mut request, &mut response);
         Ok((response, download))
     }
+
+    /// The client, with this call's limits.
+    fn sender(&self) -> Client {
+        Client { limit: self.limit, ..self.client.with_max_redirects(self.max_redirects) }
+    }
 }
 
-impl Future for RequestBuilder<'_> {
+impl IntoFuture for RequestBuilder<'_> {
     type Output = Result<Response, Error>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     // So that all of a call is compiled only into the programs that make one.
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { client, state, limit, max_redirects } = self.get_mut();
-        loop {
-            let mut request = match state {
-                State::Building(request) => std::mem::take(request),
-                State::Failed(error) => return Poll::Ready(Err(error.clone())),
-                State::Sending(future) => return future.as_mut().poll(cx),
-            };
-            let (client, limit, max_redirects) = (*client, *limit, *max_redirects);
-            *state = State::Sending(Box::pin(async move {
-                let mut response = Response::new();
-                client
-                    .call(&limit, Delivery::Buffered)
-                    .run(&mut request, &mut response, max_redirects)
-                    .await?;
-                note_url(&mut request, &mut response);
-                Ok(response)
-            }));
-        }
+    fn into_future(self) -> Self::IntoFuture {
+        let client = self.sender();
+        let request = self.request;
+        Box::pin(async move {
+            let mut request = request?;
+            let mut response = Response::new();
+            client.send(&mut request, &mut response).await?;
+            note_url(&mut request, &mut response);
+            Ok(response)
+        })
     }
 }
 
@@ -265,9 +251,4 @@ fn note_url(request: &mut Request, response: &mut Response) {
     if response.uri().is_none() {
         std::mem::swap(response.uri_slot(), request.uri_mut());
     }
-}
-
-#[cold]
-fn already_sent() -> Error {
-    Error::invalid_request("the request was changed after it had been polled").sent(true)
 }

@@ -9,7 +9,6 @@ use http::Method;
 pub use self::builder::RequestBuilder;
 pub use self::url::IntoUrl;
 use super::Client;
-use crate::message::Args;
 
 /// Defines the methods that start a request, on a client that has `request`.
 macro_rules! request_methods {
@@ -24,24 +23,9 @@ macro_rules! request_methods {
             self.request(Method::HEAD, url)
         }
 
-        /// Starts a POST whose body is yet to be set.
-        pub fn post_to(&self, url: impl IntoUrl) -> RequestBuilder<'_, Self> {
+        /// Starts a POST.
+        pub fn post(&self, url: impl IntoUrl) -> RequestBuilder<'_, Self> {
             self.request(Method::POST, url)
-        }
-
-        /// Starts a POST of a copy of `body`.
-        pub fn post(
-            &self,
-            url: impl IntoUrl,
-            content_type: &str,
-            body: impl AsRef<[u8]>,
-        ) -> RequestBuilder<'_, Self> {
-            self.post_to(url).header("Content-Type", content_type).body(body)
-        }
-
-        /// Starts a POST of `fields` as a URL-encoded form.
-        pub fn post_form(&self, url: impl IntoUrl, fields: &Args) -> RequestBuilder<'_, Self> {
-            self.post_to(url).edit(|request| _ = request.set_form(fields))
         }
 
         /// Starts a PUT.

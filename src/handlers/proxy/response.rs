@@ -160,5 +160,5 @@ fn shutting_down() -> Error {
 
 #[cold]
 pub(super) fn upstream_failed(error: client::Error) -> Error {
-    Error::new(error.status(), error)
+    Error::new(error.gateway_status(), error)
 }
