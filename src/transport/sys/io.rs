@@ -3,9 +3,7 @@
 use std::fs::File;
 use std::io::{self, IoSlice};
 #[cfg(target_os = "linux")]
-use std::os::fd::AsFd;
-#[cfg(unix)]
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 #[cfg(unix)]
 use rustix::net::SendFlags;
@@ -104,11 +102,11 @@ pub(crate) fn peek(socket: &Socket, room: &mut [u8]) -> io::Result<usize> {
 pub(crate) fn is_ready(socket: &Socket, interest: Interest) -> bool {
     #[cfg(unix)]
     {
-        let events = if interest.is_readable() { libc::POLLIN } else { 0 }
-            | if interest.is_writable() { libc::POLLOUT } else { 0 };
-        let mut entry = libc::pollfd { fd: socket.as_raw_fd(), events, revents: 0 };
-        // SAFETY: the kernel is told of one entry, and `entry` outlives the call.
-        unsafe { libc::poll(&mut entry, 1, 0) == 1 }
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        let mut events = PollFlags::empty();
+        events.set(PollFlags::IN, interest.is_readable());
+        events.set(PollFlags::OUT, interest.is_writable());
+        poll(&mut [PollFd::new(socket, events)], Some(&Timespec::default())) == Ok(1)
     }
     #[cfg(not(unix))]
     return interest.is_readable() && socket.peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok();

@@ -1,7 +1,4 @@
 //! System calls that differ between platforms, or that no dependency offers safely.
-//!
-//! rustix has safe forms of `poll`, `getrlimit` and the calls for affinity. But the features that hold them
-//! take a twentieth of the whole build without default features, so these go through libc.
 
 #![allow(unsafe_code)]
 

@@ -2,6 +2,9 @@
 
 use std::io;
 
+#[cfg(target_os = "linux")]
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
 /// Has glibc's allocator return the whole pages among its free blocks to the system.
 pub(crate) fn trim_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -17,7 +20,7 @@ pub(crate) fn trim_heap() {
 /// space for good. So one burst on the blocking pool would leave no room for what the budget allows.
 pub(crate) fn fit_arenas_to_address_space() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    if let Some(cap) = address_space_cap()
+    if let Some(cap) = rustix::process::getrlimit(rustix::process::Resource::As).current
         && std::env::var_os("MALLOC_ARENA_MAX").is_none()
         && let arenas = (cap / 4 / (64 << 20)).max(1) as usize
         && arenas < 8 * allowed_cores().len()
@@ -27,26 +30,11 @@ pub(crate) fn fit_arenas_to_address_space() {
     }
 }
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn address_space_cap() -> Option<libc::rlim_t> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: the call writes one `rlimit`, or nothing if it fails.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
-}
-
 /// The cores that this thread may run on, in order. Empty where threads cannot be pinned.
 pub(crate) fn allowed_cores() -> Vec<usize> {
     #[cfg(target_os = "linux")]
-    // SAFETY: a `cpu_set_t` is plain bits, for which zero is valid. The kernel writes no more than
-    // the size passed, and `CPU_ISSET` is asked only about bits within the set.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        if libc::sched_getaffinity(0, size_of_val(&set), &mut set) == 0 {
-            return (0..size_of_val(&set) * 8)
-                .filter(|&core| libc::CPU_ISSET(core, &set))
-                .collect();
-        }
+    if let Ok(set) = sched_getaffinity(None) {
+        return (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect();
     }
     Vec::new()
 }
@@ -54,15 +42,12 @@ pub(crate) fn allowed_cores() -> Vec<usize> {
 /// Confines this thread to `cores`, which come from [`allowed_cores`].
 pub(crate) fn set_allowed_cores(cores: &[usize]) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    // SAFETY: a `cpu_set_t` is plain bits, for which zero is valid. `CPU_SET` checks its index, and
-    // the kernel reads no more than the size passed.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        cores.iter().for_each(|&core| libc::CPU_SET(core, &mut set));
-        match libc::sched_setaffinity(0, size_of_val(&set), &set) {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
+    {
+        let mut set = CpuSet::new();
+        for &core in cores {
+            set.set(core);
         }
+        Ok(sched_setaffinity(None, &set)?)
     }
     #[cfg(not(target_os = "linux"))]
     {
