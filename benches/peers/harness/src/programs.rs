@@ -85,7 +85,7 @@ fn cargo_build(package: &str) -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--release", "--package", package, "--target-dir"]).arg(target_dir());
     cargo.current_dir(workspace());
-    // `cargo run` sets these, and ring is built again whenever it sees them change.
+    // `cargo run` sets these, and a build script that watches them would compile its C again.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
         {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use rcgen::{CertificateParams, KeyPair};
 use rustls::client::Resumption;
-use rustls::crypto::ring;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -23,18 +22,11 @@ pub fn write_certificate(cert_file: &Path, key_file: &Path) -> Result<()> {
     Ok(fs::write(key_file, key.serialize_pem())?)
 }
 
-/// Trusts the certificate in `cert_file`, and never resumes a session.
+/// An ordinary client, which trusts the certificate in `cert_file` and never resumes a session.
 pub fn client_config(cert_file: &Path, is_http2: bool) -> Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(cert_file)?)?;
-    #[allow(deprecated, reason = "ring is the provider that the contenders use")]
-    let mut provider = ring::default_provider();
-    // The provider's first choice is P-384 too. Browsers and curl offer X25519.
-    provider.kx_groups = vec![ring::kx_group::X25519];
-    let mut config = ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     config.resumption = Resumption::disabled();
     config.alpn_protocols.extend(is_http2.then(|| b"h2".to_vec()));
     Ok(Arc::new(config))

@@ -15,9 +15,8 @@ pub fn reqwest(
     calls: usize,
     counter: Counter,
 ) -> Result<(), Error> {
-    // reqwest sets TLS up even if it is never used. ring is the provider that zerohttp uses.
-    #[allow(deprecated)]
-    rustls::crypto::ring::default_provider().install_default().map_err(|_| "two providers")?;
+    // reqwest sets TLS up even if it is never used. aws-lc-rs is the provider that zerohttp uses.
+    rustls::crypto::aws_lc_rs::default_provider().install_default().map_err(|_| "two providers")?;
     let url: reqwest::Url = url.parse()?;
     let client =
         client.no_proxy().redirect(reqwest::redirect::Policy::none()).tcp_nodelay(true).build()?;

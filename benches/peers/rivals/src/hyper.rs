@@ -15,7 +15,6 @@ use hyper::{Method, Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
-use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::TcpStream;
@@ -59,14 +58,10 @@ pub fn http2_tls(cert: &str, key: &str, listener: TcpListener) -> Result<(), Err
 }
 
 fn acceptor(cert: &str, key: &str, protocol: Option<&str>) -> Result<TlsAcceptor, Error> {
-    #[allow(deprecated, reason = "ring is the provider that zerohttp uses")]
-    let mut config = ServerConfig::builder_with_provider(ring::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(
-            vec![CertificateDer::from_pem_file(cert)?],
-            PrivateKeyDer::from_pem_file(key)?,
-        )?;
+    let mut config = ServerConfig::builder().with_no_client_auth().with_single_cert(
+        vec![CertificateDer::from_pem_file(cert)?],
+        PrivateKeyDer::from_pem_file(key)?,
+    )?;
     config.alpn_protocols.extend(protocol.map(Vec::from));
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
