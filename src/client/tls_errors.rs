@@ -4,7 +4,6 @@ use std::io;
 
 use rustls::{AlertDescription, CertificateError, Error};
 
-use crate::transport::pem::OTHER_PROVIDER;
 use crate::transport::x509::webpki_fault;
 
 pub(super) fn is_authority(error: &Error) -> bool {
@@ -13,20 +12,17 @@ pub(super) fn is_authority(error: &Error) -> bool {
 
 /// What to add to a failure that rustls reports by a code. The error itself is left as it is, since
 /// programs downcast it.
-pub(super) fn advice(error: &io::Error) -> Option<String> {
+pub(super) fn advice(error: &io::Error) -> Option<&'static str> {
     use AlertDescription::{AccessDenied, HandshakeFailure, NoApplicationProtocol};
     use CertificateError::*;
     let cause: &Error = error.get_ref()?.downcast_ref()?;
     Some(match (cause, webpki_fault(cause)) {
         // What OpenSSL and rustls send when the client can use none of the server's keys.
-        (Error::AlertReceived(HandshakeFailure | AccessDenied), _) => format!(
-            "the server refuses this client, or shares no cipher or kind of key with it; \
-             {OTHER_PROVIDER}"
-        ),
+        (Error::AlertReceived(HandshakeFailure | AccessDenied), _) => {
+            "the server refuses this client, or shares no cipher or kind of key with it"
+        }
         (Error::InvalidCertificate(UnsupportedSignatureAlgorithmContext { .. }), _) => {
-            format!(
-                "the server's certificate is signed by an unsupported algorithm; {OTHER_PROVIDER}"
-            )
+            "the server's certificate is signed by an unsupported algorithm"
         }
         // rustls has several ways to report a certificate that nobody vouches for.
         (
@@ -38,17 +34,16 @@ pub(super) fn advice(error: &io::Error) -> Option<String> {
             _,
         )
         | (_, Some(webpki::Error::CaUsedAsEndEntity)) => {
-            "the server's certificate is not signed by a trusted root".into()
+            "the server's certificate is not signed by a trusted root"
         }
         (Error::AlertReceived(NoApplicationProtocol), _) => {
-            "the server may speak only HTTP/2; set `http2`".into()
+            "the server may speak only HTTP/2; set `http2`"
         }
         (Error::InvalidCertificate(InvalidPurpose), _) => {
-            "the server's certificate does not allow server authentication".into()
+            "the server's certificate does not allow server authentication"
         }
         (_, Some(webpki::Error::UnsupportedCertVersion)) => {
             "the server's certificate is of version 1 or 2; reissue it with a `subjectAltName`"
-                .into()
         }
         _ => return None,
     })

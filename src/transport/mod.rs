@@ -8,6 +8,8 @@ mod activity;
 mod buf_read;
 mod buffered_io;
 mod grace;
+#[cfg(feature = "tls")]
+pub(crate) mod identity;
 mod incoming;
 mod network;
 mod outgoing;

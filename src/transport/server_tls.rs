@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use rustls::server::{Acceptor, ServerConnectionData, UnbufferedServerConnection};
+use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
 use rustls::unbuffered::{
     ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedStatus, WriteTraffic,
 };
@@ -55,65 +55,61 @@ enum Outbound<'a> {
     Close,
 }
 
-/// The handshake.
+/// The steps of a handshake.
 impl ServerTls {
-    /// Shakes hands with a client that has sent `start` so far. It also returns the name that was asked for.
-    pub(crate) async fn accept(
-        stream: Stream,
-        start: &[u8],
-        config: Arc<ServerConfig>,
-    ) -> io::Result<(Box<Self>, Option<Box<str>>)> {
+    /// Waits for a client's first bytes, and holds no buffer meanwhile.
+    pub(crate) async fn read_first_bytes(stream: Stream) -> io::Result<BufferedIo> {
         let mut io = BufferedIo::new(stream);
-        io.borrow_input();
-        io.preload(start);
-        let server_name = Box::pin(read_server_name(&mut io)).await?;
-        let mut tls = Box::new(Self {
+        poll_fn(|cx| poll_records(&mut io, cx)).await?;
+        Ok(io)
+    }
+
+    pub(crate) fn new(io: BufferedIo, config: Arc<ServerConfig>) -> io::Result<Box<Self>> {
+        Ok(Box::new(Self {
             io,
             session: UnbufferedServerConnection::new(config).map_err(invalid)?,
             plaintext: Vec::new(),
             plaintext_read: 0,
             state: State::Open,
             has_sent_close: false,
-        });
-        // One pass for each read and no more: rustls counts the early data that it skips on each pass
-        // against its limit.
-        loop {
-            tls.process(Outbound::Nothing)?;
-            tls.check()?;
-            poll_fn(|cx| tls.poll_send(cx)).await?;
-            if !tls.session.is_handshaking() {
-                return Ok((tls, server_name));
-            }
-            poll_fn(|cx| tls.poll_receive(cx)).await?;
-        }
+        }))
+    }
+
+    /// Answers what has been received. Unless it is an alert, the answer waits for [`Self::poll_send`].
+    pub(crate) fn step(&mut self) -> io::Result<()> {
+        self.process(Outbound::Nothing)?;
+        self.check()
+    }
+
+    /// Waits for more bytes, and returns those.
+    pub(crate) async fn receive(&mut self) -> io::Result<&[u8]> {
+        let len = poll_fn(|cx| poll_records(&mut self.io, cx)).await?;
+        Ok(&self.io.input()[self.io.input().len() - len..])
+    }
+
+    /// Takes back the answer that waits, and has a new session under `config` answer all that was
+    /// `received`.
+    ///
+    /// What has left by then can only be a `HelloRetryRequest`, which comes out the same again. If it did
+    /// not, the two sides' transcripts would differ and the handshake would fail.
+    #[cold]
+    pub(crate) fn start_over(
+        &mut self,
+        config: Arc<ServerConfig>,
+        received: &[u8],
+    ) -> io::Result<()> {
+        self.session = UnbufferedServerConnection::new(config).map_err(invalid)?;
+        self.plaintext.clear();
+        self.io.clear();
+        self.io.preload(received);
+        self.step()?;
+        let sent = self.io.output.len().min(self.io.bytes_written() as usize);
+        self.io.output.drain(..sent);
+        Ok(())
     }
 
     pub(crate) fn session(&self) -> &CommonState {
         &self.session
-    }
-}
-
-/// The unbuffered interface does not tell the name, so the `ClientHello` is read once more for it.
-async fn read_server_name(io: &mut BufferedIo) -> io::Result<Option<Box<str>>> {
-    let (mut acceptor, mut fed) = (Acceptor::default(), 0);
-    loop {
-        while fed < io.input().len() {
-            fed += acceptor.read_tls(&mut &io.input()[fed..])?;
-            match acceptor.accept() {
-                Ok(None) => {}
-                Ok(Some(accepted)) => {
-                    return Ok(accepted.client_hello().server_name().map(Box::from));
-                }
-                Err((error, mut alert)) => {
-                    alert.write_all(&mut io.output)?;
-                    now_or_never(poll_fn(|cx| io.poll_flush(cx)));
-                    return Err(invalid(error));
-                }
-            }
-        }
-        if poll_fn(|cx| io.poll_fill(cx)).await? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
     }
 }
 
@@ -232,8 +228,14 @@ impl ServerTls {
             _ = encode(alert, &mut self.io.output);
         }
         if may_flush {
-            now_or_never(poll_fn(|cx| self.io.poll_flush(cx)));
+            self.send_alert();
         }
+    }
+
+    /// Makes one try. If the socket is full, the alert leaves with the next write or the close.
+    #[cold]
+    fn send_alert(&mut self) {
+        now_or_never(poll_fn(|cx| self.io.poll_flush(cx)));
     }
 
     #[inline]
@@ -244,23 +246,7 @@ impl ServerTls {
         }
     }
 
-    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.io.input().len() > MAX_UNCONSUMED {
-            return Poll::Ready(Err(invalid(rustls::Error::PeerSentOversizedRecord)));
-        }
-        self.io.borrow_input();
-        let read = self.io.poll_fill(cx);
-        self.io.shed_buffers();
-        Poll::Ready(match ready!(read)? {
-            0 => Err(io::Error::new(
-                io::ErrorKind::UnexpectedEof,
-                "the client closed without TLS close_notify",
-            )),
-            _ => Ok(()),
-        })
-    }
-
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    pub(crate) fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flushed = self.io.poll_flush(cx);
         self.io.shed_buffers();
         flushed
@@ -276,7 +262,13 @@ impl ServerTls {
         let mut reads = 0;
         loop {
             if self.plaintext.is_empty() && self.io.has_input() {
+                let has_writer = self.io.has_output();
                 self.process(Outbound::Nothing)?;
+                // rustls has answered by itself, as it does to refuse a renegotiation. The client waits
+                // for that, so no response will come to take it along.
+                if !has_writer && self.io.has_output() {
+                    self.send_alert();
+                }
                 self.io.shed_buffers();
             }
             if !self.plaintext.is_empty() {
@@ -288,7 +280,7 @@ impl ServerTls {
             if reads == MAX_EMPTY_READS {
                 return poll_later(cx);
             }
-            ready!(self.poll_receive(cx))?;
+            ready!(poll_records(&mut self.io, cx))?;
             reads += 1;
         }
         let taken = take(&self.plaintext[self.plaintext_read..]);
@@ -333,6 +325,23 @@ impl ServerTls {
         spare_buffers::offer(&mut gathered);
         Ok(taken)
     }
+}
+
+/// Reads more of the client's records, and says how many bytes.
+fn poll_records(io: &mut BufferedIo, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+    if io.input().len() > MAX_UNCONSUMED {
+        return Poll::Ready(Err(invalid(rustls::Error::PeerSentOversizedRecord)));
+    }
+    io.borrow_input();
+    let read = io.poll_fill(cx);
+    io.shed_buffers();
+    Poll::Ready(match ready!(read)? {
+        0 => Err(io::Error::new(
+            io::ErrorKind::UnexpectedEof,
+            "the client closed without TLS close_notify",
+        )),
+        len => Ok(len),
+    })
 }
 
 /// Appends a message of TLS's own.

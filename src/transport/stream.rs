@@ -363,6 +363,18 @@ impl AsyncRead for Stream {
         match self.get_mut() {
             #[cfg(unix)]
             Self::Polled(socket) => socket.poll_read(cx, buf),
+            #[cfg(feature = "tls")]
+            Self::ClientTls(tls) => {
+                // Output that waits has a writer that waits, whose waker a flush here would replace.
+                let has_writer = tls.get_ref().1.wants_write();
+                let read = Pin::new(&mut **tls).poll_read(cx, buf);
+                // tokio-rustls sends no warning alert until the next write, and a server that has asked
+                // to renegotiate holds back its response for one.
+                if !has_writer && tls.get_ref().1.wants_write() {
+                    super::now_or_never(tokio::io::AsyncWriteExt::flush(tls));
+                }
+                read
+            }
             stream => dispatch!(stream, io => io.poll_read(cx, buf)),
         }
     }

@@ -1,10 +1,11 @@
 //! The few facts about a certificate that rustls does not give out (RFC 5280 §4.1).
 
 use std::iter;
+use std::time::Duration;
 
 use der::asn1::{AnyRef, GeneralizedTime, UtcTime};
 use der::{Decode, Reader, SliceReader};
-use rustls::pki_types::UnixTime;
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::{CertificateError, Error};
 
 const VERSION_TAG: u8 = 0xa0;
@@ -16,7 +17,9 @@ const SERVER_AUTH: &[u8] = b"\x06\x08\x2b\x06\x01\x05\x05\x07\x03\x01";
 
 /// A certificate of any version, of which nothing has been verified.
 pub(crate) struct Certificate<'a> {
+    issuer: &'a [u8],
     validity: &'a [u8],
+    subject: &'a [u8],
     public_key: &'a [u8],
     extensions: Option<&'a [u8]>,
 }
@@ -26,11 +29,22 @@ impl<'a> Certificate<'a> {
     pub(crate) fn parse(der: &'a [u8]) -> Option<Self> {
         let mut fields = elements(elements(der).next()?).peekable();
         fields.next_if(|field| field.starts_with(&[VERSION_TAG]));
-        // Past the serial number, the algorithm and the issuer, and then past the subject.
-        let (validity, public_key) = (fields.nth(3)?, fields.nth(1)?);
+        // Past the serial number and the algorithm.
+        let issuer = fields.nth(2)?;
+        let validity = fields.next()?;
+        let subject = fields.next()?;
+        let public_key = fields.next()?;
         // Two unique identifiers may come first.
         let extensions = fields.take(3).find(|field| field.starts_with(&[EXTENSIONS_TAG]));
-        Some(Self { validity, public_key, extensions })
+        Some(Self { issuer, validity, subject, public_key, extensions })
+    }
+
+    pub(crate) fn issuer(&self) -> &'a [u8] {
+        self.issuer
+    }
+
+    pub(crate) fn subject(&self) -> &'a [u8] {
+        self.subject
     }
 
     /// The whole `SubjectPublicKeyInfo`.
@@ -38,12 +52,22 @@ impl<'a> Certificate<'a> {
         self.public_key
     }
 
-    /// The last second in which it is valid, unless that is malformed or before 1970.
-    pub(crate) fn not_after(&self) -> Option<UnixTime> {
-        let time = elements(self.validity).nth(1)?;
+    /// The first second in which it is valid.
+    pub(crate) fn not_before(&self) -> UnixTime {
+        self.date(0)
+    }
+
+    /// The last second in which it is valid.
+    pub(crate) fn not_after(&self) -> UnixTime {
+        self.date(1)
+    }
+
+    /// One that is malformed or before 1970 reads as the start of 1970.
+    fn date(&self, index: usize) -> UnixTime {
+        let time = elements(self.validity).nth(index).unwrap_or_default();
         let short = UtcTime::from_der(time).map(|time| time.to_unix_duration());
         let long = |_| GeneralizedTime::from_der(time).map(|time| time.to_unix_duration());
-        short.or_else(long).ok().map(UnixTime::since_unix_epoch)
+        UnixTime::since_unix_epoch(short.or_else(long).unwrap_or_default())
     }
 
     /// Whether it names no purposes, or that of a server among them (RFC 5280 §4.2.1.12).
@@ -55,6 +79,18 @@ impl<'a> Certificate<'a> {
             list.flat_map(elements).any(|purpose| purpose == SERVER_AUTH)
         })
     }
+}
+
+/// The last second in which all of `chain` is valid. One that is empty or cannot be read has long expired.
+pub(crate) fn expiry(chain: &[CertificateDer<'_>]) -> UnixTime {
+    // `None` is the least.
+    let end = chain.iter().map(|der| Certificate::parse(der).map(|it| it.not_after())).min();
+    end.flatten().unwrap_or(UnixTime::since_unix_epoch(Duration::ZERO))
+}
+
+/// Whether nothing follows the value at the front of `der`.
+pub(super) fn is_one_value(der: &[u8]) -> bool {
+    AnyRef::from_der(der).is_ok()
 }
 
 /// The whole encoding of each element inside the value at the front of `der`, up to a malformed one.
@@ -89,17 +125,25 @@ mod tests {
     fn the_key_and_both_forms_of_date_are_read() {
         let key = KeyPair::generate().unwrap();
         for (year, seconds) in [
-            (1969, None),
-            (2000, Some(946_684_800)),
-            (2049, Some(2_493_072_000)),
-            (2050, Some(2_524_608_000)),
-            (9999, Some(253_370_764_800)),
+            (1969, 0),
+            (2000, 946_684_800),
+            (2049, 2_493_072_000),
+            (2050, 2_524_608_000),
+            (9999, 253_370_764_800),
         ] {
             let der = issue(&key, |params| params.not_after = date_time_ymd(year, 1, 1));
             let certificate = Certificate::parse(&der).unwrap();
-            assert_eq!(certificate.not_after().map(|time| time.as_secs()), seconds, "{year}");
+            assert_eq!(certificate.not_after().as_secs(), seconds, "{year}");
             assert_eq!(certificate.public_key(), key.subject_public_key_info());
         }
+    }
+
+    #[test]
+    fn a_chain_that_cannot_be_read_has_expired() {
+        let good = CertificateDer::from(issue(&KeyPair::generate().unwrap(), |_| {}));
+        assert!(expiry(std::slice::from_ref(&good)) > UnixTime::now());
+        assert_eq!(expiry(&[good, b"junk"[..].into()]).as_secs(), 0);
+        assert_eq!(expiry(&[]).as_secs(), 0);
     }
 
     #[test]

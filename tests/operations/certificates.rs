@@ -218,18 +218,3 @@ fn bad_settings_name_their_fault_and_never_quote_a_key() {
         assert!(!shown.contains(own.key_pem().lines().nth(1).unwrap()));
     }
 }
-
-#[test]
-fn pem_is_read_as_editors_and_configuration_files_leave_it() {
-    let site = TestCertificate::new(["localhost"]).unwrap();
-    let manglings: [fn(&str) -> String; 4] = [
-        |pem| format!("\u{feff}{}", pem.replace('\n', "\r\n")),
-        |pem| format!("# A comment from another file.\n\u{feff}{pem}"),
-        |pem| pem.lines().map(|line| format!("    {line} \n")).collect(),
-        |pem| pem.trim_end().to_owned(),
-    ];
-    for (index, mangle) in manglings.into_iter().enumerate() {
-        let tls = Tls::from_pem(mangle(site.pem()), mangle(site.key_pem()));
-        assert!(tls.is_ok(), "{index}: {tls:?}");
-    }
-}

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rcgen::{CertificateParams, CertifiedIssuer, KeyPair};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use zerohttp::rustls::client::{ResolvesClientCert, Resumption, Tls12Resumption};
 use zerohttp::rustls::crypto::aws_lc_rs::Ticketer;
 use zerohttp::rustls::pki_types::pem::PemObject;
@@ -25,11 +26,12 @@ use crate::support::*;
 const YEAR_3000: u64 = 32_503_680_000;
 const EXPIRED: &str = "received fatal alert: CertificateExpired";
 
-/// How a client can ask to resume.
-const WAYS: [(&SupportedProtocolVersion, Tls12Resumption); 3] = [
-    (&TLS13, Tls12Resumption::Disabled),
-    (&TLS12, Tls12Resumption::SessionIdOrTickets),
-    (&TLS12, Tls12Resumption::SessionIdOnly),
+/// How a client can ask to resume, and whether the server has to ask for its hello again.
+const WAYS: [(&SupportedProtocolVersion, Tls12Resumption, bool); 4] = [
+    (&TLS13, Tls12Resumption::Disabled, false),
+    (&TLS13, Tls12Resumption::Disabled, true),
+    (&TLS12, Tls12Resumption::SessionIdOrTickets, false),
+    (&TLS12, Tls12Resumption::SessionIdOnly, false),
 ];
 
 /// A root, and a certificate for `localhost` that it has issued through an intermediate.
@@ -87,20 +89,30 @@ struct Visitor {
 }
 
 impl Visitor {
-    fn in_each_way(chain: &Chain, server: &TestCertificate) -> [Self; 3] {
-        WAYS.map(|(version, way)| {
+    fn in_each_way(chain: &Chain, server: &TestCertificate) -> [Self; 4] {
+        WAYS.map(|(version, way, is_retried)| {
             let identity = Arc::new(Renewable(Mutex::new(chain.certified().into())));
             let config = trusting_in(&[version], server);
             let mut config = config.with_client_cert_resolver(identity.clone());
             config.resumption = Resumption::default().tls12_resumption(way);
+            if is_retried {
+                config.kx_selector = &Shares(&[]);
+            }
             Self { config, identity }
         })
     }
 
     /// The kind of handshake, or why there was no answer.
     async fn visit(&self, server: &ServerUnderTest) -> String {
-        let client = server.client().tls_config(self.config.clone()).build();
-        outcome(&client).await
+        let visit = async {
+            let mut stream = secure_as("localhost", &self.config, server.dial()).await?;
+            // A refusal may close the connection first, and is then still there to be read.
+            _ = stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await;
+            let mut answer = String::new();
+            stream.read_to_string(&mut answer).await?;
+            std::io::Result::Ok(answer.lines().last().unwrap().to_owned())
+        };
+        visit.await.unwrap_or_else(|error| error.to_string())
     }
 }
 
@@ -165,6 +177,15 @@ fn a_client_resumes_until_its_chain_expires_and_gets_in_again_once_it_is_renewed
                 expect(END + 1, EXPIRED).await;
                 *visitor.identity.0.lock().unwrap() = renewed.certified().into();
                 expect(END + 1, "full").await;
+                expect(END + 1, "resumed").await;
+            }
+            // One that has renewed in time, and still holds a session of its old chain.
+            for (way, visitor) in Visitor::in_each_way(chain, &own).iter().enumerate() {
+                *clock.0.lock().unwrap() = END;
+                assert_eq!(visitor.visit(&server).await, "full");
+                *visitor.identity.0.lock().unwrap() = renewed.certified().into();
+                *clock.0.lock().unwrap() = END + 1;
+                assert_eq!(visitor.visit(&server).await, "full", "{way}, {has_tickets}");
             }
         }
     });
@@ -186,6 +207,63 @@ fn no_way_of_resuming_survives_a_change_of_the_client_roots() {
                 assert_eq!(visitor.visit(&server).await, "resumed");
                 std::fs::write(&file, &present.root).and_then(|()| tls.reload()).unwrap();
                 assert!(visitor.visit(&server).await.starts_with("received fatal alert"));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_reload_ends_the_sessions_of_a_callers_configuration() {
+    let own = certificate("localhost");
+    let chain = Chain::until(YEAR_3000, YEAR_3000);
+    over_http1(async |setup| {
+        for has_tickets in [true, false] {
+            let mut config = serving_with(provider(), &own);
+            if has_tickets {
+                config.ticketer = Ticketer::new().unwrap();
+            }
+            let tls = Tls::builder().config(config).build().unwrap();
+            let server = serve(setup, tls.clone());
+            for visitor in Visitor::in_each_way(&chain, &own) {
+                for _ in 0..2 {
+                    assert_eq!(visitor.visit(&server).await, "full");
+                    assert_eq!(visitor.visit(&server).await, "resumed");
+                    tls.reload().unwrap();
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_client_with_its_own_configuration_resumes_only_until_the_servers_chain_expires() {
+    const END: u64 = 2_000_000_000;
+    in_each_setup(async |setup| {
+        for chain in Chain::each_until(END) {
+            let tls = Tls::from_pem(&chain.pem, chain.key.serialize_pem()).unwrap();
+            let server = serve(setup, tls);
+            for (version, way, _) in WAYS {
+                let clock = Arc::new(Clock(Mutex::new(END)));
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(certificates_in(&chain.root));
+                let config = ClientConfig::builder_with_details(provider(), clock.clone());
+                let config = config.with_protocol_versions(&[version]).unwrap();
+                let config = config.with_root_certificates(roots).with_no_client_auth();
+                let [client, never_resuming] =
+                    [Resumption::default().tls12_resumption(way), Resumption::disabled()].map(
+                        |it| {
+                            let mut config = config.clone();
+                            config.resumption = it;
+                            server.client().idle_timeout(Duration::ZERO).tls_config(config).build()
+                        },
+                    );
+                for expected in ["full", "resumed"] {
+                    assert_eq!(outcome(&client).await, expected);
+                    assert_eq!(outcome(&never_resuming).await, "full");
+                }
+                *clock.0.lock().unwrap() = END + 1;
+                let after = outcome(&client).await;
+                assert!(after.contains("certificate expired"), "{version:?}: {after}");
             }
         }
     });

@@ -1,5 +1,6 @@
 //! Running a server: TLS, PROXY, listeners, caps and hooks, with clients that others wrote.
 
+mod algorithms;
 mod caps;
 mod certificates;
 mod clients;
@@ -7,8 +8,11 @@ mod context;
 mod expiry;
 mod listeners;
 mod observing;
+mod pem;
 mod providers;
 mod proxy;
+mod renegotiation;
+mod renewal;
 #[path = "../support/mod.rs"]
 mod support;
 mod testing;

@@ -1,4 +1,4 @@
-//! `crypto_provider`, with variations on ring. `tests/aws-lc` has a provider that is really another.
+//! `crypto_provider`, with variations on the built-in one.
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,14 +14,14 @@ use zerohttp::{Client, RequestCtx, Server};
 
 use crate::support::*;
 
-fn ring_with(change: impl FnOnce(&mut CryptoProvider)) -> CryptoProvider {
+fn changed(change: impl FnOnce(&mut CryptoProvider)) -> CryptoProvider {
     let mut provider = Arc::unwrap_or_clone(provider());
     change(&mut provider);
     provider
 }
 
 fn only(suite: SupportedCipherSuite) -> CryptoProvider {
-    ring_with(|provider| provider.cipher_suites = vec![suite])
+    changed(|provider| provider.cipher_suites = vec![suite])
 }
 
 fn with(own: &TestCertificate) -> TlsBuilder {
@@ -68,7 +68,7 @@ fn either_sides_provider_decides_the_cipher_and_sessions_resume() {
 #[test]
 fn either_sides_provider_verifies_the_other_sides_certificate() {
     let own = certificate("localhost");
-    let blind = || ring_with(|provider| provider.signature_verification_algorithms.all = &[]);
+    let blind = || changed(|provider| provider.signature_verification_algorithms.all = &[]);
     in_each_setup(async |setup| {
         let server = serve(setup, with(&own));
         let error = error_of(client_of(&server, own.pem()).crypto_provider(blind())).await;
@@ -96,7 +96,7 @@ fn the_provider_loads_the_keys() {
     static VAULT: OnceLock<Vault> = OnceLock::new();
     let own = certificate("localhost");
     let vault = Vault(provider().key_provider.load_private_key(key(&own)).unwrap());
-    let vault = Arc::new(ring_with(|provider| provider.key_provider = VAULT.get_or_init(|| vault)));
+    let vault = Arc::new(changed(|provider| provider.key_provider = VAULT.get_or_init(|| vault)));
     let handle = pem_of("PRIVATE KEY", b"\x30\x03\x02\x01\x07");
     let serving = |tls: TlsBuilder| {
         tls.add_certificate_pem(own.pem(), &handle).add_client_roots_pem(own.pem())
@@ -125,7 +125,7 @@ fn the_provider_loads_the_keys() {
 #[test]
 fn a_provider_without_ciphers_is_an_error() {
     let own = certificate("localhost");
-    let empty = || ring_with(|provider| provider.cipher_suites.clear());
+    let empty = || changed(|provider| provider.cipher_suites.clear());
     let error = with(&own).crypto_provider(empty()).build().unwrap_err();
     assert!(error.to_string().contains("cipher suites"), "{error}");
     in_each_setup(async |setup| {

@@ -71,3 +71,12 @@ fn missing_roots_are_looked_for_again_and_broken_files_are_skipped() {
         client.get("https://localhost/").await.unwrap();
     });
 }
+
+#[test]
+fn a_bundle_that_lacks_a_line_break_is_read_whole() {
+    with_no_roots_yet(async |directory, own, client| {
+        let bundle = certificate("other").pem().trim_end().to_owned() + own.pem();
+        fs::write(directory.join("bundle.pem"), bundle).unwrap();
+        client().build().get("https://localhost/").await.unwrap();
+    });
+}

@@ -1,10 +1,13 @@
 //! Self-signed certificates, and the settings that trust them.
 
+use std::sync::Arc;
+
 use zerohttp::client::ClientBuilder;
 use zerohttp::rustls::client::WantsClientCert;
+use zerohttp::rustls::crypto::CryptoProvider;
 use zerohttp::rustls::pki_types::pem::PemObject;
 use zerohttp::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use zerohttp::rustls::{self, ClientConfig, ConfigBuilder, RootCertStore};
+use zerohttp::rustls::{self, ClientConfig, ConfigBuilder, RootCertStore, ServerConfig};
 use zerohttp::server::Tls;
 use zerohttp::testing::TestCertificate;
 
@@ -53,6 +56,12 @@ pub fn trusting_in(
 
 pub fn trusting(certificate: &TestCertificate) -> ClientConfig {
     trusting_in(rustls::ALL_VERSIONS, certificate).with_no_client_auth()
+}
+
+pub fn serving_with(provider: Arc<CryptoProvider>, own: &TestCertificate) -> ServerConfig {
+    let builder = ServerConfig::builder_with_provider(provider);
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    builder.with_single_cert(vec![der(own)], key(own)).unwrap()
 }
 
 /// The two sides of TLS for `localhost`.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-use zerohttp::rustls::crypto::CryptoProvider;
+use zerohttp::rustls::client::{KeyShareSelection, KeyShareSelector};
+use zerohttp::rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use zerohttp::rustls::{self, ClientConfig};
 
 use super::Io;
@@ -24,4 +25,18 @@ pub async fn secure_as<S: Io>(
 
 pub async fn secure<S: Io>(config: &ClientConfig, stream: S) -> TlsStream<S> {
     secure_as("localhost", config, stream).await.unwrap()
+}
+
+/// Sends key shares for the groups at these positions.
+#[derive(Debug)]
+pub struct Shares(pub &'static [usize]);
+
+impl KeyShareSelector for Shares {
+    fn select_key_shares(
+        &self,
+        _: Option<usize>,
+        _: &[&'static dyn SupportedKxGroup],
+    ) -> KeyShareSelection {
+        self.0.iter().copied().fold(KeyShareSelection::new(), KeyShareSelection::with)
+    }
 }

@@ -7,6 +7,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::{ClientConfig, RootCertStore};
 
 use super::ClientBuilder;
+use crate::transport::identity::{Identity, default_provider};
 use crate::transport::pem;
 
 /// HTTPS. These need the feature `tls`.
@@ -15,7 +16,7 @@ impl ClientBuilder {
     ///
     /// # Errors
     ///
-    /// If it holds none, or one that is malformed.
+    /// If it holds none, or anything that may be one and cannot be read.
     pub fn add_roots_pem(mut self, pem: impl AsRef<[u8]>) -> io::Result<Self> {
         for certificate in pem::certificates(pem.as_ref())? {
             RootCertStore::empty().add(certificate.clone()).map_err(pem::invalid)?;
@@ -36,19 +37,14 @@ impl ClientBuilder {
     /// # Errors
     ///
     /// If either is missing or malformed, or the key is not the leaf's. The key is tried with
-    /// the [provider](Self::crypto_provider) that is set by then. Only a P-521 key, which ring lacks,
-    /// may come before its provider. If none follows, each HTTPS call fails and says so.
+    /// the [provider](Self::crypto_provider) that is set by then.
     pub fn identity_pem(
         mut self,
         chain: impl AsRef<[u8]>,
         key: impl AsRef<[u8]>,
     ) -> io::Result<Self> {
-        let identity = pem::Identity::parse(chain.as_ref(), key.as_ref())?;
-        match &self.dialer.tls.provider {
-            Some(provider) => identity.load(provider).map(drop)?,
-            None if identity.is_p521() => {}
-            None => identity.load(&pem::default_provider()).map(drop)?,
-        }
+        let identity = Identity::parse(chain.as_ref(), key.as_ref())?;
+        identity.load(&self.dialer.tls.provider.clone().unwrap_or_else(default_provider))?;
         self.dialer.tls.identity = Some(identity);
         Ok(self)
     }
@@ -60,9 +56,7 @@ impl ClientBuilder {
     }
 
     /// The cryptography for handshakes, the identity's key and servers' certificates. By default it
-    /// is ring, whichever provider is installed for the process.
-    ///
-    /// `rustls::crypto::aws_lc_rs::default_provider()` adds post-quantum key exchange and P-521.
+    /// is aws-lc-rs, whichever provider is installed for the process.
     pub fn crypto_provider(mut self, provider: impl Into<Arc<CryptoProvider>>) -> Self {
         self.dialer.tls.provider = Some(provider.into());
         self
@@ -71,8 +65,8 @@ impl ClientBuilder {
     /// A rustls configuration, in place of the roots, the identity and the provider set here. If it
     /// offers protocols by ALPN, they must not go beyond HTTP/1.1.
     ///
-    /// It is used as it is, and rustls resumes a session even after the server's certificate has
-    /// expired. `Resumption::disabled()` rules that out.
+    /// Sessions are kept as its `resumption` says. The client resumes only its own, with the last 32
+    /// servers, and none once a certificate in the server's chain has expired.
     pub fn tls_config(mut self, config: impl Into<Arc<ClientConfig>>) -> Self {
         self.dialer.tls.custom_config = Some(config.into());
         self

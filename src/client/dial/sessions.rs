@@ -4,28 +4,27 @@
 //! a busy client would never look at the certificate again.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use rustls::ClientConfig;
-use rustls::client::Resumption;
+use rustls::client::ResolvesClientCert;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, CommonState, HandshakeKind, SignatureScheme};
 
 use crate::sync::lock;
-use crate::transport::x509::Certificate;
+use crate::transport::{pem, x509};
 
 /// As many as rustls remembers by default.
 const MAX_SERVERS: usize = 32;
-/// rustls keeps 8 for a server. Some of its versions keep none unless they have room for more.
-const TICKETS_PER_STORE: usize = 16;
 
 /// The sessions with the latest servers, oldest first.
 #[derive(Default)]
 pub(super) struct SessionCache(Mutex<VecDeque<Arc<Sessions>>>);
 
-/// The sessions with one server. They have a store of their own, so that a ticket which arrives
-/// late on an old connection cannot join those of a new certificate.
+/// The sessions with one server, up to the expiry of its certificates.
 pub(super) struct Sessions {
     name: ServerName<'static>,
     config: Arc<ClientConfig>,
@@ -50,7 +49,7 @@ impl SessionCache {
             servers.pop_front();
         }
         let mut config = config.clone();
-        config.resumption = Resumption::in_memory_sessions(TICKETS_PER_STORE);
+        config.client_auth_cert_resolver = Arc::new(Distinct(config.client_auth_cert_resolver));
         let not_after = AtomicU64::new(u64::MAX);
         let sessions = Arc::new(Sessions { name: name.clone(), config: config.into(), not_after });
         servers.push_back(Arc::clone(&sessions));
@@ -64,11 +63,43 @@ impl Sessions {
         &self.config
     }
 
-    /// Makes them end when the first certificate in `chain` to expire does.
-    pub(super) fn end_with(&self, chain: &[CertificateDer<'_>]) {
-        for end in chain.iter().filter_map(|der| Certificate::parse(der)?.not_after()) {
-            self.not_after.fetch_min(end.as_secs(), Relaxed);
+    /// Adds the `session` of a handshake that began at `start`.
+    pub(super) fn admit(&self, session: &CommonState, start: UnixTime) -> io::Result<()> {
+        let end = self.end_with(session.peer_certificates().unwrap_or_default());
+        // A call that was dropped at the end of its handshake can leave a session that was never added.
+        if session.handshake_kind() == Some(HandshakeKind::Resumed) && start > end {
+            return Err(pem::invalid("the certificate of the server's session has expired"));
         }
+        Ok(())
+    }
+
+    /// Makes them end no later than `chain` does, and returns when that is.
+    fn end_with(&self, chain: &[CertificateDer<'_>]) -> UnixTime {
+        let end = x509::expiry(chain);
+        self.not_after.fetch_min(end.as_secs(), Relaxed);
+        end
+    }
+}
+
+/// The client's certificates, at an address of their own.
+///
+/// rustls resumes a session only under the very resolver that it was made with, as
+/// [`ClientConfig::resumption`] documents. So a new one ends all earlier sessions, whatever store they are in,
+/// and also those whose tickets are still to arrive on an old connection.
+#[derive(Debug)]
+struct Distinct(Arc<dyn ResolvesClientCert>);
+
+impl ResolvesClientCert for Distinct {
+    fn resolve(&self, roots: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.0.resolve(roots, schemes)
+    }
+
+    fn only_raw_public_keys(&self) -> bool {
+        self.0.only_raw_public_keys()
+    }
+
+    fn has_certs(&self) -> bool {
+        self.0.has_certs()
     }
 }
 
@@ -77,7 +108,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::transport::pem::default_provider;
+    use crate::transport::identity::default_provider;
 
     const YEAR_2000: u64 = 946_684_800;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::sync::OnceCell;
@@ -15,12 +15,13 @@ use super::roots;
 use super::sessions::SessionCache;
 use super::verify::Verifier;
 use crate::client::Destination;
+use crate::transport::identity::{Identity, default_provider};
 use crate::transport::{Stream, pem};
 
 pub(in crate::client) struct Tls {
     pub(in crate::client) platform_roots: bool,
     pub(in crate::client) own_roots: Vec<CertificateDer<'static>>,
-    pub(in crate::client) identity: Option<pem::Identity>,
+    pub(in crate::client) identity: Option<Identity>,
     pub(in crate::client) provider: Option<Arc<CryptoProvider>>,
     pub(in crate::client) server_name: Option<String>,
     /// The caller's, which takes the place of all the above but the name.
@@ -56,24 +57,21 @@ impl Tls {
         let name = self.server_name.as_deref().filter(|_| is_origin).unwrap_or(peer.host());
         let without_zone = name.split('%').next().unwrap_or(name);
         let name = ServerName::try_from(without_zone.to_owned()).map_err(pem::invalid)?;
-        let connect = async |config: &Arc<ClientConfig>, name| {
-            let protocols = match offers_http2 {
-                true => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
-                false => config.alpn_protocols.clone(),
-            };
-            TlsConnector::from(Arc::clone(config)).with_alpn(protocols).connect(name, stream).await
+        let config = match &self.custom_config {
+            Some(config) => config,
+            None => self.config.get_or_try_init(|| self.configure()).await?,
         };
-        let stream = match &self.custom_config {
-            Some(config) => connect(config, name).await,
-            None => {
-                let config = self.config.get_or_try_init(|| self.configure()).await?;
-                let sessions = self.sessions.get(&name, config, UnixTime::now());
-                connect(sessions.config(), name).await.inspect(|stream| {
-                    sessions.end_with(stream.get_ref().1.peer_certificates().unwrap_or_default());
-                })
-            }
+        let protocols = match offers_http2 {
+            true => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
+            false => config.alpn_protocols.clone(),
         };
-        let stream = Stream::ClientTls(Box::new(stream?));
+        let now = config.time_provider.current_time();
+        let now = now.ok_or_else(|| pem::invalid(rustls::Error::FailedToGetCurrentTime))?;
+        let sessions = self.sessions.get(&name, config, now);
+        let connector = TlsConnector::from(Arc::clone(sessions.config()));
+        let stream = connector.with_alpn(protocols).connect(name, stream).await?;
+        sessions.admit(stream.get_ref().1, now)?;
+        let stream = Stream::ClientTls(Box::new(stream));
         match stream.has_chosen_http2() && !offers_http2 {
             true => Err(pem::invalid("the server chose HTTP/2; offer only `http/1.1`")),
             false => Ok(stream),
@@ -81,7 +79,7 @@ impl Tls {
     }
 
     async fn configure(&self) -> io::Result<Arc<ClientConfig>> {
-        let provider = self.provider.clone().unwrap_or_else(pem::default_provider);
+        let provider = self.provider.clone().unwrap_or_else(default_provider);
         let identity = self.identity.as_ref().map(|it| it.load(&provider)).transpose()?;
         let roots = self.roots().await?.into();
         let webpki_verifier =

@@ -10,11 +10,13 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{RootCertStore, ServerConfig};
 
+use super::dates::Chain;
 use super::hand_off::{AlpnHandler, HandOff};
-use super::names::Certificates;
-use super::resumption;
+use super::names::{Certificates, NotingResolver};
+use super::resumption::Configs;
 use crate::Upgraded;
 use crate::server::error::about;
+use crate::transport::identity::{Identity, default_provider};
 use crate::transport::{misuse, pem};
 
 const HTTP_1: [&[u8]; 2] = [b"http/1.1", b"http/1.0"];
@@ -46,9 +48,13 @@ pub struct TlsBuilder {
 
 /// What a [`TlsBuilder`] describes, read and checked.
 pub(super) struct Loaded {
-    pub(super) config: Arc<ServerConfig>,
+    /// How many times the settings had been renewed before.
+    pub(super) generation: u64,
+    pub(super) configs: Configs,
     /// The same, for a server that also speaks HTTP/2.
-    pub(super) http2_config: Arc<ServerConfig>,
+    pub(super) http2_configs: Configs,
+    /// None under a caller's configuration.
+    pub(super) chains: Vec<Chain>,
     pub(super) alpn_handlers: Vec<AlpnHandler>,
 }
 
@@ -99,12 +105,11 @@ impl TlsBuilder {
         self
     }
 
-    /// The cryptography for handshakes, records, keys and client certificates. Default: ring,
+    /// The cryptography for handshakes, records, keys and client certificates. Default: aws-lc-rs,
     /// whichever provider is installed for the process.
     ///
-    /// `rustls::crypto::aws_lc_rs::default_provider()` adds post-quantum key exchange and P-521.
-    /// Session tickets are still sealed by ring. With a FIPS provider there are none, and the server
-    /// remembers the last 256 sessions instead.
+    /// Session tickets are still sealed by aws-lc-rs. With a FIPS provider there are none, and the
+    /// server remembers the last 256 sessions instead.
     pub fn crypto_provider(mut self, provider: impl Into<Arc<CryptoProvider>>) -> Self {
         self.provider = Some(provider.into());
         self
@@ -112,7 +117,7 @@ impl TlsBuilder {
 
     /// A rustls configuration, in place of certificates, client roots and the provider: for ACME or
     /// revocation lists. Only two things are added to it: the [hand-offs](Self::hand_off), and that
-    /// a session does not resume once a certificate of its client has expired.
+    /// a session does not resume after a reload, or once a certificate of its client has expired.
     pub fn config(mut self, config: impl Into<Arc<ServerConfig>>) -> Self {
         self.config = Some(config.into());
         self
@@ -142,12 +147,12 @@ impl TlsBuilder {
         self
     }
 
-    pub(super) fn load(&self) -> io::Result<Loaded> {
-        let mut config = match &self.config {
-            Some(config) => self.adopt(config)?,
+    pub(super) fn load(&self, generation: u64) -> io::Result<Loaded> {
+        let (mut config, chains) = match &self.config {
+            Some(config) => (self.adopt(config)?, Vec::new()),
             None => self.configure()?,
         };
-        resumption::end_with_certificates(&mut config);
+        config.cert_resolver = Arc::new(NotingResolver(config.cert_resolver));
         let offered = &mut config.alpn_protocols;
         if offered.is_empty() && (self.config.is_none() || !self.alpn_handlers.is_empty()) {
             offered.extend(HTTP_1.map(Vec::from));
@@ -160,21 +165,28 @@ impl TlsBuilder {
                 offered.insert(0, protocol.into());
             }
         }
-        let http2_config = Arc::new(offering_http2(config.clone()));
-        let (config, alpn_handlers) = (Arc::new(config), self.alpn_handlers.clone());
-        Ok(Loaded { config, http2_config, alpn_handlers })
+        Ok(Loaded {
+            generation,
+            configs: Configs::new(&config, generation),
+            http2_configs: Configs::new(&offering_http2(config), generation),
+            chains,
+            alpn_handlers: self.alpn_handlers.clone(),
+        })
     }
 
-    fn configure(&self) -> io::Result<ServerConfig> {
+    fn configure(&self) -> io::Result<(ServerConfig, Vec<Chain>)> {
         if self.certificates.is_empty() {
             return Err(misuse("TLS needs a certificate"));
         }
-        let provider = self.provider.clone().unwrap_or_else(pem::default_provider);
+        let provider = self.provider.clone().unwrap_or_else(default_provider);
         let mut certificates = Certificates::default();
+        let mut chains = Vec::new();
         for (chain, key) in &self.certificates {
-            pem::Identity::parse(&chain.read()?, &key.read()?)
-                .and_then(|identity| certificates.add(identity.load(&provider)?))
-                .map_err(|error| about(format_args!("{chain} with the key in {key}"), error))?;
+            let named = |error| about(format_args!("{chain} with the key in {key}"), error);
+            let identity = Identity::parse(&chain.read()?, &key.read()?).map_err(named)?;
+            let certified = Arc::new(identity.load(&provider).map_err(named)?);
+            certificates.add(Arc::clone(&certified)).map_err(named)?;
+            chains.push(Chain { source: chain.to_string(), certified });
         }
         let mut config = ServerConfig::builder_with_provider(Arc::clone(&provider))
             .with_safe_default_protocol_versions()
@@ -182,11 +194,11 @@ impl TlsBuilder {
             .with_client_cert_verifier(self.client_verifier(provider)?)
             .with_cert_resolver(Arc::new(certificates));
         // With tickets, resuming takes neither memory nor a cache that all workers lock.
-        // A provider brings no ticketer, so ring seals them unless that would break FIPS rules.
+        // A provider brings no ticketer, so aws-lc-rs seals them unless that could break FIPS rules.
         if !config.crypto_provider().fips() {
             config.ticketer = aws_lc_rs::Ticketer::new().map_err(io::Error::other)?;
         }
-        Ok(config)
+        Ok((config, chains))
     }
 
     fn client_verifier(

@@ -1,7 +1,9 @@
 //! The server's side of TLS.
 
 mod builder;
+mod dates;
 pub(super) mod hand_off;
+mod handshake;
 pub(super) mod info;
 mod names;
 mod resumption;

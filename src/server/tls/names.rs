@@ -1,5 +1,6 @@
-//! Choosing a certificate by the name that a client asks for (RFC 6066 §3).
+//! The name that a client asks for (RFC 6066 §3): choosing a certificate by it, and learning it.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
@@ -21,8 +22,7 @@ pub(super) struct Certificates {
 }
 
 impl Certificates {
-    pub(super) fn add(&mut self, certified: CertifiedKey) -> io::Result<()> {
-        let certified = Arc::new(certified);
+    pub(super) fn add(&mut self, certified: Arc<CertifiedKey>) -> io::Result<()> {
         let leaf = certified.end_entity_cert().map_err(pem::invalid)?;
         let leaf = match webpki::EndEntityCert::try_from(leaf) {
             // Before version 3, a certificate has no list of names.
@@ -50,4 +50,36 @@ impl ResolvesServerCert for Certificates {
             self.by_name.get(name).into_iter().chain(wildcards).flatten().chain(&self.all);
         choices.find(|it| it.key.choose_scheme(hello.signature_schemes()).is_some()).cloned()
     }
+}
+
+thread_local! {
+    /// The name in the hello that this thread has just answered.
+    static ASKED: Cell<Option<Box<str>>> = const { Cell::new(None) };
+}
+
+/// rustls's unbuffered interface shows the name only to the resolver. This one passes it on to
+/// [`noting`], which spares parsing each hello twice.
+#[derive(Debug)]
+pub(super) struct NotingResolver(pub(super) Arc<dyn ResolvesServerCert>);
+
+impl ResolvesServerCert for NotingResolver {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let name = hello.server_name().map(Box::from);
+        let certified = self.0.resolve(hello);
+        ASKED.set(name);
+        certified
+    }
+
+    fn only_raw_public_keys(&self) -> bool {
+        self.0.only_raw_public_keys()
+    }
+}
+
+/// Runs a `step` of a handshake, and sets `name` if that answers a hello which has one.
+pub(super) fn noting<T>(name: &mut Option<Box<str>>, step: impl FnOnce() -> T) -> T {
+    // A step that panicked may have left another connection's.
+    ASKED.set(None);
+    let result = step();
+    *name = ASKED.take().or(name.take());
+    result
 }

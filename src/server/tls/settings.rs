@@ -4,14 +4,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::{fmt, io};
 
-use tokio::io::AsyncReadExt;
-
 use super::builder::{Loaded, TlsBuilder};
 use super::hand_off::AlpnHandler;
 use super::info::TlsInfo;
+use super::{dates, handshake};
 use crate::sync::lock;
-use crate::transport::x509::webpki_fault;
-use crate::transport::{ServerTls, Stream, pem};
+use crate::transport::{ServerTls, Stream};
 
 /// A server's certificates and TLS settings, which can be changed while it runs.
 ///
@@ -66,11 +64,11 @@ impl Tls {
 
     /// Reads the files again, which blocks. New connections get the result, and open ones carry
     /// on. Earlier sessions no longer resume, so a client that has lost its trust is shut out.
-    /// Under [`TlsBuilder::config`] they resume if its ticketer or session storage is the same.
     ///
     /// # Errors
     ///
-    /// Those of [`TlsBuilder::build`]. Nothing has changed then.
+    /// Those of [`TlsBuilder::build`], and a certificate that has expired or is not valid yet, if a
+    /// good one would go. Nothing has changed then.
     pub fn reload(&self) -> io::Result<()> {
         self.renew(None)
     }
@@ -81,20 +79,30 @@ impl Tls {
     }
 
     fn new(builder: TlsBuilder) -> io::Result<Self> {
-        let current = RwLock::new(Arc::new(builder.load()?));
+        let loaded = builder.load(0)?;
+        dates::warn_if_out_of_date(&loaded.chains);
+        let current = RwLock::new(Arc::new(loaded));
         Ok(Self { shared: Arc::new(Shared { builder: Mutex::new(builder), current }) })
     }
 
     fn renew(&self, replacement: Option<TlsBuilder>) -> io::Result<()> {
         let mut builder = lock(&self.shared.builder);
-        let loaded = replacement.as_ref().unwrap_or(&builder).load();
-        let loaded = loaded.inspect_err(|error| tracing::warn!(%error, "TLS settings not renewed"));
-        *self.shared.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(loaded?);
+        let old = self.current();
+        let new = replacement.as_ref().unwrap_or(&builder).load(old.generation + 1);
+        let new = new
+            .and_then(|new| dates::check_renewal(&old.chains, &new.chains).map(|()| new))
+            .inspect_err(|error| tracing::warn!(%error, "TLS settings not renewed"))?;
+        dates::warn_if_out_of_date(&new.chains);
+        *self.shared.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(new);
         if let Some(replacement) = replacement {
             *builder = replacement;
         }
         tracing::info!("TLS settings renewed");
         Ok(())
+    }
+
+    fn current(&self) -> Arc<Loaded> {
+        Arc::clone(&self.shared.current.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Does the handshake, and wraps `stream` in the session. The timeout is the caller's.
@@ -103,37 +111,20 @@ impl Tls {
         stream: &mut Stream,
         offers_http2: bool,
     ) -> io::Result<TlsOutcome> {
+        let io = ServerTls::read_first_bytes(std::mem::take(stream)).await?;
         // A TLS record starts with a control byte, and a method with a capital.
-        let first = stream.read_u8().await?;
-        if first.is_ascii_uppercase() {
+        if io.input().first().is_some_and(u8::is_ascii_uppercase) {
+            *stream = io.stream;
             return Ok(TlsOutcome::PlainHttp);
         }
-        let loaded =
-            Arc::clone(&self.shared.current.read().unwrap_or_else(PoisonError::into_inner));
-        let config = Arc::clone(if offers_http2 { &loaded.http2_config } else { &loaded.config });
-        let (secured, name) =
-            ServerTls::accept(std::mem::take(stream), &[first], config).await.map_err(explain)?;
-        let info = TlsInfo::of(secured.session(), name)?;
+        let loaded = self.current();
+        let configs = if offers_http2 { &loaded.http2_configs } else { &loaded.configs };
+        let (secured, info) = handshake::accept(io, configs).await?;
         let handler =
             loaded.alpn_handlers.iter().find(|it| Some(it.protocol()) == info.alpn_protocol());
         *stream = Stream::ServerTls(secured);
         Ok(TlsOutcome::Done(info, handler.cloned()))
     }
-}
-
-/// Puts into words the refusals of a client's certificate that rustls only has a code for.
-fn explain(error: io::Error) -> io::Error {
-    let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref()) else { return error };
-    let words = match webpki_fault(cause) {
-        Some(webpki::Error::UnsupportedCertVersion) => {
-            "the client's certificate is of version 1 or 2; reissue it with an extension"
-        }
-        Some(webpki::Error::CaUsedAsEndEntity) => {
-            "the client's certificate is an authority's; reissue it with `CA:FALSE`"
-        }
-        _ => return error,
-    };
-    pem::explained(cause, words)
 }
 
 impl TlsBuilder {
@@ -142,7 +133,8 @@ impl TlsBuilder {
     /// # Errors
     ///
     /// If there is no certificate, a file cannot be read, PEM is malformed, a key is not its
-    /// certificate's, or the settings contradict each other. Dates are left to the client to check.
+    /// certificate's, or the settings contradict each other. A certificate that is out of date is
+    /// served, with a warning in the log, so that it keeps no other name or listener from starting.
     pub fn build(self) -> io::Result<Tls> {
         Tls::new(self)
     }

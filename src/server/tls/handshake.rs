@@ -1,0 +1,64 @@
+//! The server's handshake, from the client's first bytes to a session.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+
+use super::info::TlsInfo;
+use super::names;
+use super::resumption::Configs;
+use crate::transport::x509::webpki_fault;
+use crate::transport::{BufferedIo, ServerTls, pem};
+
+/// The most input that is kept to start over with. Two hellos with tickets take far less.
+const MAX_KEPT: usize = 32 * 1024;
+
+/// Shakes hands with a client whose first bytes are the input of `io`.
+pub(super) async fn accept(
+    io: BufferedIo,
+    configs: &Configs,
+) -> io::Result<(Box<ServerTls>, TlsInfo)> {
+    // A copy, since rustls consumes its input and changes it in place.
+    let mut received = Some(io.input().to_vec());
+    let mut tls = ServerTls::new(io, Arc::clone(&configs.resuming))?;
+    let mut server_name = None;
+    // One step for each read and no more: rustls counts the early data that it skips in each step
+    // against its limit.
+    loop {
+        names::noting(&mut server_name, || tls.step()).map_err(explain)?;
+        // rustls shows whose session it resumes only once it has agreed to. But its answer has not left
+        // yet, so the client can still get a full handshake in its place. That refuses it with the
+        // proper alert, or admits its renewed certificate.
+        if configs.is_stale(tls.session()) {
+            let expired = || pem::invalid("the certificate of the client's session has expired");
+            let received = received.take().ok_or_else(expired)?;
+            let config = Arc::clone(&configs.not_resuming);
+            names::noting(&mut server_name, || tls.start_over(config, &received))?;
+        }
+        poll_fn(|cx| tls.poll_send(cx)).await?;
+        if !tls.session().is_handshaking() {
+            let info = TlsInfo::of(tls.session(), server_name)?;
+            return Ok((tls, info));
+        }
+        let bytes = tls.receive().await?;
+        received.take_if(|received| received.len() + bytes.len() > MAX_KEPT);
+        if let Some(received) = &mut received {
+            received.extend_from_slice(bytes);
+        }
+    }
+}
+
+/// Puts into words the refusals of a client's certificate that rustls only has a code for.
+fn explain(error: io::Error) -> io::Error {
+    let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref()) else { return error };
+    let words = match webpki_fault(cause) {
+        Some(webpki::Error::UnsupportedCertVersion) => {
+            "the client's certificate is of version 1 or 2; reissue it with an extension"
+        }
+        Some(webpki::Error::CaUsedAsEndEntity) => {
+            "the client's certificate is an authority's; reissue it with `CA:FALSE`"
+        }
+        _ => return error,
+    };
+    pem::invalid(words)
+}
