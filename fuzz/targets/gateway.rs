@@ -1,8 +1,9 @@
 //! The reverse proxy. Whatever a visitor sends, in either protocol, and wherever the reads end:
 //! - the upstream reads the requests that the gateway passed, each once, and nothing else;
 //! - each has the path that the router saw, and no dot segment;
+//! - no reading of that path is under a prefix that the router guards;
 //! - a body that looks whole is the visitor's whole body;
-//! - only the gateway says who the visitor is.
+//! - only the gateway says who the visitor is, under any name that CGI takes for the same.
 
 #![no_main]
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use zerohttp::handlers::Router;
 use zerohttp::handlers::proxy::{ReverseProxy, Verdict};
-use zerohttp::{Handler, Http2Settings, Next, RequestCtx, Server};
+use zerohttp::{Handler, Http2Settings, Next, RequestCtx, Server, StatusCode};
 use zerohttp_fuzz::frames::{self, NO_SETTINGS, PREFACE};
 use zerohttp_fuzz::oracle::{self, Message};
 use zerohttp_fuzz::{Case, Cuts, Output, Script, run_paused_within};
@@ -29,6 +30,7 @@ struct Passed {
     target: Vec<u8>,
     /// Those below the mount.
     segments: Vec<Vec<u8>>,
+    is_mounted: bool,
     query: Option<Vec<u8>>,
     is_answered: bool,
 }
@@ -115,6 +117,7 @@ fn gateway(knob: u8, log: &Arc<Mutex<Log>>) -> impl Handler + Send + Sync + use<
                 method: seen.method().to_string(),
                 target: ascii(seen.target()),
                 segments: seen.uri().segments_bytes().skip(seen.mount_depth()).map(ascii).collect(),
+                is_mounted: seen.mount_depth() > 0,
                 query: seen.uri().raw_query().map(ascii),
                 is_answered: false,
             });
@@ -125,7 +128,8 @@ fn gateway(knob: u8, log: &Arc<Mutex<Log>>) -> impl Handler + Send + Sync + use<
             responses.lock().unwrap().passed[index].is_answered = true;
             Ok(Verdict::Pass)
         });
-    let router = Router::new().nest("/m", proxy.clone()).fallback(proxy);
+    let guard = async |ctx: &mut RequestCtx| _ = ctx.response.set_status(StatusCode::FORBIDDEN);
+    let router = Router::new().nest("/g", guard).nest("/m", proxy.clone()).fallback(proxy);
     router.around(async move |ctx: &mut RequestCtx, next: Next<'_>| {
         if knob & PEEK != 0 {
             ctx.peek_body(3).await?;
@@ -193,13 +197,22 @@ fn check_head(request: &Message, passed: &Passed) {
         let segments: Vec<_> = pieces.map(|it| ascii(&oracle::percent_decode(it))).collect();
         assert_eq!(segments, passed.segments, "the router saw another path");
         assert!(segments.iter().all(|it| it != b"." && it != b".."));
+        let decoded = oracle::percent_decode(path);
+        let pieces = decoded.split(|byte| matches!(byte, b'/' | b'\\'));
+        let mut names = pieces.filter_map(|it| it.split(|&byte| byte == b';').next());
+        let first = names.find(|name| !name.is_empty()).unwrap_or_default();
+        assert!(passed.is_mounted || !first.eq_ignore_ascii_case(b"g"), "the guard was passed");
     }
 
+    let as_cgi =
+        |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
     let count = |name: &str| {
-        request.fields.iter().filter(|it| it.0.eq_ignore_ascii_case(name.as_bytes())).count()
+        request.fields.iter().filter(|it| it.0.iter().map(as_cgi).eq(name.bytes())).count()
     };
     assert_eq!(["host", "index", "forwarded", "x-forwarded-proto"].map(count), [1; 4]);
-    assert_eq!(["expect", "http2-settings", "keep-alive"].map(count), [0; 3]);
+    assert_eq!(["expect", "proxy", "x-original-url", "x-real-ip"].map(count), [0; 4]);
+    assert_eq!(["http2-settings", "keep-alive"].map(|name| request.field(name)), [None; 2]);
+    assert!(count("content-type") <= 1);
     assert!(count("content-length") + count("transfer-encoding") <= 1);
     assert_eq!(request.field("x-forwarded-proto"), Some(&b"http"[..]));
 }

@@ -42,10 +42,14 @@ fn check_framing(head: &RequestHead, fields: &Fields) {
         let named = fields.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name.as_bytes()));
         named.map(|(_, value)| &value[..]).collect()
     };
+    let number = |digits: &[u8]| {
+        assert!(digits.iter().all(u8::is_ascii_digit));
+        str::from_utf8(digits).unwrap().parse::<u64>().unwrap()
+    };
     let expected = match (&all("content-length")[..], &all("transfer-encoding")[..]) {
         ([], []) => Framing::None,
-        ([length], []) if length.iter().all(u8::is_ascii_digit) => {
-            Framing::Length(str::from_utf8(length).unwrap().parse().unwrap())
+        ([length, repeats @ ..], []) if repeats.iter().all(|it| number(it) == number(length)) => {
+            Framing::Length(number(length))
         }
         ([], [coding]) if coding.eq_ignore_ascii_case(b"chunked") => Framing::Chunked,
         doubtful => panic!("accepted {doubtful:?}"),

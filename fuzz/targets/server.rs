@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use zerohttp::{Error, Method, RequestCtx, Result, Server, StatusCode, streaming};
 use zerohttp_fuzz::oracle::{self, Message};
-use zerohttp_fuzz::{Case, Cuts, Script, run_paused, within_memory};
+use zerohttp_fuzz::{Case, Cuts, Fields, Script, run_paused, within_memory};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some(case) = Case::new(data) else { return };
@@ -125,7 +125,7 @@ fn check_requests(served: &[Served], responses: &[Message], mut input: &[u8]) {
                 str::from_utf8(line).is_err() || line.trim_ascii().last() > Some(&b'1')
             );
         };
-        assert_eq!(ours.fields, theirs.fields);
+        assert_eq!(ours.fields, as_received(&theirs, ours));
         // A whole URL as the target is cut down to its path and query.
         assert!(ours.start == theirs.start || theirs.start.contains(&b':'));
         assert!(theirs.body.is_some() || is_last, "served on after a broken body");
@@ -139,6 +139,37 @@ fn check_requests(served: &[Served], responses: &[Message], mut input: &[u8]) {
             assert_eq!(response.body, theirs.body, "the echo differs");
         }
     }
+}
+
+/// The fields of `sent` as a handler gets them: with no repeat of one that has a single value, and with
+/// the target's host, if that has one, as `Host`.
+fn as_received(sent: &Message, ours: &Message) -> Fields {
+    let mut fields = Fields::new();
+    for (name, value) in &sent.fields {
+        let is_single = ["authorization", "content-length", "content-range", "content-type"]
+            .into_iter()
+            .find(|single| name.eq_ignore_ascii_case(single.as_bytes()));
+        if let Some(single) = is_single
+            && fields.iter().any(|(other, _)| other.eq_ignore_ascii_case(name))
+        {
+            assert_eq!(sent.field(single), Some(&value[..]), "two values were accepted");
+            continue;
+        }
+        fields.push((name.clone(), value.clone()));
+    }
+
+    let target = sent.start.split(|&byte| byte == b' ').nth(1).unwrap();
+    if !target.starts_with(b"/") && target != b"*" {
+        let host = ours.field("host").expect("the target's host is not in the fields");
+        // The port may have lost its leading zeros.
+        let name = host.split(|&byte| byte == b':').next().unwrap();
+        assert!(target.windows(name.len()).any(|it| it.eq_ignore_ascii_case(name)));
+        match fields.iter_mut().find(|(name, _)| name.eq_ignore_ascii_case(b"host")) {
+            Some((_, value)) => *value = host.to_vec(),
+            None => fields.push((b"Host".to_vec(), host.to_vec())),
+        }
+    }
+    fields
 }
 
 fn check_responses(served: &[Served], mut output: &[u8]) -> Vec<Message> {

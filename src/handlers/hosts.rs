@@ -23,7 +23,8 @@ const MAX_NAME: usize = 253;
 ///
 /// `*.example.com` covers the names below `example.com` at any depth, and not that name itself. The
 /// longest match wins. Case, the port and a final dot do not count. A host that has no handler goes to
-/// the [fallback](Self::fallback), or fails with 404.
+/// the [fallback](Self::fallback), or fails with 404. One that is neither a name nor an address, such as
+/// `example.com..` or `a,example.com`, fails with 400, since the fallback might take it for one that has.
 #[must_use = "it does nothing until it is served"]
 pub struct Hosts<T: Threading = AnyThread> {
     /// `*.example.com` is filed under `.example.com`.
@@ -75,9 +76,7 @@ impl<T: Threading> Hosts<T> {
     {
         let key = pattern.trim().trim_end_matches('.').to_ascii_lowercase();
         let name = key.strip_prefix("*.").unwrap_or(&key);
-        let is_name = is_host(name.as_bytes()) && is_plain_host(name.as_bytes());
-        let is_bare = without_port(name) == name && !name.starts_with('.');
-        let fault = if !is_name || !is_bare || name.len() > MAX_NAME {
+        let fault = if !is_host(name.as_bytes()) || !is_name(name) || without_port(name) != name {
             "is not a name without a port, or `*.` and such a name"
         } else if self
             .handlers
@@ -99,15 +98,23 @@ impl<T: Threading> Hosts<T> {
         Self { fallback: Some(BoxHandler::new(handler)), ..self }
     }
 
-    fn find(&self, host: &str) -> Option<&BoxHandler<T>> {
+    fn find(&self, host: &str) -> Result<Option<&BoxHandler<T>>> {
         let name = without_port(host);
         let name = name.strip_suffix('.').unwrap_or(name);
-        if name.len() > MAX_NAME || name.starts_with('.') || !is_plain_host(name.as_bytes()) {
-            return None;
+        if !is_name(name) {
+            return Err(Error::public(StatusCode::BAD_REQUEST, NOT_A_HOST));
         }
         let parents = name.match_indices('.').map(|(dot, _)| &name[dot..]);
-        [name].into_iter().chain(parents).find_map(|key| self.handlers.get(key))
+        Ok([name].into_iter().chain(parents).find_map(|key| self.handlers.get(key)))
     }
+}
+
+pub(super) const NOT_A_HOST: &str = "the host is neither a name nor an address";
+
+/// Whether every server reads `name`, which has lost its port and its final dot, as the same host.
+fn is_name(name: &str) -> bool {
+    let has_stray_dot = name.starts_with('.') || name.ends_with('.');
+    name.len() <= MAX_NAME && !has_stray_dot && is_plain_host(name.as_bytes())
 }
 
 /// Whether `host` has only what names, addresses and ports are made of. The grammar also allows `,`,
@@ -123,8 +130,7 @@ fn without_port(host: &str) -> &str {
 
 impl<T: Threading> Handler for Hosts<T> {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let handler =
-            ctx.request.host().and_then(|host| self.find(host)).or(self.fallback.as_ref());
+        let handler = self.find(ctx.request.host().unwrap_or_default())?.or(self.fallback.as_ref());
         handler.ok_or_else(|| Error::from_status(StatusCode::NOT_FOUND))?.handle(ctx).await
     }
 }

@@ -9,7 +9,7 @@ use crate::sync::lock;
 use crate::transport::ClientKey;
 use crate::{Error, Handler, RequestCtx, Result, StatusCode};
 
-/// How many places in the table a key can have.
+/// How many keys a set has room for.
 const WAYS: usize = 8;
 
 type HashKey = dyn Fn(&RequestCtx, &RandomState) -> u64 + Send + Sync;
@@ -41,12 +41,17 @@ pub struct RateLimit<H> {
 }
 
 /// The generic cell rate algorithm, which needs one number for each key.
+///
+/// A key has a set in each half, and joins the emptier one. That spreads keys so evenly that, with room for
+/// twice as many as were asked for, both are practically never full. With one set each, some soon are.
 struct Table {
     /// Keyed, so that nobody can choose keys that push another out.
     hasher: RandomState,
     epoch: Instant,
-    sets: Box<[Mutex<[Entry; WAYS]>]>,
+    halves: [Box<[Mutex<Set>]>; 2],
 }
+
+type Set = [Entry; WAYS];
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
@@ -93,10 +98,11 @@ impl<H: Handler> RateLimit<H> {
         Self { key: Arc::new(key), ..self }
     }
 
-    /// About how many keys it remembers, at 17 bytes each, which are allocated now. Default: 65,536.
+    /// How many keys it remembers, at 34 bytes each, which are allocated now. Default: 65,536. A key
+    /// whose allowance is whole again needs no room.
     ///
-    /// A key that finds no room takes the place of one that has used less of its allowance than its
-    /// neighbours. So a flood of new keys neither locks anybody out, nor frees those at their limit.
+    /// Beyond that, a new key may take the place of one that is nearer to having its whole allowance
+    /// than its neighbours. So a flood of new keys locks nobody out.
     #[must_use]
     pub fn max_keys(self, keys: usize) -> Self {
         Self { table: Table::new(keys), ..self }
@@ -104,11 +110,19 @@ impl<H: Handler> RateLimit<H> {
 
     /// Counts the request, or says for how many nanoseconds it is too early.
     fn admit(&self, ctx: &RequestCtx) -> Result<(), u64> {
-        let Table { hasher, epoch, sets } = &*self.table;
+        let Table { hasher, epoch, halves: [left, right] } = &*self.table;
         let hash = (self.key)(ctx, hasher);
         let now = nanos(ctx.received_at().saturating_duration_since(*epoch));
-        let mut set = lock(&sets[hash as usize % sets.len()]);
-        let entry = set.iter_mut().min_by_key(|entry| (entry.hash != hash, entry.full_at));
+        // Always in this order, so that no two threads wait for each other.
+        let mut first = lock(&left[hash as u32 as usize % left.len()]);
+        let mut second = lock(&right[(hash >> 32) as usize % right.len()]);
+        let load = |set: &Set| set.iter().filter(|entry| entry.full_at > now).count();
+        if load(&second) < load(&first) {
+            std::mem::swap(&mut first, &mut second);
+        }
+        // Its own entry, or else the first that is free, or else the one that will be soonest.
+        let entries = first.iter_mut().chain(second.iter_mut());
+        let entry = entries.min_by_key(|entry| (entry.hash != hash, entry.full_at.max(now)));
         let Some(entry) = entry else { return Ok(()) };
         let debt = if entry.hash == hash { entry.full_at.saturating_sub(now) } else { 0 };
         let wait = debt.saturating_sub(self.interval.saturating_mul(self.burst - 1));
@@ -122,11 +136,11 @@ impl<H: Handler> RateLimit<H> {
 
 impl Table {
     fn new(keys: usize) -> Arc<Self> {
-        let sets = (0..keys.div_ceil(WAYS).max(1)).map(|_| Mutex::default()).collect();
+        let half = || (0..keys.div_ceil(WAYS).max(1)).map(|_| Mutex::default()).collect();
         Arc::new(Self {
             hasher: RandomState::new(),
             epoch: tokio::time::Instant::now().into_std(),
-            sets,
+            halves: [half(), half()],
         })
     }
 }

@@ -52,6 +52,7 @@ pub(super) struct Vouched {
 
 impl<H: Handler> TrustedProxies<H> {
     /// Trusts the peers in `networks`, which are addresses or CIDR blocks, and those on a Unix socket.
+    /// Any other peer without an address counts as `0.0.0.0`.
     ///
     /// # Errors
     ///
@@ -75,9 +76,9 @@ impl<H: Handler> TrustedProxies<H> {
         Self { family: if use_it { Family::Standard } else { Family::XForwarded }, ..self }
     }
 
-    /// Whether a [`ReverseProxy`](super::ReverseProxy) inside it passes on the forwarded host, and any
-    /// other `X-Forwarded-*`. Off by default. Use it only if the trusted proxies drop a visitor's own, as
-    /// few do by default.
+    /// Whether a [`ReverseProxy`](super::ReverseProxy) inside it passes on the forwarded host, any
+    /// other `X-Forwarded-*`, and their kin such as `CF-Connecting-IP` and `X-Original-URL`. Off by default.
+    /// Use it only if the trusted proxies drop a visitor's own, as few do by default.
     #[must_use]
     pub fn trust_all_headers(self, trust: bool) -> Self {
         Self { trusts_all_fields: trust, ..self }
@@ -110,7 +111,8 @@ impl<H: Handler> TrustedProxies<H> {
 
 impl<H: Handler> Handler for TrustedProxies<H> {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        if self.trusted.include_peer(ctx.connection().remote_addr().ip()) {
+        let peer = ctx.connection();
+        if self.trusted.include_peer(peer.remote_addr().ip(), peer.is_unix_socket()) {
             self.correct(ctx);
         }
         self.inner.handle(ctx).await
@@ -135,14 +137,13 @@ impl Vouched {
 }
 
 impl Family {
-    /// The list's entries. Quotes do not hold a comma, or a visitor could leave one open and so
-    /// swallow what a proxy appends.
+    /// The list's entries.
     fn entries(self, headers: &Headers) -> impl Iterator<Item = &[u8]> {
         let name = match self {
             Self::XForwarded => "x-forwarded-for",
             Self::Standard => "forwarded",
         };
-        headers.get_all_bytes(name).flat_map(list_items)
+        headers.get_all_bytes(name).flat_map(|list| split_outside_quotes(list, b','))
     }
 
     fn addresses(self, headers: &Headers) -> impl Iterator<Item = Option<SocketAddr>> {
@@ -181,13 +182,39 @@ fn from_the_end<'a>(headers: &'a Headers, name: &'a str, later: usize) -> Option
     items().nth(items().count().saturating_sub(later + 1))
 }
 
+/// The pieces of `text`, trimmed and without the empty ones. A quoted string stays whole (RFC 7239 §4).
+///
+/// Quotes are paired from the end, where the proxies have written. Otherwise a visitor could leave one
+/// open, and so swallow what they append.
+fn split_outside_quotes(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let quote_finder = || {
+        let mut is_escaped = false;
+        move |byte: u8| {
+            let is_quote = byte == b'"' && !is_escaped;
+            is_escaped = byte == b'\\' && !is_escaped;
+            is_quote
+        }
+    };
+    let mut is_quote = quote_finder();
+    let mut is_quoted =
+        text.contains(&b'"') && text.iter().filter(|&&byte| is_quote(byte)).count() % 2 == 1;
+    let mut is_quote = quote_finder();
+    let pieces = text.split(move |&byte| {
+        is_quoted ^= is_quote(byte);
+        byte == separator && !is_quoted
+    });
+    pieces.map(<[u8]>::trim_ascii).filter(|piece| !piece.is_empty())
+}
+
+/// The value of `name` in `entry`. If it has two, one has come in a host that a proxy did not quote.
 fn parameter<'a>(entry: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    entry.split(|&byte| byte == b';').find_map(|pair| {
+    let mut values = split_outside_quotes(entry, b';').filter_map(|pair| {
         let (key, value) = pair.split_at(memchr::memchr(b'=', pair)?);
         let value = value[1..].trim_ascii();
         let unquoted = value.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\""));
         key.trim_ascii().eq_ignore_ascii_case(name).then_some(unquoted.unwrap_or(value))
-    })
+    });
+    values.next().filter(|_| values.next().is_none())
 }
 
 /// Reads an address with or without brackets and a port, which may be obfuscated.

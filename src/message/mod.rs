@@ -59,8 +59,9 @@ pub(crate) use self::{
     lazy::Lazy,
     origin::normalize_origin,
     parts::{Parts, check_trailers},
+    route::Rival,
     scratch::with_scratch,
-    uri::lenient::is_whole_url,
+    uri::{PathReading, lenient::is_whole_url},
 };
 
 /// Settings that make a property test repeat exactly.

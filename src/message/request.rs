@@ -95,13 +95,12 @@ impl Request {
         self.uri.query(name)
     }
 
-    /// The host and port that the request is for, in lower case: the URI's if it has them, and
-    /// otherwise the `Host` field's (RFC 9112 §3.2.2).
+    /// The host and port that the request is for, in lower case: the URI's if the program has set them,
+    /// and otherwise the `Host` field's. If a received target is a whole URL, its host has replaced
+    /// that field (RFC 9112 §3.2.2).
     pub fn host(&self) -> Option<&str> {
-        if let Some(authority) = self.uri.authority() {
-            return Some(authority);
-        }
-        let host = self.header("host")?;
+        let field = if self.uri.has_destination() { None } else { self.header("host") };
+        let Some(host) = field else { return self.uri.authority() };
         Some(match host.bytes().any(|byte| byte.is_ascii_uppercase()) {
             true => self.lower_case_host.get_or_init(|| host.to_ascii_lowercase().into()),
             false => host,
@@ -181,7 +180,14 @@ impl Request {
         }
         self.uri
             .set_received(target, *method == Method::CONNECT)
-            .map_err(|_| ProtocolError::InvalidTarget)
+            .map_err(|_| ProtocolError::InvalidTarget)?;
+        let headers = &mut self.parts.headers;
+        if let Some(authority) = self.uri.authority() {
+            replace_host(headers, authority);
+        }
+        headers.merge_repeats()?;
+        headers.mark_as_visitors();
+        Ok(())
     }
 
     /// Drops a stream that was set as the body, and frees what has grown past `max` bytes.
@@ -230,6 +236,14 @@ impl Request {
     fn forget_derived(&mut self) {
         self.form.reset();
         forget_cached(&mut self.lower_case_host);
+    }
+}
+
+/// A target's host overrides `Host` (RFC 9112 §3.2.2), also for whoever reads only the fields.
+#[cold]
+fn replace_host(headers: &mut super::Headers, authority: &str) {
+    if !headers.get_bytes("host").is_some_and(|it| it.eq_ignore_ascii_case(authority.as_bytes())) {
+        headers.set("Host", authority);
     }
 }
 

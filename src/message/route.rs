@@ -89,6 +89,16 @@ impl fmt::Debug for PathParams {
     }
 }
 
+/// Whether the path has another handler, when it is [read](super::PathReading) as other servers do.
+#[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Rival {
+    #[default]
+    None,
+    /// Only one that would match any value with a slash in it, such as a fallback.
+    Loose,
+    Strong,
+}
+
 #[derive(Default)]
 pub(super) struct Route {
     params: PathParams,
@@ -97,6 +107,7 @@ pub(super) struct Route {
     pattern: String,
     /// Whether the last router has found a handler.
     has_matched: bool,
+    rival: Rival,
 }
 
 impl Route {
@@ -105,6 +116,7 @@ impl Route {
         self.params.entries.clear();
         self.mount_depth = 0;
         self.pattern.clear();
+        self.rival = Rival::None;
     }
 
     pub(super) fn copy_from(&mut self, source: &Self) {
@@ -112,6 +124,7 @@ impl Route {
         self.mount_depth = source.mount_depth;
         self.pattern.clone_from(&source.pattern);
         self.has_matched = source.has_matched;
+        self.rival = source.rival;
     }
 }
 
@@ -119,8 +132,9 @@ impl Route {
 impl Request {
     /// The part of the path that the route calls `{name}` or `{*name}`, decoded once.
     ///
-    /// It may hold any character, and `/` and `..` among them if they were sent as `..%2F`. Check
-    /// it before using it as a file name.
+    /// A `{name}` is data, and may hold any character, `/` among them if that was sent as `%2F`. A
+    /// `{*name}` has no `.` or `..` segment. To serve a file by either, use
+    /// [`Files::send`](crate::handlers::Files::send).
     #[inline]
     pub fn param(&self, name: &str) -> Option<&str> {
         self.route.params.get(name)
@@ -146,6 +160,15 @@ impl Request {
         if whole.is_empty() || pattern != "/" {
             whole.push_str(pattern);
         }
+    }
+
+    /// The strongest rival that any router has found.
+    pub(crate) fn rival(&self) -> Rival {
+        self.route.rival
+    }
+
+    pub(crate) fn note_rival(&mut self, rival: Rival) {
+        self.route.rival = self.route.rival.max(rival);
     }
 
     /// Every parameter of the route.

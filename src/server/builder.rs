@@ -141,9 +141,9 @@ impl Server {
     /// Takes the client's address from a PROXY header, of version 1 or 2, on connections from the
     /// `trusted` addresses and CIDR blocks. It is an error if one of these is malformed.
     ///
-    /// A trusted peer must send the header, before any TLS, or it is closed. A peer without an
-    /// address, as on a Unix socket, is always trusted. Any other is served as a direct client,
-    /// whose header would be a malformed request.
+    /// A trusted peer must send the header, before any TLS, or it is closed. A peer on a Unix
+    /// socket is always trusted. Any other is served as a direct client, whose header would be a
+    /// malformed request.
     ///
     /// ```
     /// # let server = zerohttp::Server::new(async |_: &mut zerohttp::RequestCtx| {});

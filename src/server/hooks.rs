@@ -30,6 +30,8 @@ pub(super) struct HandshakeInfo {
     /// The address that the client connected to, where the socket's own is not it.
     pub(super) local_addr: Option<SocketAddr>,
     pub(super) proxy_addr: Option<SocketAddr>,
+    /// Whether the program has brought a stream and no address, so that anybody may be at its other end.
+    pub(super) is_anonymous: bool,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<TlsInfo>,
 }
@@ -69,6 +71,12 @@ impl ConnectionInfo {
     /// The peer's own address, if its PROXY header named a client.
     pub fn proxy_addr(&self) -> Option<SocketAddr> {
         self.handshake.as_ref()?.proxy_addr
+    }
+
+    /// Whether the peer is on a Unix socket that the server listens on, and speaks for itself.
+    pub(crate) fn is_unix_socket(&self) -> bool {
+        let is_other = |info: &HandshakeInfo| info.is_anonymous || info.proxy_addr.is_some();
+        self.remote_addr.ip().is_unspecified() && !self.handshake.as_deref().is_some_and(is_other)
     }
 
     /// Whether this server encrypts the connection.

@@ -4,6 +4,8 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use super::misuse;
 
 /// The networks whose peers are trusted to say who the client is.
@@ -19,9 +21,9 @@ impl TrustedNetworks {
         networks.into_iter().map(|text| parse(text.as_ref())).collect::<Result<_, _>>().map(Self)
     }
 
-    /// A peer without an address is on a Unix socket, which its file's permissions guard.
-    pub(crate) fn include_peer(&self, ip: IpAddr) -> bool {
-        ip.is_unspecified() || self.include(ip)
+    /// A peer on a Unix socket is trusted, since the permissions of its file say who may be one.
+    pub(crate) fn include_peer(&self, ip: IpAddr, is_unix_socket: bool) -> bool {
+        is_unix_socket || self.include(ip)
     }
 
     pub(crate) fn include(&self, ip: IpAddr) -> bool {
@@ -29,30 +31,19 @@ impl TrustedNetworks {
     }
 }
 
-/// The addresses that share their first `prefix` bits with `base`.
+/// A block of addresses, as a setting names it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) struct Network {
-    base: IpAddr,
-    prefix: u32,
-}
+pub(crate) struct Network(IpNet);
 
 impl Network {
-    /// Reads `10.0.0.0/8`, `fd00::/8`, or one address on its own.
+    /// Reads `10.0.0.0/8`, `fd00::/8`, or one address on its own, which may be in brackets.
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let (base, prefix) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
-        let base: IpAddr = base.trim_matches(['[', ']']).parse().ok()?;
-        let width = if base.is_ipv4() { 32 } else { 128 };
-        let prefix = prefix.map_or(Ok(width), str::parse).ok()?;
-        (prefix <= width).then_some(Self { base, prefix })
+        let text = text.replace(['[', ']'], "");
+        text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok().map(Self)
     }
 
     pub(crate) fn contains(self, ip: IpAddr) -> bool {
-        let shared_bits = match (self.base, ip) {
-            (IpAddr::V4(base), IpAddr::V4(ip)) => (base.to_bits() ^ ip.to_bits()).leading_zeros(),
-            (IpAddr::V6(base), IpAddr::V6(ip)) => (base.to_bits() ^ ip.to_bits()).leading_zeros(),
-            _ => return false,
-        };
-        shared_bits >= self.prefix
+        self.0.contains(&ip)
     }
 }
 

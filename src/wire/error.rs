@@ -48,8 +48,10 @@ pub enum ProtocolError {
     InvalidHost,
     /// `Content-Length` is not a decimal number that fits 64 bits.
     InvalidContentLength,
-    /// A message has more than one `Content-Length` field.
+    /// A message has `Content-Length` fields that differ.
     RepeatedContentLength,
+    /// A request has fields of one name that differ, where only one value can hold.
+    ConflictingFields,
     /// `Transfer-Encoding` is empty, repeated, does not end in `chunked`, or came with HTTP/1.0.
     InvalidTransferEncoding,
     /// `Transfer-Encoding` names a coding other than `chunked`.
@@ -151,6 +153,9 @@ impl fmt::Display for ProtocolError {
             Self::InvalidHost => "Host field is malformed; expected `host` or `host:port`",
             Self::InvalidContentLength => "Content-Length is not a decimal number within 64 bits",
             Self::RepeatedContentLength => "message has several Content-Length fields; send one",
+            Self::ConflictingFields => {
+                "request has two values for Authorization, Content-Type, Content-Range or Content-Length"
+            }
             Self::InvalidTransferEncoding => {
                 "Transfer-Encoding must be `chunked`, once, and needs HTTP/1.1"
             }

@@ -191,6 +191,14 @@ pub fn is_dropped_trailer(name: &[u8]) -> bool {
         || has_prefix(name, "if-")
 }
 
+/// Whether the two names are one to a server that follows CGI, as PHP and WSGI do. Such a server ignores
+/// case, and makes `_` of `-` (RFC 3875 §4.1.18). Some do so with every other sign too.
+#[inline]
+pub fn is_cgi_twin(left: &[u8], right: &[u8]) -> bool {
+    let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte | 0x20 } else { b'_' };
+    left.len() == right.len() && left.iter().map(fold).eq(right.iter().map(fold))
+}
+
 /// Whether `name` starts with `prefix`, in any case.
 pub fn has_prefix(name: &[u8], prefix: &str) -> bool {
     name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))

@@ -32,6 +32,24 @@ fn a_route_with_two_parameters() {
 }
 
 #[test]
+fn a_parameter_that_other_servers_would_split() {
+    let request = COMMENT.replace("a%20b", "a%2Fb;c");
+    let handler = || Router::new().nest("/api", api(""));
+    assert_eq!(allocations(handler, &request, 16, "42 has a/b;c"), 0);
+}
+
+#[test]
+fn a_field_that_middleware_sets() {
+    let handler = || {
+        api("/api").around(async |ctx, next| {
+            ctx.request.set_header("X-User", "ann").headers_mut().remove("x-role");
+            next.run(ctx).await
+        })
+    };
+    assert_eq!(allocations(handler, COMMENT, 16, "42 has a b"), 0);
+}
+
+#[test]
 fn a_nested_route_inside_middleware() {
     let handler = || {
         let inner = Timeout::new(BodyLimit::new(api(""), 1024), Duration::from_secs(600));

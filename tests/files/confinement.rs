@@ -92,6 +92,34 @@ fn links_are_followed_only_within_the_root() {
 
 #[cfg(unix)]
 #[test]
+fn a_link_does_not_bring_a_dotfile_into_view() {
+    in_each_setup(async |setup| {
+        let site = Site::new(&[(".git/config", "git"), ("d/.env", "env"), (".well-known/x", "x")]);
+        let link = |name, to: &str| std::os::unix::fs::symlink(to, site.path(name)).unwrap();
+        link("repo", ".git");
+        link("d/index.html", ".env");
+        link("known", ".well-known");
+
+        for may_leave in [false, true] {
+            let closed = site.serve(setup, |files| files.outside_links(may_leave).listings(true));
+            let open = site.serve(setup, |files| files.outside_links(may_leave).dotfiles(true));
+            for hidden in ["/repo/config", "/d/index.html"] {
+                assert_eq!([closed.status(hidden).await, open.status(hidden).await], [404, 200]);
+            }
+            assert_eq!(closed.status("/repo/").await, 404);
+            assert!(!closed.text("/").await.contains("repo"));
+            assert!(!closed.text("/d/").await.contains("env"));
+            assert_eq!(closed.text("/known/x").await, "x");
+        }
+        // The program itself has named these.
+        let single = zerohttp::handlers::Files::single(site.path("d/index.html")).unwrap();
+        assert_eq!(setup.serve_handler(single).text("/").await, "env");
+        assert_eq!(site.serve(setup, |files| files.index_files([".env"])).text("/d/").await, "env");
+    });
+}
+
+#[cfg(unix)]
+#[test]
 fn pipes_sockets_and_devices_count_as_missing() {
     in_each_setup(async |setup| {
         let site = Site::new(&[]);

@@ -23,13 +23,13 @@ fn the_longest_match_wins() {
             ("[::1]", "[::1]"),
             ("[::1]:80", "[::1]"),
             ("xa.test", "none"),
-            (".a.test", "none"),
-            ("b.a.test,x.a.test", "none"),
-            ("%62.a.test", "none"),
             ("a.test.evil.test", "none"),
-            (&format!("{}a.test", "x.".repeat(9000)), "none"),
         ] {
             assert_eq!(brief(&server.call("/", &[("Host", host)]).await).1, expected);
+        }
+        let long = format!("{}a.test", "x.".repeat(9000));
+        for host in [".a.test", "a.test..", "b.a.test,x.a.test", "%62.a.test", &long] {
+            assert_eq!(server.call("/", &[("Host", host)]).await.status(), 400, "{host}");
         }
         assert_eq!(setup.serve(Server::new(hosts())).status("/").await, 404);
     });

@@ -3,6 +3,7 @@
 mod endings;
 mod exchanges;
 mod failover;
+mod fields;
 mod hooks;
 mod hosts;
 mod inspection;
@@ -10,12 +11,14 @@ mod pairings;
 mod paths;
 mod rate_limit;
 mod rewriting;
+mod spellings;
 #[path = "../support/mod.rs"]
 mod support;
 mod trust;
 
 use zerohttp::client::ClientBuilder;
 use zerohttp::handlers::ReverseProxy;
+use zerohttp::{Error, RequestCtx, Result, StatusCode};
 
 use self::support::*;
 
@@ -28,6 +31,20 @@ fn proxy_to(client: ClientBuilder) -> ReverseProxy {
 fn proxy_to_mirror() -> (ReverseProxy, MockLog) {
     let (client, log) = answering(|seen| ok(seen.target()));
     (proxy_to(client), log)
+}
+
+/// A tower service that answers with the path and the fields that it got, written as a head.
+#[cfg(feature = "tower")]
+fn service_that_mirrors() -> impl zerohttp::Handler + Send + Sync {
+    let mirror = async |uri: http::Uri, fields: http::HeaderMap| {
+        let lines = fields.iter().map(|(name, it)| format!("{name}: {}\r\n", it.to_str().unwrap()));
+        format!("GET {} -\r\n{}", uri.path(), String::from_iter(lines))
+    };
+    zerohttp::handlers::tower::ServiceHandler::new(axum::Router::<()>::new().fallback(mirror))
+}
+
+async fn deny(_: &mut RequestCtx) -> Result {
+    Err(Error::from_status(StatusCode::FORBIDDEN))
 }
 
 /// Runs `test` with the setups of a gateway and its upstream, for each pair of protocols.

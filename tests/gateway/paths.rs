@@ -1,14 +1,10 @@
 //! The upstream gets the path and the host that the guards saw.
 
-use zerohttp::handlers::{ReverseProxy, Router};
-use zerohttp::{Error, RequestCtx, Result, Server, StatusCode};
+use zerohttp::handlers::{Files, ReverseProxy, Router};
+use zerohttp::{RequestCtx, Server};
 
 use crate::support::*;
-use crate::{proxy_to, proxy_to_mirror};
-
-async fn deny(_: &mut RequestCtx) -> Result {
-    Err(Error::from_status(StatusCode::FORBIDDEN))
-}
+use crate::{deny, proxy_to, proxy_to_mirror};
 
 async fn check(server: &ServerUnderTest, cases: &[(&str, &str)]) {
     for (target, expected) in cases {
@@ -34,11 +30,19 @@ fn nothing_reaches_a_guarded_path_under_another_name() {
         ("/x/..;/admin", "400"),
         ("/x/..%2fadmin", "400"),
         ("/x/..\\admin", "400"),
+        ("/admin%2Fx", "400"),
+        ("/admin\\x", "400"),
+        ("/admin%5cx", "400"),
+        ("/admin;x/users", "400"),
+        ("/;/admin/users", "400"),
+        ("/admin%00/x", "400"),
+        ("/shop/cart;jsessionid=1", "/shop/cart;jsessionid=1"),
+        ("/;jsessionid=1", "/;jsessionid=1"),
     ];
     in_each_setup(async |setup| {
         let server = setup.serve(guarded(proxy_to_mirror().0));
         check(&server, &always).await;
-        check(&server, &[("/admin%2Fx", "400"), ("/admin\\x", "400"), ("/admin%5cx", "400")]).await;
+        check(&server, &[("/a%2Fx", "400"), ("/a\\x", "400"), ("/a%5cx", "400")]).await;
 
         let server = setup.serve(guarded(proxy_to_mirror().0.pass_encoded_slashes(true)));
         check(&server, &always).await;
@@ -46,6 +50,77 @@ fn nothing_reaches_a_guarded_path_under_another_name() {
     });
     over_http1(async |setup| {
         check(&setup.serve(guarded(proxy_to_mirror().0)), &[("/admin#x", "400")]).await;
+    });
+}
+
+#[test]
+fn a_guard_holds_wherever_it_stands_among_the_routes() {
+    in_each_setup(async |setup| {
+        let proxy = proxy_to_mirror().0.pass_encoded_slashes(true);
+        let tenant = |proxy| Router::new().nest("/admin", deny).fallback(proxy);
+        let router = Router::new()
+            .nest("/whole/{tenant}", tenant(proxy.clone()))
+            .nest("/stripped/{tenant}", tenant(proxy.clone().strip_prefix(true)))
+            .nest("/listed", Router::new().get("/{name}.css", proxy.clone()).fallback(deny))
+            .nest("/shapes", Router::new().get("/{a}/{b}", deny).get("/{*rest}", proxy.clone()))
+            .get("/report", deny)
+            .post("/form", deny)
+            .fallback(proxy);
+        let cases = [
+            ("/whole/t%2Fadmin/x", "400"),
+            ("/whole/;/t/admin", "400"),
+            ("/whole/t%2Fu/x", "/whole/t%2Fu/x"),
+            ("/stripped/t%2Fu/admin%2Fx", "400"),
+            ("/stripped/t%2Fu/x%2Fadmin", "/x%2Fadmin"),
+            ("/listed/secret;.css", "400"),
+            ("/listed/site.css", "/listed/site.css"),
+            ("/shapes/a%2Fb", "400"),
+            ("/report;x", "400"),
+            ("/form", "405"),
+            ("/form;x", "400"),
+        ];
+        check(&setup.serve(Server::new(router)), &cases).await;
+    });
+}
+
+#[test]
+fn a_parameter_may_hold_a_slash_where_no_guard_is_in_question() {
+    in_each_setup(async |setup| {
+        let files = Files::embedded([("@scope/name", "package"), ("admin/a;b.txt", "text")]);
+        let send = async move |ctx: &mut RequestCtx| {
+            let name = ctx.request.param("name").unwrap().to_owned();
+            let path = if name.starts_with('@') { name } else { format!("admin/{name}.txt") };
+            files.send(ctx, &path).await
+        };
+        let id = async |ctx: &mut RequestCtx| {
+            ctx.response.set_body(ctx.request.param("id").unwrap());
+        };
+        let proxy = proxy_to_mirror().0.pass_encoded_slashes(true);
+        let router = Router::new()
+            .nest("/admin", deny)
+            .get("/projects/{id}", id)
+            .get("/projects/{id}/issues", deny)
+            .get("/projects/{id}/files/{*path}", id)
+            .get("/npm/{name}", proxy.clone())
+            .get("/npm/{name}/{version}", deny)
+            .get("/npm/{name}/-/{file}", proxy.clone())
+            .get("/npm/{scope}/{name}/-/{file}", proxy)
+            .nest("/store", Router::new().get("/{name}", send.clone()))
+            .nest("/top", Router::new().get("/{name}", send.clone()).fallback(deny))
+            .get("/texts/{name}.txt", send)
+            .get("/{*page}", deny);
+        let cases = [
+            ("/projects/group%2Fproject", "group/project"),
+            ("/projects/group%2Fissues", "group/issues"),
+            ("/projects/group%2Fproject/files/src%2Fa.rs", "group/project"),
+            ("/npm/@scope%2fname", "/npm/@scope%2fname"),
+            ("/store/@scope%2fname", "package"),
+            // The fallback has all that is in a directory.
+            ("/top/@scope%2fname", "400"),
+            ("/npm/@scope%2fname/-/a.tgz", "/npm/@scope%2fname/-/a.tgz"),
+            ("/texts/a;b.txt", "text"),
+        ];
+        check(&setup.serve(Server::new(router)), &cases).await;
     });
 }
 

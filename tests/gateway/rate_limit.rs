@@ -81,3 +81,18 @@ fn a_flood_of_keys_frees_nobody_and_locks_nobody_out() {
         assert_eq!(outcomes(&server, &["/?key=greedy"]).await, "30");
     });
 }
+
+#[test]
+fn no_key_is_forgotten_while_there_is_room() {
+    over_http1(async |setup| {
+        let limit = RateLimit::new(nothing, 1, secs(3600)).max_keys(1024);
+        let server = serve(setup, limit.by(|ctx| ctx.request.query("key")));
+        let mut visitor = server.connect();
+        for status in [200, 429] {
+            for key in 0..1024 {
+                visitor.send(get(&format!("/?key={key}"))).await;
+                assert_eq!(visitor.answer().await.status, status, "{key}");
+            }
+        }
+    });
+}

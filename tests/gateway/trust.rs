@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use zerohttp::handlers::TrustedProxies;
 use zerohttp::testing::TestServer;
-use zerohttp::{Handler, Method, RequestCtx};
+use zerohttp::{Handler, Method, RequestCtx, Server};
 
 use crate::proxy_to_mirror;
 use crate::support::*;
@@ -65,6 +65,11 @@ async fn forwarded_is_read_in_place_of_the_others_if_asked() {
             "https [2001:db8::1]:4711",
         ),
         ("Forwarded: for=192.0.2.6;x=\", for=\"192.0.2.1:_port\"", "http 192.0.2.1:0"),
+        (r#"Forwarded: host="x;for=198.51.100.9;";for=203.0.113.7"#, "http 203.0.113.7:0"),
+        (r#"Forwarded: for=203.0.113.7;host="x,for=198.51.100.9;""#, "http 203.0.113.7:0"),
+        (r#"Forwarded: x="\";proto=https;\\";for=203.0.113.7"#, "http 203.0.113.7:0"),
+        (r#"Forwarded: for=192.0.2.6;x="\, for=203.0.113.7;host="a""#, "http 203.0.113.7:0"),
+        ("Forwarded: host=x;for=198.51.100.9;for=203.0.113.7", "http 10.0.0.1:9"),
         ("Forwarded: for=192.0.2.6, for=_hidden;proto=https", "https 10.0.0.1:9"),
         ("X-Forwarded-For: 192.0.2.6|X-Forwarded-Proto: https", "http 10.0.0.1:9"),
     ] {
@@ -94,4 +99,23 @@ async fn the_upstream_is_told_only_what_is_known() {
         let told = head.lines().filter(|line| line.starts_with(['X', 'F']));
         assert_eq!(Vec::from_iter(told).join("|"), expected);
     }
+}
+
+#[test]
+fn a_peer_without_an_address_is_trusted_only_on_a_unix_socket() {
+    in_each_setup(async |setup| {
+        let is_socket = setup.driver != Driver::Task;
+        let server = setup.serve(Server::new(TrustedProxies::new(who, TRUSTED).unwrap()));
+        let response = server.call("/", &[("X-Forwarded-For", "192.0.2.6")]).await;
+        let expected = if is_socket { "http 192.0.2.6:0" } else { "http 0.0.0.0:0" };
+        assert_eq!(brief(&response).1, expected);
+
+        // Nor is a client that a proxy on such a socket has named.
+        let handler = TrustedProxies::new(who, TRUSTED).unwrap();
+        let server = setup.serve(Server::new(handler).proxy_protocol(TRUSTED).unwrap());
+        let head = post("/", "X-Forwarded-For: 192.0.2.6");
+        let answer = server.exchange(format!("PROXY TCP4 0.0.0.0 10.0.0.1 0 80\r\n{head}")).await;
+        assert_eq!(answer.starts_with("HTTP/1.1 400"), !is_socket, "{answer}");
+        assert_eq!(answer.ends_with("http 0.0.0.0:0"), is_socket, "{answer}");
+    });
 }

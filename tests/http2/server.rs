@@ -108,7 +108,7 @@ fn a_malformed_request_never_reaches_a_handler_and_harms_no_other() {
         "te=gzip",
         "content-length=1",
         "content-length=+0",
-        "content-length=0|content-length=0",
+        "content-length=0|content-length=1",
         "host=b",
         ":path=/",
         "a=1|:protocol=x",

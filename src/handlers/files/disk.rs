@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::path::names;
+use super::path::{is_hidden, names};
 
 /// What a path leads to. Pipes, sockets and devices count as missing.
 pub(super) enum Node<F> {
@@ -51,17 +51,24 @@ impl Stamp {
     }
 }
 
+/// Where a symbolic link may lead, besides to what could be asked for by its own name.
+#[derive(Clone, Copy)]
+pub(super) struct Links {
+    pub(super) out_of_root: bool,
+    pub(super) to_dotfiles: bool,
+}
+
 /// A directory that paths are kept within.
 pub(super) struct Root {
     /// Has no link in it.
     real: PathBuf,
-    links_may_leave: bool,
+    links: Links,
 }
 
 impl Root {
     /// Finds where `root` leads now. A deployment may point it somewhere else at any time.
-    pub(super) fn locate(root: &Path, links_may_leave: bool) -> io::Result<Self> {
-        Ok(Self { real: fs::canonicalize(root).map_err(missing_if_looped)?, links_may_leave })
+    pub(super) fn locate(root: &Path, links: Links) -> io::Result<Self> {
+        Ok(Self { real: fs::canonicalize(root).map_err(missing_if_looped)?, links })
     }
 
     pub(super) fn open(&self, path: &[u8]) -> io::Result<Node<File>> {
@@ -81,11 +88,23 @@ impl Root {
         // One call settles the usual miss.
         let metadata = fs::metadata(&joined).map_err(missing_if_looped)?;
         let real = fs::canonicalize(joined)?;
-        if !self.links_may_leave && !real.starts_with(&self.real) {
-            return Err(io::Error::new(ErrorKind::NotFound, "a link leads out of the root"));
-        }
-        Ok((real, metadata))
+        let refusal = match real.strip_prefix(&self.real) {
+            Err(_) if !self.links.out_of_root => "a link leads out of the root",
+            Ok(within) if !self.links.to_dotfiles && reveals_dotfile(path, within) => {
+                "a link leads to a name that starts with a dot"
+            }
+            _ => return Ok((real, metadata)),
+        };
+        Err(io::Error::new(ErrorKind::NotFound, refusal))
     }
+}
+
+/// Whether `real` has a hidden name that only a link in `asked` has brought in.
+fn reveals_dotfile(asked: &[u8], real: &Path) -> bool {
+    real.iter().map(OsStr::as_encoded_bytes).any(|name| {
+        // Kubernetes mounts each file of a volume as a link into `..data`, which leads to `..DATE`.
+        is_hidden(name) && !name.starts_with(b"..") && !names(asked).any(|it| it == name)
+    })
 }
 
 /// Opens the file at `path`, wherever that is.

@@ -155,13 +155,14 @@ impl<N> Files<N> {
         self.with(|site| site.max_listing_entries = entries)
     }
 
-    /// Whether names that start with a dot are served. Default: no, except for `.well-known`.
+    /// Whether names that start with a dot are served, and links that lead to them.
+    /// Default: no, except for `.well-known`.
     pub fn dotfiles(self, serve: bool) -> Self {
         self.with(|site| site.mapping.dotfiles = serve)
     }
 
     /// Whether a symbolic link may lead out of the root. Default: no. Links that stay within it
-    /// are always followed.
+    /// are followed, unless they lead to a [dotfile](Self::dotfiles).
     pub fn outside_links(self, follow: bool) -> Self {
         self.with(|site| site.links_may_leave = follow)
     }

@@ -88,8 +88,7 @@ impl PathMapping {
             _ if name.contains(&b'\\') || (cfg!(windows) && is_windows_alias(name)) => {
                 Err(PathRefusal::Unserved)
             }
-            // RFC 8615 reserves this one for things that are meant to be fetched.
-            [b'.', ..] if !self.dotfiles && name != b".well-known" => Err(PathRefusal::Unserved),
+            _ if !self.dotfiles && is_hidden(name) => Err(PathRefusal::Unserved),
             _ => Ok(()),
         })
     }
@@ -111,6 +110,11 @@ pub(super) fn normalize_slashes(path: &mut Vec<u8>) {
 
 pub(super) fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+}
+
+/// Whether `name` is a dotfile. RFC 8615 reserves `.well-known` for things that are meant to be fetched.
+pub(super) fn is_hidden(name: &[u8]) -> bool {
+    name.starts_with(b".") && name != b".well-known"
 }
 
 /// Whether Windows would read `name` as a drive, a stream, or another spelling of some name:

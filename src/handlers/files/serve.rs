@@ -17,6 +17,7 @@ use super::site::{Found, MAX_LOOKUPS, is_missing};
 use super::tree::Opened;
 use super::{Files, respond};
 use crate::blocking::{self, Queue};
+use crate::handlers::router::rivals;
 use crate::{Error, Handler, Request, RequestCtx, Result, StatusCode};
 
 const HTML: &str = "text/html; charset=utf-8";
@@ -63,7 +64,8 @@ impl<N: Handler> Files<N> {
     ///
     /// `path` is literal, with `/` between its names: nothing in it is decoded or rewritten. It is
     /// confined like a request's, so it may come from the client. If there is no such file, the
-    /// [not-found handler](Self::not_found) answers. The notes on [`send_file`] apply.
+    /// [not-found handler](Self::not_found) answers. If a `%2F` in the request's path may have taken it
+    /// past another route of a [`Router`](crate::handlers::Router), it fails with 400. The notes on [`send_file`] apply.
     ///
     /// ```no_run
     /// # use zerohttp::{RequestCtx, handlers::Files};
@@ -75,6 +77,7 @@ impl<N: Handler> Files<N> {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub async fn send(&self, ctx: &mut RequestCtx, path: &str) -> Result {
+        rivals::check_file(&ctx.request, path)?;
         let literally = |_: &Request, own: &mut Vec<u8>| {
             path.as_bytes().clone_into(own);
             path::normalize_slashes(own);

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::cache::overhead;
 use super::content::{self, Content, MAX_MEMORY_FILE_SIZE};
-use super::disk::{Node, Stamp};
+use super::disk::{Links, Node, Stamp};
 use super::entry::{Entry, LazyCopy, Origin, Variant};
 use super::listing::Listing;
 use super::media::{Media, Overrides};
@@ -94,6 +94,12 @@ impl Site {
         }
     }
 
+    fn open_tree(&self) -> io::Result<OpenTree<'_>> {
+        // The program has chosen an only file itself.
+        let to_dotfiles = self.mapping.dotfiles || self.only_file.is_some();
+        self.tree.open(Links { out_of_root: self.links_may_leave, to_dotfiles })
+    }
+
     /// Finds what `path` leads to as of `now`. `known` is what it led to before.
     pub(super) fn look_up(
         &self,
@@ -102,7 +108,7 @@ impl Site {
         now: Instant,
         reserve: Reserve<'_>,
     ) -> io::Result<Found> {
-        let tree = self.tree.open(self.links_may_leave)?;
+        let tree = self.open_tree()?;
         let file = |path: &[u8], opened| {
             let known = known.filter(|known| *known.path == *path);
             let plain = self.content(path, opened, known.map(|known| &known.plain), reserve)?;
@@ -144,7 +150,7 @@ impl Site {
 
     /// The listing that a lookup found too long.
     pub(super) fn long_listing(&self, path: &[u8]) -> io::Result<Listing> {
-        self.list(&self.tree.open(self.links_may_leave)?, path, self.max_listing_entries)
+        self.list(&self.open_tree()?, path, self.max_listing_entries)
     }
 
     fn list(&self, tree: &OpenTree<'_>, path: &[u8], limit: usize) -> io::Result<Listing> {
@@ -253,7 +259,7 @@ impl Site {
 
     /// Reads through a handle of its own, since the entry's is being sent from, or closed.
     fn read_again(&self, entry: &Entry) -> Option<Bytes> {
-        let tree = self.tree.open(self.links_may_leave).ok()?;
+        let tree = self.open_tree().ok()?;
         let Ok(Node::File(Opened::Disk(file))) = tree.open(&entry.path) else { return None };
         let stamp = Stamp::of(&file).ok().filter(|&stamp| Some(stamp) == entry.plain.stamp)?;
         content::read_version(&file, stamp).ok()?.map(Bytes::from)

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::disk::{Node, Root};
+use super::disk::{Links, Node, Root};
 
 pub(super) type Embedded = BTreeMap<Vec<u8>, Bytes>;
 
@@ -39,9 +39,9 @@ pub(super) struct Child {
 }
 
 impl Tree {
-    pub(super) fn open(&self, links_may_leave: bool) -> io::Result<OpenTree<'_>> {
+    pub(super) fn open(&self, links: Links) -> io::Result<OpenTree<'_>> {
         Ok(match self {
-            Self::Disk(root) => OpenTree::Disk(Root::locate(root, links_may_leave)?),
+            Self::Disk(root) => OpenTree::Disk(Root::locate(root, links)?),
             Self::Embedded(files) => OpenTree::Embedded(files),
         })
     }

@@ -101,7 +101,7 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
             let error = match opened.map(|it| it.with_upload_timeout(self.timeouts.stall).split()) {
                 Err(error) => error,
                 Ok((upload, reply)) => {
-                    let mut sending = pin!(self.send_body(&mut body, upload, &replay));
+                    let mut sending = pin!(self.send_body(request, &mut body, upload, &replay));
                     let head = {
                         let head = pin!(reply.response(response));
                         let head = pin!(self.visitor.wait_for(ctx, head, Some(&interims)));
@@ -156,13 +156,14 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
     /// its response says why.
     async fn send_body(
         &self,
+        request: &Request,
         body: &mut BodyReader,
         mut upload: Upload,
         replay: &Replay,
     ) -> Result {
         let sent = loop {
             let Some(chunk) = body.chunk().await? else {
-                copy_trailers(body.trailers(), upload.trailers_mut());
+                copy_trailers(request.headers(), body.trailers(), upload.trailers_mut());
                 break upload.finish().await;
             };
             {

@@ -6,40 +6,7 @@ use std::net::IpAddr;
 use crate::handlers::trusted_proxies::Vouched;
 use crate::{Headers, RequestCtx};
 
-/// A field in which a proxy says something of the client.
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) enum ForwardedField {
-    /// One that [`write`] writes or stands in for, or one with `_` for `-`. It never goes on.
-    Dropped,
-    /// Any other `X-Forwarded-*`.
-    Other,
-}
-
-impl ForwardedField {
-    /// Servers that follow CGI read `_` in a name as `-`, so this does too.
-    #[inline]
-    pub(super) fn of(name: &[u8]) -> Option<Self> {
-        if !matches!(name, [b'x' | b'X' | b'f' | b'F', ..]) {
-            return None;
-        }
-        let fold = |&byte: &u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-        let is = |name: &[u8], known: &str| name.iter().map(fold).eq(known.bytes());
-        match name.split_at_checked("x-forwarded-".len()) {
-            Some((start, rest)) if is(start, "x-forwarded-") => {
-                let is_rewritten = ["for", "host", "proto"].iter().any(|it| is(rest, it));
-                Some(if is_rewritten || name.contains(&b'_') { Self::Dropped } else { Self::Other })
-            }
-            _ => (is(name, "forwarded") || is(name, "x-real-ip")).then_some(Self::Dropped),
-        }
-    }
-
-    /// Whether it goes on as it is, if a trusted proxy has sent it.
-    pub(super) fn is_passed_on(self) -> bool {
-        self == Self::Other
-    }
-}
-
-/// Whether the request has come from a proxy that is trusted with all such fields.
+/// Whether the request has come from a proxy that is trusted with all [reserved](super::reserved) fields.
 pub(super) fn is_vouched_for(ctx: &RequestCtx) -> bool {
     ctx.values.get().is_some_and(Vouched::covers_all_fields)
 }
@@ -50,7 +17,7 @@ pub(super) fn is_vouched_for(ctx: &RequestCtx) -> bool {
 pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
     let (received, vouched) = (ctx.request.headers(), ctx.values.get::<Vouched>());
     let vouched_host = vouched.and_then(|it| it.host(received));
-    let host = vouched_host.or(host.filter(|host| !host.is_empty()).map(str::as_bytes));
+    let host = vouched_host.or(host.map(str::as_bytes));
     let proxies = || {
         vouched.into_iter().flat_map(|vouched| {
             let hops = vouched.addresses(received).chain([ctx.connection().remote_addr()]);
@@ -79,9 +46,9 @@ pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
         }
     });
     if let Some(host) = host {
-        out.append("X-Forwarded-Host", host);
+        out.append_literal("X-Forwarded-Host", host);
     }
-    out.append("X-Forwarded-Proto", scheme);
+    out.append_literal("X-Forwarded-Proto", scheme.as_bytes());
 }
 
 fn write_node(out: &mut Vec<u8>, ip: IpAddr) {

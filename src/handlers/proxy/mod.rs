@@ -4,6 +4,7 @@ mod exchange;
 mod forwarded;
 mod hooks;
 mod request;
+mod reserved;
 mod response;
 mod rewrite;
 mod settings;
@@ -142,11 +143,12 @@ impl<Q, R> ReverseProxy<Q, R> {
         self
     }
 
-    /// Whether a path with an [encoded slash](crate::Uri::has_encoded_slash) passes. By default it gets
-    /// 400, since an upstream that splits there would see another path than the guards did.
+    /// Whether a path with an [encoded slash](crate::Uri::has_encoded_slash) passes, as GitLab and npm
+    /// need. By default it gets 400, since an upstream that splits there would see another path than
+    /// middleware did.
     ///
-    /// A path in which such a server would find a dot segment, as in `/..%2Fa` or `/..;/a`, always
-    /// gets 400.
+    /// One that would then belong to another route of a [`Router`](super::Router) still gets 400, and so
+    /// does one in which such a server would find a dot segment, as in `/..%2Fa`.
     pub fn pass_encoded_slashes(mut self, pass: bool) -> Self {
         self.settings.passes_encoded_slashes = pass;
         self
@@ -245,9 +247,6 @@ impl<R> ReverseProxy<NoHook, R> {
     /// });
     /// # Ok::<(), zerohttp::client::Error>(())
     /// ```
-    ///
-    /// This is the place to add a field that the upstream will trust: a visitor can have any field of
-    /// the context's request dropped, by naming it in `Connection`.
     ///
     /// The body is not in `request`, where reading it panics, but in the [context](RequestCtx::read_body).
     /// It follows, unless the hook sets another. The visitor's `Content-Encoding` is then dropped.

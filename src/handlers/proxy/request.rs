@@ -1,11 +1,13 @@
 //! Making the upstream's request from the visitor's.
 
-use super::forwarded::{self, ForwardedField};
+use super::forwarded;
+use super::reserved::Reserved;
 use super::settings::{HostField, Settings};
-use crate::handlers::hosts::is_plain_host;
+use crate::handlers::hosts::{NOT_A_HOST, is_plain_host};
+use crate::handlers::router::rivals;
 use crate::message::Source;
 use crate::wire::list_items;
-use crate::{Error, Headers, Method, Request, RequestCtx, Result, StatusCode, Uri, Version};
+use crate::{Error, Headers, Method, Request, RequestCtx, Result, StatusCode, Version};
 
 /// A body of up to this many bytes is read first, and leaves in one write with its head.
 const SMALL_BODY: usize = 16 * 1024;
@@ -17,9 +19,9 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
     if received.method() == Method::CONNECT {
         return Err(Error::public(StatusCode::NOT_IMPLEMENTED, "this is a reverse proxy"));
     }
-    let host = received.host();
-    if let Some(fault) = path_fault(settings, received.uri()).or_else(|| head_fault(received, host))
-    {
+    check_path(settings, received)?;
+    let host = received.host().filter(|host| !host.is_empty());
+    if let Some(fault) = head_fault(received, host) {
         return Err(Error::public(StatusCode::BAD_REQUEST, fault));
     }
     request.reset();
@@ -28,20 +30,28 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
     request.parts.body.source = Source::Unread;
 
     let ((uri, headers), is_vouched_for) = (request.head_mut(), forwarded::is_vouched_for(ctx));
+    let is_withheld = |reserved| !(is_vouched_for && reserved == Reserved::Trusted);
     headers.clone_from(received.headers());
     // The server answers `Expect` itself, and `HTTP2-Settings` is the other half of `Upgrade: h2c`.
     headers.strip_hop_by_hop_and(|name| {
         [&b"host"[..], b"expect", b"http2-settings"].iter().any(|it| it.eq_ignore_ascii_case(name))
-            || ForwardedField::of(name).is_some_and(|it| !(is_vouched_for && it.is_passed_on()))
+            || Reserved::of(name).is_some_and(is_withheld)
     });
+    // What middleware has set is the gateway's own word.
+    for (name, value) in received.headers().added_by_program() {
+        if Reserved::of(name).is_some_and(|it| is_withheld(it) && it != Reserved::Rewritten) {
+            headers.append(name, value);
+        }
+    }
     match (&settings.host, host) {
-        (HostField::Fixed(host), _) => _ = headers.append("Host", &**host),
-        (HostField::Visitor, Some(host)) => _ = headers.append("Host", host),
+        (HostField::Fixed(host), _) => headers.append_literal("Host", host.as_bytes()),
+        (HostField::Visitor, Some(host)) => headers.append_literal("Host", host.as_bytes()),
         _ => {}
     }
     forwarded::write(ctx, host, headers);
     if received.headers().has_token("te", "trailers") {
-        headers.append("TE", "trailers").append("Connection", "TE");
+        headers.append_literal("TE", b"trailers");
+        headers.append_literal("Connection", b"TE");
     }
     if upgrades(received).next().is_some() {
         let protocols = Vec::from_iter(upgrades(received)).join(&b", "[..]);
@@ -71,19 +81,20 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
     Ok(())
 }
 
-/// Why an upstream might read the path otherwise than the router did.
-fn path_fault(settings: &Settings, uri: &Uri) -> Option<&'static str> {
-    if !uri.raw_path().iter().any(|byte| matches!(byte, b'%' | b'\\' | b';' | b'#')) {
-        None
-    } else if uri.raw_path().contains(&b'#') {
-        Some("the path has a `#` in it")
-    } else if uri.hides_dot_segment() {
-        Some("the path has a disguised `.` or `..` in it")
-    } else if !settings.passes_encoded_slashes && uri.has_encoded_slash() {
-        Some("the path has an encoded slash or a backslash in it")
-    } else {
-        None
+/// Fails if an upstream might read the path otherwise than the guards did.
+fn check_path(settings: &Settings, request: &Request) -> Result {
+    let path = request.uri().raw_path();
+    if !path.iter().any(|byte| matches!(byte, b'%' | b'\\' | b';' | b'#')) {
+        return Ok(());
     }
+    let fault = if path.contains(&b'#') || request.uri().path_bytes().contains(&0) {
+        "the path has a `#` or a NUL in it"
+    } else if !settings.passes_encoded_slashes && request.uri().has_encoded_slash() {
+        "the path has an encoded slash or a backslash in it"
+    } else {
+        return rivals::check_path(request);
+    };
+    Err(Error::public(StatusCode::BAD_REQUEST, fault))
 }
 
 /// Why an upstream might read the host or the body otherwise than the guards did.
@@ -92,7 +103,7 @@ fn head_fault(request: &Request, host: Option<&str>) -> Option<&'static str> {
         [&b"content-encoding"[..], b"content-type"].iter().any(|it| it.eq_ignore_ascii_case(name))
     };
     if !host.is_none_or(|host| is_plain_host(host.as_bytes())) {
-        Some("the host is neither a name nor an address")
+        Some(NOT_A_HOST)
     } else if request.headers().get_all_bytes("connection").flat_map(list_items).any(describes_body)
     {
         Some("`Connection` names a field that describes the body")
@@ -170,13 +181,15 @@ pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Re
         }
     }
     if !ctx.request.trailers().is_empty() {
-        copy_trailers(ctx.request.trailers(), request.trailers_mut());
+        let parts = request.parts_mut();
+        copy_trailers(&parts.headers, ctx.request.trailers(), &mut parts.trailers);
     }
     Ok(BodyPlace::InRequest)
 }
 
-/// Some servers merge trailers into the head, so they may not say who the client is either.
-pub(super) fn copy_trailers(from: &Headers, to: &mut Headers) {
+/// Some servers merge trailers into the head. So they may not say who the client is either, nor have a name
+/// that the gateway has set in `head` or removed from it.
+pub(super) fn copy_trailers(head: &Headers, from: &Headers, to: &mut Headers) {
     to.clone_from(from);
-    to.strip_hop_by_hop_and(|name| ForwardedField::of(name).is_some());
+    to.strip_hop_by_hop_and(|name| Reserved::of(name).is_some() || head.has_claimed(name));
 }

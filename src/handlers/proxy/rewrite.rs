@@ -80,7 +80,8 @@ fn map_location(
     location: &[u8],
 ) -> Option<Vec<u8>> {
     let (origin, path) = location.split_at(origin_len(location)?);
-    let own_origin = || Some(format!("{}://{}", ctx.scheme(), ctx.request.host()?).into_bytes());
+    let own_host = ctx.request.host().filter(|host| !host.is_empty());
+    let own_origin = || Some(format!("{}://{}", ctx.scheme(), own_host?).into_bytes());
     let owner =
         if origin.is_empty() { Owner::Proxy } else { owner_of(settings, ctx, upstream, origin)? };
     let mut received = ctx.request.uri().clone();

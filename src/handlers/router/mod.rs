@@ -1,6 +1,7 @@
 //! [`Router`]: choosing a handler by method and path.
 
 mod pattern;
+pub(super) mod rivals;
 mod tree;
 
 use std::fmt;
@@ -45,6 +46,10 @@ use crate::{Error, Handler, Method, Next, Request, RequestCtx, Result, StatusCod
 /// If the path has routes but none for the method, the router fails with 405 and sets `Allow`. If
 /// it has none, the [fallback](Self::fallback) runs, or the router fails with 404. Both failures
 /// reach middleware and [`Server::map_errors`](crate::Server::map_errors) like any other.
+///
+/// Middleware on a route or a prefix holds for other spellings of its paths too. If `/admin` is nested,
+/// then `/admin%2Fusers` and `/admin;x/users` get 400 from a `{*name}`, a proxy or a tower service
+/// beside it, any of which might take them for `/admin/users`.
 ///
 /// Routing looks at the head alone, so the body is still unread when a route's middleware runs.
 ///
@@ -242,12 +247,17 @@ impl<T: Threading> Router<T> {
     fn choose(&self, ctx: &mut RequestCtx) -> Result<&BoxHandler<T>> {
         let request = &mut ctx.request;
         let mut params = std::mem::take(request.params_mut());
-        let path = own_path(request);
+        let plain = request.uri().plain_path();
+        let is_plain = plain.is_some();
+        let path = below(plain.unwrap_or_else(|| request.path()), request.mount_depth());
         let route = self.root.find(request.method(), path);
         if let Some(route) = route.filter(|route| route.pattern.has_params()) {
             route.pattern.capture(path, request, &mut params);
         }
         *request.params_mut() = params;
+        if !is_plain {
+            self.look_for_rivals(route, request)?;
+        }
 
         let Some(route) = route else { return self.miss(ctx) };
         request.set_route(Some(route.pattern.as_str()));
@@ -257,8 +267,25 @@ impl<T: Threading> Router<T> {
         Ok(&route.handler)
     }
 
+    #[inline(never)]
+    fn look_for_rivals(
+        &self,
+        route: Option<&Route<BoxHandler<T>>>,
+        request: &mut Request,
+    ) -> Result {
+        if !request.uri().has_other_readings() {
+            return Ok(());
+        }
+        request.note_rival(rivals::find(&self.root, self.fallback.is_some(), route, request));
+        match route.and_then(|route| route.pattern.pieces.last()) {
+            // Its value is a path, in which an encoded slash has become a real one.
+            Some(Piece::Rest(_)) => rivals::check_path(request),
+            _ => Ok(()),
+        }
+    }
+
     fn miss(&self, ctx: &mut RequestCtx) -> Result<&BoxHandler<T>> {
-        let allowed = self.root.allowed(own_path(&ctx.request));
+        let allowed = self.root.allowed(below(ctx.request.path(), ctx.request.mount_depth()));
         // A fallback is known by the prefix of its router.
         ctx.request.set_route((allowed.is_empty() && self.fallback.is_some()).then_some(""));
         if allowed.is_empty() {
@@ -269,14 +296,13 @@ impl<T: Threading> Router<T> {
     }
 }
 
-/// The path below the prefix at which the router is nested.
+/// What follows the first `depth` segments of `path`, which are the prefix at which a router is nested.
 #[inline]
-fn own_path(request: &Request) -> &str {
-    let mut path = request.path();
-    for _ in 0..request.mount_depth() {
+fn below(mut path: &str, depth: usize) -> &str {
+    for _ in 0..depth {
         match split_segment(path.get(1..).unwrap_or_default()) {
             (_, "") => return "/",
-            (_, below) => path = below,
+            (_, rest) => path = rest,
         }
     }
     path

@@ -119,6 +119,34 @@ impl Piece {
         }
     }
 
+    /// Whether the two match the same segments.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Literal(ours), Self::Literal(theirs)) => ours == theirs,
+            (Self::Param(_, ours), Self::Param(_, theirs)) => ours == theirs,
+            (Self::Rest(_), Self::Rest(_)) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether it asks for any particular text.
+    pub(super) fn has_text(&self) -> bool {
+        match self {
+            Self::Literal(_) => true,
+            Self::Param(_, affixes) => affixes.weight() > (0, 0),
+            Self::Rest(_) => false,
+        }
+    }
+
+    /// Of two that fit the same segment, the higher is tried first.
+    pub(super) fn rank(&self) -> impl Ord + use<> {
+        match self {
+            Self::Literal(_) => (2, (0, 0)),
+            Self::Param(_, affixes) => (1, affixes.weight()),
+            Self::Rest(_) => (0, (0, 0)),
+        }
+    }
+
     fn name(&self) -> Option<&str> {
         match self {
             Self::Literal(_) => None,

@@ -92,7 +92,7 @@ where
     B: Body<Error: Into<BoxError>>,
 {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let head = self.head(ctx, &routed_uri(&ctx.request))?;
+        let head = self.head(ctx, &routed_uri(&ctx.request)?)?;
         // Over HTTP/2 a client that cancels says so, and a service expects to be dropped then.
         let (left, can_cancel) = (ctx.client_left(), ctx.request.version() == Version::HTTP_2);
         tokio::select! {

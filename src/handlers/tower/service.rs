@@ -40,7 +40,8 @@ const PIPE_SIZE: usize = 64 * 1024;
 ///
 /// Each call is a real HTTP/1.1 exchange in memory, so the server's limits and hooks hold, and
 /// bodies stream both ways with their trailers. That makes it far slower than serving the handler
-/// directly. The handler sees no peer address and no extensions, and cannot upgrade.
+/// directly. The handler sees no peer address and no extensions, and cannot upgrade. So
+/// [`TrustedProxies`](crate::handlers::TrustedProxies) inside it believes nobody.
 ///
 /// A call never fails: a request that cannot be exchanged gets 502, and the cause is logged.
 /// Calls must be made inside a tokio runtime.
@@ -129,6 +130,8 @@ async fn exchange<B: Body<Data: Send> + Send + 'static>(
     request.set_method(head.method).uri_mut().set_host("localhost")?;
     let fields = request.headers_mut();
     append_fields(&head.headers, fields)?;
+    // A field that it lists may by now be one that a layer has set, and this call is no hop anyway.
+    fields.remove("connection");
     fields.strip_hop_by_hop();
     if let Some(authority) = head.uri.authority() {
         fields.set("Host", authority.as_str().rsplit('@').next().unwrap_or_default());

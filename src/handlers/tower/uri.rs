@@ -2,23 +2,25 @@
 
 use std::fmt::Write as _;
 
-use crate::{Request, Uri};
+use crate::handlers::router::rivals;
+use crate::{Request, Result, Uri};
 
 /// The URI with the path that was routed, below the mount. With the path as it was sent, `/admin/../x`
 /// would pass a guard here as `/x` and then match `/admin/{*rest}` in the service.
-pub(super) fn routed_uri(request: &Request) -> String {
+pub(super) fn routed_uri(request: &Request) -> Result<String> {
+    rivals::check_path(request)?;
     let uri = request.uri();
     let mut out = String::with_capacity(uri.target().len());
     if !uri.target().starts_with(b"/") {
         push_escaped(&mut out, uri.target());
-        return out;
+        return Ok(out);
     }
-    if let Some(authority) = uri.authority() {
+    if let Some(authority) = uri.authority().and(request.host()) {
         out.extend([uri.scheme(), "://", authority]);
     }
     if request.mount_depth() == 0 && uri.path_bytes() == uri.raw_path() {
         push_escaped(&mut out, uri.target());
-        return out;
+        return Ok(out);
     }
 
     let mut stripped = Uri::new();
@@ -37,7 +39,7 @@ pub(super) fn routed_uri(request: &Request) -> String {
         out.push('?');
         push_escaped(&mut out, query);
     }
-    out
+    Ok(out)
 }
 
 /// Escapes the bytes that this server accepts in a target and the `http` crate may not.

@@ -1,19 +1,33 @@
 //! The fields of a head or a trailer section: one buffer, and offsets into it.
 
+mod claims;
 mod internal;
 mod invalid;
 mod known;
+mod repeats;
 
 use std::collections::HashSet;
 use std::fmt;
 use std::io::Write as _;
 use std::sync::OnceLock;
 
+use self::claims::{Author, Claims, Edit};
 pub use self::invalid::InvalidField;
 pub(crate) use self::known::Known;
 use super::lazy::forget_cached;
 use crate::wire::short::{ascii, eq_ignore_case};
 use crate::wire::{self, Field, Span, encode};
+
+const HOP_BY_HOP: [&[u8]; 8] = [
+    b"connection",
+    b"keep-alive",
+    b"proxy-authenticate",
+    b"proxy-authorization",
+    b"proxy-connection",
+    b"te",
+    b"transfer-encoding",
+    b"upgrade",
+];
 
 /// The header or trailer fields of a message.
 ///
@@ -28,6 +42,13 @@ use crate::wire::{self, Field, Span, encode};
 /// Case, order and duplicates are kept, and lookups ignore case. A name is any bytes or text,
 /// the constants in [`header`](crate::header) included.
 ///
+/// # A visitor's fields
+///
+/// On a request that was received, what the program does to a name holds however the visitor has spelled
+/// it. To set, append or remove `X-User` also drops the visitor's `X_User` and `X.User`, which PHP and
+/// WSGI read as the same. It takes that name out of `Connection` too, so that no proxy drops the
+/// program's field. [`retain`](Self::retain) is shown each name as it was sent.
+///
 /// # Refused fields
 ///
 /// A name or value that would break framing is never stored. The plain setters remember the
@@ -41,6 +62,8 @@ pub struct Headers {
     fields: Vec<Field>,
     layout: Layout,
     refused: Option<InvalidField>,
+    author: Author,
+    claims: Option<Box<Claims>>,
     /// Per field, the text of a value that is not UTF-8. Built when such a value is first read.
     latin1: OnceLock<Box<[Box<str>]>>,
 }
@@ -153,6 +176,7 @@ impl Headers {
     ) -> Result<(), InvalidField> {
         let (name, value) = (name.as_ref(), value.as_ref());
         self.validate(name, value)?;
+        self.claim(name, Edit::Replaces);
         let first = self.positions(name).next();
         match first {
             None => self.push(name, value),
@@ -170,6 +194,7 @@ impl Headers {
     ) -> Result<(), InvalidField> {
         let (name, value) = (name.as_ref(), value.as_ref());
         self.validate(name, value)?;
+        self.claim(name, Edit::Adds);
         self.push(name, value);
         Ok(())
     }
@@ -178,6 +203,7 @@ impl Headers {
     pub fn remove(&mut self, name: impl AsRef<[u8]>) -> bool {
         let name = name.as_ref();
         let present = self.contains(name);
+        self.claim(name, Edit::Replaces);
         if present {
             self.retain_bytes(|other, _| !eq_ignore_case(other, name));
         }
@@ -198,16 +224,6 @@ impl Headers {
 
     /// In the same pass, also removes the fields whose name `is_unwanted`.
     pub(crate) fn strip_hop_by_hop_and(&mut self, is_unwanted: impl Fn(&[u8]) -> bool) {
-        const HOP_BY_HOP: [&[u8]; 8] = [
-            b"connection",
-            b"keep-alive",
-            b"proxy-authenticate",
-            b"proxy-authorization",
-            b"proxy-connection",
-            b"te",
-            b"transfer-encoding",
-            b"upgrade",
-        ];
         // The listed names move to the end of the buffer, where compaction does not reach.
         let lines = self.bytes.len();
         for field in &self.fields {
@@ -237,6 +253,7 @@ impl Headers {
         self.fields.clear();
         self.layout = Layout::default();
         self.refused = None;
+        self.author = Author::Program;
         forget_cached(&mut self.latin1);
     }
 
@@ -321,10 +338,7 @@ impl Headers {
         self.fields[index + 1..].iter_mut().for_each(|field| shift(field, old.end, end));
         self.edited(|known| known);
         if self.positions(name).nth(1).is_some() {
-            let mut first = true;
-            self.retain_bytes(|other, _| {
-                !eq_ignore_case(other, name) || std::mem::take(&mut first)
-            });
+            self.keep_first(name);
         }
     }
 
@@ -383,6 +397,7 @@ impl Clone for Headers {
         self.bytes.clone_from(&source.bytes);
         self.fields.clone_from(&source.fields);
         (self.layout, self.refused) = (source.layout, source.refused);
+        self.copy_claims(source);
         forget_cached(&mut self.latin1);
     }
 }

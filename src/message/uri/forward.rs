@@ -73,25 +73,6 @@ impl Uri {
         path::prepend(target, prefix, &RAW_PATH);
     }
 
-    /// Whether the path has a `%2F`, a `%5C` or a backslash. None of them ends a segment here, but
-    /// some servers take them for slashes: `/admin%2Fx` would pass a guard on `/admin`.
-    pub fn has_encoded_slash(&self) -> bool {
-        let path = self.raw_path();
-        memchr::memchr2_iter(b'%', b'\\', path).any(|at| {
-            matches!(
-                path[at..],
-                [b'\\', ..] | [_, b'2', b'f' | b'F', ..] | [_, b'5', b'c' | b'C', ..]
-            )
-        })
-    }
-
-    /// Whether a server that splits at an encoded slash, or drops what follows a semicolon, would
-    /// find a dot segment.
-    pub(crate) fn hides_dot_segment(&self) -> bool {
-        let is_dots = |piece: &[u8]| matches!(split_at_first(piece, b';').0, b"." | b"..");
-        self.segments_bytes().any(|it| it.split(|byte| matches!(byte, b'/' | b'\\')).any(is_dots))
-    }
-
     /// The raw path up to the end of its first `count` segments. It has no dot segments.
     pub(crate) fn raw_prefix(&self, count: usize) -> &[u8] {
         let (path, mut end) = (self.raw_path(), 0);
@@ -171,21 +152,6 @@ mod tests {
                 uri.prepend_path(prefix);
             };
             assert_eq!(edited(sent, edit), forwarded);
-        }
-    }
-
-    #[test]
-    fn what_other_servers_split_at_is_found() {
-        for (target, has_slash, hides_dots) in [
-            ("/a%2fb", true, false),
-            ("/a%5C..", true, true),
-            ("/..\\a", true, true),
-            ("/%2e%2e%2Fa", true, true),
-            ("/a/..;x/b", false, true),
-            ("/a;../b%252F/..c?%2F..%2F", false, false),
-        ] {
-            let uri: Uri = target.parse().unwrap();
-            assert_eq!((uri.has_encoded_slash(), uri.hides_dot_segment()), (has_slash, hides_dots));
         }
     }
 

@@ -6,6 +6,7 @@ mod forward;
 pub(super) mod lenient;
 mod origin;
 mod path;
+mod readings;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ mod tests;
 use std::{fmt, hash, str::FromStr};
 
 pub use self::error::UriError;
+pub(crate) use self::readings::PathReading;
 use self::{
     origin::{OptionalText, Origin, SetBy},
     path::CleanPath,
@@ -189,8 +191,9 @@ impl Uri {
         Some((self.origin.username.bytes()?, self.origin.password.bytes().unwrap_or_default()))
     }
 
+    /// The path, if it needs no cleaning and every server reads it alike.
     #[inline]
-    fn plain_path(&self) -> Option<&str> {
+    pub(crate) fn plain_path(&self) -> Option<&str> {
         match self.target.as_slice() {
             target @ [b'/', ..] => path::plain(target),
             _ => Some(dual::text(self.raw_path())),

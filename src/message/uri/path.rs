@@ -4,7 +4,7 @@ use crate::message::{dual, percent, text::split_at_first};
 use crate::wire::short::splat;
 
 /// The path of `target`, if it is its own clean form: no escape, no `//`, no segment that starts
-/// with a dot, and only ASCII.
+/// with a dot, and only ASCII. Nor has it a `;` or a `\`, which [others](super::readings) act on.
 #[inline]
 #[allow(unsafe_code, reason = "checking for UTF-8 again would double the instructions")]
 pub(super) fn plain(target: &[u8]) -> Option<&str> {
@@ -32,7 +32,9 @@ fn is_plain_word(bytes: &[u8; 8]) -> bool {
     // `.` and `/` differ in their lowest bit alone.
     let dots_or_slashes = find(word | splat(1), b'/');
     let after_slashes = (dots_or_slashes & word << 7) << 8;
-    let odd = word | find(word, b'?') | find(word, b'%') | (dots_or_slashes & after_slashes);
+    // So do `;` and `?` in their third.
+    let stops = find(word | splat(4), b'?') | find(word, b'%') | find(word, b'\\');
+    let odd = word | stops | (dots_or_slashes & after_slashes);
     odd & splat(0x80) == 0
 }
 
@@ -61,7 +63,7 @@ static CLASSES: [u8; 256] = {
     let mut byte = 0u8;
     while byte.is_ascii() {
         classes[byte as usize] = match byte {
-            b'?' | b'%' => STOP,
+            b'?' | b'%' | b';' | b'\\' => STOP,
             b'/' => SLASH | STOP_AFTER_SLASH,
             b'.' => STOP_AFTER_SLASH,
             _ => 0,
@@ -184,7 +186,7 @@ mod tests {
 
     #[test]
     fn words_and_bytes_agree_on_what_is_plain() {
-        const ODD: &[u8] = b"/.?%>$-,0a\x7f\x80\xaf\xff";
+        const ODD: &[u8] = b"/.?%;\\]:>$-,0a\x7f\x80\xaf\xff";
         for (len, &first) in (2..26).flat_map(|len| ODD.iter().map(move |byte| (len, byte))) {
             for (at, &second) in (1..len).flat_map(|at| ODD.iter().map(move |byte| (at, byte))) {
                 let mut target = vec![b'x'; len];

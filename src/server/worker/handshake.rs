@@ -48,8 +48,9 @@ impl Handshake {
         return false;
     }
 
-    fn is_proxy(&self, peer: SocketAddr) -> bool {
-        self.proxies.as_ref().is_some_and(|proxies| proxies.include_peer(peer.ip()))
+    fn is_proxy(&self, peer: SocketAddr, is_anonymous: bool) -> bool {
+        let is_unix_socket = peer.ip().is_unspecified() && !is_anonymous;
+        self.proxies.as_ref().is_some_and(|proxies| proxies.include_peer(peer.ip(), is_unix_socket))
     }
 }
 
@@ -104,7 +105,10 @@ impl Admission {
 
     #[inline]
     pub(super) fn admit(self: &Rc<Self>, stream: Stream, remote_addr: SocketAddr) -> Admitted {
-        let (worker, is_proxy) = (&*self.worker, self.handshake.is_proxy(remote_addr));
+        let worker = &*self.worker;
+        let is_anonymous = matches!(stream, Stream::Other(_)) && remote_addr.ip().is_unspecified();
+        let info = || HandshakeInfo { is_anonymous, ..HandshakeInfo::default() };
+        let is_proxy = self.handshake.is_proxy(remote_addr, is_anonymous);
         let mut permit = Permit::new(worker);
         // A proxy's connection counts against the client that it is going to name.
         let admitted = permit.admit(worker).and_then(|()| match is_proxy {
@@ -112,12 +116,13 @@ impl Admission {
             false => permit.admit_from(worker, remote_addr.ip()),
         });
         if admitted.is_ok() && !is_proxy && !self.handshake.uses_tls() {
-            return Admitted::Ready(stream, Peer::open(worker, remote_addr, None, permit));
+            let info = is_anonymous.then(info);
+            return Admitted::Ready(stream, Peer::open(worker, remote_addr, info, permit));
         }
         let this = Rc::clone(self);
         Admitted::Pending(match admitted {
             Ok(()) => {
-                let info = HandshakeInfo::default();
+                let info = info();
                 Box::pin(this.open(PendingConnection { stream, remote_addr, info, permit }))
             }
             Err(status) => Box::pin(async move {
@@ -185,7 +190,7 @@ impl Admission {
     async fn shake_hands(&self, pending: &mut PendingConnection) -> io::Result<Verdict> {
         // A poller could not reach the socket inside this future.
         pending.stream.move_to_runtime()?;
-        if self.handshake.is_proxy(pending.remote_addr) {
+        if self.handshake.is_proxy(pending.remote_addr, pending.info.is_anonymous) {
             if let Some(relayed) = proxy::read_header(&mut pending.stream).await? {
                 pending.info.proxy_addr = Some(pending.remote_addr);
                 pending.info.local_addr = Some(relayed.destination);

@@ -95,9 +95,9 @@ impl KnownFields {
     ) -> Result<(), ProtocolError> {
         match Known::of(input, field) {
             None => Ok(()),
-            Some(Known::Host) => self.host(scan, input, field.value, version),
+            Some(Known::Host) => self.host(scan, input, field.value),
             Some(Known::Expect) => self.expect(field.value.of(input), version),
-            Some(Known::ContentLength) => self.content_length(field.value.of(input)),
+            Some(Known::ContentLength) => self.request_length(field.value.of(input)),
             Some(Known::TransferEncoding) => self.transfer_encoding(field.value.of(input), version),
             Some(Known::Connection) => {
                 self.connection(field.value.of(input));
@@ -141,13 +141,7 @@ impl KnownFields {
 
     /// RFC 9112 §3.2.
     #[inline(always)]
-    fn host(
-        &mut self,
-        scan: impl Scan,
-        input: &[u8],
-        value: Span,
-        version: Version,
-    ) -> Result<(), ProtocolError> {
+    fn host(&mut self, scan: impl Scan, input: &[u8], value: Span) -> Result<(), ProtocolError> {
         if std::mem::replace(&mut self.host, true) {
             return Err(ProtocolError::RepeatedHost);
         }
@@ -156,7 +150,8 @@ impl KnownFields {
         }
         rarely();
         match value.of(input) {
-            [] if version == Version::HTTP_10 => Ok(()),
+            // It is what a client sends whose URL has no host, as for a Unix socket.
+            [] => Ok(()),
             host if is_host(host) => Ok(()),
             _ => Err(ProtocolError::InvalidHost),
         }
@@ -174,7 +169,15 @@ impl KnownFields {
         Ok(())
     }
 
-    /// A repeat is refused even if it is equal, as RFC 9110 §8.6 allows.
+    /// A repeat passes if it is equal (RFC 9110 §8.6), as where a library adds a length to its caller's.
+    #[inline(always)]
+    fn request_length(&mut self, value: &[u8]) -> Result<(), ProtocolError> {
+        if self.has_length && parse_decimal(value) == Some(self.length) {
+            return Ok(());
+        }
+        self.content_length(value)
+    }
+
     #[inline(always)]
     fn content_length(&mut self, value: &[u8]) -> Result<(), ProtocolError> {
         if std::mem::replace(&mut self.has_length, true) {

@@ -227,8 +227,8 @@ impl Section {
         let length = parse_decimal(value).ok_or(violation("content-length is not a number"))?;
         match self.summary.length.replace(length) {
             None => _ = self.keep(b"content-length", value),
-            Some(first) if first == length && self.summary.kind == Kind::Response => {}
-            Some(_) => return Err(violation("content-length is repeated")),
+            Some(first) if first == length => {}
+            Some(_) => return Err(violation("content-length has two values")),
         }
         Ok(())
     }

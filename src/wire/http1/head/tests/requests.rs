@@ -117,7 +117,7 @@ fn malformed_and_contradictory_fields_are_refused() {
         ("Content-Length: 0x5", InvalidContentLength),
         ("Content-Length: 5, 5", InvalidContentLength),
         ("Content-Length: 18446744073709551616", InvalidContentLength),
-        ("Content-Length: 5\r\ncontent-length: 5", RepeatedContentLength),
+        ("Content-Length: 5\r\ncontent-length: 6", RepeatedContentLength),
         ("Content-Length: 0\r\nTransfer-Encoding: chunked", AmbiguousFraming),
         ("Transfer-Encoding: chunked\r\nContent-Length: 5", AmbiguousFraming),
         ("Transfer-Encoding:", InvalidTransferEncoding),
@@ -139,6 +139,7 @@ fn malformed_and_contradictory_fields_are_refused() {
 fn fields_decide_framing_persistence_and_expectation() {
     let cases = [
         ("1.1", "Accept: */*", Framing::None, true, false),
+        ("1.1", "Content-Length: 5\r\ncontent-length: 5", Framing::Length(5), true, false),
         ("1.1", "Content-Length: 0", Framing::Length(0), true, false),
         ("1.1", "CONTENT-LENGTH:\t0010 ", Framing::Length(10), true, false),
         ("1.1", "Content-Length: 18446744073709551615", Framing::Length(u64::MAX), true, false),
@@ -169,11 +170,13 @@ fn host_is_required_and_checked() {
     let first = |host| format!("GET /some/path HTTP/1.1\r\nHost: {host}\r\n\r\n");
     let later = |host| format!("GET /some/path HTTP/1.1\r\nA: b\r\nHost: {host}\r\n\r\n");
     let long = "a-name-of-more-than-thirty-two-bytes.test:8080";
-    for host in ["a", "a:", "10.0.0.1:80", "Example.TEST", "my_service", "[2001:db8::7]:80", long] {
+    for host in
+        ["", "a", "a:", "10.0.0.1:80", "Example.TEST", "my_service", "[2001:db8::7]:80", long]
+    {
         accept(Request, first(host));
         accept(Request, later(host));
     }
-    for host in ["", ":80", "a b", "a/x", "a:8o", "a:1:2", "user@a", "[::1", "a\t:1"] {
+    for host in [":80", "a b", "a/x", "a:8o", "a:1:2", "user@a", "[::1", "a\t:1"] {
         assert_eq!(parse(Request, first(host)), Err(InvalidHost), "{host:?}");
         assert_eq!(parse(Request, later(host)), Err(InvalidHost), "{host:?}");
     }

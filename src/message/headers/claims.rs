@@ -1,0 +1,145 @@
+//! Editing a request that a visitor has sent. A name that the program sets, adds to or removes is
+//! *claimed*: nothing that the visitor has written elsewhere in the head can undo that edit.
+
+use std::ops::Range;
+
+use super::{HOP_BY_HOP, Headers};
+use crate::wire::short::eq_ignore_case;
+use crate::wire::{is_cgi_twin, list_items};
+
+/// Who has written the fields.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub(super) enum Author {
+    #[default]
+    Program,
+    Visitor,
+    /// Only then are the [`Claims`] current, so that a request which is not edited never touches them.
+    Both,
+}
+
+/// What an edit does with the values that a name has.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Edit {
+    Replaces,
+    Adds,
+}
+
+#[derive(Default)]
+pub(super) struct Claims {
+    /// The names, end to end.
+    names: Vec<u8>,
+    entries: Vec<Claim>,
+}
+
+#[derive(Clone)]
+struct Claim {
+    name: Range<usize>,
+    /// How many of the name's first values are still the visitor's.
+    visitors: usize,
+}
+
+impl Claims {
+    fn iter(&self) -> impl Iterator<Item = (&[u8], usize)> {
+        self.entries.iter().map(|claim| (&self.names[claim.name.clone()], claim.visitors))
+    }
+
+    fn position(&self, name: &[u8]) -> Option<usize> {
+        self.iter().position(|(other, _)| eq_ignore_case(other, name))
+    }
+
+    fn push(&mut self, name: &[u8], visitors: usize) {
+        let start = self.names.len();
+        self.names.extend_from_slice(name);
+        self.entries.push(Claim { name: start..self.names.len(), visitors });
+    }
+}
+
+impl Headers {
+    /// Notes that all the fields so far are a visitor's.
+    #[inline(always)]
+    pub(crate) fn mark_as_visitors(&mut self) {
+        self.author = Author::Visitor;
+    }
+
+    /// The fields that the program has put among a visitor's.
+    pub(crate) fn added_by_program(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.claimed().flat_map(|(name, visitors)| {
+            self.get_all_bytes(name).skip(visitors).map(move |value| (name, value))
+        })
+    }
+
+    /// Whether the program has claimed `name`, in any spelling.
+    pub(crate) fn has_claimed(&self, name: &[u8]) -> bool {
+        self.claimed().any(|(claimed, _)| is_cgi_twin(claimed, name))
+    }
+
+    fn claimed(&self) -> impl Iterator<Item = (&[u8], usize)> {
+        self.claims
+            .as_deref()
+            .filter(|_| self.author == Author::Both)
+            .into_iter()
+            .flat_map(Claims::iter)
+    }
+
+    #[inline]
+    pub(super) fn copy_claims(&mut self, source: &Self) {
+        self.author = source.author;
+        if let (Author::Both, Some(theirs)) = (source.author, &source.claims) {
+            let ours = self.claims.get_or_insert_default();
+            ours.names.clone_from(&theirs.names);
+            ours.entries.clone_from(&theirs.entries);
+        }
+    }
+
+    /// Comes before each edit of the fields called `name`.
+    #[inline(always)]
+    pub(super) fn claim(&mut self, name: &[u8], edit: Edit) {
+        if self.author != Author::Program {
+            self.claim_from_visitor(name, edit);
+        }
+    }
+
+    #[inline(never)]
+    fn claim_from_visitor(&mut self, name: &[u8], edit: Edit) {
+        let mut claims = self.claims.take().unwrap_or_default();
+        if std::mem::replace(&mut self.author, Author::Both) == Author::Visitor {
+            claims.names.clear();
+            claims.entries.clear();
+        }
+        match claims.position(name) {
+            Some(index) if edit == Edit::Replaces => claims.entries[index].visitors = 0,
+            Some(_) => {}
+            None => {
+                let was_listed = self.unlist(name);
+                let is_displaced = |other: &[u8]| match eq_ignore_case(other, name) {
+                    true => was_listed,
+                    // PHP and WSGI would read the visitor's `X_User` as our `X-User`.
+                    false => is_cgi_twin(other, name) && claims.position(other).is_none(),
+                };
+                if self.iter_bytes().any(|(other, _)| is_displaced(other)) {
+                    self.retain_bytes(|other, _| !is_displaced(other));
+                }
+                let kept = if edit == Edit::Adds { self.positions(name).count() } else { 0 };
+                claims.push(name, kept);
+            }
+        }
+        self.claims = Some(claims);
+    }
+
+    /// Takes `name` out of `Connection`, where it would have the next proxy drop the program's field
+    /// (RFC 9110 §7.6.1). Says whether it was there.
+    fn unlist(&mut self, name: &[u8]) -> bool {
+        let is_name = |other: &[u8]| eq_ignore_case(other, name);
+        let options = || self.get_all_bytes("connection").flat_map(list_items);
+        // These mean something to the connection itself.
+        if !options().any(is_name) || is_name(b"close") || HOP_BY_HOP.into_iter().any(is_name) {
+            return false;
+        }
+        let others = Vec::from_iter(options().filter(|it| !is_name(it))).join(&b", "[..]);
+        self.retain_bytes(|other, _| !eq_ignore_case(other, b"connection"));
+        if !others.is_empty() {
+            self.append_literal("Connection", &others);
+        }
+        true
+    }
+}
