@@ -107,7 +107,10 @@ fn inspector(limits: Limits) -> (Server, Arc<AtomicUsize>) {
     let inspect = async move |ctx: &mut RequestCtx| -> Result {
         let fields = match ctx.request.content_type() {
             Some(MULTIPART) => ctx.form_with(limits.clone()).await?.fields().len(),
-            _ => ctx.read_body().await.map(drop).map(|()| ctx.request.form().len())?,
+            _ => {
+                ctx.read_body().await?;
+                ctx.request.form().map_or(0, |form| form.len())
+            }
         };
         let request = &mut ctx.request;
         request.headers_mut().strip_hop_by_hop();

@@ -38,11 +38,12 @@ async fn handle(ctx: &mut RequestCtx, directory: &Path) -> Result {
                 }
             }
         }
-        "/decode" => ctx.request.decode_body(1000)?,
+        "/decode" => _ = ctx.read_decoded_body().await?,
         #[cfg(feature = "json")]
         "/json" => ctx.response.set_json(&ctx.request.json::<Vec<u8>>()?.len())?,
         _ => {
-            let theme = ctx.request.form_value("theme").unwrap_or("light");
+            let form = ctx.form().await?;
+            let theme = form.field("theme").unwrap_or("light");
             write!(ctx.response, "{:?}", ctx.request.cookie("sid"));
             ctx.response.set_cookie(Cookie::new("theme", theme));
         }
@@ -244,7 +245,9 @@ fn compression_does_not_get_around_a_limit() {
             site.post("/form", &fields, &body)
                 .await
                 .expect(413, "decoded body exceeds 4194304 bytes");
-            site.post("/decode?buffered", &fields, &body).await.expect(413, "exceeds 1000 bytes");
+            site.post("/decode?buffered", &fields, &body)
+                .await
+                .expect(413, "exceeds 4194304 bytes");
 
             let (fields, body) = packed(coding, MULTIPART, &form(700_000, "\r\n--B--"));
             site.post("/form", &fields, &body[..body.len() - 1])

@@ -63,7 +63,8 @@ async fn answer(ctx: &mut RequestCtx) -> Result {
             ctx.read_body().await?;
             ctx.response.set_body(ctx.request.body());
             let request = &ctx.request;
-            let _: [_; 3] = [request.host(), request.cookie("a"), request.form_value("a")];
+            let field = request.form().ok().and_then(|form| form.get("a"));
+            let _: [_; 3] = [request.host(), request.cookie("a"), field];
         }
     }
     Ok(())

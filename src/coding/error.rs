@@ -21,15 +21,19 @@ pub enum DecodeError {
         /// The limit, in bytes.
         limit: u64,
     },
+    /// The program asked to decode a body that is not in memory. This says why, and what to do.
+    NotInMemory(&'static str),
 }
 
 impl DecodeError {
-    /// The status with which a server refuses such a request: 400, 413 or 415.
+    /// The status with which a server refuses such a request: 400, 413 or 415, and 500 for the
+    /// program's own fault.
     pub fn status(&self) -> StatusCode {
         match self {
             Self::Unsupported => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::Corrupt(_) | Self::Truncated(_) => StatusCode::BAD_REQUEST,
             Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::NotInMemory(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
 }
@@ -44,6 +48,7 @@ impl fmt::Display for DecodeError {
             Self::Corrupt(coding) => write!(f, "body is not valid {coding} data"),
             Self::Truncated(coding) => write!(f, "body ends in the middle of its {coding} data"),
             Self::TooLarge { limit } => write!(f, "decoded body exceeds {limit} bytes"),
+            Self::NotInMemory(cause) => f.write_str(cause),
         }
     }
 }

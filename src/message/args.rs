@@ -2,8 +2,9 @@
 
 use std::{fmt, mem, str::FromStr};
 
-use super::text::split_at_first;
-use super::{dual, percent};
+use super::lossy::Lossy;
+use super::percent;
+use super::text::{HIDDEN, split_at_first};
 
 /// The arguments of a query string or an `application/x-www-form-urlencoded` body.
 ///
@@ -21,34 +22,32 @@ use super::{dual, percent};
 /// ```
 ///
 /// Order and duplicates are kept, and names are case-sensitive. Parsing cannot fail: only `&`
-/// separates, a `%` that starts no escape stays, and what is not UTF-8 is read as Latin-1. The
-/// `_bytes` methods give the exact bytes instead.
+/// separates, a `%` that starts no escape stays, and what is not UTF-8 reads as U+FFFD. The
+/// `_bytes` methods give the exact bytes instead. `Debug` hides the values.
 ///
 /// Storage is reused, so nothing allocates once it has grown to fit. A lookup is a linear search.
 #[derive(Default)]
 pub struct Args {
-    /// Names and values as [dual strings](dual), in the order of `entries`.
+    /// Each `name=value` or bare `name`, decoded, in the order of `entries`.
     arena: Vec<u8>,
     entries: Vec<Entry>,
+    lossy: Lossy,
     /// Where the arena is rebuilt after an edit.
     spare: Vec<u8>,
 }
 
-/// The name is `arena[name..value]` and the value `arena[value..end]`.
+/// The name is `arena[start..name_end]`. From there to `end` is a `=` and the value, or nothing.
 #[derive(Clone, Copy)]
 struct Entry {
-    name: usize,
-    value: usize,
+    start: usize,
+    name_end: usize,
     end: usize,
 }
-
-/// The value of `flag`, as opposed to that of `flag=`. Both read as empty.
-const NO_VALUE: &[u8] = &[dual::DIVIDER];
 
 impl Args {
     /// Makes an empty list, without allocating.
     pub const fn new() -> Self {
-        Self { arena: Vec::new(), entries: Vec::new(), spare: Vec::new() }
+        Self { arena: Vec::new(), entries: Vec::new(), lossy: Lossy::new(), spare: Vec::new() }
     }
 
     /// Replaces the arguments with those in `encoded`, which has no leading `?`.
@@ -61,17 +60,17 @@ impl Args {
 
     /// The first value of `name`. It is empty for both `name` and `name=`.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.values(name).next().map(dual::text)
+        self.get_all(name).next()
     }
 
     /// The first value of `name`, as the bytes that its escapes stand for.
     pub fn get_bytes(&self, name: &str) -> Option<&[u8]> {
-        self.values(name).next().map(dual::bytes)
+        self.named(name).next().map(|entry| entry.value(&self.arena))
     }
 
     /// Every value of `name`, in order.
     pub fn get_all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
-        self.values(name).map(dual::text)
+        self.named(name).map(|entry| entry.value_text(&self.arena, &self.lossy))
     }
 
     /// The first value of `name` as a number or any other [`FromStr`] type.
@@ -81,26 +80,27 @@ impl Args {
         self.get(name).filter(|value| !value.is_empty()).map(str::parse)
     }
 
-    /// Whether the first value of `name` is `1`, `t`, `true`, `y`, `yes` or `on`, in any case.
+    /// Whether a value of `name` is `1`, `t`, `true`, `y`, `yes` or `on`, in any case.
+    ///
+    /// Any one counts, because frameworks send a hidden `0` or `false` along with a ticked box.
     pub fn is_true(&self, name: &str) -> bool {
-        let words = ["1", "t", "true", "y", "yes", "on"];
-        self.get(name).is_some_and(|value| words.iter().any(|w| value.eq_ignore_ascii_case(w)))
+        self.get_all(name).any(|value| parse_flag(value) == Some(true))
     }
 
     /// Whether `name` is present, with or without a value.
     pub fn contains(&self, name: &str) -> bool {
-        self.values(name).next().is_some()
+        self.named(name).next().is_some()
     }
 
     /// Every name and value, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> + Clone {
-        self.dual_pairs().map(|(name, value)| (dual::text(name), dual::text(value)))
+        self.entries.iter().map(|entry| entry.texts(&self.arena, &self.lossy))
     }
 
     /// Every name and value as exact bytes. An argument without `=` has no value.
     pub fn iter_bytes(&self) -> impl ExactSizeIterator<Item = (&[u8], Option<&[u8]>)> + Clone {
-        self.dual_pairs().map(|(name, value)| {
-            (dual::bytes(name), (value != NO_VALUE).then(|| dual::bytes(value)))
+        self.entries.iter().map(|entry| {
+            (entry.name(&self.arena), entry.has_value().then(|| entry.value(&self.arena)))
         })
     }
 
@@ -157,8 +157,10 @@ impl Args {
 
     /// Keeps the arguments for whose name and value `keep` returns true.
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &str) -> bool) {
-        let arena = &self.arena;
-        self.entries.retain(|e| keep(dual::text(e.name(arena)), dual::text(e.value(arena))));
+        self.entries.retain(|entry| {
+            let (name, value) = entry.texts(&self.arena, &self.lossy);
+            keep(name, value)
+        });
         self.compact();
     }
 
@@ -173,8 +175,7 @@ impl Args {
         &mut self,
         mut compare: impl FnMut((&str, &str), (&str, &str)) -> std::cmp::Ordering,
     ) {
-        let arena = &self.arena;
-        let pair = |e: &Entry| (dual::text(e.name(arena)), dual::text(e.value(arena)));
+        let pair = |entry: &Entry| entry.texts(&self.arena, &self.lossy);
         // The stable sort allocates; offsets break ties just as well.
         self.entries.sort_unstable_by(|a, b| compare(pair(a), pair(b)).then(a.key().cmp(&b.key())));
         self.compact();
@@ -184,6 +185,7 @@ impl Args {
     pub fn clear(&mut self) {
         self.arena.clear();
         self.entries.clear();
+        self.lossy.clear();
     }
 
     /// Appends the encoded form, without a leading `?`. Only unreserved bytes stay unescaped.
@@ -196,35 +198,29 @@ impl Args {
         }
     }
 
-    fn dual_pairs(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> + Clone {
-        self.entries.iter().map(|entry| (entry.name(&self.arena), entry.value(&self.arena)))
-    }
-
-    fn values<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.dual_pairs().filter(move |(other, _)| is_named(other, name)).map(|(_, value)| value)
+    fn named<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Entry> {
+        self.entries.iter().filter(move |entry| entry.is_named(name, &self.arena, &self.lossy))
     }
 
     fn push(&mut self, name: &[u8], value: Option<&[u8]>, copy: impl Fn(&mut Vec<u8>, &[u8])) {
-        let arena = &mut self.arena;
-        let name_start = arena.len();
-        copy(arena, name);
-        dual::convert(arena, name_start);
-        let value_start = arena.len();
-        match value {
-            Some(value) => {
-                copy(arena, value);
-                dual::convert(arena, value_start);
-            }
-            None => arena.extend_from_slice(NO_VALUE),
+        let start = self.arena.len();
+        copy(&mut self.arena, name);
+        let name_end = self.arena.len();
+        if let Some(value) = value {
+            self.arena.push(b'=');
+            copy(&mut self.arena, value);
         }
-        self.entries.push(Entry { name: name_start, value: value_start, end: arena.len() });
+        let entry = Entry { start, name_end, end: self.arena.len() };
+        entry.add_to(&mut self.lossy, &self.arena);
+        self.entries.push(entry);
     }
 
     /// Moves the last entry, which is called `name`, over the earlier ones of that name.
     fn supersede(&mut self, name: &str) -> &mut Self {
         let mut newest = self.entries.last().copied();
         self.entries.retain_mut(|entry| {
-            !is_named(entry.name(&self.arena), name) || newest.take().map(|e| *entry = e).is_some()
+            !entry.is_named(name, &self.arena, &self.lossy)
+                || newest.take().map(|e| *entry = e).is_some()
         });
         self.compact();
         self
@@ -234,31 +230,73 @@ impl Args {
     fn compact(&mut self) {
         self.spare.clear();
         for entry in &mut self.entries {
-            let name = self.spare.len();
-            self.spare.extend_from_slice(&self.arena[entry.name..entry.end]);
-            *entry = Entry { name, value: name + entry.value - entry.name, end: self.spare.len() };
+            let start = self.spare.len();
+            self.spare.extend_from_slice(&self.arena[entry.start..entry.end]);
+            let name_end = start + entry.name_end - entry.start;
+            *entry = Entry { start, name_end, end: self.spare.len() };
         }
         self.arena.clone_from(&self.spare);
+        if !self.lossy.is_empty() {
+            self.rebuild_lossy();
+        }
+    }
+
+    fn rebuild_lossy(&mut self) {
+        self.lossy.clear();
+        for entry in &self.entries {
+            entry.add_to(&mut self.lossy, &self.arena);
+        }
     }
 }
 
 impl Entry {
     fn name<'a>(&self, arena: &'a [u8]) -> &'a [u8] {
-        &arena[self.name..self.value]
+        &arena[self.start..self.name_end]
+    }
+
+    fn has_value(&self) -> bool {
+        self.name_end < self.end
+    }
+
+    fn value_start(&self) -> usize {
+        self.name_end + usize::from(self.has_value())
     }
 
     fn value<'a>(&self, arena: &'a [u8]) -> &'a [u8] {
-        &arena[self.value..self.end]
+        &arena[self.value_start()..self.end]
+    }
+
+    fn value_text<'a>(&self, arena: &'a [u8], lossy: &'a Lossy) -> &'a str {
+        lossy.text(self.value_start(), self.value(arena))
+    }
+
+    fn texts<'a>(&self, arena: &'a [u8], lossy: &'a Lossy) -> (&'a str, &'a str) {
+        (lossy.text(self.start, self.name(arena)), self.value_text(arena, lossy))
+    }
+
+    fn is_named(&self, name: &str, arena: &[u8], lossy: &Lossy) -> bool {
+        let own = self.name(arena);
+        own == name.as_bytes() || (!lossy.is_empty() && lossy.text(self.start, own) == name)
+    }
+
+    fn add_to(&self, lossy: &mut Lossy, arena: &[u8]) {
+        lossy.add(self.start, self.name(arena));
+        lossy.add(self.value_start(), self.value(arena));
     }
 
     /// Orders entries as the arena does, empty ones included.
     fn key(&self) -> (usize, usize) {
-        (self.name, self.end)
+        (self.start, self.end)
     }
 }
 
-fn is_named(dual: &[u8], name: &str) -> bool {
-    matches!(dual.strip_prefix(name.as_bytes()), Some([] | [dual::DIVIDER, ..]))
+/// Reads the words that forms and queries use for yes and no.
+pub(super) fn parse_flag(word: &str) -> Option<bool> {
+    let is_any = |words: [&str; 6]| words.iter().any(|it| word.eq_ignore_ascii_case(it));
+    if is_any(["1", "t", "true", "y", "yes", "on"]) {
+        return Some(true);
+    }
+    is_any(["0", "f", "false", "n", "no", "off"]).then_some(false)
 }
 
 /// Splits an encoded string into names and values, both still encoded.
@@ -278,18 +316,21 @@ pub(super) fn encode_pair(out: &mut Vec<u8>, name: &[u8], value: Option<&[u8]>) 
 
 impl Clone for Args {
     fn clone(&self) -> Self {
-        Self { arena: self.arena.clone(), entries: self.entries.clone(), spare: Vec::new() }
+        let mut copy = Self::new();
+        copy.clone_from(self);
+        copy
     }
 
     fn clone_from(&mut self, source: &Self) {
         self.arena.clone_from(&source.arena);
         self.entries.clone_from(&source.entries);
+        self.rebuild_lossy();
     }
 }
 
 impl PartialEq for Args {
     fn eq(&self, other: &Self) -> bool {
-        self.dual_pairs().eq(other.dual_pairs())
+        self.iter_bytes().eq(other.iter_bytes())
     }
 }
 
@@ -299,20 +340,31 @@ impl Eq for Args {}
 impl Args {
     /// The bytes that it has allocated.
     pub(crate) fn capacity(&self) -> usize {
-        self.arena.capacity() + self.spare.capacity() + self.entries.capacity() * size_of::<Entry>()
+        let entries = self.entries.capacity() * size_of::<Entry>();
+        self.arena.capacity() + self.spare.capacity() + entries + self.lossy.capacity()
     }
 
     /// About the most bytes that [`parse`](Self::parse) needs for `encoded`.
     pub(crate) fn memory_for(encoded: &[u8]) -> u64 {
         let entries = memchr::memchr_iter(b'&', encoded).count() + 1;
-        // What is not UTF-8 is kept a second time, as text.
-        let is_text = str::from_utf8(encoded).is_ok() && !encoded.contains(&b'%');
-        encoded.len() as u64 * if is_text { 1 } else { 3 } + (entries * size_of::<Entry>()) as u64
+        let mut bytes = encoded.len() as u64 + entries as u64 * size_of::<Entry>() as u64;
+        // Each of these may turn out not to be UTF-8. Its name or value is then kept a second time,
+        // with three bytes in its place.
+        let mut suspects = memchr::memchr_iter(b'%', encoded).count();
+        if str::from_utf8(encoded).is_err() {
+            suspects += encoded.iter().filter(|byte| !byte.is_ascii()).count();
+        }
+        if suspects > 0 {
+            let pieces = suspects.min(2 * entries) as u64;
+            bytes += encoded.len() as u64 + 2 * suspects as u64 + pieces * Lossy::PIECE_SIZE as u64;
+        }
+        bytes
     }
 
     pub(crate) fn shrink_to_fit(&mut self) {
         self.arena.shrink_to_fit();
         self.entries.shrink_to_fit();
+        self.lossy.shrink_to_fit();
     }
 }
 
@@ -356,9 +408,14 @@ impl fmt::Display for Args {
     }
 }
 
+/// Only the names are shown. One without a `=` may be a token, and is hidden too.
 impl fmt::Debug for Args {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.iter()).finish()
+        let names = self.entries.iter().map(|entry| match entry.has_value() {
+            true => entry.texts(&self.arena, &self.lossy).0,
+            false => HIDDEN,
+        });
+        f.debug_map().entries(names.map(|name| (name, HIDDEN))).finish()
     }
 }
 
@@ -379,7 +436,7 @@ mod tests {
             ("a+b=c%20d%2B", &[("a b", "c d+")], "a+b=c+d%2B"),
             ("sig=YQ==;x=1", &[("sig", "YQ==;x=1")], "sig=YQ%3D%3D%3Bx%3D1"),
             ("p=%zz%4%", &[("p", "%zz%4%")], "p=%25zz%254%25"),
-            ("caf%E9=%e9", &[("café", "é")], "caf%E9=%E9"),
+            ("caf%E9=%e9", &[("caf\u{fffd}", "\u{fffd}")], "caf%E9=%E9"),
             ("once=%2541", &[("once", "%41")], "once=%2541"),
         ];
         for (encoded, pairs, written) in cases {
@@ -395,7 +452,7 @@ mod tests {
         assert_eq!(args.get_as::<u8>("n"), Some(Ok(7)));
         assert_eq!(args.get_as::<u8>("blank"), None);
         assert!(matches!(args.get_as::<u8>("neg"), Some(Err(_))));
-        assert_eq!((args.get("café"), args.get_bytes("café")), (Some("é"), Some(&b"\xe9"[..])));
+        assert_eq!((args.get("café"), args.get_bytes("caf\u{fffd}")), (None, Some(&b"\xe9"[..])));
         assert!(args.is_true("on") && !args.is_true("n") && !args.is_true("absent"));
         assert!(args.contains("blank") && !args.contains("bl"));
     }
@@ -414,12 +471,23 @@ mod tests {
     }
 
     #[test]
+    fn what_is_not_utf8_survives_edits_and_copies() {
+        let mut args = Args::from("z=%FFz&%C3=%A9&a=1&b=b%FE");
+        args.remove("a");
+        args.set("c", b"\xffc").sort();
+        let text: String =
+            args.clone().iter().map(|(name, value)| format!("{name}={value} ")).collect();
+        assert_eq!(text.replace('\u{fffd}', "?"), "b=b? c=?c z=?z ?=? ");
+        assert_eq!(args.to_string(), "b=b%FE&c=%FFc&z=%FFz&%C3=%A9");
+    }
+
+    #[test]
     fn endless_editing_needs_no_more_room() {
         let mut args = Args::new();
         for _ in 0..1000 {
             args.set("name", "value");
         }
-        assert_eq!(args.arena, b"namevalue");
+        assert_eq!(args.arena, b"name=value");
     }
 
     proptest! {

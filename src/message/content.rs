@@ -1,7 +1,5 @@
 //! What a body is made of: its media type and its coding.
 
-use std::borrow::Cow;
-
 use super::text::MediaType;
 use super::{BadResponse, Parts, Request, Response, with_scratch};
 use crate::coding::{self, Coding, DecodeError, Level};
@@ -53,63 +51,17 @@ macro_rules! content_methods {
             ///
             /// Fails if this build lacks it, or if there are several.
             pub fn content_coding(&self) -> Result<Coding, $error> {
-                Coding::from_fields(self.headers().get_all_bytes("content-encoding")).map_err($wrap)
+                let fields = self.headers().get_all_bytes("content-encoding");
+                Coding::from_fields(fields.filter(|value| !means_no_coding(value))).map_err($wrap)
             }
 
-            /// The body with its `Content-Encoding` undone, in at most `limit` bytes. It allocates
-            /// if there is a coding; [`decode_body`](Self::decode_body) need not.
-            ///
-            /// # Errors
-            ///
-            /// Fails on an unsupported coding, on a corrupt or cut body, and at the limit.
-            ///
-            /// # Panics
-            ///
-            /// If the body is not in memory, as [`body`](Self::body) does.
-            #[track_caller]
-            pub fn decoded_body(&self, limit: u64) -> Result<Cow<'_, [u8]>, $error> {
-                let (coding, body) = (self.content_coding()?, self.body());
-                if coding == Coding::Identity && body.len() as u64 <= limit {
-                    return Ok(body.into());
-                }
-                let mut decoded = Vec::new();
-                coding::decode(coding, limit, body, &mut decoded).map_err($wrap)?;
-                Ok(decoded.into())
-            }
-
-            /// Replaces the body with its [decoded](Self::decoded_body) form, and removes
-            /// `Content-Encoding`. Up to 1 MiB it allocates nothing once warm.
-            ///
-            /// # Errors
-            ///
-            /// As for `decoded_body`. The message is then unchanged.
-            ///
-            /// # Panics
-            ///
-            /// If the body is not in memory, as [`body`](Self::body) does.
-            #[track_caller]
-            pub fn decode_body(&mut self, limit: u64) -> Result<(), $error> {
-                let coding = self.content_coding()?;
-                if self.body().len() as u64 <= limit && coding == Coding::Identity {
-                    return Ok(());
-                }
-                with_scratch(|decoded| {
-                    coding::decode(coding, limit, self.body(), decoded).map_err($wrap)?;
-                    self.parts_mut().set_coded(Coding::Identity, decoded);
-                    Ok(())
-                })
-            }
-
-            /// Compresses the body and sets `Content-Encoding`, unless it has a coding already.
-            ///
-            /// # Panics
-            ///
-            /// If the body is not in memory, as [`body`](Self::body) does.
-            #[track_caller]
+            /// Compresses the body and sets `Content-Encoding`. A body that has a coding already, or is
+            /// not in memory, stays as it is.
             pub fn encode_body(&mut self, coding: Coding, level: Level) -> &mut Self {
                 if self.content_coding() == Ok(Coding::Identity) {
                     with_scratch(|encoded| {
-                        coding::encode(coding, level, self.body(), encoded);
+                        let Some(body) = self.try_body() else { return };
+                        coding::encode(coding, level, body, encoded);
                         self.parts_mut().set_coded(coding, encoded);
                     });
                 }
@@ -119,12 +71,39 @@ macro_rules! content_methods {
     };
 }
 
+/// Whether a `Content-Encoding` is one of the words that sloppy peers send with a plain body.
+fn means_no_coding(value: &[u8]) -> bool {
+    ["utf-8", "utf8", "none"].iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
+}
+
 content_methods!(Request, DecodeError, std::convert::identity);
 content_methods!(Response, BadResponse<DecodeError>, BadResponse);
 
-#[cfg(any(feature = "json", feature = "charset"))]
+/// Decoding. A server's request is decoded by [`read_decoded_body`](crate::RequestCtx::read_decoded_body).
 impl Response {
+    /// Undoes the body's `Content-Encoding` and removes that field. The result may have at most `limit`
+    /// bytes. Up to 1 MiB it allocates nothing once warm.
+    ///
+    /// # Errors
+    ///
+    /// Fails, changing nothing, on an unsupported coding, on a body that is corrupt, cut or not in
+    /// memory, and at the limit.
+    pub fn decode_body(&mut self, limit: u64) -> Result<(), BadResponse<DecodeError>> {
+        let coding = self.content_coding()?;
+        with_scratch(|decoded| {
+            let absent = || DecodeError::NotInMemory(self.parts.body.absence());
+            let body = self.try_body().ok_or_else(absent)?;
+            if coding != Coding::Identity || body.len() as u64 > limit {
+                coding::decode(coding, limit, body, decoded)?;
+                self.parts.set_coded(Coding::Identity, decoded);
+            }
+            Ok(())
+        })
+        .map_err(BadResponse)
+    }
+
     /// Whether `Content-Encoding` names a compression. Some servers put a charset or `none` there.
+    #[cfg(any(feature = "json", feature = "charset"))]
     pub(crate) fn is_compressed(&self) -> bool {
         ["gzip", "x-gzip", "deflate", "br", "zstd", "compress"]
             .iter()
@@ -172,11 +151,10 @@ mod tests {
             assert_eq!(response.content_length(), response.body_len());
 
             assert_eq!(response.decode_body(499), too_large(499));
-            assert_eq!(response.decoded_body(500).unwrap(), &[b'x'; 500][..]);
             response.decode_body(500).unwrap();
             assert_eq!((response.body(), response.content_length()), (&[b'x'; 500][..], Some(500)));
             assert!(!response.headers().contains("content-encoding"));
-            assert_eq!(response.decoded_body(9), too_large(9));
+            assert_eq!(response.decode_body(9), too_large(9));
         }
     }
 

@@ -1,6 +1,6 @@
 //! The file name in a `Content-Disposition` field, of a response or of a form's part.
 
-use super::text::{Param, Params, latin1_if_not_utf8};
+use super::text::{Param, Params};
 use super::{Response, percent};
 
 /// Downloads.
@@ -27,7 +27,7 @@ impl Response {
 }
 
 /// Chooses between `filename*` and `filename`. The first is `UTF-8''na%C3%AFve` (RFC 8187), and
-/// wins unless it is empty or is neither UTF-8 nor declared as Latin-1.
+/// wins unless it is empty or is neither UTF-8 nor declared as ISO-8859-1 (RFC 5987 §3.2.1).
 pub(super) fn choose_name(extended: Option<Param<'_>>, plain: Option<String>) -> Option<String> {
     let Some(value) = extended.map(|param| param.value_bytes()) else { return plain };
     let mut pieces = value.splitn(3, |&byte| byte == b'\'');
@@ -39,8 +39,8 @@ pub(super) fn choose_name(extended: Option<Param<'_>>, plain: Option<String>) ->
     } else {
         str::from_utf8(&bytes).ok().map(str::to_owned)
     };
-    let guess = || Some(latin1_if_not_utf8(&bytes).into_owned());
-    exact.filter(|name| !name.is_empty()).or(plain).or_else(guess)
+    let lossy = || Some(String::from_utf8_lossy(&bytes).into_owned());
+    exact.filter(|name| !name.is_empty()).or(plain).or_else(lossy)
 }
 
 /// What is left of `name` that can only mean an entry of the directory that it is joined to.
@@ -82,7 +82,7 @@ mod tests {
             (b"attachment; filename*=b; filename=a", Some("a")),
             (b"attachment; filename*=utf8''%C3%A9", Some("é")),
             (b"attachment; filename=\"caf\xc3\xa9; 50%22.pdf\"", Some("café; 50%22.pdf")),
-            (b"attachment; filename=caf\xe9.pdf", Some("café.pdf")),
+            (b"attachment; filename=caf\xe9.pdf", Some("caf\u{fffd}.pdf")),
             (b"attachment;flag;filename=Lee, Ann.pdf ;size=1", Some("Lee, Ann.pdf")),
             (b"filename=a.txt", Some("a.txt")),
             (b"attachment filename=\"a.txt\" size=1", Some("a.txt")),

@@ -171,11 +171,22 @@ impl Parts {
 }
 
 impl Request {
+    /// Whether its target, fields and trailers may be sent.
+    #[inline]
+    pub(crate) fn check(&self) -> io::Result<()> {
+        if self.uri().has_encoded_dots() {
+            return Err(invalid(
+                "a value in the path is `.` or `..`, which would name another path",
+            ));
+        }
+        self.parts.check().map_err(invalid)
+    }
+
     /// Decides how the body that is set is sent, or says why the request cannot be.
     #[inline]
     pub(crate) fn framing(&self) -> io::Result<Framing> {
         let Parts { version, body, trailers, .. } = &self.parts;
-        self.parts.check().map_err(invalid)?;
+        self.check()?;
         match body.len() {
             Some(len) => {
                 Ok(encode::request_framing(self.method(), *version, len, !trailers.is_empty()))

@@ -5,14 +5,12 @@ mod body;
 mod content;
 mod cookie;
 mod disposition;
-mod dual;
 mod form;
 mod head;
 mod headers;
 mod interim;
-#[cfg(feature = "json")]
-mod json;
 mod lazy;
+mod lossy;
 pub mod multipart;
 mod origin;
 mod params;
@@ -23,8 +21,6 @@ mod request;
 mod response;
 mod route;
 mod scratch;
-#[cfg(feature = "serde")]
-mod serde_errors;
 pub mod text;
 mod timings;
 #[cfg(feature = "serde")]
@@ -35,10 +31,10 @@ mod uri;
 pub use self::cookie::CookieKey;
 #[cfg(feature = "http2")]
 pub(crate) use self::interim::InterimList;
-#[cfg(feature = "json")]
-pub use self::json::JsonError;
 #[cfg(feature = "serde")]
 pub use self::typed::ArgsError;
+#[cfg(feature = "json")]
+pub use self::typed::JsonError;
 pub use self::{
     args::Args,
     cookie::{Cookie, SameSite},

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use super::text::{latin1_if_not_utf8, split_at_first};
+use super::text::split_at_first;
 use crate::wire::syntax::token_len;
 
 /// A media type with its parameters, as in `Content-Type` (RFC 9110 §8.3.1).
@@ -180,12 +180,12 @@ impl<'a> Param<'a> {
         self.name
     }
 
-    /// The value as text. It allocates only if it has escapes, or is not UTF-8 and so is read as
-    /// Latin-1.
+    /// The value as text. It allocates only if it has escapes, or has U+FFFD in place of what is
+    /// not UTF-8.
     pub fn value(&self) -> Cow<'a, str> {
         match self.value_bytes() {
-            Cow::Borrowed(bytes) => latin1_if_not_utf8(bytes),
-            Cow::Owned(bytes) => latin1_if_not_utf8(&bytes).into_owned().into(),
+            Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
+            Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
         }
     }
 
@@ -249,7 +249,7 @@ mod tests {
     fn media_types_ignore_case_and_parameters() {
         let form = MediaType::new(b" Multipart/Form-Data ; charset=x; BOUNDARY=\"caf\xe9\"");
         assert!(form.is("multipart/form-data") && !form.is_json());
-        assert_eq!(form.param("boundary").unwrap().value(), "café");
+        assert_eq!(form.param("boundary").unwrap().value(), "caf\u{fffd}");
         assert!(MediaType::new("application/problem+JSON; charset=utf-8").is_json());
     }
 }

@@ -72,7 +72,7 @@ impl SafeBytes {
     }
 }
 
-fn escape(byte: u8) -> [u8; 3] {
+pub(super) fn escape(byte: u8) -> [u8; 3] {
     let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
     [b'%', digit(byte >> 4), digit(byte & 15)]
 }

@@ -12,13 +12,15 @@
 //! `parse` allocate nothing either.
 
 use std::{
-    borrow::Cow,
     fmt::{self, Write},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 pub use super::params::{MediaType, Param, Params};
 use super::percent;
+
+/// What `Debug` shows in place of a value that may be a secret.
+pub(super) const HIDDEN: &str = "(hidden)";
 
 /// Displays a value with `&`, `<`, `>`, `"` and `'` escaped, for HTML text or a quoted attribute.
 #[derive(Clone, Copy, Debug)]
@@ -65,14 +67,24 @@ impl<T: AsRef<[u8]>> fmt::Display for FormEncoded<T> {
 
 /// Displays bytes with all but letters, digits and `-._~` percent-encoded, which is safe as one
 /// segment of a path, as the value of a cookie, and in HTML.
+///
+/// No escape keeps a server from reading `.` or `..` as a step along the path. So those two become
+/// `%2E` and `%2E%2E`, and a client refuses to send a path that has such a segment.
 #[derive(Clone, Copy, Debug)]
 pub struct PercentEncoded<T>(pub T);
 
 impl<T: AsRef<[u8]>> fmt::Display for PercentEncoded<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        percent::UNRESERVED.write(f, self.0.as_ref())
+        match self.0.as_ref() {
+            b"." => f.write_str(ENCODED_DOTS[0]),
+            b".." => f.write_str(ENCODED_DOTS[1]),
+            bytes => percent::UNRESERVED.write(f, bytes),
+        }
     }
 }
+
+/// What [`PercentEncoded`] makes of `.` and `..`.
+pub(super) const ENCODED_DOTS: [&str; 2] = ["%2E", "%2E%2E"];
 
 /// Appends `input` to `out` with its percent-escapes decoded. A `%` that starts none stays.
 pub fn percent_decode(input: impl AsRef<[u8]>, out: &mut Vec<u8>) {
@@ -125,11 +137,6 @@ pub(super) fn split_at_first(input: &[u8], delimiter: u8) -> (&[u8], Option<&[u8
 pub(super) fn parse_decimal_saturating(digits: &[u8]) -> Option<u64> {
     let is_number = !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
     is_number.then(|| parse_decimal(digits).unwrap_or(u64::MAX))
-}
-
-/// Reads bytes as UTF-8, or else as Latin-1, which allocates.
-pub(super) fn latin1_if_not_utf8(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| bytes.iter().map(|&b| char::from(b)).collect(), Cow::from)
 }
 
 #[cfg(test)]

@@ -75,7 +75,9 @@ where
 {
     #[inline]
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        if ctx.has_unread_body() {
+        if ctx.has_coded_input() {
+            ctx.decode_input().await?;
+        } else if ctx.has_unread_body() {
             ctx.read_body().await?;
         }
         self(ctx).await.into_result()

@@ -52,7 +52,7 @@ pub use self::hooks::{Completion, ConnectionInfo, ConnectionState};
 pub use self::listener::Listener;
 pub use self::local::LocalServer;
 pub use self::request::{
-    BodyReader, BodyWriter, DecodedBody, Detached, EventStream, RequestCtx, ResponseFilter, Values,
+    BodyReader, BodyWriter, Detached, EventStream, RequestCtx, ResponseFilter, Values,
 };
 pub(crate) use self::request::{EncoderMemory, MAX_FILTERED_AT_ONCE};
 pub use self::state::State;

@@ -143,7 +143,7 @@ fn a_chunked_post() {
 #[test]
 fn cookies_and_a_form() {
     async fn sign_in(ctx: &mut RequestCtx) {
-        let (theme, user) = (ctx.request.cookie("theme"), ctx.request.form_value("user"));
+        let (theme, user) = (ctx.request.cookie("theme"), ctx.request.form().unwrap().get("user"));
         ctx.response.set_cookie(Cookie::new("session", "7").with_path("/"));
         write!(ctx.response, "{} likes it {}", user.unwrap(), theme.unwrap());
     }

@@ -47,7 +47,7 @@ fn cookies_and_a_urlencoded_form() {
         request.reset();
         response.reset();
         request.set_form(&fields).set_cookie("a", "1").set_cookie("sid", "7");
-        assert_eq!(request.form_value("user"), Some("Ann Lee"));
+        assert_eq!(request.form().unwrap().get("user"), Some("Ann Lee"));
         for (name, value) in request.cookies() {
             response.set_cookie(Cookie::new(name, value).with_expires(SystemTime::now()));
         }

@@ -30,7 +30,7 @@ fn each_coding_has_its_own_tag_and_nothing_is_written() {
                     let accept = ("Accept-Encoding", wanted.as_str());
                     let response = server.call(target, &[accept]).await;
                     assert_eq!(response.content_coding(), Ok(wanted));
-                    assert!(*response.decoded_body(1 << 20).unwrap() == *content.as_bytes());
+                    assert!(*decoded(&response) == *content.as_bytes());
                     assert_eq!(response.header("vary"), Some("Accept-Encoding"));
                     let tag = etag(&response);
                     let again = server.call(target, &[accept, ("If-None-Match", &tag)]).await;
@@ -98,10 +98,7 @@ fn a_sibling_is_preferred_unless_it_is_older() {
         let server = site.serve(setup, |files| files.precompressed(true).compress(Level::Default));
         assert_eq!(server.call("/a.css", &[("Accept-Encoding", "br, gzip")]).await.body(), b"G");
         let made = server.call("/a.css", &[("Accept-Encoding", "br")]).await;
-        assert_eq!(
-            (coding(&made), &*made.decoded_body(1000).unwrap()),
-            (Some("br"), content.as_bytes())
-        );
+        assert_eq!((coding(&made), &*decoded(&made)), (Some("br"), content.as_bytes()));
         assert_eq!(fs::read(site.path("a.css.br")).unwrap(), b"B");
 
         assert_eq!(coding(&site.serve(setup, |files| files).call("/a.css", &[GZIP]).await), None);
@@ -207,7 +204,7 @@ fn a_compressed_copy_follows_its_file() {
             let together = [(); 4].map(|()| server.call("/a.txt", &[GZIP]));
             for response in futures_util::future::join_all(together).await {
                 assert_eq!(coding(&response), Some("gzip"));
-                assert!(*response.decoded_body(1 << 20).unwrap() == *prose(len).as_bytes());
+                assert!(*decoded(&response) == *prose(len).as_bytes());
             }
         }
     });

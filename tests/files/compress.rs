@@ -43,7 +43,7 @@ fn the_clients_weights_choose_the_coding() {
         for (accepted, expected) in cases {
             let response = server.call("/", &[("Accept-Encoding", accepted)]).await;
             assert_eq!(response.content_coding(), Ok(expected), "{accepted}");
-            assert_eq!(*response.decoded_body(2000).unwrap(), *prose(2000).as_bytes());
+            assert_eq!(*decoded(&response), *prose(2000).as_bytes());
             assert_eq!(response.content_length(), response.body_len());
             assert_eq!(response.header("vary"), Some("Accept-Encoding"));
             let head = server.call("HEAD /", &[("Accept-Encoding", accepted)]).await;
@@ -157,7 +157,7 @@ fn a_file_or_a_stream_of_any_length_turns_chunked() {
                 (response.content_coding(), response.content_length()),
                 (Ok(Coding::Gzip), None)
             );
-            assert!(*response.decoded_body(1 << 20).unwrap() == *expected.as_bytes(), "{target}");
+            assert!(*decoded(&response) == *expected.as_bytes(), "{target}");
         }
     });
 }

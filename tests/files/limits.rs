@@ -174,7 +174,7 @@ mod copies {
             advance(MOMENT).await;
             let response = server.call(&format!("/{name}"), &[("Accept-Encoding", "gzip")]).await;
             if response.status() == 200 {
-                assert!(*response.decoded_body(1 << 24).unwrap() == *content);
+                assert!(*decoded(&response) == *content);
                 coded += usize::from(response.header("content-encoding") == Some("gzip"));
             }
         }

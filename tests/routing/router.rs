@@ -78,7 +78,7 @@ fn paths_are_cleaned_and_values_are_decoded_once() {
             ("GET /p/a%2Fb", "200 /p/{v} v=a/b"),
             ("GET /p/a%252Fb", "200 /p/{v} v=a%2Fb"),
             ("GET /p/100%", "200 /p/{v} v=100%"),
-            ("GET /p/%E9+", "200 /p/{v} v=é+"),
+            ("GET /p/%E9+", "200 /p/{v} v=\u{fffd}+"),
             ("GET /p/a%2Fb.txt", "200 /p/{v}.txt v=a/b"),
             ("GET /r/a%2525/b%20c/", "200 /r/{*v} v=a%25/b c/"),
             ("GET /p%2F7", "404 Not Found"),
@@ -147,7 +147,7 @@ fn a_subtrees_middleware_guards_every_spelling_and_reads_no_body() {
         let admin = Router::new().any("/{*rest}", says("secret"));
         let admin = admin.around(async |_, _| Err(Error::from_status(StatusCode::FORBIDDEN)));
         let server = setup.serve_handler(routes(&["/{*any}"]).nest("/admin", admin));
-        for target in ["/admin", "/admin/x", "//admin/x", "/%61dmin/", "/x/%2E%2E/admin/x"] {
+        for target in ["/admin", "/admin/x", "//admin/x", "/%61dmin/", "/x/%2e%2E/admin/x"] {
             assert_eq!(server.get(target).await.status(), 403, "{target}");
         }
         for (target, status) in [("/admin/x", 403), ("/other", 405)] {

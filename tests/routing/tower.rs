@@ -168,7 +168,7 @@ fn the_service_sees_the_path_that_was_routed() {
             ("/in/1", "/"),
             ("/in/1?q", "/?q"),
             ("//in//1//a//b", "/a/b"),
-            ("/x/../in/1/a/%2E/b/..", "/a/"),
+            ("/x/../in/1/a/%2e/b/..", "/a/"),
             ("/in/1/a%20b/?q", "/a%20b/?q"),
             ("http://h:1/in/1/a", "http://h:1/a"),
         ];

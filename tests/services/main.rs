@@ -3,8 +3,10 @@
 mod axum_app;
 mod cookies;
 mod errors;
+mod hostile;
 mod input;
 mod observing;
 mod routes;
 #[path = "../support/mod.rs"]
 mod support;
+mod text;

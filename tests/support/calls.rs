@@ -30,6 +30,13 @@ pub fn brief(response: &Response) -> (u16, &str) {
     (response.status().as_u16(), str::from_utf8(response.body()).unwrap())
 }
 
+/// The body with its `Content-Encoding` undone.
+pub fn decoded(response: &Response) -> Vec<u8> {
+    let mut copy = response.clone();
+    copy.decode_body(u64::MAX).unwrap();
+    copy.body().to_vec()
+}
+
 pub fn etag(response: &Response) -> String {
     response.header("etag").unwrap().into()
 }

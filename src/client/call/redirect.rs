@@ -85,8 +85,8 @@ impl<'a> Redirects<'a> {
         let is_fixed = |key| self.settings.fixed.as_ref().is_some_and(|it| it.includes(key));
         let is_same = |from| from == to || (is_fixed(from) && is_fixed(to));
         let next = if Key::of(request.uri()).is_ok_and(is_same) {
-            if let (None, Some(user)) = (uri.username(), request.uri().username()) {
-                uri.set_userinfo(user, request.uri().password());
+            if uri.username().is_none() {
+                uri.copy_userinfo(request.uri());
             }
             Next::SameOrigin
         } else if self.settings.fixed.is_some() {

@@ -54,7 +54,8 @@ pub(in crate::client) fn open_framing(
     settings: &Settings,
 ) -> Result<Framing, Error> {
     let parts = &request.parts;
-    parts.check().and(settings.default_headers.check()).map_err(Error::invalid_request)?;
+    request.check().map_err(Error::invalid_request)?;
+    settings.default_headers.check().map_err(Error::invalid_request)?;
     let has_body = match &parts.body.source {
         Source::Reader { .. } | Source::File { .. } => {
             let cause = "`open` does not send a reader or a file; use `send_streaming`";

@@ -55,7 +55,7 @@ impl CookieJar {
 
     /// Takes `cookie` as if the response from `url` had set it, unless that site may not.
     pub fn insert(&self, url: &Uri, cookie: &Cookie<'_>) {
-        self.keep(url, cookie, [cookie.name().as_bytes(), cookie.value().as_bytes()]);
+        self.keep(url, cookie, [cookie.name_bytes(), cookie.value_bytes()]);
     }
 
     /// Takes the cookie in a `Set-Cookie` field.

@@ -30,7 +30,7 @@ impl Response {
         use crate::client::{ErrorKind, Phase};
 
         let unreadable = |cause| Error::new(ErrorKind::Decode, Phase::Body, cause).sent(true);
-        let body = self.try_body().ok_or_else(|| unreadable("the body is not in memory"))?;
+        let body = self.try_body().ok_or_else(|| unreadable(self.parts.body.absence()))?;
         if !body.is_empty() && self.is_compressed() {
             return Err(unreadable("the body is still compressed; set `decompress`"));
         }

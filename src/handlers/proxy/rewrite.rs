@@ -116,6 +116,8 @@ fn owner_of(
     origin: &[u8],
 ) -> Option<Owner> {
     let mut url = Uri::new();
+    // `origin` replaces the host, and may leave the scheme.
+    url.set_host("upstream").ok()?;
     url.set_scheme(upstream.scheme()).ok()?;
     url.resolve(origin).ok()?;
     let is = |host: &str| url.authority().is_some_and(|it| it.eq_ignore_ascii_case(host));

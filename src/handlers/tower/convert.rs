@@ -52,7 +52,7 @@ impl TryFrom<&Request> for http::Request<Bytes> {
 
     fn try_from(request: &Request) -> Result<Self, ConvertError> {
         let body = request.try_body().ok_or(ConvertError::BodyNotInMemory)?;
-        let head = request_head(request, &request.uri().to_string())?;
+        let head = request_head(request, &request.uri().to_request_target())?;
         Ok(head.map(|()| Bytes::copy_from_slice(body)))
     }
 }

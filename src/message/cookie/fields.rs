@@ -1,12 +1,12 @@
 //! Cookies in messages: `Cookie` in a request, and `Set-Cookie` in a response.
 
-use std::borrow::{Borrow, Cow};
-use std::io::Write as _;
+use std::borrow::Borrow;
 use std::time::Duration;
 
-use super::{Attributes, Cookie, is_name, is_value};
+use super::{Attributes, Cookie, Text, is_name, is_value};
+use crate::message::lossy::as_utf8;
 use crate::message::text::split_at_first;
-use crate::message::{InvalidField, Request, Response, dual, with_scratch};
+use crate::message::{InvalidField, Request, Response, with_scratch};
 
 /// Cookies.
 impl Request {
@@ -19,11 +19,11 @@ impl Request {
     /// assert_eq!(request.cookie("theme"), Some("dark"));
     /// ```
     ///
-    /// Quotes around it are dropped, and nothing is percent-decoded. A value that is not UTF-8 is
-    /// read as Latin-1, which allocates.
+    /// Quotes around it are dropped, and nothing is percent-decoded. What is not UTF-8 reads as
+    /// U+FFFD, which allocates.
     pub fn cookie(&self, name: &str) -> Option<&str> {
-        let as_latin1 = || self.cookies().find(|(other, _)| *other == name).map(|(_, text)| text);
-        str::from_utf8(self.cookie_bytes(name)?).ok().or_else(as_latin1)
+        let lossy = || self.cookies().find(|(other, _)| *other == name).map(|(_, text)| text);
+        as_utf8(self.cookie_bytes(name)?).or_else(lossy)
     }
 
     /// Like [`cookie`](Self::cookie), as exact bytes.
@@ -35,22 +35,19 @@ impl Request {
     /// The name and value of every cookie, in order, duplicates included. An item without `=` is
     /// a value with an empty name, as browsers mean it.
     pub fn cookies(&self) -> impl Iterator<Item = (&str, &str)> {
-        // One Latin-1 cookie makes its whole field read as Latin-1, which must not garble the rest.
-        let exact = self.headers().get_all_bytes("cookie").flat_map(items);
-        let text = self.headers().get_all("cookie").map(str::as_bytes).flat_map(items);
-        exact.zip(text).map(|(exact, text)| {
-            let (name, value) = pair(if str::from_utf8(exact).is_ok() { exact } else { text });
-            (dual::text(name), dual::text(value))
-        })
+        // Text that is cut at ASCII bytes is still text.
+        let text = |bytes| as_utf8(bytes).unwrap_or_default();
+        let pairs = self.headers().get_all("cookie").map(str::as_bytes).flat_map(items).map(pair);
+        pairs.map(move |(name, value)| (text(name), text(value)))
     }
 
     /// Sends the cookie `name` with this one value.
     ///
-    /// A `;` or a control byte in either, or a `=` or a space in the name, is
+    /// A `;` or a control byte in either, or a `=` in the name, is
     /// [refused](crate::Headers#refused-fields).
-    pub fn set_cookie(&mut self, name: &str, value: &str) -> &mut Self {
-        if is_name(name) && is_value(value) {
-            self.rewrite_cookies(name, Some(value));
+    pub fn set_cookie(&mut self, name: &str, value: impl AsRef<[u8]>) -> &mut Self {
+        if is_name(name.as_bytes()) && is_value(value.as_ref()) {
+            self.rewrite_cookies(name, Some(value.as_ref()));
         } else {
             self.headers_mut().remember(Err(InvalidField::Cookie));
         }
@@ -67,14 +64,14 @@ impl Request {
     }
 
     /// Joins all cookies in one field (RFC 6265 §5.4), with `name` last or left out.
-    fn rewrite_cookies(&mut self, name: &str, value: Option<&str>) {
+    fn rewrite_cookies(&mut self, name: &str, value: Option<&[u8]>) {
         with_scratch(|line| {
             let old = self.headers().get_all_bytes("cookie").flat_map(items);
             for item in old.filter(|item| pair(item).0 != name.as_bytes()) {
                 line.extend(b"; ".iter().chain(item));
             }
             if let Some(value) = value {
-                line.extend(["; ", name, "=", value].into_iter().flat_map(str::bytes));
+                line.extend([b"; ", name.as_bytes(), b"=", value].into_iter().flatten());
             }
             match line.strip_prefix(b"; ") {
                 Some(line) => _ = self.headers_mut().set("Cookie", line),
@@ -110,32 +107,44 @@ impl Response {
 
     /// Sets a cookie, in place of an earlier one with the same name, domain and path.
     ///
-    /// A `;` or a control byte anywhere in it, or a `=` or a space in its name, is
-    /// [refused](crate::Headers#refused-fields).
+    /// A `;` or a control byte anywhere in it, or a `=` in its name, is
+    /// [refused](crate::Headers#refused-fields). So is a cookie that browsers would drop: one with over
+    /// 4096 bytes of name and value, over 1024 of path or domain, or a scope that its
+    /// [prefix](Cookie#prefixes) forbids.
     pub fn set_cookie<'a>(&mut self, cookie: impl Borrow<Cookie<'a>>) -> &mut Self {
         let cookie = cookie.borrow();
-        if cookie.is_valid() {
-            self.remove_cookies(|other| cookie.replaces(other));
-            self.headers_mut().append_with(b"Set-Cookie", |out| {
-                write!(out, "{cookie}").expect("writing to a Vec cannot fail");
-            });
-        } else {
-            self.headers_mut().remember(Err(InvalidField::Cookie));
+        match cookie.check() {
+            Ok(()) => {
+                self.remove_cookies(|other| cookie.replaces(other));
+                let write = |out: &mut Vec<u8>| cookie.write(out, cookie.value_bytes());
+                self.headers_mut().append_with(b"Set-Cookie", write);
+            }
+            refusal => _ = self.headers_mut().remember(refusal),
         }
         self
     }
 
-    /// Tells the client to delete a cookie. Give it the domain and path that it was set with, or
-    /// the client takes it for another; its value and lifetime do not matter. A name such as
-    /// `__Host-sid` gets the attributes that its [prefix](Cookie#prefixes) calls for.
+    /// Tells the client to delete the cookie of this name, domain and path. Its value and lifetime do
+    /// not matter.
+    ///
+    /// Without a path, it is deleted both in the request's directory and at `/`, where signed and
+    /// encrypted ones are, unless this response sets it there.
     pub fn expire_cookie<'a>(&mut self, cookie: impl Borrow<Cookie<'a>>) -> &mut Self {
         let cookie = cookie.borrow();
-        self.set_cookie(Cookie {
-            domain: cookie.domain().map(Cow::from),
-            path: cookie.path().map(Cow::from),
+        let expired = Cookie {
+            domain: cookie.domain.as_ref().map(Text::borrowed),
+            path: cookie.path.as_ref().map(Text::borrowed),
             attributes: Attributes { max_age: Some(Duration::ZERO), ..cookie.attributes },
-            ..Cookie::new(cookie.name(), "")
-        })
+            ..Cookie::of(cookie.name.borrowed(), Text::new(""))
+        };
+        self.set_cookie(&expired);
+        if expired.path.is_none() {
+            let at_root = expired.with_path("/");
+            if !self.cookies().any(|other| at_root.replaces(&other)) {
+                self.set_cookie(at_root);
+            }
+        }
+        self
     }
 
     /// Takes every cookie called `name` out of this response, and says whether there was one. The

@@ -8,12 +8,19 @@ mod sealed;
 mod tests;
 
 use std::borrow::Cow;
-use std::fmt::{self, Write as _};
+use std::fmt;
+use std::io::{self, Write as _};
 use std::time::{Duration, SystemTime};
 
 #[cfg(feature = "secure-cookies")]
 pub use self::sealed::CookieKey;
-use super::text::{HttpDate, latin1_if_not_utf8, parse_decimal_saturating, split_at_first};
+use super::text::{HIDDEN, HttpDate, parse_decimal_saturating, split_at_first};
+use super::{InvalidField, with_scratch};
+
+/// The most that browsers keep of a name and a value together, in bytes (RFC 6265bis §5.6).
+const MAX_SIZE: usize = 4096;
+/// They ignore a longer domain or path.
+const MAX_ATTRIBUTE: usize = 1024;
 
 /// A cookie with its attributes, as in `Set-Cookie`.
 ///
@@ -51,15 +58,46 @@ use super::text::{HttpDate, latin1_if_not_utf8, parse_decimal_saturating, split_
 /// | `__Host-` | `Secure`, and `Path=/` unless a path is set |
 /// | `__Http-`, `__Host-Http-` | `Secure` and `HttpOnly` |
 ///
-/// A scope that was asked for is never widened, so a browser still ignores a `__Host-` cookie that is
-/// given a domain or another path.
+/// A `__Host-` cookie that is given a domain or another path is
+/// [refused](crate::Response::set_cookie).
 #[derive(Clone, Eq, PartialEq)]
 pub struct Cookie<'a> {
-    name: Cow<'a, str>,
-    value: Cow<'a, str>,
-    domain: Option<Cow<'a, str>>,
-    path: Option<Cow<'a, str>>,
+    name: Text<'a>,
+    value: Text<'a>,
+    domain: Option<Text<'a>>,
+    path: Option<Text<'a>>,
     attributes: Attributes,
+}
+
+/// A part of a cookie. It is written as the bytes that it was made from.
+#[derive(Clone, Eq, PartialEq)]
+struct Text<'a> {
+    text: Cow<'a, str>,
+    /// The bytes, if they are not UTF-8.
+    original: Option<Box<[u8]>>,
+}
+
+impl<'a> Text<'a> {
+    fn new(text: impl Into<Cow<'a, str>>) -> Self {
+        Self { text: text.into(), original: None }
+    }
+
+    fn received(bytes: &'a [u8]) -> Self {
+        let text = String::from_utf8_lossy(bytes);
+        Self { original: matches!(text, Cow::Owned(_)).then(|| bytes.into()), text }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.original.as_deref().unwrap_or(self.text.as_bytes())
+    }
+
+    fn borrowed(&self) -> Text<'_> {
+        Text::received(self.bytes())
+    }
+
+    fn into_owned(self) -> Text<'static> {
+        Text { text: self.text.into_owned().into(), original: self.original }
+    }
 }
 
 /// The attributes that borrow nothing.
@@ -69,7 +107,8 @@ struct Attributes {
     max_age: Option<Duration>,
     same_site: Option<SameSite>,
     secure: bool,
-    http_only: bool,
+    /// `None` until it is set, so that sealing can tell a choice from the default.
+    http_only: Option<bool>,
     partitioned: bool,
 }
 
@@ -98,22 +137,25 @@ impl SameSite {
 impl<'a> Cookie<'a> {
     /// A cookie with no attributes, which lasts until the browser closes.
     pub fn new(name: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, str>>) -> Self {
-        let (name, value) = (name.into(), value.into());
+        Self::of(Text::new(name), Text::new(value))
+    }
+
+    fn of(name: Text<'a>, value: Text<'a>) -> Self {
         Self { name, value, domain: None, path: None, attributes: Attributes::default() }
     }
 
     /// Reads a `Set-Cookie` value as a browser does (RFC 6265 §5.2): a bad attribute is skipped,
     /// and the last of each kind wins. `None` if it does not start with `name=`.
     ///
-    /// Quotes are part of the value, since they must be sent back. Text that is not UTF-8 is read
-    /// as Latin-1, which allocates.
+    /// Quotes are part of the value, since they must be sent back. What is not UTF-8 reads as
+    /// U+FFFD, which allocates, and is sent on as the bytes that it was.
     pub fn parse(set_cookie: &'a (impl AsRef<[u8]> + ?Sized)) -> Option<Self> {
         let mut items = set_cookie.as_ref().split(|&byte| byte == b';').map(|item| {
             let (name, value) = split_at_first(item, b'=');
             (name.trim_ascii(), value.map(<[u8]>::trim_ascii))
         });
         let (name @ [_, ..], Some(value)) = items.next()? else { return None };
-        let mut cookie = Self::new(latin1_if_not_utf8(name), latin1_if_not_utf8(value));
+        let mut cookie = Self::of(Text::received(name), Text::received(value));
         for (name, value) in items {
             cookie.take_attribute(name, value.unwrap_or_default());
         }
@@ -130,38 +172,48 @@ impl<'a> Cookie<'a> {
         } else if is("domain") && !value.is_empty() {
             // One leading dot means nothing. With two, the domain matches no host.
             let name = value.strip_prefix(b".").filter(|name| !name.starts_with(b"."));
-            self.domain = Some(latin1_if_not_utf8(name.unwrap_or(value)));
+            self.domain = Some(Text::received(name.unwrap_or(value)));
         } else if is("path") {
-            self.path = value.starts_with(b"/").then(|| latin1_if_not_utf8(value));
+            self.path = value.starts_with(b"/").then(|| Text::received(value));
         } else if is("samesite") {
             let mut all = [SameSite::Strict, SameSite::Lax, SameSite::None].into_iter();
             attributes.same_site =
                 all.find(|rule| value.eq_ignore_ascii_case(rule.as_str().as_bytes()));
         } else {
             attributes.secure |= is("secure");
-            attributes.http_only |= is("httponly");
+            attributes.http_only = attributes.http_only.or(is("httponly").then_some(true));
             attributes.partitioned |= is("partitioned");
         }
     }
 
     /// The name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.name.text
+    }
+
+    /// The name, as exact bytes.
+    pub fn name_bytes(&self) -> &[u8] {
+        self.name.bytes()
     }
 
     /// The value.
     pub fn value(&self) -> &str {
-        &self.value
+        &self.value.text
+    }
+
+    /// The value, as exact bytes.
+    pub fn value_bytes(&self) -> &[u8] {
+        self.value.bytes()
     }
 
     /// The `Domain` attribute.
     pub fn domain(&self) -> Option<&str> {
-        self.domain.as_deref()
+        Some(&self.domain.as_ref()?.text)
     }
 
     /// The `Path` attribute.
     pub fn path(&self) -> Option<&str> {
-        self.path.as_deref()
+        Some(&self.path.as_ref()?.text)
     }
 
     /// The `Expires` attribute. A date before 1970 is read as the start of that year.
@@ -186,7 +238,7 @@ impl<'a> Cookie<'a> {
 
     /// Whether it has the `HttpOnly` attribute.
     pub fn is_http_only(&self) -> bool {
-        self.attributes.http_only
+        self.attributes.http_only == Some(true)
     }
 
     /// Whether it has the `Partitioned` attribute.
@@ -197,19 +249,19 @@ impl<'a> Cookie<'a> {
     /// Replaces the value.
     #[must_use]
     pub fn with_value(self, value: impl Into<Cow<'a, str>>) -> Self {
-        Self { value: value.into(), ..self }
+        Self { value: Text::new(value), ..self }
     }
 
     /// Shares the cookie with `domain` and its subdomains, instead of only the host that set it.
     #[must_use]
     pub fn with_domain(self, domain: impl Into<Cow<'a, str>>) -> Self {
-        Self { domain: Some(domain.into()), ..self }
+        Self { domain: Some(Text::new(domain)), ..self }
     }
 
     /// Limits the cookie to `path` and below, instead of the directory of the request.
     #[must_use]
     pub fn with_path(self, path: impl Into<Cow<'a, str>>) -> Self {
-        Self { path: Some(path.into()), ..self }
+        Self { path: Some(Text::new(path)), ..self }
     }
 
     /// Keeps the cookie until `time`. It is not written if there is a `Max-Age`, which overrides it.
@@ -243,7 +295,7 @@ impl<'a> Cookie<'a> {
     /// Says whether the cookie is hidden from scripts.
     #[must_use]
     pub fn with_http_only(mut self, http_only: bool) -> Self {
-        self.attributes.http_only = http_only;
+        self.attributes.http_only = Some(http_only);
         self
     }
 
@@ -252,67 +304,104 @@ impl<'a> Cookie<'a> {
     #[must_use]
     pub fn with_partitioned(mut self, partitioned: bool) -> Self {
         self.attributes.partitioned = partitioned;
-        self.path = self.path.or(partitioned.then_some("/".into()));
+        self.path = self.path.or(partitioned.then_some(Text::new("/")));
         self
     }
 
     /// Copies what it borrows.
     pub fn into_owned(self) -> Cookie<'static> {
-        let own = |text: Cow<'_, str>| Cow::Owned(text.into_owned());
-        let Self { name, value, domain, path, attributes } = self;
-        let (domain, path) = (domain.map(own), path.map(own));
-        Cookie { name: own(name), value: own(value), domain, path, attributes }
+        Cookie {
+            name: self.name.into_owned(),
+            value: self.value.into_owned(),
+            domain: self.domain.map(Text::into_owned),
+            path: self.path.map(Text::into_owned),
+            attributes: self.attributes,
+        }
     }
 
-    /// Whether it can be written without escapes: no part would start another attribute or field.
-    fn is_valid(&self) -> bool {
-        let texts = [Some(self.value()), self.domain(), self.path()];
-        is_name(self.name()) && texts.into_iter().flatten().all(is_value)
+    /// Whether it can be written without escapes, and a browser would keep it.
+    fn check(&self) -> Result<(), InvalidField> {
+        let (domain, path) = self.scope();
+        let scope = [domain, path].map(Option::unwrap_or_default);
+        if !is_name(self.name_bytes())
+            || !is_value(self.value_bytes())
+            || !scope.into_iter().all(is_value)
+        {
+            return Err(InvalidField::Cookie);
+        }
+        // What a browser would not keep is as good as deleted.
+        if self.max_age() == Some(Duration::ZERO) {
+            return Ok(());
+        }
+        if self.name_bytes().len() + self.value_bytes().len() > MAX_SIZE
+            || scope.iter().any(|attribute| attribute.len() > MAX_ATTRIBUTE)
+        {
+            return Err(InvalidField::CookieTooLarge);
+        }
+        if self.has_prefix("__Host-") && !matches!(scope, [b"", b"/"]) {
+            return Err(InvalidField::CookieScope);
+        }
+        Ok(())
     }
 
     /// Whether a browser would store this in the place of `other` (RFC 6265 §5.3).
     fn replaces(&self, other: &Cookie<'_>) -> bool {
-        let ((domain, path), (other_domain, other_path)) = (self.scope(), other.scope());
         let [ours, theirs] =
-            [domain, other_domain].map(|name| name.unwrap_or("").trim_start_matches('.'));
-        (self.name(), path) == (other.name(), other_path)
+            [self.domain(), other.domain()].map(|name| name.unwrap_or("").trim_start_matches('.'));
+        self.name_bytes() == other.name_bytes()
+            && self.scope().1 == other.scope().1
             && self.is_partitioned() == other.is_partitioned()
             && ours.eq_ignore_ascii_case(theirs)
     }
 
     /// The domain and the path that are written.
-    fn scope(&self) -> (Option<&str>, Option<&str>) {
-        (self.domain(), self.path().or(self.has_prefix("__Host-").then_some("/")))
+    fn scope(&self) -> (Option<&[u8]>, Option<&[u8]>) {
+        let path = self.path.as_ref().map(Text::bytes);
+        (self.domain.as_ref().map(Text::bytes), path.or(self.has_prefix("__Host-").then_some(b"/")))
     }
 
     fn has_prefix(&self, prefix: &str) -> bool {
-        crate::wire::syntax::has_prefix(self.name.as_bytes(), prefix)
+        crate::wire::syntax::has_prefix(self.name_bytes(), prefix)
     }
 
-    fn write(&self, f: &mut fmt::Formatter<'_>, value: &str) -> fmt::Result {
+    /// Appends the value of a `Set-Cookie` field, with `value` as the cookie's.
+    fn write(&self, out: &mut Vec<u8>, value: &[u8]) {
         let attributes = self.attributes;
-        write!(f, "{}={}", Escaped(&self.name), Escaped(value))?;
-        match (attributes.max_age, attributes.expires) {
-            (Some(age), _) => write!(f, "; Max-Age={}", age.as_secs())?,
-            (None, Some(time)) => write!(f, "; Expires={}", HttpDate(time))?,
-            (None, None) => {}
-        }
+        append_escaped(out, "", self.name_bytes());
+        append_escaped(out, "=", value);
+        // Writing to a `Vec` cannot fail.
+        let _: io::Result<()> = match (attributes.max_age, attributes.expires) {
+            (Some(age), _) => write!(out, "; Max-Age={}", age.as_secs()),
+            (None, Some(time)) => write!(out, "; Expires={}", HttpDate(time)),
+            (None, None) => Ok(()),
+        };
         let (domain, path) = self.scope();
-        for (name, text) in [("Domain", domain), ("Path", path)] {
-            text.map_or(Ok(()), |text| write!(f, "; {name}={}", Escaped(text)))?;
-        }
         let is_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| self.has_prefix(prefix));
         let secure = attributes.secure
             || attributes.partitioned
             || attributes.same_site == Some(SameSite::None)
             || is_any(&["__Secure-", "__Host-", "__Http-"]);
-        let flags = [
-            ("; Secure", secure),
-            ("; HttpOnly", attributes.http_only || is_any(&["__Http-", "__Host-Http-"])),
-            ("; Partitioned", attributes.partitioned),
-        ];
-        flags.iter().filter(|(_, set)| *set).try_for_each(|(flag, _)| f.write_str(flag))?;
-        attributes.same_site.map_or(Ok(()), |rule| write!(f, "; SameSite={}", rule.as_str()))
+        let http_only = self.is_http_only() || is_any(&["__Http-", "__Host-Http-"]);
+        let flag = |is_set: bool| is_set.then_some(&b""[..]);
+        for (label, text) in [
+            ("; Domain=", domain),
+            ("; Path=", path),
+            ("; Secure", flag(secure)),
+            ("; HttpOnly", flag(http_only)),
+            ("; Partitioned", flag(attributes.partitioned)),
+            ("; SameSite=", attributes.same_site.map(|rule| rule.as_str().as_bytes())),
+        ] {
+            if let Some(text) = text {
+                append_escaped(out, label, text);
+            }
+        }
+    }
+
+    fn display(&self, f: &mut fmt::Formatter<'_>, value: &[u8]) -> fmt::Result {
+        with_scratch(|field| {
+            self.write(field, value);
+            f.write_str(&String::from_utf8_lossy(field))
+        })
     }
 }
 
@@ -320,44 +409,40 @@ impl<'a> Cookie<'a> {
 /// [`set_cookie`](crate::Response::set_cookie) refuses, is percent-encoded here.
 impl fmt::Display for Cookie<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(f, &self.value)
+        self.display(f, self.value_bytes())
     }
 }
 
 impl fmt::Debug for Cookie<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(f, "(hidden)")
+        self.display(f, HIDDEN.as_bytes())
     }
 }
 
-/// Displays text with `;` and control bytes percent-encoded, so that it cannot start another attribute
-/// or field.
-struct Escaped<'a>(&'a str);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if is_value(self.0) {
-            return f.write_str(self.0);
+/// Appends `label`, and then `text` with `;` and control bytes percent-encoded, so that it cannot start
+/// another attribute or field.
+fn append_escaped(out: &mut Vec<u8>, label: &str, text: &[u8]) {
+    out.extend_from_slice(label.as_bytes());
+    if is_value(text) {
+        return out.extend_from_slice(text);
+    }
+    for &byte in text {
+        match is_value(&[byte]) {
+            true => out.push(byte),
+            false => out.extend_from_slice(&super::percent::escape(byte)),
         }
-        self.0.chars().try_for_each(|letter| match u8::try_from(letter) {
-            Ok(byte) if !is_value_byte(byte) => write!(f, "%{byte:02X}"),
-            _ => f.write_char(letter),
-        })
     }
 }
 
-/// Wider than the RFC's token, because names such as `cart[0]` are in use.
-fn is_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| is_value_byte(byte) && !matches!(byte, b'=' | b' '))
+/// Wider than the RFC's token, because names such as `cart[0]` are in use. White space around a name
+/// would be trimmed, which makes it another.
+fn is_name(name: &[u8]) -> bool {
+    !name.is_empty() && is_value(name) && !name.contains(&b'=') && name.trim_ascii() == name
 }
 
-fn is_value(value: &str) -> bool {
-    value.bytes().all(is_value_byte)
-}
-
-/// Wider than the RFC's `cookie-octet`, because browsers keep spaces, commas and quotes.
-fn is_value_byte(byte: u8) -> bool {
-    byte != b';' && !byte.is_ascii_control()
+/// Wider than the RFC's `cookie-octet`, because browsers keep spaces, tabs, commas and quotes.
+fn is_value(value: &[u8]) -> bool {
+    value.iter().all(|&byte| byte == b'\t' || (byte != b';' && !byte.is_ascii_control()))
 }
 
 /// RFC 6265 §5.2.2.

@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 use cookie::{CookieJar, Key};
 
-use super::Cookie;
+use super::{Cookie, SameSite, Text};
 use crate::message::Request;
 use crate::message::text::{PercentEncoded, percent_decode};
 
@@ -20,12 +20,14 @@ use crate::message::text::{PercentEncoded, percent_decode};
 ///
 /// async fn visit(key: &CookieKey, ctx: &mut RequestCtx) {
 ///     let user = ctx.request.signed_cookie("user", key).unwrap_or_else(|| "guest".into());
-///     ctx.response.set_cookie(key.sign(Cookie::new("user", user).with_http_only(true)));
+///     ctx.response.set_cookie(key.sign(Cookie::new("user", user)));
 /// }
 /// ```
 ///
 /// A value may be any text. It is tied to its cookie's name and lifetime, so a client can neither pass it
 /// off as another cookie nor keep it for longer. It can still send an older one that has not expired.
+///
+/// The cookie gets `HttpOnly`, `SameSite=Lax` and `Path=/`, unless it has its own choice of each.
 #[derive(Clone)]
 pub struct CookieKey {
     /// The current one first.
@@ -103,7 +105,11 @@ impl Request {
 /// A cookie as the `cookie` crate has it.
 type JarCookie = cookie::Cookie<'static>;
 
-fn seal(cookie: Cookie<'_>, add: impl FnOnce(&mut CookieJar, JarCookie)) -> Cookie<'_> {
+fn seal(mut cookie: Cookie<'_>, add: impl FnOnce(&mut CookieJar, JarCookie)) -> Cookie<'_> {
+    cookie.attributes.http_only.get_or_insert(true);
+    cookie.attributes.same_site.get_or_insert(SameSite::Lax);
+    cookie.path.get_or_insert(Text::new("/"));
+
     let by_age =
         cookie.max_age().map(|age| seconds(SystemTime::now()).saturating_add(age.as_secs()));
     let expiry =

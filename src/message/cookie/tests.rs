@@ -59,13 +59,13 @@ fn one_odd_cookie_hides_no_other() {
         ("sid", "7"),
         ("", "flag"),
         ("theme", "%zz%e9"),
-        ("old", "café"),
+        ("old", "caf\u{fffd}"),
         ("new", "café"),
         ("sid", "8"),
         ("q", "a b"),
     ];
     assert_eq!(request.cookies().collect::<Vec<_>>(), expected);
-    assert_eq!((request.cookie("sid"), request.cookie("old")), (Some("7"), Some("café")));
+    assert_eq!((request.cookie("sid"), request.cookie("old")), (Some("7"), Some("caf\u{fffd}")));
     assert_eq!(request.cookie_bytes("old"), Some(&b"caf\xe9"[..]));
 }
 
@@ -102,10 +102,7 @@ fn a_prefixed_name_is_set_and_expired_with_what_it_promises() {
             "; Domain=a.test; Path=/a; Secure",
         ),
         (named("__Host-sid"), "; Path=/; Secure"),
-        (
-            named("__HOST-sid").with_domain("a.test").with_path("/a"),
-            "; Domain=a.test; Path=/a; Secure",
-        ),
+        (named("__HOST-sid").with_path("/"), "; Path=/; Secure"),
         (named("__Http-sid"), "; Secure; HttpOnly"),
         (named("__Host-Http-sid"), "; Path=/; Secure; HttpOnly"),
         (named("__Hosté"), ""),
@@ -115,9 +112,8 @@ fn a_prefixed_name_is_set_and_expired_with_what_it_promises() {
         let (name, mut response) = (cookie.name(), Response::new());
         let set = format!("{name}=7{attributes}");
         assert_eq!(response.set_cookie(&cookie).header("set-cookie"), Some(&*set));
-        let fields: Vec<_> =
-            response.expire_cookie(&cookie).headers().get_all("set-cookie").collect();
-        assert_eq!(fields, [format!("{name}=; Max-Age=0{attributes}")]);
+        let expired = format!("{name}=; Max-Age=0{attributes}");
+        assert_eq!(response.expire_cookie(&cookie).header("set-cookie"), Some(&*expired));
     }
 }
 
@@ -127,6 +123,7 @@ fn text_cannot_add_an_attribute_or_a_cookie() {
         Cookie::new("k", "v; Domain=other.example"),
         Cookie::new("k=v", ""),
         Cookie::new("", "v"),
+        Cookie::new(" __Host-k", "v"),
         Cookie::new("k", "v").with_path("/\r\nX: y"),
     ];
     for cookie in &sly {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A name or value was refused because it would break the message's framing.
+/// A name or value was refused because it would break the message's framing, or be lost on the way.
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum InvalidField {
@@ -14,8 +14,12 @@ pub enum InvalidField {
     Trailer,
     /// `Content-Length` was not one decimal number.
     ContentLength,
-    /// A cookie held a `;` or a control byte, or its name was empty or held a `=` or a space.
+    /// A cookie held a `;` or a control byte, or its name was empty or held a `=`.
     Cookie,
+    /// A cookie was larger than browsers keep (RFC 6265bis §5.6).
+    CookieTooLarge,
+    /// A `__Host-` cookie had a domain, or a path other than `/`, for which browsers drop it.
+    CookieScope,
     /// A byte range had no bytes in it.
     EmptyRange,
     /// The fields of one message outgrew 4 GiB.
@@ -30,6 +34,11 @@ impl fmt::Display for InvalidField {
             Self::Trailer => "a framing, routing or credential field cannot be sent as a trailer",
             Self::ContentLength => "Content-Length is not one decimal number",
             Self::Cookie => "a cookie has a bad name, a `;` or a control byte; percent-encode it",
+            Self::CookieTooLarge => {
+                "a cookie has over 4096 bytes of name and value, or over 1024 of path or domain, \
+                 which browsers drop; keep the data on the server"
+            }
+            Self::CookieScope => "a `__Host-` cookie can have no domain, and no path but `/`",
             Self::EmptyRange => "a byte range is empty, which `Range` cannot express",
             Self::TooLarge => "the fields of one message exceed 4 GiB",
         })

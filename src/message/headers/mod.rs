@@ -15,6 +15,8 @@ use self::claims::{Author, Claims, Edit};
 pub use self::invalid::InvalidField;
 pub(crate) use self::known::Known;
 use super::lazy::forget_cached;
+use super::lossy::{Lossy, as_utf8};
+use super::text::HIDDEN;
 use crate::wire::short::{ascii, eq_ignore_case};
 use crate::wire::{self, Field, Span, encode};
 
@@ -40,7 +42,8 @@ const HOP_BY_HOP: [&[u8]; 8] = [
 /// ```
 ///
 /// Case, order and duplicates are kept, and lookups ignore case. A name is any bytes or text,
-/// the constants in [`header`](crate::header) included.
+/// the constants in [`header`](crate::header) included. `Debug` shows every name, but only values
+/// that hold no secret, such as those of `Host` and `Content-Type`.
 ///
 /// # A visitor's fields
 ///
@@ -64,8 +67,8 @@ pub struct Headers {
     refused: Option<InvalidField>,
     author: Author,
     claims: Option<Box<Claims>>,
-    /// Per field, the text of a value that is not UTF-8. Built when such a value is first read.
-    latin1: OnceLock<Box<[Box<str>]>>,
+    /// Built when a value that is not UTF-8 is first read as text.
+    lossy: OnceLock<Box<Lossy>>,
 }
 
 #[derive(Clone, Copy)]
@@ -92,7 +95,7 @@ impl Headers {
 
     /// The first value of `name` as text.
     ///
-    /// A value that is not UTF-8 is read as Latin-1, which allocates.
+    /// What is not UTF-8 reads as U+FFFD, which allocates. So a field that is there is never `None`.
     #[inline]
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&str> {
         self.positions(name).next().map(|index| self.text(index))
@@ -254,7 +257,7 @@ impl Headers {
         self.layout = Layout::default();
         self.refused = None;
         self.author = Author::Program;
-        forget_cached(&mut self.latin1);
+        forget_cached(&mut self.lossy);
     }
 
     /// The first refusal that a plain setter met since the fields were last cleared.
@@ -273,11 +276,20 @@ impl Headers {
     }
 
     fn text(&self, index: usize) -> &str {
-        let value = self.fields[index].value.of(&self.bytes);
-        ascii(value).or_else(|| str::from_utf8(value).ok()).unwrap_or_else(|| {
-            let decode = |(_, value): (_, &[u8])| value.iter().copied().map(char::from).collect();
-            &self.latin1.get_or_init(|| self.iter().map(decode).collect())[index]
-        })
+        let value = self.fields[index].value;
+        as_utf8(value.of(&self.bytes)).unwrap_or_else(|| self.lossy_text(value))
+    }
+
+    #[cold]
+    fn lossy_text(&self, value: Span) -> &str {
+        let lossy = self.lossy.get_or_init(|| {
+            let mut lossy = Box::<Lossy>::default();
+            for Field { value, .. } in &self.fields {
+                lossy.add(value.start as usize, value.of(&self.bytes));
+            }
+            lossy
+        });
+        lossy.text(value.start as usize, value.of(&self.bytes))
     }
 
     #[inline(always)]
@@ -326,7 +338,7 @@ impl Headers {
             Layout::Lines(known) => Layout::Lines(update(known)),
             Layout::Received | Layout::Edited => Layout::Edited,
         };
-        forget_cached(&mut self.latin1);
+        forget_cached(&mut self.lossy);
     }
 
     /// Overwrites the value at `index`, and drops the later fields of the same name.
@@ -373,7 +385,7 @@ impl Headers {
         self.fields.truncate(kept);
         self.bytes.truncate(end);
         self.layout = if are_lines { Layout::Lines(known) } else { Layout::Edited };
-        forget_cached(&mut self.latin1);
+        forget_cached(&mut self.lossy);
     }
 
     /// Whether `field` is stored just as an encoder would write it.
@@ -398,7 +410,7 @@ impl Clone for Headers {
         self.fields.clone_from(&source.fields);
         (self.layout, self.refused) = (source.layout, source.refused);
         self.copy_claims(source);
-        forget_cached(&mut self.latin1);
+        forget_cached(&mut self.lossy);
     }
 }
 
@@ -418,13 +430,41 @@ impl<N: AsRef<[u8]>, V: AsRef<[u8]>> FromIterator<(N, V)> for Headers {
     }
 }
 
-/// Credentials are hidden, since this output ends up in logs.
+/// This output ends up in logs, and any field may hold a key. So only values that are known to be
+/// harmless are shown.
 impl fmt::Debug for Headers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SECRET: [&str; 4] = ["authorization", "cookie", "proxy-authorization", "set-cookie"];
+        const HARMLESS: [&str; 26] = [
+            "accept",
+            "accept-encoding",
+            "accept-language",
+            "accept-ranges",
+            "age",
+            "allow",
+            "cache-control",
+            "connection",
+            "content-encoding",
+            "content-language",
+            "content-length",
+            "content-range",
+            "content-type",
+            "date",
+            "etag",
+            "expect",
+            "host",
+            "last-modified",
+            "origin",
+            "range",
+            "retry-after",
+            "server",
+            "transfer-encoding",
+            "upgrade",
+            "user-agent",
+            "vary",
+        ];
         let entries = self.iter().enumerate().map(|(index, (name, _))| {
-            let secret = SECRET.iter().any(|secret| secret.eq_ignore_ascii_case(name));
-            (name, if secret { "(hidden)" } else { self.text(index) })
+            let is_harmless = HARMLESS.iter().any(|it| it.eq_ignore_ascii_case(name));
+            (name, if is_harmless { self.text(index) } else { HIDDEN })
         });
         f.debug_map().entries(entries).finish()
     }

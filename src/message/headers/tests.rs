@@ -44,12 +44,12 @@ fn bad_bytes_are_never_stored_and_the_refusal_is_kept() {
 }
 
 #[test]
-fn latin1_values_are_text_too() {
+fn a_value_that_is_not_utf8_is_still_there() {
     let mut headers = received(b"GET / HTTP/1.1\r\nHost: a\r\nCity: Besan\xe7on\r\n\r\n");
-    assert_eq!(headers.get("city"), Some("Besançon"));
+    assert_eq!(headers.get("city"), Some("Besan\u{fffd}on"));
     assert_eq!(headers.get_bytes("city"), Some(&b"Besan\xe7on"[..]));
     headers.remove("host");
-    assert_eq!(headers.get("city"), Some("Besançon"));
+    assert_eq!(headers.get("city"), Some("Besan\u{fffd}on"));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::{fmt, io};
 use http::StatusCode;
 
 use crate::coding::DecodeError;
+use crate::message::URLENCODED;
 use crate::wire::ProtocolError;
 
 /// Why a form could not be read. It quotes nothing from the form.
@@ -54,14 +55,21 @@ pub enum FormError {
     MissingBoundary,
     /// A part is not the base64 or quoted-printable that it claims to be, or claims two encodings.
     InvalidTransferEncoding,
+    /// The body is not urlencoded, which is all that [`Request::form`](crate::Request::form) reads.
+    NotUrlencoded,
+    /// The body has a `Content-Encoding`, which
+    /// [`read_decoded_body`](crate::RequestCtx::read_decoded_body) must undo first.
+    StillEncoded,
 }
 
 impl FormError {
     /// The status with which a server refuses such a request: 400, 408, 413, 415 or 503, and 500 for
-    /// [`Storage`](Self::Storage) or for a body that the program has consumed already.
+    /// [`Storage`](Self::Storage) or for a body that the program has consumed already, or has yet to read.
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::NotAForm => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::NotAForm | Self::NotUrlencoded | Self::StillEncoded => {
+                StatusCode::UNSUPPORTED_MEDIA_TYPE
+            }
             Self::InvalidBoundary
             | Self::InvalidDelimiter
             | Self::InvalidPartHead
@@ -96,6 +104,8 @@ impl fmt::Display for FormError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotAForm => f.write_str("Content-Type is not that of the expected form"),
+            Self::NotUrlencoded => write!(f, "Content-Type must be {URLENCODED}"),
+            Self::StillEncoded => f.write_str("form has a Content-Encoding that was not undone"),
             Self::InvalidBoundary => f.write_str("Content-Type has no valid multipart boundary"),
             Self::InvalidDelimiter => {
                 f.write_str("a multipart boundary is followed by neither CRLF nor `--`")

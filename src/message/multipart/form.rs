@@ -52,8 +52,8 @@ impl<R: AsyncBufRead + Unpin> Multipart<R> {
             if part.file_name().is_none() {
                 let mut reservation = part.reservation();
                 let value = part.read_to_end(limits.fields_size, &mut reservation).await?;
-                // Text that is not UTF-8 takes up to three times its size.
-                let factor = if str::from_utf8(&value).is_ok() { 1 } else { 3 };
+                // Text that is not UTF-8 is kept beside a reading of up to three times its size.
+                let factor = if str::from_utf8(&value).is_ok() { 1 } else { 4 };
                 held += (part.name().len() + factor * value.len()) as u64;
                 form.cover(held).await?;
                 form.fields.append(part.name(), value);

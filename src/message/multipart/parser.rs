@@ -7,6 +7,7 @@
 //!
 //! A part with a transfer encoding is the exception: its content is lent from a decoder's buffer.
 
+use std::fmt;
 use std::ops::Range;
 
 use memchr::memmem::Finder;
@@ -43,7 +44,6 @@ const DECODE_SLICE: usize = 8 << 10;
 /// assert_eq!(seen, "a=12;");
 /// # Ok::<(), zerohttp::FormError>(())
 /// ```
-#[derive(Debug)]
 pub struct Parser {
     delimiter: Finder<'static>,
     state: State,
@@ -59,7 +59,7 @@ pub struct Parser {
 }
 
 /// What a [`Parser`] found. Each part is a `Head`, any number of `Data`, and a `PartEnd`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub enum Event<'a> {
     /// A part begins.
     Head(&'a PartHead),
@@ -353,5 +353,25 @@ impl Parser {
         let is_last = matched == boundary.len() + 1;
         self.state = if is_last { State::Epilogue } else { State::Blank { matched: matched + 1 } };
         Ok((1, Token::Nothing))
+    }
+}
+
+impl fmt::Debug for Parser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Parser")
+            .field("state", &self.state)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Content may be a password, so only its length is shown.
+impl fmt::Debug for Event<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Head(head) => f.debug_tuple("Head").field(head).finish(),
+            Self::Data(bytes) => write!(f, "Data({} bytes)", bytes.len()),
+            Self::PartEnd => f.write_str("PartEnd"),
+        }
     }
 }

@@ -10,7 +10,6 @@ use super::parser::Token;
 use super::storage::Spool;
 use super::{FormError, Limits, Parser, PartHead};
 use crate::budget::{Account, Reservation};
-use crate::message::text::latin1_if_not_utf8;
 
 /// A `multipart/form-data` body that is read part by part, in constant memory.
 ///
@@ -161,12 +160,12 @@ impl<R: AsyncBufRead + Unpin> Part<'_, R> {
         Ok(content)
     }
 
-    /// The rest of the content as UTF-8, or else as Latin-1. It may be as long as
+    /// The rest of the content as text, with U+FFFD for what is not UTF-8. It may be as long as
     /// [`max_fields_size`](Limits::max_fields_size), even if the part claims to be a file.
     pub async fn text(&mut self) -> Result<String, FormError> {
         let content = self.bytes(self.form.parser.limits.fields_size).await?;
         Ok(String::from_utf8(content)
-            .unwrap_or_else(|error| latin1_if_not_utf8(error.as_bytes()).into_owned()))
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 
     /// Writes the rest of the content to a file at `path`, and returns its size.

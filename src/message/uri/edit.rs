@@ -55,8 +55,8 @@ impl Uri {
     /// Parses a URL, or a target that starts with `/`, as people paste it.
     ///
     /// Unlike [`set`](Self::set), it drops white space at the ends and any line breaks or tabs,
-    /// escapes spaces, takes backslashes around the host for slashes, and leaves out a default port.
-    /// With the feature `idna`, it turns an international name into Punycode.
+    /// escapes spaces and the `%` of an IPv6 zone, takes backslashes around the host for slashes, and
+    /// leaves out a default port. With the feature `idna`, it turns an international name into Punycode.
     ///
     /// ```
     /// let uri = zerohttp::Uri::parse_lenient(" https://Example.com:443/my file.pdf\n")?;
@@ -83,7 +83,7 @@ impl Uri {
         if let ("http" | "ws", Some(80)) | ("https" | "wss", Some(443)) =
             (self.scheme(), self.port())
         {
-            self.set_port(None);
+            self.origin.set_port(None);
         }
     }
 
@@ -164,13 +164,28 @@ impl Uri {
         self.origin.copy_from(&other.origin);
     }
 
-    /// Sets the scheme, such as `https`.
+    /// Sets the scheme, such as `https`. A received request's URI usually needs a host first:
+    ///
+    /// ```
+    /// use zerohttp::{RequestCtx, Result, StatusCode};
+    ///
+    /// async fn to_https(ctx: &mut RequestCtx) -> Result {
+    ///     let mut url = ctx.request.uri().clone();
+    ///     url.set_host("example.com")?;
+    ///     url.set_scheme("https")?;
+    ///     ctx.response.redirect(StatusCode::PERMANENT_REDIRECT, url.to_string());
+    ///     Ok(())
+    /// }
+    /// ```
     ///
     /// # Errors
     ///
-    /// Fails, changing nothing, unless it is a letter followed by letters, digits, `+`, `-` or `.`.
+    /// Fails, changing nothing, if there is no host, or unless the scheme is a letter followed by
+    /// letters, digits, `+`, `-` or `.`.
     pub fn set_scheme(&mut self, scheme: &str) -> Result<(), UriError> {
-        self.origin.set_scheme(syntax::check_scheme(scheme.as_bytes())?, SetBy::Program);
+        let scheme = syntax::check_scheme(scheme.as_bytes())?;
+        self.authority().ok_or(UriError::NoHostYet)?;
+        self.origin.set_scheme(scheme, SetBy::Program);
         Ok(())
     }
 
@@ -190,15 +205,29 @@ impl Uri {
         Ok(())
     }
 
-    /// Sets or removes the port. Without a host it does nothing.
-    pub fn set_port(&mut self, port: Option<u16>) {
+    /// Sets or removes the port.
+    ///
+    /// # Errors
+    ///
+    /// Fails, changing nothing, if there is a port but no host.
+    pub fn set_port(&mut self, port: Option<u16>) -> Result<(), UriError> {
+        if port.is_some() && self.authority().is_none() {
+            return Err(UriError::NoHostYet);
+        }
         self.origin.set_port(port);
+        Ok(())
     }
 
     /// Sets the user name and the password, both as plain text.
     pub fn set_userinfo(&mut self, username: &str, password: Option<&str>) {
         self.origin.username.set(Some(username.as_bytes()), Vec::extend_from_slice);
         self.origin.password.set(password.map(str::as_bytes), Vec::extend_from_slice);
+    }
+
+    /// Takes the user name and the password of `other`, byte for byte.
+    pub(crate) fn copy_userinfo(&mut self, other: &Self) {
+        self.origin.username.copy_from(&other.origin.username);
+        self.origin.password.copy_from(&other.origin.password);
     }
 
     /// Removes the user name and the password.

@@ -18,6 +18,8 @@ pub enum UriError {
     InvalidPort,
     /// There is a user name or password where none may be, or one with a bare `\`.
     InvalidUserinfo,
+    /// A scheme or a port was set on a bare target, where it would be lost.
+    NoHostYet,
     /// The input holds a space or a control byte.
     ForbiddenByte {
         /// Where it is, counted in bytes from 0.
@@ -41,6 +43,7 @@ impl fmt::Display for UriError {
             }
             Self::InvalidPort => "URI needs a port from 0 to 65535 after its host",
             Self::InvalidUserinfo => "URI has a misplaced or unescaped user name or password",
+            Self::NoHostYet => "URI has no host for a scheme or a port; call `set_host` first",
             Self::ForbiddenByte { offset } => {
                 return write!(
                     f,

@@ -52,13 +52,22 @@ pub(super) fn tidy_authority(input: Cow<'_, [u8]>) -> Result<Cow<'_, [u8]>, UriE
     let (userinfo, host_and_port) = authority.split_at(host_start);
     let (host, _) = split_at_first(host_and_port, b':');
     let is_plain = host.starts_with(b"[") || (host.is_ascii() && !host.contains(&b'%'));
-    if is_plain && slashes == b"//" && !rest.starts_with(b"\\") {
+    let after_colon = escape_zone(&host_and_port[host.len()..]);
+    let is_tidy = is_plain && matches!(after_colon, Cow::Borrowed(_));
+    if is_tidy && slashes == b"//" && !rest.starts_with(b"\\") {
         return Ok(input);
     }
     let ascii = if is_plain { host.to_vec() } else { to_ascii(host)? };
     let (slash, rest) = rest.strip_prefix(b"\\").map_or((&b""[..], rest), |rest| (b"/", rest));
-    let port = &host_and_port[host.len()..];
-    Ok([scheme, b"//", userinfo, &ascii, port, slash, rest].concat().into())
+    Ok([scheme, b"//", userinfo, &ascii, &after_colon, slash, rest].concat().into())
+}
+
+/// `ip` and `ping` write an IPv6 zone as `%eth0`, and curl takes that for `%25eth0` (RFC 6874 §2).
+fn escape_zone(address: &[u8]) -> Cow<'_, [u8]> {
+    match split_at_first(address, b'%') {
+        (before, Some(zone)) if !zone.starts_with(b"25") => [before, b"%25", zone].concat().into(),
+        _ => address.into(),
+    }
 }
 
 /// Undoes the escapes in a name, and applies IDNA (UTS #46).

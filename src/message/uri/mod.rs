@@ -19,7 +19,8 @@ use self::{
     origin::{OptionalText, Origin, SetBy},
     path::CleanPath,
 };
-use super::{Args, args, dual, lazy::Lazy, percent, text::split_at_first};
+use super::text::{ENCODED_DOTS, HIDDEN, split_at_first};
+use super::{Args, args, lazy::Lazy, lossy::as_utf8, percent};
 
 /// An absolute URL, or the target of a request.
 ///
@@ -39,11 +40,11 @@ use super::{Args, args, dual, lazy::Lazy, percent, text::split_at_first};
 /// ```
 ///
 /// The target is kept as it was given, and that is what the client sends. Decoded forms are worked
-/// out on first use and never change it. What is not UTF-8 once decoded is read as Latin-1; the
+/// out on first use and never change it. What is not UTF-8 once decoded reads as U+FFFD; the
 /// `_bytes` and `raw_` methods are exact.
 ///
 /// Storage is reused, so nothing allocates once it has grown to fit. `Display` leaves out the user
-/// name and the password, and `Debug` the password.
+/// name and the password, and `Debug` also hides the query's values and the fragment.
 #[derive(Default)]
 pub struct Uri {
     /// A path and query that start with `/`, or `*`, or the `host:port` of a `CONNECT`. Empty
@@ -138,12 +139,16 @@ impl Uri {
     ///
     /// A segment may hold a `/` that was sent as `%2F`, so check it before using it as a file name.
     pub fn segments(&self) -> impl Iterator<Item = &str> + Clone {
-        self.dual_segments().map(dual::text)
+        let plain = self.plain_path();
+        let decoded = plain.is_none().then(|| self.clean_path().segments());
+        plain_segments(plain).chain(decoded.into_iter().flatten())
     }
 
     /// Like [`segments`](Self::segments), as the bytes that their escapes stand for.
     pub fn segments_bytes(&self) -> impl Iterator<Item = &[u8]> + Clone {
-        self.dual_segments().map(dual::bytes)
+        let plain = self.plain_path();
+        let decoded = plain.is_none().then(|| self.clean_path().segments_bytes());
+        plain_segments(plain).map(str::as_bytes).chain(decoded.into_iter().flatten())
     }
 
     /// The first value of the query argument `name`, decoded. See [`Args::get`].
@@ -156,7 +161,7 @@ impl Uri {
             if !is_plain(other) || (found && !is_plain(value)) {
                 return self.args().get(name);
             } else if found {
-                return Some(dual::text(value));
+                return as_utf8(value);
             }
         }
         None
@@ -191,25 +196,36 @@ impl Uri {
         Some((self.origin.username.bytes()?, self.origin.password.bytes().unwrap_or_default()))
     }
 
+    /// The whole URL, or else the target in ASCII. Unlike `Display`, it never adds to the path.
+    #[cfg(feature = "tower")]
+    pub(crate) fn to_request_target(&self) -> String {
+        if self.authority().is_some() {
+            return self.to_string();
+        }
+        let mut target = String::new();
+        _ = percent::RAW_TARGET.write(&mut target, self.target());
+        target
+    }
+
+    /// Whether a segment is what [`PercentEncoded`](crate::text::PercentEncoded) makes of `.` or `..`.
+    #[inline]
+    pub(super) fn has_encoded_dots(&self) -> bool {
+        let is_dots = |segment: &[u8]| ENCODED_DOTS.iter().any(|dots| segment == dots.as_bytes());
+        self.target.contains(&b'%') && self.raw_path().split(|&byte| byte == b'/').any(is_dots)
+    }
+
     /// The path, if it needs no cleaning and every server reads it alike.
     #[inline]
     pub(crate) fn plain_path(&self) -> Option<&str> {
         match self.target.as_slice() {
             target @ [b'/', ..] => path::plain(target),
-            _ => Some(dual::text(self.raw_path())),
+            _ => as_utf8(self.raw_path()),
         }
     }
 
     #[inline(never)]
     fn clean_path(&self) -> &CleanPath {
         self.clean_path.get_or_fill(|path| path.fill(self.raw_path()))
-    }
-
-    fn dual_segments(&self) -> impl Iterator<Item = &[u8]> + Clone {
-        let plain = self.plain_path();
-        let decoded = plain.is_none().then(|| self.clean_path().segments());
-        let plain = plain.unwrap_or_default().as_bytes().split(|&byte| byte == b'/').skip(1);
-        plain.filter(|segment| !segment.is_empty()).chain(decoded.into_iter().flatten())
     }
 
     /// What equality compares.
@@ -224,14 +240,17 @@ impl Uri {
         ]
     }
 
-    /// Writes the host and all that follows it.
-    fn write_from_host(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.origin.authority)?;
-        if self.authority().is_none() || self.target().starts_with(b"/") {
-            percent::RAW_TARGET.write(f, self.target())?;
-        }
-        self.fragment().map_or(Ok(()), |fragment| write!(f, "#{fragment}"))
+    /// The target as it follows the host in a URL. A `CONNECT`'s is the host, and `*` has no place there.
+    fn target_in_url(&self) -> &[u8] {
+        let follows = self.authority().is_none() || self.target().starts_with(b"/");
+        if follows { self.target() } else { b"" }
     }
+}
+
+/// The segments of a path that needs no cleaning, if this is one.
+#[inline]
+fn plain_segments(path: Option<&str>) -> impl Iterator<Item = &str> + Clone {
+    path.unwrap_or_default().split('/').skip(1).filter(|segment| !segment.is_empty())
 }
 
 impl Clone for Uri {
@@ -275,22 +294,37 @@ impl FromStr for Uri {
 
 impl fmt::Display for Uri {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.authority().is_some() {
-            write!(f, "{}://", self.scheme())?;
+        if let Some(authority) = self.authority() {
+            write!(f, "{}://{authority}", self.scheme())?;
+        } else if let [b'/', b'/' | b'\\', ..] = self.target() {
+            // As a link or a `Location`, that would name another host. The URL standard adds this too.
+            f.write_str("/.")?;
         }
-        self.write_from_host(f)
+        percent::RAW_TARGET.write(f, self.target_in_url())?;
+        self.fragment().map_or(Ok(()), |fragment| write!(f, "#{fragment}"))
     }
 }
 
+/// A token can be a user name, a query's value, a query's name without a value, or in the fragment.
 impl fmt::Debug for Uri {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.authority().is_some() {
+        if let Some(authority) = self.authority() {
             write!(f, "{}://", self.scheme())?;
-            if let Some(username) = self.origin.username.bytes() {
-                percent::UNRESERVED.write(f, username)?;
-                f.write_str(if self.password().is_some() { ":***@" } else { "@" })?;
+            if self.username().is_some() {
+                write!(f, "{HIDDEN}@")?;
             }
+            f.write_str(authority)?;
         }
-        self.write_from_host(f)
+        let (path, query) = split_at_first(self.target_in_url(), b'?');
+        percent::RAW_TARGET.write(f, path)?;
+        for (index, (name, value)) in args::pairs(query.unwrap_or_default()).enumerate() {
+            f.write_str(if index == 0 { "?" } else { "&" })?;
+            if value.is_some() {
+                percent::RAW_TARGET.write(f, name)?;
+                f.write_str("=")?;
+            }
+            f.write_str(HIDDEN)?;
+        }
+        self.fragment().map_or(Ok(()), |_| write!(f, "#{HIDDEN}"))
     }
 }

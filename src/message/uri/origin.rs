@@ -1,7 +1,7 @@
 //! The part of a URI before its path: scheme, user, host and port.
 
 use super::syntax::Authority;
-use crate::message::{dual, percent, text::split_at_first};
+use crate::message::{lossy::Lossy, percent, text::split_at_first};
 
 /// Who supplied a part. Only the program may say where the client connects.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
@@ -83,21 +83,22 @@ impl Origin {
     }
 }
 
-/// A [dual string](dual) that may be absent, and keeps its storage while it is.
+/// Bytes that can be read as text. They may be absent, and keep their storage while they are.
 #[derive(Default)]
 pub(super) struct OptionalText {
-    dual: Vec<u8>,
+    bytes: Vec<u8>,
+    lossy: Lossy,
     present: bool,
 }
 
 impl OptionalText {
     pub(super) fn text(&self) -> Option<&str> {
-        self.present.then(|| dual::text(&self.dual))
+        self.present.then(|| self.lossy.text(0, &self.bytes))
     }
 
     #[inline]
     pub(super) fn bytes(&self) -> Option<&[u8]> {
-        self.present.then(|| dual::bytes(&self.dual))
+        self.present.then_some(&self.bytes)
     }
 
     #[inline]
@@ -108,9 +109,10 @@ impl OptionalText {
     pub(super) fn set(&mut self, value: Option<&[u8]>, copy: impl FnOnce(&mut Vec<u8>, &[u8])) {
         self.present = value.is_some();
         if let Some(value) = value {
-            self.dual.clear();
-            copy(&mut self.dual, value);
-            dual::convert(&mut self.dual, 0);
+            self.bytes.clear();
+            copy(&mut self.bytes, value);
+            self.lossy.clear();
+            self.lossy.add(0, &self.bytes);
         }
     }
 

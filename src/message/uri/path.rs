@@ -1,6 +1,6 @@
 //! Paths: their decoded, dot-free reading, and edits to their raw form.
 
-use crate::message::{dual, percent, text::split_at_first};
+use crate::message::{lossy::Lossy, percent, text::split_at_first};
 use crate::wire::short::splat;
 
 /// The path of `target`, if it is its own clean form: no escape, no `//`, no segment that starts
@@ -76,9 +76,10 @@ static CLASSES: [u8; 256] = {
 /// A path that is not [`plain`], in each of the forms that can be asked for.
 #[derive(Default)]
 pub(super) struct CleanPath {
-    /// The decoded segments as [dual strings](dual), and where each starts.
+    /// The decoded segments, and where each starts.
     arena: Vec<u8>,
     starts: Vec<usize>,
+    lossy: Lossy,
     text: String,
     bytes: Vec<u8>,
 }
@@ -96,11 +97,13 @@ impl CleanPath {
 
         self.text.clear();
         self.bytes.clear();
-        for segment in segments(&self.arena, &self.starts) {
-            for (index, piece) in dual::text(segment).split('/').enumerate() {
+        self.lossy.clear();
+        for (start, segment) in segments(&self.arena, &self.starts) {
+            self.lossy.add(start, segment);
+            for (index, piece) in self.lossy.text(start, segment).split('/').enumerate() {
                 self.text.extend([if index == 0 { "/" } else { "%2F" }, piece]);
             }
-            for (index, piece) in dual::bytes(segment).split(|&byte| byte == b'/').enumerate() {
+            for (index, piece) in segment.split(|&byte| byte == b'/').enumerate() {
                 self.bytes.extend_from_slice(if index == 0 { b"/" } else { b"%2F" });
                 self.bytes.extend_from_slice(piece);
             }
@@ -119,7 +122,6 @@ impl CleanPath {
             b"" | b"." => start,
             b".." => self.starts.pop().unwrap_or(0),
             _ => {
-                dual::convert(&mut self.arena, start);
                 self.starts.push(start);
                 return true;
             }
@@ -136,14 +138,22 @@ impl CleanPath {
         &self.bytes
     }
 
-    pub(super) fn segments(&self) -> impl Iterator<Item = &[u8]> + Clone {
-        segments(&self.arena, &self.starts)
+    pub(super) fn segments(&self) -> impl Iterator<Item = &str> + Clone {
+        segments(&self.arena, &self.starts).map(|(start, segment)| self.lossy.text(start, segment))
+    }
+
+    pub(super) fn segments_bytes(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        segments(&self.arena, &self.starts).map(|(_, segment)| segment)
     }
 }
 
-fn segments<'a>(arena: &'a [u8], starts: &'a [usize]) -> impl Iterator<Item = &'a [u8]> + Clone {
+/// Each segment, with where it starts.
+fn segments<'a>(
+    arena: &'a [u8],
+    starts: &'a [usize],
+) -> impl Iterator<Item = (usize, &'a [u8])> + Clone {
     let ends = starts.iter().copied().skip(1).chain([arena.len()]);
-    starts.iter().zip(ends).map(|(&start, end)| &arena[start..end])
+    starts.iter().zip(ends).map(|(&start, end)| (start, &arena[start..end]))
 }
 
 /// Removes `.` and `..` from a raw path that starts with `/` (RFC 3986 §5.2.4). Escapes and empty

@@ -22,7 +22,7 @@ fn splits_a_url() {
     assert_eq!((uri.username(), uri.password()), (Some("me@home"), Some("p:w")));
     assert_eq!((uri.target(), uri.fragment()), (&b"/a?b"[..], Some("c")));
     assert_eq!(uri.to_string(), "https://example.com:8443/a?b#c");
-    assert_eq!(format!("{uri:?}"), "https://me%40home:***@example.com:8443/a?b#c");
+    assert_eq!(format!("{uri:?}"), "https://(hidden)@example.com:8443/a?(hidden)#(hidden)");
     assert_eq!(uri.clone(), uri);
 }
 
@@ -35,7 +35,7 @@ fn keeps_a_url_as_given() {
         ("http://[::1]/pkg/a%2Fb//v1%2B2/../", "http://[::1]/pkg/a%2Fb//v1%2B2/../"),
         ("http://h/f?sig=YQ==&e=&flag", "http://h/f?sig=YQ==&e=&flag"),
         ("http://h/é?é", "http://h/%C3%A9?%C3%A9"),
-        ("//not/a/host", "//not/a/host"),
+        ("//not/a/host", "/.//not/a/host"),
         ("*", "*"),
     ];
     for (given, written) in cases {
@@ -84,7 +84,7 @@ fn cleans_the_path() {
         ("/a%2fb/..%2F", "/a%2Fb/..%2F", &["a/b", "../"]),
         ("/a%252Fb", "/a%2Fb", &["a%2Fb"]),
         ("/50%25+a%20b%zz", "/50%+a b%zz", &["50%+a b%zz"]),
-        ("/caf%C3%A9/caf%E9", "/café/café", &["café", "café"]),
+        ("/caf%C3%A9/caf%E9", "/café/caf\u{fffd}", &["café", "caf\u{fffd}"]),
         ("*", "*", &[]),
     ];
     for (target, path, segments) in cases {
@@ -92,9 +92,9 @@ fn cleans_the_path() {
         assert_eq!(uri.path(), path, "{target}");
         assert_eq!(uri.segments().collect::<Vec<_>>(), segments, "{target}");
     }
-    let latin1 = received(b"/caf\xe9?q=\xe9");
-    assert_eq!((latin1.path(), latin1.path_bytes()), ("/café", &b"/caf\xe9"[..]));
-    assert_eq!(latin1.query("q"), Some("é"));
+    let raw = received(b"/caf\xe9?q=\xe9");
+    assert_eq!((raw.path(), raw.path_bytes()), ("/caf\u{fffd}", &b"/caf\xe9"[..]));
+    assert_eq!(raw.query("q"), Some("\u{fffd}"));
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn setters_change_their_own_part() {
     assert_eq!((uri.path(), uri.args().len()), ("/old ", 1));
     uri.set_path("notes#2 50%.txt");
     uri.append_query("a b", "&");
-    uri.set_port(Some(81));
+    uri.set_port(Some(81)).unwrap();
     assert_eq!(uri.to_string(), "http://h:81/notes%232%2050%25.txt?sig=YQ==&a+b=%26");
     assert_eq!((uri.path(), uri.query("a b")), ("/notes#2 50%.txt", Some("&")));
     uri.set_raw_path("/a%2Fb");
@@ -220,7 +220,7 @@ proptest! {
     fn the_shortcuts_agree_with_full_decoding(target in "/(a|b|/|\\.|%2e|%61|\\?|&|=|\\+){0,12}") {
         let uri = received(target.as_bytes());
         prop_assert_eq!(uri.path(), uri.clean_path().text());
-        prop_assert!(uri.segments_bytes().eq(uri.clean_path().segments()));
+        prop_assert!(uri.segments().eq(uri.clean_path().segments()));
         for name in ["a", "b", "a+", "a ", ""] {
             prop_assert_eq!(uri.query(name), uri.args().get(name));
         }

@@ -1,20 +1,19 @@
-//! [`DecodedBody`]: a request's body, piece by piece, with its content coding undone.
+//! A request's body with its content coding undone, whole or piece by piece.
 
-use std::future::poll_fn;
-use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, io, mem};
+use std::{io, mem};
 
-use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
+use tokio::io::AsyncBufRead;
 use tokio::task::coop;
 
 use super::ctx::RequestCtx;
-use super::reader::BodyReader;
+use super::handle::Handle;
+use super::reader::{BodyReader, Transform};
+use crate::Headers;
 use crate::budget::{Account, Reservation, SMALL, Wait};
 use crate::coding::{Coding, DecodeError, Decoder, decode_small};
-use crate::message::{Body, Source};
-use crate::transport::poll_read_buffered;
+use crate::message::{Body, Source, URLENCODED};
 
 /// The size of a decoded piece, in bytes.
 const PIECE: usize = 32 << 10;
@@ -24,9 +23,10 @@ impl RequestCtx {
     /// Like [`body_reader`](Self::body_reader), with `Content-Encoding` undone. The
     /// [limit on the body](Self::max_body_size) holds both before and after decoding.
     ///
-    /// It fails if the coding is not supported, and `?` then answers with 415. The window of a
+    /// It fails if the coding is not supported, and `?` then answers with 415. A read fails with a
+    /// [`DecodeError`] inside its I/O error if the body is corrupt or cut. The window of a
     /// brotli or zstd decoder is drawn from the [memory budget](crate::Server::memory_budget).
-    pub fn decoded_body_reader(&mut self) -> Result<DecodedBody, DecodeError> {
+    pub fn decoded_body_reader(&mut self) -> Result<BodyReader, DecodeError> {
         let account = self.account().unpaced();
         self.decode_on(account)
     }
@@ -36,23 +36,25 @@ impl RequestCtx {
     }
 
     /// A reader whose decoder is drawn from `account`.
-    pub(super) fn decode_on(&mut self, account: Account) -> Result<DecodedBody, DecodeError> {
+    pub(super) fn decode_on(&mut self, account: Account) -> Result<BodyReader, DecodeError> {
         let coding = self.request.content_coding()?;
-        let decoding = (coding != Coding::Identity).then(|| Decoding {
+        if coding == Coding::Identity {
+            return Ok(self.body_reader());
+        }
+        let decoding = Decoding {
+            body: self.body_reader(),
             decoder: Decoder::new(coding, self.max_body_size()),
             limit: self.max_body_size(),
-            piece: vec![0; PIECE],
-            unread: 0..0,
             has_begun: false,
             memory: Reservation::new(Some(account)),
             wait: None,
-        });
-        Ok(DecodedBody { body: self.body_reader(), decoding })
+        };
+        Ok(BodyReader::transformed(Handle::new(self.state()), decoding))
     }
 
-    /// Like [`read_body`](Self::read_body), and undoes `Content-Encoding`, which it removes. It does
-    /// what [`Request::decode_body`](crate::Request::decode_body) does, but within the
-    /// [memory budget](crate::Server::memory_budget), and gives other connections their turns.
+    /// Like [`read_body`](Self::read_body), and undoes `Content-Encoding`, which it removes. It stays
+    /// within the [memory budget](crate::Server::memory_budget), and gives other connections their turns.
+    /// For JSON and urlencoded forms, this has been done before a plain handler is called.
     ///
     /// ```
     /// # use zerohttp::{RequestCtx, Result};
@@ -63,7 +65,8 @@ impl RequestCtx {
     /// }
     /// ```
     ///
-    /// It fails as [`DecodedBody`] does. A coded body is lost then, and if the future is dropped.
+    /// It fails as [`decoded_body_reader`](Self::decoded_body_reader) does. After that, or if the future
+    /// is dropped, any other read of a coded body fails too.
     pub async fn read_decoded_body(&mut self) -> io::Result<&[u8]> {
         if self.request.content_coding()? != Coding::Identity {
             let mut reader = self.decode_on(self.account())?;
@@ -78,29 +81,40 @@ impl RequestCtx {
             }
             let parts = self.request.parts_mut();
             parts.body = Body { buffer: decoded, source: Source::Buffer };
-            parts.trailers.clone_from(reader.body.trailers());
+            parts.trailers.clone_from(reader.trailers());
             parts.describe_coding(Coding::Identity);
             drop(reader);
             self.adopt_decoded_body(memory).await?;
         }
         self.read_body().await
     }
-}
 
-/// A request's body as it arrives, decoded. See [`RequestCtx::decoded_body_reader`].
-///
-/// It fails as a [`BodyReader`] does, and also with a [`DecodeError`] inside the I/O error. All
-/// reads are cancel-safe. If the body has a coding, it allocates one buffer.
-pub struct DecodedBody {
-    body: BodyReader,
-    decoding: Option<Decoding>,
+    /// Whether the body is coded JSON or a coded urlencoded form. `request.json` and `request.form` cannot
+    /// wait for memory, so such a body is decoded before a plain handler is called.
+    #[inline]
+    pub(crate) fn has_coded_input(&self) -> bool {
+        let body = &self.request.parts.body;
+        !(body.is_buffer() && body.buffer.is_empty()) && self.is_body_coded_input()
+    }
+
+    fn is_body_coded_input(&self) -> bool {
+        let request = &self.request;
+        request.content_coding().is_ok_and(|coding| coding != Coding::Identity)
+            && request.media_type().is_some_and(|it| it.is_json() || it.is(URLENCODED))
+            && (self.has_unread_body() || request.try_body().is_some())
+    }
+
+    /// Boxed, so that it adds nothing to the future of each plain handler.
+    #[cold]
+    pub(crate) fn decode_input(&mut self) -> Pin<Box<dyn Future<Output = io::Result<()>> + '_>> {
+        Box::pin(async { self.read_decoded_body().await.map(drop) })
+    }
 }
 
 struct Decoding {
+    body: BodyReader,
     decoder: Decoder,
     limit: u64,
-    piece: Vec<u8>,
-    unread: Range<usize>,
     /// Whether it is too late to decode the body in one go.
     has_begun: bool,
     /// Covers the decoder.
@@ -108,44 +122,52 @@ struct Decoding {
     wait: Option<Wait>,
 }
 
-impl DecodedBody {
-    /// The next piece, which is never empty, or `None` once the body is whole.
-    pub async fn chunk(&mut self) -> io::Result<Option<&[u8]>> {
-        let Some(decoding) = &mut self.decoding else { return self.body.chunk().await };
-        poll_fn(|cx| decoding.poll_piece(cx, Pin::new(&mut self.body))).await?;
-        Ok(Some(&decoding.piece[mem::take(&mut decoding.unread)]).filter(|piece| !piece.is_empty()))
+impl Transform for Decoding {
+    fn poll_piece(&mut self, cx: &mut Context<'_>, piece: &mut Vec<u8>) -> Poll<io::Result<()>> {
+        let polled = self.poll_decode(cx, piece);
+        piece.truncate(if let Poll::Ready(Ok(len)) = polled { len } else { 0 });
+        polled.map_ok(drop)
+    }
+
+    fn trailers(&self) -> &Headers {
+        self.body.trailers()
     }
 }
 
 impl Decoding {
-    fn poll_piece(
+    /// Decodes into the front of `piece`, and returns how many bytes those are. None is the end.
+    fn poll_decode(
         &mut self,
         cx: &mut Context<'_>,
-        mut body: Pin<&mut BodyReader>,
-    ) -> Poll<io::Result<()>> {
-        while self.unread.is_empty() {
+        piece: &mut Vec<u8>,
+    ) -> Poll<io::Result<usize>> {
+        loop {
             // One read can decode to gigabytes, and other connections must get their turn.
             ready!(coop::poll_proceed(cx)).made_progress();
-            ready!(body.poll_turn(cx));
-            let mut progress = self.decoder.step(&[], &mut self.piece)?;
+            ready!(self.body.poll_turn(cx));
+            piece.resize(PIECE, 0);
+            let mut progress = self.decoder.step(&[], piece)?;
             if progress.is_stalled() {
-                let input = ready!(body.as_mut().poll_fill_buf(cx))?;
+                let input = ready!(Pin::new(&mut self.body).poll_fill_buf(cx))?;
                 if input.is_empty() {
-                    return Poll::Ready(self.finish());
+                    return Poll::Ready(self.finish().map(|()| 0));
                 }
                 let bytes = self.decoder.memory_for(input);
                 if bytes > SMALL as u64 && !self.has_begun {
-                    ready!(self.poll_small_body(cx, body.as_mut()))?;
-                    continue;
+                    match ready!(self.poll_small_body(cx, piece))? {
+                        0 => continue,
+                        len => return Poll::Ready(Ok(len)),
+                    }
                 }
                 ready!(self.memory.poll_cover(cx, &mut self.wait, bytes, bytes))?;
                 self.has_begun = true;
-                progress = self.decoder.step(input, &mut self.piece)?;
-                body.as_mut().consume(progress.read);
+                progress = self.decoder.step(input, piece)?;
+                Pin::new(&mut self.body).consume(progress.read);
             }
-            self.unread = 0..progress.written;
+            if progress.written > 0 {
+                return Poll::Ready(Ok(progress.written));
+            }
         }
-        Poll::Ready(Ok(()))
     }
 
     /// Decodes a body that is small, and stays so, in one go. No decoder is then held while anything
@@ -153,19 +175,20 @@ impl Decoding {
     fn poll_small_body(
         &mut self,
         cx: &mut Context<'_>,
-        mut body: Pin<&mut BodyReader>,
-    ) -> Poll<io::Result<()>> {
-        if let Some(whole) = ready!(body.poll_small_rest(cx))? {
-            let (limit, len) = (self.limit.min(SMALL as u64), whole.len());
-            self.piece.clear();
-            if decode_small(self.decoder.coding(), limit, whole, &mut self.piece) {
-                self.unread = 0..self.piece.len();
-                body.as_mut().consume(len);
-            }
-            self.piece.resize(self.piece.len().max(PIECE), 0);
-        }
+        piece: &mut Vec<u8>,
+    ) -> Poll<io::Result<usize>> {
+        let whole = ready!(self.body.poll_small_rest(cx))?;
         self.has_begun = true;
-        Poll::Ready(Ok(()))
+        let limit = self.limit.min(SMALL as u64);
+        piece.clear();
+        match whole {
+            Some(whole) if decode_small(self.decoder.coding(), limit, whole, piece) => {
+                let len = whole.len();
+                Pin::new(&mut self.body).consume(len);
+                Poll::Ready(Ok(piece.len()))
+            }
+            _ => Poll::Ready(Ok(0)),
+        }
     }
 
     /// The handler may keep this reader for long, so the decoder's memory is given back now.
@@ -174,38 +197,5 @@ impl Decoding {
         self.decoder = Decoder::new(self.decoder.coding(), self.limit);
         self.memory.set(0);
         Ok(())
-    }
-}
-
-impl AsyncBufRead for DecodedBody {
-    fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
-        let Self { body, decoding } = self.get_mut();
-        let Some(decoding) = decoding else { return Pin::new(body).poll_fill_buf(cx) };
-        ready!(decoding.poll_piece(cx, Pin::new(body)))?;
-        Poll::Ready(Ok(&decoding.piece[decoding.unread.clone()]))
-    }
-
-    fn consume(mut self: Pin<&mut Self>, len: usize) {
-        match &mut self.decoding {
-            Some(decoding) => decoding.unread.start += len.min(decoding.unread.len()),
-            None => Pin::new(&mut self.body).consume(len),
-        }
-    }
-}
-
-impl AsyncRead for DecodedBody {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        poll_read_buffered(self, cx, buf)
-    }
-}
-
-impl fmt::Debug for DecodedBody {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decoder = self.decoding.as_ref().map(|decoding| &decoding.decoder);
-        f.debug_struct("DecodedBody").field("decoder", &decoder).finish_non_exhaustive()
     }
 }

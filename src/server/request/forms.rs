@@ -1,7 +1,7 @@
 //! Reading a form from a request, whole or part by part.
 
 use super::ctx::RequestCtx;
-use super::decoded::DecodedBody;
+use super::reader::BodyReader;
 use crate::coding::Coding;
 use crate::message::URLENCODED;
 use crate::multipart::{Form, FormError, Limits, Multipart, Parser};
@@ -11,7 +11,8 @@ use crate::multipart::{Form, FormError, Limits, Multipart, Parser};
 /// used once. `?` answers their errors with 400, 408, 413 or 415, and the cause. What they keep in
 /// memory is drawn from the [budget](crate::Server::memory_budget), and 503 means that it had no room.
 impl RequestCtx {
-    /// Reads the whole form, multipart or urlencoded, under the default [`Limits`].
+    /// Reads the whole form, multipart or urlencoded, under the default [`Limits`]. A request
+    /// without a body has an empty one.
     ///
     /// ```
     /// use zerohttp::{RequestCtx, Result, Server, streaming};
@@ -35,7 +36,9 @@ impl RequestCtx {
 
     /// Like [`form`](Self::form), under other limits.
     pub async fn form_with(&mut self, limits: Limits) -> Result<Form, FormError> {
-        if self.request.media_type().is_some_and(|media_type| media_type.is(URLENCODED)) {
+        if self.request.lacks_form() {
+            Ok(Form::default())
+        } else if self.request.media_type().is_some_and(|media_type| media_type.is(URLENCODED)) {
             let is_plain = self.request.content_coding()? == Coding::Identity;
             let left = self.state().borrow().body_left().filter(|_| self.has_unread_body());
             // One that is over the limit is refused at the first read, and waits for nothing.
@@ -70,12 +73,12 @@ impl RequestCtx {
     ///
     /// let server = zerohttp::Server::new(zerohttp::streaming(avatar)).max_body_size(100 << 20);
     /// ```
-    pub fn multipart(&mut self) -> Result<Multipart<DecodedBody>, FormError> {
+    pub fn multipart(&mut self) -> Result<Multipart<BodyReader>, FormError> {
         self.multipart_with(Limits::new())
     }
 
     /// Like [`multipart`](Self::multipart), under other limits.
-    pub fn multipart_with(&mut self, limits: Limits) -> Result<Multipart<DecodedBody>, FormError> {
+    pub fn multipart_with(&mut self, limits: Limits) -> Result<Multipart<BodyReader>, FormError> {
         let content_type = self.request.headers().get_bytes("content-type");
         let parser = Parser::new(content_type.unwrap_or_default(), limits)?;
         let account = self.account();

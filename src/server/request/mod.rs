@@ -37,7 +37,6 @@ mod websocket;
 mod writer;
 
 pub use self::ctx::RequestCtx;
-pub use self::decoded::DecodedBody;
 pub use self::detached::Detached;
 pub(crate) use self::encoder_memory::EncoderMemory;
 pub use self::events::EventStream;

@@ -35,11 +35,25 @@ enum Rest {
     Nothing,
     OnConnection,
     InMemory(Bytes),
+    Transformed(Box<dyn Transform>),
     /// The request's body is not one that this reader can yield, for this reason.
     Absent(&'static str),
 }
 
+/// Makes the pieces of one reader from those of another, as a decoder does.
+pub(super) trait Transform {
+    /// Puts the next piece into `piece`, which is empty. It stays so at the end, and unless this is ready.
+    fn poll_piece(&mut self, cx: &mut Context<'_>, piece: &mut Vec<u8>) -> Poll<io::Result<()>>;
+
+    fn trailers(&self) -> &Headers;
+}
+
 impl BodyReader {
+    pub(super) fn transformed(handle: Handle, transform: impl Transform + 'static) -> Self {
+        let rest = Rest::Transformed(Box::new(transform));
+        Self { handle, piece: Vec::new(), taken: 0, rest, trailers: Headers::new(), _copy: None }
+    }
+
     pub(super) fn new(handle: Handle, request: &mut Parts) -> Self {
         let spare = handle.try_get().map(|mut state| state.replace_piece(Vec::new()));
         let (mut piece, mut trailers) = (spare.unwrap_or_default(), Headers::new());
@@ -78,7 +92,10 @@ impl BodyReader {
 
     /// The fields that followed the body. Empty until it has been read to its end.
     pub fn trailers(&self) -> &Headers {
-        &self.trailers
+        match &self.rest {
+            Rest::Transformed(transform) => transform.trailers(),
+            _ => &self.trailers,
+        }
     }
 
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -96,7 +113,12 @@ impl BodyReader {
                 self.taken = 0;
                 self.piece.extend_from_slice(&rest.split_to(rest.len().min(SMALL)));
             }
-            Rest::OnConnection | Rest::InMemory(_) | Rest::Nothing => {}
+            Rest::Transformed(transform) if self.taken == self.piece.len() => {
+                self.piece.clear();
+                self.taken = 0;
+                return transform.poll_piece(cx, &mut self.piece);
+            }
+            Rest::OnConnection | Rest::InMemory(_) | Rest::Transformed(_) | Rest::Nothing => {}
             Rest::Absent(cause) => return Poll::Ready(Err(misuse(*cause))),
         }
         Poll::Ready(Ok(()))

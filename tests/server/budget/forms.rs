@@ -120,7 +120,8 @@ fn forms_that_hold_their_bodies_and_need_more_do_not_wait_for_each_other() {
 #[test]
 fn a_body_of_countless_tiny_fields_is_counted_at_what_they_take() {
     async fn fields(ctx: &mut RequestCtx) {
-        let (count, used) = (ctx.request.form().len(), ctx.server_stats().memory_used as usize);
+        let (count, used) =
+            (ctx.request.form().unwrap().len(), ctx.server_stats().memory_used as usize);
         write!(ctx.response, "{count} {}", used >= count * 3 * size_of::<usize>());
     }
     in_each_setup(async |setup| {

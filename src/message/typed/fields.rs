@@ -1,0 +1,324 @@
+//! Reads [`Args`] into a type, as browsers and web frameworks mean them.
+//!
+//! All values are text, and a type says what it wants of each. A flattened struct cannot: serde first
+//! collects the values in whatever shape we offer, and only then fits them to the fields. So a value
+//! that is refused there is offered again in its next [`Shape`].
+
+use std::any::type_name;
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::slice;
+
+use serde::de::value::{BorrowedStrDeserializer, MapDeserializer, SeqDeserializer};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, Visitor};
+use serde::forward_to_deserialize_any;
+
+use super::mismatch::{Found, Mismatch};
+use crate::message::Args;
+use crate::message::args::parse_flag;
+
+/// The most times that the input is read again.
+const MAX_RETRIES: usize = 64;
+/// The most values that are read again in all, where each 64 bytes count as another.
+const MAX_RETRIED_VALUES: usize = 1 << 20;
+
+pub(super) fn deserialize<'a, T: Deserialize<'a>>(args: &'a Args) -> Result<T, Mismatch> {
+    let mut fields = group(args);
+    let cost: usize = args.iter().map(|(name, value)| 1 + (name.len() + value.len()) / 64).sum();
+    let mut retries = MAX_RETRIES.min(MAX_RETRIED_VALUES / cost.max(1));
+    let mut last = None;
+    loop {
+        let mismatch = match T::deserialize(Form { args, fields: &fields }) {
+            Err(mismatch) if mismatch.field.is_none() => mismatch,
+            result => return result,
+        };
+        let Some(index) = blame(&fields, mismatch.found, last) else { return Err(mismatch) };
+        let field = &mut fields[index];
+        let may_retry = retries > 0 && !matches!(mismatch.found, Found::WrongText(_));
+        match field.next_shape().filter(|_| may_retry) {
+            Some(shape) => field.shape = shape,
+            None => return Err(mismatch.in_field(field.name)),
+        }
+        retries -= 1;
+        last = Some(index);
+    }
+}
+
+/// A name with all its values.
+struct Field<'a> {
+    name: &'a str,
+    values: Vec<&'a str>,
+    shape: Shape,
+}
+
+/// How values are offered to a type that does not say what it wants, in the order of trial.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum Shape {
+    /// Text, or a list of it if the name is repeated.
+    AsSent,
+    Nothing,
+    Number,
+    Flag,
+    List,
+    Numbers,
+}
+
+fn group(args: &Args) -> Vec<Field<'_>> {
+    let mut fields = Vec::<Field<'_>>::new();
+    let mut indices = HashMap::new();
+    for (name, value) in args.iter() {
+        let index = *indices.entry(name).or_insert(fields.len());
+        match fields.get_mut(index) {
+            Some(field) => field.values.push(value),
+            None => fields.push(Field { name, values: vec![value], shape: Shape::AsSent }),
+        }
+    }
+    fields
+}
+
+impl Field<'_> {
+    fn next_shape(&self) -> Option<Shape> {
+        let is_single = self.values.len() == 1;
+        let are_numbers = self.values.iter().all(|value| value.parse::<f64>().is_ok());
+        let shapes = [
+            (Shape::Nothing, self.values == [""]),
+            (Shape::Number, is_single && are_numbers),
+            (Shape::Flag, flag(&self.values).is_some()),
+            (Shape::List, is_single),
+            (Shape::Numbers, are_numbers),
+        ];
+        shapes.into_iter().find(|&(shape, fits)| fits && shape > self.shape).map(|(shape, _)| shape)
+    }
+}
+
+/// Which field was refused, if serde has lost its name. `last` is the one that last changed its shape.
+fn blame(fields: &[Field<'_>], found: Found, last: Option<usize>) -> Option<usize> {
+    match found {
+        Found::Text(address) | Found::WrongText(address) => fields
+            .iter()
+            .position(|field| field.values.iter().any(|value| value.as_ptr().addr() == address)),
+        Found::Scalar => last,
+        Found::List => {
+            let is_repeated = |field: &Field<'_>| field.values.len() > 1;
+            let is_ticked_box = |field: &Field<'_>| {
+                is_repeated(field) && field.shape == Shape::AsSent && flag(&field.values).is_some()
+            };
+            let only_repeated = || {
+                let first = fields.iter().position(is_repeated);
+                first.filter(|_| first == fields.iter().rposition(is_repeated))
+            };
+            let made_a_list = last.filter(|&last| fields[last].shape >= Shape::List);
+            fields.iter().position(is_ticked_box).or(made_a_list).or_else(only_repeated)
+        }
+        Found::Fields | Found::Unknown => None,
+    }
+}
+
+/// Rails sends a hidden `0` before a ticked box's `1`, and ASP.NET a `false` after its `true`. Others
+/// leave the hidden one blank.
+fn flag(values: &[&str]) -> Option<bool> {
+    let mut flags = values.iter().filter(|value| !value.is_empty()).map(|value| parse_flag(value));
+    let first = flags.next()??;
+    flags.try_fold(first, |any, flag| Some(any | flag?))
+}
+
+/// The whole input: a map, or a list of pairs.
+struct Form<'f, 'a> {
+    args: &'a Args,
+    fields: &'f [Field<'a>],
+}
+
+impl<'a> Deserializer<'a> for Form<'_, 'a> {
+    type Error = Mismatch;
+
+    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        visitor.visit_map(Entries(self.fields))
+    }
+
+    fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        let pairs: Vec<_> = self.args.iter().collect();
+        let pairs = pairs.iter().map(|(name, value)| (Values::item(name), Values::item(value)));
+        visitor.visit_seq(MapDeserializer::new(pairs))
+    }
+
+    fn deserialize_unit<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        if self.fields.is_empty() { visitor.visit_unit() } else { self.deserialize_any(visitor) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'a>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Mismatch> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    forward_to_deserialize_any! {
+        <W: Visitor<'a>>
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
+        unit_struct tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+/// The fields whose values have yet to be read.
+struct Entries<'f, 'a>(&'f [Field<'a>]);
+
+impl<'a> MapAccess<'a> for Entries<'_, 'a> {
+    type Error = Mismatch;
+
+    fn next_key_seed<S: DeserializeSeed<'a>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Mismatch> {
+        let Some(Field { name, .. }) = self.0.first() else { return Ok(None) };
+        seed.deserialize(Values::item(name)).map(Some).map_err(|it| it.in_field(name))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<S::Value, Mismatch> {
+        let field = self.0.split_off_first().ok_or_else(Mismatch::default)?;
+        let values = Values { values: &field.values, shape: field.shape, is_item: false };
+        seed.deserialize(values).map_err(|it| it.in_field(field.name))
+    }
+}
+
+/// The values of one name, of which there is at least one.
+#[derive(Clone, Copy)]
+struct Values<'f, 'a> {
+    values: &'f [&'a str],
+    shape: Shape,
+    /// An item cannot be a list of itself, or a recursive type would never end.
+    is_item: bool,
+}
+
+impl<'f, 'a> Values<'f, 'a> {
+    fn item(value: &'f &'a str) -> Self {
+        Self { values: slice::from_ref(value), shape: Shape::AsSent, is_item: true }
+    }
+
+    /// To choose among several would let a guard check one value, and a handler use another.
+    fn single(&self) -> Result<&'a str, Mismatch> {
+        match self.values {
+            [value] => Ok(value),
+            _ => Err(Mismatch::new("it is given more than once", Found::Unknown)),
+        }
+    }
+
+    fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(&self) -> Result<T, Mismatch> {
+        // The standard library's errors about numbers quote nothing.
+        self.single()?.parse().map_err(|cause| Mismatch::new(cause, Found::Unknown))
+    }
+}
+
+/// Whether `T` is an optional string, for which a blank is a value. `TypeId` cannot tell, as `T` may borrow.
+fn is_optional_text<T>() -> bool {
+    let texts = [
+        type_name::<Option<String>>(),
+        type_name::<Option<&str>>(),
+        type_name::<Option<Box<str>>>(),
+        type_name::<Option<Cow<'_, str>>>(),
+    ];
+    texts.contains(&type_name::<T>())
+}
+
+macro_rules! numbers {
+    ($($method:ident $visit:ident)*) => {$(
+        fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+            visitor.$visit(self.parse()?)
+        }
+    )*};
+}
+
+macro_rules! texts {
+    ($($method:ident)*) => {$(
+        fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+            visitor.visit_borrowed_str(self.single()?)
+        }
+    )*};
+}
+
+impl<'a> Deserializer<'a> for Values<'_, 'a> {
+    type Error = Mismatch;
+
+    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        match (self.shape, self.values) {
+            (Shape::AsSent, [text]) => visitor.visit_borrowed_str(text),
+            (Shape::AsSent | Shape::List | Shape::Numbers, _) => self.deserialize_seq(visitor),
+            (Shape::Nothing, _) => visitor.visit_none(),
+            (Shape::Flag, _) => self.deserialize_bool(visitor),
+            (Shape::Number, _) => match (self.parse(), self.parse()) {
+                (Ok(unsigned), _) => visitor.visit_u64(unsigned),
+                (_, Ok(signed)) => visitor.visit_i64(signed),
+                _ => visitor.visit_f64(self.parse()?),
+            },
+        }
+    }
+
+    fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        if self.is_item {
+            return self.deserialize_str(visitor);
+        }
+        let shape = if self.shape == Shape::Numbers { Shape::Number } else { Shape::AsSent };
+        let items = self.values.iter().map(|value| Self { shape, ..Self::item(value) });
+        SeqDeserializer::new(items).deserialize_any(visitor)
+    }
+
+    fn deserialize_bool<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        let neither = || Mismatch::expected("`true` or `false`", Found::Unknown);
+        visitor.visit_bool(flag(self.values).ok_or_else(neither)?)
+    }
+
+    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        // A browser sends every input, also a date or a choice that was left blank.
+        if self.values == [""] && !is_optional_text::<V::Value>() {
+            return visitor.visit_none();
+        }
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_enum<V: Visitor<'a>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Mismatch> {
+        visitor.visit_enum(BorrowedStrDeserializer::new(self.single()?))
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'a>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Mismatch> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        visitor.visit_unit()
+    }
+
+    numbers! {
+        deserialize_i8 visit_i8 deserialize_i16 visit_i16 deserialize_i32 visit_i32
+        deserialize_i64 visit_i64 deserialize_i128 visit_i128
+        deserialize_u8 visit_u8 deserialize_u16 visit_u16 deserialize_u32 visit_u32
+        deserialize_u64 visit_u64 deserialize_u128 visit_u128
+        deserialize_f32 visit_f32 deserialize_f64 visit_f64
+    }
+
+    texts! {
+        deserialize_char deserialize_str deserialize_string deserialize_bytes deserialize_byte_buf
+        deserialize_identifier
+    }
+
+    forward_to_deserialize_any! {
+        <W: Visitor<'a>>
+        unit unit_struct tuple tuple_struct map struct
+    }
+}
+
+impl<'a> IntoDeserializer<'a, Mismatch> for Values<'_, 'a> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}

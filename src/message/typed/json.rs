@@ -1,0 +1,242 @@
+//! JSON bodies, in and out.
+
+use std::{fmt, io};
+
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use super::mismatch::{Found, Mismatch};
+use super::probe::Probe;
+use crate::coding::Coding;
+use crate::message::{Parts, Request, Response, with_scratch};
+
+/// Why a JSON body could not be read or written.
+///
+/// It gives the cause, the field and what was expected there, and quotes no value from the body.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct JsonError {
+    status: StatusCode,
+    message: String,
+    field: Option<String>,
+}
+
+impl JsonError {
+    /// The status with which a server answers: 400 or 415 for a bad request. It is 500 for a bad
+    /// response from elsewhere, a value that cannot be written, or a body that has not been read.
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    /// The path of the value that does not fit, such as `items[2].price`, unless that is the whole body.
+    pub fn field(&self) -> Option<&str> {
+        self.field.as_deref()
+    }
+
+    #[cold]
+    fn new(status: StatusCode, message: impl fmt::Display) -> Self {
+        Self { status, message: message.to_string(), field: None }
+    }
+
+    fn still_encoded(status: StatusCode) -> Self {
+        Self::new(status, "JSON body has a Content-Encoding that was not undone")
+    }
+
+    #[cold]
+    fn mismatch(status: StatusCode, error: &serde_json::Error, mismatch: Mismatch) -> Self {
+        let mut place = format!("at line {} column {}", error.line(), error.column());
+        if let Some(field) = &mismatch.field {
+            place += &format!(", in `{field}`");
+        }
+        let unexpected = "JSON body has an unexpected type, name or value";
+        let message = match (mismatch.cause, mismatch.found) {
+            (Some(cause), Found::Fields) => format!("JSON body has a {cause} {place}"),
+            (Some(cause), _) => format!("{unexpected} {place}: {cause}"),
+            (None, _) => format!("{unexpected} {place}"),
+        };
+        Self { status, message, field: mismatch.field }
+    }
+}
+
+impl fmt::Display for JsonError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for JsonError {}
+
+impl From<JsonError> for io::Error {
+    fn from(error: JsonError) -> Self {
+        Self::new(io::ErrorKind::InvalidData, error)
+    }
+}
+
+/// JSON. Needs the feature `json`.
+impl Request {
+    /// Parses the body as JSON. The value may borrow from it.
+    ///
+    /// ```
+    /// let mut request = zerohttp::Request::new();
+    /// request.set_json(&("answer", 42))?;
+    /// assert_eq!(request.json::<(&str, u8)>()?, ("answer", 42));
+    /// # Ok::<(), zerohttp::JsonError>(())
+    /// ```
+    ///
+    /// A plain handler is given the body read and decoded. Middleware first awaits
+    /// [`read_decoded_body`](crate::RequestCtx::read_decoded_body).
+    ///
+    /// # Errors
+    ///
+    /// Fails if the body does not parse as a `T`, is not in memory, or is still encoded. It also fails
+    /// unless `Content-Type` says JSON, because any web page can make a browser post other types here.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, JsonError> {
+        let unsupported = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+        if !self.media_type().is_some_and(|media_type| media_type.is_json()) {
+            return Err(JsonError::new(unsupported, "Content-Type must be application/json"));
+        }
+        let body = body_of(&self.parts)?;
+        match self.content_coding() {
+            Ok(Coding::Identity) => parse(body, StatusCode::BAD_REQUEST),
+            Ok(_) => Err(JsonError::still_encoded(unsupported)),
+            Err(unknown) => Err(JsonError::new(unsupported, unknown)),
+        }
+    }
+
+    /// Replaces the body with `value` as JSON, and sets `Content-Type`. The method stays as it is.
+    ///
+    /// # Errors
+    ///
+    /// Fails, changing nothing, if the value cannot be written as JSON.
+    pub fn set_json(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), JsonError> {
+        write(value, self.parts_mut())
+    }
+}
+
+/// JSON. Needs the feature `json`.
+impl Response {
+    /// Parses the body as JSON, whatever `Content-Type` says. The value may borrow from it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the body does not parse as a `T`, is not in memory, or is still encoded.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, JsonError> {
+        let status = StatusCode::INTERNAL_SERVER_ERROR;
+        let body = body_of(&self.parts)?;
+        if self.is_compressed() {
+            return Err(JsonError::still_encoded(status));
+        }
+        parse(body, status).map_err(|error| match self.content_coding() {
+            Ok(Coding::Identity) => error,
+            _ => JsonError::still_encoded(status),
+        })
+    }
+
+    /// Replaces the body with `value` as JSON, and sets `Content-Type`.
+    ///
+    /// # Errors
+    ///
+    /// Fails, changing nothing, if the value cannot be written as JSON.
+    pub fn set_json(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), JsonError> {
+        write(value, self.parts_mut())
+    }
+}
+
+fn body_of(parts: &Parts) -> Result<&[u8], JsonError> {
+    let absent = || JsonError::new(StatusCode::INTERNAL_SERVER_ERROR, parts.body.absence());
+    parts.body.bytes().ok_or_else(absent)
+}
+
+/// `status` is that of an error.
+fn parse<'a, T: Deserialize<'a>>(body: &'a [u8], status: StatusCode) -> Result<T, JsonError> {
+    // A byte order mark may be ignored (RFC 8259 §8.1), and Windows tools write one.
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    serde_json::from_slice(body).map_err(|error| match error.is_data() {
+        true => JsonError::mismatch(status, &error, find_mismatch::<T>(body)),
+        false => JsonError::new(status, format_args!("body is not valid JSON: {error}")),
+    })
+}
+
+/// Keeping track of the path is slow, so only a body that has failed is read a second time for it.
+#[cold]
+fn find_mismatch<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Mismatch {
+    let mut parser = serde_json::Deserializer::from_slice(body);
+    let Err(error) = serde_path_to_error::deserialize::<_, T>(Probe(&mut parser)) else {
+        return Mismatch::default();
+    };
+    match error.path().iter().next().map(|_| error.path().to_string()) {
+        Some(path) => error.into_inner().in_field(&path),
+        None => error.into_inner(),
+    }
+}
+
+fn write(value: &(impl Serialize + ?Sized), parts: &mut Parts) -> Result<(), JsonError> {
+    with_scratch(|json| {
+        serde_json::to_writer(&mut *json, value).map_err(|error| {
+            let message = format!("value cannot be written as JSON: {error}");
+            JsonError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+        })?;
+        parts.replace_content("application/json").extend_from_slice(json);
+        Ok(())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    struct Login {
+        pin: u32,
+    }
+
+    #[test]
+    fn a_refusal_names_the_cause_and_quotes_nothing() {
+        let cases = [
+            ("text/plain", r#"{"pin":1}"#, 415, "Content-Type must be"),
+            ("application/json", r#"{"pin":1"#, 400, "not valid JSON: EOF"),
+            ("application/json", "{}", 400, "missing field `pin`"),
+            ("application/json", r#"{"pin":"secret"}"#, 400, "value at line 1 column 15"),
+        ];
+        for (content_type, body, status, cause) in cases {
+            let mut request = Request::new();
+            let error = request.set_content_type(content_type).set_body(body).json::<Login>();
+            let error = error.unwrap_err();
+            assert_eq!(error.status(), status);
+            assert!(error.to_string().contains(cause) && !error.to_string().contains("secret"));
+        }
+    }
+
+    #[test]
+    fn the_field_is_found_through_every_kind_of_container() {
+        #[derive(Debug, serde::Deserialize)]
+        #[expect(dead_code, reason = "only the errors matter")]
+        enum Step<'a> {
+            Login(Option<Login>),
+            Pair(&'a str, bool),
+            Keyed { by: BTreeMap<u8, f32> },
+        }
+        let cases = [
+            (r#"[{"Login":{"pin":-1}}]"#, Some("[0].Login.pin"), "expected u32"),
+            (r#"[{"Login":null},{"Pair":["a","secret"]}]"#, Some("[1].Pair[1]"), "a boolean"),
+            (r#"[{"Keyed":{"by":{"7":"secret"}}}]"#, Some("[0].Keyed.by.7"), "expected f32"),
+            (r#"["secret"]"#, Some("[0]"), "expected one of `Login`, `Pair`, `Keyed`"),
+            (r#""secret, expected secret""#, None, "expected a sequence"),
+        ];
+        for (body, field, end) in cases {
+            let error = Response::new().set_body(body).json::<Vec<Step<'_>>>().unwrap_err();
+            assert_eq!(error.field(), field);
+            assert!(error.to_string().ends_with(end), "{error}");
+            assert!(!format!("{error:?}").contains("secret"));
+        }
+    }
+
+    #[test]
+    fn a_failed_write_leaves_the_old_body() {
+        let mut response = Response::new();
+        response.set_body("\u{feff}{\"pin\":7}");
+        assert_eq!(response.set_json(&BTreeMap::from([((1, 2), 3)])).unwrap_err().status(), 500);
+        assert_eq!(response.json::<Login>().unwrap(), Login { pin: 7 });
+    }
+}
