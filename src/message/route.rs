@@ -96,6 +96,8 @@ pub(crate) enum Rival {
     None,
     /// Only one that would match any value with a slash in it, such as a fallback.
     Loose,
+    /// One that it has only if case is ignored.
+    InOtherCase,
     Strong,
 }
 

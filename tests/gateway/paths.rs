@@ -84,6 +84,32 @@ fn a_guard_holds_wherever_it_stands_among_the_routes() {
 }
 
 #[test]
+fn a_guard_holds_before_an_upstream_that_ignores_case() {
+    in_each_setup(async |setup| {
+        let proxy = proxy_to_mirror().0;
+        let router = Router::new()
+            .nest("/admin", deny)
+            .nest("/Ops", deny)
+            .get("/users/{id}/keys", deny)
+            .nest("/api", deny)
+            .nest("/API", proxy.clone())
+            .nest("/own", Router::new().get("/new", deny).get("/{*name}", echo))
+            .fallback(proxy);
+        let cases = [
+            ("/ADMIN/users", "400"),
+            ("/aDmin;x/users", "400"),
+            ("/ops", "400"),
+            ("/Users/7/Keys", "400"),
+            ("/Users/7/Name", "/Users/7/Name"),
+            ("/Adman/Admin", "/Adman/Admin"),
+            ("/API/page", "/API/page"),
+            ("/own/New", "/own/New"),
+        ];
+        check(&setup.serve(Server::new(router)), &cases).await;
+    });
+}
+
+#[test]
 fn a_parameter_may_hold_a_slash_where_no_guard_is_in_question() {
     in_each_setup(async |setup| {
         let files = Files::embedded([("@scope/name", "package"), ("admin/a;b.txt", "text")]);

@@ -118,8 +118,13 @@ fn readings(path: &str) -> Vec<Vec<String>> {
     readings.map(resolve).into()
 }
 
-fn is_guarded(names: &[String]) -> bool {
-    names.first().is_some_and(|it| it == "admin") || names.get(1).is_some_and(|it| it == "private")
+/// An upstream may also ignore case, as Express and ASP.NET do.
+fn is_guarded(names: &[String], sink: Sink) -> bool {
+    let is_upstream = matches!(sink, Sink::Proxy | Sink::ProxyForSlashes);
+    let is = |index: usize, name: &str| {
+        names.get(index).is_some_and(|it| it == name || (is_upstream && it.to_lowercase() == name))
+    };
+    is(0, "admin") || is(1, "private")
 }
 
 /// A path through some of `routes`, with each of its joints spelled by chance.
@@ -153,7 +158,8 @@ fn no_spelling_of_a_path_gets_past_a_guard_on_its_prefix() {
             let (mut visitor, mut dice) = (server.connect(), Dice(seed as u64));
             let mut served = 0;
             for _ in 0..CASES {
-                let routes = ["admin/a", "shop/private/a", "shop/a", "a"];
+                let routes =
+                    ["admin/a", "shop/private/a", "aDmin/a", "shop/Private/a", "shop/a", "a"];
                 let path = spell(&mut dice, &routes, &joints);
                 visitor.send(get(&path)).await;
                 let answer = visitor.answer().await;
@@ -163,11 +169,11 @@ fn no_spelling_of_a_path_gets_past_a_guard_on_its_prefix() {
                 served += 1;
                 let is_reached = match sink.has_files() {
                     true => answer.body == "secret",
-                    false => readings(path_in(&answer.body)).iter().any(|it| is_guarded(it)),
+                    false => readings(path_in(&answer.body)).iter().any(|it| is_guarded(it, sink)),
                 };
                 assert!(!is_reached, "{sink:?} was reached by {path}: {answer:?}");
             }
-            assert!(served > CASES / 8, "{sink:?} served only {served}");
+            assert!(served > CASES / 12, "{sink:?} served only {served}");
         }
     });
 }

@@ -42,6 +42,7 @@ impl<N: Handler> Handler for Files<N> {
             ctx.response.set_header("Allow", "GET, HEAD");
             return Ok(());
         }
+        rivals::check_case_on_disk(&ctx.request)?;
         let site = &self.loader.site;
         let chosen_by = if site.only_file.is_some() { ChosenBy::Program } else { ChosenBy::Client };
         let map = |request: &Request, path: &mut Vec<u8>| match &site.only_file {

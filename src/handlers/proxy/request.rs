@@ -83,6 +83,7 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
 
 /// Fails if an upstream might read the path otherwise than the guards did.
 fn check_path(settings: &Settings, request: &Request) -> Result {
+    rivals::check_case(request)?;
     let path = request.uri().raw_path();
     if !path.iter().any(|byte| matches!(byte, b'%' | b'\\' | b';' | b'#')) {
         return Ok(());

@@ -49,7 +49,7 @@ use crate::{Error, Handler, Method, Next, Request, RequestCtx, Result, StatusCod
 ///
 /// Middleware on a route or a prefix holds for other spellings of its paths too. If `/admin` is nested,
 /// then `/admin%2Fusers` and `/admin;x/users` get 400 from a `{*name}`, a proxy or a tower service
-/// beside it, any of which might take them for `/admin/users`.
+/// beside it, any of which might take them for `/admin/users`. So does `/ADMIN/users` from a proxy.
 ///
 /// Routing looks at the head alone, so the body is still unread when a route's middleware runs.
 ///
@@ -249,12 +249,16 @@ impl<T: Threading> Router<T> {
         let mut params = std::mem::take(request.params_mut());
         let plain = request.uri().plain_path();
         let is_plain = plain.is_some();
+        let mut had_near_miss = false;
         let path = below(plain.unwrap_or_else(|| request.path()), request.mount_depth());
-        let route = self.root.find(request.method(), path);
+        let route = self.root.find(request.method(), path, &mut had_near_miss);
         if let Some(route) = route.filter(|route| route.pattern.has_params()) {
             route.pattern.capture(path, request, &mut params);
         }
         *request.params_mut() = params;
+        if had_near_miss {
+            rivals::note_other_case(&self.root, request);
+        }
         if !is_plain {
             self.look_for_rivals(route, request)?;
         }

@@ -1,5 +1,5 @@
 //! Keeping a path from getting round a route's guard by a spelling that something further in reads
-//! differently, as with `/admin%2Fusers` or `/admin;x/users`.
+//! differently, as with `/admin%2Fusers`, `/admin;x/users` or `/ADMIN`.
 //!
 //! A router cannot tell a guard from any other handler. So it only notes whether another reading of
 //! the path has another handler: a rival. What passes the path on whole then refuses it, while a
@@ -18,17 +18,25 @@ pub(super) fn find<H>(
     chosen: Option<&Route<H>>,
     request: &Request,
 ) -> Rival {
-    let judge = |reading: PathReading, path: &str| match (chosen, root.find(request.method(), path))
-    {
-        (Some(chosen), Some(other)) if std::ptr::eq(chosen, other) => Rival::None,
-        // 405 keeps a method from the fallback, as a guard would.
-        (None, None) if root.allowed(path).is_empty() => Rival::None,
-        (None, _) => Rival::Strong,
-        // A value may hold a slash, but is never meant to be cut short: `/secret;.css` is no `/{name}.css`.
-        _ if !reading.splits() => Rival::Strong,
-        (Some(chosen), Some(other)) if !is_looser(other, chosen) => Rival::Strong,
-        (_, None) if !has_fallback => Rival::None,
-        _ => Rival::Loose,
+    let by_route =
+        |reading: PathReading, path: &str, other: Option<&Route<H>>| match (chosen, other) {
+            (Some(chosen), Some(other)) if std::ptr::eq(chosen, other) => Rival::None,
+            // 405 keeps a method from the fallback, as a guard would.
+            (None, None) if root.allowed(path).is_empty() => Rival::None,
+            (None, _) => Rival::Strong,
+            // A value may hold a slash, but is never meant to be cut short: `/secret;.css` is no `/{name}.css`.
+            _ if !reading.splits() => Rival::Strong,
+            (Some(chosen), Some(other)) if !is_looser(other, chosen) => Rival::Strong,
+            (_, None) if !has_fallback => Rival::None,
+            _ => Rival::Loose,
+        };
+    let judge = |reading: PathReading, path: &str| {
+        let mut had_near_miss = false;
+        let rival = by_route(reading, path, root.find(request.method(), path, &mut had_near_miss));
+        match had_near_miss && root.has_route_in_other_case(path, false) {
+            true => rival.max(Rival::InOtherCase),
+            false => rival,
+        }
     };
     let depth = request.mount_depth();
     let mut strongest = Rival::None;
@@ -42,6 +50,14 @@ pub(super) fn find<H>(
         });
     }
     strongest
+}
+
+/// Notes if the path itself has a route of `root` in another case.
+#[cold]
+pub(super) fn note_other_case<H>(root: &Node<H>, request: &mut Request) {
+    if root.has_route_in_other_case(below(request.path(), request.mount_depth()), false) {
+        request.note_rival(Rival::InOtherCase);
+    }
 }
 
 /// Whether `other` matches by its shape alone, as `/{package}/{version}` or `/{*page}` does when the
@@ -71,15 +87,32 @@ pub(crate) fn check_path(request: &Request) -> Result {
     Err(Error::public(StatusCode::BAD_REQUEST, cause))
 }
 
+/// Fails if whoever ignores case, as Express, ASP.NET and some file systems do, might find such a place.
+#[inline]
+pub(crate) fn check_case(request: &Request) -> Result {
+    if request.rival() == Rival::InOtherCase {
+        let cause = "the path differs from another route's only in upper and lower case";
+        return Err(Error::public(StatusCode::BAD_REQUEST, cause));
+    }
+    Ok(())
+}
+
+/// [`check_case`], on the systems whose files have names like that by default.
+#[inline]
+pub(crate) fn check_case_on_disk(request: &Request) -> Result {
+    if cfg!(any(windows, target_os = "macos")) { check_case(request) } else { Ok(()) }
+}
+
 /// Fails if `file` might be one that the routers have not let `request` have. A file's path is sure to be
 /// split at a slash that came in a parameter, so here any rival counts.
 #[inline]
 pub(crate) fn check_file(request: &Request, file: &str) -> Result {
+    check_case_on_disk(request)?;
     if !request.uri().has_encoded_slash() {
         return Ok(());
     }
     let is_split = |(_, value): (_, &str)| value.contains('/') && file.contains(value);
-    if request.rival() == Rival::Loose && request.params().iter().any(is_split) {
+    if request.rival() != Rival::None && request.params().iter().any(is_split) {
         return Err(Error::public(StatusCode::BAD_REQUEST, ANOTHER_ROUTE));
     }
     check_path(request)

@@ -65,7 +65,7 @@ impl<H> Node<H> {
     fn child(&mut self, piece: &Piece) -> &mut Self {
         match piece {
             Piece::Literal(text) => {
-                let at = self.literal(text).unwrap_or_else(|at| {
+                let at = self.literal(text, &mut false).unwrap_or_else(|at| {
                     self.literals.insert(at, ((fingerprint(text), text.clone()), Self::new()));
                     at
                 });
@@ -85,10 +85,16 @@ impl<H> Node<H> {
         }
     }
 
-    /// The most specific route for `method` and `path`.
+    /// The most specific route for `method` and `path`. Sets `had_near_miss` if a segment may differ from
+    /// a route's only by case.
     #[inline]
-    pub(super) fn find(&self, method: &Method, path: &str) -> Option<&Route<H>> {
-        self.search(path, &mut |routes| {
+    pub(super) fn find(
+        &self,
+        method: &Method,
+        path: &str,
+        had_near_miss: &mut bool,
+    ) -> Option<&Route<H>> {
+        self.search(path, had_near_miss, &mut |routes| {
             let by_method = |method: &Method| routes.iter().find(|it| it.method() == Some(method));
             by_method(method)
                 .or_else(|| if method == Method::HEAD { by_method(&Method::GET) } else { None })
@@ -99,7 +105,7 @@ impl<H> Node<H> {
     /// The methods that have a route for `path`, in alphabetical order.
     pub(super) fn allowed(&self, path: &str) -> Vec<&str> {
         let mut allowed = Vec::new();
-        self.search(path, &mut |routes| {
+        self.search(path, &mut false, &mut |routes| {
             allowed.extend(routes.iter().filter_map(Route::method).map(Method::as_str));
             None
         });
@@ -115,6 +121,7 @@ impl<H> Node<H> {
     fn search<'a>(
         &'a self,
         path: &str,
+        had_near_miss: &mut bool,
         choose: &mut impl FnMut(&'a [Route<H>]) -> Option<&'a Route<H>>,
     ) -> Option<&'a Route<H>> {
         let Some(path) = path.strip_prefix('/').filter(|_| self.subtree().is_none()) else {
@@ -122,25 +129,43 @@ impl<H> Node<H> {
         };
         let (segment, below) = split_segment(path);
         if !self.literals.is_empty()
-            && let Ok(at) = self.literal(segment)
-            && let Some(route) = self.literals[at].1.search(below, choose)
+            && let Ok(at) = self.literal(segment, had_near_miss)
+            && let Some(route) = self.literals[at].1.search(below, had_near_miss, choose)
         {
             return Some(route);
         }
         let mut fitting = self.params.iter().filter(|(it, _)| it.strip(segment).is_some());
-        let route = fitting.find_map(|(_, child)| child.search(below, choose));
+        let route = fitting.find_map(|(_, child)| child.search(below, had_near_miss, choose));
         route.or_else(|| choose(&self.rest.as_ref()?.routes))
     }
 
+    /// Whether `path` would have a route if the case of some segment were changed. `is_changed` says that
+    /// one has been on the way here.
+    pub(super) fn has_route_in_other_case(&self, path: &str, is_changed: bool) -> bool {
+        let Some(path) = path.strip_prefix('/').filter(|_| self.subtree().is_none()) else {
+            return is_changed && !self.routes.is_empty();
+        };
+        let (segment, below) = split_segment(path);
+        let by_literal = self.literals.iter().any(|((_, text), child)| {
+            text.eq_ignore_ascii_case(segment)
+                && child.has_route_in_other_case(below, is_changed || **text != *segment)
+        });
+        let mut fitting = self.params.iter().filter(|(it, _)| it.strip(segment).is_some());
+        by_literal
+            || fitting.any(|(_, child)| child.has_route_in_other_case(below, is_changed))
+            || (is_changed && self.rest.is_some())
+    }
+
     #[inline]
-    fn literal(&self, segment: &str) -> Result<usize, usize> {
+    fn literal(&self, segment: &str, had_near_miss: &mut bool) -> Result<usize, usize> {
         let key = fingerprint(segment);
         let first = self.literals.partition_point(|((other, _), _)| *other < key);
         match self.literals.get(first) {
             None => Err(first),
             Some(((other, _), _)) if *other != key => Err(first),
             Some(((_, text), _)) if **text == *segment => Ok(first),
-            _ => self.literals.binary_search_by_key(&(key, segment), |((key, it), _)| (*key, it)),
+            _ => (self.literals.binary_search_by_key(&(key, segment), |((key, it), _)| (*key, it)))
+                .inspect_err(|_| *had_near_miss = true),
         }
     }
 
@@ -165,11 +190,12 @@ impl<H> Node<H> {
     }
 }
 
-/// The length and the two ends, which tell most segments apart without a call to `memcmp`.
+/// The length and the two ends, which tell most segments apart without a call to `memcmp`. It ignores
+/// case, so that a segment in another case shows at no cost to the others.
 #[inline]
 fn fingerprint(text: &str) -> u32 {
     let end = |byte: Option<u8>| u32::from(byte.unwrap_or(0));
-    (text.len() as u32) << 16 | end(text.bytes().next()) << 8 | end(text.bytes().last())
+    (text.len() as u32) << 16 | end(text.bytes().next()) << 8 | end(text.bytes().last()) | 0x2020
 }
 
 impl<H> Route<H> {
