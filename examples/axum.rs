@@ -32,14 +32,8 @@ fn app() -> Router {
 
 fn main() -> std::io::Result<()> {
     let addr = std::env::args_os().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
-    #[cfg(feature = "axum")]
-    let server = Server::axum(app());
-    #[cfg(not(feature = "axum"))] // `tower` alone leaves the extensions to the program.
-    let app = zerohttp::handlers::tower::ServiceHandler::new(app());
-    #[cfg(not(feature = "axum"))]
-    let server =
-        Server::new(app.extensions(|ctx, it| _ = it.insert(ConnectInfo(ctx.remote_addr()))));
-    let server = server.stop_on_signals().start(&*addr.to_string_lossy()).unwrap_or_else(|error| {
+    let server = Server::axum(app()).stop_on_signals();
+    let server = server.start(&*addr.to_string_lossy()).unwrap_or_else(|error| {
         eprintln!("axum: {error}");
         std::process::exit(1)
     });

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use tokio::io::{AsyncRead, AsyncWrite};
-
 use super::config::Config;
 use super::error::Error;
 use super::handle::{ServerHandle, Threads};
@@ -110,12 +108,6 @@ impl Server {
     /// Turns this into a server without threads or listeners, to which the caller brings streams.
     pub fn into_local(self) -> LocalServer {
         LocalServer::with((self.handler)(), self.config, self.handshake)
-    }
-
-    /// Serves one stream on the caller's thread until it closes. For many, use
-    /// [`into_local`](Self::into_local), whose connections share their buffers.
-    pub async fn serve_connection(self, stream: impl AsyncRead + AsyncWrite + Send + 'static) {
-        self.into_local().serve_connection(stream).await;
     }
 }
 

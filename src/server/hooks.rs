@@ -8,7 +8,7 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::error::Error;
-use super::request::values::SyncValues;
+use super::request::values::Values;
 #[cfg(feature = "tls")]
 use super::tls::info::TlsInfo;
 use super::upstream::UpstreamInfo;
@@ -122,7 +122,7 @@ pub struct Completion<'a> {
     pub(super) remote_addr: SocketAddr,
     pub(super) request: Option<&'a Request>,
     pub(super) response: Option<&'a Response>,
-    pub(super) values: SyncValues<'a>,
+    pub(super) values: &'a Values,
     pub(super) received: Option<&'a Request>,
     pub(super) upstream: Option<&'a UpstreamInfo>,
     pub(super) status: Option<StatusCode>,
@@ -161,7 +161,7 @@ impl Completion<'_> {
 
     /// The request's [value](super::Values) of type `T`. They are gone for a response that was
     /// [detached](super::RequestCtx::detach), but not for an event stream or a WebSocket.
-    pub fn value<T: Sync + 'static>(&self) -> Option<&T> {
+    pub fn value<T: 'static>(&self) -> Option<&T> {
         self.values.get()
     }
 

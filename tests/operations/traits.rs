@@ -25,7 +25,6 @@ const _: &[fn()] = &[
     is_send::<(client::Exchange, client::Upload, client::Reply, client::Download, Upgraded)>,
     is_send::<(MessageReader, multipart::Writer, multipart::Parser)>,
     is_send::<(coding::Encoder, coding::Decoder)>,
-    is_sync::<server::Completion<'static>>,
     is_shared::<(zerohttp::push::Broadcast, zerohttp::Trace, handlers::RequestTimes)>,
     #[cfg(feature = "websocket")]
     is_sync::<(zerohttp::websocket::WebSocket, zerohttp::websocket::Message)>,

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::io::Write as _;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -39,8 +38,7 @@ pub(super) struct Extras {
     pub(super) fields: Vec<(Box<str>, Arc<WriteField>)>,
 }
 
-/// A panic in one leaves nothing of the log half changed.
-type WriteField = AssertUnwindSafe<Box<dyn Fn(&Completion<'_>, &mut String) + Send + Sync>>;
+type WriteField = dyn Fn(&Completion<'_>, &mut String) + Send + Sync;
 
 thread_local!(static TEXT: Cell<String> = const { Cell::new(String::new()) });
 
@@ -64,7 +62,7 @@ impl LogFormat {
         for (name, write) in fields {
             let mut text = TEXT.take();
             text.clear();
-            write.0(done, &mut text);
+            write(done, &mut text);
             self.write_extra(out, name, &text);
             TEXT.set(text);
         }

@@ -5,7 +5,6 @@ mod queue;
 
 use std::cell::Cell;
 use std::io::{self, Write};
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fmt, thread};
@@ -88,7 +87,7 @@ impl AccessLog {
         name: &str,
         write: impl Fn(&Completion<'_>, &mut String) + Send + Sync + 'static,
     ) -> Self {
-        self.extras.fields.push((name.into(), Arc::new(AssertUnwindSafe(Box::new(write)))));
+        self.extras.fields.push((name.into(), Arc::new(write)));
         self
     }
 

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::values::{SyncValues, Values};
+use super::values::Values;
 use crate::server::error::Error;
 use crate::server::hooks::{Completion, ConnectionInfo};
 use crate::server::upstream::UpstreamInfo;
@@ -108,7 +108,7 @@ impl Record {
             remote_addr: self.remote_addr(connection),
             request,
             response: self.status.and(response),
-            values: SyncValues::new(values),
+            values,
             received: history.map(|it| &it.received),
             upstream: history.map(|it| &it.upstream).filter(|it| it.attempts() > 0),
             status: self.status,

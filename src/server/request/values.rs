@@ -81,28 +81,6 @@ impl Values {
     }
 }
 
-/// A view of [`Values`] that any thread may have, since it shows only those that are `Sync`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SyncValues<'a>(&'a Values);
-
-// SAFETY: `get` reads the list and the type ids, which nothing changes under a shared borrow, and touches
-// a value only if that is `Sync`. `Debug` touches none.
-#[allow(unsafe_code)]
-unsafe impl Sync for SyncValues<'_> {}
-// SAFETY: it is a shared reference, so the same holds.
-#[allow(unsafe_code)]
-unsafe impl Send for SyncValues<'_> {}
-
-impl<'a> SyncValues<'a> {
-    pub(super) fn new(values: &'a Values) -> Self {
-        Self(values)
-    }
-
-    pub(crate) fn get<T: Sync + 'static>(self) -> Option<&'a T> {
-        self.0.get()
-    }
-}
-
 impl fmt::Debug for Values {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Values").finish_non_exhaustive()
