@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use socket2::Socket;
+use socket2::{SockRef, Socket, Type};
 
 use super::error::about;
 use crate::transport::{misuse, sys};
@@ -41,15 +41,23 @@ impl Inheritance {
         if owner.is_some_and(|pid| pid != std::process::id()) || CLAIMED.swap(true, SeqCst) {
             return Ok(Self::default());
         }
+        // Without `LISTEN_PID` the variables may be left over from an ancestor, and the descriptors
+        // be the program's own.
+        let fits = |socket: SockRef<'_>| match owner {
+            Some(_) => socket.local_addr().is_ok(),
+            None => is_listening(&socket),
+        };
+        let end = FIRST_FD + RawFd::from(variable::<u16>("LISTEN_FDS")?.unwrap_or(0));
         let mut listeners: Vec<Vec<Socket>> = Vec::new();
         let mut last_addr = None;
-        for fd in (FIRST_FD..).take(variable::<u16>("LISTEN_FDS")?.unwrap_or(0).into()) {
+        for fd in FIRST_FD..end {
             let named = |error| about(format_args!("descriptor {fd} of LISTEN_FDS"), error);
-            let socket = match sys::claim_inherited(fd) {
-                Some(socket) => Socket::from(socket),
-                // The variable is left over from an ancestor, which kept its sockets to itself.
+            let socket = match sys::claim_inherited(fd, fits) {
+                Some(socket) => socket,
                 None if fd == FIRST_FD && owner.is_none() => break,
-                None => return Err(named(misuse("it was not passed to this process"))),
+                None => {
+                    return Err(named(misuse("it was not passed to this process as a listener")));
+                }
             };
             let addr = Some(socket.local_addr().map_err(named)?);
             match listeners.last_mut().filter(|_| addr == last_addr) {
@@ -58,8 +66,11 @@ impl Inheritance {
             }
             last_addr = addr;
         }
-        let ready = variable(READY_FD)?.filter(|&fd| fd > FIRST_FD && !listeners.is_empty());
-        let predecessor = ready.and_then(sys::claim_inherited).map(Socket::from);
+        // A predecessor sets no `LISTEN_PID`, and puts its end of a pair right behind the listeners.
+        let ready =
+            variable(READY_FD)?.filter(|&fd| fd == end && owner.is_none() && !listeners.is_empty());
+        let is_pair = |socket: SockRef<'_>| socket.peer_addr().is_ok_and(|peer| peer.is_unix());
+        let predecessor = ready.and_then(|fd| sys::claim_inherited(fd, is_pair));
         Ok(Self { listeners, predecessor: predecessor.map(Arc::new).map(Predecessor) })
     }
 }
@@ -103,6 +114,15 @@ pub(super) fn start_successor(
         ),
         _ => io::Error::other(format!("the new process did not serve the listeners ({status})")),
     })
+}
+
+fn is_listening(socket: &Socket) -> bool {
+    #[cfg(target_os = "linux")]
+    if !socket.is_listener().unwrap_or(false) {
+        return false;
+    }
+    // Not every system can say, but there a stream without a peer is hardly anything else.
+    socket.r#type().is_ok_and(|it| it == Type::STREAM) && socket.peer_addr().is_err()
 }
 
 fn variable<T: std::str::FromStr>(name: &str) -> io::Result<Option<T>> {

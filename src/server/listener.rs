@@ -89,7 +89,8 @@ impl Listener {
     /// or by [`ServerHandle::hand_over`](super::ServerHandle::hand_over).
     ///
     /// There are none if `LISTEN_FDS` is not set, if `LISTEN_PID` names another process, or if this
-    /// has been called before. They do not pass on to processes that this one starts.
+    /// has been called before. Without `LISTEN_PID`, there are none unless descriptor 3 is a listening
+    /// socket, and whatever else it is stays open. They do not pass on to processes that this one starts.
     ///
     /// ```
     /// use zerohttp::server::Listener;
@@ -241,15 +242,36 @@ impl Options {
         Err(failure)
     }
 
-    /// The first socket is bound without `SO_REUSEPORT`, so that it fails if the port is taken and
+    /// The first socket listens without `SO_REUSEPORT`, so that it fails if the port is taken and
     /// gets a port of its own if it asks for 0. The others then join it.
     fn bind_tcp(&self, addr: SocketAddr, workers: usize) -> io::Result<Vec<Socket>> {
-        let first = self.tcp_socket(addr, self.share_port)?;
-        let addr = first.local_addr()?.as_socket().unwrap_or(addr);
-        // Only Linux spreads connections over the sockets of a port.
-        let others = if cfg!(target_os = "linux") { workers - 1 } else { 0 };
-        let others = (0..others).map(|_| self.tcp_socket(addr, true));
-        std::iter::once(Ok(first)).chain(others).collect()
+        let mut tries = 1;
+        loop {
+            let first = self.tcp_socket(addr, self.share_port)?;
+            match self.listen_on_all(first, workers) {
+                // Two servers can both bind a port on which nobody listens yet, and then each be in
+                // the other's way. If one has got through, the other's next bind fails.
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse && tries < 10 => tries += 1,
+                result => return result,
+            }
+            std::thread::sleep(Duration::from_micros(fastrand::u64(..10_000)));
+        }
+    }
+
+    /// Has `first` listen, and on Linux a further socket for each further worker. No other system
+    /// spreads connections over the sockets of a port.
+    fn listen_on_all(&self, first: Socket, workers: usize) -> io::Result<Vec<Socket>> {
+        self.listen(&first)?;
+        #[cfg(target_os = "linux")]
+        first.set_reuse_port(true)?;
+        let addr = first.local_addr()?.as_socket().expect("it is a TCP socket");
+        let mut sockets = vec![first];
+        while cfg!(target_os = "linux") && sockets.len() < workers {
+            let socket = self.tcp_socket(addr, true)?;
+            self.listen(&socket)?;
+            sockets.push(socket);
+        }
+        Ok(sockets)
     }
 
     fn tcp_socket(&self, addr: SocketAddr, join: bool) -> io::Result<Socket> {
@@ -262,10 +284,7 @@ impl Options {
         #[cfg(unix)]
         socket.set_reuse_port(join)?;
         socket.bind(&addr.into())?;
-        #[cfg(target_os = "linux")]
-        socket.set_reuse_port(true)?;
         self.tune(&socket)?;
-        self.listen(&socket)?;
         Ok(socket)
     }
 
@@ -278,6 +297,8 @@ impl Options {
             let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
             socket.set_nonblocking(true).map(|()| socket)
         };
+        // Another server's socket looks dead between its bind and its listen.
+        let _lock = lock_directory_of(path);
         let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
         let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
         if is_socket && new_socket()?.connect(&addr).is_err_and(refused) {
@@ -337,6 +358,22 @@ impl Options {
     fn listen(&self, socket: &Socket) -> io::Result<()> {
         socket.listen(self.backlog.and_then(|backlog| backlog.try_into().ok()).unwrap_or(i32::MAX))
     }
+}
+
+/// Keeps other servers from setting up a socket in the directory of `path`, until the result is
+/// dropped. A directory that cannot be read, or that some other program keeps locked, is left as it is.
+#[cfg(unix)]
+fn lock_directory_of(path: &std::path::Path) -> Option<std::fs::File> {
+    use rustix::fs::{FlockOperation, flock};
+
+    let directory = std::fs::File::open(path.with_file_name(".")).ok()?;
+    for _ in 0..1000 {
+        match flock(&directory, FlockOperation::NonBlockingLockExclusive) {
+            Err(rustix::io::Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(1)),
+            locked => return locked.ok().map(|()| directory),
+        }
+    }
+    None
 }
 
 /// A socket that is listening already. All workers accept from it.

@@ -129,3 +129,47 @@ async fn a_unix_socket_replaces_only_a_dead_one() {
         eventually(|| std::os::unix::net::UnixStream::connect(&path).is_err()).await;
     }
 }
+
+/// Starts two servers at the same moment, and says how many of them got their place.
+fn race(listener: impl Fn() -> Listener + Sync) -> usize {
+    let arrived = std::sync::atomic::AtomicUsize::new(0);
+    let start = || {
+        use std::sync::atomic::Ordering::SeqCst;
+        let (server, listener) = (Server::new(hello).workers(2), listener());
+        // A barrier that sleeps would let one thread go long before the other.
+        arrived.fetch_add(1, SeqCst);
+        while arrived.load(SeqCst) < 2 {
+            std::hint::spin_loop();
+        }
+        let started = server.start_on([listener]);
+        started.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::AddrInUse)).ok()
+    };
+    let servers = std::thread::scope(|scope| {
+        [scope.spawn(start), scope.spawn(start)].map(|thread| thread.join().unwrap())
+    });
+    servers.iter().flatten().count()
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn of_two_servers_that_start_on_a_port_at_once_exactly_one_gets_it() {
+    for round in 0..200 {
+        // A socket that is only bound keeps other tests from being given the port.
+        let reserved = tokio::net::TcpSocket::new_v4().unwrap();
+        reserved.set_reuseaddr(true).unwrap();
+        reserved.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let addr = reserved.local_addr().unwrap();
+        assert_eq!(race(|| Listener::tcp(addr).unwrap()), 1, "round {round}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn of_two_servers_that_replace_a_dead_socket_at_once_exactly_one_gets_it() {
+    let directory = tempfile::tempdir().unwrap();
+    for round in 0..200 {
+        let path = directory.path().join(round.to_string());
+        drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
+        assert_eq!(race(|| Listener::unix(&path)), 1, "round {round}");
+    }
+}

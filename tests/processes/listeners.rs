@@ -146,12 +146,36 @@ fn variables_that_do_not_fit_the_descriptors_are_ignored_or_named() {
         ("LISTEN_FDS=1", "0 listeners"),
         ("LISTEN_PID=1 LISTEN_FDS=1 3</dev/null", "0 listeners"),
         ("LISTEN_PID=$$ LISTEN_FDS=1", "descriptor 3 of LISTEN_FDS: it was not passed"),
-        ("LISTEN_FDS=1 3</dev/null", "descriptor 3 of LISTEN_FDS: "),
+        ("LISTEN_PID=$$ LISTEN_FDS=1 3</dev/null", "descriptor 3 of LISTEN_FDS: it was not passed"),
         ("LISTEN_FDS=many", "LISTEN_FDS is \"many\""),
     ] {
         let output = this_test(&format!(r#"exec 3<&-; {setting} exec "$@""#)).output().unwrap();
         let said = String::from_utf8(output.stderr).unwrap();
         assert!(said.starts_with(expected), "{setting}: {said}");
+    }
+}
+
+#[test]
+fn stale_variables_leave_the_programs_own_descriptors_alone() {
+    if is_child() {
+        let listeners = Listener::inherited().unwrap();
+        eprint!("{} listeners", listeners.len());
+        drop(listeners);
+        let own = format!("/proc/self/fd/{}", std::env::var("OWN").unwrap());
+        return assert!(Command::new("test").args(["-e", &own]).status().unwrap().success());
+    }
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let cases: [(_, OwnedFd, _); 4] = [
+        ("OWN=3", std::fs::File::open("/dev/null").unwrap().into(), "0 listeners"),
+        ("OWN=3", connect(listener.local_addr().unwrap()).into(), "0 listeners"),
+        ("OWN=3", std::net::UdpSocket::bind("127.0.0.1:0").unwrap().into(), "0 listeners"),
+        ("OWN=4 ZEROHTTP_READY_FD=4 4</dev/null", listener.into(), "1 listeners"),
+    ];
+    for (setting, descriptor, expected) in cases {
+        let script = format!(r#"{setting} LISTEN_FDS=1 exec "$@" 3<&0 </dev/null"#);
+        let output = this_test(&script).stdin(descriptor).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success() && said == expected, "{setting}: {said}");
     }
 }
 

@@ -3,17 +3,26 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use socket2::{SockRef, Socket};
+
 /// Takes `fd`, which the environment says was passed to this process, and keeps it from passing on
-/// to children. `None` if it is closed, was opened here, or has been taken before.
-pub(crate) fn claim_inherited(fd: RawFd) -> Option<OwnedFd> {
-    // SAFETY: `fcntl` checks `fd` itself, and touches no memory for these commands. The standard
-    // library and tokio open everything close-on-exec, so a descriptor without that flag is none of
-    // theirs, and setting the flag makes this the only claim to succeed.
-    unsafe {
-        let is_inherited = libc::fcntl(fd, libc::F_GETFD) == 0;
-        (is_inherited && libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) == 0)
-            .then(|| OwnedFd::from_raw_fd(fd))
+/// to children. It is left as it is unless it `fits`, and also if it is closed, was opened here, or
+/// has been taken before.
+pub(crate) fn claim_inherited(fd: RawFd, fits: impl FnOnce(SockRef<'_>) -> bool) -> Option<Socket> {
+    // SAFETY: `fcntl` checks `fd` itself, and touches no memory for this command. rustix's form
+    // cannot be asked about a descriptor that may be closed.
+    if unsafe { libc::fcntl(fd, libc::F_GETFD) } != 0 {
+        return None;
     }
+    // SAFETY: it is open. The standard library and tokio open everything close-on-exec, so a
+    // descriptor without that flag is none of theirs to close.
+    let borrowed = unsafe { BorrowedFd::borrow_raw(fd) };
+    if !fits(SockRef::from(&borrowed)) {
+        return None;
+    }
+    rustix::io::fcntl_setfd(borrowed, rustix::io::FdFlags::CLOEXEC).ok()?;
+    // SAFETY: as above, and with the flag set no later claim succeeds.
+    Some(unsafe { Socket::from_raw_fd(fd) })
 }
 
 /// Makes `descriptors` those from `first` on in the process that `command` starts. It holds copies
