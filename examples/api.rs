@@ -9,6 +9,7 @@
 //! curl localhost:8080/api/notes/1
 //! ```
 
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{env, io};
@@ -73,7 +74,7 @@ fn note(row: &Row<'_>) -> rusqlite::Result<Note> {
 struct Database(Arc<Mutex<Connection>>);
 
 impl Database {
-    fn open(path: &str) -> rusqlite::Result<Self> {
+    fn open(path: &Path) -> rusqlite::Result<Self> {
         let db = Connection::open(path)?;
         db.execute("CREATE TABLE IF NOT EXISTS notes (id INTEGER PRIMARY KEY, text TEXT)", [])?;
         Ok(Self(Arc::new(Mutex::new(db))))
@@ -130,14 +131,22 @@ fn database_failed(error: &rusqlite::Error, response: &mut Response) {
 
 fn run() -> Result<(), Box<dyn std::error::Error>> {
     let addr = env::args_os().nth(1).unwrap_or_else(|| "127.0.0.1:8080".into());
-    let db = Database::open(&env::var("API_DATABASE").unwrap_or_else(|_| ":memory:".into()))
-        .map_err(|error| format!("API_DATABASE: {error}"))?;
+    let path = env::var_os("API_DATABASE").unwrap_or_else(|| ":memory:".into());
+    if path.is_empty() {
+        // SQLite would take that for a temporary file, and the notes would be lost.
+        return Err("API_DATABASE is empty; unset it to keep the notes in memory".into());
+    }
+    let db = Database::open(path.as_ref()).map_err(|error| format!("API_DATABASE: {error}"))?;
     let random: String =
         db.0.lock().unwrap().query_row("SELECT hex(randomblob(16))", [], |it| it.get(0))?;
-    let token = env::var("API_TOKEN").ok().filter(|token| !token.is_empty()).unwrap_or_else(|| {
-        eprintln!("API_TOKEN is not set, so the token is {random}");
-        random
-    });
+    let token = match env::var("API_TOKEN") {
+        Ok(token) if !token.is_empty() => token,
+        Err(env::VarError::NotUnicode(_)) => return Err("API_TOKEN: it is not UTF-8".into()),
+        _ => {
+            eprintln!("API_TOKEN is not set, so the token is {random}");
+            random
+        }
+    };
     let guard =
         async move |ctx: &mut RequestCtx, next: Next<'_>| check_token(&token, ctx, next).await;
 

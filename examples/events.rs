@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use zerohttp::handlers::{BodyLimit, Router};
 use zerohttp::push::Broadcast;
-use zerohttp::{RequestCtx, Server, State};
+use zerohttp::{Error, RequestCtx, Result, Server, State, StatusCode};
 
 const PAGE: &str = r#"<!doctype html>
 <meta charset="utf-8">
@@ -31,9 +31,12 @@ async fn follow(board: &Broadcast, ctx: &mut RequestCtx) {
     ctx.event_stream(async move |events| events.follow(&board).await);
 }
 
-async fn post(board: &Broadcast, ctx: &mut RequestCtx) {
-    let followers = board.send_named("message", &String::from_utf8_lossy(ctx.request.body()));
+async fn post(board: &Broadcast, ctx: &mut RequestCtx) -> Result {
+    let text = str::from_utf8(ctx.request.body())
+        .map_err(|_| Error::public(StatusCode::BAD_REQUEST, "the message is not UTF-8"))?;
+    let followers = board.send_named("message", text);
     writeln!(ctx.response, "sent to {followers}");
+    Ok(())
 }
 
 fn main() -> std::io::Result<()> {

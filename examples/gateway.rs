@@ -3,7 +3,7 @@
 //! Each line of that has a host, the PEM files of its certificate and its key, and its upstreams:
 //!
 //! ```text
-//! example.com        www.pem  www.key  10.0.0.1:8080 10.0.0.2:8080
+//! example.com        www.pem  www.key  10.0.0.1:8080 10.0.0.2:8080  # a comment
 //! *.api.example.com  api.pem  api.key  h2c://10.0.1.1:9000 h2c://10.0.1.2:9000
 //! ```
 
@@ -17,19 +17,29 @@ use zerohttp::{Error, Handler, Next, RequestCtx, Result, Server, StatusCode};
 
 fn load(path: &Path) -> Result<(Hosts, TlsBuilder)> {
     let name = path.display();
-    let text = std::fs::read_to_string(path).map_err(|error| format!("{name}: {error}"))?;
-    let (mut hosts, mut tls) = (Hosts::new(), Tls::builder());
-    for line in text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#')) {
-        let words: Vec<_> = line.split_whitespace().collect();
-        let [host, chain, key, _, ..] = words[..] else {
-            return Err(format!("{name}: expected HOST CHAIN KEY UPSTREAM... in `{line}`").into());
-        };
-        let pool =
-            ReverseProxy::upstreams(&words[3..])?.probe("/health", Duration::from_secs(2))?;
-        hosts = hosts.try_host(host, ReverseProxy::over(pool).keep_host(true))?;
-        tls = tls.add_certificate_files(chain, key);
+    let bytes = std::fs::read(path).map_err(|error| format!("{name}: {error}"))?;
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let mut sites = (Hosts::new(), Tls::builder());
+    for (number, line) in (1..).zip(bytes.split(|&byte| byte == b'\n')) {
+        sites = add_site(sites, line).map_err(|error| format!("{name}:{number}: {error}"))?;
     }
-    Ok((hosts, tls))
+    Ok(sites)
+}
+
+fn add_site((hosts, tls): (Hosts, TlsBuilder), line: &[u8]) -> Result<(Hosts, TlsBuilder)> {
+    let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let words = words.take_while(|word| !word.starts_with(b"#")).map(str::from_utf8);
+    let words: Vec<_> = words.collect::<Result<_, _>>().map_err(|_| "the line is not UTF-8")?;
+    let (host, chain, key) = match words[..] {
+        [] => return Ok((hosts, tls)),
+        [host, chain, key, _, ..] => (host, chain, key),
+        _ => return Err("expected HOST CHAIN KEY UPSTREAM...".into()),
+    };
+    let pool = ReverseProxy::upstreams(&words[3..])?.probe("/health", Duration::from_secs(2))?;
+    let hosts = hosts.try_host(host, ReverseProxy::over(pool).keep_host(true))?;
+    // The builder reads all the files at the end, when it is too late to name a line.
+    Tls::from_pem_files(chain, key)?;
+    Ok((hosts, tls.add_certificate_files(chain, key)))
 }
 
 /// Looks into forms and JSON only, so that it holds up no stream.

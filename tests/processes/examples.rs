@@ -17,6 +17,9 @@ use crate::child::Reaped;
 const CASES: &[(&str, i32, &str)] = &[
     ("api LATIN", 1, "api: the address to listen on: "),
     ("api TAKEN", 1, "api: listening on TAKEN: "),
+    ("API_DATABASE=LATIN api TAKEN", 1, "api: listening on TAKEN: "),
+    ("API_DATABASE= api TAKEN", 1, "api: API_DATABASE is empty"),
+    ("API_TOKEN=LATIN api TAKEN", 1, "api: API_TOKEN: "),
     ("axum LATIN", 1, "axum: the address to listen on: "),
     ("axum TAKEN", 1, "axum: listening on TAKEN: "),
     ("chat LATIN", 1, "chat: the address to listen on: "),
@@ -35,7 +38,12 @@ const CASES: &[(&str, i32, &str)] = &[
     ("gateway", 1, "gateway: usage: gateway "),
     ("gateway LATIN TAKEN", 1, "gateway: caf\u{fffd}: No such file"),
     ("gateway missing TAKEN", 1, "gateway: missing: No such file"),
-    ("gateway text TAKEN", 1, "gateway: text: expected HOST CHAIN KEY UPSTREAM... in `two"),
+    ("gateway text TAKEN", 1, "gateway: text:2: expected HOST CHAIN KEY UPSTREAM"),
+    ("gateway upstream TAKEN", 1, "gateway: upstream:2: "),
+    ("gateway certificate TAKEN", 1, "gateway: certificate:1: missing: No such file"),
+    ("gateway latin TAKEN", 1, "gateway: latin:1: the line is not UTF-8"),
+    #[cfg(feature = "self-signed")]
+    ("gateway windows TAKEN", 1, "gateway: listening on TAKEN: "),
     ("hello LATIN", 1, "hello: the address to listen on: "),
     ("hello TAKEN", 1, "hello: listening on TAKEN: "),
     ("hello 127.0.0.1", 1, "hello: the address to listen on: "),
@@ -54,11 +62,27 @@ const CASES: &[(&str, i32, &str)] = &[
     ("websocket TAKEN", 1, "websocket: listening on TAKEN: "),
 ];
 
+const FILES: [(&str, &[u8]); 5] = [
+    ("text", b"  # a comment\ntwo words"),
+    ("upstream", b"\na.test missing missing 127.0.0.1:port"),
+    ("certificate", b"a.test missing missing 127.0.0.1:1"),
+    ("latin", b"a.test caf\xe9 missing 127.0.0.1:1"),
+    ("windows", b"\xef\xbb\xbf# sites\r\na.test a#1.pem a.key 127.0.0.1:1 # caf\xe9\r\n\r\n"),
+];
+
 #[test]
 fn an_example_that_cannot_start_says_why_and_fails() {
     let examples = std::env::current_exe().unwrap().with_file_name("../examples");
     let directory = tempfile::tempdir().unwrap();
-    fs::write(directory.path().join("text"), "  # a comment\ntwo words").unwrap();
+    for (name, content) in FILES {
+        fs::write(directory.path().join(name), content).unwrap();
+    }
+    #[cfg(feature = "self-signed")]
+    {
+        let certificate = crate::support::certificate("a.test");
+        fs::write(directory.path().join("a#1.pem"), certificate.pem()).unwrap();
+        fs::write(directory.path().join("a.key"), certificate.key_pem()).unwrap();
+    }
     let latin = OsStr::from_bytes(b"caf\xe9");
     let stderr = directory.path().join("stderr");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -66,15 +90,17 @@ fn an_example_that_cannot_start_says_why_and_fails() {
 
     for (line, code, start) in CASES {
         let (line, start) = (line.replace("TAKEN", &taken), start.replace("TAKEN", &taken));
-        let mut words = line.split(' ');
+        let spell = |word: &str| if word == "LATIN" { latin.to_owned() } else { word.into() };
+        let mut words = line.split(' ').peekable();
+        let variable = words.next_if(|word| word.contains('=')).and_then(|it| it.split_once('='));
         let program = examples.join(words.next().unwrap());
         if !program.exists() {
             eprintln!("`{line}` is left out, since its example has not been built");
             continue;
         }
         let mut command = Command::new(program);
-        command.args(words.map(|word| if word == "LATIN" { latin } else { word.as_ref() }));
-        command.current_dir(&directory).env_clear();
+        command.args(words.map(spell)).current_dir(&directory).env_clear();
+        command.envs(variable.map(|(name, value)| (name, spell(value))));
         command.stdout(Stdio::null()).stderr(File::create(&stderr).unwrap());
         let mut child = Reaped(command.spawn().unwrap());
 
@@ -86,5 +112,8 @@ fn an_example_that_cannot_start_says_why_and_fails() {
         let (status, said) = (child.0.wait().unwrap(), fs::read_to_string(&stderr).unwrap());
         assert!(said.lines().any(|it| it.starts_with(&start)), "`{line}` said {said:?}");
         assert_eq!(status.code(), Some(*code), "`{line}` said {said:?}");
+        if line.starts_with("API_DATABASE=LATIN") {
+            fs::remove_file(directory.path().join(latin)).expect("the database is not at its path");
+        }
     }
 }
