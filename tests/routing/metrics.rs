@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use zerohttp::RequestCtx;
-use zerohttp::handlers::{Metrics, Report, Router};
+use zerohttp::handlers::{Histogram, Metrics, Report, Router};
 
 use crate::support::*;
 
@@ -61,13 +61,24 @@ fn json_has_the_server_the_clients_and_the_application() {
 #[test]
 fn a_page_that_prometheus_would_reject_is_an_error() {
     in_each_setup(async |setup| {
-        let faults: [fn(&mut Report) -> &mut Report; 6] = [
+        let faults: [fn(&mut Report) -> &mut Report; 11] = [
             |report| report.counter("two words", "", &[], 1),
             |report| report.counter("", "", &[], 1),
             |report| report.counter("a", "", &[("1st", "")], 1),
             |report| report.counter("a", "", &[("b", "1"), ("b", "2")], 1),
             |report| report.counter("a", "", &[], 1).counter("a", "", &[], 2),
             |report| report.counter("a", "", &[], 1).gauge("a", "", &[("b", "")], 2.0),
+            |report| {
+                report.histogram("a", "", &[], &Histogram::new([])).gauge("a_count", "", &[], 1.0)
+            },
+            |report| {
+                report.counter("a_sum", "", &[], 1).histogram("a", "", &[], &Histogram::new([]))
+            },
+            |report| {
+                report.histogram("a", "", &[], &Histogram::new([])).gauge("a_bucket", "", &[], 1.0)
+            },
+            |report| report.counter("a", "", &[], 1).counter("a", "", &[("b", "")], 2),
+            |report| report.counter("a", "", &[("__name__", "b")], 1),
         ];
         for fault in faults {
             let server =

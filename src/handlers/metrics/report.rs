@@ -1,6 +1,6 @@
 //! [`Report`]: the numbers of one scrape, as Prometheus text or JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::io::Write as _;
 
@@ -13,8 +13,9 @@ type Labels = BTreeMap<String, String>;
 ///
 /// A name is made of ASCII letters, digits and `_`, and does not start with a digit; a metric's
 /// may also have `:`. A metric may be given again with other labels, whose values can be any text.
-/// A bad name or a repeated sample would make Prometheus reject the whole page, so the request
-/// fails with 500 instead, and the cause is logged.
+/// An empty value is the same as no label, and a histogram also takes the names that add `_bucket`,
+/// `_sum` and `_count` to its own. A bad name or a repeated sample would make Prometheus reject the
+/// page or drop a number, so the request fails with 500 instead, and the cause is logged.
 #[derive(Debug)]
 pub struct Report {
     families: BTreeMap<String, Family>,
@@ -26,6 +27,8 @@ struct Family {
     help: String,
     kind: &'static str,
     samples: BTreeMap<Labels, Value>,
+    /// The labels of each sample as Prometheus reads them, which is without the empty ones.
+    series: BTreeSet<Labels>,
 }
 
 #[derive(Debug)]
@@ -95,10 +98,19 @@ impl Report {
             Value::Gauge(_) => "gauge",
             Value::Histogram(_) => "histogram",
         };
-        let is_label = |key: &String| is_name(key) && (kind, &**key) != ("histogram", "le");
-        let new = || Family { help: help.into(), kind, samples: BTreeMap::new() };
+        let is_label = |key: &String| {
+            is_name(key) && key != "__name__" && (kind, &**key) != ("histogram", "le")
+        };
+        let new = || Family {
+            help: help.into(),
+            kind,
+            samples: BTreeMap::new(),
+            series: BTreeSet::new(),
+        };
         let family = self.families.entry(name.into()).or_insert_with(new);
         let keyed: Labels = labels.iter().map(|&(key, text)| (key.into(), text.into())).collect();
+        let mut series = keyed.clone();
+        series.retain(|_, text| !text.is_empty());
         let fault = if !is_name(&name.replace(':', "_")) {
             "has an invalid name"
         } else if keyed.len() < labels.len() || !keyed.keys().all(is_label) {
@@ -109,9 +121,10 @@ impl Report {
             } else {
                 "is both a counter and a gauge"
             }
-        } else if family.samples.insert(keyed, value).is_some() {
+        } else if !family.series.insert(series) {
             "is given twice with the same labels"
         } else {
+            family.samples.insert(keyed, value);
             return self;
         };
         self.fault.get_or_insert_with(|| format!("the metric {name:?} {fault}"));
@@ -121,6 +134,16 @@ impl Report {
     /// Keeps the metrics that have `part` in their names, or gives the first fault.
     #[inline]
     pub(super) fn finish(&mut self, part: &str) -> Result<(), String> {
+        for (name, _) in self.families.iter().filter(|(_, family)| family.kind == "histogram") {
+            for suffix in ["_bucket", "_sum", "_count"] {
+                let taken = format!("{name}{suffix}");
+                if self.families.contains_key(&taken) {
+                    return Err(format!(
+                        "the metric {taken:?} is a part of the histogram {name:?}"
+                    ));
+                }
+            }
+        }
         self.families.retain(|name, _| name.contains(part));
         self.fault.take().map_or(Ok(()), Err)
     }
@@ -128,7 +151,7 @@ impl Report {
     /// The text exposition format, version 0.0.4.
     #[inline]
     pub(super) fn write_prometheus(&self, out: &mut Vec<u8>) {
-        for (name, Family { help, kind, samples }) in &self.families {
+        for (name, Family { help, kind, samples, .. }) in &self.families {
             _ = writeln!(out, "# HELP {name} {}\n# TYPE {name} {kind}", escaped(help));
             for (labels, value) in samples {
                 let mut line = |suffix, bound: Option<f64>, value: &dyn Display| {
