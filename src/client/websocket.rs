@@ -51,6 +51,7 @@ impl Client {
 
 /// Makes a handshake of `request`, and returns its key.
 fn offer(settings: &Settings, request: &mut Request) -> Result<String, Error> {
+    settings.check().map_err(Error::other)?;
     match request.uri().scheme() {
         "ws" => request.uri_mut().set_scheme("http")?,
         "wss" => request.uri_mut().set_scheme("https")?,

@@ -33,7 +33,7 @@ use crate::sync::{Sharded, lock};
 ///
 /// They share one [backlog](Self::with_backlog). One that falls so far behind that its next message has
 /// left it is closed, and so never misses a message unawares: a WebSocket with 1013, and an event stream
-/// by its end and then a [`reset`](crate::server::EventStream::follow).
+/// after an event named [`reset`](crate::server::EventStream::follow).
 ///
 /// Clones are the same channel.
 #[derive(Clone)]
@@ -106,7 +106,10 @@ impl Broadcast {
         {
             let mut backlog = self.0.backlog.write().unwrap_or_else(PoisonError::into_inner);
             let number = backlog.end();
-            backlog.push(SharedMessage::new(content, (self.0.epoch, number + 1)));
+            backlog.push(SharedMessage::new(
+                content,
+                Position { epoch: self.0.epoch, next: number + 1 },
+            ));
             self.0.end.store(number + 1, Ordering::Release);
         }
         let wake =
@@ -204,20 +207,24 @@ impl Subscription {
         self.channel.end.load(Ordering::Acquire) - self.next
     }
 
-    /// Where it stands, as the id of an event.
-    pub(crate) fn id(&self) -> String {
-        event_id((self.channel.epoch, self.next))
+    pub(crate) fn position(&self) -> Position {
+        Position { epoch: self.channel.epoch, next: self.next }
     }
 
-    /// Goes back to where `id` stands. False if that is not this channel's, or has left the backlog.
-    pub(crate) fn rewind_to(&mut self, id: &str) -> bool {
-        let (next, backlog) =
-            (id.rsplit('-').next().and_then(|it| it.parse().ok()), self.channel.backlog());
-        let is_kept = |&next: &u64| {
-            event_id((self.channel.epoch, next)) == id
-                && (backlog.start..=backlog.end()).contains(&next)
-        };
-        next.filter(is_kept).map(|next| self.next = next).is_some()
+    /// Goes back to `position`. False if that is not this channel's, or has left the backlog.
+    pub(crate) fn rewind_to(&mut self, position: Position) -> bool {
+        let backlog = self.channel.backlog();
+        let is_kept = position.epoch == self.channel.epoch
+            && (backlog.start..=backlog.end()).contains(&position.next);
+        if is_kept {
+            self.next = position.next;
+        }
+        is_kept
+    }
+
+    /// Gives up on the messages that it has not taken.
+    pub(crate) fn skip_to_end(&mut self) {
+        self.next = self.channel.end.load(Ordering::Acquire);
     }
 
     pub(crate) fn is_to(&self, broadcast: &Broadcast) -> bool {
@@ -231,15 +238,31 @@ impl Drop for Subscription {
     }
 }
 
-/// Names a channel, and the number of the message that a client needs next.
-fn event_id((epoch, next): (u64, u64)) -> String {
-    format!("{epoch:x}-{next}")
+/// A channel, and the number of the message that a client needs next. Events have it as their id.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    epoch: u64,
+    next: u64,
+}
+
+impl Position {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (epoch, next) = text.split_once('-')?;
+        Some(Self { epoch: u64::from_str_radix(epoch, 16).ok()?, next: next.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}-{}", self.epoch, self.next)
+    }
 }
 
 /// A message, with each encoding that a subscriber has needed so far.
 pub(crate) struct SharedMessage {
     content: Content,
-    id: (u64, u64),
+    /// Where a subscriber stands that has taken it.
+    position: Position,
     event: OnceLock<Box<[u8]>>,
     #[cfg(feature = "websocket")]
     compressed: OnceLock<Option<Box<[u8]>>>,
@@ -251,10 +274,10 @@ enum Content {
 }
 
 impl SharedMessage {
-    fn new(content: Content, id: (u64, u64)) -> Self {
+    fn new(content: Content, position: Position) -> Self {
         Self {
             content,
-            id,
+            position,
             event: OnceLock::new(),
             #[cfg(feature = "websocket")]
             compressed: OnceLock::new(),
@@ -269,15 +292,24 @@ impl SharedMessage {
         }
     }
 
-    pub(crate) fn as_event(&self) -> &[u8] {
+    pub(crate) fn position(&self) -> Position {
+        self.position
+    }
+
+    /// The message as an event without an id.
+    pub(crate) fn to_event(&self) -> Event<'_> {
+        match &self.content {
+            Content::Text { name: None, text } => Event::new(&**text),
+            Content::Text { name: Some(name), text } => Event::new(&**text).name(&**name),
+            Content::Binary(bytes) => Event::new(BASE64_STANDARD.encode(bytes)).name("binary"),
+        }
+    }
+
+    /// That event as it is sent, with its position as the id.
+    pub(crate) fn encoded_event(&self) -> &[u8] {
         self.event.get_or_init(|| {
             let mut out = Vec::new();
-            let event = match &self.content {
-                Content::Text { name: None, text } => Event::new(&**text),
-                Content::Text { name: Some(name), text } => Event::new(&**text).name(&**name),
-                Content::Binary(bytes) => Event::new(BASE64_STANDARD.encode(bytes)).name("binary"),
-            };
-            event.id(event_id(self.id)).encode(&mut out);
+            self.to_event().id(self.position.to_string()).encode(&mut out);
             out.into()
         })
     }

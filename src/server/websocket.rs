@@ -54,7 +54,7 @@ impl WebSocketConnection {
         if (is_new_waker || self.worker.shutdown().has_begun())
             && self.stopping.take_if(|it| it.as_mut().poll(cx).is_ready()).is_some()
         {
-            self.endpoint().close(CloseCode::GOING_AWAY, "");
+            self.endpoint().go_away();
         }
         // Taken out for the poll, which borrows all of `self`.
         if let Some(trace) = self.trace.take() {
@@ -104,6 +104,17 @@ impl WebSocketConnection {
     #[inline]
     pub(crate) fn endpoint(&self) -> MutexGuard<'_, Endpoint> {
         lock(&self.endpoint)
+    }
+}
+
+impl Drop for WebSocketConnection {
+    fn drop(&mut self) {
+        if self.function.is_some() && self.endpoint().is_attended() {
+            let _entered = self.trace.as_ref().map(|trace| trace.span().enter());
+            tracing::warn!(
+                "a WebSocket's function was cut short by `function_timeout` or a shutdown"
+            );
+        }
     }
 }
 

@@ -2,6 +2,9 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::{Error, Message, buffers, deflate};
 use crate::budget::{Budget, OptionalReservation, SMALL};
@@ -17,8 +20,15 @@ pub(super) struct Assembler {
     checked: usize,
     /// A server's, which pays for a large message until that has been received.
     budget: Option<Arc<Budget>>,
-    /// The message's share of the budget, and its length when it last [advanced](Self::has_advanced).
-    reserved: Option<Box<(OptionalReservation, usize)>>,
+    reserved: Option<Box<Reserved>>,
+}
+
+/// A large message's share of the budget.
+struct Reserved {
+    _memory: OptionalReservation,
+    /// The message's length when it last [advanced](Assembler::has_advanced), and when that was.
+    mark: usize,
+    advanced_at: Instant,
 }
 
 impl Assembler {
@@ -59,10 +69,18 @@ impl Assembler {
     /// Whether a message on the budget has grown enough since this last said so, or is whole.
     #[inline]
     pub(super) fn has_advanced(&mut self) -> bool {
-        let Some((_, mark)) = self.reserved.as_deref_mut() else { return false };
-        (self.bytes.len().abs_diff(*mark) >= MIN_PROGRESS)
-            .then(|| *mark = self.bytes.len())
-            .is_some()
+        let Some(reserved) = &mut self.reserved else { return false };
+        let has_advanced = self.bytes.len().abs_diff(reserved.mark) >= MIN_PROGRESS;
+        if has_advanced {
+            reserved.mark = self.bytes.len();
+            reserved.advanced_at = Instant::now();
+        }
+        has_advanced
+    }
+
+    /// Whether a message has been on the budget for `timeout` since it last advanced.
+    pub(super) fn has_rested_for(&self, timeout: Duration) -> bool {
+        self.reserved.as_ref().is_some_and(|it| it.advanced_at.elapsed() >= timeout)
     }
 
     #[cold]
@@ -71,7 +89,11 @@ impl Assembler {
             self.reserved = None;
             let reserved =
                 budget.try_reserve(self.bytes.capacity() as u64).ok_or(Error::MemoryBudgetFull)?;
-            self.reserved = Some(Box::new((reserved, 0)));
+            self.reserved = Some(Box::new(Reserved {
+                _memory: reserved,
+                mark: 0,
+                advanced_at: Instant::now(),
+            }));
         }
         Ok(())
     }

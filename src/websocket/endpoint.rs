@@ -45,6 +45,11 @@ pub(crate) struct Endpoint {
     assembler: Assembler,
     /// Nothing more is read until this has been received.
     next: Option<Message>,
+    /// Whether a server's function has asked for a message, or has learnt of the end in another way.
+    /// Until then it is taken to only send: no message is read for it, and it has nothing to finish.
+    is_attended: bool,
+    /// Whether a close that the function did not ask for waits while that works through the input.
+    drains_input: bool,
     peer_close: Option<Box<(CloseCode, String)>>,
     outbox: Outbox,
     /// Why output has been thrown away, if any has.
@@ -83,6 +88,8 @@ impl Endpoint {
             decoder: Decoder::new(role, agreed.deflate.is_some()),
             assembler: Assembler::new(budget),
             next: None,
+            is_attended: role == Role::Client,
+            drains_input: false,
             peer_close: None,
             outbox: Outbox::new(role, agreed.deflate),
             send_failure: None,
@@ -99,6 +106,7 @@ impl Endpoint {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Message>, Error>> {
+        self.attend();
         self.waiting.set_receiver(None);
         match self.role {
             Role::Client => self.drive(cx, false),
@@ -132,6 +140,7 @@ impl Endpoint {
                 ready!(self.poll_sent(cx))?;
             }
             if self.state != State::Open {
+                self.attend();
                 return Poll::Ready(Err(self
                     .failure()
                     .or(self.send_failure.as_deref().copied())
@@ -139,7 +148,10 @@ impl Endpoint {
             }
             self.turn.count_frame(message.bytes().len());
             *payload = None;
-            self.outbox.message(cx, &mut self.io, message).inspect_err(|it| self.fail(*it))?;
+            self.outbox.message(cx, &mut self.io, message).inspect_err(|error| {
+                self.attend();
+                self.fail(*error);
+            })?;
         }
         // Only now, so that a close which is read meanwhile comes behind the message.
         ready!(self.turn.poll_proceed(cx));
@@ -157,15 +169,16 @@ impl Endpoint {
             return Poll::Pending;
         }
         self.io.shed_buffers();
-        Poll::Ready(self.send_failure.as_deref().map_or(Ok(()), |error| Err(*error)))
+        let Some(&error) = self.send_failure.as_deref() else { return Poll::Ready(Ok(())) };
+        self.attend();
+        Poll::Ready(Err(error))
     }
 
     /// Drops messages from now on, since the receiver has been dropped.
     pub(super) fn forget_receiver(&mut self) {
         self.waiting.drop_receiver();
-        if self.take_next().is_some() {
-            self.waiting.wake_driver();
-        }
+        self.take_next();
+        self.waiting.wake_driver();
     }
 
     /// Leaves what is queued to the receiver, since the sender's future has been dropped.
@@ -175,8 +188,15 @@ impl Endpoint {
         }
     }
 
+    /// Closes the socket for its function, which wants no more of it.
+    pub(crate) fn close(&mut self, code: CloseCode, reason: &str) {
+        self.attend();
+        self.drains_input = false;
+        self.begin_closing(code, reason);
+    }
+
     /// Begins the closing handshake, unless that has begun. What has been broadcast goes first.
-    pub(crate) fn close(&mut self, mut code: CloseCode, reason: &str) {
+    fn begin_closing(&mut self, mut code: CloseCode, reason: &str) {
         if self.state == State::Open {
             if !self.subscriptions.queue_last(&self.outbox, &mut self.io, &mut self.turn)
                 && code == CloseCode::NORMAL
@@ -203,6 +223,24 @@ impl Endpoint {
 
     pub(super) fn peer_close(&self) -> Option<(CloseCode, String)> {
         self.peer_close.as_deref().cloned()
+    }
+
+    #[inline]
+    fn attend(&mut self) {
+        if !self.is_attended {
+            self.is_attended = true;
+            self.waiting.wake_driver();
+        }
+    }
+
+    /// Whether the input starts with a message that nobody may ever ask for. It is left there, where it
+    /// takes nothing from the memory budget.
+    #[inline]
+    fn holds_back(&self) -> bool {
+        // Control frames have this bit of the opcode set (RFC 6455 §5.5).
+        !self.is_attended
+            && self.waiting.has_receiver()
+            && self.io.input().first().is_some_and(|first| first & 0x08 == 0)
     }
 
     #[inline]
@@ -272,9 +310,12 @@ impl Endpoint {
         self.waiting.suspend_driver();
         match self.state {
             State::Closed(_) if has_returned => Poll::Ready(()),
-            State::Closed(_) => {
-                self.liveness.poll_closing(cx, &self.io.stream, self.settings.values())
-            }
+            State::Closed(_) => self.liveness.poll_closing(
+                cx,
+                &self.io.stream,
+                self.settings.values(),
+                self.is_attended,
+            ),
             _ => Poll::Pending,
         }
     }
@@ -282,6 +323,17 @@ impl Endpoint {
     #[inline]
     pub(crate) fn io(&mut self) -> &mut BufferedIo {
         &mut self.io
+    }
+
+    /// Closes the socket for a shutdown.
+    pub(crate) fn go_away(&mut self) {
+        self.drains_input |= self.state == State::Open;
+        self.begin_closing(CloseCode::GOING_AWAY, "");
+    }
+
+    /// Whether the function may have work to finish when the socket ends.
+    pub(crate) fn is_attended(&self) -> bool {
+        self.is_attended
     }
 
     /// Closes the stream now.
@@ -328,6 +380,9 @@ impl Endpoint {
     #[inline]
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if self.io.has_input() {
+            if self.holds_back() {
+                return Poll::Pending;
+            }
             ready!(self.turn.poll_proceed(cx));
             if self.take_frame(cx)? {
                 return Poll::Ready(Ok(()));
@@ -407,10 +462,15 @@ impl Endpoint {
     fn check_liveness(&mut self, cx: &mut Context<'_>) {
         loop {
             // A pong may be waiting behind a message, or a ping behind output, which has its own timeout.
-            let is_listening = self.next.is_none() && !self.outbox.is_stalled();
+            let is_listening =
+                self.next.is_none() && !self.holds_back() && !self.outbox.is_stalled();
             let stream = is_listening.then_some(&self.io.stream);
             let done = match self.liveness.poll_open(cx, stream, self.settings.values()) {
                 Poll::Pending => return,
+                Poll::Ready(Due::Ping) if self.is_next_overdue() => {
+                    self.take_next();
+                    Err(Error::Unreceived)
+                }
                 Poll::Ready(Due::Ping) => self.outbox.ping(&mut self.io),
                 Poll::Ready(Due::Timeout) => Err(Error::Timeout),
             };
@@ -418,6 +478,12 @@ impl Endpoint {
                 return self.fail(error);
             }
         }
+    }
+
+    /// Whether a whole message has kept its part of the memory budget for too long.
+    fn is_next_overdue(&self) -> bool {
+        self.next.is_some()
+            && self.assembler.has_rested_for(self.settings.values().function_timeout)
     }
 
     #[inline]
@@ -464,7 +530,10 @@ impl Endpoint {
         self.discard_output(error);
         match self.state {
             _ if error == Error::Timeout => self.fail(error),
-            State::Open => self.enter(State::Closing),
+            State::Open => {
+                self.drains_input = true;
+                self.enter(State::Closing);
+            }
             _ => {}
         }
     }
@@ -480,12 +549,16 @@ impl Endpoint {
     /// Takes a close further, once all output has left.
     #[cold]
     fn finish(&mut self, cx: &mut Context<'_>) {
+        let is_busy = self.drains_input && self.next.is_some();
         if let State::Ending { outcome, .. } = self.state
             && self.poll_end_of_stream(cx).is_ready()
         {
             self.enter(State::Closed(outcome));
         } else if !matches!(self.state, State::Closed(_))
-            && self.liveness.poll_closing(cx, &self.io.stream, self.settings.values()).is_ready()
+            && self
+                .liveness
+                .poll_closing(cx, &self.io.stream, self.settings.values(), is_busy)
+                .is_ready()
         {
             self.fail(Error::Timeout);
         }

@@ -70,6 +70,9 @@ pub enum Error {
     MemoryBudgetFull,
     /// The peer has fallen too far behind a [`Broadcast`](crate::push::Broadcast). It is told 1013.
     Lagged,
+    /// A server's function has left a large message unreceived for its
+    /// [`function_timeout`](super::Settings::function_timeout). The peer is told 1013.
+    Unreceived,
     /// The peer has not answered a ping or a close in time, or has stopped reading.
     Timeout,
 }
@@ -81,7 +84,9 @@ impl Error {
             Self::Protocol(_) => Some(CloseCode::PROTOCOL_ERROR),
             Self::InvalidData => Some(CloseCode::INVALID_DATA),
             Self::TooLarge { .. } => Some(CloseCode::TOO_LARGE),
-            Self::MemoryBudgetFull | Self::Lagged => Some(CloseCode::TRY_AGAIN_LATER),
+            Self::MemoryBudgetFull | Self::Lagged | Self::Unreceived => {
+                Some(CloseCode::TRY_AGAIN_LATER)
+            }
             Self::Closed | Self::Disconnected(_) | Self::Timeout => None,
         }
     }
@@ -103,6 +108,9 @@ impl fmt::Display for Error {
             }
             Self::MemoryBudgetFull => f.write_str("the memory budget has no room for a message"),
             Self::Lagged => f.write_str("the peer has fallen too far behind a broadcast"),
+            Self::Unreceived => {
+                f.write_str("a large message was not received within `function_timeout`")
+            }
             Self::Timeout => f.write_str("the peer has stopped answering or reading"),
         }
     }

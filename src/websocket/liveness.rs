@@ -23,7 +23,11 @@ pub(super) struct Liveness {
 enum Wait {
     NextPing,
     Answer,
-    Close,
+    /// A busy function is waited for until `limit`.
+    Close {
+        limit: Instant,
+        was_busy: bool,
+    },
 }
 
 pub(super) enum Due {
@@ -72,22 +76,36 @@ impl Liveness {
     }
 
     /// Ready once the close timeout has passed since the first call, and since the kernel last got rid of
-    /// something that was sent on `stream`.
+    /// something that was sent on `stream`. While the socket's function `is_busy`, that is put off up
+    /// to the function timeout.
     pub(super) fn poll_closing(
         &mut self,
         cx: &mut Context<'_>,
         stream: &Stream,
         settings: &Values,
+        is_busy: bool,
     ) -> Poll<()> {
         // The kernel's clock is coarse.
         const TICK: Duration = Duration::from_millis(100);
-        if self.waits_for != Wait::Close {
-            self.wait(Wait::Close, settings);
-        }
+        let (limit, mut was_busy) = match self.waits_for {
+            Wait::Close { limit, was_busy } => (limit, was_busy || is_busy),
+            Wait::NextPing | Wait::Answer => {
+                let limit = deadline_after(Instant::now(), settings.function_timeout);
+                self.wait(Wait::Close { limit, was_busy: is_busy }, settings);
+                (limit, is_busy)
+            }
+        };
         loop {
+            self.waits_for = Wait::Close { limit, was_busy };
             ready!(self.timer.poll(cx, self.deadline));
             match stream.last_delivery().map(|at| deadline_after(at, settings.close_timeout)) {
                 Some(later) if later > self.deadline + TICK => self.deadline = later,
+                // What counts is the whole period, since this moment may fall between two messages.
+                _ if was_busy && self.deadline < limit => {
+                    let period = settings.close_timeout.max(TICK);
+                    self.deadline = deadline_after(Instant::now(), period).min(limit);
+                    was_busy = is_busy;
+                }
                 _ => return Poll::Ready(()),
             }
         }
@@ -102,7 +120,7 @@ impl Liveness {
         let timeout = match waits_for {
             Wait::NextPing => settings.ping_interval,
             Wait::Answer => settings.ping_timeout,
-            Wait::Close => settings.close_timeout,
+            Wait::Close { .. } => settings.close_timeout,
         };
         self.deadline = deadline_after(Instant::now(), timeout);
         (self.waits_for, self.has_heard) = (waits_for, false);

@@ -1,9 +1,11 @@
 //! [`Settings`]: a WebSocket's limits, and what its handshake allows.
 
+use std::io;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::message::normalize_origin;
+use crate::transport::misuse;
 use crate::wire::is_token;
 
 /// The settings of WebSockets, on a server or a client. Clones are cheap, and sockets share them.
@@ -32,6 +34,9 @@ pub(crate) struct Values {
     pub(super) ping_timeout: Duration,
     pub(super) write_timeout: Duration,
     pub(super) close_timeout: Duration,
+    pub(super) function_timeout: Duration,
+    /// The first thing that was given and cannot be used. It may be a peer's text, so it is no panic.
+    fault: Option<String>,
 }
 
 impl Settings {
@@ -47,6 +52,8 @@ impl Settings {
                 ping_timeout: Duration::from_secs(30),
                 write_timeout: Duration::from_secs(30),
                 close_timeout: Duration::from_secs(5),
+                function_timeout: Duration::from_secs(300),
+                fault: None,
             }))
         });
         DEFAULTS.clone()
@@ -56,16 +63,13 @@ impl Settings {
     /// chooses the first that is on offer. Without one in common the socket opens with
     /// [none](super::WebSocket::protocol).
     ///
-    /// # Panics
-    ///
-    /// If a name is not a token.
-    #[track_caller]
+    /// If a name is not a token, each handshake with these settings fails and says so.
     pub fn protocols(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let names: Vec<Box<str>> = names.into_iter().map(|name| name.as_ref().into()).collect();
-        for name in &names {
-            assert!(is_token(name.as_bytes()), "`{name}` cannot be the name of a subprotocol");
+        match names.iter().find(|name| !is_token(name.as_bytes())) {
+            Some(name) => self.refuse(format!("{name:?} cannot be the name of a subprotocol")),
+            None => self.with(|it| it.protocols = names),
         }
-        self.with(|it| it.protocols = names)
     }
 
     /// Lets pages from one more origin connect to a server, such as `https://app.example.com`.
@@ -73,13 +77,12 @@ impl Settings {
     /// Any page can make a browser open a WebSocket, with the user's cookies. So a request whose
     /// `Origin` is neither here nor the server's own gets 403. One without that field is no browser's.
     ///
-    /// # Panics
-    ///
-    /// If `origin` is not a scheme, a host and perhaps a port, since it would never match.
-    #[track_caller]
+    /// If `origin` is not a scheme, a host and perhaps a port, it would never match. Each handshake
+    /// with these settings then fails and says so.
     pub fn allow_origin(self, origin: &str) -> Self {
         let Some(origin) = normalize_origin(origin) else {
-            panic!("`{origin}` is not an origin such as `https://example.com`");
+            return self
+                .refuse(format!("{origin:?} is not an origin such as `https://example.com`"));
         };
         self.with(|it| {
             if let Some(origins) = &mut it.origins {
@@ -123,9 +126,25 @@ impl Settings {
     }
 
     /// How long closing may take, once all that was sent has left. Default: 5 s. Then the connection is
-    /// dropped, and so is a server's function that is still running.
+    /// dropped. A server's function that only sends is dropped as long after that.
     pub fn close_timeout(self, timeout: Duration) -> Self {
         self.with(|it| it.close_timeout = timeout)
+    }
+
+    /// How long a server's function may run on once its socket has ended, and how long it may leave a
+    /// message of over 64 KiB unreceived. Default: 5 minutes. In the first case it is then dropped, with
+    /// a warning in the log. In the second the socket is closed with 1013.
+    pub fn function_timeout(self, timeout: Duration) -> Self {
+        self.with(|it| it.function_timeout = timeout)
+    }
+
+    /// Fails if a subprotocol or an origin was malformed.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        self.0.fault.as_deref().map_or(Ok(()), |fault| Err(misuse(fault)))
+    }
+
+    fn refuse(self, fault: String) -> Self {
+        self.with(|it| _ = it.fault.get_or_insert(fault))
     }
 
     fn with(mut self, change: impl FnOnce(&mut Values)) -> Self {

@@ -17,7 +17,7 @@ use crate::wire::websocket::Role;
 /// [`Client::websocket`](crate::Client::websocket). While it is idle it holds no buffer.
 ///
 /// Pings, pongs and the peer's close are seen to without being asked. On a server that happens all the
-/// time, up to the first message that has not been received. On a client it happens while
+/// time, up to the first message that has not been received, which holds the peer back. On a client it happens while
 /// [`recv`](Self::recv) is awaited, so keep receiving.
 pub struct WebSocket {
     sender: Sender,

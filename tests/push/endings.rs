@@ -188,3 +188,84 @@ fn a_peer_that_stops_sending_without_a_close_still_gets_what_was_queued() {
         assert_eq!(rest(&mut client).await, b"\x81\x04last");
     });
 }
+
+#[test]
+fn a_function_finishes_with_what_its_peer_sent_before_the_end() {
+    over_http1(async |setup| {
+        // The seconds for each message, their number, and whether a shutdown begins meanwhile.
+        for (pause, count, stops) in [(6, 1, false), (40, 5, false), (6, 4, true)] {
+            let (told, mut heard) = tokio::sync::mpsc::unbounded_channel();
+            let store = async move |mut socket: WebSocket| {
+                let mut stored = 0;
+                while let Ok(Some(_)) = socket.recv().await {
+                    sleep(secs(pause)).await;
+                    stored += 1;
+                }
+                Ok(told.send(stored)?)
+            };
+            let server = setup.serve(serving(Settings::new(), store));
+            let mut client = open_raw(&server).await;
+            client.send([frame(0x81, "a").repeat(count), frame(0x88, "")].concat()).await;
+            drop(client);
+            sleep(secs(1)).await;
+            if stops {
+                server.shutdown();
+            }
+            sleep(secs(300)).await;
+            assert_eq!(heard.try_recv(), Ok(count), "{pause} s each");
+        }
+    });
+}
+
+#[test]
+fn a_function_that_never_ends_is_dropped_at_last_with_a_warning() {
+    over_http1(async |setup| {
+        let log = LogCapture::new(tracing::Level::WARN);
+        log.watch_this_thread();
+        let server = setup.serve(serving(Settings::new(), async |socket| {
+            echo(socket).await?;
+            pending().await
+        }));
+        open_raw(&server).await.send(frame(0x88, "")).await;
+        for (wait, open) in [(299, 1), (2, 0)] {
+            sleep(secs(wait)).await;
+            assert_eq!(server.stats().connections_open, open);
+        }
+        assert!(log.text().contains("function_timeout"), "{}", log.text());
+    });
+}
+
+#[test]
+fn a_function_that_only_sends_puts_nothing_on_the_budget() {
+    over_http1(async |setup| {
+        let server = setup.serve(serving(Settings::new(), async |mut socket: WebSocket| {
+            sleep(secs(100)).await;
+            let len = socket.recv().await?.unwrap().bytes().len();
+            Ok(socket.send(len.to_string()).await?)
+        }));
+        let mut socket = open(&server, Settings::new().write_timeout(secs(200))).await;
+        let look = async {
+            sleep(secs(1)).await;
+            server.stats().memory_used
+        };
+        assert_eq!(tokio::join!(socket.send(vec![0; 1 << 20]), look), (Ok(()), 0));
+        assert_eq!(next_text(&mut socket).await, "1048576");
+    });
+}
+
+#[test]
+fn a_large_message_that_is_never_received_gives_its_memory_back() {
+    over_http1(async |setup| {
+        let server = setup.serve(serving(Settings::new(), async |mut socket: WebSocket| {
+            socket.recv().await?;
+            pending().await
+        }));
+        let mut client = open_raw(&server).await;
+        client.send([frame(0x81, "a"), frame(0x82, vec![0; 1 << 20])].concat()).await;
+        for (wait, is_held) in [(290, true), (45, false)] {
+            sleep(secs(wait)).await;
+            assert_eq!(server.stats().memory_used > 0, is_held);
+        }
+        assert!(rest(&mut client).await.ends_with(&close_frame(1013)));
+    });
+}

@@ -129,3 +129,27 @@ fn the_trace_of_the_handshake_covers_the_function_and_its_failure() {
         assert_eq!(log.lines().filter(|line| line.contains(&span)).count(), 2, "{log}");
     });
 }
+
+#[test]
+fn settings_made_of_a_peers_text_fail_the_handshake_without_a_panic() {
+    async fn mirror(ctx: &mut zerohttp::RequestCtx) -> zerohttp::Result {
+        let mut settings = Settings::new().protocols(ctx.request.header("sec-websocket-protocol"));
+        if let Some(origin) = ctx.request.header("origin") {
+            settings = settings.allow_origin(origin);
+        }
+        ctx.websocket_with(&settings, echo)
+    }
+    over_http1(async |setup| {
+        let server = setup.serve_handler(mirror);
+        for field in ["Origin: null\r\n", "Sec-WebSocket-Protocol: a b\r\n"] {
+            assert_eq!(server.ask(opening(field)).await.status, 500);
+        }
+        assert_eq!(server.stats().panics, 0);
+
+        let settings = Settings::new().protocols(["a\r\nb"]);
+        let client = server.client().build();
+        let mut request = request(zerohttp::Method::GET, "ws://a.test/");
+        let opened = client.websocket_with(&settings, &mut request, &mut Default::default()).await;
+        assert!(format!("{:?}", opened.unwrap_err()).contains("subprotocol"));
+    });
+}

@@ -2,13 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{fmt, io};
 
 use super::ctx::RequestCtx;
 use super::writer::BodyWriter;
-use crate::push::{Broadcast, Event, Lagged, Subscription};
+use crate::push::{Broadcast, Event, Followed};
 use crate::server::error::Result;
 use crate::transport::spare_buffers;
 
@@ -33,27 +33,40 @@ impl RequestCtx {
     /// }
     /// ```
     ///
-    /// The stream ends when the function returns or a shutdown begins. A browser then connects again.
+    /// The stream ends when the function returns `Ok`, and a browser then connects again. A shutdown
+    /// cuts a [subscription](EventStream::set_subscription) at once, and any other stream at its
+    /// deadline. A stream that is cut or fails is aborted, so it never looks whole.
     pub fn event_stream(&mut self, function: impl AsyncFnOnce(&EventStream) -> Result + 'static) {
         let last_event_id = self.request.header("last-event-id").map(Box::from);
         self.response.set_content_type("text/event-stream").set_body("");
-        if !self.response.headers().contains("cache-control") {
-            self.response.set_header("Cache-Control", "no-store");
+        // nginx holds a response back until its buffer is full, unless it is told otherwise.
+        for (name, value) in [("Cache-Control", "no-store"), ("X-Accel-Buffering", "no")] {
+            if !self.response.headers().contains(name) {
+                self.response.set_header(name, value);
+            }
         }
         let is_head = self.request.method() == http::Method::HEAD;
+        let is_get = self.request.method() == http::Method::GET;
         self.detach_with_values(async move |reply| {
             // Middleware may have answered in its place.
             if is_head || !reply.response().status().is_success() {
                 return Ok(());
             }
             let writer = RefCell::new(Box::pin(reply.stream()).await?);
-            let keep_alive = Cell::new(Duration::from_secs(15));
-            let (waiting, followed) = Default::default();
-            let events = EventStream { writer, waiting, followed, last_event_id, keep_alive };
+            let events = EventStream {
+                writer,
+                waiting: RefCell::default(),
+                followed: RefCell::default(),
+                last_event_id,
+                keep_alive: Cell::new(Duration::from_secs(15)),
+                is_subscription: Cell::new(is_get),
+            };
+            // Only the function changes what the later branches look at, so they need no waker for it.
             tokio::select! {
                 biased;
-                () = reply.stopping() => Ok(()),
                 result = function(&events) => result,
+                () = until(|| events.followed.borrow().has_ended()) => Ok(()),
+                result = events.end_on(reply.stopping()) => result,
                 result = events.keep_alive() => result,
             }
         });
@@ -66,10 +79,10 @@ pub struct EventStream {
     writer: RefCell<BodyWriter>,
     /// The calls that wait for room. The connection wakes only the last.
     waiting: RefCell<Vec<Waker>>,
-    /// Each channel's place, and the lines that are to tell the client of it.
-    followed: RefCell<Vec<(Subscription, Vec<u8>)>>,
+    followed: RefCell<Followed>,
     last_event_id: Option<Box<str>>,
     keep_alive: Cell<Duration>,
+    is_subscription: Cell<bool>,
 }
 
 impl EventStream {
@@ -86,39 +99,17 @@ impl EventStream {
     /// the client got. A new client gets those from this call on. So does one whose id is too old or another
     /// channel's, after an event named `reset` that tells it to fetch the state afresh.
     ///
-    /// It returns `Ok` only when the client has fallen too far behind. If it is dropped, another call goes on
-    /// where it stopped.
+    /// A stream can follow several broadcasts at once, and resumes the first 64 of them. If the future
+    /// is dropped, another call goes on where it stopped.
+    ///
+    /// It returns `Ok` only when the client has fallen too far behind one of them. The client has then
+    /// been sent a `reset`, and the stream ends as soon as its function returns or waits.
     pub fn follow(&self, broadcast: &Broadcast) -> impl Future<Output = Result> + use<'_> {
-        let known = self.followed.borrow().iter().position(|(it, _)| it.is_to(broadcast));
-        let index = known.unwrap_or_else(|| self.subscribe(broadcast));
+        let index = self.followed.borrow_mut().add(broadcast, self.last_event_id());
         poll_fn(move |cx| {
-            let (subscription, opening) = &mut self.followed.borrow_mut()[index];
-            if !opening.is_empty() {
-                ready!(self.poll_write(cx, opening))?;
-                *opening = Vec::new();
-            }
-            loop {
-                match ready!(subscription.poll_peek(cx)) {
-                    Ok(message) => ready!(self.poll_write(cx, message.as_event()))?,
-                    Err(Lagged) => return Poll::Ready(Ok(())),
-                }
-                subscription.advance();
-            }
+            let write = |cx: &mut Context<'_>, event: &[u8]| self.poll_write(cx, event);
+            self.followed.borrow_mut().poll_send(cx, index, write).map_err(Into::into)
         })
-    }
-
-    /// Returns its place among those that are followed.
-    fn subscribe(&self, broadcast: &Broadcast) -> usize {
-        let (mut subscription, mut followed) = (broadcast.subscribe(), self.followed.borrow_mut());
-        // An id without data is no event. It lets a client resume that has had none yet.
-        let opening = match self.last_event_id() {
-            Some(id) if subscription.rewind_to(id) => String::new(),
-            Some(_) => format!("event: reset\nid: {}\ndata: \n\n", subscription.id()),
-            None => format!("id: {}\n\n", subscription.id()),
-        };
-        followed.reserve_exact(1);
-        followed.push((subscription, opening.into()));
-        followed.len() - 1
     }
 
     /// The [id](Event::id) of the last event that the client got before it connected again.
@@ -130,6 +121,25 @@ impl EventStream {
     /// is noticed. Default: 15 s. `Duration::MAX` sends none. Set it before the function first waits.
     pub fn set_keep_alive(&self, interval: Duration) {
         self.keep_alive.set(interval.max(Duration::from_millis(1)));
+    }
+
+    /// Whether this is a subscription, which a shutdown does not wait for, rather than an answer that
+    /// has an end. Default: yes for a GET, which its client can repeat, and no for any other method.
+    ///
+    /// A subscription that [follows](Self::follow) a broadcast ends cleanly, and any other is aborted.
+    pub fn set_subscription(&self, is_subscription: bool) {
+        self.is_subscription.set(is_subscription);
+    }
+
+    /// Ends a subscription once `stopping` is ready.
+    async fn end_on(&self, stopping: impl Future<Output = ()>) -> Result {
+        stopping.await;
+        until(|| self.is_subscription.get()).await;
+        // A broadcast has no end for which this one could be mistaken.
+        if self.followed.borrow().is_empty() {
+            self.writer.borrow_mut().abort()?;
+        }
+        Ok(())
     }
 
     fn write(&self, event: &[u8]) -> impl Future<Output = io::Result<()>> {
@@ -153,6 +163,11 @@ impl EventStream {
             self.write(b":\n\n").await?;
         }
     }
+}
+
+/// Ready at the first poll at which `condition` holds. It never asks for one.
+fn until(condition: impl Fn() -> bool) -> impl Future<Output = ()> {
+    poll_fn(move |_| if condition() { Poll::Ready(()) } else { Poll::Pending })
 }
 
 impl fmt::Debug for EventStream {

@@ -25,8 +25,11 @@ impl RequestCtx {
     /// another status. That completes the request, and `function` then gets the socket.
     ///
     /// When the function returns, the socket is closed: with 1000 after `Ok`, with 1008 after an error
-    /// whose status is 4xx, and with 1011 after any other. A shutdown closes it with 1001. The function
-    /// is dropped if it outlives the socket by the [close timeout](Settings::close_timeout).
+    /// whose status is 4xx, and with 1011 after any other. A shutdown closes it with 1001.
+    ///
+    /// When the socket ends first, the function has the [`function_timeout`](Settings::function_timeout)
+    /// to finish. One that only sends, and so would not learn of the end, is dropped after the
+    /// [`close_timeout`](Settings::close_timeout).
     ///
     /// # Errors
     ///
@@ -61,6 +64,7 @@ impl RequestCtx {
     }
 
     fn accept_websocket(&mut self, settings: &Settings) -> Result<Agreed> {
+        settings.check()?;
         let (request, values) = (&self.request, settings.values());
         let fields = request.headers();
         if !self.wants_websocket() || fields.get("sec-websocket-version") != Some("13") {

@@ -62,6 +62,11 @@ impl BodyWriter {
         Poll::Ready(state.write_all(cx, bytes))
     }
 
+    /// Gives up on the rest of the body, in a way that the client cannot take for its end.
+    pub(super) fn abort(&mut self) -> io::Result<()> {
+        self.handle.get().map(|mut state| state.abort())
+    }
+
     /// Waits until everything written has been handed to the operating system. Only a handler
     /// that goes on without ever waiting needs this.
     pub async fn flush(&mut self) -> io::Result<()> {
