@@ -52,6 +52,7 @@ mod blocking;
 mod budget;
 pub mod client;
 pub mod coding;
+mod file_version;
 pub mod handlers;
 #[doc(hidden)]
 pub mod internals;

@@ -33,7 +33,8 @@ pub(super) const MIN_SIZE: u64 = 200;
 /// `Cache-Control: no-transform`.
 ///
 /// The size of a compressed page can give away a secret in it, if the page also repeats text that
-/// an attacker chooses. Mark such a page `no-transform`.
+/// an attacker chooses (BREACH). So a request that another site has made a browser send with the
+/// user's credentials is answered plain, unless the answer is a file.
 #[derive(Clone)]
 #[must_use]
 pub struct Compress<H> {
@@ -111,6 +112,7 @@ impl<H: Handler> Handler for Compress<H> {
                 level: own_level.map_or(self.level, |&(_, level)| level),
                 rules: self.rules,
                 holds_weak_tag,
+                may_be_probe: coding != Coding::Identity && is_cross_site_with_credentials(ctx),
                 stream: Stream::NotStarted { len: None },
                 memory: EncoderMemory::new(ctx),
             });
@@ -131,6 +133,8 @@ struct Filter {
     rules: Rules,
     /// Whether the client is revalidating what may be a compressed copy.
     holds_weak_tag: bool,
+    /// Whether another site may have sent the request to learn from the size of its answer.
+    may_be_probe: bool,
     stream: Stream,
     memory: EncoderMemory,
 }
@@ -162,15 +166,22 @@ impl ResponseFilter for Filter {
         if status != 304 && !is_part && len.is_some_and(|len| len < self.rules.min_size) {
             return false;
         }
-        vary_by_coding(headers);
+        vary_by(headers, "Accept-Encoding");
         if self.coding == Coding::Identity || is_part {
             return false;
         }
+        if status == 304 && self.holds_weak_tag {
+            weaken_etag(headers);
+            headers.remove("content-length");
+            return false;
+        }
+        if self.may_be_probe && !is_file(status, headers) {
+            // This keeps a cache from giving the plain copy to everybody. A compressed copy needs no
+            // such mark: it answers a URL that the user's own site has chosen, not a guess.
+            vary_by(headers, "Sec-Fetch-Site");
+            return false;
+        }
         if status == 304 {
-            if self.holds_weak_tag {
-                weaken_etag(headers);
-                headers.remove("content-length");
-            }
             return false;
         }
         if !is_one_call && !self.memory.try_reserve(Encoder::memory_for(self.coding, self.level)) {
@@ -222,6 +233,28 @@ impl ResponseFilter for Filter {
     }
 }
 
+/// Whether another site has had a browser send the request, with credentials that the browser adds
+/// by itself. A bearer token is none of those: a page that sends one knows it already.
+fn is_cross_site_with_credentials(ctx: &RequestCtx) -> bool {
+    let headers = ctx.request.headers();
+    if headers.get_bytes("sec-fetch-site") != Some(b"cross-site") {
+        return false;
+    }
+    #[cfg(feature = "tls")]
+    if ctx.tls().is_some_and(|tls| !tls.peer_certificates().is_empty()) {
+        return true;
+    }
+    let is_bearer = |it: &[u8]| it.get(..7).is_some_and(|it| it.eq_ignore_ascii_case(b"bearer "));
+    headers.contains("cookie") || !headers.get_all_bytes("authorization").all(is_bearer)
+}
+
+/// Whether the head is that of stored bytes, which repeat nothing of the request. `Files` and other
+/// file servers offer ranges of those, and name their version.
+fn is_file(status: u16, headers: &Headers) -> bool {
+    let has_validator = headers.contains("etag") || headers.contains("last-modified");
+    has_validator && (status == 304 || headers.has_token("accept-ranges", "bytes"))
+}
+
 /// Whether the head rules out any change to the body's bytes.
 fn forbids_transform(headers: &Headers) -> bool {
     const BINDING: [&str; 4] = ["content-encoding", "content-digest", "repr-digest", "content-md5"];
@@ -244,10 +277,10 @@ fn weaken_etag(headers: &mut Headers) {
     };
 }
 
-/// Says that the response depends on `Accept-Encoding`, unless it says so already.
-pub(super) fn vary_by_coding(headers: &mut Headers) {
-    if !headers.has_token("vary", "accept-encoding") && !headers.has_token("vary", "*") {
-        headers.append("Vary", "Accept-Encoding");
+/// Says that the response depends on the request's field `name`, unless it says so already.
+pub(super) fn vary_by(headers: &mut Headers, name: &str) {
+    if !headers.has_token("vary", name) && !headers.has_token("vary", "*") {
+        headers.append("Vary", name);
     }
 }
 

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use tokio::io::AsyncRead;
 
 use crate::budget::{SMALL, large_capacity};
+use crate::file_version::FileVersion;
 
 #[derive(Default)]
 pub(crate) struct Body {
@@ -31,6 +32,8 @@ pub(crate) enum Source {
     File {
         file: Arc<File>,
         range: Range<u64>,
+        /// The version that the head describes. Without one, it is that at the start of the body.
+        version: Option<Arc<FileVersion>>,
     },
     /// Still on the connection.
     Unread,
@@ -126,8 +129,8 @@ impl Body {
         self.set_source(match &other.source {
             Source::Buffer => Source::Buffer,
             Source::Shared(bytes) => Source::Shared(bytes.clone()),
-            Source::File { file, range } => {
-                Source::File { file: file.clone(), range: range.clone() }
+            Source::File { file, range, version } => {
+                Source::File { file: file.clone(), range: range.clone(), version: version.clone() }
             }
             Source::Reader { .. } | Source::Unread | Source::Spent => Source::Spent,
         });

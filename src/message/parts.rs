@@ -245,14 +245,16 @@ macro_rules! message_methods {
             /// They go by `sendfile` where that is possible: over plain TCP on Linux, unless the
             /// program has put SIGPIPE back to its default. Elsewhere they are read on the blocking
             /// pool. The file's cursor is not relied on, so one handle can serve many
-            /// messages. If the file turns out shorter, the connection is aborted.
+            /// messages. If the file turns out shorter, or is written to other than at its end while
+            /// it is sent, the message is aborted.
             pub fn set_body_file(
                 &mut self,
                 file: impl Into<std::sync::Arc<std::fs::File>>,
                 range: std::ops::Range<u64>,
             ) -> &mut Self {
-                let file = file.into();
-                self.parts_mut().body.set_source($crate::message::Source::File { file, range });
+                let source =
+                    $crate::message::Source::File { file: file.into(), range, version: None };
+                self.parts_mut().body.set_source(source);
                 self
             }
 

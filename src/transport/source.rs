@@ -10,8 +10,9 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::{misuse, sys};
+use super::misuse;
 use crate::blocking;
+use crate::file_version::{FileVersion, read_at};
 use crate::message::{Body, Source};
 
 /// How much is read from a reader or a file at a time.
@@ -41,8 +42,12 @@ pub(crate) async fn send_body(body: &mut Body, sink: &mut impl BodySink) -> io::
     match &body.source {
         Source::Buffer => write_all(sink, &body.buffer).await,
         Source::Shared(bytes) => write_all(sink, bytes).await,
-        Source::File { file, range } => {
-            send_file(file, range.clone(), &mut body.buffer, sink).await
+        Source::File { file, range, version } => {
+            let version = match version {
+                Some(version) => **version,
+                None => FileVersion::of(file)?,
+            };
+            send_file(file, range.clone(), &version, &mut body.buffer, sink).await
         }
         Source::Reader { .. } | Source::Unread | Source::Spent => {
             let Source::Reader { reader, len } = std::mem::replace(&mut body.source, Source::Spent)
@@ -90,17 +95,25 @@ async fn send_reader(
     Ok(())
 }
 
+/// Sends `range` of `file`, and fails before its end if the file is no longer `version`.
 async fn send_file(
     file: &Arc<File>,
     mut range: Range<u64>,
+    version: &FileVersion,
     scratch: &mut Vec<u8>,
     sink: &mut impl BodySink,
 ) -> io::Result<()> {
     let mut zero_copy = true;
     while !range.is_empty() {
         let (offset, len) = (range.start, range.end - range.start);
-        let sent = if zero_copy {
-            match poll_fn(|cx| sink.poll_send_file(cx, file, offset, len)).await {
+        let sent = if !zero_copy {
+            read_slice(file, offset, len, *version, scratch).await?;
+            write_all(sink, scratch).await?;
+            scratch.len()
+        } else if len > 1 {
+            // `sendfile` sends as it reads, so a check behind it comes too late for those bytes.
+            // The last one is kept back, without which the peer does not take the body for whole.
+            match poll_fn(|cx| sink.poll_send_file(cx, file, offset, len - 1)).await {
                 Err(error) if error.kind() == io::ErrorKind::Unsupported => {
                     zero_copy = false;
                     continue;
@@ -108,16 +121,19 @@ async fn send_file(
                 sent => sent?,
             }
         } else {
-            read_slice(file, offset, len, scratch).await?;
-            write_all(sink, scratch).await?;
-            scratch.len()
+            let mut last = [0];
+            let read = read_at(file, &mut last, offset)?;
+            version.check(file)?;
+            write_all(sink, &last[..read]).await?;
+            read
         };
         if sent == 0 {
             let cause = format!("the file ended {len} bytes before the body that was announced");
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause));
         }
         range.start += sent as u64;
-        if zero_copy && !range.is_empty() {
+        if zero_copy && range.end - range.start > 1 {
+            version.check(file)?;
             tokio::task::yield_now().await;
         }
     }
@@ -129,12 +145,14 @@ async fn read_slice(
     file: &Arc<File>,
     offset: u64,
     len: u64,
+    version: FileVersion,
     scratch: &mut Vec<u8>,
 ) -> io::Result<()> {
     let (file, mut buffer) = (Arc::clone(file), std::mem::take(scratch));
     let read = blocking::file_io(move || {
         buffer.resize(len.min(SLICE as u64) as usize, 0);
-        let read = sys::read_at(&file, &mut buffer, offset)?;
+        let read = read_at(&file, &mut buffer, offset)?;
+        version.check(&file)?;
         buffer.truncate(read);
         Ok(buffer)
     });

@@ -215,3 +215,35 @@ fn the_first_piece_of_a_stream_decodes_before_the_second_is_made() {
         }
     });
 }
+
+#[test]
+fn a_page_that_another_site_asks_for_in_the_users_name_is_sent_plain() {
+    in_each_setup(async |setup| {
+        let server = setup.serve_handler(Compress::new(as_told));
+        let site = Site::new(&[("a.txt", &prose(2000))]);
+        let files = setup.serve_handler(Compress::new(site.files()));
+        let cookie = ("Cookie", "session=1");
+        let cases = [
+            ("cross-site", cookie, false),
+            ("cross-site", ("Authorization", "Basic dTpw"), false),
+            ("cross-site", ("Authorization", "Negotiate dTpw"), false),
+            ("cross-site", ("Authorization", "bearer token"), true),
+            ("cross-site", ("Accept", "*/*"), true),
+            ("same-site", cookie, true),
+            ("same-origin", cookie, true),
+            ("none", cookie, true),
+        ];
+        for (from, field, is_coded) in cases {
+            let fields = [GZIP, ("Sec-Fetch-Site", from), field];
+            let page = server.call("/", &fields).await;
+            assert_eq!(page.headers().contains("content-encoding"), is_coded, "{fields:?}");
+            assert_eq!(page.headers().has_token("vary", "sec-fetch-site"), !is_coded);
+            assert!(page.headers().has_token("vary", "accept-encoding"));
+            let file = files.call("/a.txt", &fields).await;
+            assert_eq!(file.header("content-encoding"), Some("gzip"));
+            let tag = etag(&file);
+            let again = [&fields[..], &[("If-None-Match", &*tag)]].concat();
+            assert_eq!(etag(&files.call("/a.txt", &again).await), tag);
+        }
+    });
+}

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod cache;
+mod changes;
 #[cfg(all(feature = "gzip", feature = "brotli"))]
 mod codings;
 #[cfg(all(feature = "gzip", feature = "brotli"))]

@@ -30,8 +30,10 @@ fn get_and_head_describe_a_file_alike_and_other_methods_are_refused() {
 #[test]
 fn the_type_comes_from_the_name_or_else_the_content() {
     in_each_setup(async |setup| {
-        let cases: [(&str, &[u8], &str); 10] = [
-            ("a.HTML", b"<p>", "text/html; charset=utf-8"),
+        let cases: [(&str, &[u8], &str); 12] = [
+            ("a.HTML", b"<p>", "text/html"),
+            ("jis.html", b"<meta charset=iso-2022-jp>\x1b$B$\"\x1b(B", "text/html"),
+            ("a.xml", b"<a/>", "text/xml"),
             ("latin1.html", b"<p>caf\xe9 noir", "text/html"),
             ("a.mjs", b"export {}", "text/javascript; charset=utf-8"),
             ("a.svg", b"<svg/>", "image/svg+xml"),
@@ -51,29 +53,6 @@ fn the_type_comes_from_the_name_or_else_the_content() {
                 site.write(name, content);
                 let response = server.get(&format!("/{name}")).await;
                 assert_eq!((response.content_type(), response.body()), (Some(expected), content));
-            }
-        }
-    });
-}
-
-#[test]
-fn the_charset_is_judged_alike_in_memory_and_on_disk() {
-    in_each_setup(async |setup| {
-        let after = |len, end: &[u8]| [&vec![b'a'; len], end].concat();
-        let cases = [
-            (after(600, b"caf\xe9 noir"), "text/plain"),
-            (after(100_000, b"caf\xe9 noir"), "text/plain"),
-            (after(0, b"caf\xe9"), "text/plain"),
-            // Characters lie across every place where reading pauses or stops.
-            (after(1, "é".repeat(600_000).as_bytes()), "text/plain; charset=utf-8"),
-        ];
-        let site = Site::new(&[]);
-        for (content, expected) in cases {
-            site.write("a.txt", &content);
-            for in_memory in [0, 2 << 20] {
-                let server = site.serve(setup, |files| files.max_memory_file_size(in_memory));
-                let response = server.call("HEAD /a.txt", &[]).await;
-                assert_eq!(response.content_type(), Some(expected), "{}", content.len());
             }
         }
     });

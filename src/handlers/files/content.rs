@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::disk::Stamp;
 use super::room::Lease;
 use super::tree::Opened;
 use crate::Response;
+use crate::file_version::{FileVersion, QUIET, Stamp};
+use crate::message::Source;
 
 /// The default for the largest file that is served from memory.
 pub(super) const MAX_MEMORY_FILE_SIZE: u64 = 64 * 1024;
@@ -34,7 +35,7 @@ enum Place {
     Memory(Bytes),
     /// A small file that found no room. It is copied into one response and dropped.
     Uncounted(Bytes),
-    Disk(Arc<File>),
+    Disk(Arc<File>, Arc<FileVersion>),
     /// A file that the cache could not keep open. It has to be looked up again to be sent.
     Closed,
 }
@@ -53,9 +54,9 @@ impl Content {
             Opened::Embedded(bytes) => return Ok(Self::from_bytes(bytes)),
         };
         let Some((bytes, stamp)) = read_if_small(&file, max_in_memory)? else {
-            let stamp = Stamp::of(&file)?;
-            let place = Place::Disk(file.into());
-            return Ok(Self { etag: etag(&stamp), place, stamp: Some(stamp) });
+            let version = FileVersion::of(&file)?;
+            let place = Place::Disk(file.into(), version.into());
+            return Ok(Self { etag: etag(&version.stamp), place, stamp: Some(version.stamp) });
         };
         if let Some(known @ Self { place: Place::Memory(held), .. }) = known
             && *held == bytes
@@ -67,7 +68,15 @@ impl Content {
         let place = match reserve(bytes.len()) {
             Some(lease) => Place::Memory(Bytes::from_owner(lease.cover(bytes))),
             None if bytes.len() < SHARE_FROM => Place::Uncounted(bytes.into()),
-            None => Place::Disk(file.into()),
+            None => {
+                let version = FileVersion::of(&file)?;
+                if version.stamp != stamp {
+                    // The file has changed since, and `bytes` alone are what the tag describes.
+                    Place::Uncounted(bytes.into())
+                } else {
+                    Place::Disk(file.into(), version.into())
+                }
+            }
         };
         Ok(Self { etag, place, stamp: Some(stamp) })
     }
@@ -79,14 +88,14 @@ impl Content {
     pub(super) fn len(&self) -> u64 {
         match &self.place {
             Place::Memory(bytes) | Place::Uncounted(bytes) => bytes.len() as u64,
-            Place::Disk(_) | Place::Closed => self.stamp.map_or(0, |stamp| stamp.len),
+            Place::Disk(..) | Place::Closed => self.stamp.map_or(0, |stamp| stamp.len),
         }
     }
 
     pub(super) fn in_memory(&self) -> Option<&Bytes> {
         match &self.place {
             Place::Memory(bytes) | Place::Uncounted(bytes) => Some(bytes),
-            Place::Disk(_) | Place::Closed => None,
+            Place::Disk(..) | Place::Closed => None,
         }
     }
 
@@ -95,7 +104,7 @@ impl Content {
     }
 
     pub(super) fn is_open(&self) -> bool {
-        matches!(self.place, Place::Disk(_))
+        matches!(self.place, Place::Disk(..))
     }
 
     pub(super) fn close(&mut self) {
@@ -109,7 +118,7 @@ impl Content {
     pub(super) fn reader(&self) -> io::Result<Box<dyn Read + '_>> {
         match &self.place {
             Place::Memory(bytes) | Place::Uncounted(bytes) => Ok(Box::new(&**bytes)),
-            Place::Disk(file) => (&**file).rewind().map(|()| Box::new(&**file) as _),
+            Place::Disk(file, _) => (&**file).rewind().map(|()| Box::new(&**file) as _),
             Place::Closed => Err(io::Error::other("the file has been closed")),
         }
     }
@@ -119,7 +128,7 @@ impl Content {
     pub(super) fn is_intact(&self) -> bool {
         match &self.place {
             Place::Memory(_) | Place::Uncounted(_) => true,
-            Place::Disk(file) => Stamp::of(file).ok() == self.stamp,
+            Place::Disk(file, _) => Stamp::of(file).ok() == self.stamp,
             Place::Closed => false,
         }
     }
@@ -127,16 +136,34 @@ impl Content {
     /// Makes `range` of the content, which was found intact, the body of `response`.
     pub(super) fn attach(&self, range: Range<u64>, response: &mut Response) {
         match &self.place {
-            Place::Disk(file) => response.set_body_file(Arc::clone(file), range),
+            Place::Disk(file, version) => {
+                let version = Some(Arc::clone(version));
+                let source = Source::File { file: Arc::clone(file), range, version };
+                response.parts.body.set_source(source);
+            }
             Place::Memory(bytes) | Place::Uncounted(bytes) => {
                 match range.start as usize..range.end as usize {
                     range if range.len() < SHARE_FROM => response.set_body(&bytes[range]),
                     range => response.set_body_shared(bytes.slice(range)),
-                }
+                };
             }
             Place::Closed => unreachable!("a closed file is never intact"),
-        };
+        }
     }
+}
+
+/// Gives whoever has just written to a file of up to `max_len` bytes a moment to finish. `cp` empties
+/// a file and then fills it, and neither step must be cached as a version. Blocks.
+pub(super) fn wait_until_quiet(file: &File, max_len: u64) -> io::Result<()> {
+    // A log may never be quiet.
+    for _ in 0..3 {
+        let stamp = Stamp::of(file)?;
+        match stamp.age() {
+            Some(age) if age < QUIET && stamp.len <= max_len => std::thread::sleep(QUIET - age),
+            _ => break,
+        }
+    }
+    Ok(())
 }
 
 /// A file that is written to under every attempt counts as large.

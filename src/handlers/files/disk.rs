@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use super::path::{is_hidden, names};
 
@@ -12,43 +11,6 @@ use super::path::{is_hidden, names};
 pub(super) enum Node<F> {
     File(F),
     Directory,
-}
-
-/// Tells one version of a file from another without reading it.
-#[derive(Clone, Copy, Eq, Hash, PartialEq)]
-pub(super) struct Stamp {
-    pub(super) len: u64,
-    pub(super) modified: Option<SystemTime>,
-    /// The inode and its change time, which give away an edit whose date was set back.
-    #[cfg(unix)]
-    change: (u64, i64, i64),
-}
-
-impl Stamp {
-    pub(super) fn of(file: &File) -> io::Result<Self> {
-        #[cfg(unix)]
-        use std::os::unix::fs::MetadataExt;
-        let metadata = file.metadata()?;
-        Ok(Self {
-            len: metadata.len(),
-            modified: metadata.modified().ok(),
-            #[cfg(unix)]
-            change: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
-        })
-    }
-
-    /// Whether the file was already this version at `time`, and the second of its date was over.
-    pub(super) fn was_settled_at(&self, time: SystemTime) -> bool {
-        #[cfg(unix)]
-        if let Ok(time) = time.duration_since(SystemTime::UNIX_EPOCH)
-            && (self.change.1, self.change.2) > (time.as_secs() as i64, time.subsec_nanos().into())
-        {
-            return false;
-        }
-        // FAT counts in steps of two seconds.
-        let age = self.modified.and_then(|modified| time.duration_since(modified).ok());
-        age.is_some_and(|age| age >= Duration::from_secs(2))
-    }
 }
 
 /// Where a symbolic link may lead, besides to what could be asked for by its own name.

@@ -8,8 +8,6 @@ pub(super) type Overrides = HashMap<String, String>;
 
 /// How many bytes decide the type of a file whose name does not.
 const SNIFF_LEN: u64 = 512;
-/// How many bytes of a text decide its charset, wherever the file is held.
-const CHARSET_LEN: u64 = 1 << 20;
 const GZIP: &[u8] = b"\x1f\x8b\x08";
 
 const SIGNATURES: [(&[u8], &str); 8] = [
@@ -32,19 +30,18 @@ pub(super) struct Media {
 
 impl Media {
     /// Describes the file called `name`. Blocks.
-    pub(super) fn of(name: &[u8], mut content: impl Read, types: &Overrides) -> io::Result<Self> {
+    pub(super) fn of(name: &[u8], content: impl Read, types: &Overrides) -> io::Result<Self> {
         let extension = memchr::memrchr(b'.', name).map_or(&[][..], |dot| &name[dot + 1..]);
         let extension = String::from_utf8_lossy(extension).to_ascii_lowercase();
         let mut front = Vec::with_capacity(SNIFF_LEN as usize);
-        content.by_ref().take(SNIFF_LEN).read_to_end(&mut front)?;
+        content.take(SNIFF_LEN).read_to_end(&mut front)?;
 
         let content_type = match types.get(&extension) {
             Some(chosen) => chosen.as_str().into(),
             None => match guess(&extension, &front) {
-                // A page in some other encoding is left to declare it itself.
-                text if text.starts_with("text/") && is_utf8(front.chain(content))? => {
-                    format!("{text}; charset=utf-8").into()
-                }
+                // These name their own encoding, which a charset here would overrule.
+                own @ ("text/html" | "text/xml") => own.into(),
+                text if text.starts_with("text/") => format!("{text}; charset=utf-8").into(),
                 other => Box::<str>::from(other),
             },
         };
@@ -72,18 +69,4 @@ fn sniff(front: &[u8]) -> &'static str {
         None if front.iter().any(is_binary) => "application/octet-stream",
         None => "text/plain",
     }
-}
-
-fn is_utf8(text: impl Read) -> io::Result<bool> {
-    const SLICE: usize = 32 * 1024;
-    let (mut text, mut unchecked) = (text.take(CHARSET_LEN), Vec::with_capacity(SLICE + 3));
-    while text.by_ref().take(SLICE as u64).read_to_end(&mut unchecked)? > 0 {
-        match str::from_utf8(&unchecked) {
-            Ok(_) => unchecked.clear(),
-            Err(cut) if cut.error_len().is_none() => _ = unchecked.drain(..cut.valid_up_to()),
-            Err(_) => return Ok(false),
-        }
-    }
-    // The limit may fall in the middle of a character, but the end of the file may not.
-    Ok(unchecked.is_empty() || text.limit() == 0)
 }

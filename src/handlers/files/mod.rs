@@ -51,8 +51,8 @@ use crate::{Handler, Headers, Request, RequestCtx, Result};
 /// missing. A file that may not be read is 403.
 ///
 /// Small files are kept in memory, and large ones are kept open and go by `sendfile`. A change on
-/// disk shows within [a second](Self::max_staleness). Clones share one cache, until one of them is
-/// given another setting.
+/// disk shows within [a second](Self::max_staleness). A download whose file is written over is
+/// aborted. Clones share one cache, until one of them is given another setting.
 #[derive(Clone)]
 #[must_use]
 pub struct Files<N = NotFound> {
@@ -217,7 +217,7 @@ impl<N> Files<N> {
 /// The response's fields and coding.
 impl<N> Files<N> {
     /// Gives files that end in `.extension` this `Content-Type`. An empty `extension` stands for
-    /// names that have none.
+    /// names that have none. By default HTML and XML get no charset, and other text gets UTF-8.
     ///
     /// # Panics
     ///

@@ -3,7 +3,7 @@
 use super::conditions::{Outcome, Representation};
 use super::entry::{Choice, Entry};
 use super::media::is_svg;
-use crate::handlers::compress::vary_by_coding;
+use crate::handlers::compress::vary_by;
 use crate::{ByteRange, Method, Request, RequestCtx, Response, StatusCode};
 
 pub(super) fn is_retrieval(request: &Request) -> bool {
@@ -24,7 +24,7 @@ pub(super) fn file(
     match (entry.variants.is_empty(), fields.is_blank) {
         (true, _) => {}
         (false, true) => fields.set(response, "Vary", "Accept-Encoding"),
-        (false, false) => vary_by_coding(response.headers_mut()),
+        (false, false) => vary_by(response.headers_mut(), "Accept-Encoding"),
     }
 
     // An error page, or the result of a POST, is not the resource that the conditions are about.

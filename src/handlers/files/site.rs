@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::cache::overhead;
 use super::content::{self, Content, MAX_MEMORY_FILE_SIZE};
-use super::disk::{Links, Node, Stamp};
+use super::disk::{Links, Node};
 use super::entry::{Entry, LazyCopy, Origin, Variant};
 use super::listing::Listing;
 use super::media::{Media, Overrides};
@@ -17,6 +17,7 @@ use super::path::{PathMapping, names};
 use super::room::Lease;
 use super::tree::{OpenTree, Opened, Tree};
 use crate::coding::{self, Coding, Encoder, Level};
+use crate::file_version::Stamp;
 use crate::handlers::compress::{MIN_SIZE, is_compressible};
 
 /// The default for how many lookups one worker has under way.
@@ -168,7 +169,11 @@ impl Site {
     ) -> io::Result<Content> {
         // A large file that the cache could never hold would be read at every lookup in vain.
         let worth_reading = (self.room_beside_entry(path) as u64).max(MAX_MEMORY_FILE_SIZE);
-        Content::new(opened, self.max_memory_file_size.min(worth_reading), known, reserve)
+        let max_in_memory = self.max_memory_file_size.min(worth_reading);
+        if let Opened::Disk(file) = &opened {
+            content::wait_until_quiet(file, max_in_memory)?;
+        }
+        Content::new(opened, max_in_memory, known, reserve)
     }
 
     fn room_beside_entry(&self, path: &[u8]) -> usize {

@@ -112,14 +112,6 @@ pub(crate) fn is_ready(socket: &Socket, interest: Interest) -> bool {
     return interest.is_readable() && socket.peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok();
 }
 
-/// Reads from `offset`, wherever the file's cursor stands. Blocks.
-pub(crate) fn read_at(file: &File, buf: &mut [u8], offset: u64) -> io::Result<usize> {
-    #[cfg(unix)]
-    return std::os::unix::fs::FileExt::read_at(file, buf, offset);
-    #[cfg(windows)]
-    return std::os::windows::fs::FileExt::seek_read(file, buf, offset);
-}
-
 /// How long ago a TCP socket last both sent data and heard from its peer, if Linux can say.
 ///
 /// A peer that does not read is sent no data, and one that has vanished acknowledges none.

@@ -1,0 +1,113 @@
+//! Telling one version of a file from another, so that a body never has bytes of two.
+
+use std::fs::File;
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use xxhash_rust::xxh64::xxh64;
+
+/// A file that was written to less than this long ago may be in the middle of a copy. It is longer
+/// than a tick of the clock that dates files, so a later write gets another date.
+pub(crate) const QUIET: Duration = Duration::from_millis(20);
+/// How much of each end of a file is compared, where its stamp leaves a doubt.
+const SAMPLE_LEN: usize = 512;
+
+/// Tells one version of a file from another without reading it.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub(crate) struct Stamp {
+    pub(crate) len: u64,
+    pub(crate) modified: Option<SystemTime>,
+    /// The inode and its change time, which give away an edit whose date was set back.
+    #[cfg(unix)]
+    change: (u64, i64, i64),
+}
+
+impl Stamp {
+    pub(crate) fn of(file: &File) -> io::Result<Self> {
+        #[cfg(unix)]
+        use std::os::unix::fs::MetadataExt;
+        let metadata = file.metadata()?;
+        Ok(Self {
+            len: metadata.len(),
+            modified: metadata.modified().ok(),
+            #[cfg(unix)]
+            change: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+        })
+    }
+
+    /// How long ago the file was written to, unless its date lies ahead.
+    pub(crate) fn age(&self) -> Option<Duration> {
+        self.modified?.elapsed().ok()
+    }
+
+    /// Whether the file was already this version at `time`, and the second of its date was over.
+    pub(crate) fn was_settled_at(&self, time: SystemTime) -> bool {
+        #[cfg(unix)]
+        if let Ok(time) = time.duration_since(SystemTime::UNIX_EPOCH)
+            && (self.change.1, self.change.2) > (time.as_secs() as i64, time.subsec_nanos().into())
+        {
+            return false;
+        }
+        // FAT counts in steps of two seconds.
+        let age = self.modified.and_then(|modified| time.duration_since(modified).ok());
+        age.is_some_and(|age| age >= Duration::from_secs(2))
+    }
+}
+
+/// An open file as it was when its length was announced.
+#[derive(Clone, Copy)]
+pub(crate) struct FileVersion {
+    pub(crate) stamp: Stamp,
+    /// A hash of its first and last bytes.
+    ends: u64,
+    was_quiet: bool,
+}
+
+impl FileVersion {
+    /// Blocks.
+    pub(crate) fn of(file: &File) -> io::Result<Self> {
+        let stamp = Stamp::of(file)?;
+        let was_quiet = stamp.age().is_some_and(|age| age >= QUIET);
+        Ok(Self { stamp, ends: hash_ends(file, stamp.len)?, was_quiet })
+    }
+
+    /// Fails unless what has been read from `file` so far is of this version. A write changes the
+    /// stamp before it changes the bytes, so this comes after the read. Blocks if the stamp differs.
+    pub(crate) fn check(&self, file: &File) -> io::Result<()> {
+        let (then, now) = (self.stamp, Stamp::of(file)?);
+        if now == then {
+            return Ok(());
+        }
+        let may_be_intact = match now.len.checked_sub(then.len) {
+            None => false,
+            // A rename, a new link or new permissions move only the change time.
+            Some(0) => now.modified == then.modified,
+            // A log grows by little. What was busy and has grown by much was a copy under way, and
+            // its front must not pass for the file.
+            Some(growth) => self.was_quiet || growth <= then.len / 16,
+        };
+        if may_be_intact && hash_ends(file, then.len)? == self.ends {
+            return Ok(());
+        }
+        Err(io::Error::other("the file was written to while it was being sent"))
+    }
+}
+
+/// Hashes both ends of the first `len` bytes.
+fn hash_ends(file: &File, len: u64) -> io::Result<u64> {
+    let sample = &mut [0; SAMPLE_LEN][..len.min(SAMPLE_LEN as u64) as usize];
+    let mut hash = 0;
+    for offset in [0, len - sample.len() as u64] {
+        let read = read_at(file, sample, offset)?;
+        hash = xxh64(&sample[..read], hash);
+    }
+    Ok(hash)
+}
+
+/// Reads from `offset`, wherever the file's cursor stands. Blocks.
+pub(crate) fn read_at(file: &File, buf: &mut [u8], offset: u64) -> io::Result<usize> {
+    #[cfg(unix)]
+    return std::os::unix::fs::FileExt::read_at(file, buf, offset);
+    #[cfg(windows)]
+    return std::os::windows::fs::FileExt::seek_read(file, buf, offset);
+}
