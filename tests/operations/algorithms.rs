@@ -30,7 +30,7 @@ fn the_server_takes_the_strongest_group_and_an_ordinary_hello_needs_no_retry() {
             FullWithHelloRetryRequest,
         ),
         (
-            "OpenSSL 3.0",
+            "no post-quantum group",
             vec![X25519, SECP256R1, SECP384R1],
             &Shares(&[0]),
             SECP384R1,

@@ -105,6 +105,8 @@ pub fn certify(directory: &Path) -> Result<Arc<rustls::ClientConfig>> {
     std::fs::write(directory.join("key.pem"), made.signing_key.serialize_pem())?;
     let mut roots = rustls::RootCertStore::empty();
     roots.add(made.cert.der().clone())?;
-    let config = rustls::ClientConfig::builder();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let config = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?;
     Ok(config.with_root_certificates(roots).with_no_client_auth().into())
 }

@@ -26,7 +26,11 @@ pub fn write_certificate(cert_file: &Path, key_file: &Path) -> Result<()> {
 pub fn client_config(cert_file: &Path, is_http2: bool) -> Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(cert_file)?)?;
-    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let mut config = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     config.resumption = Resumption::disabled();
     config.alpn_protocols.extend(is_http2.then(|| b"h2".to_vec()));
     Ok(Arc::new(config))

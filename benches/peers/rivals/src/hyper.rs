@@ -58,10 +58,14 @@ pub fn http2_tls(cert: &str, key: &str, listener: TcpListener) -> Result<(), Err
 }
 
 fn acceptor(cert: &str, key: &str, protocol: Option<&str>) -> Result<TlsAcceptor, Error> {
-    let mut config = ServerConfig::builder().with_no_client_auth().with_single_cert(
-        vec![CertificateDer::from_pem_file(cert)?],
-        PrivateKeyDer::from_pem_file(key)?,
-    )?;
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let mut config = ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(cert)?],
+            PrivateKeyDer::from_pem_file(key)?,
+        )?;
     config.alpn_protocols.extend(protocol.map(Vec::from));
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
