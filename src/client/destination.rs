@@ -1,7 +1,7 @@
 //! Where a connection leads: a host, a port, and whether it speaks TLS.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::Error;
 use crate::message::Uri;
@@ -42,6 +42,15 @@ impl Destination {
     /// The host as an address, if it is one and has no zone.
     pub(super) fn ip(&self) -> Option<IpAddr> {
         self.host().parse().ok()
+    }
+
+    /// The same, at one of the addresses that it resolves to.
+    pub(super) fn at(&self, address: SocketAddr) -> Self {
+        let host = match address.ip().to_canonical() {
+            IpAddr::V4(ip) => ip.to_string(),
+            IpAddr::V6(ip) => format!("[{ip}]"),
+        };
+        Self { tls: self.tls, port: address.port(), host: host.into() }
     }
 
     #[inline]
@@ -92,7 +101,7 @@ pub(crate) fn address_to_url(address: &str) -> String {
 
 pub(super) fn parse_address(address: &str) -> Result<Uri, Error> {
     let url = address_to_url(address);
-    url.parse().map_err(|cause| Error::unparsed(url.as_bytes(), cause))
+    Uri::parse_lenient(&url).map_err(|cause| Error::unparsed(url.as_bytes(), cause))
 }
 
 /// Whether `host` is `domain` or one of its subdomains.

@@ -213,18 +213,10 @@ impl Error {
         Self::new(ErrorKind::InvalidUrl, Phase::Prepare, cause)
     }
 
-    /// Refuses `url`, naming what looks like its host.
+    /// Refuses `url`, naming its host if that is sure to be no part of a password, a path or a query.
     #[cold]
     pub(crate) fn unparsed(url: &[u8], cause: UriError) -> Self {
-        let url = String::from_utf8_lossy(url);
-        let rest = from_host(&url).unwrap_or_default();
-        let end = match rest.starts_with('[') {
-            true => rest.find(']').map(|bracket| bracket + 1),
-            false => None,
-        };
-        let host = &rest[..end.or_else(|| rest.find([':', '/', '?', '#'])).unwrap_or(rest.len())];
-        let host: String = host.escape_debug().take(255).collect();
-        Self::invalid_url(cause).named(Some(host).filter(|host| !host.is_empty()))
+        Self::invalid_url(cause).named(plain_host(&String::from_utf8_lossy(url)))
     }
 
     /// Classifies a failure to read or write.
@@ -315,19 +307,16 @@ impl fmt::Debug for BadStatus {
 
 impl StdError for BadStatus {}
 
-/// A malformed `url` from its host on, unless that cannot be told from a password or a path. Either
-/// of those may hold an `@`, and an unescaped password any other delimiter too.
-fn from_host(url: &str) -> Option<&str> {
-    let after_scheme = url.split_once("://").filter(|it| !it.0.contains(['/', '?', '#', '@']));
-    let rest = after_scheme.map_or(url, |(_, rest)| rest);
-    let (front, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    if !tail.contains('@') {
-        front.rsplit('@').next()
-    } else if Uri::new().set_host(front).is_ok() {
-        Some(front)
-    } else {
-        rest.split_once('@').map(|(_, after)| after).filter(|after| !after.contains('@'))
-    }
+/// The host of a malformed `url`, if it has a scheme and nothing leaves a doubt. An unescaped password
+/// may hold any delimiter, so an `@` further on does.
+fn plain_host(url: &str) -> Option<String> {
+    let (_, rest) = url.split_once("://").filter(|it| !it.0.contains(['/', '?', '#', '@']))?;
+    let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let authority = authority.rsplit('@').next().filter(|_| !tail.contains('@'))?;
+    let end = authority.find(']').map(|bracket| bracket + 1).or_else(|| authority.find(':'));
+    let host = &authority[..end.unwrap_or(authority.len())];
+    let is_plain = |it: char| it.is_alphanumeric() || "-._[]:".contains(it);
+    ((1..=255).contains(&host.len()) && host.chars().all(is_plain)).then(|| host.into())
 }
 
 impl fmt::Display for Phase {

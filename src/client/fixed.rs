@@ -78,7 +78,8 @@ fn parse_destination(address: &str) -> Result<Destination, Error> {
     let uri = parse_address(address)?;
     if uri.target() != b"/" || uri.username().is_some() {
         let cause = "an address has a scheme, a host and a port, but no path or user";
-        return Err(Error::invalid_url(cause).named(uri.host()));
+        // With an `@` in it, what was read as the host may be part of a password.
+        return Err(Error::invalid_url(cause).named(uri.host().filter(|_| !address.contains('@'))));
     }
     Key::of(&uri).map(Key::to_destination)
 }

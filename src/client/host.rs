@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::fixed::FixedHost;
+use super::login::Session;
 use super::pool::Origin;
 use super::{Client, ClientBuilder, Destination, Error};
 
@@ -40,6 +41,11 @@ impl HostClient {
     /// ones are closed as they come free.
     pub fn set_max_connections(&self, max: usize) {
         self.client.connector().pool.set_max_connections(&self.origin, max);
+    }
+
+    /// Whether an idle connection has logged in for `session`.
+    pub(super) fn has_login(&self, session: &Session) -> bool {
+        self.origin.logins.has(session)
     }
 
     /// The first address.

@@ -9,6 +9,7 @@
 //! | talk to one service at fixed addresses | [`HostClient`] |
 //! | send without waiting for earlier responses | [`PipelineClient`] |
 //! | spread calls over several services, and fail over | [`BalancedClient`] |
+//! | log in by NTLM or Negotiate | [`LoginSession`] |
 //! | call without a runtime (feature `blocking`) | `blocking::Client` |
 
 mod balance;
@@ -27,6 +28,7 @@ mod host;
 #[cfg(feature = "cookie-jar")]
 mod jar;
 mod leased;
+mod login;
 mod pipeline;
 mod pool;
 mod request;
@@ -52,10 +54,12 @@ pub(crate) use self::destination::address_to_url;
 pub use self::dial::{Proxy, is_public_address};
 pub use self::error::{Error, ErrorKind, Phase};
 use self::exchange::Delivery;
-pub(crate) use self::exchange::head::write_basic_value;
+pub(crate) use self::exchange::head::{is_grpc, write_basic_value};
 pub use self::host::HostClient;
 #[cfg(feature = "cookie-jar")]
 pub use self::jar::CookieJar;
+pub use self::login::LoginSession;
+pub(crate) use self::login::has_login;
 pub use self::pipeline::{PipelineBuilder, PipelineClient};
 pub use self::pool::{PoolSettings, ReuseOrder, Stats};
 pub use self::request::{IntoUrl, RequestBuilder};

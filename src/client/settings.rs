@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::Error;
 use super::destination::Key;
+use super::exchange::cross_origin::HarmlessFields;
 use super::fixed::FixedHost;
+use super::login::has_login;
 use crate::message::{Headers, Request, Response, Uri};
 use crate::wire::HeadLimits;
 
@@ -19,6 +21,9 @@ pub(super) struct Settings {
     #[cfg(feature = "cookie-jar")]
     pub(super) jar: Option<super::CookieJar>,
     pub(super) default_headers: Headers,
+    /// Whether the default fields log a connection in.
+    pub(super) has_default_login: bool,
+    pub(super) harmless_fields: HarmlessFields,
     pub(super) user_agent_line: Vec<u8>,
     pub(super) accept_encoding_line: Vec<u8>,
     pub(super) decompress: bool,
@@ -58,6 +63,18 @@ impl Settings {
             None => Cow::Borrowed(request.uri()),
             Some(fixed) => Cow::Owned(fixed.url_of(request, 0)),
         }
+    }
+
+    /// Whether `request` may log its connection in.
+    #[inline]
+    pub(super) fn logs_in(&self, request: &Request) -> bool {
+        self.has_default_login || has_login(request.headers())
+    }
+
+    /// Whether `request` may need a connection that is not for everybody.
+    #[inline]
+    pub(super) fn involves_login(&self, request: &Request) -> bool {
+        request.login_session.is_some() || self.logs_in(request)
     }
 
     pub(super) fn has_jar(&self) -> bool {

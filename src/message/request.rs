@@ -1,7 +1,8 @@
 //! The request, on the server and in the client alike.
 
+use std::any::Any;
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{OnceLock, Weak};
 use std::time::SystemTime;
 
 use http::{Method, Version};
@@ -35,6 +36,8 @@ pub struct Request {
     pub(super) route: Route,
     /// Filled only for a `Host` that has capitals in it.
     lower_case_host: OnceLock<Box<str>>,
+    /// The client's `LoginSession` that it is part of.
+    pub(crate) login_session: Option<Weak<dyn Any + Send + Sync>>,
 }
 
 impl Request {
@@ -133,6 +136,7 @@ impl Request {
         self.method = Method::GET;
         self.uri.reset();
         self.route.clear();
+        self.login_session = None;
         self.parts_mut().reset();
     }
 
@@ -175,6 +179,7 @@ impl Request {
             parts.body.source = Source::Unread;
         }
         self.route.clear();
+        self.login_session = None;
         if self.method != *method {
             self.method.clone_from(method);
         }
@@ -261,6 +266,7 @@ impl Clone for Request {
         self.method.clone_from(&source.method);
         self.uri.clone_from(&source.uri);
         self.route.copy_from(&source.route);
+        self.login_session.clone_from(&source.login_session);
         self.parts_mut().copy_from(&source.parts);
     }
 }

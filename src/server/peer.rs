@@ -92,6 +92,7 @@ impl Peer {
 
     /// Leaves the connection in `io`, and its permit, to a new owner.
     pub(super) fn hijack(&mut self, io: &mut BufferedIo, worker: &Worker) -> Upgraded {
+        worker.connection_values().remove(self.info.id());
         self.enter(ConnectionState::Hijacked, worker);
         Upgraded::new(io, self.permit.take().map(|permit| Box::new(permit) as _))
     }
@@ -99,6 +100,7 @@ impl Peer {
     /// Notes that the stream has been closed, unless it was handed over.
     pub(super) fn close(&mut self, worker: &Worker) {
         if self.permit.take().is_some() {
+            worker.connection_values().remove(self.info.id());
             self.enter(ConnectionState::Closed, worker);
         }
     }

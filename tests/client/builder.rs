@@ -104,12 +104,13 @@ async fn a_built_request_follows_redirects_and_keeps_its_token_at_home() {
         _ => ok("there"),
     });
     let (client, uri) = (client.build(), "http://a/".parse::<Uri>().unwrap());
-    let spawned = tokio::spawn(client.get(uri).bearer_auth("t").header("A", "1").into_future());
+    let spawned =
+        tokio::spawn(client.get(uri).bearer_auth("t").header("Accept", "1").into_future());
     let response = spawned.await.unwrap().unwrap();
     assert_eq!(response.uri().unwrap().to_string(), "http://b/my%20file");
     let seen = log.last();
     assert_eq!(
-        ["host", "a", "authorization"].map(|it| seen.field(it)),
+        ["host", "accept", "authorization"].map(|it| seen.field(it)),
         [Some("b"), Some("1"), None]
     );
 

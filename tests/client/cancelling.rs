@@ -141,3 +141,18 @@ async fn a_dial_that_outlasts_its_call_still_warms_the_pool() {
     tokio::time::sleep(secs(2)).await;
     assert_eq!(text(client.get("http://a/").await), "warm");
 }
+
+#[tokio::test(start_paused = true)]
+async fn reading_a_body_can_be_given_up_and_taken_up_again() {
+    let (client, _) = in_memory(async |mut peer| {
+        peer.request().await?;
+        peer.send("HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\nhalf").await?;
+        tokio::time::sleep(secs(2)).await;
+        peer.send("done").await
+    });
+    let (mut response, mut download) = client.build().get("http://a/").stream().await.unwrap();
+    tokio::time::timeout(secs(1), download.read_body(&mut response)).await.unwrap_err();
+    assert_eq!((response.try_body(), download.remaining()), (None, Some(8)));
+    download.read_body(&mut response).await.unwrap();
+    assert_eq!(brief(&response), (200, "halfdone"));
+}

@@ -173,3 +173,19 @@ async fn an_upstreams_fault_is_not_blamed_on_a_handlers_client() {
         assert_eq!(response.body(), b"Internal Server Error\n", "{path}");
     }
 }
+
+#[tokio::test]
+async fn a_cookie_goes_back_in_the_bytes_that_were_set() {
+    let fields = b"Set-Cookie: \xe9=1\r\nSet-Cookie: \xe8=2\r\nSet-Cookie: \xc3\xa9=a\tb\r\n";
+    let (client, _) = in_memory(async |mut peer| {
+        peer.request().await?;
+        peer.send([b"HTTP/1.1 204 X\r\n", &fields[..], b"\r\n"].concat()).await?;
+        let expected =
+            b"GET / HTTP/1.1\r\nHost: a\r\nCookie: \xe9=1; \xe8=2; \xc3\xa9=a\tb\r\n\r\n";
+        let sent = peer.take(expected.len()).await?;
+        peer.send(ok(&(sent == expected).to_string())).await
+    });
+    let client = client.cookie_jar(CookieJar::new()).user_agent("").timeout(secs(5)).build();
+    client.get("http://a/").await.unwrap();
+    assert_eq!(text(client.get("http://a/").await), "true");
+}

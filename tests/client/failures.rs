@@ -235,9 +235,9 @@ async fn errors_name_host_phase_and_cause_but_no_secret() {
 async fn an_at_sign_in_a_malformed_url_makes_no_host_of_a_path_or_a_password() {
     let client = answering(|_| ok("")).0.build();
     let cases = [
-        ("http://a.test/@hunter2/a\0b", Some("a.test")),
-        ("http://a.test:81/a\0b?to=me@hunter2", Some("a.test")),
-        ("http://me:hun/ter2@a.test/", Some("a.test")),
+        ("http://me:hunter2@a.test:81/a\0b", Some("a.test")),
+        ("http://a.test/@hunter2/a\0b", None),
+        ("http://me:hun/ter2@a.test/", None),
         ("http://me:x@hunter2/y@a.test/a\0b", None),
     ];
     for (url, host) in cases {

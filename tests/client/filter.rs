@@ -51,22 +51,68 @@ async fn each_redirect_and_each_address_of_a_name_is_judged() {
     assert_eq!((outer.log.connections(), inner.log.connections()), (1, 0));
 }
 
+/// A name whose first address is refused. Nothing is dialled: every connection is a pipe.
+fn filtered(builder: ClientBuilder) -> ClientBuilder {
+    let addresses = ["127.0.0.2:80", "127.0.0.3:81", "127.0.0.4:82"].map(|it| it.parse().unwrap());
+    resolving_to(builder, &addresses).address_filter(move |it| it.ip() != addresses[0].ip())
+}
+
 #[tokio::test]
-async fn behind_a_proxy_or_a_dialer_every_address_has_to_pass() {
-    let proxy = Mock::answering(|_| ok("reached")).await;
-    let ((_first, good), (_second, bad)) = (closed_port(), closed_port());
-    let proxied = || Client::builder().proxy(Proxy::all(&proxy.url("/")).unwrap());
-    let dialled = || answering(|_| ok("reached")).0;
-    for builder in [&proxied as &dyn Fn() -> ClientBuilder, &dialled] {
-        let client =
-            |all| resolving_to(builder(), all).address_filter(move |it| it == good).build();
-        let (passing, mixed) = ([good], [good, bad]);
-        assert_eq!(text(client(&passing).get("http://a.test/").await), "reached");
-        for url in ["http://a.test/".to_owned(), format!("http://{bad}/")] {
-            assert_eq!(failure(client(&mixed).get(url).await).0, ErrorKind::AddressForbidden);
-        }
+async fn an_http_proxy_gets_an_address_that_passed_and_the_server_gets_the_name() {
+    let (client, log) = answering(|seen| match seen.target() {
+        "127.0.0.3:81" => reply(503, "", ""),
+        "127.0.0.4:82" => "HTTP/1.1 200 OK\r\n\r\n".into(),
+        _ => ok("reached"),
+    });
+    let client = filtered(client).proxy(Proxy::all("me:pw@proxy.test").unwrap()).build();
+    for url in ["http://a.test/x", "http://127.0.0.5/x"] {
+        assert_eq!(text(client.get(url).await), "reached");
     }
-    assert_eq!(proxy.log.connections(), 1);
+    assert_eq!(failure(client.get("http://127.0.0.2/").await).0, ErrorKind::AddressForbidden);
+    let seen = log.requests().into_iter().map(|it| {
+        let has_password = it.field("proxy-authorization").is_some();
+        format!("{} {} {has_password}", it.line(), it.field("host").unwrap())
+    });
+    let expected = [
+        "CONNECT 127.0.0.3:81 HTTP/1.1 127.0.0.3:81 true",
+        "CONNECT 127.0.0.4:82 HTTP/1.1 127.0.0.4:82 true",
+        "GET /x HTTP/1.1 a.test false",
+        "GET http://127.0.0.5/x HTTP/1.1 127.0.0.5 true",
+    ];
+    assert_eq!(Vec::from_iter(seen), expected);
+}
+
+#[tokio::test]
+async fn a_tunnel_for_tls_leads_to_an_address_and_a_refused_password_is_tried_once() {
+    let (client, log) = answering(|_| reply(407, "", ""));
+    let client = filtered(client).proxy(Proxy::all("me:pw@proxy.test").unwrap()).build();
+    assert_eq!(failure(client.get("https://a.test/").await).0, ErrorKind::Proxy);
+    assert_eq!((log.last().target(), log.connections()), ("127.0.0.3:81", 1));
+}
+
+#[tokio::test]
+async fn a_socks_proxy_gets_the_address_and_the_port_that_passed() {
+    let (client, _) = in_memory(async |mut peer| {
+        peer.take(3).await?;
+        peer.send(b"\x05\0").await?;
+        let asked = peer.take(10).await?;
+        peer.send(b"\x05\0\0\x01\0\0\0\0\0\0").await?;
+        peer.serve(|_| ok(&format!("{:?}", &asked[3..]))).await
+    });
+    let client = filtered(client).proxy(Proxy::all("socks5h://proxy.test").unwrap()).build();
+    assert_eq!(text(client.get("http://a.test/").await), "[1, 127, 0, 0, 3, 0, 81]");
+}
+
+#[tokio::test]
+async fn a_dialer_gets_the_addresses_that_passed() {
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let noted = Arc::clone(&asked);
+    let client = filtered(Client::builder()).dialer(move |destination| {
+        noted.lock().unwrap().push(destination.to_string());
+        ready(Err::<tokio::io::Empty, _>(std::io::Error::other("down")))
+    });
+    assert_eq!(failure(client.build().get("http://a.test/").await).0, ErrorKind::Connect);
+    assert_eq!(*asked.lock().unwrap(), ["127.0.0.3:81", "127.0.0.4:82"]);
 }
 
 #[tokio::test]

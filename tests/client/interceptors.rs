@@ -130,17 +130,17 @@ async fn an_attempt_that_is_dropped_has_no_part_in_the_download() {
 }
 
 /// Edits the request, and may spoil a success.
-struct Edit(fn(&mut Request, &Attempt<'_, '_>), Option<Error>);
+struct Edit(fn(&mut Request, &mut Attempt<'_, '_>), Option<Error>);
 
 impl Interceptor for Edit {
     fn intercept<'a>(
         &'a self,
         request: &'a mut Request,
         response: &'a mut Response,
-        next: Attempt<'a, '_>,
+        mut next: Attempt<'a, '_>,
     ) -> Intercepted<'a> {
         Box::pin(async move {
-            self.0(request, &next);
+            self.0(request, &mut next);
             next.send(request, response).await?;
             self.1.clone().map_or(Ok(()), Err)
         })
@@ -178,15 +178,24 @@ async fn redirects_and_retries_go_by_what_was_really_sent() {
 }
 
 #[tokio::test]
-async fn an_interceptor_can_keep_its_credentials_from_another_origin() {
-    let sign = |request: &mut Request, next: &Attempt<'_, '_>| {
-        if !next.is_cross_origin() {
-            request.set_header("Secret", "signed");
-        }
-    };
+async fn an_interceptors_fields_stay_with_their_origin() {
+    let sign =
+        |request: &mut Request, _: &mut Attempt<'_, '_>| _ = request.set_header("Secret", "signed");
     let client = answering(moved).0.add_interceptor(Edit(sign, None)).build();
     assert_eq!(text(client.get("http://a/old").await), "signed");
     assert_eq!(text(client.get("http://a/away").await), "new");
+
+    let by_host = |request: &mut Request, next: &mut Attempt<'_, '_>| {
+        let host = request.host().unwrap().to_owned();
+        request.set_header("Secret", host).set_header("Other", "withheld");
+        next.keep_header("secret");
+        next.keep_header("signature");
+    };
+    let (client, log) = answering(moved);
+    let client = client.add_interceptor(Edit(by_host, None)).add_interceptor(Signer).build();
+    assert_eq!(text(client.get("http://a/away").await), "other");
+    let seen = log.last();
+    assert!(seen.field("signature").unwrap().contains("Secret") && !seen.head.contains("withheld"));
 }
 
 #[tokio::test]

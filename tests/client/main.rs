@@ -14,11 +14,13 @@ mod fetch;
 mod filter;
 mod interceptors;
 mod layers;
+mod logins;
 mod messages;
 mod pool;
 mod proxies;
 mod redirects;
 mod retries;
+mod secrets;
 mod sloppy;
 #[cfg(target_os = "linux")]
 mod stopped;

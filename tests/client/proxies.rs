@@ -24,6 +24,21 @@ async fn plain_http_is_forwarded_and_not_tunnelled() {
 }
 
 #[tokio::test]
+async fn a_proxys_user_and_password_need_no_escapes() {
+    let cases = [
+        (r"http://ACME\pat:pw@127.0.0.1:3128", "QUNNRVxwYXQ6cHc="),
+        (r"ACME%5Cpat:pw@127.0.0.1:3128/", "QUNNRVxwYXQ6cHc="),
+        ("http://pat:a b@127.0.0.1:3128", "cGF0OmEgYg=="),
+        (" http://pat:é%@127.0.0.1:3128\n", "cGF0OsOpJQ=="),
+    ];
+    for (url, encoded) in cases {
+        let (client, log) = answering(|_| ok(""));
+        client.proxy(Proxy::all(url).unwrap()).build().get("http://a.test/").await.unwrap();
+        assert_eq!(log.last().field("proxy-authorization"), Some(&*format!("Basic {encoded}")));
+    }
+}
+
+#[tokio::test]
 async fn a_host_client_asks_a_proxy_for_its_own_service_alone() {
     let (client, log) = answering(|_| ok(""));
     let client = client.proxy(Proxy::all("proxy.test").unwrap()).build_host("a.test:81").unwrap();
@@ -35,10 +50,11 @@ async fn a_host_client_asks_a_proxy_for_its_own_service_alone() {
 
 #[test]
 fn a_password_with_a_delimiter_in_it_is_not_taken_for_the_proxys_address() {
-    for url in ["http://me:4711/hunter2@proxy.test", "me:4711#hunter2@proxy.test", "me:?hunter2@a"]
+    for url in
+        ["http://me:4711/hunter2@proxy.test", "me:4711#hunter2@proxy.test", "me:?@proxy.test"]
     {
-        let shown = format!("{:?}", Proxy::all(url).unwrap_err());
-        assert!(!shown.contains("4711") && !shown.contains("hunter2"), "{shown}");
+        let shown = format!("{:?}", Proxy::all(url).unwrap());
+        assert!(shown.contains("proxy.test:80") && !shown.contains("4711"), "{shown}");
     }
 }
 

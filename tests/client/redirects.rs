@@ -67,6 +67,32 @@ async fn credentials_stay_with_their_origin() {
 }
 
 #[tokio::test]
+async fn only_harmless_fields_reach_another_origin() {
+    for (location, is_same) in [("/end", true), ("http://b/end", false)] {
+        let (client, log) = answering(redirector);
+        let client =
+            client.default_header("X-Api-Key", "1").default_header("Accept-Language", "de");
+        let client = client.default_header("Api-Version", "3");
+        let client = client.keep_header_on_redirect("api-version").build();
+        let call = client.put(format!("http://a/307?{location}")).header("Private-Token", "2");
+        let call = call.header("Range", "bytes=1-").header("If-Match", "*");
+        call.header("Content-Type", "a/b").body("x").await.unwrap();
+        let has = |name| log.last().field(name).is_some();
+        assert_eq!(["x-api-key", "private-token"].map(has), [is_same; 2], "{location}");
+        let harmless = ["accept-language", "range", "if-match", "content-type", "user-agent"];
+        assert!(harmless.into_iter().all(has) && has("api-version"));
+    }
+}
+
+#[tokio::test]
+async fn verbatim_fields_name_the_host_that_a_redirect_leads_to() {
+    let (client, log) = answering(redirector);
+    let client = client.verbatim_headers(true).build();
+    client.get("http://a/302?http://b:81/end").header("Host", "a").await.unwrap();
+    assert_eq!(log.last().field("host"), Some("b:81"));
+}
+
+#[tokio::test]
 async fn get_follows_sixteen_and_send_none() {
     let (client, log) = answering(|_| reply(302, "Location: again\r\n", ""));
     let client = client.build();

@@ -130,3 +130,10 @@ fn json_is_read_under_a_content_encoding_that_is_none() {
     assert_eq!(response.json::<u8>().unwrap(), 7);
     assert!(response.set_header("Content-Encoding", "br").json::<u8>().is_err());
 }
+
+#[cfg(feature = "idna")]
+#[tokio::test]
+async fn an_address_may_be_an_international_name() {
+    let client = answering(|seen| ok(seen.field("host").unwrap())).0.build_host("bücher.test");
+    assert_eq!(text(client.unwrap().get("/").await), "xn--bcher-kva.test");
+}

@@ -7,6 +7,7 @@ mod fields;
 mod hooks;
 mod hosts;
 mod inspection;
+mod logins;
 mod pairings;
 mod paths;
 mod rate_limit;

@@ -34,7 +34,8 @@ use crate::message::{Request, Response, Uri};
 /// ```
 ///
 /// By default a call goes to the backend with the least load, which is its calls under way plus its
-/// recent failures, up to 300 of those. Equals take turns.
+/// recent failures, up to 300 of those. Equals take turns. A call of a
+/// [`LoginSession`](super::LoginSession) goes to the backend that it is logged in to.
 ///
 /// A call that fails before its request has left goes to the next backend, until all have been
 /// tried. So does an idempotent one whose connection breaks, up to

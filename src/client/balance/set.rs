@@ -7,6 +7,7 @@ use xxhash_rust::xxh64::xxh64;
 
 use super::member::{HealthRules, Member, Status};
 use crate::client::HostClient;
+use crate::client::login::Session;
 use crate::client::stream::CallCount;
 use crate::message::Request;
 
@@ -64,6 +65,7 @@ impl MemberSet {
             _ => &[],
         };
         let key = (!key.is_empty()).then(|| xxh64(key, 0).to_le_bytes());
+        let session = Session::of(request);
         let members = self.read();
         let untried = members.iter().filter(|it| !tried.iter().any(|old| Arc::ptr_eq(old, it)));
         let member = untried.min_by_key(|member| {
@@ -74,7 +76,8 @@ impl MemberSet {
                 (Strategy::LeastLoaded, _) => load as u64,
                 _ => 0,
             };
-            (is_ejected, rank, member.last_turn())
+            let has_login = session.as_ref().is_some_and(|it| member.backend.has_login(it));
+            (is_ejected, !has_login, rank, member.last_turn())
         })?;
         let call = member.begin_call(self.turns.fetch_add(1, Relaxed) + 1, rules);
         Some((Arc::clone(member), call))

@@ -76,10 +76,9 @@ impl ClientBuilder {
     /// one just before it would be used: literal or resolved, and after any redirect. A host with
     /// none left fails as [`AddressForbidden`](crate::client::ErrorKind::AddressForbidden).
     ///
-    /// A [proxy](Self::proxy)'s own address is not checked. Behind a proxy or a
-    /// [`dialer`](Self::dialer), the host is resolved here and all of its addresses have to pass. A
-    /// SOCKS proxy is then given one of those. An HTTP proxy or a dialer gets the name, and may
-    /// resolve it differently, so it needs a filter of its own.
+    /// A [proxy](Self::proxy) or a [`dialer`](Self::dialer) is given an address that has passed, in
+    /// place of the name. An HTTP proxy is then asked for a tunnel even for an `http` URL, so it has
+    /// to allow `CONNECT` to that port. The proxy's own address is not checked.
     pub fn address_filter(
         mut self,
         allows: impl Fn(SocketAddr) -> bool + Send + Sync + 'static,

@@ -13,8 +13,9 @@ impl ClientBuilder {
     /// or times out resets only its own stream. A request that the server refuses unread is sent
     /// again, whatever its method, unless its body was a reader or it was made with `open`.
     ///
-    /// Upgrades, CONNECT, HTTP/1.0 requests and [pipelines](crate::client::PipelineClient) stay on
-    /// HTTP/1.
+    /// Upgrades, CONNECT, HTTP/1.0 requests, [pipelines](crate::client::PipelineClient) and
+    /// [logins](crate::client::LoginSession) by NTLM or Negotiate stay on HTTP/1. A gRPC call with
+    /// such a login gets a connection to itself.
     pub fn http2(mut self, settings: Http2Settings) -> Self {
         (self.settings.http2.is_enabled, self.settings.http2.settings) = (true, settings);
         self

@@ -108,6 +108,7 @@ impl ClientBuilder {
             let line = &mut settings.accept_encoding_line;
             encode::field(line, b"Accept-Encoding", names.join(", ").as_bytes());
         }
+        settings.has_default_login = super::has_login(&settings.default_headers);
         settings.retries_safe_requests = policy.retry.retries_safe_requests();
         settings.has_extras = settings.decompress
             || settings.propagates_trace
@@ -252,9 +253,19 @@ impl ClientBuilder {
     /// The most redirects that a call follows; one more is an error. With zero a redirect is
     /// returned like any response. By default `get` and its like follow 16, and `send` none.
     ///
-    /// Credentials and cookies in the request's fields are not sent on to another origin.
+    /// Another origin gets only the fields that are [known to be harmless](Self::keep_header_on_redirect).
     pub fn max_redirects(mut self, max: usize) -> Self {
         self.max_redirects = Some(max);
+        self
+    }
+
+    /// Lets the field `name` follow a redirect to any origin.
+    ///
+    /// By default only standard fields that hold no secret do: `User-Agent`, `Accept` and its like,
+    /// ranges, conditions, those about caching, and those that describe the body. The rule is the
+    /// same for a request's own fields, default ones, and those that an interceptor sets.
+    pub fn keep_header_on_redirect(mut self, name: &str) -> Self {
+        self.settings.harmless_fields.add(name);
         self
     }
 
@@ -299,8 +310,8 @@ impl ClientBuilder {
         self.default_header("User-Agent", name)
     }
 
-    /// A field for every request that lacks it, whichever host it goes to. Credentials and cookies
-    /// among these do not follow a redirect to another origin.
+    /// A field for every request that lacks it, whichever host its URL names. It follows a redirect
+    /// to another origin only if it is [harmless](Self::keep_header_on_redirect).
     ///
     /// If the field is [refused](crate::Headers#refused-fields), every call fails. `Host`,
     /// `Content-Length` and `Transfer-Encoding` are the client's own business, and are ignored.

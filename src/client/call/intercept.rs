@@ -9,6 +9,7 @@ use std::task::Poll;
 use tokio::time::Instant;
 
 use super::state::CallState;
+use crate::client::exchange::cross_origin::HarmlessFields;
 use crate::client::{Error, Phase};
 use crate::message::{Headers, Request, Response, Source, Uri};
 use crate::sync::lock;
@@ -49,6 +50,11 @@ use crate::transport::timeout_with_grace;
 /// Of a streamed response it sees the head alone; a body that it then sets replaces the server's.
 /// The call's deadline covers it.
 ///
+/// Once a redirect has led to another origin, only [harmless] fields are sent, whoever has set them.
+/// For one that is meant for that origin, there is [`Attempt::keep_header`].
+///
+/// [harmless]: crate::client::ClientBuilder::keep_header_on_redirect
+///
 /// Each attempt gets a new copy of the caller's request, so changes never add up. That copy and the
 /// future are allocated.
 pub trait Interceptor: Send + Sync + 'static {
@@ -69,6 +75,8 @@ pub struct Attempt<'a, 'call> {
     inner: &'a [Box<dyn Interceptor>],
     call: &'a mut CallState<'call>,
     report: &'a Mutex<Report>,
+    /// The fields that the interceptors mean for this attempt's origin.
+    kept: HarmlessFields,
 }
 
 /// What the call has to know of its attempt, while an interceptor holds that.
@@ -83,12 +91,18 @@ struct Report {
 
 impl Attempt<'_, '_> {
     /// Sends `request` once: through the interceptors that were added later, and over the network.
-    pub async fn send(self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
+    pub async fn send(
+        mut self,
+        request: &mut Request,
+        response: &mut Response,
+    ) -> Result<(), Error> {
         if let Some((interceptor, inner)) = self.inner.split_first() {
             response.reset();
-            let next = Attempt { inner, call: &mut *self.call, report: self.report };
+            let kept = std::mem::take(&mut self.kept);
+            let next = Attempt { inner, call: &mut *self.call, report: self.report, kept };
             return interceptor.intercept(request, response, next).await;
         }
+        self.withhold_fields(request);
         self.call.deadline.waited();
         lock(self.report).deadline = None;
         self.call.note_method(request.method());
@@ -106,10 +120,15 @@ impl Attempt<'_, '_> {
         self.call.url(request)
     }
 
-    /// Whether a redirect has led away from the origin that the caller named. The caller's
-    /// credentials have been dropped then, and an interceptor should not add its own.
+    /// Whether a redirect has led away from the origin that the caller named.
     pub fn is_cross_origin(&self) -> bool {
         self.call.is_cross_origin()
+    }
+
+    /// Has this attempt send the field `name` even [to another origin](Self::is_cross_origin). It is
+    /// for an interceptor that has chosen the value by the request's host.
+    pub fn keep_header(&mut self, name: &str) {
+        self.kept.add(name);
     }
 
     /// The fields that the server would get with `request` as it stands, in their order: its own,
@@ -123,7 +142,24 @@ impl Attempt<'_, '_> {
     /// If the request cannot be sent, or that connection cannot be had.
     pub async fn headers(&mut self, request: &Request) -> Result<Headers, Error> {
         self.call.deadline.waited();
-        self.call.fields(request).await
+        if !self.is_cross_origin() {
+            return self.call.fields(request, request).await;
+        }
+        let mut as_sent = request.clone();
+        self.withhold_fields(&mut as_sent);
+        self.call.fields(request, &as_sent).await
+    }
+
+    fn withhold_fields(&self, request: &mut Request) {
+        if self.is_cross_origin() {
+            let harmless = &self.call.connector().settings.harmless_fields;
+            // The caller's own `Host` has been dropped, so this one is for the new origin.
+            request.headers_mut().retain(|name, _| {
+                harmless.include(name)
+                    || self.kept.include(name)
+                    || name.eq_ignore_ascii_case("host")
+            });
+        }
     }
 }
 
@@ -154,7 +190,8 @@ pub(super) async fn attempt(
     let deadline = Some(call.deadline.at());
     let report = Mutex::new(Report { deadline, body_len: None, may_have_left: false });
     let start = call.deadline.now();
-    let attempt = Attempt { inner: interceptors, call, report: &report };
+    let attempt =
+        Attempt { inner: interceptors, call, report: &report, kept: HarmlessFields::default() };
     let result = within_deadline(start, &report, attempt.send(&mut copy.request, response)).await;
 
     let Report { body_len, may_have_left, .. } = *lock(&report);

@@ -3,24 +3,10 @@
 use http::Method;
 
 use crate::client::destination::Key;
-use crate::client::exchange::head::is_credential;
+use crate::client::exchange::cross_origin::is_about_body;
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Request, Response};
-
-/// Fields that describe a body, and go when it does.
-const ABOUT_BODY: [&str; 10] = [
-    "content-digest",
-    "content-encoding",
-    "content-language",
-    "content-length",
-    "content-location",
-    "content-type",
-    "digest",
-    "expect",
-    "trailer",
-    "transfer-encoding",
-];
 
 /// Where `response` redirects to. Without a `Location` it is a response like any other.
 #[inline]
@@ -83,7 +69,10 @@ impl<'a> Redirects<'a> {
 
         // The addresses of a fixed host are one service.
         let is_fixed = |key| self.settings.fixed.as_ref().is_some_and(|it| it.includes(key));
-        let is_same = |from| from == to || (is_fixed(from) && is_fixed(to));
+        let is_same = |from| match self.settings.fixed {
+            Some(_) => from == to || (is_fixed(from) && is_fixed(to)),
+            None => from == to || is_upgrade(from, to),
+        };
         let next = if Key::of(request.uri()).is_ok_and(is_same) {
             if uri.username().is_none() {
                 uri.copy_userinfo(request.uri());
@@ -92,7 +81,11 @@ impl<'a> Redirects<'a> {
         } else if self.settings.fixed.is_some() {
             return Ok(Next::Stop);
         } else {
-            request.headers_mut().retain(|name, _| !is_credential(name));
+            let fields = request.headers_mut();
+            fields.retain(|name, _| self.settings.harmless_fields.include(name));
+            if self.settings.verbatim_headers {
+                fields.set("Host", uri.authority().unwrap_or_default());
+            }
             Next::OtherOrigin
         };
         if uri.fragment().is_none() {
@@ -117,6 +110,31 @@ impl<'a> Redirects<'a> {
     }
 }
 
-fn is_about_body(name: &str) -> bool {
-    ABOUT_BODY.iter().any(|it| it.eq_ignore_ascii_case(name))
+/// Whether a redirect only moves the host from port 80 to HTTPS. Whoever is there could already read
+/// the request.
+fn is_upgrade(from: Key<'_>, to: Key<'_>) -> bool {
+    from == Key { tls: false, port: 80, ..to } && to.tls && to.port == 443
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_follows_its_own_host_to_https_and_nowhere_else() {
+        let cases = [
+            ("http://a/", "https://a/", true),
+            ("https://a/", "http://a/", false),
+            ("http://a/", "https://a:444/", false),
+            ("http://a:81/", "https://a/", false),
+            ("http://a/", "https://www.a/", false),
+        ];
+        for (from, to, is_kept) in cases {
+            let mut request = Request::new();
+            request.set_header("X-Api-Key", "1").set_uri(from).unwrap();
+            let settings = Settings::default();
+            Redirects::new(1, false, &settings).redirect(&mut request, 301, to.as_bytes()).unwrap();
+            assert_eq!(request.headers().contains("x-api-key"), is_kept, "{from} to {to}");
+        }
+    }
 }

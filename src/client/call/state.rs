@@ -122,38 +122,49 @@ impl<'a> CallState<'a> {
     async fn renew(&mut self, request: &Request, key: Key<'_>) -> Result<Leased, Error> {
         check_time(key, &mut self.deadline)?;
         let is_for_key = |lease: &Lease| lease.origin().destination.key() == key;
-        let stale = match std::mem::take(&mut self.lease) {
+        // An interceptor may have added a login since the lease was taken.
+        let logs_in = self.connector.settings.logs_in(request);
+        let (mut lease, is_live) = match std::mem::take(&mut self.lease) {
             Held::Reserved(Leased::Connection(mut lease)) if is_for_key(&lease) => {
-                match lease.is_quiet() {
-                    true => return Ok(Leased::Connection(lease)),
-                    false => lease,
-                }
+                let is_live = lease.is_quiet();
+                (lease, is_live)
             }
             // Only a fixed host's are reserved, and all of those are for one key.
             #[cfg(feature = "http2")]
-            Held::Reserved(stream @ Leased::Stream(_)) => return Ok(stream),
-            Held::Used(Leased::Connection(failed)) if is_for_key(&failed) => failed,
+            Held::Reserved(stream @ Leased::Stream(_)) if !logs_in => return Ok(stream),
+            Held::Used(Leased::Connection(failed)) if is_for_key(&failed) => (failed, false),
             other => {
                 self.dispose(other);
                 return self.connector.lease_for(request, key, &mut self.deadline, false).await;
             }
         };
-        self.connector.dial(stale, &mut self.deadline).await.map(Leased::Connection)
+        if !is_live {
+            lease = self.connector.dial(lease, &mut self.deadline).await?;
+        }
+        if logs_in {
+            lease.note_login(request);
+        }
+        Ok(Leased::Connection(lease))
     }
 
-    /// The fields that the next attempt at `request` will send to the origin.
-    pub(super) async fn fields(&mut self, request: &Request) -> Result<Headers, Error> {
+    /// The fields that the next attempt at `request` will send to the origin. `as_sent` is that
+    /// request without the fields that are withheld, and may lack its body.
+    pub(super) async fn fields(
+        &mut self,
+        request: &Request,
+        as_sent: &Request,
+    ) -> Result<Headers, Error> {
         let settings = &self.connector.settings;
         let key = settings.key(request.uri())?;
         let framing = head::framing(request, settings).map_err(|error| error.at(key))?;
         let mut route =
             Route { address: 0, forwarded: None, is_cross_origin: self.is_cross_origin };
         if settings.fixed.as_ref().is_some_and(|fixed| fixed.has_several()) {
-            let lease = self.renew(request, key).await?;
+            let lease = self.renew(as_sent, key).await?;
             route.address = lease.address();
             self.lease = Held::Reserved(lease);
         }
-        Ok(head::fields(request, framing, route, settings))
+        Ok(head::fields(as_sent, framing, route, settings))
     }
 
     /// Notes that the next request goes to another origin than the caller named.

@@ -17,6 +17,7 @@ use super::destination::Key;
 use super::dial::{Dialer, Dialled, Protocols, Target};
 use super::exchange::{Delivery, Http1};
 use super::leased::Leased;
+use super::login::Session;
 use super::pool::{Lease, Origin, Pool};
 use super::settings::Settings;
 use super::time::Deadline;
@@ -51,15 +52,47 @@ impl Connector {
         is_repeatable: bool,
     ) -> Result<Leased, Error> {
         check_time(key, deadline)?;
+        if self.settings.involves_login(request)
+            && let Some(lease) = Box::pin(self.lease_for_login(request, key, deadline)).await?
+        {
+            return Ok(lease);
+        }
         #[cfg(feature = "http2")]
         if self.settings.http2.covers(key, request) {
             return self.multiplex(key, deadline, is_repeatable).await;
         }
-        _ = request;
         match self.pool.take(key, deadline.now(), is_repeatable) {
             Ok(lease) => Ok(Leased::Connection(lease)),
             Err(origin) => self.connect(origin, deadline).await.map(Leased::Connection),
         }
+    }
+
+    /// The connection that the session of `request` has logged in, or one for `request` to log in.
+    /// `None` if any will do.
+    #[cold]
+    async fn lease_for_login(
+        self: &Arc<Self>,
+        request: &Request,
+        key: Key<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Option<Leased>, Error> {
+        let logs_in = self.settings.logs_in(request);
+        // All else goes by HTTP/1.1, since Windows servers refuse these logins over HTTP/2.
+        #[cfg(feature = "http2")]
+        if self.settings.http2.covers(key, request) && super::is_grpc(request) {
+            return match logs_in {
+                true => self.dial_alone(request, key, deadline).await.map(Some),
+                false => Ok(None),
+            };
+        }
+        let session = Session::of(request).filter(|session| logs_in || !session.is_shared());
+        let own = session.and_then(|session| self.pool.take_login(key, &session, deadline.now()));
+        if own.is_some() || !logs_in {
+            return Ok(own.map(Leased::Connection));
+        }
+        let mut lease = self.lease(key, deadline).await?;
+        lease.note_login(request);
+        Ok(Some(Leased::Connection(lease)))
     }
 
     /// A lease on an HTTP/1 connection, for requests that are sent only once.
@@ -81,11 +114,24 @@ impl Connector {
         origin: Arc<Origin>,
         deadline: &mut Deadline<'_>,
     ) -> Result<Box<Lease>, Error> {
+        let mut lease = self.queue(&origin, deadline).await?;
+        if lease.is_usable(deadline.now(), false) {
+            return Ok(lease);
+        }
+        Box::pin(self.dial(lease, deadline)).await
+    }
+
+    /// Waits for a lease, whose connection may be closed or stale.
+    async fn queue(
+        &self,
+        origin: &Arc<Origin>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Box<Lease>, Error> {
         let (queue_timeout, start) = (origin.settings.queue_timeout, deadline.now());
         let end = deadline_after(start, queue_timeout).min(deadline.at());
         deadline.waited();
         let granted = {
-            let mut wait = pin!(self.pool.wait(&origin));
+            let mut wait = pin!(self.pool.wait(origin));
             match now_or_never(wait.as_mut()) {
                 None if !queue_timeout.is_zero() => {
                     #[cfg(feature = "http2")]
@@ -95,12 +141,9 @@ impl Connector {
                 granted => granted,
             }
         };
-        let mut lease = granted.ok_or_else(|| pool_is_full(&origin, end == deadline.at()))?;
+        let lease = granted.ok_or_else(|| pool_is_full(origin, end == deadline.at()))?;
         deadline.extend_if_overdue();
-        if lease.is_usable(deadline.now(), false) {
-            return Ok(lease);
-        }
-        Box::pin(self.dial(lease, deadline)).await
+        Ok(lease)
     }
 
     /// Gives `lease` a new connection.

@@ -3,6 +3,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::time::Instant;
@@ -14,7 +15,8 @@ use crate::client::exchange::http2::{Connection, Driver, Http2Stream};
 use crate::client::leased::Leased;
 use crate::client::pool::{Lease, Origin, SharedDial};
 use crate::client::time::Deadline;
-use crate::client::{Error, Phase};
+use crate::client::{Error, Phase, PoolSettings};
+use crate::message::Request;
 use crate::sync::lock;
 use crate::transport::{deadline_after, now_or_never, timeout_with_grace};
 
@@ -112,46 +114,84 @@ impl Connector {
         let dial = origin.multiplexed.begin_dial(lease.runtime())?;
         let task = DialTask { origin, dial: Arc::clone(&dial) };
         tokio::spawn(async move {
-            let (shared, outcome) =
-                (&task.origin.multiplexed, connector.establish(lease, &task.dial).await);
-            match outcome {
-                Ok(Some((connection, driver))) => {
+            let shared = &task.origin.multiplexed;
+            match connector.establish(lease, &task.dial, &task.origin.settings).await {
+                Ok(Established::Http2(connection, driver)) => {
                     shared.end_dial(&task.dial, Ok(connection));
                     // The client must be free to end, which retires its connections.
                     drop(connector);
                     driver.run().await;
                 }
-                Ok(None) => shared.fall_back(),
+                Ok(Established::Http1(lease)) => {
+                    connector.pool.park(lease, Instant::now());
+                    shared.fall_back();
+                }
                 Err(error) => shared.end_dial(&task.dial, Err(error)),
             }
         });
         Some(dial)
     }
 
-    /// `None` if the server chooses HTTP/1. That connection is then in the pool.
+    /// A stream for a `request` that logs in, on a connection that closes behind it.
+    pub(super) async fn dial_alone(
+        &self,
+        request: &Request,
+        key: Key<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Leased, Error> {
+        let origin = self.pool.origin(key);
+        let mut lease = self.queue(&origin, deadline).await?;
+        lease.exchange.close();
+        let dial = SharedDial::new(lease.runtime());
+        let once = PoolSettings { idle_timeout: Duration::ZERO, ..origin.settings.clone() };
+        let establish = pin!(self.establish(lease, &dial, &once));
+        let established = timeout_with_grace(Instant::now(), deadline.at(), establish).await;
+        deadline.waited();
+        match established.unwrap_or_else(|| Err(Error::timeout(*lock(&dial.phase)).at(key)))? {
+            Established::Http2(connection, driver) => {
+                let stream = Http2Stream::open(&connection, connection.runtime(), deadline.now());
+                tokio::spawn(driver.run());
+                stream.map(Leased::Stream).ok_or_else(|| Error::closed_unused().at(key))
+            }
+            Established::Http1(mut lease) => {
+                lease.note_login(request);
+                Ok(Leased::Connection(lease))
+            }
+        }
+    }
+
     async fn establish(
         &self,
         mut lease: Box<Lease>,
         dial: &SharedDial,
-    ) -> Result<Option<(Arc<Connection>, Driver)>, Error> {
+        pool: &PoolSettings,
+    ) -> Result<Established, Error> {
         let (origin, settings, start) =
             (Arc::clone(lease.origin()), &self.settings, Instant::now());
         let dialled = self.dial_origin(&origin, Protocols::Both, &dial.phase).await?;
-        if origin.destination.is_tls() && !dialled.stream.has_chosen_http2() {
+        if dialled.is_forwarded
+            || (origin.destination.is_tls() && !dialled.stream.has_chosen_http2())
+        {
             lease.fill(dialled, settings.read);
-            self.pool.park(lease, Instant::now());
-            return Ok(None);
+            return Ok(Established::Http1(lease));
         }
         dial.note_connected();
-        let Origin { destination, settings: pool, multiplexed, .. } = &*origin;
+        let Origin { destination, multiplexed, .. } = &*origin;
         let connection =
             Connection::new(&dialled, destination, pool, settings, &multiplexed.waiters, lease);
         let mut driver = Driver::new(&connection, dialled.stream, settings);
         let end = deadline_after(start, self.dialer.timeout);
         let established = timeout_with_grace(start, end, pin!(driver.establish())).await;
         established.unwrap_or_else(|| Err(Error::timeout(Phase::Connect)))?;
-        Ok(Some((connection, driver)))
+        Ok(Established::Http2(connection, driver))
     }
+}
+
+/// What the server has chosen to speak.
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+enum Established {
+    Http1(Box<Lease>),
+    Http2(Arc<Connection>, Driver),
 }
 
 /// Leaves nothing behind for calls to wait for or to use, however the task ends.

@@ -81,6 +81,8 @@ pub(super) struct Dialled {
     /// Which of the target's addresses it leads to.
     pub(super) address: usize,
     pub(super) timings: Timings,
+    /// Whether it leads to a proxy that forwards requests, rather than through a tunnel.
+    pub(super) is_forwarded: bool,
 }
 
 impl Default for Dialer {
@@ -121,11 +123,15 @@ impl Dialer {
         self.dials.fetch_add(1, Relaxed);
         let (destination, start) = (&target.addresses[address], Instant::now());
         let (phase, timings) = (Phase::Connect, Timings::default());
-        let mut dial = Dial { dialer: self, reported, phase, since: start, timings };
+        let mut dial =
+            Dial { dialer: self, reported, phase, since: start, timings, is_forwarded: false };
         let deadline = deadline_after(start, self.timeout);
         let result = timeout_with_grace(start, deadline, pin!(dial.run(destination, target))).await;
         let error = match result {
-            Some(Ok(stream)) => return Ok(Dialled { stream, address, timings: dial.timings }),
+            Some(Ok(stream)) => {
+                let Dial { timings, is_forwarded, .. } = dial;
+                return Ok(Dialled { stream, address, timings, is_forwarded });
+            }
             Some(Err(cause)) => failure(dial.phase, cause),
             None => Error::timeout(dial.phase),
         };
@@ -166,35 +172,75 @@ struct Dial<'a> {
     /// When the phase began.
     since: Instant,
     timings: Timings,
+    is_forwarded: bool,
 }
 
 impl Dial<'_> {
     async fn run(&mut self, destination: &Destination, target: Target<'_>) -> io::Result<Stream> {
         self.enter(Phase::Connect);
         let _permit = self.dialer.permits.acquire(target.share).await;
-        let filter = self.dialer.filter.as_ref();
-        let mut ip = destination.ip();
-        // Whoever else connects may pick any of the addresses, so all of them have to pass.
-        if let Some(allows) = filter
-            && (target.proxy.is_some() || self.dialer.custom.is_some())
-        {
-            let addresses = self.resolve(destination).await?;
-            if let Some(&address) = addresses.iter().find(|&&address| !is_allowed(allows, address))
-            {
-                return Err(Forbidden(address).into());
+        let stream = match (target.proxy, &self.dialer.custom) {
+            (None, None) => {
+                let addresses = self.allowed_addresses(destination).await?;
+                Stream::Tcp(tcp::connect(addresses, self.dialer.local_ip).await?)
             }
-            ip = addresses.first().map(SocketAddr::ip);
-        }
-        let stream = match target.proxy {
-            None => self.connect(destination, filter).await?,
-            Some(proxy) => self.connect_through(proxy, destination, ip).await.map_err(|cause| {
-                io::Error::new(cause.kind(), format!("proxy {}: {cause}", proxy.address))
-            })?,
+            (proxy, _) => self.delegate(proxy, destination).await?,
         };
         let stream = self.secure(stream, destination, Some(target.protocols)).await?;
         // Counts the time of the last phase.
         self.enter(self.phase);
         Ok(stream)
+    }
+
+    /// Has `proxy`, or else the program's dialer, reach `destination`.
+    async fn delegate(
+        &mut self,
+        proxy: Option<&Hop>,
+        destination: &Destination,
+    ) -> io::Result<Stream> {
+        // Whoever resolved the name again might get another answer than the filter has seen.
+        if self.dialer.filter.is_none() && !proxy.is_some_and(Hop::needs_address) {
+            return self.reach(proxy, destination, true).await;
+        }
+        // A proxy makes `Host` of the URL that it forwards, so for a name only a tunnel will do.
+        let may_forward = destination.ip().is_some();
+        let mut addresses = self.allowed_addresses(destination).await?.into_iter().peekable();
+        loop {
+            let address = addresses.next().ok_or(io::ErrorKind::NotFound)?;
+            let reached = self.reach(proxy, &destination.at(address), may_forward).await;
+            // A proxy that is down or refuses the password would do the same for any address.
+            let is_about_address = |error: &io::Error| {
+                proxy.is_none() || error.kind() == io::ErrorKind::HostUnreachable
+            };
+            if addresses.peek().is_none() || !reached.as_ref().is_err_and(is_about_address) {
+                return reached;
+            }
+        }
+    }
+
+    async fn reach(
+        &mut self,
+        proxy: Option<&Hop>,
+        destination: &Destination,
+        may_forward: bool,
+    ) -> io::Result<Stream> {
+        let Some(proxy) = proxy else { return self.connect(destination).await };
+        self.connect_through(proxy, destination, may_forward).await.map_err(|cause| {
+            io::Error::new(cause.kind(), format!("proxy {}: {cause}", proxy.address))
+        })
+    }
+
+    /// At least one address of `destination`, and only those that the filter allows.
+    async fn allowed_addresses(
+        &mut self,
+        destination: &Destination,
+    ) -> io::Result<Vec<SocketAddr>> {
+        let mut addresses = self.resolve(destination).await?;
+        let first = addresses[0];
+        if let Some(filter) = &self.dialer.filter {
+            addresses.retain(|&address| is_allowed(filter, address));
+        }
+        if addresses.is_empty() { Err(Forbidden(first).into()) } else { Ok(addresses) }
     }
 
     async fn resolve(&mut self, destination: &Destination) -> io::Result<Vec<SocketAddr>> {
@@ -204,42 +250,31 @@ impl Dial<'_> {
         Ok(addresses)
     }
 
-    async fn connect(
-        &mut self,
-        destination: &Destination,
-        filter: Option<&AddressFilter>,
-    ) -> io::Result<Stream> {
+    /// Connects without asking the filter.
+    async fn connect(&mut self, destination: &Destination) -> io::Result<Stream> {
         if let Some(custom) = &self.dialer.custom {
             return custom(destination.clone()).await;
         }
-        let mut addresses = self.resolve(destination).await?;
-        let first = addresses[0];
-        addresses.retain(|&address| filter.is_none_or(|allows| is_allowed(allows, address)));
-        if addresses.is_empty() {
-            return Err(Forbidden(first).into());
-        }
+        let addresses = self.resolve(destination).await?;
         tcp::connect(addresses, self.dialer.local_ip).await.map(Stream::Tcp)
     }
 
-    /// Goes through `proxy`. `ip` is the destination's, if that is known already.
     async fn connect_through(
         &mut self,
         proxy: &Hop,
         destination: &Destination,
-        mut ip: Option<IpAddr>,
+        may_forward: bool,
     ) -> io::Result<Stream> {
-        if let (None, Protocol::Socks { resolves: false, .. }) = (ip, &proxy.protocol) {
-            ip = self.resolve(destination).await?.first().map(SocketAddr::ip);
-        }
         // The program chose its proxy, so the filter is not asked.
-        let stream = self.connect(&proxy.address, None).await?;
+        let stream = self.connect(&proxy.address).await?;
         let mut stream = self.secure(stream, &proxy.address, None).await?;
         self.enter(Phase::Proxy);
+        self.is_forwarded = may_forward && proxy.forwards(destination).is_some();
         match &proxy.protocol {
-            Protocol::Http { .. } if proxy.forwards(destination).is_some() => Ok(stream),
+            Protocol::Http { .. } if self.is_forwarded => Ok(stream),
             Protocol::Http { lines } => tunnel::open(stream, destination, lines).await,
             Protocol::Socks { credentials, .. } => {
-                socks::open(&mut stream, destination, ip, credentials.as_ref()).await?;
+                socks::open(&mut stream, destination, credentials.as_ref()).await?;
                 Ok(stream)
             }
         }

@@ -27,7 +27,8 @@ use crate::transport::Network;
 /// | `socks5` | 1080 | Names are resolved here. |
 /// | `socks5h` | 1080 | Names are resolved by the proxy. |
 ///
-/// A user name and password in the URL are sent to the proxy alone.
+/// A user name and password in the URL are sent to the proxy alone. Only a `%` in them has to be
+/// escaped, so a Windows login can be written `ACME\pat`.
 #[derive(Clone, Debug, Default)]
 pub struct Proxy {
     /// A variable that is not usable fails only the calls that need it.
@@ -44,7 +45,8 @@ impl Proxy {
 
     /// Chooses by the scheme of the request's URL. `None` connects directly.
     pub fn by_scheme(http: Option<&str>, https: Option<&str>) -> Result<Self, Error> {
-        let hop = |url: Option<&str>| url.map(|url| Hop::parse(url).map(Arc::new)).transpose();
+        let hop =
+            |url: Option<&str>| url.map(|url| Hop::parse(url.as_bytes()).map(Arc::new)).transpose();
         Ok(Self { http: hop(http)?.map(Ok), https: hop(https)?.map(Ok), bypass: Vec::new() })
     }
 
@@ -53,12 +55,13 @@ impl Proxy {
     /// Under CGI `HTTP_PROXY` is ignored, because there a visitor can set it. A variable that is
     /// malformed fails the calls that would use it, with its name.
     pub fn from_env() -> Self {
-        Self::from_variables(|name| Some(std::env::var_os(name)?.to_string_lossy().into()))
+        Self::from_variables(|name| Some(std::env::var_os(name)?.into_encoded_bytes()))
     }
 
-    fn from_variables(read: impl Fn(&str) -> Option<String>) -> Self {
-        let read =
-            |name: &str| Some((name.to_owned(), read(name).filter(|it| !it.trim().is_empty())?));
+    fn from_variables(read: impl Fn(&str) -> Option<Vec<u8>>) -> Self {
+        let read = |name: &str| {
+            Some((name.to_owned(), read(name).filter(|it| !it.trim_ascii().is_empty())?))
+        };
         let either = |name: &str| read(name).or_else(|| read(&name.to_ascii_uppercase()));
         let http = match read("REQUEST_METHOD") {
             // Windows does not tell the two spellings apart.
@@ -69,7 +72,8 @@ impl Proxy {
             let (name, url) = variable.or(either("all_proxy"))?;
             Some(Hop::parse(&url).map(Arc::new).map_err(|error| error.in_variable(&name)))
         });
-        Self { http, https, bypass: Vec::new() }.bypass(&either("no_proxy").unwrap_or_default().1)
+        let (_, direct) = either("no_proxy").unwrap_or_default();
+        Self { http, https, bypass: Vec::new() }.bypass(&String::from_utf8_lossy(&direct))
     }
 
     /// Connects directly to the hosts in `list`, which is written as `no_proxy` is.
@@ -113,12 +117,8 @@ pub(super) enum Protocol {
 }
 
 impl Hop {
-    fn parse(url: &str) -> Result<Self, Error> {
-        let uri = parse_address(url)?;
-        if uri.target().contains(&b'@') || uri.fragment().is_some_and(|it| it.contains('@')) {
-            let cause = "percent-encode each `/`, `?` and `#` in the proxy's password";
-            return Err(Error::invalid_url(cause));
-        }
+    fn parse(url: &[u8]) -> Result<Self, Error> {
+        let uri = parse_address(&escape_credentials(url.trim_ascii()))?;
         let (protocol, default_port) = match uri.scheme() {
             "http" | "https" => {
                 let mut lines = Vec::new();
@@ -141,6 +141,11 @@ impl Hop {
         Ok(Self { address, protocol })
     }
 
+    /// Whether it is given addresses, and never a name.
+    pub(super) fn needs_address(&self) -> bool {
+        matches!(self.protocol, Protocol::Socks { resolves: false, .. })
+    }
+
     /// The field lines to add, if this proxy takes requests for `destination` rather than
     /// opening a tunnel to it.
     #[inline]
@@ -150,6 +155,22 @@ impl Hop {
             _ => None,
         }
     }
+}
+
+/// Escapes what stands between the scheme and the last `@`. A proxy's URL has no path, so all of that is
+/// the user and the password, whether it holds the `\` of a Windows domain or any other delimiter.
+fn escape_credentials(url: &[u8]) -> String {
+    let scheme_len = url.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+    let start = if url[scheme_len..].starts_with(b"://") { scheme_len + 3 } else { 0 };
+    let end = memchr::memrchr(b'@', url).unwrap_or(start);
+    let mut escaped = String::from_utf8_lossy(&url[..start]).into_owned();
+    for &byte in &url[start..end] {
+        match byte.is_ascii_alphanumeric() || b":%".contains(&byte) {
+            true => escaped.push(byte.into()),
+            false => escaped += &format!("%{byte:02X}"),
+        }
+    }
+    escaped + &String::from_utf8_lossy(&url[end..])
 }
 
 /// Leaves out the credentials.
@@ -208,7 +229,7 @@ mod tests {
     }
 
     fn from(variables: &[(&str, &str)]) -> Proxy {
-        let read = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+        let read = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.into());
         Proxy::from_variables(read)
     }
 
@@ -232,6 +253,16 @@ mod tests {
             let shown = used.unwrap_err().to_string();
             assert!(shown.contains("`ALL_PROXY`") && !shown.contains("secret"), "{shown}");
         }
+    }
+
+    #[test]
+    fn a_password_in_a_variable_is_sent_in_its_own_bytes() {
+        let url = b"http://ACME\\pat:caf\xe9@proxy";
+        let proxy = Proxy::from_variables(|name| (name == "http_proxy").then(|| url.into()));
+        let destination = Key { tls: false, port: 80, host: "a" }.to_destination();
+        let hop = proxy.choose(&destination).unwrap().unwrap();
+        let line = b"Proxy-Authorization: Basic QUNNRVxwYXQ6Y2Fm6Q==\r\n";
+        assert_eq!(hop.forwards(&destination).unwrap(), line);
     }
 
     #[test]
@@ -269,7 +300,7 @@ mod tests {
     fn no_output_shows_the_password() {
         let shown = format!("{:?}", Proxy::all("http://me:s3cr@t@proxy:1").unwrap());
         assert!(shown.contains("proxy:1") && !shown.contains("s3cr"), "{shown}");
-        let shown = Proxy::all("http://me:s3/cr@proxy:1").unwrap_err().to_string();
+        let shown = Proxy::all("http://me:s3/cr@proxy:port").unwrap_err().to_string();
         assert!(shown.starts_with("proxy: ") && !shown.contains("s3"), "{shown}");
     }
 }

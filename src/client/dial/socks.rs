@@ -18,17 +18,16 @@ const IPV6: u8 = 4;
 
 pub(super) type Credentials = (Vec<u8>, Vec<u8>);
 
-/// Asks for a tunnel to `ip`, or without one to the name in `to`.
+/// Asks for a tunnel.
 pub(super) async fn open(
     stream: &mut Stream,
     to: &Destination,
-    ip: Option<IpAddr>,
     credentials: Option<&Credentials>,
 ) -> io::Result<()> {
     authenticate(stream, credentials).await?;
 
     let mut request = vec![VERSION, CONNECT, 0];
-    match ip {
+    match to.ip() {
         Some(IpAddr::V4(ip)) => request.extend([IPV4].into_iter().chain(ip.octets())),
         Some(IpAddr::V6(ip)) => request.extend([IPV6].into_iter().chain(ip.octets())),
         None => {
@@ -39,7 +38,7 @@ pub(super) async fn open(
     request.extend(to.port().to_be_bytes());
     let [_, code] = ask(stream, &request).await?;
     if code != 0 {
-        return Err(io::Error::other(refusal(code)));
+        return Err(io::Error::new(io::ErrorKind::HostUnreachable, refusal(code)));
     }
 
     let bound_len = match stream.read_u16().await?.to_be_bytes() {

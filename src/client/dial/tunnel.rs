@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 
-use http::{Method, Version};
+use http::{Method, StatusCode, Version};
 
 use crate::client::Destination;
 use crate::message::Response;
@@ -25,9 +25,14 @@ pub(super) async fn open(stream: Stream, to: &Destination, lines: &[u8]) -> io::
     reader.expect(&Method::CONNECT);
     poll_fn(|cx| reader.poll_head(cx, &mut io, &mut response, HeadLimits::default())).await?;
     if !response.status().is_success() {
-        return Err(io::Error::other(format!("CONNECT was answered with {}", response.status())));
+        let kind = match response.status() {
+            StatusCode::PROXY_AUTHENTICATION_REQUIRED => io::ErrorKind::PermissionDenied,
+            _ => io::ErrorKind::HostUnreachable,
+        };
+        let cause = format!("CONNECT to {authority} was answered with {}", response.status());
+        return Err(io::Error::new(kind, cause));
     }
-    // In TLS the client speaks first, so these bytes cannot be the origin's.
+    // In HTTP and TLS the client speaks first, so these bytes cannot be the origin's.
     if !io.input().is_empty() {
         return Err(io::Error::other("the answer to CONNECT had bytes behind it"));
     }

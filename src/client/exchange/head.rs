@@ -14,22 +14,6 @@ use crate::message::{Headers, Known, Request, Source};
 use crate::wire::Framing;
 use crate::wire::encode::{self, Target};
 
-/// Fields that are meant for one origin alone.
-const CREDENTIALS: [&str; 7] = [
-    "authorization",
-    "cookie",
-    "cookie2",
-    "host",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "www-authenticate",
-];
-
-/// Whether the field `name` must not follow a redirect to another origin.
-pub(in crate::client) fn is_credential(name: &str) -> bool {
-    CREDENTIALS.iter().any(|it| it.eq_ignore_ascii_case(name))
-}
-
 /// Checks that `request` can be sent with the body that it holds, and says how.
 #[inline]
 pub(in crate::client) fn framing(request: &Request, settings: &Settings) -> Result<Framing, Error> {
@@ -182,6 +166,14 @@ pub(in crate::client) fn is_last(request: &Request, known: Known) -> bool {
     }
 }
 
+/// gRPC-Web is not meant: it is ordinary HTTP.
+pub(crate) fn is_grpc(request: &Request) -> bool {
+    let content_type = request.headers().get_bytes("content-type").unwrap_or_default();
+    content_type.split_at_checked("application/grpc".len()).is_some_and(|(start, rest)| {
+        start.eq_ignore_ascii_case(b"application/grpc") && matches!(rest, [] | [b'+' | b';', ..])
+    })
+}
+
 /// The target of a CONNECT, or of a request that a proxy forwards.
 #[cold]
 fn proxy_target<'a>(request: &'a Request, route: Route<'_>, settings: &'a Settings) -> Target<'a> {
@@ -212,7 +204,7 @@ fn write_extras(
         write_basic_field(out, "Authorization", user, password);
     }
     for (name, value) in settings.default_headers.iter() {
-        let is_withheld = (route.is_cross_origin && is_credential(name))
+        let is_withheld = (route.is_cross_origin && !settings.harmless_fields.include(name))
             || (credentials.is_some() && name.eq_ignore_ascii_case("authorization"));
         if !is_withheld && !headers.contains(name) {
             encode::field(out, name.as_bytes(), value);

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::step::{Delivery, Step, Timeout, Written};
 use crate::client::settings::ReadSettings;
-use crate::client::{Destination, Error, ErrorKind, Phase};
+use crate::client::{Destination, Error, ErrorKind, Phase, login};
 use crate::message::{Headers, Response, Timings};
 use crate::transport::{
     AfterResponse, BufferedIo, Outgoing, Pipe, ResponseReader, Stream, Timer, Upgraded,
@@ -33,6 +33,8 @@ pub(in crate::client) struct Http1 {
     is_write_pending: bool,
     /// Whether a read has failed, other than by timing out.
     has_failed: bool,
+    /// Whether the last response was one leg of a [login]'s handshake.
+    is_challenged: bool,
     /// The connection's count of bytes read when the exchange began.
     read_before: u64,
     /// The same for bytes written.
@@ -83,6 +85,7 @@ impl Http1 {
             write_timer: Timer::default(),
             is_write_pending: false,
             has_failed: false,
+            is_challenged: false,
             read_before: 0,
             written_before: 0,
             destination,
@@ -366,11 +369,12 @@ impl Http1 {
     }
 
     /// A server has no use for the rest of an upload once it has answered with anything but a
-    /// success, or has said all it had to say and is going to close (RFC 9112 §9.5).
+    /// success, or has said all it had to say and is going to close (RFC 9112 §9.5). A login's
+    /// challenge is the exception: it is worth nothing without its connection.
     #[cold]
     fn stop_if_refused(&mut self, status: StatusCode) {
         let is_closing = self.after() != Some(AfterResponse::Another) && self.reader.is_done();
-        if (!status.is_success() || is_closing)
+        if (!(status.is_success() || self.is_challenged) || is_closing)
             && matches!(self.writing, Writing::Body { .. } | Writing::Queued { .. })
         {
             self.writing = Writing::Stopped(None);
@@ -388,6 +392,7 @@ impl Http1 {
             self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.stop());
         }
         ready!(polled).map_err(|error| self.head_failed(error))?;
+        self.is_challenged = login::is_challenge(response);
         let stopwatch =
             self.stopwatch.as_ref().filter(|_| !matches!(self.writing, Writing::Pipelined));
         response.set_provenance(self.ends, stopwatch.map(|it| &it.timings));
@@ -461,6 +466,10 @@ impl Http1 {
 
     pub(in crate::client) fn has_head(&self) -> bool {
         self.after().is_some()
+    }
+
+    pub(in crate::client) fn is_challenged(&self) -> bool {
+        self.is_challenged
     }
 
     /// Whether reading the rest of the body will not wait.

@@ -4,6 +4,7 @@
 //! rules: when a response ends an upload, which failure is reported, and when the connection can
 //! be used again. They differ only in the [`Timeout`] that they pass.
 
+pub(super) mod cross_origin;
 pub(super) mod head;
 mod http1;
 #[cfg(feature = "http2")]

@@ -13,9 +13,9 @@ const MAX_ATTRIBUTE: usize = 1024;
 const MAX_AGE: Duration = Duration::from_secs(400 * 24 * 3600);
 
 pub(super) struct Entry {
-    name: String,
     /// `name=value` in the bytes that the server sent, which need not be UTF-8.
     pair: Vec<u8>,
+    name_len: usize,
     path: String,
     expires: Option<SystemTime>,
     is_host_only: bool,
@@ -36,12 +36,13 @@ impl Entry {
         let path = cookie.path().filter(fits).map_or_else(|| default_path(url), str::to_owned);
 
         let is_secure = cookie.is_secure();
+        let is_forbidden = |&byte: &u8| byte == b';' || (byte.is_ascii_control() && byte != b'\t');
         let is_refused = (is_secure && !is_secure_url(url))
             || (has_prefix(cookie, "__Secure-") && !is_secure)
             || (has_prefix(cookie, "__Host-") && !(is_secure && named.is_none() && path == "/"))
             || name.is_empty()
             || name.contains(&b'=')
-            || name.iter().chain(value).any(|&byte| byte == b';' || byte.is_ascii_control())
+            || name.iter().chain(value).any(is_forbidden)
             || name.len() + value.len() > MAX_SIZE;
         let now = SystemTime::now();
         let expires = match cookie.max_age() {
@@ -49,13 +50,19 @@ impl Entry {
             Some(age) => Some(now + age.min(MAX_AGE)),
             None => cookie.expires().map(|expires| expires.min(now + MAX_AGE)),
         };
-        let (name, pair) = (cookie.name().into(), [name, value].join(&b'='));
-        (!is_refused)
-            .then_some((domain, Self { name, pair, path, expires, is_host_only, is_secure }))
+        let pair = [name, value].join(&b'=');
+        (!is_refused).then_some((
+            domain,
+            Self { pair, name_len: name.len(), path, expires, is_host_only, is_secure },
+        ))
     }
 
     pub(super) fn pair(&self) -> &[u8] {
         &self.pair
+    }
+
+    fn name(&self) -> &[u8] {
+        &self.pair[..self.name_len]
     }
 
     pub(super) fn path_len(&self) -> usize {
@@ -72,12 +79,12 @@ impl Entry {
 
     /// As in a browser, a host's own cookie is another than the one for its whole domain.
     pub(super) fn replaces(&self, old: &Self) -> bool {
-        (&self.name, &self.path, self.is_host_only) == (&old.name, &old.path, old.is_host_only)
+        (self.name(), &self.path, self.is_host_only) == (old.name(), &old.path, old.is_host_only)
     }
 
     /// Whether it would replace the `Secure` cookie `old`, or go along with it under its name.
     pub(super) fn would_hide(&self, old: &Self) -> bool {
-        old.is_secure && old.name == self.name && is_under(self.path.as_bytes(), &old.path)
+        old.is_secure && old.name() == self.name() && is_under(self.path.as_bytes(), &old.path)
     }
 
     /// Whether a request for `url` carries it, if it is kept under `domain`.

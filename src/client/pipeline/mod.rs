@@ -16,7 +16,7 @@ use self::queue::Queue;
 use super::call::store_cookies_and_decode;
 use super::exchange::{Delivery, head};
 use super::time::TimeLimit;
-use super::{Error, HostClient, Phase};
+use super::{Client, Error, HostClient, Phase};
 use crate::message::{Request, Response};
 use crate::transport::timeout_with_grace;
 use crate::wire::Framing;
@@ -40,6 +40,9 @@ use crate::wire::Framing;
 /// fails every request that was on it. Nothing is retried or redirected; only requests that were
 /// behind a `Connection: close`, which the server has promised to ignore, are sent again. After a
 /// failed dial the next one waits, for 50 ms at first and for 1 s at most.
+///
+/// A request that [logs its connection in](super::LoginSession), or belongs to such a session, is
+/// not pipelined: the [`HostClient`] sends it.
 ///
 /// Timeouts, limits, TLS and the rest are those of the [`HostClient`]. Bodies must be in memory.
 /// Each connection has a task, on the runtime of the call that first needed it. Clones share the
@@ -77,11 +80,20 @@ impl PipelineClient {
     /// If the future is dropped, the request is left out unless it has been sent, and the other
     /// calls on its connection go on.
     pub async fn send(&self, request: &Request, response: &mut Response) -> Result<(), Error> {
+        if self.host.connector().settings.involves_login(request) {
+            return Box::pin(self.send_alone(request, response)).await;
+        }
         self.call(request, response).await.map_err(|error| {
             response.reset();
             self.host.connector().count_failure(&error);
             error.at(self.host.destination())
         })
+    }
+
+    #[cold]
+    async fn send_alone(&self, request: &Request, response: &mut Response) -> Result<(), Error> {
+        let client = Client { limit: self.limit, ..self.host.with_max_redirects(0) };
+        client.send(&mut request.clone(), response).await
     }
 
     async fn call(&self, request: &Request, response: &mut Response) -> Result<(), Error> {
@@ -112,7 +124,7 @@ impl PipelineClient {
         store_cookies_and_decode(request, response, Delivery::Buffered, settings)
     }
 
-    /// This client, with another timeout for each call. See [`Client::with_timeout`](super::Client::with_timeout).
+    /// This client, with another timeout for each call. See [`Client::with_timeout`].
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { limit: self.limit.with_timeout(timeout), ..self.clone() }

@@ -172,6 +172,7 @@ impl Shard {
                     false => list.leases.rotate_left(1),
                 }
             }
+            expired.extend(list.origin.logins.sweep(now, list.origin.permits.is_contended()));
             list.origin.permits.usage() != Usage::default()
         });
         let has_lists = !pool.lists.is_empty();

@@ -1,11 +1,12 @@
 //! An origin, and the lease on one of its connections.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::runtime;
 use tokio::time::Instant;
 
+use super::logins::Logins;
 #[cfg(feature = "http2")]
 use super::multiplexed::Multiplexed;
 use super::permits::Permits;
@@ -13,8 +14,10 @@ use super::{PoolSettings, socket};
 use crate::client::dial::{DialShare, Dialled, Hop};
 use crate::client::exchange::Http1;
 use crate::client::exchange::head::Route;
+use crate::client::login::Session;
 use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error};
+use crate::message::Request;
 use crate::transport::deadline_after;
 
 /// For this long after a response, a request that can be repeated trusts the reactor that a socket
@@ -29,6 +32,7 @@ pub(in crate::client) struct Origin {
     pub(in crate::client) proxy: Result<Option<Arc<Hop>>, Error>,
     pub(in crate::client) dial_share: DialShare,
     pub(super) permits: Permits<Box<Lease>>,
+    pub(in crate::client) logins: Logins,
     #[cfg(feature = "http2")]
     pub(in crate::client) multiplexed: Multiplexed,
 }
@@ -52,6 +56,7 @@ impl Origin {
             proxy,
             dial_share: DialShare::default(),
             permits,
+            logins: Logins::default(),
             #[cfg(feature = "http2")]
             multiplexed,
         }
@@ -77,6 +82,10 @@ pub(in crate::client) struct Lease {
     retires: Instant,
     /// When its last response ended.
     idle_since: Instant,
+    /// Whether the stream leads to a proxy that forwards requests.
+    is_forwarded: bool,
+    /// Set once the connection has carried a login. If no session is behind it, nobody may use it.
+    login: Option<Weak<Session>>,
 }
 
 impl Lease {
@@ -91,6 +100,8 @@ impl Lease {
             expires: now,
             retires: now,
             idle_since: now,
+            is_forwarded: false,
+            login: None,
         })
     }
 
@@ -98,6 +109,8 @@ impl Lease {
     pub(in crate::client) fn fill(&mut self, dialled: Dialled, settings: ReadSettings) {
         self.retires = deadline_after(Instant::now(), self.origin.settings.max_connection_age);
         self.address = dialled.address;
+        self.is_forwarded = dialled.is_forwarded;
+        self.forget_login();
         self.exchange.open(dialled.stream, dialled.timings, settings);
     }
 
@@ -114,8 +127,10 @@ impl Lease {
     /// The exchange, and what a head depends on in this connection.
     #[inline]
     pub(in crate::client) fn route(&mut self, is_cross_origin: bool) -> (&mut Http1, Route<'_>) {
-        let Origin { proxy, destination, .. } = &*self.origin;
-        let forwarded = proxy.as_ref().ok().and_then(|hop| hop.as_ref()?.forwards(destination));
+        let forwarded = match &self.origin.proxy {
+            Ok(Some(hop)) if self.is_forwarded => hop.forwards(&self.origin.destination),
+            _ => None,
+        };
         (&mut self.exchange, Route { address: self.address, forwarded, is_cross_origin })
     }
 
@@ -135,6 +150,34 @@ impl Lease {
     #[inline]
     pub(super) fn has_expired(&self, now: Instant) -> bool {
         now >= self.expires
+    }
+
+    pub(super) fn idle_since(&self) -> Instant {
+        self.idle_since
+    }
+
+    /// Notes that `request` is about to log the connection in.
+    pub(in crate::client) fn note_login(&mut self, request: &Request) {
+        let session = Session::of(request).as_ref().map_or_else(Weak::new, Arc::downgrade);
+        if self.login.replace(session).is_none() {
+            self.origin.logins.count_in();
+        }
+    }
+
+    #[inline]
+    pub(super) fn login(&self) -> Option<&Weak<Session>> {
+        self.login.as_ref()
+    }
+
+    fn forget_login(&mut self) {
+        if self.login.take().is_some() {
+            self.origin.logins.count_out();
+        }
+    }
+
+    /// Lets a connection that has grown too old take one more request.
+    pub(super) fn put_off_retiring(&mut self) {
+        self.expires = deadline_after(self.idle_since, self.origin.settings.idle_timeout);
     }
 
     /// Moves to `runtime`, or closes a stream that cannot be moved.
@@ -166,6 +209,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.exchange.close();
+        self.forget_login();
         self.origin.permits.release();
     }
 }

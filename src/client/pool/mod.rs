@@ -6,6 +6,7 @@
 
 mod idle;
 mod lease;
+mod logins;
 #[cfg(feature = "http2")]
 mod multiplexed;
 mod permits;
@@ -30,6 +31,7 @@ use super::Destination;
 use super::destination::Key;
 #[cfg(feature = "http2")]
 use super::exchange::http2::Http2Stream;
+use super::login::Session;
 use crate::sync::lock;
 
 type MakeOrigin = Box<dyn Fn(Destination) -> Origin + Send + Sync>;
@@ -100,8 +102,29 @@ impl Pool {
     #[inline]
     pub(super) fn park(&self, mut lease: Box<Lease>, now: Instant) {
         lease.start_idling(now);
-        if !lease.has_expired(now) {
+        if lease.login().is_some() {
+            park_login(lease, now);
+        } else if !lease.has_expired(now) {
             self.put_back(lease);
+        }
+    }
+
+    /// A live idle connection that has logged in for `session`.
+    pub(super) fn take_login(
+        &self,
+        key: Key<'_>,
+        session: &Session,
+        now: Instant,
+    ) -> Option<Box<Lease>> {
+        let runtime = Handle::current().id();
+        let origin = self.add_list(runtime, key);
+        loop {
+            let mut lease = origin.logins.take(session)?;
+            lease.move_to(runtime);
+            if may_serve(&lease, session) && lease.is_usable(now, false) {
+                self.idle.lock(runtime).count_request(now);
+                return Some(lease);
+            }
         }
     }
 
@@ -138,6 +161,7 @@ impl Pool {
                 self.put_back(lease);
             }
         }
+        origin.logins.make_room(&origin.permits);
     }
 
     /// The origin for `key`, which lives as long as an idle list, a lease or a call refers to it.
@@ -175,11 +199,13 @@ impl Pool {
             let leases = lock(shard).drain();
             drop(leases);
         }
-        #[cfg(feature = "http2")]
-        self.live_origins().iter().for_each(|origin| origin.multiplexed.retire(true));
+        for origin in self.live_origins() {
+            origin.logins.close_idle();
+            #[cfg(feature = "http2")]
+            origin.multiplexed.retire(true);
+        }
     }
 
-    #[cfg(feature = "http2")]
     fn live_origins(&self) -> Vec<Arc<Origin>> {
         lock(&self.origins).values().filter_map(Weak::upgrade).collect()
     }
@@ -196,6 +222,7 @@ impl Pool {
                 waiting.max(origin.multiplexed.waiting())
             };
             stats.connections_open += open as u64;
+            stats.connections_idle += origin.logins.idle_count() as u64;
             stats.calls_waiting += waiting as u64;
         }
         stats
@@ -246,11 +273,34 @@ impl Pool {
     }
 }
 
-#[cfg(feature = "http2")]
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.live_origins().iter().for_each(|origin| origin.multiplexed.retire(false));
+        for origin in self.live_origins() {
+            origin.logins.close_idle();
+            #[cfg(feature = "http2")]
+            origin.multiplexed.retire(false);
+        }
     }
+}
+
+/// Keeps a connection that has carried a login for its session, or else closes it.
+#[cold]
+fn park_login(mut lease: Box<Lease>, now: Instant) {
+    let Some(session) = lease.login().and_then(Weak::upgrade) else { return };
+    if lease.exchange.is_challenged() {
+        // On another connection the next leg would fail, as if the password were wrong.
+        lease.put_off_retiring();
+    }
+    if may_serve(&lease, &session) && !lease.has_expired(now) {
+        let origin = Arc::clone(lease.origin());
+        origin.logins.keep(&session, lease);
+        origin.logins.make_room(&origin.permits);
+    }
+}
+
+/// A session that several users share may finish a handshake, but not stay logged in.
+fn may_serve(lease: &Lease, session: &Session) -> bool {
+    !session.is_shared() || lease.exchange.is_challenged()
 }
 
 /// Passes on whatever a call had been granted, if it is dropped while it waits.

@@ -62,12 +62,7 @@ impl Multiplexed {
         if dials.iter().any(|other| other.runtime == runtime) {
             return None;
         }
-        let dial = Arc::new(SharedDial {
-            runtime,
-            phase: Mutex::new(Phase::Connect),
-            has_connected: AtomicBool::new(false),
-            outcome: OnceLock::new(),
-        });
+        let dial = Arc::new(SharedDial::new(runtime));
         dials.push(Arc::clone(&dial));
         Some(dial)
     }
@@ -125,6 +120,15 @@ impl Multiplexed {
 }
 
 impl SharedDial {
+    pub(in crate::client) fn new(runtime: runtime::Id) -> Self {
+        Self {
+            runtime,
+            phase: Mutex::new(Phase::Connect),
+            has_connected: AtomicBool::new(false),
+            outcome: OnceLock::new(),
+        }
+    }
+
     pub(in crate::client) fn note_connected(&self) {
         self.has_connected.store(true, SeqCst);
     }

@@ -55,6 +55,10 @@ impl<C> Permits<C> {
         Usage { open: state.open, waiting: state.waiting() }
     }
 
+    pub(super) fn max(&self) -> usize {
+        lock(&self.state).max
+    }
+
     pub(super) fn set_max(&self, max: usize) {
         self.update(|state| state.max = max.max(1));
     }

@@ -10,7 +10,7 @@ use tokio::io::AsyncRead;
 use super::IntoUrl;
 use crate::client::exchange::head;
 use crate::client::time::TimeLimit;
-use crate::client::{Client, Download, Error};
+use crate::client::{Client, Download, Error, LoginSession};
 use crate::message::{Args, Request, Response, multipart};
 
 /// How many redirects are followed unless the client or the call says otherwise.
@@ -92,6 +92,11 @@ impl<'a, C> RequestBuilder<'a, C> {
         let (user, password, mut value) = (user.to_string(), password.to_string(), Vec::new());
         head::write_basic_value(&mut value, user.as_bytes(), password.as_bytes());
         self.header("Authorization", value)
+    }
+
+    /// Makes the call part of `session`, as a login by NTLM or Negotiate needs.
+    pub fn login_session(self, session: &LoginSession) -> Self {
+        self.edit(|request| session.attach(request))
     }
 
     /// Sends a copy of `body`. Its type is `application/octet-stream` unless one is set.

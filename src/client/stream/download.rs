@@ -114,7 +114,7 @@ impl Download {
 
     /// Makes the rest of the body, and its trailers, those of `response`.
     ///
-    /// If the future is dropped, what it had read is lost, and another call gets only what follows.
+    /// Dropping the future loses nothing: what it has read goes back to the download.
     ///
     /// # Errors
     ///
@@ -124,7 +124,11 @@ impl Download {
         let body = &mut response.parts.body;
         // Until the body is whole, nothing that has been read may pass for it.
         body.set_source(Source::Unread);
-        poll_fn(|cx| self.poll_rest(cx, &mut body.buffer)).await?;
+        let mut reading = Reading { download: self, read: &mut body.buffer, is_over: false };
+        let result = poll_fn(|cx| reading.download.poll_rest(cx, reading.read)).await;
+        reading.is_over = true;
+        drop(reading);
+        result?;
         body.source = Source::Buffer;
         response.parts.trailers.clone_from(&self.trailers);
         Ok(())
@@ -252,6 +256,24 @@ impl Download {
             duplex.fail(error.clone());
             error
         })
+    }
+}
+
+/// A [`Download::read_body`] under way. Were its bytes lost with it, another would pass off the rest
+/// of the body as the whole.
+struct Reading<'a> {
+    download: &'a mut Download,
+    read: &'a mut Vec<u8>,
+    is_over: bool,
+}
+
+impl Drop for Reading<'_> {
+    fn drop(&mut self) {
+        if !self.is_over {
+            // It waits only when nothing is ready.
+            self.download.ready.clear();
+            mem::swap(&mut self.download.ready.bytes, self.read);
+        }
     }
 }
 

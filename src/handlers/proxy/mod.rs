@@ -3,6 +3,7 @@
 mod exchange;
 mod forwarded;
 mod hooks;
+mod login;
 mod request;
 mod reserved;
 mod response;

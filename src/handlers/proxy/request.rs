@@ -3,6 +3,7 @@
 use super::forwarded;
 use super::reserved::Reserved;
 use super::settings::{HostField, Settings};
+pub(super) use crate::client::is_grpc;
 use crate::handlers::hosts::{NOT_A_HOST, is_plain_host};
 use crate::handlers::router::rivals;
 use crate::message::Source;
@@ -78,6 +79,7 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
         uri.strip_segments(depth);
     }
     uri.prepend_path(settings.prefix());
+    super::login::attach_session(ctx, request);
     Ok(())
 }
 
@@ -126,14 +128,6 @@ pub(super) fn upgrades(request: &Request) -> impl Iterator<Item = &[u8]> {
 /// A protocol without its version.
 pub(super) fn protocol_name(protocol: &[u8]) -> &[u8] {
     protocol.split(|&byte| byte == b'/').next().unwrap_or_default()
-}
-
-/// gRPC-Web is not meant: it is ordinary HTTP.
-pub(super) fn is_grpc(request: &Request) -> bool {
-    let content_type = request.headers().get_bytes("content-type").unwrap_or_default();
-    content_type.split_at_checked("application/grpc".len()).is_some_and(|(start, rest)| {
-        start.eq_ignore_ascii_case(b"application/grpc") && matches!(rest, [] | [b'+' | b';', ..])
-    })
 }
 
 /// Where the body of the upstream's request is.

@@ -59,6 +59,20 @@ impl RequestCtx {
         self.state().borrow_mut().disconnect();
     }
 
+    /// The value that a request on this connection has [set](Self::set_connection_value).
+    #[inline]
+    pub(crate) fn connection_value<T: Clone + 'static>(&self) -> Option<T> {
+        self.worker().connection_values().get(self.connection().id())
+    }
+
+    /// Keeps `value` until the connection closes.
+    pub(crate) fn set_connection_value(&self, value: impl std::any::Any) {
+        // An HTTP/2 handler can outlive its connection, and nothing would remove the value then.
+        if self.state().borrow().is_client_reachable() {
+            self.worker().connection_values().insert(self.connection().id(), value);
+        }
+    }
+
     /// Lets `note` tell the completion hook of the upstream, if there is a hook.
     #[inline]
     pub(crate) fn note_upstream(&self, note: impl FnOnce(&mut UpstreamInfo)) {

@@ -260,6 +260,10 @@ impl RequestState {
         self.protocol.info()
     }
 
+    pub(super) fn is_client_reachable(&self) -> bool {
+        self.protocol.check().is_ok()
+    }
+
     pub(super) fn record(&self) -> &Record {
         &self.record
     }

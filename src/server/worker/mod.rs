@@ -12,6 +12,7 @@ mod batch;
 mod caps;
 pub(super) mod clock;
 mod connection;
+mod connection_values;
 #[cfg(unix)]
 mod deadlines;
 pub(super) mod handshake;

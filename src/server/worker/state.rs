@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::clock::Clock;
+use super::connection_values::ConnectionValues;
 use super::kept_buffers::KeptBuffers;
 use super::shared::{ServerShared, WorkerShared};
 use super::shutdown::Shutdown;
@@ -24,6 +25,7 @@ pub(crate) struct Worker {
     shared: Arc<WorkerShared>,
     clock: Clock,
     next_connection_id: Cell<u64>,
+    connection_values: ConnectionValues,
     flood_limits: FloodLimits,
     kept_buffers: KeptBuffers,
 }
@@ -45,6 +47,7 @@ impl Worker {
             server,
             clock: Clock::new(),
             next_connection_id: Cell::new(index as u64 + 1),
+            connection_values: ConnectionValues::default(),
             flood_limits: FloodLimits::default(),
         }
     }
@@ -90,6 +93,11 @@ impl Worker {
     pub(crate) fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
         let shared = Arc::clone(&self.shared);
         async move { shared.shutdown().begun().await }
+    }
+
+    #[inline]
+    pub(crate) fn connection_values(&self) -> &ConnectionValues {
+        &self.connection_values
     }
 
     /// Workers count in strides, so ids are unique without a shared counter.
