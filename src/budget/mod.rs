@@ -10,6 +10,7 @@ mod reservation;
 #[cfg(feature = "http2")]
 mod windows;
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Waker;
@@ -23,6 +24,19 @@ pub(crate) use self::windows::WindowReservation;
 /// A body, a form or a decoder of up to this many bytes is not counted. So a small request never
 /// waits, and touches nothing that workers share.
 pub(crate) const SMALL: usize = 64 * 1024;
+
+/// The budget had no room in time. This is no fault of the peer's.
+#[derive(Debug)]
+pub(crate) struct BudgetFull;
+
+impl fmt::Display for BudgetFull {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("no room for the body now; try again later")?;
+        if f.alternate() { Ok(()) } else { f.write_str(", or raise `memory_budget`") }
+    }
+}
+
+impl std::error::Error for BudgetFull {}
 
 /// The room in `buffer`, unless that is [`SMALL`].
 #[inline]

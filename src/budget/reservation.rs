@@ -11,8 +11,7 @@ use std::time::Duration;
 use tokio::time::Sleep;
 
 use super::ledger::{Age, Grant, Need, Ticket};
-use super::{Budget, OptionalReservation, SMALL};
-use crate::wire::ProtocolError;
+use super::{Budget, BudgetFull, OptionalReservation, SMALL};
 
 /// One request's standing with the budget. Its body, its decoder and its form each have a clone.
 #[derive(Clone)]
@@ -222,7 +221,7 @@ impl Wait {
         if !was_refused.swap(true, Relaxed) {
             budget.refusals.fetch_add(1, Relaxed);
         }
-        Poll::Ready(Err(ProtocolError::MemoryBudgetFull.into()))
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::OutOfMemory, BudgetFull)))
     }
 }
 

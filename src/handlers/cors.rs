@@ -6,7 +6,8 @@ use std::time::Duration;
 use http::HeaderName;
 
 use crate::message::normalize_origin;
-use crate::{Error, Handler, Headers, Method, Request, RequestCtx, Result, StatusCode};
+use crate::server::ResponseFilter;
+use crate::{Error, Handler, Headers, Method, Request, RequestCtx, Response, Result, StatusCode};
 
 type OriginTest = dyn Fn(&str) -> bool + Send + Sync;
 
@@ -28,8 +29,8 @@ type OriginTest = dyn Fn(&str) -> bool + Send + Sync;
 ///
 /// Other requests reach the handler whatever their origin: CORS tells a browser who may *read* an
 /// answer, and is no defence against forged requests. The fields are set before the handler runs,
-/// so errors, panics and streams have them too. A handler that streams must add to the response's
-/// fields, `Vary` among them, and not replace them.
+/// so errors, panics and streams have them too. Those that an upstream or a tower service sends are
+/// dropped, so this policy holds and not theirs.
 #[must_use]
 pub struct Cors<H> {
     inner: H,
@@ -162,11 +163,44 @@ impl<H: Handler> Handler for Cors<H> {
             ctx.response.set_status(StatusCode::NO_CONTENT);
             return Ok(());
         }
+        if !self.policy.any_origin {
+            ctx.add_filter(VaryByOrigin);
+        }
         let result = self.inner.handle(ctx).await;
-        // The handler may have replaced `Vary`, or the whole response as a gateway does.
+        if ctx.response_has_begun() {
+            return result;
+        }
+        if !self.policy.any_origin {
+            ctx.remove_filter::<VaryByOrigin>();
+        }
+        if std::mem::take(&mut ctx.response.parts.has_foreign_cors) {
+            ctx.response.headers_mut().retain(|name, _| !is_cors_field(name));
+        }
+        // The handler may have replaced `Vary`, or the whole response.
         self.policy.set_fields(&ctx.request, ctx.response.headers_mut());
         result
     }
+}
+
+/// Puts `Origin` back in a `Vary` that a handler has replaced before it streams.
+struct VaryByOrigin;
+
+impl ResponseFilter for VaryByOrigin {
+    fn head(&mut self, response: &mut Response, _: Option<u64>) -> bool {
+        vary_by_origin(response.headers_mut());
+        false
+    }
+}
+
+fn vary_by_origin(answer: &mut Headers) {
+    if !answer.has_token("vary", "origin") {
+        answer.append("Vary", "Origin");
+    }
+}
+
+fn is_cors_field(name: &str) -> bool {
+    let prefix = "access-control-";
+    name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
 impl Policy {
@@ -176,9 +210,7 @@ impl Policy {
             Some("*")
         } else {
             // Even without an `Origin`, or a cache would give this answer to a request with one.
-            if !answer.has_token("vary", "origin") {
-                answer.append("Vary", "Origin");
-            }
+            vary_by_origin(answer);
             request.header("origin").filter(|origin| self.origins.iter().any(|test| test(origin)))
         };
         let Some(origin) = allowed else { return false };

@@ -25,7 +25,7 @@ use crate::{Error, Handler, ProtocolError, RequestCtx, Result, StatusCode};
 /// The handler's future is dropped where it is waiting, so one that blocks its thread cannot be
 /// stopped. The time includes reading the request's body and whatever the handler streams. A
 /// response that has begun is cut, so that it cannot pass for a whole one. What is sent after the
-/// handler has returned, such as a file or a detached response, is not timed.
+/// handler has returned, such as a file, a proxied body or a detached response, is not timed.
 ///
 /// If the limit passes while the process is stopped or the thread is blocked, the handler gets up
 /// to a second more, so that it can take what has arrived meanwhile.
@@ -81,7 +81,8 @@ impl<H: Handler> Handler for Timeout<H> {
 /// ```
 ///
 /// A larger body gets 413, and none of it is read if it declares its length. Where these wrappers
-/// are inside each other, the innermost one's limit holds.
+/// are inside each other, the innermost one's limit holds. Middleware further out that reads the body
+/// does so under the limit in force there, and can [set its own](RequestCtx::set_max_body_size).
 #[derive(Clone, Debug)]
 pub struct BodyLimit<H> {
     inner: H,

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::fs::File;
 use std::ops::Range;
+use std::panic::Location;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -17,6 +19,9 @@ pub(crate) struct Body {
     /// The body itself for [`Source::Buffer`], and scratch space for the other sources.
     pub(crate) buffer: Vec<u8>,
     pub(crate) source: Source,
+    /// Whether bytes were asked for while they were not in memory. The caller got none and may have acted
+    /// on that, so the message can no longer be sent or answered, whatever body it is given.
+    is_misread: AtomicBool,
 }
 
 #[derive(Default)]
@@ -34,6 +39,12 @@ pub(crate) enum Source {
         range: Range<u64>,
         /// The version that the head describes. Without one, it is that at the start of the body.
         version: Option<Arc<FileVersion>>,
+    },
+    /// Still on its way from an upstream or a service. The server's context has the source with this
+    /// `serial`.
+    Relayed {
+        serial: u32,
+        len: Option<u64>,
     },
     /// Still on the connection.
     Unread,
@@ -88,14 +99,29 @@ impl Body {
     #[inline]
     pub(crate) fn len(&self) -> Option<u64> {
         match &self.source {
-            Source::Reader { len, .. } => *len,
+            Source::Reader { len, .. } | Source::Relayed { len, .. } => *len,
             Source::File { range, .. } => Some(range.end.saturating_sub(range.start)),
             _ => self.bytes().map(|bytes| bytes.len() as u64),
         }
     }
 
-    /// The body as an editable buffer. Shared bytes are copied into it; a stream is dropped.
+    /// The whole body, or else nothing, which [fails the message](Self::check_not_misread).
     #[inline]
+    #[track_caller]
+    pub(crate) fn bytes_or_fail(&self) -> &[u8] {
+        match self.bytes() {
+            Some(bytes) => bytes,
+            None => {
+                self.note_misread();
+                &[]
+            }
+        }
+    }
+
+    /// The body as an editable buffer. Shared bytes are copied into it. Any others would be lost, which
+    /// [fails the message](Self::check_not_misread).
+    #[inline]
+    #[track_caller]
     pub(crate) fn buffer_mut(&mut self) -> &mut Vec<u8> {
         if !self.is_buffer() {
             self.leave_source();
@@ -104,11 +130,45 @@ impl Body {
     }
 
     #[cold]
+    #[track_caller]
     fn leave_source(&mut self) {
+        if !matches!(self.source, Source::Shared(_) | Source::Spent) {
+            self.note_misread();
+        }
         self.buffer.clear();
         if let Source::Shared(bytes) = std::mem::take(&mut self.source) {
             self.buffer.extend_from_slice(&bytes);
         }
+    }
+
+    #[cold]
+    #[track_caller]
+    fn note_misread(&self) {
+        if !self.is_misread.swap(true, Relaxed) {
+            let (at, cause) = (Location::caller(), self.absence());
+            tracing::error!(%at, cause, "a body was used that is not in memory");
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_not_misread(&self) -> Result<(), &'static str> {
+        match self.is_misread.load(Relaxed) {
+            false => Ok(()),
+            true => Err("a body was used that is not in memory; await `ctx.read_body()` for the \
+                         request's, or `ctx.read_response_body(limit)` for the response's"),
+        }
+    }
+
+    /// Empties it for another message.
+    #[inline]
+    pub(crate) fn reset(&mut self) {
+        self.clear();
+        self.forget_misreading();
+    }
+
+    #[inline(always)]
+    pub(crate) fn forget_misreading(&mut self) {
+        *self.is_misread.get_mut() = false;
     }
 
     #[inline]
@@ -132,7 +192,9 @@ impl Body {
             Source::File { file, range, version } => {
                 Source::File { file: file.clone(), range: range.clone(), version: version.clone() }
             }
-            Source::Reader { .. } | Source::Unread | Source::Spent => Source::Spent,
+            Source::Reader { .. } | Source::Relayed { .. } | Source::Unread | Source::Spent => {
+                Source::Spent
+            }
         });
         if let Source::Buffer = self.source {
             self.buffer.extend_from_slice(&other.buffer);
@@ -143,7 +205,7 @@ impl Body {
     pub(crate) fn check(&self) -> Result<(), &'static str> {
         match self.source {
             Source::Unread | Source::Spent => Err(self.absence()),
-            _ => Ok(()),
+            _ => self.check_not_misread(),
         }
     }
 
@@ -158,7 +220,10 @@ impl Body {
             Source::Spent => {
                 "the body was a stream, and has been consumed or left behind by a copy"
             }
-            _ => "the body is a stream or a file, not bytes in memory",
+            _ => {
+                "the body is a stream or a file, not bytes in memory; middleware can await \
+                 `ctx.read_response_body(limit)`"
+            }
         }
     }
 }

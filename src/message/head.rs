@@ -187,6 +187,7 @@ impl Request {
     pub(crate) fn framing(&self) -> io::Result<Framing> {
         let Parts { version, body, trailers, .. } = &self.parts;
         self.check()?;
+        body.check_not_misread().map_err(invalid)?;
         match body.len() {
             Some(len) => {
                 Ok(encode::request_framing(self.method(), *version, len, !trailers.is_empty()))

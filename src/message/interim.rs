@@ -29,9 +29,8 @@ impl Interims {
 }
 
 impl InterimList {
-    /// `100 Continue` concerns one connection only, and is left out.
     pub(crate) fn push(&mut self, status: StatusCode, headers: Headers) {
-        if status != StatusCode::CONTINUE && self.0.len() < MAX_WAITING {
+        if self.0.len() < MAX_WAITING {
             self.0.push((status, headers));
         }
     }

@@ -13,13 +13,18 @@ pub(crate) struct Parts {
     pub(crate) trailers: Headers,
     /// Whether a gateway is passing it on, so that it gains no `Content-Type` or `User-Agent`.
     pub(crate) is_relayed: bool,
+    /// Whether its `Access-Control-*` fields are an upstream's or a tower service's, which yield to ours.
+    pub(crate) has_foreign_cors: bool,
 }
 
 impl Parts {
     #[inline(always)]
     pub(crate) fn reset(&mut self) {
-        (self.version, self.is_relayed) = (Version::HTTP_11, false);
+        self.version = Version::HTTP_11;
+        self.is_relayed = false;
+        self.has_foreign_cors = false;
         self.headers.clear();
+        self.body.forget_misreading();
         self.clear_content();
     }
 
@@ -34,6 +39,7 @@ impl Parts {
 
     pub(crate) fn copy_from(&mut self, other: &Self) {
         (self.version, self.is_relayed) = (other.version, other.is_relayed);
+        self.has_foreign_cors = other.has_foreign_cors;
         self.headers.clone_from(&other.headers);
         self.body.copy_from(&other.body);
         self.trailers.clone_from(&other.trailers);
@@ -162,18 +168,19 @@ macro_rules! message_methods {
 
             /// The whole body.
             ///
-            /// # Panics
+            /// A plain handler's request has it in memory, and so has the response of a buffered call.
+            /// Elsewhere it may be unread, a stream or a file: await
+            /// [`read_body`](crate::RequestCtx::read_body) or
+            /// [`read_response_body`](crate::RequestCtx::read_response_body) first, or use
+            /// [`try_body`](Self::try_body).
             ///
-            /// If the body is not in memory, rather than pass it off as empty: it is a stream or
-            /// a file, or middleware or a streaming handler asks before it has been read.
-            /// [`try_body`](Self::try_body) does not panic.
+            /// If it is not in memory, the slice is empty and an error with the caller's line is logged.
+            /// So that nothing acts on that, the message then cannot be sent, and on a server its
+            /// request goes no further and fails with 500.
             #[inline]
             #[track_caller]
             pub fn body(&self) -> &[u8] {
-                match self.parts.body.bytes() {
-                    Some(bytes) => bytes,
-                    None => panic!("{}", self.parts.body.absence()),
-                }
+                self.parts.body.bytes_or_fail()
             }
 
             /// The whole body, if it is in memory.
@@ -190,12 +197,8 @@ macro_rules! message_methods {
 
             /// The body's buffer, to append to or to swap with another.
             ///
-            /// Shared bytes are copied into it first. A stream or a file is dropped.
-            ///
-            /// # Panics
-            ///
-            /// On a request whose body the server has yet to read, as [`body`](Self::body) does.
-            /// The methods that append to it do too; those that replace it do not.
+            /// Shared bytes are copied into it first. A body that is not in memory fails the message, as
+            /// for [`body`](Self::body). So do the methods that append to it, but not those that replace it.
             #[inline]
             #[track_caller]
             pub fn body_mut(&mut self) -> &mut Vec<u8> {
@@ -212,6 +215,7 @@ macro_rules! message_methods {
 
             /// Appends a copy of `bytes` to the body.
             #[inline]
+            #[track_caller]
             pub fn append_body(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
                 self.body_mut().extend_from_slice(bytes.as_ref());
                 self
@@ -265,6 +269,7 @@ macro_rules! message_methods {
             ///
             /// If a `Display` implementation reports an error, as `format!` does.
             #[inline]
+            #[track_caller]
             pub fn write_fmt(&mut self, text: std::fmt::Arguments<'_>) {
                 std::io::Write::write_fmt(self.body_mut(), text)
                     .expect("a formatting trait reported an error");

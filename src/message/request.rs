@@ -220,9 +220,7 @@ impl Request {
     #[inline]
     #[track_caller]
     fn buffer_mut(&mut self) -> &mut Vec<u8> {
-        let body = &mut self.parts_mut().body;
-        assert!(!matches!(body.source, Source::Unread), "{}", body.absence());
-        body.buffer_mut()
+        self.parts_mut().body.buffer_mut()
     }
 
     pub(crate) fn head_mut(&mut self) -> (&mut Uri, &mut super::Headers) {

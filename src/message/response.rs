@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use http::StatusCode;
 
 use super::parts::message_methods;
-use super::{Interims, InvalidField, Parts, Timings, Uri};
+use super::{Interims, InvalidField, Parts, Source, Timings, Uri};
 use crate::wire::{self, Field, ResponseHead};
 
 /// An HTTP response. It owns its bytes, and keeps their capacity when it is reused.
@@ -125,7 +125,7 @@ impl Response {
     /// Answers with `status` and the plain text `message`.
     ///
     /// The body that was set goes, with the fields that describe it or let it be cached. Other
-    /// fields, such as those for CORS, stay.
+    /// fields stay, such as those for CORS, and so does what forbids caching, such as `no-store`.
     pub fn error(&mut self, status: StatusCode, message: impl fmt::Display) -> &mut Self {
         self.discard_representation();
         self.set_status(status).set_content_type("text/plain; charset=utf-8");
@@ -189,13 +189,26 @@ impl Response {
 
     /// Drops the body and every field that would misdescribe an error page in its place.
     pub(crate) fn discard_representation(&mut self) {
-        self.discard_content(&[
-            "cache-control",
-            "content-location",
-            "etag",
-            "expires",
-            "last-modified",
-        ]);
+        self.discard_content(&["content-location", "etag", "expires", "last-modified"]);
+        let headers = &mut self.parts.headers;
+        for name in ["Cache-Control", "CDN-Cache-Control", "Surrogate-Control"] {
+            if !headers.contains(name) {
+                continue;
+            }
+            // The fields that stay may be what these directives are there for, as a cookie is.
+            let kept = ["no-store", "no-cache", "private"].map(|directive| {
+                let mut items = headers.get_all_bytes(name).flat_map(wire::list_items);
+                let is_it = |item: &[u8]| {
+                    let name = item.split(|&byte| byte == b'=').next().unwrap_or_default();
+                    name.eq_ignore_ascii_case(directive.as_bytes())
+                };
+                items.any(is_it).then_some(directive)
+            });
+            match Vec::from_iter(kept.into_iter().flatten()).join(", ") {
+                kept if kept.is_empty() => _ = headers.remove(name),
+                kept => _ = headers.set(name, kept),
+            }
+        }
     }
 
     fn discard_content(&mut self, also: &[&str]) {
@@ -223,12 +236,17 @@ impl Response {
         }
         self.parts.version = head.version;
         self.parts.headers.adopt(&input[..head.len], fields);
+        self.parts.body.forget_misreading();
         self.parts.clear_content();
     }
 
     /// Unlike a request's, an unread body is replaced, since a client may collect its download here.
     #[inline]
+    #[track_caller]
     fn buffer_mut(&mut self) -> &mut Vec<u8> {
+        if !self.parts.body.is_buffer() && matches!(self.parts.body.source, Source::Unread) {
+            self.parts.body.clear();
+        }
         self.parts.body.buffer_mut()
     }
 

@@ -237,7 +237,8 @@ impl Server {
     /// [`queue_timeout`](Self::queue_timeout) with its body unread, and then gets 503.
     ///
     /// A request counts from its head until its response has been queued, or its handler has
-    /// [detached](crate::RequestCtx::detach) that. A handler that never waits is only ever one request
+    /// [detached](crate::RequestCtx::detach) that, or has left a proxy's or a tower service's body of no
+    /// declared length to follow. A handler that never waits is only ever one request
     /// on its worker, so this sheds load that waits: for a database, an upstream or a client.
     pub fn max_concurrent_requests(mut self, requests: usize) -> Self {
         self.config.max_concurrent_requests = Some(requests);

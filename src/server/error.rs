@@ -4,8 +4,9 @@ use std::{fmt, io};
 
 use http::StatusCode;
 
+use crate::budget::BudgetFull;
 use crate::coding::DecodeError;
-use crate::{FormError, ProtocolError};
+use crate::{FormError, ProtocolError, client};
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -14,9 +15,10 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// A handler's failure: a status for the client and a cause for the log.
 ///
-/// `?` converts any error. It means 500, and its text is logged but not sent. The exception is
-/// this crate's own errors about a request, such as a body that is too large or a malformed form:
-/// they carry their 4xx status, and tell the client the cause. Inside `anyhow::Error` or an error
+/// `?` converts any error. It means 500, and its text is logged but not sent. A failed call of the
+/// [client](crate::client::Error) means 502, 503 or 504, as it would for a gateway. This crate's own
+/// errors about a request, such as a body that is too large or a malformed form, carry their 4xx
+/// status, and tell the client the cause. Inside `anyhow::Error` or an error
 /// type of your own they cannot be recognised, so pass them on directly. Only a body that could
 /// not be read keeps its status however it is wrapped.
 /// [`Server::error_response`](crate::Server::error_response) gives a type of your own its status
@@ -35,34 +37,53 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 /// ```
 ///
 /// So that it can convert from all others, this type is not itself a [`std::error::Error`].
+#[must_use = "an error does nothing unless it is returned"]
 pub struct Error(Box<Inner>);
 
 struct Inner {
     status: StatusCode,
     cause: Option<Cause>,
-    is_public: bool,
+    kind: Kind,
     /// Whether it has been turned into a response.
     is_answered: bool,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Kind {
+    /// The cause is for the log alone.
+    Private,
+    /// Like `Private`, and the status is only what `?` has made of the cause.
+    Converted,
+    /// The client is told the cause.
+    Public,
+    /// This crate turns a request down. The client is told the cause in its alternate form, `{:#}`, which
+    /// names no setting. Peers can bring any number about, so none is logged as a failure.
+    Refusal,
 }
 
 impl Error {
     /// Answers with `status`. The `cause` is logged and not sent.
     pub fn new(status: StatusCode, cause: impl Into<Cause>) -> Self {
-        Self::with(status, Some(cause.into()), false)
+        Self::with(status, Some(cause.into()), Kind::Private)
     }
 
     /// Answers with `status`, and with `message` as plain text.
     pub fn public(status: StatusCode, message: impl Into<Cause>) -> Self {
-        Self::with(status, Some(message.into()), true)
+        Self::with(status, Some(message.into()), Kind::Public)
     }
 
     /// Answers with `status` alone.
     pub fn from_status(status: StatusCode) -> Self {
-        Self::with(status, None, false)
+        Self::with(status, None, Kind::Private)
     }
 
-    fn with(status: StatusCode, cause: Option<Cause>, is_public: bool) -> Self {
-        Self(Box::new(Inner { status, cause, is_public, is_answered: false }))
+    /// Turns a request down, for a `cause` that is no failure of the server's.
+    pub(crate) fn refusal(status: StatusCode, cause: impl Into<Cause>) -> Self {
+        Self::with(status, Some(cause.into()), Kind::Refusal)
+    }
+
+    fn with(status: StatusCode, cause: Option<Cause>, kind: Kind) -> Self {
+        Self(Box::new(Inner { status, cause, kind, is_answered: false }))
     }
 
     /// The status of the answer.
@@ -72,7 +93,7 @@ impl Error {
 
     /// Whether the cause is meant for the client to read.
     pub fn is_public(&self) -> bool {
-        self.0.is_public
+        matches!(self.0.kind, Kind::Public | Kind::Refusal)
     }
 
     /// The error behind this one.
@@ -85,6 +106,21 @@ impl Error {
         find(self.cause()?)
     }
 
+    pub(super) fn is_refusal(&self) -> bool {
+        self.0.kind == Kind::Refusal
+    }
+
+    /// Whether nobody has chosen its status, so that the type of its cause may.
+    pub(super) fn is_unclassified(&self) -> bool {
+        self.0.kind == Kind::Converted || self.status() == StatusCode::INTERNAL_SERVER_ERROR
+    }
+
+    /// The cause alone, for a call that can only fail with an [`io::Error`].
+    pub(super) fn into_io(self) -> io::Error {
+        let cause = self.0.cause.unwrap_or_else(|| self.0.status.to_string().into());
+        cause.downcast().map_or_else(io::Error::other, |error| *error)
+    }
+
     pub(super) fn set_status(&mut self, status: StatusCode) {
         self.0.status = status;
     }
@@ -94,11 +130,15 @@ impl Error {
         std::mem::replace(&mut self.0.is_answered, true)
     }
 
+    /// The errors behind the cause.
+    pub(super) fn sources(&self) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+        std::iter::successors(self.cause().and_then(|cause| cause.source()), |error| error.source())
+    }
+
     /// The cause and the errors behind it, for the log.
-    pub(super) fn with_sources(&self) -> String {
-        let mut text = self.to_string();
-        let first = self.cause().and_then(|cause| cause.source());
-        for source in std::iter::successors(first, |error| error.source()) {
+    pub(crate) fn with_sources(&self) -> String {
+        let mut text = self.cause().map_or_else(|| self.to_string(), ToString::to_string);
+        for source in self.sources() {
             // Some errors repeat their source in their own message.
             let source = source.to_string();
             if !text.ends_with(&source) {
@@ -137,10 +177,15 @@ impl<E: Into<Cause>> From<E> for Error {
     #[cold]
     fn from(cause: E) -> Self {
         let cause = cause.into();
-        match client_fault_status(&*cause) {
-            Some(status) => Self::public(status, cause),
-            None => Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause),
+        if let Some(status) = client_fault_status(&*cause) {
+            return Self::refusal(status, cause);
         }
+        let status = find(&*cause).map(client::Error::gateway_status);
+        Self::with(
+            status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+            Some(cause),
+            Kind::Converted,
+        )
     }
 }
 
@@ -152,6 +197,7 @@ fn client_fault_status(
 ) -> Option<StatusCode> {
     let statuses = [
         find(cause).map(ProtocolError::status),
+        find(cause).map(|BudgetFull| StatusCode::SERVICE_UNAVAILABLE),
         find(cause).map(FormError::status),
         find(cause).map(DecodeError::status),
         #[cfg(feature = "serde")]
@@ -171,6 +217,7 @@ fn find<'a, E: std::error::Error + 'static>(
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.cause() {
+            Some(cause) if self.is_refusal() => write!(f, "{cause:#}"),
             Some(cause) => fmt::Display::fmt(cause, f),
             None => fmt::Display::fmt(&self.status(), f),
         }

@@ -5,6 +5,7 @@ use std::fmt;
 use super::erased_future::{ErasedFuture, FutureStorage};
 use super::error::{Outcome, Result};
 use super::request::ctx::RequestCtx;
+use crate::transport::misuse;
 
 /// Something that answers requests.
 ///
@@ -111,9 +112,15 @@ pub struct Next<'a>(&'a dyn Erased);
 
 impl Next<'_> {
     /// Runs the inner handler. An error that it returns has not become a response yet.
+    ///
+    /// Nothing of the response has been sent when this returns, unless the handler has called
+    /// [`ctx.stream`](RequestCtx::stream) or `ctx.hijack`. No ready-made handler does. Its body may still
+    /// be on its way: see [`read_response_body`](RequestCtx::read_response_body).
     #[inline]
-    pub fn run(self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
-        run_erased(self.0, ctx)
+    pub async fn run(self, ctx: &mut RequestCtx) -> Result {
+        // The middleware may have let the request pass only because it saw an empty body.
+        ctx.request.parts.body.check_not_misread().map_err(misuse)?;
+        run_erased(self.0, ctx).await
     }
 
     /// Like [`run`](Self::run), and an error has become the response that will be sent for it, whose status

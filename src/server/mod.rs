@@ -54,7 +54,7 @@ pub use self::local::LocalServer;
 pub use self::request::{
     BodyReader, BodyWriter, Detached, EventStream, RequestCtx, ResponseFilter, Values,
 };
-pub(crate) use self::request::{EncoderMemory, MAX_FILTERED_AT_ONCE};
+pub(crate) use self::request::{BodySource, EncoderMemory, MAX_FILTERED_AT_ONCE, Sink};
 pub use self::state::State;
 pub use self::stats::Stats;
 #[cfg(feature = "tls")]

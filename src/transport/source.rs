@@ -49,7 +49,7 @@ pub(crate) async fn send_body(body: &mut Body, sink: &mut impl BodySink) -> io::
             };
             send_file(file, range.clone(), &version, &mut body.buffer, sink).await
         }
-        Source::Reader { .. } | Source::Unread | Source::Spent => {
+        Source::Reader { .. } | Source::Relayed { .. } | Source::Unread | Source::Spent => {
             let Source::Reader { reader, len } = std::mem::replace(&mut body.source, Source::Spent)
             else {
                 return Err(misuse(body.absence()));

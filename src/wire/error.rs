@@ -6,7 +6,8 @@ use http::StatusCode;
 
 /// Why the peer's message was refused.
 ///
-/// The text names the cause and never quotes the message, so it is safe to log and to send back.
+/// The text names the cause and never quotes the message, so it is safe to log. Its alternate form,
+/// `{:#}`, leaves out the setting that would accept the message, and is what a client is sent.
 ///
 /// ```
 /// use zerohttp::ProtocolError;
@@ -14,6 +15,7 @@ use http::StatusCode;
 /// let error = ProtocolError::BodyTooLarge { limit: 1024 };
 /// assert_eq!(error.status(), 413);
 /// assert!(error.to_string().contains("max_body_size"));
+/// assert_eq!(format!("{error:#}"), "body exceeds 1024 bytes");
 /// ```
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -66,8 +68,6 @@ pub enum ProtocolError {
     InvalidChunkExtension,
     /// A chunk did not end where its size said.
     UnterminatedChunk,
-    /// A trailer has a name that is only allowed in a head. Never returned: such a one is dropped.
-    ForbiddenTrailer,
     /// The request line alone outgrew the limit on a head.
     RequestLineTooLong {
         /// The limit, in bytes.
@@ -98,8 +98,6 @@ pub enum ProtocolError {
     HeadTimeout,
     /// The body stopped arriving, or held part of the memory budget and came too slowly.
     BodyTimeout,
-    /// The server's memory budget had no room for the body in time. This is no fault of the peer's.
-    MemoryBudgetFull,
     /// A server answered with a frame of HTTP/2, where HTTP/1 was expected.
     UnexpectedHttp2,
 }
@@ -118,7 +116,6 @@ impl ProtocolError {
                 StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE
             }
             Self::UnsupportedTransferCoding => StatusCode::NOT_IMPLEMENTED,
-            Self::MemoryBudgetFull => StatusCode::SERVICE_UNAVAILABLE,
             Self::UnsupportedVersion => StatusCode::HTTP_VERSION_NOT_SUPPORTED,
             _ => StatusCode::BAD_REQUEST,
         }
@@ -173,8 +170,8 @@ impl fmt::Display for ProtocolError {
                 "chunk extension is malformed; expected `;name` or `;name=value` and CRLF"
             }
             Self::UnterminatedChunk => "chunk is not followed by CRLF where its size says it ends",
-            Self::ForbiddenTrailer => {
-                "trailer is a framing, routing or credential field; send it in the head"
+            Self::ChunkExtensionsTooLarge if f.alternate() => {
+                "chunk extensions far outweigh the data"
             }
             Self::ChunkExtensionsTooLarge => {
                 "chunk extensions far outweigh the data; raise `max_head_size` to accept more"
@@ -183,9 +180,6 @@ impl fmt::Display for ProtocolError {
             Self::IncompleteBody => "connection ended before the body was complete",
             Self::HeadTimeout => "head did not arrive in time",
             Self::BodyTimeout => "body stopped arriving before it was complete",
-            Self::MemoryBudgetFull => {
-                "no room for the body now; try again later, or raise `memory_budget`"
-            }
             Self::RequestLineTooLong { limit } => {
                 return exceeds(f, "request line", limit, "bytes", "max_head_size");
             }
@@ -211,7 +205,8 @@ fn exceeds(
     unit: &str,
     setting: &str,
 ) -> fmt::Result {
-    write!(f, "{part} exceeds {limit} {unit}; raise `{setting}` to accept it")
+    write!(f, "{part} exceeds {limit} {unit}")?;
+    if f.alternate() { Ok(()) } else { write!(f, "; raise `{setting}` to accept it") }
 }
 
 #[cfg(test)]
@@ -230,7 +225,6 @@ mod tests {
             (HeadTooLarge { limit: 1 }, 431),
             (TooManyFields { limit: 1 }, 431),
             (UnsupportedTransferCoding, 501),
-            (MemoryBudgetFull, 503),
             (UnsupportedVersion, 505),
         ];
         for (error, status) in cases {

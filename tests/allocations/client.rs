@@ -18,6 +18,8 @@ fn upstream() -> ServerHandle {
             ctx.response.set_body("hello").append_body(ctx.request.body());
             if ctx.request.path() == "/chunked" {
                 ctx.stream().await?;
+            } else if ctx.request.path() == "/large" {
+                ctx.response.append_body([b' '; 100_000]);
             }
             Ok(())
         }),
@@ -46,7 +48,7 @@ async fn count(
             warm = allocations.count();
         }
         call(&mut request, &mut response).await;
-        assert_eq!(response.body().strip_prefix(b"hello"), Some(request.body()));
+        assert_eq!(response.body().trim_ascii_end().strip_prefix(b"hello"), Some(request.body()));
     }
     allocations.count() - warm
 }
@@ -128,7 +130,9 @@ async fn send_inside_a_handler() {
 async fn a_reverse_proxy_alone_and_in_a_gateway() {
     let server = upstream();
     let proxy = || ReverseProxy::new(&format!("http://{}", server.local_addr())).unwrap();
-    for (target, body_len) in [("/", 0), ("/", 100), ("/chunked", 0), ("/a/../b%20c", 0)] {
+    for (target, body_len) in
+        [("/", 0), ("/", 100), ("/chunked", 0), ("/large", 0), ("/a/../b%20c", 0)]
+    {
         assert_eq!(inside(Server::new(proxy()), target, body_len).await, 0, "{target} {body_len}");
 
         let hooked = proxy().keep_host(true).on_request(async |ctx, request| {

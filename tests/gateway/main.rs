@@ -2,12 +2,14 @@
 
 mod endings;
 mod exchanges;
+mod expectations;
 mod failover;
 mod fields;
 mod hooks;
 mod hosts;
 mod inspection;
 mod logins;
+mod middleware;
 mod pairings;
 mod paths;
 mod rate_limit;

@@ -117,7 +117,7 @@ fn asking_for_an_unread_body_is_loud() {
         let answer = server.ask(post("/read", "Content-Length: 2") + "hi").await;
         assert_eq!((answer.brief(), answer.field("seen")), ((200, "/readhi"), Some("hi")));
         let answer = server.ask(post("/", "Content-Length: 2") + "hi").await;
-        assert!(answer.status == 500 && answer.body.contains("has not been read"), "{answer:?}");
+        assert!(answer.status == 500 && answer.body.contains("ctx.read_body()"), "{answer:?}");
     });
 }
 
@@ -235,7 +235,7 @@ fn a_body_that_is_not_there_never_passes_for_an_empty_one() {
         let server = setup.serve(server);
         let fields = "Content-Type: application/x-www-form-urlencoded\r\nContent-Length: 3";
         for (target, cause) in
-            [("/swap", "has not been read"), ("/form", "consumed"), ("/reader", "consumed")]
+            [("/swap", "ctx.read_body()"), ("/form", "consumed"), ("/reader", "consumed")]
         {
             let answer = server.ask(post(target, fields) + "a=1").await;
             assert!(answer.status == 500 && answer.body.contains(cause), "{target}: {answer:?}");

@@ -1,5 +1,6 @@
 //! The connection loop, as a client sees it on the wire.
 
+mod afterwards;
 mod batches;
 mod bodies;
 mod budget;

@@ -73,12 +73,12 @@ fn refusals_name_their_cause_and_close() {
             ("GET / HTTP/2.0\r\nHost: a\r\n\r\n".to_owned(), 505, "HTTP/1"),
             (get("nowhere"), 400, "target"),
             (get(&format!("/{long}")), 414, "32768"),
-            (post("/", &format!("Cookie: {long}")), 431, "max_head_size"),
-            (post("/", &["a: b"; 128].join("\r\n")), 431, "max_header_fields"),
+            (post("/", &format!("Cookie: {long}")), 431, "exceeds 32768 bytes"),
+            (post("/", &["a: b"; 128].join("\r\n")), 431, "exceeds 128 fields"),
             (post("/", "Content-Length: 1\r\nTransfer-Encoding: chunked"), 400, "Content-Length"),
             (post("/", "Transfer-Encoding: gzip, chunked"), 501, "chunked"),
             (post("/", "Transfer-Encoding: chunked") + "zz\r\n", 400, "chunk"),
-            (post("/", "Content-Length: 4194305"), 413, "max_body_size"),
+            (post("/", "Content-Length: 4194305"), 413, "exceeds 4194304 bytes"),
             ("\r\n".repeat(100), 400, "lines"),
         ];
         let server = setup.serve(Server::new(echo));

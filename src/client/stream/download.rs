@@ -161,10 +161,6 @@ impl Download {
     ///
     /// After any other response.
     pub fn upgrade(mut self) -> Result<Upgraded, Error> {
-        self.take_connection()
-    }
-
-    pub(crate) fn take_connection(&mut self) -> Result<Upgraded, Error> {
         self.half.with(|duplex| {
             duplex.upgrade().ok_or_else(|| {
                 let cause = "the response did not switch protocols";

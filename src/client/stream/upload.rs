@@ -59,7 +59,11 @@ impl Upload {
         poll_fn(|cx| self.poll_finish(cx)).await
     }
 
-    fn poll_queue(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize, Error>> {
+    pub(crate) fn poll_queue(
+        &mut self,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<Result<usize, Error>> {
         let mut duplex = lock(&self.duplex);
         let taken = ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::Bytes(bytes)))?;
         if self.outgoing == NOTHING {
@@ -68,7 +72,7 @@ impl Upload {
         Poll::Ready(Ok(taken))
     }
 
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    pub(crate) fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let mut duplex = lock(&self.duplex);
         if !duplex.is_request_sent() {
             ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::Flush))?;
@@ -77,7 +81,7 @@ impl Upload {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    pub(crate) fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if self.outgoing != NOTHING {
             let mut duplex = lock(&self.duplex);
             ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::End(&self.trailers)))?;

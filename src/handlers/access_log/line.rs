@@ -115,7 +115,7 @@ fn combined(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
     out.push(b' ');
     seconds(out, done.duration());
     match done.error() {
-        Some(error) => quoted(out, &[error.to_string().as_bytes()]),
+        Some(error) => quoted(out, &[error.with_sources().as_bytes()]),
         None if done.is_whole() => quoted(out, &[b"-"]),
         None => quoted(out, &[b"the response was not completed"]),
     }
@@ -146,7 +146,7 @@ fn quoted(out: &mut Vec<u8>, parts: &[&[u8]]) {
 fn json(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
     json_time(out, now);
     _ = write!(out, r#","remote":"{}""#, done.remote_addr().ip());
-    let (request, error) = (done.received_request(), done.error().map(ToString::to_string));
+    let (request, error) = (done.received_request(), done.error().map(crate::Error::with_sources));
     let texts = [
         ("method", request.map(|it| it.method().as_str().as_bytes())),
         ("target", request.map(Request::target)),

@@ -1,19 +1,16 @@
 //! Getting a request to an upstream, and to another if that fails and it is safe.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::task::{Poll, ready};
+use std::pin::pin;
 
 use super::hooks::Hook;
-use super::request::{BodyPlace, copy_trailers, is_grpc, take_body};
-use super::response::{Responder, upstream_failed};
+use super::request::{BodyPlace, is_grpc, take_body};
+use super::response::Responder;
 use super::settings::{Settings, Timeouts};
+use super::upload::Uploader;
 use super::visitor::Visitor;
-use crate::client::{self, BalancedClient, ErrorKind, HostClient, Upload};
+use crate::client::{self, BalancedClient, ErrorKind, HostClient};
 use crate::message::Source;
-use crate::server::BodyReader;
-use crate::{Request, RequestCtx, Response, Result, Version};
+use crate::{Request, RequestCtx, Response, Result, StatusCode, Version};
 
 /// How often a streamed request goes to the same upstream again, if that has not acted on it. An HTTP/2
 /// server refuses the streams that cross its GOAWAY.
@@ -25,12 +22,8 @@ pub(super) struct Proxied<'a, R> {
     settings: &'a Settings,
     on_response: &'a R,
     timeouts: Timeouts,
-    visitor: Visitor,
     is_grpc: bool,
 }
-
-/// All that has been read of a streamed body, until it is too long or no longer needed.
-type Replay = RefCell<Option<Vec<u8>>>;
 
 impl<'a, R: Hook<Response>> Proxied<'a, R> {
     pub(super) fn new(
@@ -47,8 +40,7 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
             // A stream's head comes with its first message, and the caller has its own deadline.
             (timeouts.head, timeouts.stall) = (timeouts.quiet, timeouts.quiet);
         }
-        let visitor = Visitor::new(timeouts.half_close);
-        Self { upstreams, settings, on_response, timeouts, visitor, is_grpc }
+        Self { upstreams, settings, on_response, timeouts, is_grpc }
     }
 
     pub(super) async fn run(
@@ -63,23 +55,23 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         if let BodyPlace::ToStream = take_body(ctx, request).await? {
             return Box::pin(self.stream(ctx, request, response)).await;
         }
-        let (mut failover, interims) = (self.upstreams.failover(), response.collect_interims());
+        let mut failover = self.upstreams.failover();
+        let interims = response.collect_interims();
+        let mut visitor = Visitor::new(self.timeouts.half_close, None);
         loop {
-            let choice = failover.next(request).map_err(upstream_failed)?;
+            let choice = failover.next(request)?;
             let client = self.begin_attempt(ctx, choice.backend());
-            let mut sent = {
+            let sent = {
                 let call = pin!(client.send_streaming(request, response));
-                self.visitor.wait_for(ctx, call, Some(&interims)).await?
+                visitor.wait_for(ctx, call, Some(&interims)).await?
             };
             match sent {
-                Ok(ref mut download) => {
+                Ok(download) => {
                     failover.succeeded(&choice, request, response);
-                    return self
-                        .responder(choice.backend())
-                        .send(ctx, self.on_response, response, download)
-                        .await;
+                    let responder = self.responder(choice.backend(), visitor);
+                    return responder.answer(ctx, self.on_response, response, download).await;
                 }
-                Err(error) => failover.failed(choice, request, error).map_err(upstream_failed)?,
+                Err(error) => failover.failed(choice, request, error)?,
             }
         }
     }
@@ -91,40 +83,52 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         request: &mut Request,
         response: &mut Response,
     ) -> Result {
-        let (mut failover, interims) = (self.upstreams.failover(), response.collect_interims());
-        let (mut body, replay) = (ctx.body_reader(), Replay::new(Some(Vec::new())));
-        let (mut choice, mut resends) = (failover.next(request).map_err(upstream_failed)?, 0);
+        let mut failover = self.upstreams.failover();
+        let interims = response.collect_interims();
+        let uploader = Uploader::new(request, ctx.body_reader(), self.settings.max_replay_size);
+        let mut visitor = Visitor::new(self.timeouts.half_close, Some(Box::new(uploader)));
+        let mut choice = failover.next(request)?;
+        let mut resends = 0;
+        let mut may_expect = true;
         loop {
-            self.visitor.set_uploading(true);
+            // Whether the body is wanted is the upstream's to say (RFC 9110 §10.1.1).
+            let expects = may_expect && ctx.awaits_continue();
+            if expects {
+                request.set_header("Expect", "100-continue");
+            } else {
+                request.headers_mut().remove("expect");
+            }
             let client = self.begin_attempt(ctx, choice.backend());
-            let opened = self.visitor.wait_for(ctx, pin!(client.open(request)), None).await?;
-            let error = match opened.map(|it| it.with_upload_timeout(self.timeouts.stall).split()) {
-                Err(error) => error,
-                Ok((upload, reply)) => {
-                    let mut sending = pin!(self.send_body(request, &mut body, upload, &replay));
-                    let head = {
-                        let head = pin!(reply.response(response));
-                        let head = pin!(self.visitor.wait_for(ctx, head, Some(&interims)));
-                        self.while_uploading(head, sending.as_mut()).await?
-                    };
-                    match head {
-                        Err(error) => error,
-                        Ok(mut download) => {
-                            failover.succeeded(&choice, request, response);
-                            replay.take();
-                            let answer = self.responder(choice.backend()).send(
-                                ctx,
-                                self.on_response,
-                                response,
-                                &mut download,
-                            );
-                            self.while_uploading(pin!(answer), sending.as_mut()).await?;
-                            return self.finish_upload(ctx, sending).await;
-                        }
+            let opened = visitor.wait_for(ctx, pin!(client.open(request)), None).await?;
+            let head = match opened {
+                Ok(exchange) => {
+                    let (upload, reply) = exchange.with_upload_timeout(self.timeouts.stall).split();
+                    if let Some(uploader) = visitor.uploader() {
+                        uploader.begin(upload, expects.then_some(self.timeouts.expect));
                     }
+                    visitor.wait_for(ctx, pin!(reply.response(response)), Some(&interims)).await?
                 }
+                Err(error) => Err(error),
             };
-            match &*replay.borrow() {
+            let error = match head {
+                // The upstream knows no expectations, and this one was ours to pass on or not.
+                Ok(_)
+                    if response.status() == StatusCode::EXPECTATION_FAILED
+                        && expects
+                        && ctx.awaits_continue() =>
+                {
+                    visitor.uploader().and_then(Uploader::rewind);
+                    may_expect = false;
+                    continue;
+                }
+                Ok(download) => {
+                    failover.succeeded(&choice, request, response);
+                    let responder = self.responder(choice.backend(), visitor);
+                    return responder.answer(ctx, self.on_response, response, download).await;
+                }
+                Err(error) => error,
+            };
+            match visitor.uploader().and_then(Uploader::rewind) {
                 Some(start) => _ = request.set_body(start),
                 None => request.parts.body.set_source(Source::Spent),
             }
@@ -133,12 +137,12 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
                 true => resends == 0 && request.method().is_idempotent() && client.retries(),
                 false => resends < MAX_RESENDS,
             };
-            if error.kind() == ErrorKind::Closed && may_resend && replay.borrow().is_some() {
+            if error.kind() == ErrorKind::Closed && may_resend && request.try_body().is_some() {
                 resends += 1;
                 continue;
             }
-            failover.failed(choice, request, error).map_err(upstream_failed)?;
-            choice = failover.next(request).map_err(upstream_failed)?;
+            failover.failed(choice, request, error)?;
+            choice = failover.next(request)?;
         }
     }
 
@@ -147,71 +151,8 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         backend.for_gateway(self.timeouts.head)
     }
 
-    fn responder<'b>(&'b self, backend: &'b HostClient) -> Responder<'b> {
-        let Self { settings, timeouts, ref visitor, .. } = *self;
-        Responder { settings, timeouts, visitor, upstream: backend.destination() }
-    }
-
-    /// Fails by the visitor's fault, or if the upstream stalls. If that stops reading in any other way,
-    /// its response says why.
-    async fn send_body(
-        &self,
-        request: &Request,
-        body: &mut BodyReader,
-        mut upload: Upload,
-        replay: &Replay,
-    ) -> Result {
-        let sent = loop {
-            let Some(chunk) = body.chunk().await? else {
-                copy_trailers(request.headers(), body.trailers(), upload.trailers_mut());
-                break upload.finish().await;
-            };
-            {
-                let mut replay = replay.borrow_mut();
-                replay.take_if(|start| start.len() + chunk.len() > self.settings.max_replay_size);
-                replay.iter_mut().for_each(|start| start.extend_from_slice(chunk));
-            }
-            if let Err(error) = upload.write_all(chunk).await {
-                break Err(error);
-            }
-        };
-        sent.or_else(|error| if error.is_timeout() { Err(upstream_failed(error)) } else { Ok(()) })
-    }
-
-    /// Awaits `main`, and meanwhile `sending` unless that has ended.
-    fn while_uploading<T>(
-        &self,
-        mut main: Pin<&mut impl Future<Output = Result<T>>>,
-        mut sending: Pin<&mut impl Future<Output = Result>>,
-    ) -> impl Future<Output = Result<T>> {
-        poll_fn(move |cx| {
-            // The end of the upload starts the timeout for the head, and the watch for the visitor.
-            loop {
-                let polled = main.as_mut().poll(cx);
-                if polled.is_ready() || !self.visitor.is_uploading() {
-                    return polled;
-                }
-                let sent = ready!(sending.as_mut().poll(cx));
-                self.visitor.set_uploading(false);
-                if let Err(error) = sent {
-                    return Poll::Ready(Err(error));
-                }
-            }
-        })
-    }
-
-    /// An upstream that has accepted a request may still want the rest of it. The visitor gets its
-    /// whole response first, since it may be waiting for that.
-    async fn finish_upload(
-        &self,
-        ctx: &mut RequestCtx,
-        sending: Pin<&mut impl Future<Output = Result>>,
-    ) -> Result {
-        let is_accepted = ctx.response_has_begun() && ctx.response.status().is_success();
-        if self.visitor.is_uploading() && is_accepted && !self.is_grpc {
-            ctx.end_stream().await?;
-            _ = sending.await;
-        }
-        Ok(())
+    fn responder<'b>(&'b self, backend: &'b HostClient, visitor: Visitor) -> Responder<'b> {
+        let Self { settings, timeouts, is_grpc, .. } = *self;
+        Responder { settings, timeouts, visitor, upstream: backend.destination(), is_grpc }
     }
 }

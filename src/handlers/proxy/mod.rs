@@ -1,5 +1,6 @@
 //! [`ReverseProxy`], and the types of its hooks.
 
+mod download;
 mod exchange;
 mod forwarded;
 mod hooks;
@@ -10,6 +11,7 @@ mod response;
 mod rewrite;
 mod settings;
 mod tunnel;
+mod upload;
 mod upstreams;
 mod visitor;
 
@@ -219,6 +221,13 @@ impl<Q, R> ReverseProxy<Q, R> {
         self
     }
 
+    /// How long an upstream has to answer `Expect: 100-continue`. Default: 1 s. Then the visitor is asked
+    /// for its body anyway, since some servers never answer.
+    pub fn continue_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeouts.expect = timeout;
+        self
+    }
+
     /// How long the upstream may be silent once the visitor has closed its side. Default: 1 s. Then the
     /// call is cancelled.
     ///
@@ -249,7 +258,7 @@ impl<R> ReverseProxy<NoHook, R> {
     /// # Ok::<(), zerohttp::client::Error>(())
     /// ```
     ///
-    /// The body is not in `request`, where reading it panics, but in the [context](RequestCtx::read_body).
+    /// The body is not in `request`, but in the [context](RequestCtx::read_body).
     /// It follows, unless the hook sets another. The visitor's `Content-Encoding` is then dropped.
     pub fn on_request<F>(self, hook: F) -> ReverseProxy<F, R>
     where
@@ -263,8 +272,8 @@ impl<R> ReverseProxy<NoHook, R> {
 impl<Q> ReverseProxy<Q, NoHook> {
     /// Lets `hook` edit the head of the upstream's response before it returns, or answer in its place.
     ///
-    /// The body has not been read yet, and reading it panics. It follows, unless the hook sets another.
-    /// `Content-Encoding`, `Content-Range` and `ETag` are then dropped.
+    /// The body is not in `response`: middleware can [read it](RequestCtx::read_response_body). It follows,
+    /// unless the hook sets another. `Content-Encoding`, `Content-Range` and `ETag` are then dropped.
     pub fn on_response<F>(self, hook: F) -> ReverseProxy<Q, F>
     where
         F: AsyncFn(&mut RequestCtx, &mut Response) -> Result<Verdict> + 'static,

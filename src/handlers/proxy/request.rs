@@ -7,6 +7,7 @@ pub(super) use crate::client::is_grpc;
 use crate::handlers::hosts::{NOT_A_HOST, is_plain_host};
 use crate::handlers::router::rivals;
 use crate::message::Source;
+use crate::transport::misuse;
 use crate::wire::list_items;
 use crate::{Error, Headers, Method, Request, RequestCtx, Result, StatusCode, Version};
 
@@ -18,7 +19,7 @@ const SMALL_BODY: usize = 16 * 1024;
 pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Request) -> Result {
     let received = &ctx.request;
     if received.method() == Method::CONNECT {
-        return Err(Error::public(StatusCode::NOT_IMPLEMENTED, "this is a reverse proxy"));
+        return Err(Error::refusal(StatusCode::NOT_IMPLEMENTED, "this is a reverse proxy"));
     }
     check_path(settings, received)?;
     let host = received.host().filter(|host| !host.is_empty());
@@ -33,7 +34,8 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
     let ((uri, headers), is_vouched_for) = (request.head_mut(), forwarded::is_vouched_for(ctx));
     let is_withheld = |reserved| !(is_vouched_for && reserved == Reserved::Trusted);
     headers.clone_from(received.headers());
-    // The server answers `Expect` itself, and `HTTP2-Settings` is the other half of `Upgrade: h2c`.
+    // `Expect` comes back if the body is still held back, and `HTTP2-Settings` is the other half of
+    // `Upgrade: h2c`.
     headers.strip_hop_by_hop_and(|name| {
         [&b"host"[..], b"expect", b"http2-settings"].iter().any(|it| it.eq_ignore_ascii_case(name))
             || Reserved::of(name).is_some_and(is_withheld)
@@ -138,6 +140,7 @@ pub(super) enum BodyPlace {
 
 /// Gives `request` the visitor's body, unless a hook has set another, or it has to be streamed.
 pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Result<BodyPlace> {
+    request.parts.body.check_not_misread().map_err(misuse)?;
     if !matches!(request.parts.body.source, Source::Unread) {
         if ctx.request.headers().contains("content-encoding") {
             request.headers_mut().remove("content-encoding");
@@ -151,7 +154,8 @@ pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Re
             ctx.request.version() == Version::HTTP_2 && ctx.request.headers().contains("trailer");
         match ctx.unread_len() {
             // One that is over the limit fails here, before an upstream is troubled with it.
-            Some(len) if len <= SMALL_BODY as u64 || len > ctx.max_body_size() => {
+            Some(len) if len > ctx.max_body_size() => _ = ctx.read_body().await?,
+            Some(len) if len <= SMALL_BODY as u64 && !ctx.awaits_continue() => {
                 ctx.read_body().await?;
             }
             Some(len) if !may_have_trailers => {

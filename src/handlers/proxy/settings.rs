@@ -41,6 +41,7 @@ pub(super) struct Timeouts {
     pub(super) stall: Duration,
     pub(super) quiet: Duration,
     pub(super) half_close: Duration,
+    pub(super) expect: Duration,
 }
 
 impl Settings {
@@ -62,7 +63,8 @@ impl Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let [head, stall, quiet, half_close] = [30, 30, 3600, 1].map(Duration::from_secs);
+        let [head, stall, quiet, half_close, expect] =
+            [30, 30, 3600, 1, 1].map(Duration::from_secs);
         Self {
             host: HostField::Upstream,
             strips_prefix: false,
@@ -70,7 +72,7 @@ impl Default for Settings {
             passes_encoded_slashes: false,
             max_replay_size: 64 * 1024,
             rewrites: Rewrites::default(),
-            timeouts: Timeouts { head, stall, quiet, half_close },
+            timeouts: Timeouts { head, stall, quiet, half_close, expect },
         }
     }
 }

@@ -9,29 +9,33 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use super::settings::Timeouts;
 use crate::transport::{Progress, Timer, deadline_after, spare_buffers};
-use crate::{RequestCtx, Result, Upgraded};
+use crate::{RequestCtx, Upgraded};
 
 /// The room for one read.
 const READ_SIZE: usize = 32 * 1024;
 
-/// Sends the response, and leaves the tunnel to a task, so that it holds no context. A shutdown
-/// closes it, since it has no end to wait for.
-pub(super) async fn open(ctx: &mut RequestCtx, upstream: Upgraded, timeouts: Timeouts) -> Result {
-    let (visitor, stopping) = (ctx.hijack().await?, ctx.stopping());
-    let (up, down, silence, timer) = Default::default();
-    let mut tunnel = Tunnel { visitor, upstream, up, down, timeouts, silence, timer };
-    tokio::spawn(async move {
-        tokio::select! {
-            () = stopping => {}
-            ended = poll_fn(|cx| tunnel.poll(cx)) => if let Err(error) = ended {
-                tracing::debug!(%error, "a tunnel was cut");
-                // Neither side may take this for an orderly end.
-                tunnel.visitor.abort();
-                tunnel.upstream.abort();
+/// Has the response sent after the middleware, and then leaves the tunnel to a task, so that it holds no
+/// context. A shutdown closes it, since it has no end to wait for.
+#[cold]
+pub(super) fn open(ctx: &mut RequestCtx, upstream: Upgraded, timeouts: Timeouts) {
+    let stopping = ctx.stopping();
+    ctx.response.set_body("");
+    ctx.upgrade_later(async move |visitor| {
+        let (up, down, silence, timer) = Default::default();
+        let mut tunnel = Tunnel { visitor, upstream, up, down, timeouts, silence, timer };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = stopping => {}
+                ended = poll_fn(|cx| tunnel.poll(cx)) => if let Err(error) = ended {
+                    tracing::debug!(%error, "a tunnel was cut");
+                    // Neither side may take this for an orderly end.
+                    tunnel.visitor.abort();
+                    tunnel.upstream.abort();
+                }
             }
-        }
+        });
+        Ok(())
     });
-    Ok(())
 }
 
 struct Tunnel {

@@ -1,56 +1,66 @@
-//! Waiting for an upstream only as long as the visitor stays.
+//! The visitor's side of an exchange, which goes on while the proxy waits for the upstream.
 
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use super::upload::Uploader;
 use crate::handlers::CLIENT_CLOSED_REQUEST;
 use crate::message::Interims;
 use crate::{Error, RequestCtx, Result, StatusCode, Version};
 
 pub(super) struct Visitor {
     half_close_timeout: Duration,
-    is_uploading: Cell<bool>,
+    /// Only if its body is streamed.
+    uploader: Option<Box<Uploader>>,
 }
 
 impl Visitor {
-    pub(super) fn new(half_close_timeout: Duration) -> Self {
-        Self { half_close_timeout, is_uploading: Cell::new(false) }
+    pub(super) fn new(half_close_timeout: Duration, uploader: Option<Box<Uploader>>) -> Self {
+        Self { half_close_timeout, uploader }
+    }
+
+    pub(super) fn uploader(&mut self) -> Option<&mut Uploader> {
+        self.uploader.as_deref_mut()
     }
 
     /// Whether its body is being streamed to the upstream.
     pub(super) fn is_uploading(&self) -> bool {
-        self.is_uploading.get()
+        self.uploader.as_ref().is_some_and(|uploader| !uploader.has_ended())
     }
 
-    pub(super) fn set_uploading(&self, is_uploading: bool) {
-        self.is_uploading.set(is_uploading);
+    /// Awaits `main`. The upload goes on meanwhile, since either may wait for the other.
+    pub(super) fn while_uploading<F: Future>(
+        &mut self,
+        mut main: Pin<&mut F>,
+    ) -> impl Future<Output = Result<F::Output>> {
+        poll_fn(move |cx| self.poll_both(cx, |_, cx| main.as_mut().poll(cx)))
     }
 
-    /// Awaits `upstream`, and passes on the `interims` that it comes across. It fails if the visitor
-    /// leaves first, and the request then gets no response.
+    /// Like [`Self::while_uploading`], and passes on the `interims` that `upstream` comes across. It fails
+    /// if the visitor leaves first, and the request then gets no response.
     #[inline]
     pub(super) fn wait_for<F: Future>(
-        &self,
+        &mut self,
         ctx: &RequestCtx,
         mut upstream: Pin<&mut F>,
         interims: Option<&Interims>,
     ) -> impl Future<Output = Result<F::Output>> {
         let mut grace = None;
         poll_fn(move |cx| {
-            let polled = upstream.as_mut().poll(cx);
-            for (status, mut headers) in interims.into_iter().flat_map(Interims::take) {
-                headers.strip_hop_by_hop();
-                // If the visitor is gone, that shows below.
-                _ = ctx.queue_interim(status, &headers);
-            }
+            let polled = self.poll_both(cx, |visitor, cx| {
+                let polled = upstream.as_mut().poll(cx);
+                if let Some(interims) = interims {
+                    visitor.pass_on(ctx, interims);
+                }
+                polled
+            });
             // Over HTTP/1 a close comes behind the body, so it is for the body's reader to find.
             if polled.is_ready()
                 || (self.is_uploading() && ctx.request.version() != Version::HTTP_2)
             {
-                return polled.map(Ok);
+                return polled;
             }
             if ready!(ctx.poll_client_left(cx)) {
                 let sleep = || Box::pin(tokio::time::sleep(self.half_close_timeout));
@@ -58,6 +68,38 @@ impl Visitor {
             }
             Poll::Ready(Err(disconnect(ctx)))
         })
+    }
+
+    #[inline]
+    fn poll_both<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut main: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T>> {
+        // The end of the upload starts the timeout for the head, so `main` is polled again then.
+        loop {
+            if let Poll::Ready(output) = main(self, cx) {
+                return Poll::Ready(Ok(output));
+            }
+            match &mut self.uploader {
+                Some(uploader) if !uploader.has_ended() => ready!(uploader.poll(cx))?,
+                _ => return Poll::Pending,
+            }
+        }
+    }
+
+    #[inline]
+    fn pass_on(&mut self, ctx: &RequestCtx, interims: &Interims) {
+        for (status, mut headers) in interims.take() {
+            if status != StatusCode::CONTINUE {
+                headers.strip_hop_by_hop();
+                // If the visitor is gone, the wait for it finds that.
+                _ = ctx.queue_interim(status, &headers);
+            } else if let Some(uploader) = &mut self.uploader {
+                // The server sends its own as soon as the body is read.
+                uploader.proceed();
+            }
+        }
     }
 }
 

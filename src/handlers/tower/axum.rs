@@ -8,7 +8,7 @@ use http::Version;
 use super::handler::ServiceHandler;
 use super::upgrade::PendingUpgrade;
 use super::uri::push_escaped;
-use crate::{Error, Handler, RequestCtx, Result, Server, StatusCode};
+use crate::{Handler, RequestCtx, Result, Server, StatusCode};
 
 /// axum. Needs the feature `axum`.
 impl Server {
@@ -44,19 +44,12 @@ impl Handler for App {
         head.extensions_mut().insert(ConnectInfo::<SocketAddr>(ctx.remote_addr()));
         let upgrade = request.upgrade().and_then(|_| PendingUpgrade::offer(head.extensions_mut()));
 
-        let left = ctx.client_left();
-        let has_left = tokio::select! {
-            biased;
-            result = self.0.call(ctx, head) => result.map(|()| false)?,
-            () = left => true,
-        };
-        if has_left {
-            ctx.disconnect();
-            return Err(Error::new(StatusCode::BAD_REQUEST, "the client left"));
+        self.0.call(ctx, head, true).await?;
+        if let Some(upgrade) = upgrade
+            && ctx.response.status() == StatusCode::SWITCHING_PROTOCOLS
+        {
+            ctx.upgrade_later(async |connection| Ok(upgrade.complete(connection).await?));
         }
-        match upgrade.filter(|_| ctx.response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            Some(upgrade) => Ok(upgrade.complete(ctx.hijack().await?).await?),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }

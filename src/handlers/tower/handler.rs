@@ -1,30 +1,19 @@
 //! [`ServiceHandler`]: a tower service as a handler.
 
-use std::cell::Cell;
 use std::fmt;
-use std::future::{pending, poll_fn};
-use std::pin::{Pin, pin};
-use std::task::Poll;
-use std::time::Duration;
+use std::future::poll_fn;
+use std::pin::pin;
 
-use bytes::{Buf, Bytes};
 use http::{Extensions, HeaderMap, Version};
 use http_body::Body;
 use tower_service::Service;
 
 use super::convert::{append_fields, request_head};
+use super::service_body::{ServiceBody, client_left, failure};
 use super::uri::routed_uri;
 use super::{BoxError, RequestBody};
-use crate::handlers::relay::{is_additive, is_event_stream};
-use crate::{Error, Handler, Method, ProtocolError, RequestCtx, Response, Result, StatusCode};
-
-/// A body that is ready at once is sent with its head, up to about this many bytes or frames.
-const GATHERED_BYTES: usize = 64 * 1024;
-const GATHERED_FRAMES: usize = 16;
-
-/// How long a body that has given all of its exact size may take to end. hyper does not ask it again, so
-/// some never do.
-const TRAILERS_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::handlers::relay::yield_to_relayed;
+use crate::{Error, Handler, RequestCtx, Response, Result, StatusCode};
 
 type Extender = dyn Fn(&RequestCtx, &mut Extensions) + Send + Sync;
 
@@ -89,19 +78,12 @@ impl<S, B> Handler for ServiceHandler<S>
 where
     S: Service<http::Request<RequestBody>, Response = http::Response<B>> + Clone + 'static,
     S::Error: Into<BoxError>,
-    B: Body<Error: Into<BoxError>>,
+    B: Body<Error: Into<BoxError>> + 'static,
 {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
         let head = self.head(ctx, &routed_uri(&ctx.request)?)?;
         // Over HTTP/2 a client that cancels says so, and a service expects to be dropped then.
-        let (left, can_cancel) = (ctx.client_left(), ctx.request.version() == Version::HTTP_2);
-        tokio::select! {
-            biased;
-            result = self.call(ctx, head) => result,
-            () = left, if can_cancel => {
-                Err(Error::new(StatusCode::BAD_REQUEST, "the client cancelled the request"))
-            }
-        }
+        self.call(ctx, head, ctx.request.version() == Version::HTTP_2).await
     }
 }
 
@@ -109,7 +91,7 @@ impl<S, B> ServiceHandler<S>
 where
     S: Service<http::Request<RequestBody>, Response = http::Response<B>> + Clone,
     S::Error: Into<BoxError>,
-    B: Body<Error: Into<BoxError>>,
+    B: Body<Error: Into<BoxError>> + 'static,
 {
     pub(super) fn head(&self, ctx: &RequestCtx, uri: &str) -> Result<http::Request<()>> {
         let mut head = request_head(&ctx.request, uri)
@@ -118,136 +100,43 @@ where
         Ok(head)
     }
 
-    /// Has the service answer `head`, with the body in `ctx`.
-    pub(super) async fn call(&self, ctx: &mut RequestCtx, head: http::Request<()>) -> Result {
-        let (body, feed) = RequestBody::take(ctx);
-        let fault = Cell::new(None::<ProtocolError>);
-        let answering = async {
+    /// Has the service answer `head`, with the body in `ctx`. If it `ends_with_client`, it is dropped when
+    /// the client closes its side.
+    pub(super) async fn call(
+        &self,
+        ctx: &mut RequestCtx,
+        head: http::Request<()>,
+        ends_with_client: bool,
+    ) -> Result {
+        let (body, mut feed) = RequestBody::take(ctx);
+        let left = ctx.client_left();
+        let answering = pin!(async {
             let mut service = self.service.clone();
             poll_fn(|cx| service.poll_ready(cx)).await.map_err(failure)?;
-            let (head, body) =
-                service.call(head.map(|()| body)).await.map_err(failure)?.into_parts();
-            set_head(&mut ctx.response, head.status, &head.headers)?;
-            match fault.get() {
-                // The service knows only that reading failed, and would say 400 or 500.
-                Some(fault) if head.status.as_u16() >= 400 => Err(fault.into()),
-                _ => send(ctx, pin!(body)).await,
-            }
-        };
-        let feeding = async {
-            if let Some(feed) = feed {
-                feed.run(&fault).await;
-            }
-            pending().await
-        };
-        tokio::select! {
+            service.call(head.map(|()| body)).await.map_err(failure)
+        });
+        let (head, body) = tokio::select! {
             biased;
-            result = answering => result,
-            never = feeding => never,
+            response = feed.during(answering) => response?.into_parts(),
+            () = left, if ends_with_client => return Err(client_left(ctx)),
+        };
+        set_head(&mut ctx.response, head.status, &head.headers)?;
+        match feed.fault() {
+            // The service knows only that reading failed, and would say 400 or 500.
+            Some(fault) if head.status.as_u16() >= 400 => Err(fault.into()),
+            _ => ServiceBody::attach(ctx, body, feed, ends_with_client).await,
         }
     }
 }
 
-fn failure(cause: impl Into<BoxError>) -> Error {
-    Error::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
-}
-
-/// The service's fields replace those that middleware has set, except for [additive](is_additive) ones.
+/// Gives `response` the service's head, and [what stays](yield_to_relayed) of its own.
 fn set_head(response: &mut Response, status: StatusCode, fields: &HeaderMap) -> Result {
+    response.parts.has_foreign_cors = true;
     let ours = response.set_status(status).headers_mut();
     if !ours.is_empty() {
-        ours.retain(|name, _| is_additive(name) || !fields.contains_key(name));
+        yield_to_relayed(ours, |name| fields.contains_key(name));
     }
     Ok(append_fields(fields, ours)?)
-}
-
-async fn send<B: Body<Error: Into<BoxError>>>(
-    ctx: &mut RequestCtx,
-    mut body: Pin<&mut B>,
-) -> Result {
-    // Announced trailers need chunks, whatever is known of the length.
-    let len = body.size_hint().exact().filter(|_| !ctx.response.headers().contains("trailer"));
-    let is_head = ctx.request.method() == Method::HEAD;
-    if gather(&mut ctx.response, body.as_mut()).await? {
-        let response = &ctx.response;
-        let is_omitted = is_head || response.status() == StatusCode::NOT_MODIFIED;
-        if !is_omitted
-            && response.content_length().is_some_and(|it| Some(it) != response.body_len())
-        {
-            return Err(failure("the service's body does not have its declared length"));
-        }
-        return Ok(());
-    }
-    // If all of a small body is here, it waits only for trailers, and those need chunks too.
-    let has_all = len.is_some_and(|len| len < GATHERED_BYTES as u64)
-        && len == ctx.response.body_len()
-        && !is_head;
-    if has_all {
-        ctx.response.headers_mut().remove("content-length");
-    } else if let (Some(len), None) = (len, ctx.response.content_length()) {
-        ctx.response.set_content_length(len);
-    }
-
-    // A client that has only finished sending looks like one that has left. So just the one kind
-    // of body that may stay silent for ever is given up on that sign.
-    let is_endless = is_event_stream(&ctx.response);
-    let mut left = pin!(ctx.client_left());
-    let mut writer = ctx.stream().await?;
-    if is_head {
-        return Ok(());
-    }
-    loop {
-        let next = poll_fn(|cx| poll_data(body.as_mut(), cx, &mut ctx.response));
-        let data = tokio::select! {
-            biased;
-            data = next => data?,
-            () = async { Box::pin(tokio::time::sleep(TRAILERS_TIMEOUT)).await }, if has_all => None,
-            () = &mut left, if is_endless => {
-                return Err(Error::new(StatusCode::BAD_REQUEST, "the client left the event stream"));
-            }
-        };
-        let Some(data) = data else { return Ok(()) };
-        writer.write_all(data).await?;
-        tokio::task::coop::consume_budget().await;
-    }
-}
-
-/// Moves the front of `body` into `response` without waiting, and says whether that was all of it.
-async fn gather<B>(response: &mut Response, mut body: Pin<&mut B>) -> Result<bool>
-where
-    B: Body<Error: Into<BoxError>>,
-{
-    response.set_body([]);
-    for frames in 0..GATHERED_FRAMES {
-        if body.is_end_stream() || response.body().len() >= GATHERED_BYTES {
-            break;
-        }
-        let ready = poll_fn(|cx| Poll::Ready(poll_data(body.as_mut(), cx, response))).await;
-        match ready? {
-            Poll::Ready(Some(data)) if frames == 0 => response.set_body_shared(data),
-            Poll::Ready(Some(data)) => response.append_body(data),
-            Poll::Ready(None) => return Ok(true),
-            Poll::Pending => return Ok(false),
-        };
-    }
-    Ok(body.is_end_stream())
-}
-
-/// The next bytes of `body`. Trailers go to `response`, and end it.
-fn poll_data<B: Body<Error: Into<BoxError>>>(
-    body: Pin<&mut B>,
-    cx: &mut std::task::Context<'_>,
-    response: &mut Response,
-) -> Poll<Result<Option<Bytes>>> {
-    body.poll_frame(cx).map(|frame| {
-        let Some(frame) = frame.transpose().map_err(failure)? else { return Ok(None) };
-        if let Some(trailers) = frame.trailers_ref() {
-            append_fields(trailers, response.trailers_mut())?;
-            return Ok(None);
-        }
-        let data = frame.into_data().map(|mut data| data.copy_to_bytes(data.remaining()));
-        Ok(Some(data.unwrap_or_default()))
-    })
 }
 
 impl<S> fmt::Debug for ServiceHandler<S> {

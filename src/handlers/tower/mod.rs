@@ -15,6 +15,7 @@ mod convert;
 mod handler;
 mod request_body;
 mod service;
+mod service_body;
 #[cfg(feature = "axum")]
 mod upgrade;
 mod uri;

@@ -2,8 +2,8 @@
 //!
 //! The connection belongs to its worker's thread, so a [`Feed`] stays there and passes frames on.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -35,25 +35,31 @@ enum State {
     Arriving { start: Option<oneshot::Sender<()>>, pieces: mpsc::Receiver<Piece> },
 }
 
+/// Reads the body from the connection, as the service asks for it.
+#[derive(Default)]
 pub(super) struct Feed {
-    reader: BodyReader,
-    start: oneshot::Receiver<()>,
-    pieces: mpsc::Sender<Piece>,
+    /// `None` once there is no more to pass on.
+    running: Option<Pin<Box<dyn Future<Output = Option<ProtocolError>>>>>,
+    fault: Option<ProtocolError>,
 }
 
 impl RequestBody {
-    /// Takes the body from `ctx`. If it is still on the connection, the feed has to be run.
-    pub(super) fn take(ctx: &mut RequestCtx) -> (Self, Option<Feed>) {
+    /// Takes the body from `ctx`. It moves only [during](Feed::during) a wait of the feed's.
+    pub(super) fn take(ctx: &mut RequestCtx) -> (Self, Feed) {
         if let Some(bytes) = ctx.request.try_body() {
             let data = (!bytes.is_empty()).then(|| Ok(data_frame(bytes)));
             let frames = data.into_iter().chain(trailer_frame(ctx.request.trailers())).collect();
-            return (Self { state: State::InMemory(frames), left: Some(bytes.len() as u64) }, None);
+            return (
+                Self { state: State::InMemory(frames), left: Some(bytes.len() as u64) },
+                Feed::default(),
+            );
         }
         let (start, started) = oneshot::channel();
         let (sender, pieces) = mpsc::channel(1);
         let state = State::Arriving { start: Some(start), pieces };
         let body = Self { state, left: ctx.request.content_length() };
-        (body, Some(Feed { reader: ctx.body_reader(), start: started, pieces: sender }))
+        let running = Box::pin(feed(ctx.body_reader(), started, sender));
+        (body, Feed { running: Some(running), fault: None })
     }
 }
 
@@ -91,26 +97,53 @@ impl Body for RequestBody {
 }
 
 impl Feed {
-    /// Ends with the body, or once nobody wants more of it. The client's `fault` is noted.
-    pub(super) async fn run(mut self, fault: &Cell<Option<ProtocolError>>) -> Option<()> {
-        self.start.await.ok()?;
-        loop {
-            let room = self.pieces.reserve().await.ok()?;
-            match self.reader.chunk().await {
-                Ok(Some(bytes)) => room.send(Some(Ok(data_frame(bytes)))),
-                Ok(None) => break,
-                Err(error) => {
-                    fault.set(error.get_ref().and_then(|cause| cause.downcast_ref()).copied());
-                    room.send(Some(Err(error)));
-                    return None;
-                }
+    /// Awaits `main`, and passes frames on meanwhile.
+    pub(super) fn during<F: Future>(
+        &mut self,
+        mut main: Pin<&mut F>,
+    ) -> impl Future<Output = F::Output> {
+        poll_fn(move |cx| {
+            let polled = main.as_mut().poll(cx);
+            if polled.is_pending()
+                && let Some(running) = &mut self.running
+            {
+                self.fault = ready!(running.as_mut().poll(cx));
+                self.running = None;
+            }
+            polled
+        })
+    }
+
+    /// What was wrong with the body, if that was the client's doing.
+    pub(super) fn fault(&self) -> Option<ProtocolError> {
+        self.fault
+    }
+}
+
+/// Ends with the body, or once nobody wants more of it. Returns the client's fault, if there is one.
+async fn feed(
+    mut reader: BodyReader,
+    start: oneshot::Receiver<()>,
+    pieces: mpsc::Sender<Piece>,
+) -> Option<ProtocolError> {
+    start.await.ok()?;
+    loop {
+        let room = pieces.reserve().await.ok()?;
+        match reader.chunk().await {
+            Ok(Some(bytes)) => room.send(Some(Ok(data_frame(bytes)))),
+            Ok(None) => break,
+            Err(error) => {
+                let fault = error.get_ref().and_then(|cause| cause.downcast_ref()).copied();
+                room.send(Some(Err(error)));
+                return fault;
             }
         }
-        if let Some(trailers) = trailer_frame(self.reader.trailers()) {
-            self.pieces.send(Some(trailers)).await.ok()?;
-        }
-        self.pieces.send(None).await.ok()
     }
+    if let Some(trailers) = trailer_frame(reader.trailers()) {
+        pieces.send(Some(trailers)).await.ok()?;
+    }
+    _ = pieces.send(None).await;
+    None
 }
 
 pub(super) fn data_frame(bytes: &[u8]) -> Frame<Bytes> {

@@ -84,6 +84,9 @@ impl FormError {
             Self::Decode(error) => error.status(),
             Self::Body(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(error) => ProtocolError::status(error),
+                None if error.kind() == io::ErrorKind::OutOfMemory => {
+                    StatusCode::SERVICE_UNAVAILABLE
+                }
                 None if error.kind() == io::ErrorKind::TimedOut => StatusCode::REQUEST_TIMEOUT,
                 None if error.kind() == io::ErrorKind::InvalidInput => {
                     StatusCode::INTERNAL_SERVER_ERROR
@@ -126,7 +129,10 @@ impl fmt::Display for FormError {
             Self::FieldsTooLarge { limit } => write!(f, "form's text fields exceed {limit} bytes"),
             Self::PartTooLarge { limit } => write!(f, "a form part exceeds {limit} bytes"),
             Self::Decode(error) => error.fmt(f),
-            Self::Body(error) => write!(f, "form could not be read: {error}"),
+            Self::Body(error) => {
+                f.write_str("form could not be read: ")?;
+                error.fmt(f)
+            }
             Self::Storage(error) => write!(f, "uploaded file could not be stored: {error}"),
         }
     }

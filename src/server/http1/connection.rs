@@ -262,6 +262,11 @@ impl Http1Connection {
 
 /// Reading.
 impl Http1Connection {
+    pub(crate) fn awaits_continue(&self) -> bool {
+        matches!(self.reading, Reading::AwaitingContinue(_))
+            && self.io.buffered().input().is_empty()
+    }
+
     /// Queues `100 Continue` if the client waits for it, unless the body is going to be refused.
     pub(crate) fn queue_continue(&mut self, max_body_size: u64) -> io::Result<()> {
         let (Reading::AwaitingContinue(body), Writing::Head) = (&mut self.reading, self.writing)

@@ -204,6 +204,11 @@ impl Http2Stream {
 
 /// Reading.
 impl Http2Stream {
+    pub(crate) fn awaits_continue(&self) -> bool {
+        matches!(self.reading, Reading::AwaitingContinue)
+            && self.shared.borrow().endpoint[self.key].inbox.unread() == 0
+    }
+
     pub(crate) fn queue_continue(&mut self, max_body_size: u64) -> io::Result<()> {
         if let (Reading::AwaitingContinue, Writing::Head) = (self.reading, self.writing) {
             self.check_size(max_body_size)?;

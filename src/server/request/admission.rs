@@ -29,6 +29,6 @@ pub(super) async fn admit(
         let state = state.borrow();
         state.worker().counters().shed.add(1);
         state.worker().config().set_retry_after(response);
-        Error::public(StatusCode::SERVICE_UNAVAILABLE, "the server is busy; try again later")
+        Error::refusal(StatusCode::SERVICE_UNAVAILABLE, "the server is busy; try again later")
     })
 }

@@ -11,10 +11,12 @@ use super::detached::{Detached, DetachedFn, DetachedFuture};
 use super::failure;
 use super::filter::ResponseFilter;
 use super::handle::Handle;
+use super::late_edits::SentHead;
 use super::memory::ContextMemory;
 use super::reader::BodyReader;
 use super::record::Leftovers;
 use super::send;
+use super::source::SourceSlot;
 use super::state::{RequestState, SharedState};
 use super::values::Values;
 use super::writer::BodyWriter;
@@ -59,6 +61,9 @@ pub struct RequestCtx {
     /// A copy of the state's, because a reference into the `RefCell` could not be lent to a handler.
     connection: ConnectionInfo,
     detached: Option<DetachedFn>,
+    source: SourceSlot,
+    /// Made by the first request that streams.
+    sent_head: Option<Box<SentHead>>,
     memory: ContextMemory,
     /// Room for the futures of handlers whose types are erased. It is a stack, so that handlers
     /// inside each other get the same room each time.
@@ -84,6 +89,7 @@ impl RequestCtx {
     /// Reads at least `len` bytes of the body into the request, or all of it. The rest stays unread.
     #[inline]
     pub(super) async fn read_start(&mut self, len: usize) -> io::Result<()> {
+        self.request.parts.body.check_not_misread().map_err(misuse)?;
         if self.has_unread_body()
             && self.memory.read_body(&self.state, &mut self.request, len).await?
         {
@@ -126,6 +132,7 @@ impl RequestCtx {
 impl RequestCtx {
     /// Sends the response's head, and returns a writer for its body. Whatever body the response
     /// has so far goes first. From then on only its trailers count: the rest goes by the writer.
+    /// An edit to the head that comes later, as by middleware, is named in a warning.
     ///
     /// The body is chunked, unless a [length is declared](Response::set_content_length). It ends,
     /// with the response's trailers, when the handler returns `Ok`. If the handler fails or
@@ -142,7 +149,14 @@ impl RequestCtx {
     /// }
     /// ```
     pub async fn stream(&mut self) -> io::Result<BodyWriter> {
-        send::open_stream(&self.state, &mut self.response).await
+        let writer = if self.source.is_filled() {
+            // Boxed, since only middleware that streams behind a relayed body needs room for this.
+            Box::pin(self.stream_behind_source()).await?
+        } else {
+            send::open_stream(&self.state, &mut self.response).await?
+        };
+        self.note_head_sent();
+        Ok(writer)
     }
 
     /// Whether the response's head has been sent, so that it can no longer be changed.
@@ -210,6 +224,11 @@ impl RequestCtx {
         if !self.response_has_begun() {
             self.state.borrow_mut().add_filter(filter);
         }
+    }
+
+    /// Takes back the filter of type `F` that was added last, so that the response can go the fast way.
+    pub(crate) fn remove_filter<F: ResponseFilter>(&mut self) {
+        self.state.borrow_mut().remove_filter::<F>();
     }
 
     /// Replaces [`Server::write_timeout`](crate::Server::write_timeout) for this request.
@@ -330,6 +349,8 @@ impl RequestCtx {
             worker,
             connection,
             detached,
+            source: SourceSlot::default(),
+            sent_head: None,
             memory,
             storage,
             upstream_messages,
@@ -350,6 +371,46 @@ impl RequestCtx {
     pub(super) async fn adopt_decoded_body(&mut self, memory: Reservation) -> io::Result<()> {
         self.memory.replace(memory);
         self.memory.cover_form(&self.state, &self.request).await
+    }
+
+    /// Keeps `memory`, which covers the response's body, until that has been sent.
+    pub(super) fn hold_until_sent(&mut self, memory: Reservation) {
+        self.memory.add(memory);
+    }
+
+    pub(super) fn source_slot(&mut self) -> &mut SourceSlot {
+        &mut self.source
+    }
+
+    pub(super) fn note_head_sent(&mut self) {
+        self.sent_head.get_or_insert_default().remember(&self.response);
+    }
+
+    /// Tells the log what the handler or its middleware has changed since the head was sent.
+    pub(super) fn warn_of_late_edits(&self) {
+        let Some(sent) = &self.sent_head else { return };
+        let lost = sent.edits(&self.response);
+        if !lost.is_empty() && self.worker.late_edit_warning().allows_another() {
+            tracing::warn!(
+                ?lost,
+                path = ?self.request.path(),
+                "the response was edited after `ctx.stream()` had sent its head; edit it before \
+                 `next.run`, or in a `ResponseFilter`"
+            );
+        }
+    }
+
+    /// Fails if a body that was not in memory has been taken for an empty one.
+    #[inline(always)]
+    pub(crate) fn check_not_misread(&self) -> Result<(), &'static str> {
+        self.request.parts.body.check_not_misread()?;
+        self.response.parts.body.check_not_misread()
+    }
+
+    /// Whether the response is all that the handler has left.
+    #[inline(always)]
+    pub(super) fn has_only_response(&self) -> bool {
+        !self.is_detached() && !self.source.is_filled() && self.check_not_misread().is_ok()
     }
 
     /// See [`ContextMemory::before_response`].
@@ -419,8 +480,10 @@ impl RequestCtx {
         started
     }
 
-    pub(super) fn drop_detached(&mut self) {
+    /// Drops what the handler has left to finish the response.
+    pub(super) fn drop_sequels(&mut self) {
         self.worker.contain("a detached function's destructor", || drop(self.detached.take()));
+        self.worker.contain("a relayed body's destructor", || self.source.clear());
     }
 
     /// Forgets a request that was answered at once. The next head overwrites all of `request`.
@@ -437,6 +500,9 @@ impl RequestCtx {
     #[inline(never)]
     pub(super) fn clear_fully(&mut self) {
         self.drop_leftovers();
+        if let Some(sent) = &mut self.sent_head {
+            sent.forget();
+        }
         self.response.reset();
         self.memory.release(&self.state, &mut self.request, &mut self.response);
     }
@@ -445,8 +511,9 @@ impl RequestCtx {
     /// another try gets further.
     fn drop_leftovers(&mut self) {
         while !self.worker.contain("the destructor of a request's value or body", || {
-            self.request.parts.body.clear();
-            self.response.parts.body.clear();
+            self.request.parts.body.reset();
+            self.response.parts.body.reset();
+            self.source.clear();
             self.values.clear();
         }) {}
     }
@@ -465,7 +532,7 @@ impl Drop for RequestCtx {
         let Self { request, response, values, .. } = self;
         let left = Leftovers { request: Some(request), response: Some(response), values };
         RequestState::complete_cancelled(&self.state, left);
-        self.drop_detached();
+        self.drop_sequels();
         self.drop_leftovers();
     }
 }

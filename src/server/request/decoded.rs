@@ -13,7 +13,7 @@ use super::reader::{BodyReader, Transform};
 use crate::Headers;
 use crate::budget::{Account, Reservation, SMALL, Wait};
 use crate::coding::{Coding, DecodeError, Decoder, decode_small};
-use crate::message::{Body, Source, URLENCODED};
+use crate::message::{Source, URLENCODED};
 
 /// The size of a decoded piece, in bytes.
 const PIECE: usize = 32 << 10;
@@ -80,7 +80,8 @@ impl RequestCtx {
                 decoded.extend_from_slice(piece);
             }
             let parts = self.request.parts_mut();
-            parts.body = Body { buffer: decoded, source: Source::Buffer };
+            parts.body.clear();
+            parts.body.buffer = decoded;
             parts.trailers.clone_from(reader.trailers());
             parts.describe_coding(Coding::Identity);
             drop(reader);

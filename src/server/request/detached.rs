@@ -16,7 +16,7 @@ use super::writer::BodyWriter;
 use crate::budget::Reservation;
 use crate::server::error::Result;
 use crate::server::panics::catch_async;
-use crate::{Request, Response, Trace};
+use crate::{Request, Response, Trace, Upgraded};
 #[cfg(feature = "websocket")]
 use crate::{
     server::websocket::WebSocketConnection, server::worker::state::Worker, transport::BufferedIo,
@@ -74,6 +74,11 @@ impl Detached {
     /// Ready once the server has begun to shut down.
     pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
         self.state.borrow().worker().stopping()
+    }
+
+    /// See [`RequestCtx::hijack`](super::RequestCtx::hijack).
+    pub(super) async fn hijack(&mut self) -> io::Result<Upgraded> {
+        send::hijack(&self.state, Some(self.response.get_or_insert_default())).await
     }
 
     /// Sends the response, a 101, and leaves the connection to what `make` makes of it.

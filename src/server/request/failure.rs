@@ -2,9 +2,9 @@
 
 use http::StatusCode;
 
-use super::progress::ResponseProgress;
+use super::progress::{Declined, ResponseProgress};
 use super::send::check_final;
-use super::state::{BODY_DECLINED, RequestState};
+use super::state::RequestState;
 use super::values::Values;
 use crate::server::error::Error;
 use crate::transport::misuse;
@@ -25,16 +25,15 @@ pub(super) fn of_result(
         Err(error) if is_declined_write(state, &error) => None,
         // However the handler wrapped it, a body that could not be read is the client's fault.
         Err(error) => Some(match state.body_failure() {
-            Some(fault) if error.status() == StatusCode::INTERNAL_SERVER_ERROR => fault.into(),
+            Some(fault) if error.status() == StatusCode::INTERNAL_SERVER_ERROR => fault,
             _ => error,
         }),
     }
 }
 
-/// Whether `error` only passes on that the response can have no body. It is known by its text,
-/// since a wrapper such as `anyhow` or `format!` hides its type.
+/// Whether `error` only passes on that the response can have no body.
 fn is_declined_write(state: &RequestState, error: &Error) -> bool {
-    state.progress() == ResponseProgress::Bodiless && error.with_sources().contains(BODY_DECLINED)
+    state.progress() == ResponseProgress::Bodiless && error.sources().any(|it| it.is::<Declined>())
 }
 
 /// Makes `response` the answer to `error`, unless that has been done.
@@ -53,24 +52,34 @@ pub(super) fn answer(
         status => status,
     };
     response.parts.headers.forget_refusal();
+    response.parts.body.reset();
     match error.is_public() {
         true => response.error(status, &error),
-        false => response.error(status, status.canonical_reason().unwrap_or("Error")),
+        false => response.error(status, phrase(status)),
     };
-    let (config, fault) = (state.worker().config(), state.body_failure());
-    if fault.filter(|fault| fault.status() == status) == Some(ProtocolError::MemoryBudgetFull) {
+    let config = state.worker().config();
+    if status == StatusCode::SERVICE_UNAVAILABLE && state.was_refused_memory() {
         config.set_retry_after(response);
     }
-    let is_unclassified = error.status() == StatusCode::INTERNAL_SERVER_ERROR;
-    if is_unclassified && config.error_types.iter().any(|answer| answer(error, response)) {
+    if error.is_unclassified() && config.error_types.iter().any(|answer| answer(error, response)) {
         error.set_status(response.status());
     } else if let Some(mapper) = &config.error_mapper {
         mapper(error, request, response);
+    }
+    // Whoever has changed only the status has left the text of the old one.
+    let text = response.try_body().and_then(|body| body.strip_suffix(b"\n"));
+    if response.status() != status && text == Some(phrase(status).as_bytes()) {
+        let text = phrase(response.status());
+        response.set_body(text).append_body("\n");
     }
     if check_final(response).is_err() {
         response.reset();
         response.set_status(status);
     }
+}
+
+fn phrase(status: StatusCode) -> &'static str {
+    status.canonical_reason().unwrap_or("Error")
 }
 
 /// `status` is what the client is sent for `error`.
@@ -86,11 +95,20 @@ pub(super) fn log(
     let (connection, status) = (state.connection().id(), status.as_u16());
     // `?` escapes the control characters that a decoded path or a cause may hold.
     let (method, path, cause) = (request.method(), request.path(), error.with_sources());
+    let fault = state.body_failure();
+    let is_too_large = matches!(
+        fault.as_ref().and_then(Error::downcast_ref),
+        Some(ProtocolError::BodyTooLarge { .. })
+    );
+    let note = is_too_large.then_some(
+        "a route's `BodyLimit` comes too late for middleware that reads the body before `next.run`; \
+         that has to call `ctx.set_max_body_size` first",
+    );
     // A mapper that answers a panic with 200 has not made it harmless.
     let is_failure = status >= 500 || (status < 300 && error.status().is_server_error());
-    if is_failure && !error.is_public() && state.check_connection().is_ok() {
+    if is_failure && !error.is_refusal() && state.check_connection().is_ok() {
         tracing::error!(connection, %method, ?path, status, ?cause, "request failed");
     } else {
-        tracing::debug!(connection, %method, ?path, status, ?cause, "request not served");
+        tracing::debug!(connection, %method, ?path, status, ?cause, note, "request not served");
     }
 }

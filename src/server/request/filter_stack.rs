@@ -57,6 +57,13 @@ impl FilterStack {
         });
     }
 
+    pub(super) fn remove_last<F: ResponseFilter>(&mut self) {
+        let found = self.stack.iter().rposition(|slot| (&**slot as &dyn Any).is::<Option<F>>());
+        if let Some(index) = found {
+            self.remove(index);
+        }
+    }
+
     fn remove(&mut self, index: usize) {
         let mut slot = self.stack.remove(index);
         slot.vacate();

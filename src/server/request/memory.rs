@@ -109,6 +109,14 @@ impl ContextMemory {
         self.body = Some(memory);
     }
 
+    /// Takes over `memory` beside what it holds.
+    pub(super) fn add(&mut self, memory: Reservation) {
+        match &mut self.body {
+            Some(held) => held.merge(memory),
+            None => self.body = Some(memory),
+        }
+    }
+
     fn reservation(&mut self, state: &SharedState) -> &mut Reservation {
         self.body.get_or_insert_with(|| Reservation::new(Some(state.borrow_mut().account())))
     }

@@ -1,7 +1,7 @@
 //! One request, whatever protocol carries it.
 //!
 //! [`run`] calls the handler with a [`ctx`], and [`finish`] sends what that has left in the
-//! response. The context and the handles that it gives out share a [`state`], which applies the
+//! response, or in a [`source`]. The context and the handles that it gives out share a [`state`], which applies the
 //! request's limits and filters and reaches the connection through [`protocol`]. Only the code that
 //! runs a protocol's connection takes it back out of the state. The [`record`] in the state is what
 //! the completion hook is told.
@@ -18,6 +18,7 @@ mod filter_stack;
 mod finish;
 mod forms;
 mod handle;
+mod late_edits;
 mod memory;
 mod metering;
 mod params;
@@ -29,6 +30,7 @@ mod record;
 mod relay;
 pub(super) mod run;
 mod send;
+mod source;
 mod spawn;
 pub(super) mod state;
 pub(super) mod values;
@@ -43,5 +45,6 @@ pub use self::events::EventStream;
 pub use self::filter::ResponseFilter;
 pub use self::reader::BodyReader;
 pub(crate) use self::send::MAX_FILTERED_AT_ONCE;
+pub(crate) use self::source::{BodySource, Sink};
 pub use self::values::Values;
 pub use self::writer::BodyWriter;

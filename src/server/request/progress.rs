@@ -1,6 +1,7 @@
 //! The words in which a request and its protocol speak of the response.
 
-use std::io;
+use std::error::Error;
+use std::{fmt, io};
 
 use crate::transport::misuse;
 
@@ -25,6 +26,31 @@ pub(crate) enum Delivery {
     Streamed,
     /// The handler takes the connection over.
     BeforeUpgrade,
+}
+
+/// Why a write fails if the response can have no body. A handler that passes it on has succeeded.
+#[derive(Debug)]
+pub(crate) struct Declined {
+    is_root: bool,
+}
+
+impl Declined {
+    pub(crate) fn error() -> io::Error {
+        io::Error::new(io::ErrorKind::BrokenPipe, Self { is_root: false })
+    }
+}
+
+impl fmt::Display for Declined {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the response is complete: it answers HEAD, or its status allows no body")
+    }
+}
+
+impl Error for Declined {
+    /// Wrappers such as `io::Error` and `anyhow` hide the type of what they wrap, but not of its source.
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        (!self.is_root).then_some(&Self { is_root: true })
+    }
 }
 
 /// The error for a write that comes too late.

@@ -53,6 +53,8 @@ impl Protocol {
         /// Ready when the client has gone, or has closed its side. True after a reset.
         fn poll_closed(self: &mut Self, cx: &mut Context<'_>) -> Poll<bool>;
 
+        /// Whether the client waits for `100 Continue`, and has sent nothing of its body.
+        fn awaits_continue(self: &Self) -> bool;
         /// Queues `100 Continue` if the client waits for it, unless the body is over the limit.
         fn queue_continue(self: &mut Self, max_body_size: u64) -> io::Result<()>;
         /// Appends the next bytes of the request's body, and returns their number. Zero means that

@@ -60,7 +60,9 @@ impl BodyReader {
         piece.clear();
         let body = &mut request.body;
         let mut copy = None;
-        let rest = if let Some(whole) = body.bytes() {
+        let rest = if let Err(cause) = body.check_not_misread() {
+            Rest::Absent(cause)
+        } else if let Some(whole) = body.bytes() {
             trailers.clone_from(&request.trailers);
             copy = reserve_copy(&handle, whole.len());
             if whole.len() <= SMALL || copy.is_some() {

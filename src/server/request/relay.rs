@@ -1,4 +1,4 @@
-//! What the reverse proxy needs of a context, beyond what any handler can do.
+//! What a gateway needs of a context, beyond what any handler can do.
 
 use std::io;
 use std::task::{Context, Poll, ready};
@@ -6,11 +6,10 @@ use std::task::{Context, Poll, ready};
 use http::StatusCode;
 
 use super::ctx::RequestCtx;
-use super::progress::Delivery;
-use super::send;
-use crate::Headers;
+use crate::server::error::Result;
 use crate::server::upstream::UpstreamInfo;
 use crate::transport::Pipe;
+use crate::{Headers, Upgraded};
 
 impl RequestCtx {
     /// The length of a body that is still unread, if that is known.
@@ -19,9 +18,27 @@ impl RequestCtx {
         Some(left.saturating_add(self.request.parts.body.buffer.len() as u64))
     }
 
+    /// Whether the client holds its body back until it gets `100 Continue`.
+    pub(crate) fn awaits_continue(&self) -> bool {
+        self.state().borrow().awaits_continue()
+    }
+
     /// Queues a 1xx response, which leaves when the handler waits.
     pub(crate) fn queue_interim(&self, status: StatusCode, headers: &Headers) -> io::Result<()> {
         self.state().borrow_mut().queue_interim(status, headers)
+    }
+
+    /// Gives `function` the connection once the middleware has returned, if the response is still a 101.
+    pub(crate) fn upgrade_later(
+        &mut self,
+        function: impl AsyncFnOnce(Upgraded) -> Result + 'static,
+    ) {
+        self.detach_with_values(async move |reply| {
+            if reply.response().status() != StatusCode::SWITCHING_PROTOCOLS {
+                return Ok(());
+            }
+            function(reply.hijack().await?).await
+        });
     }
 
     /// Whether the streamed response's body can be taken from pipes.
@@ -39,12 +56,6 @@ impl RequestCtx {
     /// Takes all that is in `pipe` for the response's body.
     pub(crate) fn write_pipe(&self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
         self.state().borrow_mut().write_pipe(cx, pipe)
-    }
-
-    /// Ends a streamed response, with its trailers, without waiting for the handler to return.
-    pub(crate) async fn end_stream(&mut self) -> io::Result<()> {
-        let (state, _, response) = self.split();
-        Box::pin(send::rest(state, response, Delivery::Streamed)).await
     }
 
     /// Like [`client_left`](Self::client_left). The result says whether the client may have only

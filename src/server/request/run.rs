@@ -8,6 +8,7 @@ use super::ctx::RequestCtx;
 use super::finish::{self, Ending};
 use crate::server::handler::Handler;
 use crate::server::panics::catch_async;
+use crate::transport::misuse;
 use crate::wire::ProtocolError;
 
 /// What has become of a request.
@@ -34,7 +35,7 @@ pub(crate) fn handle(
         if ctx.worker().config().on_complete.is_some() {
             ctx.state().borrow_mut().record_mut().remember(&ctx.request);
         }
-        let _place = match ctx.worker().server().places().map(Arc::clone) {
+        let mut place = match ctx.worker().server().places().map(Arc::clone) {
             None => None,
             Some(places) => match admit(ctx, places).await {
                 Ok(place) => Some(place),
@@ -43,14 +44,26 @@ pub(crate) fn handle(
         };
         // In a block, so that a panic is caught even if it comes before the handler has a future.
         let outcome = catch_async(pin!(async { handler.handle(ctx).await })).await;
-        if matches!(outcome, Ok(Ok(()))) && !ctx.is_detached() {
+        if matches!(outcome, Ok(Ok(()))) && ctx.has_only_response() {
             let (state, request, response) = ctx.split_for_finish();
             if finish::fast(state, request, response) {
                 ctx.clear();
                 return Handled::AtOnce;
             }
         }
-        end(ctx, outcome.into()).await
+        let mut ending = match (outcome, ctx.check_not_misread()) {
+            (Ok(Ok(())), Err(cause)) => Ending::Failed(misuse(cause).into()),
+            (outcome, _) => outcome.into(),
+        };
+        if matches!(ending, Ending::Returned) {
+            ctx.warn_of_late_edits();
+            if ctx.source_slot().is_filled() && !ctx.is_detached() {
+                // Like a detached response, a body of no declared length may go on for hours.
+                place.take_if(|_| ctx.response.body_len().is_none());
+                ending = catch_async(pin!(ctx.send_source())).await.into();
+            }
+        }
+        end(ctx, ending).await
     }
 }
 
@@ -63,7 +76,7 @@ async fn end(ctx: &mut RequestCtx, ending: Ending) -> Handled {
     if ctx.is_detached() && matches!(ending, Ending::Returned) {
         return Handled::Detached;
     }
-    ctx.drop_detached();
+    ctx.drop_sequels();
     ctx.before_response();
     let (state, request, response) = ctx.split_for_finish();
     finish::slow(state, request, response, ending).await;

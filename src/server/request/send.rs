@@ -75,6 +75,7 @@ pub(super) async fn before_upgrade(
 /// Whether `response` can answer a request without a hijack.
 pub(super) fn check_final(response: &Response) -> io::Result<()> {
     response.parts.check().map_err(misuse)?;
+    response.parts.body.check_not_misread().map_err(misuse)?;
     if response.status().is_informational() {
         return Err(misuse("a 1xx status is no final answer; for 101, call `ctx.hijack()`"));
     }

@@ -16,10 +16,10 @@ use tokio::time::Instant;
 use super::filter::ResponseFilter;
 use super::filter_stack::{FilterStack, Stage};
 use super::metering::Metering;
-use super::progress::{Delivery, ResponseProgress, body_has_ended};
+use super::progress::{Declined, Delivery, ResponseProgress, body_has_ended};
 use super::protocol::Protocol;
 use super::record::{Leftovers, Record};
-use crate::budget::{Account, Age, large_capacity};
+use crate::budget::{Account, Age, BudgetFull, large_capacity};
 use crate::message::Known;
 use crate::server::config::RequestLimits;
 use crate::server::error::Error;
@@ -29,15 +29,11 @@ use crate::server::http1::connection::Http1Connection;
 use crate::server::http2::stream::Http2Stream;
 use crate::server::worker::state::Worker;
 use crate::transport::{Pipe, misuse, poll_later};
-use crate::wire::{ProtocolError, is_token};
+use crate::wire::is_token;
 use crate::{Headers, Response, Upgraded};
 
 /// The most that filters are given at once, which bounds their time and what they add to the output.
 pub(super) const FILTER_SLICE: usize = 64 * 1024;
-
-/// What a writer is told whose response can have no body.
-pub(super) const BODY_DECLINED: &str =
-    "the response is complete: it answers HEAD, or its status allows no body";
 
 pub(crate) type SharedState = Rc<RefCell<RequestState>>;
 
@@ -349,6 +345,10 @@ impl RequestState {
         Age { started, connection: self.connection().id(), number }
     }
 
+    pub(super) fn awaits_continue(&self) -> bool {
+        self.protocol.awaits_continue()
+    }
+
     pub(super) fn queue_continue(&mut self) -> io::Result<()> {
         self.protocol.queue_continue(self.limits.max_body_size)
     }
@@ -358,9 +358,13 @@ impl RequestState {
     }
 
     /// Why the body could not be read, if it could not.
-    pub(super) fn body_failure(&self) -> Option<ProtocolError> {
-        let was_refused = self.metering.as_ref().is_some_and(|it| it.was_refused(self.age()));
-        self.protocol.body_failure().or(was_refused.then_some(ProtocolError::MemoryBudgetFull))
+    pub(super) fn body_failure(&self) -> Option<Error> {
+        let was_refused = self.was_refused_memory().then(|| BudgetFull.into());
+        self.protocol.body_failure().map(Error::from).or(was_refused)
+    }
+
+    pub(super) fn was_refused_memory(&self) -> bool {
+        self.metering.as_ref().is_some_and(|it| it.was_refused(self.age()))
     }
 
     /// Trades the buffer that is kept for a body reader.
@@ -467,6 +471,13 @@ impl RequestState {
         self.filters.get_or_insert_default().push(filter);
     }
 
+    /// Takes back the filter of type `F` that was added last.
+    pub(super) fn remove_filter<F: ResponseFilter>(&mut self) {
+        if let Some(filters) = &mut self.filters {
+            filters.remove_last::<F>();
+        }
+    }
+
     /// The filters, if there are any.
     #[inline]
     pub(super) fn filters(&mut self) -> Option<&mut FilterStack> {
@@ -570,9 +581,7 @@ impl RequestState {
         match self.progress() {
             ResponseProgress::InBody => Ok(()),
             // This ends the handler's work, which for an endless stream nothing else would.
-            ResponseProgress::Bodiless => {
-                Err(io::Error::new(io::ErrorKind::BrokenPipe, BODY_DECLINED))
-            }
+            ResponseProgress::Bodiless => Err(Declined::error()),
             _ => Err(body_has_ended()),
         }
     }

@@ -31,6 +31,11 @@ impl BodyWriter {
         Self { handle }
     }
 
+    /// Another writer of the same body.
+    pub(super) fn duplicate(&self) -> Self {
+        Self::new(self.handle.clone())
+    }
+
     /// Writes all of `bytes`. If the future is dropped, the front of them may have been written.
     pub async fn write_all(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
         write_all(self, bytes.as_ref()).await

@@ -28,6 +28,7 @@ pub(crate) struct Worker {
     connection_values: ConnectionValues,
     flood_limits: FloodLimits,
     kept_buffers: KeptBuffers,
+    late_edit_warning: WarningLimit,
 }
 
 /// What bounds a worker's reaction to a flood of connections.
@@ -49,12 +50,17 @@ impl Worker {
             next_connection_id: Cell::new(index as u64 + 1),
             connection_values: ConnectionValues::default(),
             flood_limits: FloodLimits::default(),
+            late_edit_warning: WarningLimit::default(),
         }
     }
 
     #[inline]
     pub(crate) fn server(&self) -> &ServerShared {
         &self.server
+    }
+
+    pub(crate) fn late_edit_warning(&self) -> &WarningLimit {
+        &self.late_edit_warning
     }
 
     pub(crate) fn shared(&self) -> &Arc<WorkerShared> {

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 /// Allows one warning a minute.
 #[derive(Default)]
-pub(super) struct WarningLimit(Cell<Option<Instant>>);
+pub(crate) struct WarningLimit(Cell<Option<Instant>>);
 
 impl WarningLimit {
-    pub(super) fn allows_another(&self) -> bool {
+    pub(crate) fn allows_another(&self) -> bool {
         let now = Instant::now();
         let is_due = self.0.get().is_none_or(|last| now - last >= Duration::from_secs(60));
         if is_due {

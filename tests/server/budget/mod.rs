@@ -70,7 +70,7 @@ async fn try_ask(server: &ServerUnderTest, request: &[u8]) -> Answer {
 #[track_caller]
 fn assert_refused(answer: &Answer) {
     assert_eq!((answer.status, answer.field("retry-after")), (503, Some("5")), "{answer:?}");
-    assert!(answer.body.contains("memory_budget"), "{answer:?}");
+    assert!(answer.body.ends_with("try again later\n"), "{answer:?}");
 }
 
 async fn assert_all_given_back(server: &ServerUnderTest) {
