@@ -60,3 +60,26 @@ impl From<DecodeError> for io::Error {
         Self::new(io::ErrorKind::InvalidData, error)
     }
 }
+
+/// A [`DecodeError`] in a request's body, which `?` answers with its status. The bare one may be about any
+/// bytes, such as an upstream's, and so blames no client.
+#[derive(Debug)]
+pub(crate) struct UndecodableRequest(pub(crate) DecodeError);
+
+impl fmt::Display for UndecodableRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for UndecodableRequest {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl From<UndecodableRequest> for io::Error {
+    fn from(error: UndecodableRequest) -> Self {
+        Self::new(io::ErrorKind::InvalidData, error)
+    }
+}

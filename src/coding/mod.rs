@@ -37,6 +37,7 @@ mod zstd;
 
 use std::fmt;
 
+pub(crate) use self::error::UndecodableRequest;
 pub(crate) use self::{accept::weight, small::decode_small};
 pub use self::{
     decoder::{Decoder, Progress},

@@ -5,7 +5,7 @@ use std::{fmt, io};
 use http::StatusCode;
 
 use crate::budget::BudgetFull;
-use crate::coding::DecodeError;
+use crate::coding::{DecodeError, UndecodableRequest};
 use crate::{FormError, ProtocolError, client};
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -34,6 +34,13 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 ///     ctx.response.set_body(tokio::fs::read("motd.txt").await?);
 ///     Ok(())
 /// }
+/// ```
+///
+/// One that is made and not returned draws a warning:
+///
+/// ```compile_fail
+/// #![deny(unused_must_use)]
+/// zerohttp::Error::from_status(zerohttp::StatusCode::FORBIDDEN);
 /// ```
 ///
 /// So that it can convert from all others, this type is not itself a [`std::error::Error`].
@@ -199,7 +206,9 @@ fn client_fault_status(
         find(cause).map(ProtocolError::status),
         find(cause).map(|BudgetFull| StatusCode::SERVICE_UNAVAILABLE),
         find(cause).map(FormError::status),
-        find(cause).map(DecodeError::status),
+        find(cause).map(|UndecodableRequest(error)| error.status()),
+        // Of the bare ones, only this comes from a message's head, and a response's is a `BadResponse`.
+        find(cause).filter(|&&error| error == DecodeError::Unsupported).map(DecodeError::status),
         #[cfg(feature = "serde")]
         find(cause).map(crate::ArgsError::status),
         #[cfg(feature = "json")]

@@ -170,6 +170,23 @@ fn the_body_of_an_error_fits_the_status_that_it_is_given() {
     });
 }
 
+#[cfg(feature = "gzip")]
+#[test]
+fn only_its_own_undecodable_body_is_the_clients_fault() {
+    use zerohttp::coding::{self, Coding};
+
+    in_each_setup(async |setup| {
+        let server = setup.serve_handler(async |ctx: &mut RequestCtx| -> Result {
+            ctx.read_decoded_body().await?;
+            Ok(coding::decode(Coding::Gzip, 100, b"from an upstream", &mut Vec::new())?)
+        });
+        assert_eq!(brief(&server.get("/").await), (500, "Internal Server Error\n"));
+        let mut request = request(Method::POST, "/");
+        request.set_header("Content-Encoding", "gzip").set_body("from the visitor");
+        assert_eq!(server.request(&mut request).await.status(), 400);
+    });
+}
+
 #[test]
 fn a_failed_call_is_the_upstreams_fault() {
     in_each_setup(async |setup| {

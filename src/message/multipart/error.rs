@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use http::StatusCode;
 
-use crate::coding::DecodeError;
+use crate::coding::{DecodeError, UndecodableRequest};
 use crate::message::URLENCODED;
 use crate::wire::ProtocolError;
 
@@ -99,7 +99,7 @@ impl FormError {
 
     /// Wraps the error of a body's reader, which may have been decoding it.
     pub(super) fn from_body(error: io::Error) -> Self {
-        error.downcast().map_or_else(Self::Body, Self::Decode)
+        error.downcast().map_or_else(Self::Body, |UndecodableRequest(error)| Self::Decode(error))
     }
 }
 

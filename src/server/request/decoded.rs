@@ -12,7 +12,7 @@ use super::handle::Handle;
 use super::reader::{BodyReader, Transform};
 use crate::Headers;
 use crate::budget::{Account, Reservation, SMALL, Wait};
-use crate::coding::{Coding, DecodeError, Decoder, decode_small};
+use crate::coding::{Coding, DecodeError, Decoder, UndecodableRequest, decode_small};
 use crate::message::{Source, URLENCODED};
 
 /// The size of a decoded piece, in bytes.
@@ -23,8 +23,8 @@ impl RequestCtx {
     /// Like [`body_reader`](Self::body_reader), with `Content-Encoding` undone. The
     /// [limit on the body](Self::max_body_size) holds both before and after decoding.
     ///
-    /// It fails if the coding is not supported, and `?` then answers with 415. A read fails with a
-    /// [`DecodeError`] inside its I/O error if the body is corrupt or cut. The window of a
+    /// It fails if the coding is not supported, and `?` then answers with 415. A read fails if the
+    /// body is corrupt or cut, with a [`DecodeError`] as the source, which `?` answers with 400. The window of a
     /// brotli or zstd decoder is drawn from the [memory budget](crate::Server::memory_budget).
     pub fn decoded_body_reader(&mut self) -> Result<BodyReader, DecodeError> {
         let account = self.account().unpaced();
@@ -147,7 +147,7 @@ impl Decoding {
             ready!(coop::poll_proceed(cx)).made_progress();
             ready!(self.body.poll_turn(cx));
             piece.resize(PIECE, 0);
-            let mut progress = self.decoder.step(&[], piece)?;
+            let mut progress = self.decoder.step(&[], piece).map_err(UndecodableRequest)?;
             if progress.is_stalled() {
                 let input = ready!(Pin::new(&mut self.body).poll_fill_buf(cx))?;
                 if input.is_empty() {
@@ -162,7 +162,7 @@ impl Decoding {
                 }
                 ready!(self.memory.poll_cover(cx, &mut self.wait, bytes, bytes))?;
                 self.has_begun = true;
-                progress = self.decoder.step(input, piece)?;
+                progress = self.decoder.step(input, piece).map_err(UndecodableRequest)?;
                 Pin::new(&mut self.body).consume(progress.read);
             }
             if progress.written > 0 {
@@ -194,7 +194,7 @@ impl Decoding {
 
     /// The handler may keep this reader for long, so the decoder's memory is given back now.
     fn finish(&mut self) -> io::Result<()> {
-        self.decoder.finish()?;
+        self.decoder.finish().map_err(UndecodableRequest)?;
         self.decoder = Decoder::new(self.decoder.coding(), self.limit);
         self.memory.set(0);
         Ok(())

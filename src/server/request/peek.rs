@@ -5,7 +5,7 @@ use std::io;
 use super::ctx::RequestCtx;
 use crate::ProtocolError;
 use crate::budget::{Reservation, SMALL};
-use crate::coding::{Coding, Decoder};
+use crate::coding::{Coding, Decoder, UndecodableRequest};
 use crate::transport::misuse;
 
 /// The most that is decoded in one step.
@@ -73,13 +73,15 @@ impl RequestCtx {
             let (start, room) = (decoded.bytes.len(), PIECE.min(len - decoded.bytes.len()));
             decoded.memory.grow(&mut decoded.bytes, room, None, len as u64).await?;
             decoded.bytes.resize(start + room, 0);
-            let step = decoder.step(&self.body_start()?[read..], &mut decoded.bytes[start..])?;
+            let step = decoder
+                .step(&self.body_start()?[read..], &mut decoded.bytes[start..])
+                .map_err(UndecodableRequest)?;
             decoded.bytes.truncate(start + step.written);
             read += step.read;
             if !step.is_stalled() {
                 continue;
             } else if !self.has_unread_body() {
-                decoder.finish()?;
+                decoder.finish().map_err(UndecodableRequest)?;
                 break;
             } else if read >= max_read {
                 return Err(ProtocolError::BodyTooLarge { limit: max_read as u64 }.into());
