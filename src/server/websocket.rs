@@ -109,10 +109,18 @@ impl WebSocketConnection {
 
 impl Drop for WebSocketConnection {
     fn drop(&mut self) {
-        if self.function.is_some() && self.endpoint().is_attended() {
-            let _entered = self.trace.as_ref().map(|trace| trace.span().enter());
+        if self.function.is_none() {
+            return;
+        }
+        let _entered = self.trace.as_ref().map(|trace| trace.span().enter());
+        let is_attended = self.endpoint().is_attended();
+        if is_attended {
             tracing::warn!(
                 "a WebSocket's function was cut short by `function_timeout` or a shutdown"
+            );
+        } else {
+            tracing::debug!(
+                "a WebSocket has ended, so its function, which only sends, was dropped"
             );
         }
     }
