@@ -171,22 +171,11 @@ impl Parts {
 }
 
 impl Request {
-    /// Whether its target, fields and trailers may be sent.
-    #[inline]
-    pub(crate) fn check(&self) -> io::Result<()> {
-        if self.uri().has_encoded_dots() {
-            return Err(invalid(
-                "a value in the path is `.` or `..`, which would name another path",
-            ));
-        }
-        self.parts.check().map_err(invalid)
-    }
-
     /// Decides how the body that is set is sent, or says why the request cannot be.
     #[inline]
     pub(crate) fn framing(&self) -> io::Result<Framing> {
         let Parts { version, body, trailers, .. } = &self.parts;
-        self.check()?;
+        self.parts.check().map_err(invalid)?;
         body.check_not_misread().map_err(invalid)?;
         match body.len() {
             Some(len) => {

@@ -44,8 +44,28 @@ pub enum ByteRange {
 /// Ranges.
 impl Request {
     /// What the `Range` field asks of a representation of `len` bytes. Only a GET asks for less than
-    /// the whole. `If-Range` is left to the caller, who knows the validators.
+    /// the whole.
+    ///
+    /// With an `If-Range` it is the whole, since the client may hold the start of another version. To let
+    /// such a download resume, use [`byte_range_if`](Self::byte_range_if).
     pub fn byte_range(&self, len: u64) -> ByteRange {
+        self.byte_range_if(len, "")
+    }
+
+    /// Like [`byte_range`](Self::byte_range), for the representation that has this `ETag`, quotes included,
+    /// or else this `Last-Modified`. A part is given only if `If-Range` is absent or has that `validator`.
+    pub fn byte_range_if(&self, len: u64, validator: &str) -> ByteRange {
+        // A weak tag does not promise the same bytes (RFC 9110 §13.1.5).
+        let is_strong = !validator.is_empty() && !validator.starts_with("W/");
+        let mut conditions = self.headers().get_all_bytes("if-range");
+        match conditions.all(|condition| is_strong && condition == validator.as_bytes()) {
+            true => self.unconditional_range(len),
+            false => ByteRange::Whole,
+        }
+    }
+
+    /// What `Range` asks, for a caller that checks `If-Range` itself.
+    pub(crate) fn unconditional_range(&self, len: u64) -> ByteRange {
         let mut values = self.headers().get_all_bytes("range");
         match values.next() {
             Some(value) if self.method() == Method::GET && values.next().is_none() => {

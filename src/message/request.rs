@@ -118,8 +118,11 @@ impl Request {
     }
 
     /// Whether `modified` is later than `If-Modified-Since`, in whole seconds. True if that
-    /// field is absent or is not a date.
+    /// field is absent or is not a date, or if `If-None-Match` overrides it (RFC 9110 §13.1.3).
     pub fn modified_since(&self, modified: SystemTime) -> bool {
+        if self.headers().contains("if-none-match") {
+            return true;
+        }
         let since = self.header("if-modified-since").map(httpdate::parse_http_date);
         let Some(Ok(since)) = since else { return true };
         modified.duration_since(since).is_ok_and(|later| later.as_secs() > 0)

@@ -28,7 +28,7 @@ fn reading_and_editing_a_uri() {
     let (mut uri, mut copy) = (Uri::new(), Uri::new());
     let work = || {
         uri.set("http://Example.com/a/../caf%E9/x%2Fy?q=a+b&page=1#top").unwrap();
-        assert_eq!((uri.path(), uri.segments().count()), ("/café/x%2Fy", 2));
+        assert_eq!((uri.path(), uri.segments().count()), ("/caf\u{fffd}/x%2Fy", 2));
         assert_eq!(uri.query("q"), Some("a b"));
         uri.set_origin(&upstream);
         uri.set_path("/new path");

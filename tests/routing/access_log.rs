@@ -140,7 +140,7 @@ async fn json_lines_parse_back() {
     let lines: Vec<Value> = lines.iter().map(|line| line.parse().unwrap()).collect();
     let expected = json!({
         "time": lines[0]["time"], "remote": "127.0.0.1", "method": "POST", "target": "/a%0A?\"q",
-        "version": "HTTP/1.0", "host": "h", "referer": "é\\", "error": null, "status": 200,
+        "version": "HTTP/1.0", "host": "h", "referer": "\u{fffd}\\", "error": null, "status": 200,
         "user_agent": "x\" 200\t\u{202e}\u{9b}", "received": 2, "sent": 5, "seconds": 0.0,
         "whole": true,
     });

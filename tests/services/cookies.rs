@@ -46,6 +46,18 @@ fn one_that_has_expired_is_not_read() {
     }
 }
 
+#[test]
+fn a_lifetime_that_is_set_after_sealing_holds_too() {
+    let plain = || Cookie::new("a", "b");
+    let past = SystemTime::now() - Duration::from_secs(5);
+    for sealed in [key(1).sign(plain()), key(1).encrypt(plain())] {
+        let for_an_hour = sealed.clone().with_max_age(Duration::from_secs(3600));
+        assert_eq!(read(&for_an_hour, "a", &key(1)), read(&sealed, "a", &key(1)));
+        assert_eq!(read(&for_an_hour.with_max_age(Duration::ZERO), "a", &key(1)), [None, None]);
+        assert_eq!(read(&sealed.into_owned().with_expires(past), "a", &key(1)), [None, None]);
+    }
+}
+
 /// Version 0.1.0 sealed these. Browsers hold such cookies, so every release has to read them.
 #[test]
 fn those_of_the_first_format_are_read() {

@@ -60,7 +60,11 @@ fn hostile_request(dice: &mut Dice) -> Vec<u8> {
         body.truncate(dice.below(body.len() + 1));
     }
     fields.push(("Content-Length", body.len().to_string().into()));
-    fields.extend((0..dice.below(5)).map(|_| (dice.pick(&FIELDS), junk(dice, 6))));
+    for name in FIELDS {
+        if dice.one_in(4) {
+            fields.push((name, junk(dice, 6)));
+        }
+    }
 
     let target = [&b"/"[..], &junk(dice, 5), b"?", &junk(dice, 6)].concat();
     let mut bytes = [b"POST ", &target[..], b" HTTP/1.1\r\nHost: a\r\n"].concat();
@@ -91,6 +95,7 @@ fn exercise(request: &Request) {
     show((request.byte_range(10), request.content_length(), request.content_coding()));
     show((request.query_as::<Typed>(), request.form_as::<Typed>(), request.json::<Typed>()));
     show(request.form());
+    show((request.clone().body().len(), request.clone().append_body("x")));
     show((request.to_bytes(), request.clone().encode_body(Coding::ALL[0], Level::Fastest)));
 
     let pairs = uri.args().iter().chain(request.cookies()).flat_map(<[_; 2]>::from);
@@ -185,9 +190,11 @@ fn no_request_reaches_a_panic_from_middleware_or_a_handler() {
             Dice(u64::from(setup.is_http2) + 2 * u64::from(setup.driver == Driver::Task));
         for _ in 0..80 {
             let bytes = hostile_request(&mut dice.fork());
-            // The client sends it on as it was read, in either protocol.
             let mut request = Request::new();
             MessageReader::new().parse_request(&bytes, &mut request).unwrap();
+            // A client keeps the dot segments only of a path that the program has set.
+            let target = request.target().to_vec();
+            request.set_uri(target).unwrap();
             let response = server.request(&mut request).await;
             assert_eq!(brief(&response), (200, "survived"), "{}", bytes.escape_ascii());
         }

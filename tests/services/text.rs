@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use zerohttp::client::ErrorKind;
 use zerohttp::multipart::{Limits, Multipart, Parser, Writer};
 use zerohttp::text::PercentEncoded;
-use zerohttp::{Args, Cookie, Method, Request, RequestCtx, Response, Server, StatusCode, Uri};
+use zerohttp::{
+    Args, ByteRange, Cookie, MessageReader, Method, Request, RequestCtx, Response, Server,
+    StatusCode, Uri,
+};
 
 use crate::support::*;
 
@@ -68,6 +71,72 @@ fn an_encoded_segment_cannot_climb_out_of_a_call() {
             assert_eq!(text(client.delete(url(id, rest)).await), format!("/tokens/{path}"));
         }
     });
+}
+
+#[test]
+fn a_received_path_is_passed_on_as_the_guards_have_read_it_or_not_at_all() {
+    async fn echo(ctx: &mut RequestCtx) {
+        ctx.response.set_body(ctx.request.target());
+    }
+    in_each_setup(async |setup| {
+        let server = setup.serve(Server::new(echo));
+        let mut received = Request::new();
+        let head = get("/admin/%2E%2E/a%3Bb");
+        MessageReader::new().parse_request(head.as_bytes(), &mut received).unwrap();
+        assert_eq!(received.to_bytes().unwrap(), head.as_bytes());
+
+        let (mut by_origin, mut by_host) = (received.clone(), received.clone());
+        by_origin.uri_mut().set_origin(&"http://a".parse().unwrap());
+        by_host.uri_mut().set_host("a").unwrap();
+        for mut request in [by_origin, by_host] {
+            assert_eq!(text(server.try_request(&mut request).await), "/a%3Bb");
+        }
+
+        MessageReader::new().parse_request(get("/admin/../a").as_bytes(), &mut received).unwrap();
+        assert_eq!(failure(server.try_request(&mut received).await).0, ErrorKind::InvalidRequest);
+    });
+}
+
+#[test]
+fn a_condition_that_the_handler_has_not_checked_gets_the_whole_body() {
+    let mut request = Request::new();
+    request.set_byte_range(2..).set_header("If-Range", "\"old\"");
+    assert_eq!(request.byte_range(10), ByteRange::Whole);
+    assert_eq!(request.byte_range_if(10, "\"new\""), ByteRange::Whole);
+    assert_eq!(request.byte_range_if(10, "\"old\""), ByteRange::Part(2..10));
+    request.set_header("If-Range", "W/\"old\"");
+    assert_eq!(request.byte_range_if(10, "W/\"old\""), ByteRange::Whole);
+}
+
+#[test]
+fn an_entity_tag_overrides_a_date() {
+    let mut request = Request::new();
+    request.set_header("If-Modified-Since", "Sun, 06 Nov 1994 08:49:37 GMT");
+    assert!(!request.modified_since(std::time::UNIX_EPOCH));
+    assert!(request.set_header("If-None-Match", "\"old\"").modified_since(std::time::UNIX_EPOCH));
+}
+
+#[test]
+fn a_value_that_cannot_be_displayed_is_a_refused_field() {
+    struct Unfit;
+    impl std::fmt::Display for Unfit {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            Err(std::fmt::Error)
+        }
+    }
+    let mut headers = zerohttp::Headers::new();
+    assert!(headers.set_display("X-Time", Unfit).check().is_err() && headers.is_empty());
+}
+
+#[test]
+fn a_jar_keeps_cookies_apart_by_their_bytes() {
+    let (jar, url) = (zerohttp::client::CookieJar::new(), "http://a.test/".parse().unwrap());
+    for field in [b"\xe8=\xe8", b"\xe9=\xe9"] {
+        jar.insert(&url, &Cookie::parse(field).unwrap());
+    }
+    let mut values: Vec<_> = jar.cookies(&url).iter().map(|it| it.value_bytes().to_vec()).collect();
+    values.sort();
+    assert_eq!(values, [b"\xe8", b"\xe9"]);
 }
 
 #[test]

@@ -18,6 +18,7 @@ use crate::wire::encode::{self, Target};
 #[inline]
 pub(in crate::client) fn framing(request: &Request, settings: &Settings) -> Result<Framing, Error> {
     settings.default_headers.check().map_err(Error::invalid_request)?;
+    request.uri().check_dots().map_err(Error::invalid_request)?;
     let framing = request.framing().map_err(Error::invalid_request)?;
     if !settings.verbatim_headers {
         return Ok(framing);
@@ -38,8 +39,8 @@ pub(in crate::client) fn open_framing(
     settings: &Settings,
 ) -> Result<Framing, Error> {
     let parts = &request.parts;
-    request.check().map_err(Error::invalid_request)?;
-    settings.default_headers.check().map_err(Error::invalid_request)?;
+    parts.check().and(settings.default_headers.check()).map_err(Error::invalid_request)?;
+    request.uri().check_dots().map_err(Error::invalid_request)?;
     let has_body = match &parts.body.source {
         Source::Reader { .. } | Source::File { .. } => {
             let cause = "`open` does not send a reader or a file; use `send_streaming`";

@@ -46,7 +46,7 @@ impl Representation<'_> {
         if is_known == Some(true) {
             return Outcome::NotModified;
         }
-        Outcome::Send(match request.byte_range(self.len) {
+        Outcome::Send(match request.unconditional_range(self.len) {
             range if range != ByteRange::Whole && self.matches_if_range(headers) => range,
             _ => ByteRange::Whole,
         })

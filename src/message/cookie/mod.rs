@@ -67,6 +67,8 @@ pub struct Cookie<'a> {
     domain: Option<Text<'a>>,
     path: Option<Text<'a>>,
     attributes: Attributes,
+    #[cfg(feature = "secure-cookies")]
+    seal: Option<Box<sealed::Seal>>,
 }
 
 /// A part of a cookie. It is written as the bytes that it was made from.
@@ -141,7 +143,15 @@ impl<'a> Cookie<'a> {
     }
 
     fn of(name: Text<'a>, value: Text<'a>) -> Self {
-        Self { name, value, domain: None, path: None, attributes: Attributes::default() }
+        Self {
+            name,
+            value,
+            domain: None,
+            path: None,
+            attributes: Attributes::default(),
+            #[cfg(feature = "secure-cookies")]
+            seal: None,
+        }
     }
 
     /// Reads a `Set-Cookie` value as a browser does (RFC 6265 §5.2): a bad attribute is skipped,
@@ -249,7 +259,12 @@ impl<'a> Cookie<'a> {
     /// Replaces the value.
     #[must_use]
     pub fn with_value(self, value: impl Into<Cow<'a, str>>) -> Self {
-        Self { value: Text::new(value), ..self }
+        Self {
+            value: Text::new(value),
+            #[cfg(feature = "secure-cookies")]
+            seal: None,
+            ..self
+        }
     }
 
     /// Shares the cookie with `domain` and its subdomains, instead of only the host that set it.
@@ -268,6 +283,8 @@ impl<'a> Cookie<'a> {
     #[must_use]
     pub fn with_expires(mut self, time: SystemTime) -> Self {
         self.attributes.expires = Some(time);
+        #[cfg(feature = "secure-cookies")]
+        self.apply_seal();
         self
     }
 
@@ -275,6 +292,8 @@ impl<'a> Cookie<'a> {
     #[must_use]
     pub fn with_max_age(mut self, age: Duration) -> Self {
         self.attributes.max_age = Some(age);
+        #[cfg(feature = "secure-cookies")]
+        self.apply_seal();
         self
     }
 
@@ -316,6 +335,8 @@ impl<'a> Cookie<'a> {
             domain: self.domain.map(Text::into_owned),
             path: self.path.map(Text::into_owned),
             attributes: self.attributes,
+            #[cfg(feature = "secure-cookies")]
+            seal: self.seal,
         }
     }
 

@@ -58,13 +58,23 @@ impl CookieKey {
     /// `cookie` with a signature, for [`Request::signed_cookie`]. The client can still read it.
     #[must_use]
     pub fn sign<'a>(&self, cookie: Cookie<'a>) -> Cookie<'a> {
-        seal(cookie, |jar, plain| jar.signed_mut(&self.keys[0]).add(plain))
+        self.seal(cookie, Protection::Signed)
     }
 
     /// `cookie` encrypted, for [`Request::encrypted_cookie`].
     #[must_use]
     pub fn encrypt<'a>(&self, cookie: Cookie<'a>) -> Cookie<'a> {
-        seal(cookie, |jar, plain| jar.private_mut(&self.keys[0]).add(plain))
+        self.seal(cookie, Protection::Encrypted)
+    }
+
+    fn seal<'a>(&self, mut cookie: Cookie<'a>, protection: Protection) -> Cookie<'a> {
+        cookie.attributes.http_only.get_or_insert(true);
+        cookie.attributes.same_site.get_or_insert(SameSite::Lax);
+        cookie.path.get_or_insert(Text::new("/"));
+        let encoded = PercentEncoded(cookie.value()).to_string();
+        cookie.seal = Some(Box::new(Seal { key: self.keys[0].clone(), protection, encoded }));
+        cookie.apply_seal();
+        cookie
     }
 }
 
@@ -105,25 +115,40 @@ impl Request {
 /// A cookie as the `cookie` crate has it.
 type JarCookie = cookie::Cookie<'static>;
 
-fn seal(mut cookie: Cookie<'_>, add: impl FnOnce(&mut CookieJar, JarCookie)) -> Cookie<'_> {
-    cookie.attributes.http_only.get_or_insert(true);
-    cookie.attributes.same_site.get_or_insert(SameSite::Lax);
-    cookie.path.get_or_insert(Text::new("/"));
+/// What a cookie was sealed from. It keeps this, so that a lifetime which is set later is sealed too.
+#[derive(Clone, PartialEq)]
+pub(super) struct Seal {
+    key: Key,
+    protection: Protection,
+    /// The plain value, percent-encoded.
+    encoded: String,
+}
 
-    let by_age =
-        cookie.max_age().map(|age| seconds(SystemTime::now()).saturating_add(age.as_secs()));
-    let expiry =
-        by_age.or(cookie.expires().map(seconds)).map(|it| it.to_string()).unwrap_or_default();
-    let (name, mut jar) = (cookie.name(), CookieJar::new());
-    add(
-        &mut jar,
-        JarCookie::new(
-            name.to_owned(),
-            format!("{name}={expiry}:{}", PercentEncoded(cookie.value())),
-        ),
-    );
-    let sealed = String::from_iter(jar.iter().map(JarCookie::value));
-    cookie.with_value(sealed)
+impl Eq for Seal {}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Protection {
+    Signed,
+    Encrypted,
+}
+
+impl Cookie<'_> {
+    /// If it is sealed, makes its value anew for the lifetime that it has now.
+    pub(super) fn apply_seal(&mut self) {
+        let Some(seal) = &self.seal else { return };
+        let now = seconds(SystemTime::now());
+        let by_age = self.max_age().map(|age| now.saturating_add(age.as_secs()));
+        let expiry = by_age.or(self.expires().map(seconds));
+        let expiry = expiry.map(|it| it.to_string()).unwrap_or_default();
+        let name = self.name();
+        let plain = JarCookie::new(name.to_owned(), format!("{name}={expiry}:{}", seal.encoded));
+        let mut jar = CookieJar::new();
+        match seal.protection {
+            Protection::Signed => jar.signed_mut(&seal.key).add(plain),
+            Protection::Encrypted => jar.private_mut(&seal.key).add(plain),
+        }
+        self.value = Text::new(String::from_iter(jar.iter().map(JarCookie::value)));
+    }
 }
 
 fn seconds(time: SystemTime) -> u64 {

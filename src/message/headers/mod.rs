@@ -7,8 +7,7 @@ mod known;
 mod repeats;
 
 use std::collections::HashSet;
-use std::fmt;
-use std::io::Write as _;
+use std::fmt::{self, Write as _};
 use std::sync::OnceLock;
 
 use self::claims::{Author, Claims, Edit};
@@ -159,7 +158,10 @@ impl Headers {
     pub fn set_display(&mut self, name: impl AsRef<[u8]>, value: impl fmt::Display) -> &mut Self {
         let mut formatted = Ok(());
         self.remove(name.as_ref());
-        self.append_with(name.as_ref(), |out| formatted = write!(out, "{value}"));
+        self.append_with(name.as_ref(), |out| formatted = write!(Appender(out), "{value}"));
+        if formatted.is_err() {
+            self.remove(name);
+        }
         self.remember(formatted.map_err(|_| InvalidField::Value))
     }
 
@@ -467,6 +469,16 @@ impl fmt::Debug for Headers {
             (name, if is_harmless { self.text(index) } else { HIDDEN })
         });
         f.debug_map().entries(entries).finish()
+    }
+}
+
+/// Formats into bytes. `io::Write` would panic where a `Display` implementation reports an error.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl fmt::Write for Appender<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.extend_from_slice(text.as_bytes());
+        Ok(())
     }
 }
 

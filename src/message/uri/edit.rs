@@ -17,6 +17,7 @@ impl Uri {
     #[inline]
     pub fn reset(&mut self) {
         self.target_mut().clear();
+        self.is_path_received = false;
         self.origin.clear();
         self.fragment.clear();
     }
@@ -92,6 +93,7 @@ impl Uri {
     #[inline]
     pub(crate) fn set_received(&mut self, target: &[u8], connect: bool) -> Result<(), UriError> {
         self.reset();
+        self.is_path_received = true;
         if connect || target.first() != Some(&b'/') {
             return self.set_received_rare(target, connect);
         }
@@ -158,10 +160,17 @@ impl Uri {
 
     /// Takes the scheme, user, host and port of `other`, and keeps the path and query.
     ///
-    /// This is how a gateway points a received request at its upstream. It also has to
-    /// [remove dot segments](Self::remove_dot_segments).
+    /// This is how a gateway points a received request at its upstream. A received path loses its
+    /// [dot segments](Self::remove_dot_segments), so that the upstream gets the one that guards have seen.
     pub fn set_origin(&mut self, other: &Self) {
         self.origin.copy_from(&other.origin);
+        self.clean_received_path();
+    }
+
+    fn clean_received_path(&mut self) {
+        if self.is_path_received {
+            self.remove_dot_segments();
+        }
     }
 
     /// Sets the scheme, such as `https`. A received request's URI usually needs a host first:
@@ -191,7 +200,7 @@ impl Uri {
 
     /// Sets the host and the port from `host` or `host:port`.
     ///
-    /// The old port, user name and password go, and so does a scheme that came in a request.
+    /// The old port, user name and password go, and so do a scheme and dot segments that came in a request.
     ///
     /// # Errors
     ///
@@ -202,6 +211,7 @@ impl Uri {
         if self.origin.scheme_set_by == SetBy::Peer {
             self.origin.scheme.clear();
         }
+        self.clean_received_path();
         Ok(())
     }
 
@@ -311,6 +321,7 @@ impl Uri {
     }
 
     fn replace_path(&mut self, path: &[u8], safe: &SafeBytes) {
+        self.is_path_received = false;
         let old_len = self.path_len();
         let target = self.target_mut();
         target.drain(..old_len);

@@ -8,8 +8,8 @@ impl Uri {
     /// Makes a path that has a `.` or `..` segment, escaped or not, into the one that
     /// [`path`](Self::path) reads. Any other is left byte for byte, double slashes included.
     ///
-    /// A gateway has to do this. Otherwise `/admin/../x` passes its guard on `/admin`, and reaches an
-    /// upstream that may route it there.
+    /// `/admin/../x` passes a guard on `/admin`, and an upstream may still route it there. So
+    /// [`set_origin`](Self::set_origin) does this to a received path, and a client does not send one without.
     ///
     /// ```
     /// let mut uri: zerohttp::Uri = "/admin/%2e%2e/a%3Bb?q".parse()?;
@@ -18,7 +18,7 @@ impl Uri {
     /// # Ok::<(), zerohttp::UriError>(())
     /// ```
     pub fn remove_dot_segments(&mut self) {
-        if path::plain(&self.target).is_some() || !pieces(self.raw_path()).any(|it| dots(it) > 0) {
+        if !self.has_dot_segments() {
             return;
         }
         let (len, target) = (self.raw_path().len(), self.target_mut());
@@ -71,6 +71,10 @@ impl Uri {
             target.push(b'/');
         }
         path::prepend(target, prefix, &RAW_PATH);
+    }
+
+    pub(super) fn has_dot_segments(&self) -> bool {
+        path::plain(&self.target).is_none() && pieces(self.raw_path()).any(|it| dots(it) > 0)
     }
 
     /// The raw path up to the end of its first `count` segments. It has no dot segments.

@@ -50,6 +50,8 @@ pub struct Uri {
     /// A path and query that start with `/`, or `*`, or the `host:port` of a `CONNECT`. Empty
     /// stands for `/`. It never holds a space or a control byte.
     target: Vec<u8>,
+    /// Whether the path came in a request, so that a visitor chose its dot segments.
+    is_path_received: bool,
     origin: Origin,
     fragment: OptionalText,
     clean_path: Lazy<CleanPath>,
@@ -207,11 +209,19 @@ impl Uri {
         target
     }
 
-    /// Whether a segment is what [`PercentEncoded`](crate::text::PercentEncoded) makes of `.` or `..`.
+    /// Whether a client may send the path: it has no dot segment that someone but the program chose.
     #[inline]
-    pub(super) fn has_encoded_dots(&self) -> bool {
+    pub(crate) fn check_dots(&self) -> Result<(), &'static str> {
+        if self.is_path_received && self.has_dot_segments() {
+            return Err(
+                "a received path has a `.` or `..` segment; call `remove_dot_segments` first",
+            );
+        }
         let is_dots = |segment: &[u8]| ENCODED_DOTS.iter().any(|dots| segment == dots.as_bytes());
-        self.target.contains(&b'%') && self.raw_path().split(|&byte| byte == b'/').any(is_dots)
+        if self.target.contains(&b'%') && self.raw_path().split(|&byte| byte == b'/').any(is_dots) {
+            return Err("a value in the path is `.` or `..`, which would name another path");
+        }
+        Ok(())
     }
 
     /// The path, if it needs no cleaning and every server reads it alike.
@@ -262,6 +272,7 @@ impl Clone for Uri {
 
     fn clone_from(&mut self, source: &Self) {
         self.target_mut().clone_from(&source.target);
+        self.is_path_received = source.is_path_received;
         self.origin.copy_from(&source.origin);
         self.fragment.copy_from(&source.fragment);
     }
