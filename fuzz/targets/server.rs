@@ -165,9 +165,9 @@ fn as_received(sent: &Message, ours: &Message) -> Fields {
         // The port may have lost its leading zeros.
         let name = host.split(|&byte| byte == b':').next().unwrap();
         assert!(target.windows(name.len()).any(|it| it.eq_ignore_ascii_case(name)));
-        match fields.iter_mut().find(|(name, _)| name.eq_ignore_ascii_case(b"host")) {
-            Some((_, value)) => *value = host.to_vec(),
-            None => fields.push((b"Host".to_vec(), host.to_vec())),
+        if !sent.field("host").is_some_and(|it| it.eq_ignore_ascii_case(host)) {
+            fields.retain(|(name, _)| !name.eq_ignore_ascii_case(b"host"));
+            fields.push((b"Host".to_vec(), host.to_vec()));
         }
     }
     fields

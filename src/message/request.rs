@@ -191,7 +191,7 @@ impl Request {
             .map_err(|_| ProtocolError::InvalidTarget)?;
         let headers = &mut self.parts.headers;
         if let Some(authority) = self.uri.authority() {
-            replace_host(headers, authority);
+            headers.override_host(authority);
         }
         headers.merge_repeats()?;
         headers.mark_as_visitors();
@@ -242,14 +242,6 @@ impl Request {
     fn forget_derived(&mut self) {
         self.form.reset();
         forget_cached(&mut self.lower_case_host);
-    }
-}
-
-/// A target's host overrides `Host` (RFC 9112 §3.2.2), also for whoever reads only the fields.
-#[cold]
-fn replace_host(headers: &mut super::Headers, authority: &str) {
-    if !headers.get_bytes("host").is_some_and(|it| it.eq_ignore_ascii_case(authority.as_bytes())) {
-        headers.set("Host", authority);
     }
 }
 

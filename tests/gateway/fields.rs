@@ -51,6 +51,22 @@ fn a_field_with_one_value_may_be_repeated_but_not_contradicted() {
 }
 
 #[test]
+fn the_raw_head_keeps_the_lines_that_were_overruled() {
+    async fn raw(ctx: &mut RequestCtx) {
+        ctx.response.set_body(ctx.request.raw_head().unwrap());
+    }
+    over_http1(async |setup| {
+        let head = post("http://b.test/", "Content-Type:a/b\r\nContent-Type: a/b");
+        assert_eq!(setup.serve(Server::new(raw)).ask(&head).await.body, head);
+
+        let (proxy, log) = proxy_to_mirror();
+        setup.serve(Server::new(proxy.keep_host(true))).ask(&head).await;
+        let seen = log.last();
+        assert_eq!([seen.field("host"), seen.field("content-type")], [Some("b.test"), Some("a/b")]);
+    });
+}
+
+#[test]
 fn a_length_may_be_repeated() {
     over_http1(async |setup| {
         let (proxy, log) = proxy_to_mirror();

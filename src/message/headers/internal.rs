@@ -91,7 +91,11 @@ impl Headers {
 
     /// The whole head that these fields came in, if they are unchanged.
     pub(crate) fn as_received(&self) -> Option<&[u8]> {
-        matches!(self.layout, Layout::Received).then_some(&self.bytes)
+        match self.layout {
+            Layout::Received => Some(&self.bytes),
+            Layout::ReceivedAndHost => Some(&self.bytes[..self.fields.last()?.name.start as usize]),
+            Layout::Lines(_) | Layout::Edited => None,
+        }
     }
 
     /// Which of the known names are present.
@@ -99,7 +103,7 @@ impl Headers {
     pub(crate) fn known(&self) -> Known {
         match self.layout {
             Layout::Lines(known) => known,
-            Layout::Received | Layout::Edited => self.find_known(),
+            Layout::Received | Layout::ReceivedAndHost | Layout::Edited => self.find_known(),
         }
     }
 

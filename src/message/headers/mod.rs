@@ -4,7 +4,7 @@ mod claims;
 mod internal;
 mod invalid;
 mod known;
-mod repeats;
+mod received;
 
 use std::collections::HashSet;
 use std::fmt::{self, Write as _};
@@ -76,6 +76,8 @@ enum Layout {
     Lines(Known),
     /// `bytes` is a peer's head, with its start line and its spacing.
     Received,
+    /// `bytes` is that, and then the line of a `Host` that the target has overridden.
+    ReceivedAndHost,
     /// `bytes` was a peer's head, and has been edited.
     Edited,
 }
@@ -338,7 +340,7 @@ impl Headers {
     fn edited(&mut self, update: impl FnOnce(Known) -> Known) {
         self.layout = match self.layout {
             Layout::Lines(known) => Layout::Lines(update(known)),
-            Layout::Received | Layout::Edited => Layout::Edited,
+            Layout::Received | Layout::ReceivedAndHost | Layout::Edited => Layout::Edited,
         };
         forget_cached(&mut self.lossy);
     }
@@ -352,7 +354,10 @@ impl Headers {
         self.fields[index + 1..].iter_mut().for_each(|field| shift(field, old.end, end));
         self.edited(|known| known);
         if self.positions(name).nth(1).is_some() {
-            self.keep_first(name);
+            let mut first = true;
+            self.retain_bytes(|other, _| {
+                !eq_ignore_case(other, name) || std::mem::take(&mut first)
+            });
         }
     }
 

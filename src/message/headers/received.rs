@@ -1,6 +1,7 @@
-//! The fields of a request that have one value, when it has several lines for one.
+//! Leaving a received request one value for each field that has only one. The lines that lose are taken
+//! out of the index alone, so that the head can still be had as it came.
 
-use super::Headers;
+use super::{Headers, Layout};
 use crate::wire::ProtocolError;
 use crate::wire::short::eq_ignore_case;
 
@@ -34,14 +35,25 @@ impl Headers {
             if !agree {
                 return Err(ProtocolError::ConflictingFields);
             }
-            self.keep_first(name);
+            let mut is_first = true;
+            self.fields.retain(|field| {
+                !eq_ignore_case(field.name.of(&self.bytes), name) || std::mem::take(&mut is_first)
+            });
         }
         Ok(())
     }
 
-    /// Drops all but the first field called `name`.
-    pub(super) fn keep_first(&mut self, name: &[u8]) {
-        let mut is_first = true;
-        self.retain_bytes(|other, _| !eq_ignore_case(other, name) || std::mem::take(&mut is_first));
+    /// Makes `Host` the host of the request's target (RFC 9112 §3.2.2), for whoever reads only the fields.
+    #[cold]
+    pub(crate) fn override_host(&mut self, authority: &str) {
+        if self.get_bytes("host").is_some_and(|it| eq_ignore_case(it, authority.as_bytes())) {
+            return;
+        }
+        let is_as_received = matches!(self.layout, Layout::Received);
+        self.fields.retain(|field| !eq_ignore_case(field.name.of(&self.bytes), b"host"));
+        self.push(b"Host", authority.as_bytes());
+        if is_as_received {
+            self.layout = Layout::ReceivedAndHost;
+        }
     }
 }
