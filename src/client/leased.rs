@@ -123,6 +123,11 @@ impl Leased {
         matches!(self, Self::Connection(it) if it.exchange.after() == Some(AfterResponse::Upgrade))
     }
 
+    /// Whether the response is one leg of a login's handshake.
+    pub(super) fn is_challenged(&self) -> bool {
+        matches!(self, Self::Connection(it) if it.exchange.is_challenged())
+    }
+
     /// The connection, if it [has switched](Self::has_switched).
     pub(super) fn upgrade(&mut self) -> Option<Upgraded> {
         self.http1()?.upgrade()

@@ -153,7 +153,7 @@ async fn a_challenge_during_an_upload_keeps_the_connection() {
     let (client, ann) = (client.build(), LoginSession::new());
     let put = |value| {
         let call = client.put("http://a/").login_session(&ann).header("Authorization", value);
-        call.body([b'x'; 100_000])
+        call.body("x".repeat(100_000))
     };
     assert_eq!(put("NTLM hello").await.unwrap().status(), 401);
     assert_eq!((text(put("NTLM proof").await), log.connections()), ("stored".into(), 1));

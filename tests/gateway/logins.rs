@@ -80,6 +80,31 @@ fn a_streamed_upload_takes_the_logged_in_connection_and_gives_it_back() {
     });
 }
 
+/// Chrome sends its body with each leg, and IIS answers before it has read that.
+#[test]
+fn a_challenge_that_comes_during_an_upload_keeps_both_connections() {
+    in_each_setup(async |setup| {
+        for page in ["", "who are you?"] {
+            let (client, log) = piped(1024, move |mut peer| async move {
+                peer.head().await?;
+                peer.send(reply(401, "WWW-Authenticate: NTLM abc\r\n", page)).await?;
+                sleep(secs(1)).await;
+                peer.take(400_000).await?;
+                peer.serve(|seen| ok(&seen.body.len().to_string())).await
+            });
+            let gateway = gateway_to(setup, &client.build_host("a").unwrap());
+            let mut ann = gateway.connect();
+            for (leg, expected) in [("hello", (401, page)), ("proof", (200, "400000"))] {
+                let fields = format!("Authorization: NTLM {leg}\r\nContent-Length: 400000");
+                ann.send(format!("PUT / HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n")).await;
+                ann.send("x".repeat(400_000)).await;
+                assert_eq!(ann.answer().await.brief(), expected);
+            }
+            assert_eq!(log.connections(), 1);
+        }
+    });
+}
+
 #[test]
 fn two_servers_with_one_proxy_keep_their_visitors_apart() {
     in_each_setup(async |setup| {

@@ -1,7 +1,7 @@
 //! An exchange that outlives its call, and that two halves may drive from two tasks.
 
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -120,11 +120,18 @@ impl Duplex {
             true => self.limit.with_timeout(Duration::MAX),
             false => self.limit,
         };
-        self.poll_reading(cx, |cx, exchange, stall| {
+        ready!(self.poll_reading(cx, |cx, exchange, stall| {
             exchange.poll_response(cx, response, Delivery::Streamed, |cx, io, timer| {
                 stall.poll(cx, io, timer, limit)
             })
-        })
+        }))?;
+        // A gateway ends an upload that is refused, and with it both connections. The next leg of a
+        // login needs them, so its challenge waits for the end of the upload.
+        let lease = self.upload_timeout.and(self.lease.as_ref());
+        match lease.is_some_and(|it| it.is_challenged() && is_uploading(it)) {
+            true => Poll::Pending,
+            false => Poll::Ready(Ok(())),
+        }
     }
 
     /// Appends the next bytes of the body. Zero means that it is whole.
