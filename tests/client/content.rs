@@ -168,9 +168,9 @@ async fn an_upstreams_fault_is_not_blamed_on_a_handlers_client() {
         }
         Ok(())
     });
-    for path in ["/decode", "/json", "/malformed"] {
+    for (path, status) in [("/decode", 500), ("/json", 500), ("/malformed", 502)] {
         let response = server.get(path).await.unwrap();
-        assert_eq!(response.body(), b"Internal Server Error\n", "{path}");
+        assert_eq!(response.status(), status, "{path}");
     }
 }
 
