@@ -5,7 +5,7 @@ use zerohttp::websocket::{Settings, WebSocket};
 use zerohttp::{Client, Method, RequestCtx, Response, Server};
 
 use crate::counting::Allocations;
-use crate::support::{request, start_workers};
+use crate::support::{request, secs, start_workers};
 
 /// What the worker and the client allocate for 1,000 warm rounds.
 async fn allocations(
@@ -26,10 +26,14 @@ async fn allocations(
         })
     });
     let server = start_workers(1, server);
-    // A client that is dropped has its thread's spare buffers freed a little later.
     let pool = Client::new();
     let mut call = request(Method::GET, format!("ws://{}", server.local_addr()));
     let mut socket = pool.websocket_with(&settings, &mut call, &mut Response::new()).await.unwrap();
+    // The pool is empty, so in a second its sweeper ends and frees the thread's spare buffers. That
+    // must not fall among the rounds, however slow those are.
+    tokio::time::pause();
+    tokio::time::sleep(secs(3)).await;
+    tokio::time::resume();
     client.watch_this_thread();
     socket.send("subscribed?").await.unwrap();
     socket.recv().await.unwrap();
