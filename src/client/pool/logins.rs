@@ -1,7 +1,7 @@
 //! An origin's connections that have [logged in](crate::client::login). While they are idle, each
 //! waits here for its own session.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -79,7 +79,7 @@ impl Logins {
     }
 
     /// Takes out those that have expired. While calls wait, that includes stalled handshakes.
-    pub(super) fn sweep(&self, now: Instant, is_contended: bool) -> Vec<Box<Lease>> {
+    pub(super) fn sweep(&self, now: Instant, is_contended: bool) -> VecDeque<Box<Lease>> {
         let is_over = |lease: &Lease| {
             let is_stalled =
                 lease.exchange.is_challenged() && now >= lease.idle_since() + HANDSHAKE_PAUSE;
