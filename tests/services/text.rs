@@ -65,7 +65,7 @@ fn an_encoded_segment_cannot_climb_out_of_a_call() {
             assert_eq!(failure(client.delete(&url).await).0, ErrorKind::InvalidRequest);
             let mut call = request(Method::DELETE, &url);
             assert_eq!(failure(send(&client, &mut call).await).0, ErrorKind::InvalidRequest);
-            assert!(client.open(&mut call).await.is_err());
+            assert!(client.open(&call).await.is_err());
         }
         for (id, rest, path) in [("...", "", "..."), ("..", "a", "..a"), ("a", "?/%2E%2E", "a")] {
             assert_eq!(text(client.delete(url(id, rest)).await), format!("/tokens/{path}"));

@@ -117,7 +117,7 @@ impl Caller {
 fn prepare(request: &mut Request, plan: &Plan) {
     request.reset();
     request.set_method(plan.method()).set_uri(format!("/{0}?id={0}", plan.id)).unwrap();
-    request.set_header(plan.own_field(), "1").set_cookie("id", &plan.id.to_string());
+    request.set_header(plan.own_field(), "1").set_cookie("id", plan.id.to_string());
     if plan.has_trailers {
         request.trailers_mut().set(plan.own_field(), "1");
     }
