@@ -178,6 +178,23 @@ async fn an_event_arrives_at_once_and_a_shutdown_cuts_the_stream() {
 }
 
 #[tokio::test]
+async fn a_tunnel_that_a_shutdown_cuts_does_not_end_as_if_in_order() {
+    let upstream = Mock::new(|mut peer| async move {
+        peer.head().await?;
+        peer.send("HTTP/1.1 101 X\r\nConnection: upgrade\r\nUpgrade: tcp\r\n\r\npart").await?;
+        peer.hang().await
+    })
+    .await;
+    let proxy = start_proxy(&upstream.url(""));
+    let head = "GET / HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: tcp\r\n\r\n";
+    let mut visitor = visit(&proxy, head).await;
+    visitor.head().await.unwrap();
+    assert_eq!(visitor.take(4).await.unwrap(), b"part");
+    proxy.shutdown();
+    assert!(visitor.stream.read_to_end(&mut Vec::new()).await.is_err());
+}
+
+#[tokio::test]
 async fn a_websocket_passes() {
     let upstream = Mock::new(|peer| async move {
         let mut socket = tokio_tungstenite::accept_async(peer.stream).await.unwrap();

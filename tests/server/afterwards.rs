@@ -44,6 +44,26 @@ fn an_edit_after_the_head_has_left_is_named_in_a_warning() {
 }
 
 #[test]
+fn a_filter_that_comes_too_late_is_named_in_a_warning() {
+    struct Censor;
+    impl zerohttp::server::ResponseFilter for Censor {
+        fn head(&mut self, _: &mut zerohttp::Response, _: Option<u64>) -> bool {
+            true
+        }
+    }
+    in_each_setup(async |setup| {
+        let log = watch(Level::WARN);
+        let server = setup.serve_handler(stream.around(async |ctx, next| {
+            next.run(ctx).await?;
+            ctx.add_filter(Censor);
+            Ok(())
+        }));
+        assert_eq!(server.text("/").await, "streamed");
+        assert!(log.text().contains("Censor"));
+    });
+}
+
+#[test]
 fn a_stream_inside_cors_varies_by_origin_and_draws_no_warning() {
     in_each_setup(async |setup| {
         let log = watch(Level::WARN);

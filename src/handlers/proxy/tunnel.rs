@@ -15,7 +15,7 @@ use crate::{RequestCtx, Upgraded};
 const READ_SIZE: usize = 32 * 1024;
 
 /// Has the response sent after the middleware, and then leaves the tunnel to a task, so that it holds no
-/// context. A shutdown closes it, since it has no end to wait for.
+/// context. A shutdown cuts it, since it has no end to wait for.
 #[cold]
 pub(super) fn open(ctx: &mut RequestCtx, upstream: Upgraded, timeouts: Timeouts) {
     let stopping = ctx.stopping();
@@ -24,14 +24,15 @@ pub(super) fn open(ctx: &mut RequestCtx, upstream: Upgraded, timeouts: Timeouts)
         let (up, down, silence, timer) = Default::default();
         let mut tunnel = Tunnel { visitor, upstream, up, down, timeouts, silence, timer };
         tokio::spawn(async move {
-            tokio::select! {
-                () = stopping => {}
-                ended = poll_fn(|cx| tunnel.poll(cx)) => if let Err(error) = ended {
-                    tracing::debug!(%error, "a tunnel was cut");
-                    // Neither side may take this for an orderly end.
-                    tunnel.visitor.abort();
-                    tunnel.upstream.abort();
-                }
+            let ended = tokio::select! {
+                () = stopping => Err(io::Error::other("the server is shutting down")),
+                ended = poll_fn(|cx| tunnel.poll(cx)) => ended,
+            };
+            if let Err(error) = ended {
+                tracing::debug!(%error, "a tunnel was cut");
+                // Neither side may take this for an orderly end.
+                tunnel.visitor.abort();
+                tunnel.upstream.abort();
             }
         });
         Ok(())

@@ -219,10 +219,16 @@ impl RequestCtx {
 
     /// Passes the response through `filter`, before any that was added earlier. Middleware does
     /// this ahead of its inner handler, whose streamed bytes it would otherwise never see.
-    /// The room for it is reused by later requests. It has no effect once the head is sent.
+    /// The room for it is reused by later requests. Once the head is sent, it only draws a warning.
     pub fn add_filter(&mut self, filter: impl ResponseFilter) {
         if !self.response_has_begun() {
             self.state.borrow_mut().add_filter(filter);
+        } else if self.worker.late_edit_warning().allows_another() {
+            let filter = std::any::type_name_of_val(&filter);
+            tracing::warn!(
+                filter,
+                "a filter was added after the head was sent; add it before `next.run`"
+            );
         }
     }
 
