@@ -1,6 +1,7 @@
 //! Typed queries, forms and JSON, and what a client is told about them.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use serde::Deserialize;
 use zerohttp::coding::{self, Coding, Level};
@@ -124,6 +125,12 @@ fn a_ticked_box_is_true_however_a_framework_sends_it() {
 }
 
 #[test]
+fn an_option_of_an_option_tells_a_blank_from_an_absent_name() {
+    assert_eq!(query::<BTreeMap<String, Option<Option<u8>>>>("a="), r#"{"a": Some(None)}"#);
+    assert_eq!(query::<BTreeMap<String, Option<Option<String>>>>("a="), r#"{"a": Some(Some(""))}"#);
+}
+
+#[test]
 fn a_flattened_struct_is_read_as_any_other() {
     #[derive(Debug, Deserialize)]
     #[expect(dead_code, reason = "it is read through `Debug`")]
@@ -135,6 +142,10 @@ fn a_flattened_struct_is_read_as_any_other() {
         all: Option<bool>,
         id: Option<Vec<u8>>,
         tag: Option<Vec<String>>,
+        role: Option<Role>,
+        from: Option<Ipv4Addr>,
+        to: Option<Ipv4Addr>,
+        note: Option<String>,
     }
     #[derive(Debug, Deserialize)]
     #[expect(dead_code, reason = "it is read through `Debug`")]
@@ -151,6 +162,13 @@ fn a_flattened_struct_is_read_as_any_other() {
         ("limit=1&all=false&all=true", "all: Some(true),"),
         ("limit=1&id=7&tag=7", r#"id: Some([7]), tag: Some(["7"])"#),
         ("limit=1&id=7&id=8&tag=7&tag=8", r#"id: Some([7, 8]), tag: Some(["7", "8"])"#),
+        ("limit=1&role=&q=", r#"q: Some(""), near: None,"#),
+        ("limit=1&role=secret", "invalid in `role`: expected `Admin`"),
+        ("limit=1&from=", "from: None"),
+        ("q=&from=&limit=1&note=&to=", r#"limit: 1, q: Some(""),"#),
+        ("q=&from=&limit=1&note=&to=", r#"from: None, to: None, note: Some("")"#),
+        ("limit=1&q=&from=secret", "the query is invalid"),
+        ("limit=&q=", "invalid in `limit`: expected u32"),
         ("q=x&limit=x", "invalid in `limit`: expected u32"),
         ("limit=-1", "invalid in `limit`: expected u32"),
         ("limit=1&limit=2", "invalid in `limit`: expected u32"),
@@ -160,6 +178,49 @@ fn a_flattened_struct_is_read_as_any_other() {
         let read = query::<Search>(sent);
         assert!(read.contains(part), "{sent}: {read}");
     }
+}
+
+#[test]
+fn a_field_that_is_not_optional_gets_its_blank_as_text() {
+    #[derive(Debug, Deserialize)]
+    #[serde(tag = "by")]
+    #[expect(dead_code, reason = "it is read through `Debug`")]
+    enum Filter {
+        Peer { name: String, role: Role, from: Option<Ipv4Addr> },
+    }
+    let read = query::<Filter>("by=Peer&name=&from=&role=Admin");
+    assert_eq!(read, r#"Peer { name: "", role: Admin, from: None }"#);
+    let read = query::<Filter>("by=Peer&name=&from=&role=");
+    assert_eq!(read, "the query is invalid in `role`: expected `Admin`");
+}
+
+#[test]
+fn the_input_is_read_again_at_most_64_times() {
+    thread_local!(static READS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+    #[derive(Debug)]
+    struct Counted<T>(T);
+    impl<'a, T: Deserialize<'a>> Deserialize<'a> for Counted<T> {
+        fn deserialize<D: serde::Deserializer<'a>>(input: D) -> Result<Self, D::Error> {
+            READS.set(READS.get() + 1);
+            T::deserialize(input).map(Self)
+        }
+    }
+    #[derive(Debug, Deserialize)]
+    struct Flat<T> {
+        #[serde(flatten)]
+        _all: BTreeMap<String, T>,
+    }
+    fn reads<T: for<'a> Deserialize<'a> + std::fmt::Debug>(
+        count: usize,
+        value: &str,
+    ) -> (bool, usize) {
+        let sent = String::from_iter((0..count).map(|name| format!("{name}={value}&")));
+        (query::<Counted<Flat<T>>>(&sent).starts_with("Counted"), READS.take())
+    }
+    assert_eq!([reads::<u8>(64, "1"), reads::<u8>(999, "1")], [(true, 65), (false, 65)]);
+    assert_eq!(reads::<Option<Ipv4Addr>>(32, ""), (true, 65));
+    assert_eq!(reads::<Option<Ipv4Addr>>(999, ""), (false, 33));
+    assert!(matches!(reads::<Ipv4Addr>(999, ""), (false, ..=65)));
 }
 
 fn posted(target: &str, content_type: &str, coding: Coding, body: &str) -> Request {

@@ -1,8 +1,4 @@
 //! Reads [`Args`] into a type, as browsers and web frameworks mean them.
-//!
-//! All values are text, and a type says what it wants of each. A flattened struct cannot: serde first
-//! collects the values in whatever shape we offer, and only then fits them to the fields. So a value
-//! that is refused there is offered again in its next [`Shape`].
 
 use std::any::type_name;
 use std::borrow::Cow;
@@ -17,43 +13,16 @@ use super::mismatch::{Found, Mismatch};
 use crate::message::Args;
 use crate::message::args::parse_flag;
 
-/// The most times that the input is read again.
-const MAX_RETRIES: usize = 64;
-/// The most values that are read again in all, where each 64 bytes count as another.
-const MAX_RETRIED_VALUES: usize = 1 << 20;
-
-pub(super) fn deserialize<'a, T: Deserialize<'a>>(args: &'a Args) -> Result<T, Mismatch> {
-    let mut fields = group(args);
-    let cost: usize = args.iter().map(|(name, value)| 1 + (name.len() + value.len()) / 64).sum();
-    let mut retries = MAX_RETRIES.min(MAX_RETRIED_VALUES / cost.max(1));
-    let mut last = None;
-    loop {
-        let mismatch = match T::deserialize(Form { args, fields: &fields }) {
-            Err(mismatch) if mismatch.field.is_none() => mismatch,
-            result => return result,
-        };
-        let Some(index) = blame(&fields, mismatch.found, last) else { return Err(mismatch) };
-        let field = &mut fields[index];
-        let may_retry = retries > 0 && !matches!(mismatch.found, Found::WrongText(_));
-        match field.next_shape().filter(|_| may_retry) {
-            Some(shape) => field.shape = shape,
-            None => return Err(mismatch.in_field(field.name)),
-        }
-        retries -= 1;
-        last = Some(index);
-    }
-}
-
 /// A name with all its values.
-struct Field<'a> {
-    name: &'a str,
-    values: Vec<&'a str>,
-    shape: Shape,
+pub(super) struct Field<'a> {
+    pub(super) name: &'a str,
+    pub(super) values: Vec<&'a str>,
+    pub(super) shape: Shape,
 }
 
 /// How values are offered to a type that does not say what it wants, in the order of trial.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
-enum Shape {
+pub(super) enum Shape {
     /// Text, or a list of it if the name is repeated.
     AsSent,
     Nothing,
@@ -63,7 +32,7 @@ enum Shape {
     Numbers,
 }
 
-fn group(args: &Args) -> Vec<Field<'_>> {
+pub(super) fn group(args: &Args) -> Vec<Field<'_>> {
     let mut fields = Vec::<Field<'_>>::new();
     let mut indices = HashMap::new();
     for (name, value) in args.iter() {
@@ -76,47 +45,17 @@ fn group(args: &Args) -> Vec<Field<'_>> {
     fields
 }
 
-impl Field<'_> {
-    fn next_shape(&self) -> Option<Shape> {
-        let is_single = self.values.len() == 1;
-        let are_numbers = self.values.iter().all(|value| value.parse::<f64>().is_ok());
-        let shapes = [
-            (Shape::Nothing, self.values == [""]),
-            (Shape::Number, is_single && are_numbers),
-            (Shape::Flag, flag(&self.values).is_some()),
-            (Shape::List, is_single),
-            (Shape::Numbers, are_numbers),
-        ];
-        shapes.into_iter().find(|&(shape, fits)| fits && shape > self.shape).map(|(shape, _)| shape)
-    }
-}
-
-/// Which field was refused, if serde has lost its name. `last` is the one that last changed its shape.
-fn blame(fields: &[Field<'_>], found: Found, last: Option<usize>) -> Option<usize> {
-    match found {
-        Found::Text(address) | Found::WrongText(address) => fields
-            .iter()
-            .position(|field| field.values.iter().any(|value| value.as_ptr().addr() == address)),
-        Found::Scalar => last,
-        Found::List => {
-            let is_repeated = |field: &Field<'_>| field.values.len() > 1;
-            let is_ticked_box = |field: &Field<'_>| {
-                is_repeated(field) && field.shape == Shape::AsSent && flag(&field.values).is_some()
-            };
-            let only_repeated = || {
-                let first = fields.iter().position(is_repeated);
-                first.filter(|_| first == fields.iter().rposition(is_repeated))
-            };
-            let made_a_list = last.filter(|&last| fields[last].shape >= Shape::List);
-            fields.iter().position(is_ticked_box).or(made_a_list).or_else(only_repeated)
-        }
-        Found::Fields | Found::Unknown => None,
-    }
+/// Reads a `T` from the `fields` of `args`, in the shapes that they have.
+pub(super) fn read<'a, T: Deserialize<'a>>(
+    args: &'a Args,
+    fields: &[Field<'a>],
+) -> Result<T, Mismatch> {
+    T::deserialize(Form { args, fields })
 }
 
 /// Rails sends a hidden `0` before a ticked box's `1`, and ASP.NET a `false` after its `true`. Others
 /// leave the hidden one blank.
-fn flag(values: &[&str]) -> Option<bool> {
+pub(super) fn flag(values: &[&str]) -> Option<bool> {
     let mut flags = values.iter().filter(|value| !value.is_empty()).map(|value| parse_flag(value));
     let first = flags.next()??;
     flags.try_fold(first, |any, flag| Some(any | flag?))
@@ -209,15 +148,17 @@ impl<'f, 'a> Values<'f, 'a> {
     }
 }
 
-/// Whether `T` is an optional string, for which a blank is a value. `TypeId` cannot tell, as `T` may borrow.
-fn is_optional_text<T>() -> bool {
+/// Whether a blank is a value for the option `T`: one of a string, or one of another option, which is
+/// there to tell a blank from an absent name. `TypeId` cannot tell, as `T` may borrow.
+fn keeps_blank<T>() -> bool {
     let texts = [
         type_name::<Option<String>>(),
         type_name::<Option<&str>>(),
         type_name::<Option<Box<str>>>(),
         type_name::<Option<Cow<'_, str>>>(),
     ];
-    texts.contains(&type_name::<T>())
+    let nested = type_name::<Option<Option<()>>>().trim_end_matches("()>>");
+    texts.contains(&type_name::<T>()) || type_name::<T>().starts_with(nested)
 }
 
 macro_rules! numbers {
@@ -269,7 +210,7 @@ impl<'a> Deserializer<'a> for Values<'_, 'a> {
 
     fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Mismatch> {
         // A browser sends every input, also a date or a choice that was left blank.
-        if self.values == [""] && !is_optional_text::<V::Value>() {
+        if self.values == [""] && !keeps_blank::<V::Value>() {
             return visitor.visit_none();
         }
         visitor.visit_some(self)

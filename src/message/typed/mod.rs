@@ -6,6 +6,7 @@ mod json;
 mod mismatch;
 #[cfg(feature = "json")]
 mod probe;
+mod trial;
 
 use std::fmt;
 
@@ -68,7 +69,7 @@ impl Request {
     /// | Type | Takes |
     /// |---|---|
     /// | `Vec` | Every value of the name. For any other type but `bool`, a repeated name is an error |
-    /// | `Option` | A blank value as `None`, except that `Option<String>` keeps it |
+    /// | `Option` | A blank value as `None`, except that `Option<String>` keeps it, and `Option<Option<T>>` leaves it to the inner one |
     /// | `bool` | What [`Args::is_true`] does, and `0`, `f`, `false`, `n`, `no` or `off`. A box that is not ticked sends nothing, so give it `#[serde(default)]` |
     ///
     /// serde does not tell the types in a `#[serde(flatten)]` struct, so they are found by trial: the
@@ -89,7 +90,7 @@ impl Request {
 }
 
 fn parse<'a, T: Deserialize<'a>>(what: &str, args: &'a Args) -> Result<T, ArgsError> {
-    fields::deserialize(args).map_err(|mismatch| {
+    trial::deserialize(args).map_err(|mismatch| {
         let mut message = format!("the {what} is invalid");
         if let Some(field) = &mismatch.field {
             message += &format!(" in `{field}`");
