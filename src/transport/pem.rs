@@ -104,7 +104,7 @@ impl<'a> Section<'a> {
     fn read(start: Position<'a>) -> io::Result<(Self, Position<'a>)> {
         let is_label = |label: &str| {
             label.len() <= MAX_LABEL_LEN
-                && label.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b' '))
+                && label.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b' ' | b'.'))
         };
         let (label, rest) = start.rest()[BEGIN.len()..]
             .split_once(DASHES)

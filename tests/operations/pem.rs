@@ -32,6 +32,7 @@ fn both_certificates_are_read_however_they_were_joined() {
         format!("{one}{two}").lines().map(|line| format!("    {line} \n")).collect(),
         format!("Bag Attributes\n    localKeyID: 01\n{one}---\n{commented}{two}"),
         glued(&glued(one, "", &pem_of("DH PARAMETERS", b"0")), "", two),
+        format!("{one}{two}{}", pem_of("X9.42 DH PARAMETERS", b"0")),
     ];
     over_http1(async |setup| {
         let serve = |tls| setup.serve(Server::new(hello).tls(tls));
