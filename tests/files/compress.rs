@@ -247,3 +247,30 @@ fn a_page_that_another_site_asks_for_in_the_users_name_is_sent_plain() {
         }
     });
 }
+
+#[cfg(feature = "self-signed")]
+#[test]
+fn a_client_certificate_is_a_credential_that_another_site_can_have_sent() {
+    over_http1(async |setup| {
+        let [own, user] = ["localhost", "user"].map(certificate);
+        let tls = zerohttp::server::Tls::builder()
+            .add_certificate_pem(own.pem(), own.key_pem())
+            .add_client_roots_pem(user.pem())
+            .require_client_certificate(false);
+        let server = zerohttp::Server::new(Compress::new(as_told));
+        let server = setup.serve(server.tls(tls.build().unwrap()));
+        let anonymous = client_of(&server, own.pem()).decompress(false).build();
+        let known = client_of(&server, own.pem()).identity_pem(user.pem(), user.key_pem());
+        let known = known.unwrap().decompress(false).build();
+        for (client, from, is_coded) in [
+            (&known, "cross-site", false),
+            (&known, "same-origin", true),
+            (&anonymous, "cross-site", true),
+        ] {
+            let call = client.get("https://localhost/").header(GZIP.0, GZIP.1);
+            let page = call.header("Sec-Fetch-Site", from).await.unwrap();
+            assert_eq!(page.headers().contains("content-encoding"), is_coded, "{from}");
+            assert_eq!(page.headers().has_token("vary", "sec-fetch-site"), !is_coded);
+        }
+    });
+}

@@ -1,3 +1,4 @@
+use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout};
 use zerohttp::push::{Broadcast, Event};
 use zerohttp::{Method, RequestCtx, Server};
@@ -98,14 +99,14 @@ fn at_a_shutdown_an_answer_runs_on_and_one_that_is_cut_does_not_look_whole() {
     });
 }
 
-/// A server whose streams follow both `rooms` for a minute.
-fn following(rooms: &[Broadcast; 2]) -> Server {
-    let rooms = rooms.clone();
+/// A server whose streams follow all `rooms` for a minute.
+fn following(rooms: &[Broadcast]) -> Server {
+    let rooms = rooms.to_vec();
     Server::new(async move |ctx: &mut RequestCtx| {
-        let [first, second] = rooms.clone();
+        let rooms = rooms.clone();
         ctx.event_stream(async move |events| {
-            let both = async { tokio::try_join!(events.follow(&first), events.follow(&second)) };
-            _ = timeout(secs(60), both).await;
+            let all = try_join_all(rooms.iter().map(|room| events.follow(room)));
+            _ = timeout(secs(60), all).await;
             Ok(())
         });
     })
@@ -130,6 +131,23 @@ async fn visit(server: &ServerUnderTest, last_id: &mut String, meanwhile: impl F
     }
     words.sort();
     words.join(" ")
+}
+
+#[test]
+fn a_stream_resumes_64_broadcasts_and_is_told_to_reset_if_it_has_more() {
+    in_each_setup(async |setup| {
+        for (count, resumed) in [(64, "first last"), (65, "first reset")] {
+            let rooms = Vec::from_iter((0..count).map(|_| Broadcast::new()));
+            let (first, last) = (&rooms[0], &rooms[count - 1]);
+            let server = setup.serve(following(&rooms));
+            let mut id = String::new();
+            assert_eq!(visit(&server, &mut id, || _ = last.send("live")).await, "live");
+            assert_eq!(id.split('.').count(), 64);
+            first.send("first");
+            last.send("last");
+            assert_eq!(visit(&server, &mut id, || {}).await, resumed);
+        }
+    });
 }
 
 #[test]
