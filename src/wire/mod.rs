@@ -25,7 +25,8 @@ pub use http1::{
 };
 pub use proxy::{ProxyError, ProxyStep, Relayed};
 pub use syntax::{
-    is_cgi_twin, is_field_value, is_forbidden_trailer, is_host, is_token, list_items, parse_decimal,
+    has_prefix, is_cgi_twin, is_field_value, is_forbidden_trailer, is_host, is_token, list_items,
+    parse_decimal,
 };
 
 /// How much sloppiness a peer is allowed.

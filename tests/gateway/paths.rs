@@ -91,6 +91,10 @@ fn a_guard_holds_before_an_upstream_that_ignores_case() {
             .nest("/admin", deny)
             .nest("/Ops", deny)
             .get("/users/{id}/keys", deny)
+            .get("/scripts/{name}.aspx", deny)
+            .get("/draft-{id}/text", deny)
+            .get("/img/{name}.png", deny)
+            .get("/img/{name}.PNG", proxy.clone())
             .nest("/api", deny)
             .nest("/API", proxy.clone())
             .nest("/own", Router::new().get("/new", deny).get("/{*name}", echo))
@@ -100,6 +104,12 @@ fn a_guard_holds_before_an_upstream_that_ignores_case() {
             ("/aDmin;x/users", "400"),
             ("/ops", "400"),
             ("/Users/7/Keys", "400"),
+            ("/scripts/a.ASPX", "400"),
+            ("/Scripts/a.Aspx", "400"),
+            ("/Draft-7/text", "400"),
+            ("/Draft-7/title", "/Draft-7/title"),
+            ("/scripts/.ASPX", "/scripts/.ASPX"),
+            ("/img/a.PNG", "/img/a.PNG"),
             ("/Users/7/Name", "/Users/7/Name"),
             ("/Adman/Admin", "/Adman/Admin"),
             ("/API/page", "/API/page"),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::wire::has_prefix;
 use crate::{PathParams, Request, text};
 
 pub(super) struct Pattern {
@@ -177,6 +178,14 @@ impl Affixes {
             _ => segment.strip_prefix(&*self.prefix)?.strip_suffix(&*self.suffix)?,
         };
         Some(value).filter(|value| !value.is_empty())
+    }
+
+    /// Whether `segment` would have a value if case were ignored.
+    pub(super) fn fits_in_any_case(&self, segment: &str) -> bool {
+        let (segment, prefix, suffix) = (segment.as_bytes(), &*self.prefix, self.suffix.as_bytes());
+        segment.len() > self.weight().0
+            && has_prefix(segment, prefix)
+            && segment[segment.len() - suffix.len()..].eq_ignore_ascii_case(suffix)
     }
 
     /// Of two that fit the same segment, the heavier is tried first.

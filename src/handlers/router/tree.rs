@@ -134,9 +134,20 @@ impl<H> Node<H> {
         {
             return Some(route);
         }
-        let mut fitting = self.params.iter().filter(|(it, _)| it.strip(segment).is_some());
-        let route = fitting.find_map(|(_, child)| child.search(below, had_near_miss, choose));
+        let route = self.params.iter().find_map(|(affixes, child)| {
+            if affixes.strip(segment).is_none() {
+                *had_near_miss |= self.is_missed_by_case(affixes, segment);
+                return None;
+            }
+            child.search(below, had_near_miss, choose)
+        });
         route.or_else(|| choose(&self.rest.as_ref()?.routes))
+    }
+
+    /// Whether `segment` fits `affixes` only in another case, and has no parameter in its own.
+    fn is_missed_by_case(&self, affixes: &Affixes, segment: &str) -> bool {
+        let is_own = |it: &Affixes| it.weight() == affixes.weight() && it.strip(segment).is_some();
+        affixes.fits_in_any_case(segment) && !self.params.iter().any(|(it, _)| is_own(it))
     }
 
     /// Whether `path` would have a route if the case of some segment were changed. `is_changed` says that
@@ -150,10 +161,11 @@ impl<H> Node<H> {
             text.eq_ignore_ascii_case(segment)
                 && child.has_route_in_other_case(below, is_changed || **text != *segment)
         });
-        let mut fitting = self.params.iter().filter(|(it, _)| it.strip(segment).is_some());
-        by_literal
-            || fitting.any(|(_, child)| child.has_route_in_other_case(below, is_changed))
-            || (is_changed && self.rest.is_some())
+        let by_param = self.params.iter().any(|(affixes, child)| {
+            let is_changed = is_changed || affixes.strip(segment).is_none();
+            affixes.fits_in_any_case(segment) && child.has_route_in_other_case(below, is_changed)
+        });
+        by_literal || by_param || (is_changed && self.rest.is_some())
     }
 
     #[inline]
