@@ -7,6 +7,7 @@ use http::HeaderName;
 
 use crate::message::normalize_origin;
 use crate::server::ResponseFilter;
+use crate::wire::has_prefix;
 use crate::{Error, Handler, Headers, Method, Request, RequestCtx, Response, Result, StatusCode};
 
 type OriginTest = dyn Fn(&str) -> bool + Send + Sync;
@@ -163,31 +164,29 @@ impl<H: Handler> Handler for Cors<H> {
             ctx.response.set_status(StatusCode::NO_CONTENT);
             return Ok(());
         }
-        if !self.policy.any_origin {
-            ctx.add_filter(VaryByOrigin);
-        }
+        ctx.add_filter(InForce { varies: !self.policy.any_origin });
         let result = self.inner.handle(ctx).await;
         if ctx.response_has_begun() {
             return result;
         }
-        if !self.policy.any_origin {
-            ctx.remove_filter::<VaryByOrigin>();
-        }
-        if std::mem::take(&mut ctx.response.parts.has_foreign_cors) {
-            ctx.response.headers_mut().retain(|name, _| !is_cors_field(name));
-        }
+        ctx.remove_filter::<InForce>();
         // The handler may have replaced `Vary`, or the whole response.
         self.policy.set_fields(&ctx.request, ctx.response.headers_mut());
         result
     }
 }
 
-/// Puts `Origin` back in a `Vary` that a handler has replaced before it streams.
-struct VaryByOrigin;
+/// Shows that a policy is [in force](is_in_force), and puts `Origin` back in a `Vary` that a handler has
+/// replaced before it streams.
+struct InForce {
+    varies: bool,
+}
 
-impl ResponseFilter for VaryByOrigin {
+impl ResponseFilter for InForce {
     fn head(&mut self, response: &mut Response, _: Option<u64>) -> bool {
-        vary_by_origin(response.headers_mut());
+        if self.varies {
+            vary_by_origin(response.headers_mut());
+        }
         false
     }
 }
@@ -198,9 +197,15 @@ fn vary_by_origin(answer: &mut Headers) {
     }
 }
 
-fn is_cors_field(name: &str) -> bool {
-    let prefix = "access-control-";
-    name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+/// Whether a [`Cors`] is around the handler. One that relays a response then drops its
+/// [own marks](is_cors_field) at once, since middleware may send the head before `Cors` sees it again.
+#[inline]
+pub(super) fn is_in_force(ctx: &RequestCtx) -> bool {
+    ctx.has_filter::<InForce>()
+}
+
+pub(super) fn is_cors_field(name: &str) -> bool {
+    has_prefix(name.as_bytes(), "access-control-")
 }
 
 impl Policy {

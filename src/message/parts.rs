@@ -13,8 +13,6 @@ pub(crate) struct Parts {
     pub(crate) trailers: Headers,
     /// Whether a gateway is passing it on, so that it gains no `Content-Type` or `User-Agent`.
     pub(crate) is_relayed: bool,
-    /// Whether its `Access-Control-*` fields are an upstream's or a tower service's, which yield to ours.
-    pub(crate) has_foreign_cors: bool,
 }
 
 impl Parts {
@@ -22,7 +20,6 @@ impl Parts {
     pub(crate) fn reset(&mut self) {
         self.version = Version::HTTP_11;
         self.is_relayed = false;
-        self.has_foreign_cors = false;
         self.headers.clear();
         self.body.forget_misreading();
         self.clear_content();
@@ -39,7 +36,6 @@ impl Parts {
 
     pub(crate) fn copy_from(&mut self, other: &Self) {
         (self.version, self.is_relayed) = (other.version, other.is_relayed);
-        self.has_foreign_cors = other.has_foreign_cors;
         self.headers.clone_from(&other.headers);
         self.body.copy_from(&other.body);
         self.trailers.clone_from(&other.trailers);

@@ -205,6 +205,68 @@ fn a_large_body_that_it_reads_is_on_the_budget() {
 }
 
 #[test]
+fn reading_a_body_takes_no_memory_on_the_upstreams_word() {
+    in_each_setup(async |setup| {
+        let (client, _) = in_memory(|mut peer| async move {
+            peer.head().await?;
+            let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", 1_u64 << 33);
+            peer.send(head + "part").await?;
+            sleep(secs(2)).await;
+            Some(())
+        });
+        let gateway = setup.serve_handler(proxy_to(client).around(read_all));
+        let mut visitor = gateway.send(get("/")).await;
+        sleep(secs(1)).await;
+        assert!(gateway.stats().memory_used < 1 << 20);
+        assert_eq!(visitor.head().await.status, 502);
+    });
+}
+
+async fn read_all(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    next.run(ctx).await?;
+    ctx.read_response_body(u64::MAX).await?;
+    Ok(())
+}
+
+#[cfg(feature = "tower")]
+#[test]
+fn it_does_not_read_a_body_as_whole_that_lacks_its_declared_length() {
+    in_each_setup(async |setup| {
+        let app: axum::Router = axum::Router::new().fallback(async |uri: http::Uri| {
+            let late = futures_util::stream::once(async {
+                sleep(LATE).await;
+                std::io::Result::Ok("hello")
+            });
+            ([("content-length", uri.path()[1..].to_owned())], axum::body::Body::from_stream(late))
+        });
+        let service = zerohttp::handlers::tower::ServiceHandler::new(app);
+        let server = setup.serve_handler(service.around(read_all));
+        for (target, status) in [("/4", 500), ("/5", 200), ("/6", 500)] {
+            assert_eq!(server.status(target).await, status, "{target}");
+        }
+    });
+}
+
+#[test]
+fn a_body_that_it_stops_waiting_for_does_not_look_whole() {
+    over_http1(async |setup| {
+        let (client, _) = in_memory(|mut peer| async move {
+            peer.head().await?;
+            peer.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\none\r\n").await?;
+            std::future::pending().await
+        });
+        let gateway = setup.serve_handler(proxy_to(client).around(async |ctx, next| {
+            next.run(ctx).await?;
+            _ = tokio::time::timeout(secs(1), ctx.stream()).await;
+            Ok(())
+        }));
+        let client = gateway.client().build_host("a").unwrap();
+        let mut response = zerohttp::Response::new();
+        assert!(client.send(&mut request(Method::GET, "/"), &mut response).await.is_err());
+    });
+}
+
+#[test]
 fn it_never_takes_a_body_that_is_not_in_memory_for_an_empty_one() {
     async fn shout(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
         next.run(ctx).await?;
@@ -230,14 +292,24 @@ fn it_never_takes_a_body_that_is_not_in_memory_for_an_empty_one() {
 
 #[test]
 fn cors_has_the_last_word() {
+    async fn maybe_stream(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+        next.run(ctx).await?;
+        if ctx.request.header("x-stream") == Some("yes") {
+            ctx.stream().await?;
+        }
+        Ok(())
+    }
     with_each_handler(
-        |handler| Cors::new(handler).allow_origin("https://app.test"),
+        |handler| Cors::new(handler.around(maybe_stream)).allow_origin("https://app.test"),
         async |server, target, _| {
             for (origin, is_allowed) in [("https://app.test", true), ("https://evil.test", false)] {
-                let response = server.call(target, &[("Origin", origin)]).await;
-                let allowed = response.headers().get_all("access-control-allow-origin");
-                assert!(allowed.eq(is_allowed.then_some(origin)), "{origin}");
-                assert!(response.headers().has_token("vary", "origin"));
+                for streams in ["no", "yes"] {
+                    let fields = [("Origin", origin), ("X-Stream", streams)];
+                    let response = server.call(target, &fields).await;
+                    let allowed = response.headers().get_all("access-control-allow-origin");
+                    assert!(allowed.eq(is_allowed.then_some(origin)), "{fields:?}");
+                    assert!(response.headers().has_token("vary", "origin"));
+                }
             }
         },
     );

@@ -9,6 +9,7 @@ use super::settings::{Settings, Timeouts};
 use super::visitor::Visitor;
 use super::{rewrite, tunnel};
 use crate::client::{Destination, Download};
+use crate::handlers::cors;
 use crate::handlers::relay::yield_to_relayed;
 use crate::message::Source;
 use crate::transport::misuse;
@@ -43,6 +44,9 @@ impl Responder<'_> {
             _ => None,
         };
         response.headers_mut().strip_hop_by_hop();
+        if cors::is_in_force(ctx) {
+            response.headers_mut().retain(|name, _| !cors::is_cors_field(name));
+        }
         if let Some(protocols) = &protocols {
             response.set_header("Connection", "upgrade").set_header("Upgrade", protocols);
         }
@@ -123,7 +127,6 @@ fn adopt_head(response: &mut Response, upstream: &mut Response) {
     std::mem::swap(&mut response.reason, &mut upstream.reason);
     std::mem::swap(response.headers_mut(), upstream.headers_mut());
     response.parts.is_relayed = true;
-    response.parts.has_foreign_cors = true;
     let (headers, earlier) = (response.headers_mut(), upstream.headers_mut());
     if !earlier.is_empty() {
         yield_to_relayed(earlier, |name| headers.contains(name));

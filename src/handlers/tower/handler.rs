@@ -12,6 +12,7 @@ use super::convert::{append_fields, request_head};
 use super::service_body::{ServiceBody, client_left, failure};
 use super::uri::routed_uri;
 use super::{BoxError, RequestBody};
+use crate::handlers::cors;
 use crate::handlers::relay::yield_to_relayed;
 use crate::{Error, Handler, RequestCtx, Response, Result, StatusCode};
 
@@ -115,11 +116,17 @@ where
             poll_fn(|cx| service.poll_ready(cx)).await.map_err(failure)?;
             service.call(head.map(|()| body)).await.map_err(failure)
         });
-        let (head, body) = tokio::select! {
+        let (mut head, body) = tokio::select! {
             biased;
             response = feed.during(answering) => response?.into_parts(),
             () = left, if ends_with_client => return Err(client_left(ctx)),
         };
+        if cors::is_in_force(ctx) {
+            let marks = head.headers.keys().filter(|name| cors::is_cors_field(name.as_str()));
+            for name in Vec::from_iter(marks.cloned()) {
+                head.headers.remove(name);
+            }
+        }
         set_head(&mut ctx.response, head.status, &head.headers)?;
         match feed.fault() {
             // The service knows only that reading failed, and would say 400 or 500.
@@ -131,7 +138,6 @@ where
 
 /// Gives `response` the service's head, and [what stays](yield_to_relayed) of its own.
 fn set_head(response: &mut Response, status: StatusCode, fields: &HeaderMap) -> Result {
-    response.parts.has_foreign_cors = true;
     let ours = response.set_status(status).headers_mut();
     if !ours.is_empty() {
         yield_to_relayed(ours, |name| fields.contains_key(name));

@@ -24,7 +24,7 @@ use crate::budget::Reservation;
 use crate::message::Source;
 use crate::server::addr::{NO_ADDR, canonical};
 use crate::server::erased_future::FutureStorage;
-use crate::server::error::Result;
+use crate::server::error::{Error, Result};
 use crate::server::hooks::ConnectionInfo;
 use crate::server::stats::Stats;
 #[cfg(feature = "tls")]
@@ -150,8 +150,9 @@ impl RequestCtx {
     /// ```
     pub async fn stream(&mut self) -> io::Result<BodyWriter> {
         let writer = if self.source.is_filled() {
+            self.state.borrow().check_unsent()?;
             // Boxed, since only middleware that streams behind a relayed body needs room for this.
-            Box::pin(self.stream_behind_source()).await?
+            Box::pin(self.open_stream()).await.map_err(Error::into_io)?
         } else {
             send::open_stream(&self.state, &mut self.response).await?
         };
@@ -235,6 +236,11 @@ impl RequestCtx {
     /// Takes back the filter of type `F` that was added last, so that the response can go the fast way.
     pub(crate) fn remove_filter<F: ResponseFilter>(&mut self) {
         self.state.borrow_mut().remove_filter::<F>();
+    }
+
+    #[inline]
+    pub(crate) fn has_filter<F: ResponseFilter>(&self) -> bool {
+        self.state.borrow_mut().filters().is_some_and(|filters| filters.last::<F>().is_some())
     }
 
     /// Replaces [`Server::write_timeout`](crate::Server::write_timeout) for this request.

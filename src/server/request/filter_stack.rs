@@ -57,9 +57,13 @@ impl FilterStack {
         });
     }
 
+    /// The place of the filter of type `F` that was added last.
+    pub(super) fn last<F: ResponseFilter>(&self) -> Option<usize> {
+        self.stack.iter().rposition(|slot| (&**slot as &dyn Any).is::<Option<F>>())
+    }
+
     pub(super) fn remove_last<F: ResponseFilter>(&mut self) {
-        let found = self.stack.iter().rposition(|slot| (&**slot as &dyn Any).is::<Option<F>>());
-        if let Some(index) = found {
+        if let Some(index) = self.last::<F>() {
             self.remove(index);
         }
     }

@@ -37,6 +37,7 @@ pub(super) async fn open_stream(
     response: &mut Response,
 ) -> io::Result<BodyWriter> {
     queue_stream_head(state, response)?;
+    let opening = Opening::new(state);
     let mut writer = BodyWriter::new(Handle::new(state));
     if state.borrow().progress() == ResponseProgress::InBody {
         match response.try_body() {
@@ -45,8 +46,33 @@ pub(super) async fn open_stream(
             None => Box::pin(send_body(&mut response.parts.body, &mut writer)).await?,
         }
     }
+    opening.succeed();
     response.parts.body.clear();
     Ok(writer)
+}
+
+/// Aborts a stream unless it has been opened. A handler may pass over that failure or stop waiting, and the
+/// part of the body that was sent must not get a clean end then.
+pub(super) struct Opening(Option<SharedState>);
+
+impl Opening {
+    pub(super) fn new(state: &SharedState) -> Self {
+        Self(Some(state.clone()))
+    }
+
+    pub(super) fn succeed(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Opening {
+    fn drop(&mut self) {
+        if let Some(Ok(mut state)) = self.0.as_ref().map(|state| state.try_borrow_mut())
+            && state.progress() == ResponseProgress::InBody
+        {
+            state.abort();
+        }
+    }
 }
 
 /// Sends `response` if there is one, and takes the connection.

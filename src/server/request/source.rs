@@ -9,6 +9,8 @@ use std::fs::File;
 use std::io;
 use std::task::{Context, Poll, ready};
 
+use http::StatusCode;
+
 use super::ctx::RequestCtx;
 use super::progress::{Delivery, ResponseProgress};
 use super::send;
@@ -185,6 +187,11 @@ impl RequestCtx {
             send_body(&mut self.response.parts.body, collector).await?;
         }
         if let Target::Memory(Collector { bytes, memory, .. }) = sink.0 {
+            let is_omitted = self.state().borrow().answers_head()
+                || self.response.status() == StatusCode::NOT_MODIFIED;
+            if !is_omitted && len.is_some_and(|len| len != bytes.len() as u64) {
+                return Err(misuse("the response's body does not have its declared length").into());
+            }
             self.response.parts.body.clear();
             self.response.parts.body.buffer = bytes;
             self.hold_until_sent(memory);
@@ -241,20 +248,8 @@ impl RequestCtx {
             && self.source_slot().room.as_ref().is_some_and(|room| room.is_uploading())
     }
 
-    /// [`Self::stream`] for middleware around a handler that has left a source.
-    pub(super) async fn stream_behind_source(&mut self) -> io::Result<BodyWriter> {
-        self.state().borrow().check_unsent()?;
-        self.open_stream().await.map_err(|error| {
-            // The middleware may pass over the error, and must not get a clean end for what was sent.
-            if self.response_has_begun() {
-                self.state().borrow_mut().abort();
-            }
-            error.into_io()
-        })
-    }
-
     /// Sends the head and whatever body the response has, and returns the writer for more.
-    async fn open_stream(&mut self) -> Result<BodyWriter> {
+    pub(super) async fn open_stream(&mut self) -> Result<BodyWriter> {
         let is_relayed = self.has_relayed_body();
         if is_relayed {
             self.response.parts.body.clear();
@@ -263,7 +258,9 @@ impl RequestCtx {
         let writer = send::open_stream(state, response).await?;
         if is_relayed && self.state().borrow().progress() == ResponseProgress::InBody {
             let mut sink = Sink(Target::Client(writer.duplicate()));
+            let opening = send::Opening::new(self.state());
             self.run_source(Job::Pump(&mut sink)).await?;
+            opening.succeed();
         }
         Ok(writer)
     }
@@ -297,9 +294,10 @@ impl BodySink for Collector {
             return Poll::Ready(Err(too_large(self.limit)));
         }
         if needed > self.bytes.capacity() as u64 {
-            let doubled = (2 * self.bytes.capacity() as u64).min(self.limit);
-            let size = self.len.unwrap_or(doubled).max(needed);
-            ready!(self.memory.poll_cover(cx, &mut self.wait, size, size))?;
+            // The length is only an upstream's word, so the buffer grows with what arrives.
+            let len = self.len.filter(|&len| len >= needed);
+            let size = (2 * self.bytes.capacity() as u64).clamp(needed, len.unwrap_or(self.limit));
+            ready!(self.memory.poll_cover(cx, &mut self.wait, size, len.unwrap_or(size)))?;
             self.bytes.reserve_exact(size as usize - self.bytes.len());
         }
         self.bytes.extend_from_slice(bytes);
