@@ -144,7 +144,7 @@ fn a_second_shutdown_brings_the_deadline_forward() {
 #[test]
 fn a_connection_that_opens_during_a_shutdown_gets_the_whole_grace() {
     over_http1(async |setup| {
-        let server = Server::new(hello).proxy_protocol(["127.0.0.1"]).unwrap();
+        let server = Server::new(hello).proxy_protocol(["127.0.0.1", "0.0.0.0"]).unwrap();
         let server = setup.serve(server.shutdown_grace(secs(2)));
         let mut client = server.connect();
         sleep(secs(1)).await;
