@@ -9,8 +9,13 @@ use xxhash_rust::xxh64::xxh64;
 /// A file that was written to less than this long ago may be in the middle of a copy. It is longer
 /// than a tick of the clock that dates files, so a later write gets another date.
 pub(crate) const QUIET: Duration = Duration::from_millis(20);
-/// How much of each end of a file is compared, where its stamp leaves a doubt.
+/// Where its stamp leaves a doubt, a file is compared by samples of this many bytes: one at each end, and
+/// between them one for each `SAMPLE_SPACING` bytes, spread evenly.
 const SAMPLE_LEN: usize = 512;
+const SAMPLE_SPACING: u64 = 128 * 1024;
+const MAX_SAMPLES: u64 = 16;
+/// A file that grows by more bytes than this in a second is taken for a copy under way, and not for a log.
+const MAX_LOG_RATE: f64 = 4e6;
 
 /// Tells one version of a file from another without reading it.
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
@@ -58,8 +63,8 @@ impl Stamp {
 #[derive(Clone, Copy)]
 pub(crate) struct FileVersion {
     pub(crate) stamp: Stamp,
-    /// A hash of its first and last bytes.
-    ends: u64,
+    /// A hash of its samples.
+    samples: u64,
     was_quiet: bool,
 }
 
@@ -68,7 +73,7 @@ impl FileVersion {
     pub(crate) fn of(file: &File) -> io::Result<Self> {
         let stamp = Stamp::of(file)?;
         let was_quiet = stamp.age().is_some_and(|age| age >= QUIET);
-        Ok(Self { stamp, ends: hash_ends(file, stamp.len)?, was_quiet })
+        Ok(Self { stamp, samples: hash_samples(file, stamp.len)?, was_quiet })
     }
 
     /// Fails unless what has been read from `file` so far is of this version. A write changes the
@@ -82,22 +87,29 @@ impl FileVersion {
             None => false,
             // A rename, a new link or new permissions move only the change time.
             Some(0) => now.modified == then.modified,
-            // A log grows by little. What was busy and has grown by much was a copy under way, and
-            // its front must not pass for the file.
-            Some(growth) => self.was_quiet || growth <= then.len / 16,
+            // What was busy and has grown by much and fast was a copy under way, and its front must not
+            // pass for the file.
+            Some(growth) => {
+                let dates = now.modified.zip(then.modified);
+                let time = dates.and_then(|(now, then)| now.duration_since(then).ok());
+                let of_a_log = (time.unwrap_or_default() + QUIET).as_secs_f64() * MAX_LOG_RATE;
+                self.was_quiet || growth <= then.len / 16 + of_a_log as u64
+            }
         };
-        if may_be_intact && hash_ends(file, then.len)? == self.ends {
+        if may_be_intact && hash_samples(file, then.len)? == self.samples {
             return Ok(());
         }
         Err(io::Error::other("the file was written to while it was being sent"))
     }
 }
 
-/// Hashes both ends of the first `len` bytes.
-fn hash_ends(file: &File, len: u64) -> io::Result<u64> {
+/// Hashes samples of the first `len` bytes.
+fn hash_samples(file: &File, len: u64) -> io::Result<u64> {
     let sample = &mut [0; SAMPLE_LEN][..len.min(SAMPLE_LEN as u64) as usize];
     let mut hash = 0;
-    for offset in [0, len - sample.len() as u64] {
+    let last = len - sample.len() as u64;
+    let gaps = (1 + len / SAMPLE_SPACING).min(MAX_SAMPLES - 1);
+    for offset in (0..gaps).map(|number| last / gaps * number).chain([last]) {
         let read = read_at(file, sample, offset)?;
         hash = xxh64(&sample[..read], hash);
     }

@@ -218,7 +218,8 @@ impl Body {
                  `ctx.body_reader()`, or in a client from the `Download`"
             }
             Source::Spent => {
-                "the body was a stream, and has been consumed or left behind by a copy"
+                "the body was a stream, and has been consumed or left behind by a copy; to read a request's \
+                 body twice, await `ctx.read_body()` first"
             }
             _ => {
                 "the body is a stream or a file, not bytes in memory; middleware can await \

@@ -20,10 +20,19 @@ const CHANGES: &[(&str, Change, bool)] = &[
     ("cp of more", |site| fs::write(site.path("a"), vec![b'b'; LEN + 9]).unwrap(), false),
     #[cfg(unix)]
     ("cp with the same date", |site| site.write("a", vec![b'b'; LEN]), false),
+    ("cp of more with the same ends", |site| site.write("a", with_other_middle(LEN + 9)), false),
+    #[cfg(unix)]
+    ("the same with the same size", |site| site.write("a", with_other_middle(LEN)), false),
     ("an append", |site| append(site, b"more"), true),
     ("mv", |site| fs::rename(site.path("a"), site.path("b")).unwrap(), true),
     ("mv over it", replace, true),
 ];
+
+fn with_other_middle(len: usize) -> Vec<u8> {
+    let mut bytes = vec![b'a'; len];
+    bytes[4096..len - 4096].fill(b'b');
+    bytes
+}
 
 fn append(site: &Site, bytes: &[u8]) {
     File::options().append(true).open(site.path("a")).unwrap().write_all(bytes).unwrap();
@@ -46,6 +55,8 @@ async fn is_whole(mut client: RawClient<impl Io>, fields: &str, change: impl FnO
     let head = client.head().await;
     assert!(matches!(head.status, 200 | 206));
     let mut body = vec![client.stream.read_u8().await.unwrap()];
+    // On a paused clock this lets the server read as far ahead as it will.
+    tokio::time::sleep(Duration::from_millis(1)).await;
     change();
     _ = client.stream.read_to_end(&mut body).await;
     match head.field("content-length") {
@@ -118,6 +129,23 @@ fn a_copy_that_is_under_way_does_not_pass_for_the_file() {
         file.set_modified(SystemTime::now() + PATIENCE).unwrap();
         let server = site.serve(setup, |files| files);
         assert!(!is_whole(server.connect(), "", || append(&site, &vec![b'a'; LEN / 4])).await);
+    });
+}
+
+#[test]
+fn a_busy_log_may_grow_by_much_in_a_long_download() {
+    over_http1(async |setup| {
+        let site = large_site();
+        let file = File::options().write(true).open(site.path("a")).unwrap();
+        let began = SystemTime::now() + PATIENCE;
+        file.set_modified(began).unwrap();
+        let server = site.serve(setup, |files| files);
+        let grow = || {
+            let mut log = File::options().append(true).open(site.path("a")).unwrap();
+            log.write_all(&vec![b'a'; LEN / 4]).unwrap();
+            log.set_modified(began + secs(10)).unwrap();
+        };
+        assert!(is_whole(server.connect(), "", grow).await);
     });
 }
 

@@ -96,7 +96,7 @@ impl Request {
         }
         let body = body_of(&self.parts)?;
         match self.content_coding() {
-            Ok(Coding::Identity) => parse(body, StatusCode::BAD_REQUEST),
+            Ok(coding) if coding == Coding::Identity => parse(body, StatusCode::BAD_REQUEST),
             Ok(_) => Err(JsonError::still_encoded(unsupported)),
             Err(unknown) => Err(JsonError::new(unsupported, unknown)),
         }
