@@ -19,6 +19,8 @@ pub(crate) struct Body {
     /// The body itself for [`Source::Buffer`], and scratch space for the other sources.
     pub(crate) buffer: Vec<u8>,
     pub(crate) source: Source,
+    /// What has been appended to a source that is not in memory. It follows that source's bytes.
+    pub(crate) tail: Vec<u8>,
     /// Whether bytes were asked for while they were not in memory. The caller got none and may have acted
     /// on that, so the message can no longer be sent or answered, whatever body it is given.
     is_misread: AtomicBool,
@@ -98,11 +100,22 @@ impl Body {
     /// The length, if it is known before sending.
     #[inline]
     pub(crate) fn len(&self) -> Option<u64> {
-        match &self.source {
-            Source::Reader { len, .. } | Source::Relayed { len, .. } => *len,
-            Source::File { range, .. } => Some(range.end.saturating_sub(range.start)),
-            _ => self.bytes().map(|bytes| bytes.len() as u64),
-        }
+        let len = match &self.source {
+            Source::Reader { len, .. } | Source::Relayed { len, .. } => (*len)?,
+            Source::File { range, .. } => range.end.saturating_sub(range.start),
+            _ => return self.bytes().map(|bytes| bytes.len() as u64),
+        };
+        Some(len.saturating_add(self.tail.len() as u64))
+    }
+
+    /// Whether it is a source that is read while the message is sent.
+    #[inline]
+    pub(crate) fn is_stream(&self) -> bool {
+        !self.is_buffer()
+            && matches!(
+                self.source,
+                Source::Reader { .. } | Source::File { .. } | Source::Relayed { .. }
+            )
     }
 
     /// The whole body, or else nothing, which [fails the message](Self::check_not_misread).
@@ -136,6 +149,7 @@ impl Body {
             self.note_misread();
         }
         self.buffer.clear();
+        self.tail = Vec::new();
         if let Source::Shared(bytes) = std::mem::take(&mut self.source) {
             self.buffer.extend_from_slice(&bytes);
         }
@@ -173,7 +187,7 @@ impl Body {
 
     #[inline]
     pub(crate) fn set_source(&mut self, source: Source) {
-        self.buffer.clear();
+        self.clear();
         self.source = source;
     }
 
@@ -181,8 +195,14 @@ impl Body {
     pub(crate) fn clear(&mut self) {
         self.buffer.clear();
         if !self.is_buffer() {
-            self.source = Source::Buffer;
+            self.drop_source();
         }
+    }
+
+    #[inline(never)]
+    fn drop_source(&mut self) {
+        self.tail = Vec::new();
+        self.source = Source::Buffer;
     }
 
     pub(crate) fn copy_from(&mut self, other: &Self) {
@@ -199,6 +219,7 @@ impl Body {
         if let Source::Buffer = self.source {
             self.buffer.extend_from_slice(&other.buffer);
         }
+        self.tail.clone_from(&other.tail);
     }
 
     /// Whether there is a body to send.

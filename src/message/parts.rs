@@ -194,11 +194,22 @@ macro_rules! message_methods {
             /// The body's buffer, to append to or to swap with another.
             ///
             /// Shared bytes are copied into it first. A body that is not in memory fails the message, as
-            /// for [`body`](Self::body). So do the methods that append to it, but not those that replace it.
+            /// for [`body`](Self::body).
             #[inline]
             #[track_caller]
             pub fn body_mut(&mut self) -> &mut Vec<u8> {
                 self.buffer_mut()
+            }
+
+            /// Where appended bytes go.
+            #[inline]
+            #[track_caller]
+            fn body_end(&mut self) -> &mut Vec<u8> {
+                if self.parts.body.is_stream() {
+                    &mut self.parts.body.tail
+                } else {
+                    self.buffer_mut()
+                }
             }
 
             /// Replaces the body with a copy of `body`.
@@ -209,11 +220,11 @@ macro_rules! message_methods {
                 self
             }
 
-            /// Appends a copy of `bytes` to the body.
+            /// Appends a copy of `bytes` to the body, also behind a stream or a file.
             #[inline]
             #[track_caller]
             pub fn append_body(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
-                self.body_mut().extend_from_slice(bytes.as_ref());
+                self.body_end().extend_from_slice(bytes.as_ref());
                 self
             }
 
@@ -267,7 +278,7 @@ macro_rules! message_methods {
             #[inline]
             #[track_caller]
             pub fn write_fmt(&mut self, text: std::fmt::Arguments<'_>) {
-                std::io::Write::write_fmt(self.body_mut(), text)
+                std::io::Write::write_fmt(self.body_end(), text)
                     .expect("a formatting trait reported an error");
             }
         }

@@ -194,7 +194,7 @@ impl Request {
             headers.override_host(authority);
         }
         headers.merge_repeats()?;
-        headers.mark_as_visitors();
+        headers.mark_as_peers();
         Ok(())
     }
 

@@ -31,8 +31,7 @@ pub(crate) fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>
             // These often share a file with a chain, and hold no certificate.
             label if ["KEY", "PARAMETERS", "REQUEST"].iter().any(|it| label.ends_with(it)) => {}
             label => {
-                let cause =
-                    format_args!("a {label} section is not read; convert it to CERTIFICATE");
+                let cause = format!("a {label} section is not read; convert it to CERTIFICATE");
                 return Err(section.start.fault(cause));
             }
         }

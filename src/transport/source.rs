@@ -40,14 +40,14 @@ pub(crate) trait BodySink {
 /// Writes all of `body` to `sink`, without finishing or flushing it. A reader is spent afterwards.
 pub(crate) async fn send_body(body: &mut Body, sink: &mut impl BodySink) -> io::Result<()> {
     match &body.source {
-        Source::Buffer => write_all(sink, &body.buffer).await,
-        Source::Shared(bytes) => write_all(sink, bytes).await,
+        Source::Buffer => return write_all(sink, &body.buffer).await,
+        Source::Shared(bytes) => return write_all(sink, bytes).await,
         Source::File { file, range, version } => {
             let version = match version {
                 Some(version) => **version,
                 None => FileVersion::of(file)?,
             };
-            send_file(file, range.clone(), &version, &mut body.buffer, sink).await
+            send_file(file, range.clone(), &version, &mut body.buffer, sink).await?;
         }
         Source::Reader { .. } | Source::Relayed { .. } | Source::Unread | Source::Spent => {
             let Source::Reader { reader, len } = std::mem::replace(&mut body.source, Source::Spent)
@@ -55,9 +55,10 @@ pub(crate) async fn send_body(body: &mut Body, sink: &mut impl BodySink) -> io::
                 return Err(misuse(body.absence()));
             };
             let reader = reader.into_inner().unwrap_or_else(PoisonError::into_inner);
-            send_reader(reader, len, &mut body.buffer, sink).await
+            send_reader(reader, len, &mut body.buffer, sink).await?;
         }
     }
+    write_all(sink, &body.tail).await
 }
 
 pub(crate) async fn write_all(sink: &mut impl BodySink, mut bytes: &[u8]) -> io::Result<()> {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use tokio::time::sleep;
 use zerohttp::handlers::{Cors, Router};
 use zerohttp::server::BoxHandler;
-use zerohttp::{Error, Handler, Method, Next, RequestCtx, Result, Server, StatusCode, streaming};
+use zerohttp::{
+    Cookie, Error, Handler, Method, Next, RequestCtx, Result, Server, StatusCode, streaming,
+};
 
 use crate::support::*;
 use crate::{in_each_pairing, proxy_to};
@@ -267,11 +269,33 @@ fn a_body_that_it_stops_waiting_for_does_not_look_whole() {
 }
 
 #[test]
+fn it_appends_to_the_body() {
+    async fn sign(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+        next.run(ctx).await?;
+        write!(ctx.response, "signed {}", 7);
+        if ctx.request.headers().contains("x-read") {
+            ctx.read_response_body(u64::MAX).await?;
+        }
+        ctx.response.append_body("!");
+        Ok(())
+    }
+    with_each_handler(
+        |handler| handler.around(sign),
+        async |server, target, body| {
+            for fields in [&[][..], &[("X-Read", "1")]] {
+                let response = server.call(target, fields).await;
+                assert!(brief(&response) == (200, &format!("{body}signed 7!")));
+            }
+        },
+    );
+}
+
+#[test]
 fn it_never_takes_a_body_that_is_not_in_memory_for_an_empty_one() {
     async fn shout(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
         next.run(ctx).await?;
-        if ctx.request.headers().contains("x-append") {
-            write!(ctx.response, "!");
+        if ctx.request.headers().contains("x-edit") {
+            ctx.response.body_mut().push(b'!');
         } else {
             let louder = [ctx.response.body(), b"!"].concat();
             ctx.response.set_body(louder);
@@ -281,13 +305,59 @@ fn it_never_takes_a_body_that_is_not_in_memory_for_an_empty_one() {
     with_each_handler(
         |handler| handler.around(shout),
         async |server, target, body| {
-            for fields in [&[][..], &[("X-Append", "1")]] {
+            for fields in [&[][..], &[("X-Edit", "1")]] {
                 let response = server.call(target, fields).await;
                 assert!(response.status() == 500 || brief(&response) == (200, &format!("{body}!")));
             }
             assert_eq!(server.stats().panics, 0);
         },
     );
+}
+
+#[test]
+fn when_it_fails_its_own_fields_stay_and_the_relayed_ones_go() {
+    async fn refuse(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+        ctx.response.set_header("X-Before", "1").set_cookie(Cookie::new("before", "1"));
+        next.run(ctx).await?;
+        ctx.response.set_header("X-After", "2").set_cookie(Cookie::new("after", "2"));
+        Err(Error::from_status(StatusCode::FORBIDDEN))
+    }
+    in_each_setup(async |setup| {
+        let (client, _) =
+            answering(|_| reply(200, "X-Internal: secret\r\nSet-Cookie: up=3\r\n", ""));
+        let mut handlers: Vec<BoxHandler> = vec![BoxHandler::new(proxy_to(client))];
+        #[cfg(feature = "tower")]
+        handlers.push(BoxHandler::new(service()));
+        for handler in handlers {
+            let response = setup.serve_handler(handler.around(refuse)).get("/late/5").await;
+            let fields = ["x-before", "x-after", "x-internal"].map(|name| response.header(name));
+            assert_eq!((response.status().as_u16(), fields), (403, [Some("1"), Some("2"), None]));
+            assert!(response.headers().get_all("set-cookie").eq(["before=1", "after=2"]));
+        }
+    });
+}
+
+#[test]
+fn early_hints_carry_no_field_that_it_would_have_removed() {
+    in_each_setup(async |setup| {
+        let hints = "HTTP/1.1 103 X\r\nLink: </a.css>\r\nX-Internal: secret\r\n\r\n";
+        let (client, _) = answering(move |_| hints.to_owned() + &ok(""));
+        let gateway = setup.serve_handler(proxy_to(client));
+        let head = gateway.send(GET).await.head().await;
+        let fields = ["link", "x-internal"].map(|name| head.field(name));
+        assert_eq!((head.status, fields), (103, [Some("</a.css>"), None]));
+    });
+}
+
+#[cfg(feature = "tower")]
+#[test]
+fn a_service_cannot_accept_an_upload_that_is_declared_too_large() {
+    in_each_setup(async |setup| {
+        let app: axum::Router = axum::Router::new().fallback(async |body: axum::body::Body| body);
+        let server = setup.serve_handler(zerohttp::handlers::tower::ServiceHandler::new(app));
+        let mut visitor = server.send(post("/", "Content-Length: 50000000")).await;
+        assert_eq!(visitor.head().await.status, 413);
+    });
 }
 
 #[test]

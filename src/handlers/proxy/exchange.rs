@@ -10,7 +10,7 @@ use super::upload::Uploader;
 use super::visitor::Visitor;
 use crate::client::{self, BalancedClient, ErrorKind, HostClient};
 use crate::message::Source;
-use crate::{Request, RequestCtx, Response, Result, StatusCode, Version};
+use crate::{Headers, Request, RequestCtx, Response, Result, StatusCode, Version};
 
 /// How often a streamed request goes to the same upstream again, if that has not acted on it. An HTTP/2
 /// server refuses the streams that cross its GOAWAY.
@@ -66,10 +66,12 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
                 visitor.wait_for(ctx, call, Some(&interims)).await?
             };
             match sent {
-                Ok(download) => {
+                Ok(mut download) => {
                     failover.succeeded(&choice, request, response);
-                    let responder = self.responder(choice.backend(), visitor);
-                    return responder.answer(ctx, self.on_response, response, download).await;
+                    let mut responder = self.responder(choice.backend(), visitor);
+                    let rest =
+                        responder.answer(ctx, self.on_response, response, &mut download).await?;
+                    return responder.leave(ctx, rest, download);
                 }
                 Err(error) => failover.failed(choice, request, error)?,
             }
@@ -85,7 +87,11 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
     ) -> Result {
         let mut failover = self.upstreams.failover();
         let interims = response.collect_interims();
-        let uploader = Uploader::new(request, ctx.body_reader(), self.settings.max_replay_size);
+        // Over HTTP/1 a body of declared length has no trailers to vet.
+        let has_no_trailers =
+            ctx.request.version() != Version::HTTP_2 && ctx.unread_len().is_some();
+        let head = if has_no_trailers { Headers::new() } else { request.headers().clone() };
+        let uploader = Uploader::new(head, ctx.body_reader(), self.settings.max_replay_size);
         let mut visitor = Visitor::new(self.timeouts.half_close, Some(Box::new(uploader)));
         let mut choice = failover.next(request)?;
         let mut resends = 0;
@@ -121,10 +127,12 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
                     may_expect = false;
                     continue;
                 }
-                Ok(download) => {
+                Ok(mut download) => {
                     failover.succeeded(&choice, request, response);
-                    let responder = self.responder(choice.backend(), visitor);
-                    return responder.answer(ctx, self.on_response, response, download).await;
+                    let mut responder = self.responder(choice.backend(), visitor);
+                    let rest =
+                        responder.answer(ctx, self.on_response, response, &mut download).await?;
+                    return responder.leave(ctx, rest, download);
                 }
                 Err(error) => error,
             };

@@ -68,8 +68,13 @@ fn write_ip(out: &mut Vec<u8>, ip: IpAddr) {
         // The formatter would take 1.3% of a small proxied request's time.
         IpAddr::V4(ip) => {
             for octet in ip.octets() {
-                out.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
-                out.push(b'.');
+                if octet >= 100 {
+                    out.push(b'0' + octet / 100);
+                }
+                if octet >= 10 {
+                    out.push(b'0' + octet / 10 % 10);
+                }
+                out.extend_from_slice(&[b'0' + octet % 10, b'.']);
             }
             out.pop();
         }

@@ -25,16 +25,25 @@ pub(super) struct Responder<'a> {
     pub(super) is_grpc: bool,
 }
 
+/// What an exchange has left to do once the context has its response.
+pub(super) enum Rest {
+    Nothing,
+    /// The upstream's body is not wanted, but it may have accepted an upload that is still under way.
+    Upload,
+    Body,
+    Tunnel,
+}
+
 impl Responder<'_> {
-    /// Gives the context the head in `response` and the body in `download`, unless `hook` decides
+    /// Gives the context the head in `response`, and the body if it has arrived, unless `hook` decides
     /// otherwise. Nothing is sent yet, since middleware may edit both.
     pub(super) async fn answer(
-        mut self,
+        &mut self,
         ctx: &mut RequestCtx,
         hook: &impl Hook<Response>,
         response: &mut Response,
-        mut download: Download,
-    ) -> Result {
+        download: &mut Download,
+    ) -> Result<Rest> {
         ctx.note_upstream(|upstream| upstream.note_head(response.status()));
         if let Some(uploader) = self.visitor.uploader() {
             uploader.answered(response.status().is_success());
@@ -56,24 +65,27 @@ impl Responder<'_> {
         response.parts.body.check_not_misread().map_err(misuse)?;
 
         if verdict == Verdict::Answered {
-            self.keep_for_upload(ctx, download);
+            Ok(Rest::Upload)
         } else if !matches!(response.parts.body.source, Source::Unread) {
             for name in ["content-encoding", "content-range", "etag"] {
                 response.headers_mut().remove(name);
             }
             adopt_head(&mut ctx.response, response);
             std::mem::swap(&mut ctx.response.parts.body, &mut response.parts.body);
-            self.keep_for_upload(ctx, download);
+            Ok(Rest::Upload)
         } else if protocols.is_some() && response.status() == StatusCode::SWITCHING_PROTOCOLS {
             adopt_head(&mut ctx.response, response);
-            tunnel::open(ctx, download.upgrade()?, self.timeouts);
+            Ok(Rest::Tunnel)
         } else if download.has_arrived() && (!self.visitor.is_uploading() || is_grpc(&ctx.request))
         {
             // This also keeps a gRPC response without a message in one block, as it has to be.
-            let earlier = ctx.response.trailers().clone();
+            let earlier = Some(ctx.response.trailers()).filter(|it| !it.is_empty()).cloned();
             download.read_body(&mut ctx.response).await?;
-            ctx.response.trailers_mut().extend(earlier.iter());
+            if let Some(earlier) = earlier {
+                ctx.response.trailers_mut().extend(earlier.iter());
+            }
             adopt_head(&mut ctx.response, response);
+            Ok(Rest::Nothing)
         } else {
             let may_have_trailers = response.version() == Version::HTTP_2
                 && (response.headers().contains("trailer") || is_grpc(&ctx.request));
@@ -82,17 +94,25 @@ impl Responder<'_> {
                 response.headers_mut().remove("content-length");
             }
             adopt_head(&mut ctx.response, response);
-            let len = download.remaining();
-            ctx.set_body_source(self.into_relay(download), len);
+            Ok(Rest::Body)
         }
-        Ok(())
     }
 
-    /// The upstream's body is not wanted, but it may have accepted an upload that is still under way.
-    fn keep_for_upload(self, ctx: &mut RequestCtx, download: Download) {
-        if self.visitor.is_uploading() {
-            ctx.keep_source(self.into_relay(download));
+    /// Leaves the `rest` to the context, for when the middleware has returned.
+    #[inline]
+    pub(super) fn leave(self, ctx: &mut RequestCtx, rest: Rest, download: Download) -> Result {
+        match rest {
+            Rest::Upload if self.visitor.is_uploading() => {
+                ctx.keep_source(self.into_relay(download))
+            }
+            Rest::Nothing | Rest::Upload => {}
+            Rest::Body => {
+                let len = download.remaining();
+                ctx.set_body_source(self.into_relay(download), len);
+            }
+            Rest::Tunnel => tunnel::open(ctx, download.upgrade()?, self.timeouts),
         }
+        Ok(())
     }
 
     fn into_relay(self, mut download: Download) -> Relay {
@@ -128,6 +148,7 @@ fn adopt_head(response: &mut Response, upstream: &mut Response) {
     std::mem::swap(response.headers_mut(), upstream.headers_mut());
     response.parts.is_relayed = true;
     let (headers, earlier) = (response.headers_mut(), upstream.headers_mut());
+    headers.mark_as_peers();
     if !earlier.is_empty() {
         yield_to_relayed(earlier, |name| headers.contains(name));
         headers.extend(earlier.iter());

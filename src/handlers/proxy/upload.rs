@@ -10,7 +10,7 @@ use tokio::time::Sleep;
 use super::request::copy_trailers;
 use crate::client::{self, Upload};
 use crate::server::BodyReader;
-use crate::{Headers, Request, Result};
+use crate::{Headers, Result};
 
 /// The visitor's body, on its way to one upstream after another.
 pub(super) struct Uploader {
@@ -35,9 +35,9 @@ enum State {
 }
 
 impl Uploader {
-    pub(super) fn new(request: &Request, body: BodyReader, max_replay_size: usize) -> Self {
+    pub(super) fn new(head: Headers, body: BodyReader, max_replay_size: usize) -> Self {
         Self {
-            head: request.headers().clone(),
+            head,
             body,
             replay: Some(Vec::new()),
             max_replay_size,

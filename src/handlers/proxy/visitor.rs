@@ -10,6 +10,9 @@ use crate::handlers::CLIENT_CLOSED_REQUEST;
 use crate::message::Interims;
 use crate::{Error, RequestCtx, Result, StatusCode, Version};
 
+/// The fields that browsers read in `103 Early Hints`.
+const HINTS: [&str; 3] = ["content-security-policy", "link", "referrer-policy"];
+
 pub(super) struct Visitor {
     half_close_timeout: Duration,
     /// Only if its body is streamed.
@@ -93,6 +96,10 @@ impl Visitor {
         for (status, mut headers) in interims.take() {
             if status != StatusCode::CONTINUE {
                 headers.strip_hop_by_hop();
+                // Go repeats the final response's fields here, where no middleware could remove one.
+                if matches!(status, StatusCode::PROCESSING | StatusCode::EARLY_HINTS) {
+                    headers.retain(|name, _| HINTS.iter().any(|it| it.eq_ignore_ascii_case(name)));
+                }
                 // If the visitor is gone, the wait for it finds that.
                 _ = ctx.queue_interim(status, &headers);
             } else if let Some(uploader) = &mut self.uploader {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
 
-use http::{Extensions, HeaderMap, Version};
+use http::{Extensions, Version};
 use http_body::Body;
 use tower_service::Service;
 
@@ -14,7 +14,7 @@ use super::uri::routed_uri;
 use super::{BoxError, RequestBody};
 use crate::handlers::cors;
 use crate::handlers::relay::yield_to_relayed;
-use crate::{Error, Handler, RequestCtx, Response, Result, StatusCode};
+use crate::{Error, Handler, RequestCtx, Result, StatusCode};
 
 type Extender = dyn Fn(&RequestCtx, &mut Extensions) + Send + Sync;
 
@@ -127,22 +127,21 @@ where
                 head.headers.remove(name);
             }
         }
-        set_head(&mut ctx.response, head.status, &head.headers)?;
+        let fields = ctx.response.set_status(head.status).headers_mut();
+        if !fields.is_empty() {
+            yield_to_relayed(fields, |name| head.headers.contains_key(name));
+        }
+        let ours = fields.len();
+        append_fields(&head.headers, fields)?;
         match feed.fault() {
             // The service knows only that reading failed, and would say 400 or 500.
-            Some(fault) if head.status.as_u16() >= 400 => Err(fault.into()),
-            _ => ServiceBody::attach(ctx, body, feed, ends_with_client).await,
+            Some(fault) if head.status.as_u16() >= 400 => return Err(fault.into()),
+            _ => ServiceBody::attach(ctx, body, feed, ends_with_client).await?,
         }
+        // Only now, so that an error of its own keeps the service's fields, as of its CORS layer.
+        ctx.response.headers_mut().mark_as_peers_from(ours);
+        Ok(())
     }
-}
-
-/// Gives `response` the service's head, and [what stays](yield_to_relayed) of its own.
-fn set_head(response: &mut Response, status: StatusCode, fields: &HeaderMap) -> Result {
-    let ours = response.set_status(status).headers_mut();
-    if !ours.is_empty() {
-        yield_to_relayed(ours, |name| fields.contains_key(name));
-    }
-    Ok(append_fields(fields, ours)?)
 }
 
 impl<S> fmt::Debug for ServiceHandler<S> {

@@ -13,7 +13,7 @@ use super::convert::append_fields;
 use super::request_body::Feed;
 use crate::handlers::relay::is_event_stream;
 use crate::server::{BodySource, Sink};
-use crate::{Error, Method, RequestCtx, Response, Result, StatusCode};
+use crate::{Error, Method, ProtocolError, RequestCtx, Response, Result, StatusCode};
 
 /// A body that is ready at once is sent with its head, up to about this many bytes or frames.
 const GATHERED_BYTES: usize = 64 * 1024;
@@ -43,6 +43,8 @@ impl<B: Body<Error: Into<BoxError>> + 'static> ServiceBody<B> {
         feed: Feed,
         ends_with_client: bool,
     ) -> Result {
+        let limit = ctx.max_body_size();
+        let is_too_large = ctx.unread_len().is_some_and(|len| len > limit);
         let response = &mut ctx.response;
         // Announced trailers need chunks, whatever is known of the length.
         let len = body.size_hint().exact().filter(|_| !response.headers().contains("trailer"));
@@ -56,6 +58,10 @@ impl<B: Body<Error: Into<BoxError>> + 'static> ServiceBody<B> {
                 return Err(failure("the service's body does not have its declared length"));
             }
             return Ok(());
+        }
+        // A service that answers while it reads would have its success cut off.
+        if is_too_large && response.status().is_success() {
+            return Err(ProtocolError::BodyTooLarge { limit }.into());
         }
         // If all of a small body is here, it waits only for trailers, and those need chunks too.
         let has_all = len.is_some_and(|len| len < GATHERED_BYTES as u64)

@@ -117,6 +117,7 @@ impl Response {
             Ok(()) => {
                 self.remove_cookies(|other| cookie.replaces(other));
                 let write = |out: &mut Vec<u8>| cookie.write(out, cookie.value_bytes());
+                self.headers_mut().claim_addition(b"Set-Cookie");
                 self.headers_mut().append_with(b"Set-Cookie", write);
             }
             refusal => _ = self.headers_mut().remember(refusal),

@@ -1,9 +1,10 @@
-//! Editing a request that a visitor has sent. A name that the program sets, adds to or removes is
-//! *claimed*: nothing that the visitor has written elsewhere in the head can undo that edit.
+//! Editing a head that a peer has written: a visitor's request, or a response that is relayed. A name that
+//! the program sets, adds to or removes is *claimed*: nothing that the peer has written elsewhere in the head
+//! can undo that edit.
 
 use std::ops::Range;
 
-use super::{HOP_BY_HOP, Headers};
+use super::{Headers, is_hop_by_hop};
 use crate::wire::short::eq_ignore_case;
 use crate::wire::{is_cgi_twin, list_items};
 
@@ -12,7 +13,7 @@ use crate::wire::{is_cgi_twin, list_items};
 pub(super) enum Author {
     #[default]
     Program,
-    Visitor,
+    Peer,
     /// Only then are the [`Claims`] current, so that a request which is not edited never touches them.
     Both,
 }
@@ -34,38 +35,84 @@ pub(super) struct Claims {
 #[derive(Clone)]
 struct Claim {
     name: Range<usize>,
-    /// How many of the name's first values are still the visitor's.
-    visitors: usize,
+    /// Which of the name's values are still the peer's.
+    peers: Range<usize>,
 }
 
 impl Claims {
-    fn iter(&self) -> impl Iterator<Item = (&[u8], usize)> {
-        self.entries.iter().map(|claim| (&self.names[claim.name.clone()], claim.visitors))
+    fn iter(&self) -> impl Iterator<Item = (&[u8], Range<usize>)> {
+        self.entries.iter().map(|claim| (&self.names[claim.name.clone()], claim.peers.clone()))
     }
 
     fn position(&self, name: &[u8]) -> Option<usize> {
         self.iter().position(|(other, _)| eq_ignore_case(other, name))
     }
 
-    fn push(&mut self, name: &[u8], visitors: usize) {
+    fn clear(&mut self) {
+        self.names.clear();
+        self.entries.clear();
+    }
+
+    fn push(&mut self, name: &[u8], peers: Range<usize>) {
         let start = self.names.len();
         self.names.extend_from_slice(name);
-        self.entries.push(Claim { name: start..self.names.len(), visitors });
+        self.entries.push(Claim { name: start..self.names.len(), peers });
     }
 }
 
 impl Headers {
-    /// Notes that all the fields so far are a visitor's.
+    /// Notes that all the fields so far are a peer's.
     #[inline(always)]
-    pub(crate) fn mark_as_visitors(&mut self) {
-        self.author = Author::Visitor;
+    pub(crate) fn mark_as_peers(&mut self) {
+        self.author = Author::Peer;
     }
 
-    /// The fields that the program has put among a visitor's.
+    /// Notes that the fields from the one with the index `first` on are a peer's.
+    #[cfg(feature = "tower")]
+    pub(crate) fn mark_as_peers_from(&mut self, first: usize) {
+        self.mark_as_peers();
+        if first == 0 {
+            return;
+        }
+        let mut claims = self.claims.take().unwrap_or_default();
+        claims.clear();
+        for (name, _) in self.iter_bytes().take(first) {
+            if claims.position(name).is_none() {
+                let own = self.positions(name).take_while(|&index| index < first).count();
+                claims.push(name, own..self.positions(name).count());
+            }
+        }
+        self.claims = Some(claims);
+        self.author = Author::Both;
+    }
+
+    /// The fields that the program has put among a peer's.
     pub(crate) fn added_by_program(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.claimed().flat_map(|(name, visitors)| {
-            self.get_all_bytes(name).skip(visitors).map(move |value| (name, value))
+        self.claimed().flat_map(|(name, peers)| {
+            let values = self.get_all_bytes(name).enumerate();
+            values
+                .filter(move |(index, _)| !peers.contains(index))
+                .map(move |(_, value)| (name, value))
         })
+    }
+
+    /// Drops the fields that are a peer's.
+    #[cold]
+    pub(crate) fn keep_only_programs(&mut self) {
+        if self.author == Author::Program {
+            return;
+        }
+        let mut kept = Self::from_iter(self.added_by_program());
+        // This is set without a claim, and a peer's own is never relayed.
+        if self.has_token("connection", "close") {
+            kept.set("Connection", "close");
+        }
+        self.clone_from(&kept);
+    }
+
+    /// Comes before a field is added by [`Self::append_with`].
+    pub(crate) fn claim_addition(&mut self, name: &[u8]) {
+        self.claim(name, Edit::Adds);
     }
 
     /// Whether the program has claimed `name`, in any spelling.
@@ -73,7 +120,7 @@ impl Headers {
         self.claimed().any(|(claimed, _)| is_cgi_twin(claimed, name))
     }
 
-    fn claimed(&self) -> impl Iterator<Item = (&[u8], usize)> {
+    fn claimed(&self) -> impl Iterator<Item = (&[u8], Range<usize>)> {
         self.claims
             .as_deref()
             .filter(|_| self.author == Author::Both)
@@ -95,19 +142,18 @@ impl Headers {
     #[inline(always)]
     pub(super) fn claim(&mut self, name: &[u8], edit: Edit) {
         if self.author != Author::Program {
-            self.claim_from_visitor(name, edit);
+            self.claim_from_peer(name, edit);
         }
     }
 
     #[inline(never)]
-    fn claim_from_visitor(&mut self, name: &[u8], edit: Edit) {
+    fn claim_from_peer(&mut self, name: &[u8], edit: Edit) {
         let mut claims = self.claims.take().unwrap_or_default();
-        if std::mem::replace(&mut self.author, Author::Both) == Author::Visitor {
-            claims.names.clear();
-            claims.entries.clear();
+        if std::mem::replace(&mut self.author, Author::Both) == Author::Peer {
+            claims.clear();
         }
         match claims.position(name) {
-            Some(index) if edit == Edit::Replaces => claims.entries[index].visitors = 0,
+            Some(index) if edit == Edit::Replaces => claims.entries[index].peers = 0..0,
             Some(_) => {}
             None => {
                 let was_listed = self.unlist(name);
@@ -120,7 +166,7 @@ impl Headers {
                     self.retain_bytes(|other, _| !is_displaced(other));
                 }
                 let kept = if edit == Edit::Adds { self.positions(name).count() } else { 0 };
-                claims.push(name, kept);
+                claims.push(name, 0..kept);
             }
         }
         self.claims = Some(claims);
@@ -132,7 +178,7 @@ impl Headers {
         let is_name = |other: &[u8]| eq_ignore_case(other, name);
         let options = || self.get_all_bytes("connection").flat_map(list_items);
         // These mean something to the connection itself.
-        if !options().any(is_name) || is_name(b"close") || HOP_BY_HOP.into_iter().any(is_name) {
+        if !options().any(is_name) || is_name(b"close") || is_hop_by_hop(name) {
             return false;
         }
         let others = Vec::from_iter(options().filter(|it| !is_name(it))).join(&b", "[..]);

@@ -53,6 +53,8 @@ pub(super) fn answer(
     };
     response.parts.headers.forget_refusal();
     response.parts.body.reset();
+    // Middleware may have failed just short of removing a secret from a relayed response.
+    response.parts.headers.keep_only_programs();
     match error.is_public() {
         true => response.error(status, &error),
         false => response.error(status, phrase(status)),
@@ -101,8 +103,8 @@ pub(super) fn log(
         Some(ProtocolError::BodyTooLarge { .. })
     );
     let note = is_too_large.then_some(
-        "a route's `BodyLimit` comes too late for middleware that reads the body before `next.run`; \
-         that has to call `ctx.set_max_body_size` first",
+        "if middleware has read the body, a route's `BodyLimit` came too late: call \
+         `ctx.set_max_body_size` there first",
     );
     // A mapper that answers a panic with 200 has not made it harmless.
     let is_failure = status >= 500 || (status < 300 && error.status().is_server_error());

@@ -141,22 +141,26 @@ impl RequestCtx {
     /// Reads the response's whole body into memory, unless it is there already, and returns it.
     ///
     /// After `next.run`, the body of a proxy, a file server or a tower service may still be on its way.
-    /// Middleware that reads the body or appends to it calls this first. One that only edits the head,
-    /// or replaces the body, has no need to.
+    /// Middleware that reads the body calls this first. One that only edits the head, or appends to the
+    /// body or replaces it, has no need to.
     ///
     /// ```
     /// # use zerohttp::{Next, RequestCtx, Result};
-    /// async fn sign(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    /// async fn shout(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    ///     // A part of the old body is no part of the new one.
+    ///     ctx.request.headers_mut().remove("range");
     ///     next.run(ctx).await?;
-    ///     if ctx.response.media_type().is_some_and(|it| it.is("text/html")) {
+    ///     if ctx.response.media_type().is_some_and(|it| it.is("text/plain")) {
     ///         ctx.read_response_body(1 << 20).await?;
     ///         ctx.response.decode_body(1 << 20)?;
-    ///         write!(ctx.response, "<!-- checked -->");
+    ///         ctx.response.body_mut().make_ascii_uppercase();
+    ///         ctx.response.headers_mut().remove("etag");
     ///     }
     ///     Ok(())
     /// }
     /// ```
     ///
+    /// The body is as it would be sent: perhaps compressed, a range, or empty in answer to HEAD.
     /// It waits for the body's end, so for an event stream use a [filter](Self::add_filter). A large body
     /// draws on the [memory budget](crate::Server::memory_budget).
     ///
@@ -181,8 +185,10 @@ impl RequestCtx {
         let collector = Collector { bytes: Vec::new(), len, limit, memory, wait: None };
         let mut sink = Sink(Target::Memory(collector));
         if self.has_relayed_body() {
+            let tail = std::mem::take(&mut self.response.parts.body.tail);
             self.response.parts.body.set_source(Source::Spent);
             self.run_source(Job::Pump(&mut sink)).await?;
+            sink.write_all(&tail).await?;
         } else if let Target::Memory(collector) = &mut sink.0 {
             send_body(&mut self.response.parts.body, collector).await?;
         }
@@ -251,8 +257,15 @@ impl RequestCtx {
     /// Sends the head and whatever body the response has, and returns the writer for more.
     pub(super) async fn open_stream(&mut self) -> Result<BodyWriter> {
         let is_relayed = self.has_relayed_body();
+        let mut tail = Vec::new();
         if is_relayed {
+            tail = std::mem::take(&mut self.response.parts.body.tail);
             self.response.parts.body.clear();
+        }
+        if !tail.is_empty()
+            && let Some(declared) = self.response.content_length()
+        {
+            self.response.set_content_length(declared.saturating_add(tail.len() as u64));
         }
         let (state, _, response) = self.split();
         let writer = send::open_stream(state, response).await?;
@@ -260,6 +273,7 @@ impl RequestCtx {
             let mut sink = Sink(Target::Client(writer.duplicate()));
             let opening = send::Opening::new(self.state());
             self.run_source(Job::Pump(&mut sink)).await?;
+            sink.write_all(&tail).await?;
             opening.succeed();
         }
         Ok(writer)
