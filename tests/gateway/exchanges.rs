@@ -88,7 +88,7 @@ async fn an_offer_of_http2_stops_whole_and_a_post_gains_no_type() {
 
 #[tokio::test]
 async fn interim_responses_pass_before_the_final_one_exists() {
-    let hints = "HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\nX-More: 1\r\n";
+    let hints = "HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\nLink: </b.js>\r\n";
     let upstream = Mock::new(move |mut peer| async move {
         peer.request().await?;
         peer.send(format!("HTTP/1.1 100 Continue\r\n\r\n{hints}Keep-Alive: 5\r\n\r\n")).await?;

@@ -15,10 +15,11 @@ use crate::{in_each_pairing, proxy_to};
 
 const SIZES: [usize; 4] = [5, 8_000, 30_000, 200_000];
 const LATE: Duration = Duration::from_millis(50);
-const FIELDS: [(&str, &str); 3] = [
+const FIELDS: [(&str, &str); 4] = [
     ("x-internal", "secret"),
     ("cache-control", "public, max-age=60"),
     ("access-control-allow-origin", "*"),
+    ("set-cookie", "up=3"),
 ];
 
 /// What a target such as `/late/chunked/8000` asks for.

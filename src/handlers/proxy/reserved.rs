@@ -19,6 +19,14 @@ const NAMES: &[(&str, Option<Reserved>)] = {
     const DROPPED: Option<Reserved> = Some(Reserved::Dropped);
     const TRUSTED: Option<Reserved> = Some(Reserved::Trusted);
     &[
+        // The proxy reads or drops these by other rules, which their twins would escape. They come first,
+        // since most requests with a body have two of them.
+        ("content-encoding", None),
+        ("content-length", None),
+        ("content-type", None),
+        ("proxy-authorization", None),
+        ("transfer-encoding", None),
+        // The proxy says who has asked.
         ("forwarded", REWRITTEN),
         ("x-forwarded-for", REWRITTEN),
         ("x-forwarded-host", REWRITTEN),
@@ -70,12 +78,6 @@ const NAMES: &[(&str, Option<Reserved>)] = {
         ("x-scheme", TRUSTED),
         ("x-ssl-client-cert", TRUSTED),
         ("x-url-scheme", TRUSTED),
-        // The proxy reads or drops these by other rules, which their twins would escape.
-        ("content-encoding", None),
-        ("content-length", None),
-        ("content-type", None),
-        ("proxy-authorization", None),
-        ("transfer-encoding", None),
     ]
 };
 

@@ -21,18 +21,17 @@ use crate::wire::{self, Field, Span, encode};
 
 #[inline]
 fn is_hop_by_hop(name: &[u8]) -> bool {
-    let is = |other: &[u8]| eq_ignore_case(name, other);
-    // Going by the length first saves a proxied request about 100 instructions for each field.
-    match name.len() {
-        2 => is(b"te"),
-        7 => is(b"upgrade"),
-        10 => is(b"connection") || is(b"keep-alive"),
-        16 => is(b"proxy-connection"),
-        17 => is(b"transfer-encoding"),
-        18 => is(b"proxy-authenticate"),
-        19 => is(b"proxy-authorization"),
-        _ => false,
-    }
+    const NAMES: [&[u8]; 8] = [
+        b"connection",
+        b"keep-alive",
+        b"proxy-authenticate",
+        b"proxy-authorization",
+        b"proxy-connection",
+        b"te",
+        b"transfer-encoding",
+        b"upgrade",
+    ];
+    NAMES.into_iter().any(|other| eq_ignore_case(other, name))
 }
 
 /// The header or trailer fields of a message.
@@ -381,9 +380,10 @@ impl Headers {
             if !keep(name, field.value.of(&self.bytes), &self.bytes[lines..]) {
                 continue;
             }
-            known = known | Known::of(name);
+            let which = Known::of(name);
+            known = known | which;
             let start = field.name.start;
-            let next = if self.is_as_sent(field) {
+            let next = if self.is_as_sent(field, which) {
                 field.value.end as usize + 2
             } else {
                 are_lines = false;
@@ -402,11 +402,11 @@ impl Headers {
 
     /// Whether `field` is stored just as an encoder would write it.
     #[inline]
-    fn is_as_sent(&self, Field { name, value }: Field) -> bool {
+    fn is_as_sent(&self, Field { name, value }: Field, which: Known) -> bool {
         matches!(self.layout, Layout::Lines(_))
             || (self.bytes.get(name.end as usize..value.start as usize) == Some(b": ")
                 && self.bytes[value.end as usize..].starts_with(encode::CRLF)
-                && wire::is_token(name.of(&self.bytes)))
+                && (which != Known::NONE || wire::is_token(name.of(&self.bytes))))
     }
 }
 
