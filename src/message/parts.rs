@@ -26,7 +26,7 @@ impl Parts {
     }
 
     /// Empties the body and the trailers.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn clear_content(&mut self) {
         self.body.clear();
         if !self.trailers.is_empty() || self.trailers.check().is_err() {

@@ -190,7 +190,9 @@ impl Request {
             .set_received(target, *method == Method::CONNECT)
             .map_err(|_| ProtocolError::InvalidTarget)?;
         let headers = &mut self.parts.headers;
-        if let Some(authority) = self.uri.authority() {
+        if !target.starts_with(b"/")
+            && let Some(authority) = self.uri.authority()
+        {
             headers.override_host(authority);
         }
         headers.merge_repeats()?;

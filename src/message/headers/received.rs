@@ -2,8 +2,8 @@
 //! out of the index alone, so that the head can still be had as it came.
 
 use super::{Headers, Layout};
-use crate::wire::ProtocolError;
 use crate::wire::short::eq_ignore_case;
+use crate::wire::{Field, ProtocolError};
 
 /// Those by which a guard judges a request or its body. It reads the first line, and an upstream may
 /// read the last. Others, such as `User-Agent`, are repeated by real clients and decide nothing.
@@ -14,15 +14,25 @@ impl Headers {
     /// Leaves one line of each such field, or fails if they differ.
     #[inline(always)]
     pub(crate) fn merge_repeats(&mut self) -> Result<(), ProtocolError> {
-        // One bit for each length that a name has had. A repeat has the length of an earlier name.
-        const LENGTHS: u32 = 1 << 12 | 1 << 13 | 1 << 14;
-        let (mut seen, mut repeated) = (0, 0);
-        for field in &self.fields {
-            let bit = 1_u32.wrapping_shl(field.name.end - field.name.start);
-            repeated |= seen & bit;
+        // A repeat has the length and the initial of an earlier name. The length alone would send every
+        // browser's `Sec-Fetch-*` fields the slow way, which cost 290 ns in the `pipelined-browser` race.
+        let mut seen = 0;
+        for Field { name, .. } in &self.fields {
+            let len = name.end - name.start;
+            if !(12..=14).contains(&len) {
+                continue;
+            }
+            let bit: u32 = match self.bytes[name.start as usize] {
+                b'c' | b'C' => 1 << len,
+                b'a' | b'A' if len == 13 => 1,
+                _ => continue,
+            };
+            if seen & bit != 0 {
+                return self.merge_singletons();
+            }
             seen |= bit;
         }
-        if repeated & LENGTHS == 0 { Ok(()) } else { self.merge_singletons() }
+        Ok(())
     }
 
     #[inline(never)]
