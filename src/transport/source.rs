@@ -24,14 +24,16 @@ pub(crate) trait BodySink {
     /// See [`Outgoing::poll_write`](super::Outgoing::poll_write).
     fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
 
-    /// See [`Outgoing::poll_send_file`](super::Outgoing::poll_send_file).
+    /// See [`Outgoing::poll_send_file`](super::Outgoing::poll_send_file). Without it, the file is read.
     fn poll_send_file(
         &mut self,
-        cx: &mut Context<'_>,
-        file: &File,
-        offset: u64,
-        len: u64,
-    ) -> Poll<io::Result<usize>>;
+        _cx: &mut Context<'_>,
+        _file: &File,
+        _offset: u64,
+        _len: u64,
+    ) -> Poll<io::Result<usize>> {
+        Poll::Ready(Err(io::ErrorKind::Unsupported.into()))
+    }
 
     /// Called while the source has nothing to give: the time to flush. An error ends the sending.
     fn idle(&mut self, cx: &mut Context<'_>) -> io::Result<()>;

@@ -95,11 +95,12 @@ impl Request {
             return Err(JsonError::new(unsupported, "Content-Type must be application/json"));
         }
         let body = body_of(&self.parts)?;
-        match self.content_coding() {
-            Ok(coding) if coding == Coding::Identity => parse(body, StatusCode::BAD_REQUEST),
-            Ok(_) => Err(JsonError::still_encoded(unsupported)),
-            Err(unknown) => Err(JsonError::new(unsupported, unknown)),
+        let coding =
+            self.content_coding().map_err(|unknown| JsonError::new(unsupported, unknown))?;
+        if coding != Coding::Identity {
+            return Err(JsonError::still_encoded(unsupported));
         }
+        parse(body, StatusCode::BAD_REQUEST)
     }
 
     /// Replaces the body with `value` as JSON, and sets `Content-Type`. The method stays as it is.

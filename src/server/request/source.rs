@@ -5,7 +5,6 @@
 //! The response says [`Source::Relayed`] for as long as the source is its body.
 
 use std::any::Any;
-use std::fs::File;
 use std::io;
 use std::task::{Context, Poll, ready};
 
@@ -316,16 +315,6 @@ impl BodySink for Collector {
         }
         self.bytes.extend_from_slice(bytes);
         Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn poll_send_file(
-        &mut self,
-        _: &mut Context<'_>,
-        _: &File,
-        _: u64,
-        _: u64,
-    ) -> Poll<io::Result<usize>> {
-        Poll::Ready(Err(io::ErrorKind::Unsupported.into()))
     }
 
     fn idle(&mut self, _: &mut Context<'_>) -> io::Result<()> {

@@ -1,6 +1,5 @@
 //! Serialising a request or a response.
 
-use std::fs::File;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -133,16 +132,6 @@ impl<W: AsyncWrite + Unpin> BodySink for Sink<'_, W> {
         }
         let bytes = &bytes[..bytes.len().min(SLICE)];
         Poll::Ready(self.outgoing.queue(&mut self.io, bytes).map(|()| bytes.len()))
-    }
-
-    fn poll_send_file(
-        &mut self,
-        _: &mut Context<'_>,
-        _: &File,
-        _: u64,
-        _: u64,
-    ) -> Poll<io::Result<usize>> {
-        Poll::Ready(Err(io::ErrorKind::Unsupported.into()))
     }
 
     fn idle(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
