@@ -58,7 +58,8 @@ fn cookie_field(field: &[u8]) {
 fn untrusted_text(name: &str, value: &str, path: &str) {
     let cookie = Cookie::new(name, value).with_path(path);
     let text = cookie.to_string();
-    assert!(!text.bytes().any(|byte| byte.is_ascii_control()));
+    // Browsers keep a tab in a value.
+    assert!(!text.bytes().any(|byte| byte != b'\t' && byte.is_ascii_control()));
     let plain = Cookie::new(name, "").with_path("/").to_string();
     assert_eq!(text.matches(';').count(), plain.matches(';').count());
     assert!(name.starts_with("__") || text.matches(';').count() == 1);
