@@ -10,6 +10,7 @@ mod reservation;
 #[cfg(feature = "http2")]
 mod windows;
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -44,6 +45,8 @@ pub(crate) fn large_capacity(buffer: &Vec<u8>) -> usize {
     if buffer.capacity() > SMALL { buffer.capacity() } else { 0 }
 }
 
+thread_local!(static CURRENT: RefCell<Option<Arc<Budget>>> = const { RefCell::new(None) });
+
 pub(crate) struct Budget {
     ledger: Mutex<Ledger>,
     refusals: AtomicU64,
@@ -64,6 +67,23 @@ impl Budget {
             #[cfg(feature = "http2")]
             windows: AtomicU64::new(0),
         })
+    }
+
+    /// The budget of the server whose worker is running on this thread. A client draws on it.
+    pub(crate) fn current() -> Option<Arc<Self>> {
+        CURRENT.with_borrow(Clone::clone)
+    }
+
+    /// Makes this the [current](Self::current) budget while `work` runs.
+    pub(crate) fn scope<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Arc<Budget>>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0.take());
+            }
+        }
+        let _restore = Restore(CURRENT.replace(Some(Arc::clone(self))));
+        work()
     }
 
     /// The bytes that are reserved, and the number of reservations that wait.

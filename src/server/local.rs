@@ -130,10 +130,13 @@ pub fn serve_listener(
     let sockets = bound.sockets.into_iter().map(|socket| (socket, handshake.clone())).collect();
     let poller = super::worker::poller::Poller::new(&server.pool, sockets, None)?;
     let worker = Arc::clone(server.pool.worker().shared());
+    let budget = Arc::clone(server.pool.worker().server().budget());
     Ok(async move {
+        let mut running = std::pin::pin!(poller.run());
+        let running = std::future::poll_fn(|cx| budget.scope(|| running.as_mut().poll(cx)));
         tokio::select! {
             biased;
-            stopped = poller.run() => stopped,
+            stopped = running => stopped,
             () = worker.drained() => Ok(()),
         }
     })

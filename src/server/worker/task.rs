@@ -33,7 +33,8 @@ impl Future for ConnectionTask {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let task = self.get_mut();
-        ready!(task.poll_until_forced(cx));
+        let budget = Arc::clone(task.pool.worker().server().budget());
+        ready!(budget.scope(|| task.poll_until_forced(cx)));
         task.connection.close(&task.pool);
         Poll::Ready(())
     }

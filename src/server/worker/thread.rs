@@ -66,7 +66,8 @@ impl WorkerThread {
             builder.on_thread_start(move || _ = sys::set_allowed_cores(&cores));
         }
         let runtime = builder.enable_all().build_local(LocalOptions::default())?;
-        let served = runtime.block_on(self.serve(ready));
+        let budget = Arc::clone(self.server.budget());
+        let served = budget.scope(|| runtime.block_on(self.serve(ready)));
         // Dropping the runtime would wait for blocking work without any deadline.
         runtime.shutdown_timeout(BLOCKING_TASKS_TIMEOUT);
         served
