@@ -16,10 +16,12 @@ use crate::server::acting;
 use crate::support::frames::*;
 use crate::support::*;
 
-type Script = Frames<DuplexStream>;
+pub type Script = Frames<DuplexStream>;
 
 /// A client whose connections lead to `script`, which is also told how many came before.
-fn scripted<F>(script: impl Fn(Script, usize) -> F + Clone + Send + Sync + 'static) -> ClientBuilder
+pub fn scripted<F>(
+    script: impl Fn(Script, usize) -> F + Clone + Send + Sync + 'static,
+) -> ClientBuilder
 where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -35,7 +37,7 @@ where
 }
 
 /// Answers the first request with `reply`, and then only reads.
-fn replying(reply: Vec<u8>) -> ClientBuilder {
+pub fn replying(reply: Vec<u8>) -> ClientBuilder {
     scripted(move |mut server, _| {
         let reply = reply.clone();
         async move {
@@ -46,7 +48,7 @@ fn replying(reply: Vec<u8>) -> ClientBuilder {
     })
 }
 
-fn answer(id: u32, body: &str) -> Vec<u8> {
+pub fn answer(id: u32, body: &str) -> Vec<u8> {
     [headers(id, ":status=200", false), frame(DATA, END_STREAM, id, body)].concat()
 }
 

@@ -98,8 +98,6 @@ fn a_malformed_request_never_reaches_a_handler_and_harms_no_other() {
         "=1",
         "a=1\r\nb: 2",
         "a=1\0",
-        "a= 1",
-        "a=1\t",
         "connection=close",
         "transfer-encoding=chunked",
         "upgrade=h2c",
@@ -120,8 +118,7 @@ fn a_malformed_request_never_reaches_a_handler_and_harms_no_other() {
             .map(request_fields),
     );
     heads.extend(
-        ["a/b", "u@a", "a b", ""]
-            .map(|it| format!(":method=GET|:scheme=http|:path=/|:authority={it}")),
+        ["a/b", "u@a", "a b"].map(|it| format!(":method=GET|:scheme=http|:path=/|:authority={it}")),
     );
     heads.extend([":method=GET|:path=/|host=a", ":scheme=http|:path=/|host=a"].map(String::from));
     over_http2(async |setup| {

@@ -9,7 +9,7 @@ use crate::wire::encode;
 use crate::wire::short::eq_ignore_case;
 use crate::wire::syntax::{
     is_dropped_trailer, is_field_value, is_forbidden_trailer, is_host, is_token_byte,
-    is_whitespace, list_items, parse_decimal,
+    is_value_byte, list_items, parse_decimal,
 };
 use crate::wire::{Field, HeadLimits, ProtocolError, Span};
 
@@ -165,35 +165,33 @@ impl Section {
                 self.path.extend_from_slice(value);
                 matches!(value, [b'/', ..] | b"*") && is_visible(value)
             }
-            _ => return self.host(value),
+            _ => return self.host(trim(value)),
         };
         if is_valid { Ok(()) } else { Err(violation("a pseudo-field's value is malformed")) }
     }
 
     #[inline]
-    fn regular_field(&mut self, name: &[u8], mut value: &[u8]) -> Result<(), Fault> {
+    fn regular_field(&mut self, name: &[u8], value: &[u8]) -> Result<(), Fault> {
         self.summary.seen |= REGULAR;
         if name.is_empty() || !name.iter().all(|&it| is_token_byte(it) && !it.is_ascii_uppercase())
         {
-            return Err(violation("a field's name is not a token in lower case"));
+            return self.odd_name(name);
         }
         if !is_field_value(value) {
-            return Err(violation("a field holds a control byte"));
+            return self.odd_value(name, value);
         }
-        let kind = self.summary.kind;
-        if value.first().into_iter().chain(value.last()).copied().any(is_whitespace) {
-            // Browsers read past it, and it cannot move the end of a response.
-            if !matches!(kind, Kind::Response | Kind::ResponseTrailers) {
-                return Err(violation("a field's value has white space around it"));
-            }
-            value = value.trim_ascii();
-        }
-        match (kind, name) {
+        // §8.2.1 forbids white space around a value, but apps send it, and HTTP/1.1 trims it.
+        let value = value.trim_ascii();
+        match (self.summary.kind, name) {
             _ if is_connection_specific(name, value) => {
                 return Err(violation("a field is specific to HTTP/1 connections"));
             }
             (Kind::RequestTrailers, _) if is_dropped_trailer(name) => {}
             (Kind::ResponseTrailers, _) if is_forbidden_trailer(name) => {}
+            (Kind::Response, b"content-length") if value.contains(&b',') => {
+                let mut lengths = value.split(|&byte| byte == b',');
+                return lengths.try_for_each(|length| self.content_length(length.trim_ascii()));
+            }
             (_, b"content-length") => return self.content_length(value),
             (Kind::Request, b"host") => return self.host(value),
             (Kind::Request, b"cookie") => self.cookie(value),
@@ -201,6 +199,30 @@ impl Section {
             _ => _ = self.keep(name, value),
         }
         Ok(())
+    }
+
+    /// As over HTTP/1.1, a response does without a field whose name is no token, if §8.2.1 allows it.
+    #[cold]
+    fn odd_name(&self, name: &[u8]) -> Result<(), Fault> {
+        let is_allowed = |it: &u8| it.is_ascii_graphic() && !it.is_ascii_uppercase() && *it != b':';
+        match self.is_response() && !name.is_empty() && name.iter().all(is_allowed) {
+            true => Ok(()),
+            false => Err(violation("a field's name is not a token in lower case")),
+        }
+    }
+
+    /// As over HTTP/1.1, a control byte in a response is replaced, unless it might end a line.
+    #[cold]
+    fn odd_value(&mut self, name: &[u8], value: &[u8]) -> Result<(), Fault> {
+        if !self.is_response() || value.iter().any(|byte| b"\0\r\n".contains(byte)) {
+            return Err(violation("a field holds a control byte"));
+        }
+        let replaced = value.iter().map(|&byte| if is_value_byte(byte) { byte } else { b'?' });
+        self.regular_field(name, &Vec::from_iter(replaced))
+    }
+
+    fn is_response(&self) -> bool {
+        matches!(self.summary.kind, Kind::Response | Kind::ResponseTrailers)
     }
 
     #[inline]
@@ -215,7 +237,10 @@ impl Section {
     #[inline]
     fn host(&mut self, value: &[u8]) -> Result<(), Fault> {
         match self.summary.host {
-            None if is_host(value) => self.summary.host = Some(self.keep(b"host", value)),
+            // An empty one is what a client sends whose URL has no host, as for a Unix socket.
+            None if is_host(value) || value.is_empty() => {
+                self.summary.host = Some(self.keep(b"host", value))
+            }
             None => return Err(violation("the authority is not a host with an optional port")),
             Some(first) if eq_ignore_case(first.of(&self.lines), value) => {}
             Some(_) => return Err(violation("the request names two different hosts")),
@@ -284,6 +309,12 @@ impl Section {
             Err(violation("the pseudo-fields do not fit the message"))
         }
     }
+}
+
+/// Takes spaces and tabs off both ends, and leaves line breaks to be refused.
+#[inline]
+fn trim(value: &[u8]) -> &[u8] {
+    if is_field_value(value) { value.trim_ascii() } else { value }
 }
 
 #[inline]
