@@ -1,6 +1,8 @@
 //! What only HTTP/2 has. The tests of behaviour that both protocols share run on it too.
 
 mod client;
+mod dials;
+mod fields;
 mod grpc;
 mod limits;
 mod peers;

@@ -1,5 +1,5 @@
-//! Getting a stream on an HTTP/2 connection: one that has room, or else one that is dialled for all
-//! who need it.
+//! Getting a stream on an HTTP/2 connection: one that has room, or else one of those that are
+//! dialled for all who wait.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ impl Connector {
     ) -> Result<Option<Http2Stream>, Error> {
         let (shared, runtime, start) =
             (&origin.multiplexed, Handle::current().id(), deadline.now());
-        let _waiting = shared.waiters.for_stream.join();
+        let _waiting = (shared.waiters.for_stream.join(), shared.add_demand(runtime));
         let (mut dial, mut may_redial) = (None::<Arc<SharedDial>>, true);
         let (mut must_queue, mut front) = (shared.waiters.has_queue(), None);
         loop {
@@ -67,7 +67,8 @@ impl Connector {
             deadline.waited();
             deadline.extend_if_overdue();
             // Read first, since a dial that falls back to HTTP/1 ends as a failure afterwards.
-            let failure = dial.take().and_then(|dial| Some((dial.failure()?, dial.was_closed())));
+            let ended = dial.take_if(|dial| dial.has_ended());
+            let failure = ended.and_then(|dial| Some((dial.failure()?, dial.was_closed())));
             if shared.is_http1() {
                 return Ok(None);
             } else if let Some(stream) = self.pool.open_stream(origin, deadline.now()) {
@@ -77,7 +78,7 @@ impl Connector {
             {
                 return Err(error.at(&origin.destination));
             }
-            dial = shared.dial(runtime);
+            dial = dial.or_else(|| self.dial_for_waiters(origin)).or_else(|| shared.dial(runtime));
             if let Some(dial) = &dial {
                 let changed = timeout_with_grace(start, deadline.at(), changed).await;
                 changed
@@ -107,11 +108,24 @@ impl Connector {
         }
     }
 
+    /// Starts the dials that the calls which wait on this runtime still need, as far as the origin's
+    /// limit allows. Returns the last.
+    fn dial_for_waiters(self: &Arc<Self>, origin: &Arc<Origin>) -> Option<Arc<SharedDial>> {
+        let max_streams = self.settings.http2.settings.max_concurrent_streams;
+        let mut last = None;
+        for _ in 0..origin.multiplexed.missing_dials(Handle::current().id(), max_streams) {
+            let Some(lease) = now_or_never(pin!(self.pool.wait(origin))) else { break };
+            last = self.start_dial(lease).or(last);
+        }
+        last
+    }
+
     /// Spawns the task that dials, and then drives the connection under the permit of `lease`.
     fn start_dial(self: &Arc<Self>, mut lease: Box<Lease>) -> Option<Arc<SharedDial>> {
         lease.exchange.close();
         let (connector, origin) = (Arc::clone(self), Arc::clone(lease.origin()));
-        let dial = origin.multiplexed.begin_dial(lease.runtime())?;
+        let max_streams = self.settings.http2.settings.max_concurrent_streams;
+        let dial = origin.multiplexed.begin_dial(lease.runtime(), max_streams)?;
         let task = DialTask { origin, dial: Arc::clone(&dial) };
         tokio::spawn(async move {
             let shared = &task.origin.multiplexed;

@@ -1,6 +1,6 @@
 //! An origin's HTTP/2 connections, which calls share, and the dials that are to add one.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::runtime;
@@ -14,11 +14,25 @@ use crate::sync::lock;
 #[derive(Default)]
 pub(in crate::client) struct Multiplexed {
     connections: Mutex<Vec<Arc<Connection>>>,
-    /// At most one for each runtime, since one connection may serve all who wait for it.
-    dials: Mutex<Vec<Arc<SharedDial>>>,
+    dials: Mutex<Dials>,
+    /// How many streams the last connection took. Zero until there has been one.
+    capacity: AtomicUsize,
     /// Whether the origin has turned out to speak only HTTP/1.
     is_http1: AtomicBool,
     pub(in crate::client) waiters: Arc<Waiters>,
+}
+
+#[derive(Default)]
+struct Dials {
+    under_way: Vec<Arc<SharedDial>>,
+    /// How many calls wait for a stream on each runtime.
+    demand: Vec<(runtime::Id, usize)>,
+}
+
+/// Counts a call that waits for a stream, until it is dropped.
+pub(in crate::client) struct Demand<'a> {
+    multiplexed: &'a Multiplexed,
+    runtime: runtime::Id,
 }
 
 /// A dial that any number of calls wait for.
@@ -51,20 +65,47 @@ impl Multiplexed {
         wanted.find_map(|it| Some((Http2Stream::open(it, runtime, now)?, Arc::clone(it))))
     }
 
-    /// The dial that is under way on `runtime`.
-    pub(in crate::client) fn dial(&self, runtime: runtime::Id) -> Option<Arc<SharedDial>> {
-        lock(&self.dials).iter().find(|dial| dial.runtime == runtime).cloned()
+    /// Has dials on `runtime` provide for one more call.
+    pub(in crate::client) fn add_demand(&self, runtime: runtime::Id) -> Demand<'_> {
+        let demand = &mut lock(&self.dials).demand;
+        match demand.iter_mut().find(|(other, _)| *other == runtime) {
+            Some((_, calls)) => *calls += 1,
+            None => demand.push((runtime, 1)),
+        }
+        Demand { multiplexed: self, runtime }
     }
 
-    /// Notes that a dial begins on `runtime`, unless one is under way there already.
-    pub(in crate::client) fn begin_dial(&self, runtime: runtime::Id) -> Option<Arc<SharedDial>> {
+    /// The newest dial that is under way on `runtime`.
+    pub(in crate::client) fn dial(&self, runtime: runtime::Id) -> Option<Arc<SharedDial>> {
+        lock(&self.dials).under_way.iter().rfind(|dial| dial.runtime == runtime).cloned()
+    }
+
+    /// How many more dials the calls that wait on `runtime` need. Until a server has named its limit,
+    /// a connection is taken to be good for `max_streams`.
+    pub(in crate::client) fn missing_dials(&self, runtime: runtime::Id, max_streams: u32) -> usize {
+        lock(&self.dials).missing(runtime, self.capacity(max_streams))
+    }
+
+    /// Notes that a dial begins on `runtime`, unless none is [missing](Self::missing_dials).
+    pub(in crate::client) fn begin_dial(
+        &self,
+        runtime: runtime::Id,
+        max_streams: u32,
+    ) -> Option<Arc<SharedDial>> {
         let mut dials = lock(&self.dials);
-        if dials.iter().any(|other| other.runtime == runtime) {
+        if dials.missing(runtime, self.capacity(max_streams)) == 0 {
             return None;
         }
         let dial = Arc::new(SharedDial::new(runtime));
-        dials.push(Arc::clone(&dial));
+        dials.under_way.push(Arc::clone(&dial));
         Some(dial)
+    }
+
+    fn capacity(&self, max_streams: u32) -> usize {
+        match self.capacity.load(SeqCst) {
+            0 => max_streams as usize,
+            streams => streams,
+        }
     }
 
     /// Records the outcome of `dial`, unless it has ended already, and tells those who wait.
@@ -74,8 +115,11 @@ impl Multiplexed {
         outcome: Result<Arc<Connection>, Error>,
     ) {
         if dial.outcome.set(outcome.clone()).is_ok() {
-            lock(&self.connections).extend(outcome);
-            lock(&self.dials).retain(|other| !Arc::ptr_eq(other, dial));
+            if let Ok(connection) = outcome {
+                self.capacity.store(connection.max_streams(), SeqCst);
+                lock(&self.connections).push(connection);
+            }
+            lock(&self.dials).under_way.retain(|other| !Arc::ptr_eq(other, dial));
             self.waiters.wake_all();
         }
     }
@@ -115,7 +159,24 @@ impl Multiplexed {
     /// The calls that wait for a stream. As over HTTP/1, one for each dial counts as having its
     /// connection.
     pub(super) fn waiting(&self) -> usize {
-        self.waiters.for_stream.get().saturating_sub(lock(&self.dials).len())
+        self.waiters.for_stream.get().saturating_sub(lock(&self.dials).under_way.len())
+    }
+}
+
+impl Dials {
+    fn missing(&self, runtime: runtime::Id, capacity: usize) -> usize {
+        let calls = self.demand.iter().find(|(other, _)| *other == runtime).map_or(0, |it| it.1);
+        let under_way = self.under_way.iter().filter(|dial| dial.runtime == runtime).count();
+        calls.div_ceil(capacity).saturating_sub(under_way)
+    }
+}
+
+impl Drop for Demand<'_> {
+    fn drop(&mut self) {
+        lock(&self.multiplexed.dials).demand.retain_mut(|(runtime, calls)| {
+            *calls -= usize::from(*runtime == self.runtime);
+            *calls > 0
+        });
     }
 }
 
@@ -131,6 +192,10 @@ impl SharedDial {
 
     pub(in crate::client) fn note_connected(&self) {
         self.has_connected.store(true, SeqCst);
+    }
+
+    pub(in crate::client) fn has_ended(&self) -> bool {
+        self.outcome.get().is_some()
     }
 
     /// Whether the server accepted, and then closed before any request, as one may that is reloading.

@@ -122,7 +122,7 @@ impl Session {
 
     /// The most streams at once. If a server allows none, a client still tries one at a time.
     #[inline]
-    pub(super) fn max_streams(&self) -> usize {
+    pub fn max_streams(&self) -> usize {
         let peers = if self.role == Role::Client { self.peer.max_streams.max(1) } else { u32::MAX };
         self.settings.max_concurrent_streams.min(peers) as usize
     }

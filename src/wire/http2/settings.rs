@@ -16,7 +16,7 @@ use super::frame::{DEFAULT_WINDOW, MAX_31_BITS};
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[must_use]
 pub struct Http2Settings {
-    pub(super) max_concurrent_streams: u32,
+    pub(crate) max_concurrent_streams: u32,
     pub(super) max_window_size: u32,
     pub(super) max_continuation_frames: u32,
     pub(super) max_resets: u32,

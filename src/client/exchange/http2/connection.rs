@@ -180,6 +180,11 @@ impl Connection {
         self.with(|state| state.endpoint.stream_count())
     }
 
+    /// The most streams that both sides allow.
+    pub(in crate::client) fn max_streams(&self) -> usize {
+        self.with(|state| state.endpoint.session().max_streams())
+    }
+
     pub(in crate::client) fn has_permit(&self) -> bool {
         self.with(|state| state.permit.is_some())
     }
