@@ -17,6 +17,8 @@ mod rewriting;
 mod spellings;
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(feature = "http2")]
+mod timing;
 mod trust;
 
 use zerohttp::client::ClientBuilder;

@@ -52,7 +52,7 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         if self.is_grpc {
             ctx.set_read_timeout(self.timeouts.quiet);
         }
-        if let BodyPlace::ToStream = take_body(ctx, request).await? {
+        if let BodyPlace::ToStream = take_body(ctx, request, self.timeouts.expect).await? {
             return Box::pin(self.stream(ctx, request, response)).await;
         }
         let mut failover = self.upstreams.failover();

@@ -223,6 +223,9 @@ impl<Q, R> ReverseProxy<Q, R> {
 
     /// How long an upstream has to answer `Expect: 100-continue`. Default: 1 s. Then the visitor is asked
     /// for its body anyway, since some servers never answer.
+    ///
+    /// It is also how long a GET, HEAD, DELETE or OPTIONS over HTTP/2 that has not ended with its head
+    /// has to show whether it has a body. Then it is sent on as if it had.
     pub fn continue_timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeouts.expect = timeout;
         self

@@ -1,14 +1,17 @@
 //! Making the upstream's request from the visitor's.
 
+use std::time::Duration;
+
 use super::forwarded;
 use super::reserved::Reserved;
 use super::settings::{HostField, Settings};
+use crate::budget::SMALL;
 pub(super) use crate::client::is_grpc;
 use crate::handlers::hosts::{NOT_A_HOST, is_plain_host};
 use crate::handlers::router::rivals;
 use crate::message::Source;
 use crate::transport::misuse;
-use crate::wire::list_items;
+use crate::wire::{encode, list_items};
 use crate::{Error, Headers, Method, Request, RequestCtx, Result, StatusCode, Version};
 
 /// A body of up to this many bytes is read first, and leaves in one write with its head.
@@ -139,7 +142,11 @@ pub(super) enum BodyPlace {
 }
 
 /// Gives `request` the visitor's body, unless a hook has set another, or it has to be streamed.
-pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Result<BodyPlace> {
+pub(super) async fn take_body(
+    ctx: &mut RequestCtx,
+    request: &mut Request,
+    patience: Duration,
+) -> Result<BodyPlace> {
     request.parts.body.check_not_misread().map_err(misuse)?;
     if !matches!(request.parts.body.source, Source::Unread) {
         if ctx.request.headers().contains("content-encoding") {
@@ -148,14 +155,22 @@ pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Re
         return Ok(BodyPlace::InRequest);
     }
     request.parts.body.clear();
+    if ctx.has_unread_body() && is_body_in_doubt(ctx) {
+        // The wait has an end, since such a visitor may want to hear from the upstream first.
+        Box::pin(tokio::time::timeout(patience, ctx.read_start(1))).await.unwrap_or(Ok(()))?;
+    }
     if ctx.has_unread_body() {
-        // Over HTTP/2 trailers can follow a declared length, and a GET can have a body unannounced.
-        let may_have_trailers =
-            ctx.request.version() == Version::HTTP_2 && ctx.request.headers().contains("trailer");
+        // Over HTTP/2 trailers can follow a declared length. Without one, the length is known only
+        // if the body has arrived, and its trailers with it.
+        let is_undeclared = is_length_undeclared(&ctx.request);
+        let may_have_trailers = is_undeclared
+            || (ctx.request.version() == Version::HTTP_2
+                && ctx.request.headers().contains("trailer"));
+        let max_read = if is_undeclared { SMALL } else { SMALL_BODY };
         match ctx.unread_len() {
             // One that is over the limit fails here, before an upstream is troubled with it.
             Some(len) if len > ctx.max_body_size() => _ = ctx.read_body().await?,
-            Some(len) if len <= SMALL_BODY as u64 && !ctx.awaits_continue() => {
+            Some(len) if len <= max_read as u64 && !ctx.awaits_continue() => {
                 ctx.read_body().await?;
             }
             Some(len) if !may_have_trailers => {
@@ -184,6 +199,20 @@ pub(super) async fn take_body(ctx: &mut RequestCtx, request: &mut Request) -> Re
         copy_trailers(&parts.headers, ctx.request.trailers(), &mut parts.trailers);
     }
     Ok(BodyPlace::InRequest)
+}
+
+/// Whether a request that seldom has a body may just not have ended yet. Some HTTP/2 clients end a
+/// GET with a frame of its own, and many servers refuse a GET that is chunked.
+fn is_body_in_doubt(ctx: &RequestCtx) -> bool {
+    is_length_undeclared(&ctx.request)
+        && !encode::expects_body(ctx.request.method())
+        && !ctx.awaits_continue()
+        && !is_grpc(&ctx.request)
+}
+
+/// Whether only the end of its HTTP/2 stream says how long the body of `request` is.
+fn is_length_undeclared(request: &Request) -> bool {
+    request.version() == Version::HTTP_2 && !request.headers().contains("content-length")
 }
 
 /// Some servers merge trailers into the head. So they may not say who the client is either, nor have a name

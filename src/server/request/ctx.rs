@@ -88,7 +88,7 @@ impl RequestCtx {
 
     /// Reads at least `len` bytes of the body into the request, or all of it. The rest stays unread.
     #[inline]
-    pub(super) async fn read_start(&mut self, len: usize) -> io::Result<()> {
+    pub(crate) async fn read_start(&mut self, len: usize) -> io::Result<()> {
         self.request.parts.body.check_not_misread().map_err(misuse)?;
         if self.has_unread_body()
             && self.memory.read_body(&self.state, &mut self.request, len).await?

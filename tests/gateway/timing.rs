@@ -1,0 +1,72 @@
+//! A request from an HTTP/2 visitor means the same whenever its frames arrive.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use zerohttp::Server;
+
+use crate::support::frames::*;
+use crate::support::*;
+use crate::{proxy_to, proxy_to_mirror};
+
+fn head(line: &str) -> Vec<u8> {
+    headers(1, &request_fields(line), false)
+}
+
+#[test]
+fn a_late_end_gives_a_request_no_body() {
+    over_http2(async |setup| {
+        for (method, delay) in [("GET", 0), ("GET", 5), ("GET", 900), ("HEAD", 5), ("DELETE", 5)] {
+            let (proxy, log) = proxy_to_mirror();
+            let gateway = setup.serve(Server::new(proxy));
+            let mut visitor = Frames::client(gateway.dial()).await;
+            visitor.send(head(&format!("{method} /"))).await;
+            sleep(Duration::from_millis(delay)).await;
+            visitor.send(frame(DATA, END_STREAM, 1, "")).await;
+            assert!(visitor.next().await.starts_with("1: 200"));
+            let seen = log.last();
+            let framing = [seen.field("transfer-encoding"), seen.field("content-length")];
+            assert_eq!(framing, [None, None], "{method} after {delay} ms");
+        }
+    });
+}
+
+#[test]
+fn a_late_body_still_passes_and_a_post_is_not_held_back() {
+    over_http2(async |setup| {
+        for (line, wait) in
+            [("POST /", 0), ("GET /|content-type=application/grpc", 0), ("GET /", 1)]
+        {
+            let (client, _) = in_memory(Peer::echo_chunks);
+            let gateway = setup.serve(Server::new(proxy_to(client)));
+            let (start, mut visitor) = (Instant::now(), Frames::client(gateway.dial()).await);
+            visitor.send(head(line)).await;
+            visitor.expect(&["1: 200"]).await;
+            assert_eq!(start.elapsed(), secs(wait), "{line}");
+            visitor.send(frame(DATA, 0, 1, "late")).await;
+            visitor.expect(&["1: \"late\""]).await;
+        }
+    });
+}
+
+#[test]
+fn trailers_that_are_not_announced_pass_however_much_has_arrived() {
+    over_http2(async |setup| {
+        for (method, pieces, delay) in [("PUT", 1, 0), ("PUT", 3, 0), ("PUT", 3, 5), ("GET", 3, 5)]
+        {
+            let (proxy, log) = proxy_to_mirror();
+            let gateway = setup.serve(Server::new(proxy));
+            let mut visitor = Frames::client(gateway.dial()).await;
+            let mut frames = head(&format!("{method} /"));
+            if delay > 0 {
+                visitor.send(std::mem::take(&mut frames)).await;
+                sleep(Duration::from_millis(delay)).await;
+            }
+            frames.extend(frame(DATA, 0, 1, [b'x'; 6000]).repeat(pieces));
+            visitor.send([frames, headers(1, "sum=7", true)].concat()).await;
+            assert!(visitor.next().await.starts_with("1: 200"));
+            let seen = log.last();
+            assert_eq!((seen.body.len(), seen.trailers.trim()), (6000 * pieces, "sum: 7"));
+        }
+    });
+}
