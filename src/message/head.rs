@@ -165,7 +165,11 @@ impl Parts {
     #[inline]
     pub(crate) fn announce_trailers(&self, out: &mut Vec<u8>, framing: Framing) {
         if !self.trailers.is_empty() && !self.headers.contains("trailer") {
-            encode::announce_trailers(out, framing, self.trailers.iter().map(|(name, _)| name));
+            encode::announce_trailers(
+                out,
+                framing,
+                super::sent_trailers(&self.trailers).map(|(name, _)| name),
+            );
         }
     }
 }

@@ -54,7 +54,7 @@ pub(crate) use self::{
     interim::Interims,
     lazy::Lazy,
     origin::normalize_origin,
-    parts::{Parts, check_trailers},
+    parts::{Parts, check_trailers, sent_trailers},
     route::Rival,
     scratch::with_scratch,
     uri::{PathReading, lenient::is_whole_url},

@@ -2,7 +2,7 @@
 
 use http::Version;
 
-use super::{Body, Headers, InvalidField};
+use super::{Body, Headers, InvalidField, Known};
 use crate::wire;
 
 #[derive(Debug, Default)]
@@ -66,13 +66,20 @@ impl Parts {
     }
 }
 
-/// Whether `trailers` may follow a body.
+/// Whether `trailers` may follow a body. Only a framing field is refused, since its author relies
+/// on a framing that the message does not have.
 pub(crate) fn check_trailers(trailers: &Headers) -> Result<(), InvalidField> {
     trailers.check()?;
-    if trailers.iter().any(|(name, _)| wire::is_forbidden_trailer(name.as_bytes())) {
+    if trailers.iter_bytes().any(|(name, _)| Known::of(name).has(Known::FRAMING)) {
         return Err(InvalidField::Trailer);
     }
     Ok(())
+}
+
+/// The `trailers` that go on the wire. One that belongs in a head is left out, as a recipient would
+/// leave it out. By now a refusal would cut the body, and lose the others with it.
+pub(crate) fn sent_trailers(trailers: &Headers) -> impl Iterator<Item = (&str, &[u8])> {
+    trailers.iter().filter(|(name, _)| !wire::is_forbidden_trailer(name.as_bytes()))
 }
 
 /// Implements the shared methods for a type with a `parts` field, `parts_mut` and `buffer_mut`.
@@ -156,8 +163,9 @@ macro_rules! message_methods {
             }
 
             /// The fields to send after the body, which they make chunked. An HTTP/1.0 peer does
-            /// not get them. A framing, routing or credential field among them is
-            /// [refused](crate::Headers#refused-fields).
+            /// not get them. `Content-Length` and `Transfer-Encoding` are
+            /// [refused](crate::Headers#refused-fields). Others that belong in a head, such as
+            /// `Content-Type`, `Host` or `Set-Cookie`, are left out.
             pub fn trailers_mut(&mut self) -> &mut $crate::Headers {
                 &mut self.parts.trailers
             }

@@ -5,7 +5,7 @@ use std::io;
 use std::task::{Context, Poll, ready};
 
 use super::{BufferedIo, Pipe};
-use crate::message::{Headers, Known, check_trailers};
+use crate::message::{Headers, check_trailers, sent_trailers};
 use crate::wire::{Framing, encode};
 
 /// The most that one write takes on.
@@ -123,7 +123,9 @@ impl Outgoing {
         if self == Self::Chunked {
             check_trailers(trailers).map_err(misuse)?;
             io.output.extend_from_slice(encode::LAST_CHUNK);
-            trailers.encode(&mut io.output, Known::NONE);
+            for (name, value) in sent_trailers(trailers) {
+                encode::field(&mut io.output, name.as_bytes(), value);
+            }
             io.output.extend_from_slice(encode::CRLF);
         }
         Ok(())

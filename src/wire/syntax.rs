@@ -129,7 +129,8 @@ pub fn parse_decimal(digits: &[u8]) -> Option<u64> {
 /// Whether a field must be known before the body, and so cannot be a trailer (RFC 9110 §6.5.1).
 ///
 /// Proxies vet these names in a head only. One that slipped through behind the body could pose as
-/// vetted wherever trailers are merged into the headers.
+/// vetted wherever trailers are merged into the headers. `WWW-Authenticate` is not among them, since
+/// a gRPC call that is refused says why in its trailers.
 pub fn is_forbidden_trailer(name: &[u8]) -> bool {
     const NAMES: &[&str] = &[
         "authorization",
@@ -155,7 +156,6 @@ pub fn is_forbidden_trailer(name: &[u8]) -> bool {
         "trailer",
         "transfer-encoding",
         "upgrade",
-        "www-authenticate",
         "x-real-ip",
     ];
     NAMES.iter().any(|forbidden| name.eq_ignore_ascii_case(forbidden.as_bytes()))
@@ -182,6 +182,7 @@ pub fn is_dropped_trailer(name: &[u8]) -> bool {
         "vary",
         "via",
         "warning",
+        "www-authenticate",
         "x-http-method-override",
         "x-original-url",
         "x-rewrite-url",

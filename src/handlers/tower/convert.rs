@@ -5,6 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use crate::wire::is_forbidden_trailer;
 use crate::{Headers, Request, Response};
 
 /// Why a message could not be converted to or from the `http` crate's.
@@ -127,5 +128,12 @@ pub(super) fn header_map(fields: &Headers) -> Result<HeaderMap, ConvertError> {
 
 pub(super) fn append_fields(map: &HeaderMap, fields: &mut Headers) -> Result<(), ConvertError> {
     let appended = map.iter().try_for_each(|(name, value)| fields.try_append(name, value));
+    appended.map_err(|_| ConvertError::InvalidField)
+}
+
+/// A service cannot know which trailers this crate refuses, so those are left out and the rest arrive.
+pub(super) fn append_trailers(map: &HeaderMap, trailers: &mut Headers) -> Result<(), ConvertError> {
+    let mut sent = map.iter().filter(|(name, _)| !is_forbidden_trailer(name.as_ref()));
+    let appended = sent.try_for_each(|(name, value)| trailers.try_append(name, value));
     appended.map_err(|_| ConvertError::InvalidField)
 }

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 use tower_service::Service;
 
-use super::convert::{append_fields, response_head};
+use super::convert::{append_fields, append_trailers, response_head};
 use super::request_body::{data_frame, trailer_frame};
 use crate::client::{Download, Upload};
 use crate::{Client, Request, Response, Server};
@@ -160,7 +160,7 @@ async fn send<B: Body>(body: B, mut upload: Upload) -> Option<()> {
     while let Some(frame) = poll_fn(|cx| body.as_mut().poll_frame(cx).map_err(drop)).await {
         match frame.ok()?.into_data() {
             Ok(mut data) => upload.write_all(data.copy_to_bytes(data.remaining())).await.ok()?,
-            Err(frame) => append_fields(frame.trailers_ref()?, upload.trailers_mut()).ok()?,
+            Err(frame) => append_trailers(frame.trailers_ref()?, upload.trailers_mut()).ok()?,
         }
     }
     upload.finish().await.ok()

@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use http_body::Body;
 
 use super::BoxError;
-use super::convert::append_fields;
+use super::convert::append_trailers;
 use super::request_body::Feed;
 use crate::handlers::relay::is_event_stream;
 use crate::server::{BodySource, Sink};
@@ -151,7 +151,7 @@ fn poll_data<B: Body<Error: Into<BoxError>>>(
     body.poll_frame(cx).map(|frame| {
         let Some(frame) = frame.transpose().map_err(failure)? else { return Ok(None) };
         if let Some(trailers) = frame.trailers_ref() {
-            append_fields(trailers, response.trailers_mut())?;
+            append_trailers(trailers, response.trailers_mut())?;
             return Ok(None);
         }
         let data = frame.into_data().map(|mut data| data.copy_to_bytes(data.remaining()));

@@ -10,7 +10,7 @@ pub enum InvalidField {
     Name,
     /// A field value or reason phrase held CR, LF, NUL or another control byte (RFC 9110 §5.5).
     Value,
-    /// A trailer had a name that may only stand in the head (RFC 9110 §6.5.1).
+    /// `Content-Length` or `Transfer-Encoding` was among the trailers (RFC 9110 §6.5.1).
     Trailer,
     /// `Content-Length` was not one decimal number.
     ContentLength,
@@ -31,7 +31,7 @@ impl fmt::Display for InvalidField {
         f.write_str(match self {
             Self::Name => "a field name is empty or has a space, colon or other separator in it",
             Self::Value => "a field value has a line break or another control byte in it",
-            Self::Trailer => "a framing, routing or credential field cannot be sent as a trailer",
+            Self::Trailer => "Content-Length and Transfer-Encoding cannot be sent as trailers",
             Self::ContentLength => "Content-Length is not one decimal number",
             Self::Cookie => "a cookie has a bad name, a `;` or a control byte; percent-encode it",
             Self::CookieTooLarge => {

@@ -3,9 +3,9 @@
 use super::error::Reset;
 use super::frame::{self, MAX_PAYLOAD};
 use super::hpack::{self, Block};
-use super::section::is_connection_specific;
 use super::session::{Closing, Session};
 use super::streams::{StreamKey, Streams};
+use crate::wire::is_forbidden_trailer;
 
 /// Bodies are framed until this much output waits.
 const HIGH_WATER: usize = 64 * 1024;
@@ -105,9 +105,7 @@ impl<T: Default> Sender<'_, T> {
             return;
         }
         let block = stream.outbox.hold_end();
-        for (name, value) in
-            trailers.filter(|(name, value)| !is_connection_specific(name.as_bytes(), value))
-        {
+        for (name, value) in trailers.filter(|(name, _)| !is_forbidden_trailer(name.as_bytes())) {
             hpack::write_literal(block, name.as_bytes(), value.trim_ascii());
         }
         if stream.outbox.is_empty() {
