@@ -104,10 +104,48 @@ fn unary_and_two_way_calls() {
 }
 
 #[test]
+fn a_call_may_be_quiet_for_long() {
+    over_http2(async |setup| {
+        call(&setup.serve(Server::new(ServiceHandler::new(ServiceFn(route)))), secs(3000)).await;
+    });
+}
+
+#[test]
+fn only_a_grpc_call_may_pause_and_only_between_messages() {
+    let gather = async |request: http::Request<RequestBody>| {
+        _ = http_body_util::BodyExt::collect(request.into_body()).await;
+        Ok::<_, Infallible>(http::Response::new(String::new()))
+    };
+    let cases: [(&str, &[&[u8]], u64); 6] = [
+        ("application/grpc", &[], 3600),
+        ("application/grpc+proto", &[b"\0\0\0", b"\0\x02a", b"b\0\0\0\0\0"], 3600),
+        ("application/grpc", &[b"\0\0\0\0\x01a\0\0"], 30),
+        ("application/grpc", &[b"\0\0\0\x01\0a"], 30),
+        ("application/grpc-web", &[], 30),
+        ("text/plain", &[b"\0\0\0\0\0"], 30),
+    ];
+    over_http2(async |setup| {
+        let server = setup.serve(Server::new(ServiceHandler::new(ServiceFn(gather))));
+        for (content_type, pieces, seconds) in cases {
+            let head = format!("Content-Type: {content_type}\r\nTransfer-Encoding: chunked");
+            let mut client = server.send(post("/", &head)).await;
+            for piece in pieces {
+                client
+                    .send([format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat())
+                    .await;
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            let start = tokio::time::Instant::now();
+            client.head().await;
+            assert_eq!(start.elapsed().as_secs_f64().round(), seconds as f64, "{pieces:?}");
+        }
+    });
+}
+
+#[test]
 fn calls_pass_through_a_proxy_however_long_they_are_quiet() {
     over_http2(async |setup| {
-        let upstream = Server::new(ServiceHandler::new(ServiceFn(route))).read_timeout(secs(999));
-        let upstream = setup.serve(upstream);
+        let upstream = setup.serve(Server::new(ServiceHandler::new(ServiceFn(route))));
         let proxy = ReverseProxy::over(upstream.client().build_host("a").unwrap());
         call(&setup.serve(Server::new(proxy)), secs(100)).await;
     });

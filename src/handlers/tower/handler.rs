@@ -3,12 +3,14 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::time::Duration;
 
 use http::{Extensions, Version};
 use http_body::Body;
 use tower_service::Service;
 
 use super::convert::{append_fields, request_head};
+use super::grpc::Pauses;
 use super::service_body::{ServiceBody, client_left, failure};
 use super::uri::routed_uri;
 use super::{BoxError, RequestBody};
@@ -44,6 +46,7 @@ type Extender = dyn Fn(&RequestCtx, &mut Extensions) + Send + Sync;
 pub struct ServiceHandler<S> {
     service: S,
     extenders: Vec<Box<Extender>>,
+    quiet_timeout: Duration,
 }
 
 impl<S> ServiceHandler<S> {
@@ -52,7 +55,16 @@ impl<S> ServiceHandler<S> {
     where
         S: Service<http::Request<RequestBody>, Response = http::Response<B>> + Clone,
     {
-        Self { service, extenders: Vec::new() }
+        Self { service, extenders: Vec::new(), quiet_timeout: Duration::from_secs(3600) }
+    }
+
+    /// How long the caller of a gRPC method may pause between two messages. Default: 1 hour. Then the
+    /// service's read fails. Within a message, or if it is longer, the server's
+    /// [`read_timeout`](crate::Server::read_timeout) holds.
+    #[must_use]
+    pub fn quiet_timeout(mut self, timeout: Duration) -> Self {
+        self.quiet_timeout = timeout;
+        self
     }
 
     /// Lets `extend` add to each request's extensions, which start empty. This is how the peer's
@@ -109,7 +121,8 @@ where
         head: http::Request<()>,
         ends_with_client: bool,
     ) -> Result {
-        let (body, mut feed) = RequestBody::take(ctx);
+        let pauses = Pauses::of(ctx, self.quiet_timeout);
+        let (body, mut feed) = RequestBody::take(ctx, pauses);
         let left = ctx.client_left();
         let answering = pin!(async {
             let mut service = self.service.clone();

@@ -12,6 +12,7 @@
 #[cfg(feature = "axum")]
 mod axum;
 mod convert;
+mod grpc;
 mod handler;
 mod request_body;
 mod service;

@@ -13,6 +13,7 @@ use http_body::{Body, Frame, SizeHint};
 use tokio::sync::{mpsc, oneshot};
 
 use super::convert::header_map;
+use super::grpc::Pauses;
 use crate::server::BodyReader;
 use crate::{Headers, ProtocolError, RequestCtx};
 
@@ -45,7 +46,7 @@ pub(super) struct Feed {
 
 impl RequestBody {
     /// Takes the body from `ctx`. It moves only [during](Feed::during) a wait of the feed's.
-    pub(super) fn take(ctx: &mut RequestCtx) -> (Self, Feed) {
+    pub(super) fn take(ctx: &mut RequestCtx, pauses: Option<Pauses>) -> (Self, Feed) {
         if let Some(bytes) = ctx.request.try_body() {
             let data = (!bytes.is_empty()).then(|| Ok(data_frame(bytes)));
             let frames = data.into_iter().chain(trailer_frame(ctx.request.trailers())).collect();
@@ -58,7 +59,7 @@ impl RequestBody {
         let (sender, pieces) = mpsc::channel(1);
         let state = State::Arriving { start: Some(start), pieces };
         let body = Self { state, left: ctx.request.content_length() };
-        let running = Box::pin(feed(ctx.body_reader(), started, sender));
+        let running = Box::pin(feed(ctx.body_reader(), pauses, started, sender));
         (body, Feed { running: Some(running), fault: None })
     }
 }
@@ -123,14 +124,23 @@ impl Feed {
 /// Ends with the body, or once nobody wants more of it. Returns the client's fault, if there is one.
 async fn feed(
     mut reader: BodyReader,
+    mut pauses: Option<Pauses>,
     start: oneshot::Receiver<()>,
     pieces: mpsc::Sender<Piece>,
 ) -> Option<ProtocolError> {
     start.await.ok()?;
     loop {
         let room = pieces.reserve().await.ok()?;
+        if let Some(pauses) = &pauses {
+            reader.set_read_timeout(pauses.read_timeout());
+        }
         match reader.chunk().await {
-            Ok(Some(bytes)) => room.send(Some(Ok(data_frame(bytes)))),
+            Ok(Some(bytes)) => {
+                if let Some(pauses) = &mut pauses {
+                    pauses.advance(bytes);
+                }
+                room.send(Some(Ok(data_frame(bytes))));
+            }
             Ok(None) => break,
             Err(error) => {
                 let fault = error.get_ref().and_then(|cause| cause.downcast_ref()).copied();

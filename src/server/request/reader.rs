@@ -126,6 +126,14 @@ impl BodyReader {
         Poll::Ready(Ok(()))
     }
 
+    /// See [`RequestCtx::set_read_timeout`](super::RequestCtx::set_read_timeout).
+    #[cfg(feature = "tower")]
+    pub(crate) fn set_read_timeout(&self, timeout: std::time::Duration) {
+        if let Some(mut state) = self.handle.try_get() {
+            state.limits_mut().read_timeout = timeout;
+        }
+    }
+
     /// Yields if the worker's turn is over, for work on the body that reads nothing.
     pub(super) fn poll_turn(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.handle.try_get().map_or(Poll::Ready(()), |mut state| state.poll_turn(cx))

@@ -18,6 +18,11 @@ impl RequestCtx {
         Some(left.saturating_add(self.request.parts.body.buffer.len() as u64))
     }
 
+    #[cfg(feature = "tower")]
+    pub(crate) fn read_timeout(&self) -> std::time::Duration {
+        self.state().borrow().limits().read_timeout
+    }
+
     /// Whether the client holds its body back until it gets `100 Continue`.
     pub(crate) fn awaits_continue(&self) -> bool {
         self.state().borrow().awaits_continue()
