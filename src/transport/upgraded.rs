@@ -42,6 +42,10 @@ impl Upgraded {
         io
     }
 
+    pub(crate) fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
     /// See [`Stream::abort`].
     pub(crate) fn abort(&mut self) {
         self.stream.abort();

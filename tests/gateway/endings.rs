@@ -159,7 +159,8 @@ fn a_tunnel_ends_or_stalls() {
                 "late",
                 [20, 20],
             ),
-            (&[OFFER, Wait(2), Shut], &[ReadHead, SWITCH, Wait(99)], "hello", [32, 99]),
+            (&[OFFER, Wait(2), Shut], &[ReadHead, SWITCH, Wait(99)], "hello", [99, 99]),
+            (&[OFFER, Wait(2), Shut], &[ReadHead, SWITCH, Wait(4000)], "hello", [3602, 4000]),
             (&[OFFER, Wait(99), Close], &[ReadHead, SWITCH, Flood], "", [99, 30]),
             (&[OFFER, ReadHead, Flood], &[ReadHead, SWITCH, Wait(99)], "", [30, 99]),
             (

@@ -19,7 +19,9 @@ mod spellings;
 mod support;
 #[cfg(feature = "http2")]
 mod timing;
+mod trailers;
 mod trust;
+mod tunnels;
 
 use zerohttp::client::ClientBuilder;
 use zerohttp::handlers::ReverseProxy;

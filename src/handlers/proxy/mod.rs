@@ -204,7 +204,7 @@ impl<Q, R> ReverseProxy<Q, R> {
     }
 
     /// How long an upstream may take nothing of an upload, or send nothing of a body whose length it has
-    /// declared. It also holds for a tunnel that one side does not read, or has half closed.
+    /// declared. It also holds for a tunnel that one side does not read.
     /// Default: 30 s. Then both sides are cut off.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeouts.stall = timeout;

@@ -4,8 +4,9 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncReadExt, AsyncWrite, Interest};
 
 use super::settings::Timeouts;
 use crate::transport::{Progress, Timer, deadline_after, spare_buffers};
@@ -13,6 +14,8 @@ use crate::{RequestCtx, Upgraded};
 
 /// The room for one read.
 const READ_SIZE: usize = 32 * 1024;
+/// What a visitor may still send to an upstream that has left, while it reads that one's last words.
+const MAX_DISCARDED: usize = 64 * 1024;
 
 /// Has the response sent after the middleware, and then leaves the tunnel to a task, so that it holds no
 /// context. A shutdown cuts it, since it has no end to wait for.
@@ -57,6 +60,7 @@ struct Direction {
     /// Grows with each step that it makes.
     moved: u64,
     stall: Progress,
+    timer: Timer,
 }
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
@@ -67,30 +71,69 @@ enum State {
     Writing(usize),
     /// The source has ended, and the other side is being told.
     ShuttingDown,
+    /// The other side has left, and this many bytes for it have been thrown away.
+    Discarding(usize),
     Done,
 }
 
 impl Tunnel {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { visitor, upstream, up, down, timeouts, silence, timer } = self;
-        let ended = [up.poll(cx, visitor, upstream)?, down.poll(cx, upstream, visitor)?];
-        let timeout = match ended.map(|it| it.is_ready()) {
-            [true, true] => return Poll::Ready(Ok(())),
-            [false, false] => timeouts.quiet,
-            _ => timeouts.stall,
-        };
-        let mut deadline = deadline_after(silence.since(up.moved + down.moved), timeout);
-        for Direction { state, moved, stall, .. } in [up, down] {
-            if let State::Writing(_) | State::ShuttingDown = state {
-                deadline = deadline.min(deadline_after(stall.since(*moved), timeouts.stall));
+        let mut sent = up.poll(cx, visitor, upstream);
+        // To cut the tunnel now would reset the visitor, and take what it has not read yet.
+        if matches!(&sent, Poll::Ready(Err(error)) if up.is_writing() && is_orderly_close(error)) {
+            up.state = State::Discarding(0);
+            sent = up.poll(cx, visitor, upstream);
+        }
+        if let [Poll::Ready(()), Poll::Ready(())] = [sent?, down.poll(cx, upstream, visitor)?] {
+            return Poll::Ready(Ok(()));
+        }
+        if !up.is_writing() && !down.is_writing() {
+            // A side that has finished changes nothing: the other may be working on its answer.
+            let moved = up.moved + down.moved;
+            loop {
+                ready!(timer.poll(cx, deadline_after(silence.since(moved), timeouts.quiet)));
+                if ![&*visitor, &*upstream].iter().any(|it| silence.count_deliveries(it.stream())) {
+                    return time_out("nothing has passed for `quiet_timeout`");
+                }
             }
         }
-        ready!(timer.poll(cx, deadline));
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        if up.has_stalled(cx, upstream, timeouts.stall) {
+            return time_out("the upstream has read nothing for `stall_timeout`");
+        }
+        if down.has_stalled(cx, visitor, timeouts.stall) {
+            return time_out("the visitor has read nothing for `stall_timeout`");
+        }
+        Poll::Pending
     }
 }
 
+/// Whether a write or a shutdown failed since the peer has closed. After a reset it fails otherwise,
+/// or the next read does.
+fn is_orderly_close(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::NotConnected)
+}
+
+fn time_out(cause: &'static str) -> Poll<io::Result<()>> {
+    Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, cause)))
+}
+
 impl Direction {
+    fn is_writing(&self) -> bool {
+        matches!(self.state, State::Writing(_) | State::ShuttingDown)
+    }
+
+    /// Whether `to` has taken nothing for `timeout`. If not, `cx` is woken when it might have.
+    fn has_stalled(&mut self, cx: &mut Context<'_>, to: &Upgraded, timeout: Duration) -> bool {
+        let waiting = (to.stream(), Interest::WRITABLE);
+        let deadline = |since| deadline_after(since, timeout);
+        self.is_writing()
+            && self
+                .stall
+                .poll_stalled(cx, &mut self.timer, self.moved, waiting, deadline)
+                .is_ready()
+    }
+
     /// Ready once `from` has ended, and `to` has been told.
     fn poll(
         &mut self,
@@ -118,6 +161,11 @@ impl Direction {
                     ready!(to.as_mut().poll_shutdown(cx))?;
                     State::Done
                 }
+                State::Discarding(total) => match ready!(self.poll_read(cx, from))? {
+                    0 => State::Done,
+                    len if total + len <= MAX_DISCARDED => State::Discarding(total + len),
+                    _ => return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+                },
                 State::Done => return Poll::Ready(Ok(())),
             };
             self.moved += 1;
