@@ -169,7 +169,9 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
     let server = server.on_complete(log.hook()).on_complete(times.hook()).stop_on_signals();
     let server = server.start(&*addr.to_string_lossy())?;
     println!("listening on http://{}", server.local_addr());
-    Ok(server.wait().and_then(|()| log.flush())?)
+    let stopped = server.wait();
+    log.flush()?;
+    Ok(stopped?)
 }
 
 fn main() {

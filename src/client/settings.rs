@@ -9,6 +9,7 @@ use super::exchange::cross_origin::HarmlessFields;
 use super::fixed::FixedHost;
 use super::login::has_login;
 use crate::message::{Headers, Request, Response, Uri};
+use crate::transport::LingerLimits;
 use crate::wire::HeadLimits;
 
 #[derive(Default)]
@@ -45,6 +46,8 @@ pub(super) struct ReadSettings {
     pub(super) max_body_size: u64,
     pub(super) accept_missing_close_notify: bool,
     pub(super) record_timings: bool,
+    /// For a server that has yet to read the end of a request.
+    pub(super) linger: LingerLimits,
 }
 
 impl Settings {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::Interest;
 use tokio::time::Instant;
 
-use crate::transport::{Activity, Grace, Progress, Timer, deadline_after};
+use crate::transport::{Activity, Grace, MinRate, Progress, Timer, deadline_after};
 
 /// The time that a call is allowed.
 #[derive(Clone, Copy, Debug)]
@@ -115,9 +115,23 @@ impl<'a> Deadline<'a> {
 pub(super) struct Stall {
     progress: Progress,
     grace: Grace,
+    rate: MinRate,
+    /// The length of a request that the server has to read before it answers.
+    awaited: u64,
 }
 
 impl Stall {
+    pub(super) fn new(rate: MinRate) -> Self {
+        Self { rate, ..Self::default() }
+    }
+
+    /// Says that the wait is for the answer to a request of `len` bytes, or with zero that it is not.
+    /// The server may have megabytes of that in its own kernel, unread.
+    #[inline]
+    pub(super) fn await_answer_to(&mut self, len: u64) {
+        self.awaited = len;
+    }
+
     /// Starts the timeout anew if the count of `traffic` has grown.
     pub(super) fn note_traffic(&mut self, traffic: u64) {
         self.progress.since(traffic);
@@ -133,7 +147,13 @@ impl Stall {
     ) -> Poll<()> {
         loop {
             let extended = |since| self.grace.extend(limit.deadline(since));
-            ready!(io.poll_stalled(cx, &mut self.progress, timer, extended));
+            ready!(io.poll_stalled(
+                cx,
+                &mut self.progress,
+                timer,
+                extended,
+                (self.rate, self.awaited)
+            ));
             let since = self.progress.since(io.traffic());
             let missed = limit.deadline(since);
             if !self.grace.grant(missed, missed.saturating_duration_since(since)) {

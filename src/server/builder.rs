@@ -339,6 +339,23 @@ impl Server {
         self
     }
 
+    /// The fewest bytes that a client has to take to restart the
+    /// [`write_timeout`](Self::write_timeout), unless they are all that waits. Default: 4 KiB.
+    pub fn min_write_progress(mut self, bytes: u64) -> Self {
+        self.config.min_write_rate.progress = bytes.max(1);
+        self
+    }
+
+    /// How many bytes a client has to read in each [`write_timeout`](Self::write_timeout) while its
+    /// TCP window stays shut. Default: 128 KiB, and four times that while requests wait for memory.
+    ///
+    /// A client with a large buffer reads up to 2 MiB before it takes more. So the wait lasts one
+    /// timeout for each so many bytes that it may still be reading. With `u64::MAX` it lasts one.
+    pub fn min_peer_pace(mut self, bytes: u64) -> Self {
+        self.config.min_write_rate.pace = bytes.max(1);
+        self
+    }
+
     /// How long a connection may rest between requests. Default: 75 s. Then a silent close.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.config.idle_timeout = timeout;
@@ -346,14 +363,15 @@ impl Server {
     }
 
     /// How long input is discarded after the last response, so that a client that is still
-    /// sending can read it (RFC 9112 §9.6). Default: 5 s. Then a close.
+    /// sending can read it (RFC 9112 §9.6). Default: 5 s. Then a close, unless the client is still
+    /// taking the response.
     pub fn linger_timeout(mut self, timeout: Duration) -> Self {
         self.config.linger_timeout = timeout;
         self
     }
 
-    /// How long a shutdown waits for requests under way and for
-    /// [spawned jobs](crate::RequestCtx::spawn). Default: 30 s. The rest is then cut.
+    /// How long a shutdown waits for requests under way, for responses to reach their clients, and
+    /// for [spawned jobs](crate::RequestCtx::spawn). Default: 30 s. The rest is then cut.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
         self.config.shutdown_timeout = timeout;
         self

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::error::Error;
 use super::hooks::{Completion, ConnectionInfo, ConnectionState};
 use crate::message::DefaultFields;
+use crate::transport::{LingerLimits, MinRate};
 use crate::wire::HeadLimits;
 use crate::wire::encode::DateLine;
 use crate::{Request, Response};
@@ -25,6 +26,7 @@ pub(crate) struct Config {
     pub(super) max_concurrent_requests: Option<usize>,
     pub(super) memory_budget: u64,
     pub(super) min_read_progress: u64,
+    pub(super) min_write_rate: MinRate,
     pub(super) max_pooled_contexts: usize,
     pub(super) max_pooled_buffer_size: usize,
     pub(super) trim_heap: bool,
@@ -82,6 +84,15 @@ impl Config {
         }
     }
 
+    pub(super) fn linger_limits(&self) -> LingerLimits {
+        LingerLimits {
+            write_timeout: self.request_limits.write_timeout,
+            rate: self.min_write_rate,
+            close_timeout: self.linger_timeout,
+            quiet_timeout: None,
+        }
+    }
+
     /// Tells a client that is refused for want of room when to come back.
     pub(super) fn set_retry_after(&self, response: &mut Response) {
         let seconds = self.retry_after.as_millis().div_ceil(1000);
@@ -105,6 +116,7 @@ impl Default for Config {
             max_concurrent_requests: None,
             memory_budget: 256 * 1024 * 1024,
             min_read_progress: 4 * 1024,
+            min_write_rate: MinRate::default(),
             max_pooled_contexts: 1024,
             max_pooled_buffer_size: 512 * 1024,
             trim_heap: true,

@@ -198,7 +198,8 @@ impl ServerHandle {
         Ok(successor)
     }
 
-    /// Blocks until the server has stopped. It is an error if a worker failed.
+    /// Blocks until the server has stopped. It is an error if a worker failed, and one of the kind
+    /// [`TimedOut`](io::ErrorKind::TimedOut) if the shutdown cut a connection that had not finished.
     ///
     /// It returns at most a second after the deadline of a shutdown, even if a handler is blocking
     /// its worker then. From async code, use [`stopped`](Self::stopped).

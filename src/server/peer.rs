@@ -6,7 +6,7 @@ use super::addr::NO_ADDR;
 use super::hooks::{ConnectionInfo, ConnectionState, HandshakeInfo};
 use super::worker::permit::Permit;
 use super::worker::state::Worker;
-use crate::transport::{BufferedIo, Upgraded};
+use crate::transport::{BufferedIo, LONG_OUTPUT, LingerLimits, Receipt, Upgraded};
 #[cfg(feature = "http2")]
 use crate::wire::http2::Session;
 
@@ -14,6 +14,8 @@ pub(crate) struct Peer {
     info: ConnectionInfo,
     permit: Option<Permit>,
     requests: u64,
+    /// The bytes that it has been sent, apart from those in a batch. It stops at its largest value.
+    written: u32,
     /// The line endings skipped since the last request, in bytes.
     blank_bytes: u8,
     /// What the connection hook was last told.
@@ -37,6 +39,7 @@ impl Peer {
             info,
             permit: Some(permit),
             requests: 0,
+            written: 0,
             blank_bytes: 0,
             state: ConnectionState::New,
             #[cfg(feature = "http2")]
@@ -54,6 +57,7 @@ impl Peer {
             info,
             permit: None,
             requests: 0,
+            written: 0,
             blank_bytes: 0,
             state: ConnectionState::Closed,
             #[cfg(feature = "http2")]
@@ -80,6 +84,23 @@ impl Peer {
         self.blank_bytes
     }
 
+    #[inline]
+    pub(super) fn count_written(&mut self, len: u64) {
+        self.written = self.written.saturating_add(len.try_into().unwrap_or(u32::MAX));
+    }
+
+    /// Whether a close is to ask the kernel what it still holds, though the client will send no more.
+    /// The kernel goes on alone only for a while, and in a container not past the process's end.
+    #[inline]
+    pub(super) fn may_have_backlog(&self, worker: &Worker) -> bool {
+        u64::from(self.written) > LONG_OUTPUT || worker.shutdown().has_begun()
+    }
+
+    /// What the client has yet to send to show that it has read its responses, if anything.
+    pub(super) fn awaited_receipt(&self) -> Option<Receipt> {
+        None
+    }
+
     /// Notes that the connection waits for a request. True if it has served one since it last did.
     #[inline]
     pub(super) fn go_idle(&mut self, worker: &Worker) -> bool {
@@ -94,7 +115,12 @@ impl Peer {
     pub(super) fn hijack(&mut self, io: &mut BufferedIo, worker: &Worker) -> Upgraded {
         worker.connection_values().remove(self.info.id());
         self.enter(ConnectionState::Hijacked, worker);
-        Upgraded::new(io, self.permit.take().map(|permit| Box::new(permit) as _))
+        let permit = self.permit.take().map(|permit| Box::new(permit.hijacked()) as _);
+        // Its task does not hear of a shutdown, so it never waits for longer than one would.
+        let config = worker.config();
+        let limits =
+            LingerLimits { close_timeout: config.shutdown_grace, ..config.linger_limits() };
+        Upgraded::new(io, permit, limits)
     }
 
     /// Notes that the stream has been closed, unless it was handed over.

@@ -38,6 +38,8 @@ pub(crate) struct Counters {
     pub(super) accepted: Counter,
     /// Not a `Counter`, since a hijacked connection may end on any thread.
     pub(super) open: AtomicU64,
+    /// The same goes for this.
+    cut: AtomicU64,
     pub(super) rejected: Counter,
     pub(super) failed_handshakes: Counter,
     pub(super) busy: Counter,
@@ -57,6 +59,10 @@ impl Counters {
     pub(crate) fn count_traffic(&self, read: u64, written: u64) {
         self.bytes_read.add(read);
         self.bytes_written.add(written);
+    }
+
+    pub(super) fn count_cut(&self) {
+        self.cut.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn count_panic(&self) {
@@ -80,6 +86,8 @@ pub struct Stats {
     pub connections_open: u64,
     /// Connections turned away by a cap, with 503 or 429.
     pub connections_rejected: u64,
+    /// Connections that a shutdown closed before they had finished.
+    pub connections_cut: u64,
     /// Connections whose PROXY header or TLS handshake was bad, cut short or too slow.
     pub handshakes_failed: u64,
     /// Request contexts in use now: one for each connection in the middle of a request.
@@ -115,6 +123,7 @@ impl Stats {
             sum.connections_accepted += worker.accepted.get();
             sum.connections_open += worker.open.load(Relaxed);
             sum.connections_rejected += worker.rejected.get();
+            sum.connections_cut += worker.cut.load(Relaxed);
             sum.handshakes_failed += worker.failed_handshakes.get();
             sum.contexts_busy += worker.busy.get();
             sum.contexts_pooled += worker.pooled.get();

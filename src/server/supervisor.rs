@@ -39,8 +39,22 @@ impl Supervisor {
             }
             ready();
             self.until_stopped().await;
-            Ok(())
+            self.report_cuts()
         })
+    }
+
+    fn report_cuts(&self) -> io::Result<()> {
+        let stats = self.server.stats();
+        // Those that are still open belong to a blocked worker, or were hijacked by another runtime.
+        let connections = stats.connections_cut + stats.connections_open;
+        if connections == 0 {
+            return Ok(());
+        }
+        tracing::warn!(connections, "the shutdown cut connections that had not finished");
+        let cause = format!(
+            "the shutdown cut {connections} unfinished connection(s); see `shutdown_timeout`"
+        );
+        Err(io::Error::new(io::ErrorKind::TimedOut, cause))
     }
 
     async fn until_stopped(&self) {

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::Interest;
 use tokio::time::Instant;
 
-use super::{Progress, Stream, Timer};
+use super::{MinRate, Progress, Stream, Timer};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Activity<'a> {
@@ -24,28 +24,24 @@ impl Activity<'_> {
     }
 
     /// For a caller that waits for input, and for room if there is output: ready at the `deadline`
-    /// that follows from when bytes last moved, either way.
+    /// that follows from when bytes last moved, either way. See [`Progress::excuse`] for the rest.
     pub(crate) fn poll_stalled(
         &self,
         cx: &mut Context<'_>,
         progress: &mut Progress,
         timer: &mut Timer,
         deadline: impl Fn(Instant) -> Instant,
+        (rate, awaited): (MinRate, u64),
     ) -> Poll<()> {
-        let awaited = match self.has_output {
+        let interest = match self.has_output {
             true => Interest::READABLE | Interest::WRITABLE,
             false => Interest::READABLE,
         };
         loop {
-            ready!(progress.poll_stalled(
-                cx,
-                timer,
-                self.traffic(),
-                (self.stream, awaited),
-                &deadline
-            ));
+            let since = progress.since(self.traffic());
+            ready!(timer.poll_io(cx, None, deadline(since), (self.stream, interest)));
             // The peer may still be taking what has left the output.
-            if !progress.count_deliveries(self.stream) {
+            if !progress.excuse(self.stream, rate, awaited) {
                 return Poll::Ready(());
             }
         }

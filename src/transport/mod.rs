@@ -11,6 +11,7 @@ mod grace;
 #[cfg(feature = "tls")]
 pub(crate) mod identity;
 mod incoming;
+mod linger;
 mod network;
 mod outgoing;
 #[cfg(feature = "tls")]
@@ -18,6 +19,7 @@ pub(crate) mod pem;
 mod pipe;
 #[cfg(unix)]
 mod polled;
+mod progress;
 mod response_reader;
 #[cfg(feature = "tls")]
 mod server_tls;
@@ -36,20 +38,20 @@ pub(crate) use self::buf_read::poll_read_buffered;
 pub(crate) use self::buffered_io::BufferedIo;
 pub(crate) use self::grace::{Grace, timeout_with_grace};
 pub(crate) use self::incoming::Incoming;
+pub(crate) use self::linger::{LONG_OUTPUT, Linger, LingerLimits, Receipt};
 pub(crate) use self::network::{ClientKey, Network, TrustedNetworks};
 pub(crate) use self::outgoing::{Outgoing, misuse};
 pub(crate) use self::pipe::Pipe;
 #[cfg(unix)]
 pub(crate) use self::polled::{PolledSocket, Registration, SocketKind};
+pub(crate) use self::progress::{MinRate, Progress};
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};
 #[cfg(feature = "tls")]
 pub(crate) use self::server_tls::ServerTls;
 pub(crate) use self::source::{BodySink, send_body, write_all};
 pub use self::standalone::MessageReader;
 pub(crate) use self::stream::Stream;
-pub(crate) use self::timer::{
-    Progress, Timer, deadline_after, now_or_never, poll_later, timeout_at,
-};
+pub(crate) use self::timer::{Timer, deadline_after, now_or_never, poll_later, timeout_at};
 pub use self::upgraded::Upgraded;
 use crate::wire::ProtocolError;
 

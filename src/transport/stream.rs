@@ -5,12 +5,14 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use socket2::{SockRef, Socket};
+use socket2::{SockRef, Socket, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 #[cfg(unix)]
 use tokio::net::UnixStream;
+#[cfg(feature = "websocket")]
 use tokio::time::Instant;
 
 #[cfg(feature = "tls")]
@@ -207,13 +209,40 @@ impl Stream {
         self.socket().map(|socket| sys::is_ready(&socket, interest))
     }
 
+    /// How far the peer has got with what the kernel was given, if that can be known.
+    #[cold]
+    pub(super) fn sending(&self) -> Option<sys::Sending> {
+        sys::sending(&*self.socket()?)
+    }
+
+    /// Whether the kernel is known to hold output that the peer has yet to take.
+    #[cold]
+    pub(crate) fn has_backlog(&self) -> bool {
+        use sys::Backlog::{AwaitsWindow, InFlight};
+        self.sending().is_some_and(|sending| matches!(sending.backlog, InFlight | AwaitsWindow))
+    }
+
     /// When the peer last took bytes that the kernel had queued, if that can be known.
-    ///
-    /// Ask before calling a write stalled. Linux reports a socket as writable only once a third of
-    /// its buffer is free, which may be megabytes and so take a slow reader minutes.
+    #[cfg(feature = "websocket")]
     #[cold]
     pub(crate) fn last_delivery(&self) -> Option<Instant> {
-        Instant::now().checked_sub(sys::since_last_delivery(&*self.socket()?)?)
+        Instant::now().checked_sub(self.sending()?.since_delivery)
+    }
+
+    /// Has the kernel ask a quiet peer for its window about so often. A peer that has all of the
+    /// output does not say by itself that it has read more, but its answer to a keep-alive does.
+    #[cold]
+    pub(super) fn probe_window(&self, period: Duration) {
+        // The kernel counts in seconds, and refuses more than nine hours.
+        let period = period.clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        if let Some(socket) = self.socket() {
+            _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(period));
+        }
+    }
+
+    /// Takes the stream under TLS, or this one.
+    pub(super) fn take_bottom(&mut self) -> Self {
+        std::mem::take(self.bottom_mut())
     }
 
     /// Makes one try at TLS's closing alert, ahead of a close. Nothing is lost without it.
@@ -228,7 +257,7 @@ impl Stream {
     pub(crate) fn abort(&mut self) {
         if let Some(socket) = self.socket() {
             // If this fails, an ordinary close is all that is left.
-            _ = socket.set_linger(Some(std::time::Duration::ZERO));
+            _ = socket.set_linger(Some(Duration::ZERO));
         }
         *self = Self::Closed;
     }

@@ -112,63 +112,6 @@ impl Armed {
     }
 }
 
-/// When a count of bytes last grew. With a [`Timer`], it is a timeout on making no progress.
-#[derive(Default)]
-pub(crate) struct Progress {
-    last: Option<(u64, Instant)>,
-}
-
-impl Progress {
-    /// The moment at which `count` was first seen. Reads the clock only if that is now.
-    pub(crate) fn since(&mut self, count: u64) -> Instant {
-        match self.last {
-            Some((seen, since)) if seen == count => since,
-            _ => self.last.insert((count, Instant::now())).1,
-        }
-    }
-
-    /// Whether there has been a wait since the last [`Self::reset`].
-    #[inline]
-    pub(crate) fn has_waited(&self) -> bool {
-        self.last.is_some()
-    }
-
-    /// Makes the next wait start afresh, even if the count has not moved.
-    #[inline]
-    pub(crate) fn reset(&mut self) {
-        self.last = None;
-    }
-
-    /// Call this when a read or a write on `stream` is pending. It is ready at the `deadline` that
-    /// follows from when `count` last grew.
-    pub(crate) fn poll_stalled(
-        &mut self,
-        cx: &mut Context<'_>,
-        timer: &mut Timer,
-        count: u64,
-        (stream, interest): (&Stream, Interest),
-        deadline: impl Fn(Instant) -> Instant,
-    ) -> Poll<()> {
-        loop {
-            ready!(timer.poll_io(cx, None, deadline(self.since(count)), (stream, interest)));
-            if !(interest.is_writable() && self.count_deliveries(stream)) {
-                return Poll::Ready(());
-            }
-        }
-    }
-
-    /// Takes what the kernel has delivered from its own queue as progress. False if there was none.
-    #[cold]
-    pub(crate) fn count_deliveries(&mut self, stream: &Stream) -> bool {
-        // The kernel's clock is coarse, so one delivery can seem later each time it is asked.
-        const TICK: Duration = Duration::from_millis(20);
-        let Some(((_, since), at)) = self.last.as_mut().zip(stream.last_delivery()) else {
-            return false;
-        };
-        (at > *since + TICK).then(|| *since = at).is_some()
-    }
-}
-
 /// The output of `future`, or `None` if it is still pending at `deadline`, once the runtime has
 /// polled its sockets again.
 pub(crate) async fn timeout_at<F: Future>(deadline: Instant, future: F) -> Option<F::Output> {

@@ -9,25 +9,31 @@ use std::task::{Context, Poll};
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{BufferedIo, Stream};
+use super::{BufferedIo, Linger, LingerLimits, Stream};
 
 /// A connection after a hijack, a `101 Switching Protocols` or an ALPN hand-off.
 ///
 /// Reading first yields the bytes that arrived behind the last HTTP message. No limit or timeout
-/// applies any more. Dropping it closes the connection.
+/// applies any more. Dropping it closes the connection, once the peer has what was flushed or has
+/// stopped reading.
 pub struct Upgraded {
     stream: Stream,
     unread: Bytes,
     /// Whatever counts this connection as open.
-    _permit: Option<Box<dyn Any + Send>>,
+    permit: Option<Box<dyn Any + Send>>,
+    linger_limits: LingerLimits,
 }
 
 impl Upgraded {
     /// Takes the stream and the unread input of `io`, whose output has been flushed.
-    pub(crate) fn new(io: &mut BufferedIo, permit: Option<Box<dyn Any + Send>>) -> Self {
+    pub(crate) fn new(
+        io: &mut BufferedIo,
+        permit: Option<Box<dyn Any + Send>>,
+        linger_limits: LingerLimits,
+    ) -> Self {
         let unread = Bytes::copy_from_slice(io.input());
         io.clear();
-        Self { stream: std::mem::take(&mut io.stream), unread, _permit: permit }
+        Self { stream: std::mem::take(&mut io.stream), unread, permit, linger_limits }
     }
 
     /// The bytes that have arrived already, which the next reads will return.
@@ -36,8 +42,8 @@ impl Upgraded {
     }
 
     #[cfg(feature = "websocket")]
-    pub(crate) fn into_io(self) -> BufferedIo {
-        let mut io = BufferedIo::new(self.stream);
+    pub(crate) fn into_io(mut self) -> BufferedIo {
+        let mut io = BufferedIo::new(std::mem::take(&mut self.stream));
         io.preload(&self.unread);
         io
     }
@@ -49,6 +55,12 @@ impl Upgraded {
     /// See [`Stream::abort`].
     pub(crate) fn abort(&mut self) {
         self.stream.abort();
+    }
+}
+
+impl Drop for Upgraded {
+    fn drop(&mut self) {
+        Linger::in_background(&mut self.stream, self.linger_limits, self.permit.take());
     }
 }
 

@@ -11,11 +11,17 @@ use zerohttp::{Handler, RequestCtx, Result, Server};
 use crate::child::*;
 use crate::support::*;
 
+/// The exit status of a child whose shutdown has cut a connection.
+const CUT: i32 = 3;
+
 /// Runs `server` in a child, on one port that each of its two workers has a socket for.
 fn in_child(server: impl FnOnce() -> Server) -> Option<(Reaped, SocketAddr)> {
     if is_child() {
         let server = server().workers(2).stop_on_signals();
-        server.serve_on(Listener::inherited().unwrap()).unwrap();
+        match server.serve_on(Listener::inherited().unwrap()) {
+            Err(error) if error.kind() == std::io::ErrorKind::TimedOut => std::process::exit(CUT),
+            served => served.unwrap(),
+        }
         return None;
     }
     let listen = |addr: SocketAddr| {
@@ -65,7 +71,7 @@ fn a_second_signal_is_heard_after_the_first_worker_has_drained() {
         assert_eq!(idle.rest().await, "");
         sleep(secs(1) / 5).await;
         child.signal("INT");
-        assert!(exit_status(&mut child).await.success());
+        assert_eq!(exit_status(&mut child).await.code(), Some(CUT));
     });
 }
 
@@ -80,7 +86,7 @@ fn signals_are_heard_while_a_handler_blocks_the_first_worker() {
         child.signal("TERM");
         assert_eq!(idle.rest().await, "");
         child.signal("TERM");
-        assert!(exit_status(&mut child).await.success());
+        assert_eq!(exit_status(&mut child).await.code(), Some(CUT));
     });
 }
 

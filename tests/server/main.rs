@@ -5,6 +5,8 @@ mod batches;
 mod bodies;
 mod budget;
 mod clock;
+#[cfg(target_os = "linux")]
+mod closing;
 mod errors;
 mod fairness;
 mod handover;
@@ -15,6 +17,8 @@ mod protocol;
 mod runtime;
 mod shedding;
 mod shutdown;
+#[cfg(target_os = "linux")]
+mod slow_peers;
 mod sockets;
 mod streams;
 #[path = "../support/mod.rs"]

@@ -124,7 +124,7 @@ async fn waiting_ends_though_a_handler_blocks_its_worker() {
     let _client = send_to(server.local_addr(), GET).await;
     has_entered.recv().unwrap();
     server.shutdown_within(secs(0));
-    tokio::time::timeout(PATIENCE, server.stopped()).await.unwrap().unwrap();
+    tokio::time::timeout(PATIENCE, server.stopped()).await.unwrap().unwrap_err();
 }
 
 #[test]

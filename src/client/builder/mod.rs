@@ -21,7 +21,10 @@ use super::time::TimeLimit;
 use super::{Client, Destination, Error, Interceptor, IntoUrl, PoolSettings, Proxy, Shared};
 use crate::coding::Coding;
 use crate::message::{Known, Request, Uri};
+use crate::transport::LingerLimits;
 use crate::wire::encode;
+
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 type ConfigurePool = Box<dyn Fn(&Destination, &mut PoolSettings) + Send + Sync>;
 
@@ -76,8 +79,15 @@ impl ClientBuilder {
             max_redirects: None,
             base_url: None,
             settings: Settings {
-                stall_timeout: Duration::from_secs(30),
-                read: ReadSettings { max_body_size: 64 << 20, ..ReadSettings::default() },
+                stall_timeout: STALL_TIMEOUT,
+                read: ReadSettings {
+                    max_body_size: 64 << 20,
+                    linger: LingerLimits {
+                        write_timeout: STALL_TIMEOUT,
+                        ..LingerLimits::default()
+                    },
+                    ..ReadSettings::default()
+                },
                 ..Settings::default()
             },
             policy: Policy::default(),
@@ -152,6 +162,18 @@ impl ClientBuilder {
     /// is held to the [timeout](Self::timeout) if that is shorter.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.settings.stall_timeout = timeout;
+        self.settings.read.linger.write_timeout = timeout;
+        self
+    }
+
+    /// How many bytes of an upload a server has to read in each timeout while its TCP window shows
+    /// nothing of that, 128 KiB by default.
+    ///
+    /// A server with a large buffer reads up to 2 MiB without a sign. So the wait to send more of a
+    /// streamed body, and then the wait for the head, last one timeout for each so many bytes that it
+    /// may still be reading. With `u64::MAX` they last one.
+    pub fn min_peer_pace(mut self, bytes: u64) -> Self {
+        self.settings.read.linger.rate.pace = bytes.max(1);
         self
     }
 

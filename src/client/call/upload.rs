@@ -12,7 +12,7 @@ use crate::client::settings::Settings;
 use crate::client::time::{Deadline, Stall, TimeLimit};
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Request, Response};
-use crate::transport::{BodySink, Outgoing, send_body};
+use crate::transport::{BodySink, LONG_OUTPUT, Outgoing, send_body};
 use crate::wire::Framing;
 
 /// How long a server that has sent its whole response may leave the upload unread.
@@ -34,7 +34,7 @@ pub(super) async fn send(
         true => deadline.limit().at_most(settings.stall_timeout),
         false => TimeLimit { timeout: Duration::MAX, cutoff: Some(deadline.at()) },
     };
-    let (outgoing, stall) = (Outgoing::new(framing), Stall::default());
+    let (outgoing, stall) = (Outgoing::new(framing), Stall::new(settings.read.linger.rate));
     let mut sink = Sink { exchange, response, outgoing, limit, stall, failure: None };
     let mut sent = send_body(&mut request.parts.body, &mut sink).await;
     if sent.is_ok() {
@@ -43,6 +43,9 @@ pub(super) async fn send(
     if sent.is_ok() {
         sink.exchange.end_request();
         sent = poll_fn(|cx| sink.drive(cx, Step::Flush)).await.map(drop);
+    }
+    if sent.is_ok() && is_stream {
+        sink.failure = sink.wait_until_read(*deadline.limit()).await.err();
     }
 
     match is_stream {
@@ -70,6 +73,22 @@ struct Sink<'a> {
 }
 
 impl Sink<'_> {
+    /// A long upload is not over when it has left, since the kernels hold megabytes of it. Only the
+    /// head of the response shows its end, so this waits for that while the server goes on reading.
+    async fn wait_until_read(&mut self, limit: TimeLimit) -> Result<(), Error> {
+        let len = self.exchange.http1().map_or(0, |exchange| exchange.unanswered_len());
+        if len <= LONG_OUTPUT {
+            return Ok(());
+        }
+        self.stall.await_answer_to(len);
+        poll_fn(|cx| {
+            self.exchange.poll_response(cx, self.response, Delivery::Streamed, |cx, io, timer| {
+                self.stall.poll(cx, io, timer, limit)
+            })
+        })
+        .await
+    }
+
     /// Does one step of writing. An error ends the upload, and not necessarily the call.
     fn drive(&mut self, cx: &mut Context<'_>, step: Step<'_>) -> Poll<io::Result<usize>> {
         use io::ErrorKind::ConnectionAborted;

@@ -17,8 +17,8 @@ use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error, ErrorKind, Phase, login};
 use crate::message::{Headers, Response, Timings};
 use crate::transport::{
-    AfterResponse, BufferedIo, Outgoing, Pipe, ResponseReader, Stream, Timer, Upgraded,
-    now_or_never,
+    AfterResponse, BufferedIo, LONG_OUTPUT, Linger, Outgoing, Pipe, ResponseReader, Stream, Timer,
+    Upgraded, now_or_never,
 };
 
 pub(in crate::client) struct Http1 {
@@ -114,6 +114,10 @@ impl Http1 {
             // Sends `close_notify` if that needs no waiting. Nothing depends on its arrival.
             _ = now_or_never(self.io.stream.shutdown());
         }
+        // A server that has answered a long upload early may still be reading it.
+        if self.is_request_sent() && self.reader.is_done() && self.bytes_sent() > LONG_OUTPUT {
+            Linger::in_background(&mut self.io.stream, self.settings.linger, ());
+        }
         self.io.stream = Stream::Closed;
         self.io.clear();
         self.io.return_buffers();
@@ -144,7 +148,8 @@ impl Http1 {
 
     /// The stream, if the response has switched it to another protocol.
     pub(in crate::client) fn upgrade(&mut self) -> Option<Upgraded> {
-        (self.after() == Some(AfterResponse::Upgrade)).then(|| Upgraded::new(&mut self.io, None))
+        (self.after() == Some(AfterResponse::Upgrade))
+            .then(|| Upgraded::new(&mut self.io, None, self.settings.linger))
     }
 }
 
@@ -517,7 +522,16 @@ impl Http1 {
 
     /// Whether any byte has left in this exchange.
     pub(in crate::client) fn has_sent(&self) -> bool {
-        self.io.bytes_written() > self.written_before
+        self.bytes_sent() > 0
+    }
+
+    fn bytes_sent(&self) -> u64 {
+        self.io.bytes_written() - self.written_before
+    }
+
+    /// The length of the request, if it has all left and the head of its response has yet to come.
+    pub(in crate::client) fn unanswered_len(&self) -> u64 {
+        if self.is_request_sent() && !self.has_head() { self.bytes_sent() } else { 0 }
     }
 
     #[cold]

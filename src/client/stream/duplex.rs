@@ -75,7 +75,7 @@ impl Duplex {
             stall_timeout: connector.settings.stall_timeout,
             upload_timeout: None,
             lease,
-            stall: Stall::default(),
+            stall: Stall::new(connector.settings.read.linger.rate),
             failure: None,
             was_sent: false,
             early: None,
@@ -121,6 +121,7 @@ impl Duplex {
             false => self.limit,
         };
         ready!(self.poll_reading(cx, |cx, exchange, stall| {
+            stall.await_answer_to(exchange.http1().map_or(0, |it| it.unanswered_len()));
             exchange.poll_response(cx, response, Delivery::Streamed, |cx, io, timer| {
                 stall.poll(cx, io, timer, limit)
             })
@@ -179,6 +180,7 @@ impl Duplex {
             return Poll::Ready(self.failure.clone().map_or(Ok(T::default()), Err));
         };
         let polled = read(cx, lease, &mut self.stall);
+        self.stall.await_answer_to(0);
         self.reader = polled.is_pending().then(|| cx.waker().clone());
         match &polled {
             Poll::Ready(Ok(_)) => self.release_if_done(),

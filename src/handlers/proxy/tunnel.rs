@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWrite, Interest};
 
 use super::settings::Timeouts;
-use crate::transport::{Progress, Timer, deadline_after, spare_buffers};
+use crate::transport::{MinRate, Progress, Timer, deadline_after, spare_buffers};
 use crate::{RequestCtx, Upgraded};
 
 /// The room for one read.
@@ -93,7 +93,10 @@ impl Tunnel {
             let moved = up.moved + down.moved;
             loop {
                 ready!(timer.poll(cx, deadline_after(silence.since(moved), timeouts.quiet)));
-                if ![&*visitor, &*upstream].iter().any(|it| silence.count_deliveries(it.stream())) {
+                if ![&*visitor, &*upstream]
+                    .iter()
+                    .any(|it| silence.excuse(it.stream(), MinRate::default(), 0))
+                {
                     return time_out("nothing has passed for `quiet_timeout`");
                 }
             }

@@ -168,7 +168,8 @@ impl Http1Connection {
 
     #[inline]
     pub(crate) fn count_traffic(&mut self) {
-        self.io.count_traffic(self.worker.counters());
+        let written = self.io.count_traffic(self.worker.counters());
+        self.peer.count_written(written);
     }
 }
 
@@ -618,11 +619,13 @@ impl Http1Connection {
         };
         let send =
             |io: &mut _, cx: &mut Context<'_>| outgoing.poll_send_file(cx, io, file, offset, len);
-        Poll::Ready(ready!(self.io.poll_write(cx, timeout, send)).inspect_err(|error| {
-            if error.kind() != io::ErrorKind::Unsupported {
-                self.fail_write(error);
-            }
-        }))
+        Poll::Ready(ready!(self.io.poll_write(cx, &self.worker, timeout, send)).inspect_err(
+            |error| {
+                if error.kind() != io::ErrorKind::Unsupported {
+                    self.fail_write(error);
+                }
+            },
+        ))
     }
 
     /// Whether the body is under way, and can be taken from pipes.
@@ -698,7 +701,7 @@ impl Http1Connection {
         cx: &mut Context<'_>,
         timeout: Duration,
     ) -> Poll<io::Result<()>> {
-        let flushed = ready!(self.io.poll_write(cx, timeout, BufferedIo::poll_flush));
+        let flushed = ready!(self.io.poll_write(cx, &self.worker, timeout, BufferedIo::poll_flush));
         Poll::Ready(flushed.inspect_err(|error| self.disconnect(error.kind())))
     }
 
@@ -708,7 +711,7 @@ impl Http1Connection {
         cx: &mut Context<'_>,
         timeout: Duration,
     ) -> Poll<io::Result<()>> {
-        let shut = ready!(self.io.poll_write(cx, timeout, |io, cx| {
+        let shut = ready!(self.io.poll_write(cx, &self.worker, timeout, |io, cx| {
             ready!(io.poll_flush_more(cx))?;
             Pin::new(&mut io.stream).poll_shutdown(cx)
         }));
@@ -739,7 +742,7 @@ impl Http1Connection {
 
     /// Flushes while the handler waits, so that finished responses never sit behind a slow one.
     pub(crate) fn suspend(&mut self, cx: &mut Context<'_>, timeout: Duration) -> io::Result<()> {
-        self.io.flush_before_sleep(cx, timeout).inspect_err(|error| {
+        self.io.flush_before_sleep(cx, &self.worker, timeout).inspect_err(|error| {
             self.disconnect(error.kind());
             cx.waker().wake_by_ref();
         })

@@ -7,7 +7,6 @@ pub(super) mod close_or_keep;
 pub(super) mod connection;
 pub(super) mod detached;
 pub(super) mod head_reader;
-pub(super) mod linger;
 pub(super) mod serve;
 mod timed_io;
 mod wakers;

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::wakers::Wakers;
 use crate::server::request::progress::write_timed_out;
 use crate::server::stats::Counters;
+use crate::server::worker::state::Worker;
 use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
 
 #[derive(Default)]
@@ -21,6 +22,8 @@ pub(super) struct TimedIo {
     read_progress: Progress,
     write_timer: Timer,
     write_progress: Progress,
+    /// Counts the writes that were finished, which is progress however short they were.
+    writes: u64,
     wakers: Wakers,
     /// Why the stream was closed in the middle of a request.
     broken: Option<io::ErrorKind>,
@@ -62,12 +65,14 @@ impl TimedIo {
         Self { buffered: self.buffered.take_compact(), broken: self.broken, ..Self::default() }
     }
 
-    /// Adds the bytes that have moved since the last call to `counters`.
+    /// Adds the bytes that have moved since the last call to `counters`, and returns those written.
     #[inline]
-    pub(super) fn count_traffic(&mut self, counters: &Counters) {
+    pub(super) fn count_traffic(&mut self, counters: &Counters) -> u64 {
+        let written = self.buffered.bytes_written() - self.counted.1;
         self.buffered.count_traffic(&mut self.counted, |read, written| {
             counters.count_traffic(read, written)
         });
+        written
     }
 
     /// Fails if the stream has been [closed](Self::close).
@@ -175,32 +180,44 @@ impl TimedIo {
             && io.unwritten().len() <= self.output_room
     }
 
-    /// Polls `write`, which fails once the client has taken nothing for `timeout`.
+    /// Polls `write`, which fails once the client has taken too little for `timeout`.
     #[inline]
     pub(super) fn poll_write<T>(
         &mut self,
         cx: &mut Context<'_>,
+        worker: &Worker,
         timeout: Duration,
         write: impl FnOnce(&mut BufferedIo, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         self.check()?;
         match write(&mut self.buffered, cx) {
-            Poll::Pending => self.poll_write_stalled(cx, timeout).map(Err),
-            written => written,
+            Poll::Pending => self.poll_write_stalled(cx, worker, timeout).map(Err),
+            written => {
+                self.writes += 1;
+                written
+            }
         }
     }
 
     #[cold]
-    fn poll_write_stalled(&mut self, cx: &mut Context<'_>, timeout: Duration) -> Poll<io::Error> {
+    fn poll_write_stalled(
+        &mut self,
+        cx: &mut Context<'_>,
+        worker: &Worker,
+        timeout: Duration,
+    ) -> Poll<io::Error> {
         self.wakers.replace_writer(Some(cx.waker().clone()));
         // A writer on another task may give up, so the driver takes the wait over.
         self.wakers.wake_driver();
-        ready!(self.write_progress.poll_stalled(
+        // Or a few bytes now and then would keep a response in memory for ever.
+        let steps = self.buffered.bytes_written() / worker.config().min_write_rate.progress;
+        ready!(self.write_progress.poll_too_slow(
             cx,
             &mut self.write_timer,
-            self.buffered.bytes_written(),
+            steps + self.writes,
             (&self.buffered.stream, Interest::WRITABLE),
             |since| deadline_after(since, timeout),
+            || worker.min_write_rate(),
         ));
         Poll::Ready(write_timed_out())
     }
@@ -210,12 +227,13 @@ impl TimedIo {
     pub(super) fn flush_before_sleep(
         &mut self,
         cx: &mut Context<'_>,
+        worker: &Worker,
         timeout: Duration,
     ) -> io::Result<()> {
         let writer = self.wakers.replace_writer(None);
         let mut flushed = Poll::Ready(Ok(()));
         if self.buffered.has_output() && !self.is_broken() {
-            flushed = self.poll_write(cx, timeout, BufferedIo::poll_flush);
+            flushed = self.poll_write(cx, worker, timeout, BufferedIo::poll_flush);
             match flushed {
                 // The stream and the timer now wake the driver, and no longer the writer.
                 Poll::Pending => drop(self.wakers.replace_writer(writer)),

@@ -24,7 +24,7 @@ use crate::server::peer::Peer;
 use crate::server::worker::pool::ContextPool;
 use crate::server::worker::state::Worker;
 use crate::transport::{BufferedIo, Progress, Stream, Timer, deadline_after, poll_later};
-use crate::wire::http2::{Closing, ErrorCode, Event, Session, StreamKey};
+use crate::wire::http2::{Closing, ErrorCode, Event, StreamKey};
 
 /// How many rounds it has in a row, however quick they are, before it yields.
 const MAX_ROUNDS: usize = 16;
@@ -162,6 +162,7 @@ impl Http2Connection {
         let polled = self.poll_rounds(cx, pool, output_room);
         self.shared.borrow().io.count_traffic(&mut self.counted, |read, written| {
             self.worker.counters().count_traffic(read, written);
+            self.peer.count_written(written);
         });
         polled
     }
@@ -384,11 +385,4 @@ impl Http2Connection {
         }
         Poll::Ready(())
     }
-}
-
-/// Makes one try at telling an idle client that its connection is about to be closed.
-pub(crate) fn say_goodbye(session: &mut Session, stream: &mut Stream, cx: &mut Context<'_>) {
-    let mut frame = Vec::new();
-    session.drain(&mut frame);
-    _ = Pin::new(stream).poll_write(cx, &frame);
 }

@@ -6,30 +6,32 @@
 //!                  v         v      ^
 //!                  └──────> Http2 ──┘
 //! ```
+//!
+//! An idle one lingers too, if it is closed before its client has the last response.
 
-use std::mem::replace;
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::mem::{replace, take};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
 use super::handshake::{Admitted, HandshakeFuture};
+use super::linger::Lingering;
 use super::pool::PooledContext;
 use super::pools::Pools;
 use super::released::Released;
 use super::state::Worker;
 use crate::server::http1::close_or_keep::Fate;
 use crate::server::http1::detached::DetachedResponse;
-use crate::server::http1::linger::linger;
 #[cfg(feature = "http2")]
-use crate::server::http2::connection::{Http2Connection, say_goodbye};
+use crate::server::http2::connection::Http2Connection;
 use crate::server::panics;
 use crate::server::peer::Peer;
 use crate::server::request::state::SharedState;
 #[cfg(feature = "websocket")]
 use crate::server::websocket::WebSocketConnection;
-use crate::transport::Stream;
 #[cfg(unix)]
-use crate::transport::{BufferedIo, PolledSocket};
+use crate::transport::PolledSocket;
+use crate::transport::{BufferedIo, Linger, Stream, now_or_never};
 
 /// Its driver must [close](Self::close) it rather than drop it, so that the hooks are told.
 pub(super) enum Connection {
@@ -44,7 +46,7 @@ pub(super) enum Connection {
     Http2(Box<Http2Connection>),
     #[cfg(feature = "websocket")]
     WebSocket(Box<WebSocketConnection>, Peer),
-    Lingering(Box<Peer>, Pin<Box<dyn Future<Output = ()>>>),
+    Lingering(Box<Lingering>, Peer),
     Closed,
 }
 
@@ -153,12 +155,15 @@ impl Connection {
                 }
                 #[cfg(feature = "websocket")]
                 Self::WebSocket(socket, _) => break ready!(socket.poll(cx, output_room > 0)),
-                Self::Lingering(_, future) => break ready!(future.as_mut().poll(cx)),
+                Self::Lingering(lingering, _) => break ready!(lingering.poll(cx, pool.worker())),
                 Self::Closed => break,
             };
             match fate {
                 Fate::Keep => return Poll::Ready(self.go_idle(pool.worker())),
-                Fate::Linger => self.start_lingering(pool.worker()),
+                Fate::Linger => self.start_lingering(pool.worker(), |stream, peer| {
+                    Linger::after_shutdown(stream, peer.may_have_backlog(pool.worker()))
+                }),
+                Fate::Close if self.linger_for_backlog(pool.worker()) => {}
                 Fate::Close => break,
             }
         }
@@ -283,12 +288,23 @@ impl Connection {
     }
 
     #[cold]
-    fn start_lingering(&mut self, worker: &Rc<Worker>) {
+    fn start_lingering(&mut self, worker: &Worker, begin: impl FnOnce(Stream, &Peer) -> Linger) {
         if let Self::Idle(stream, peer) = replace(self, Self::Closed) {
-            let worker = Rc::clone(worker);
-            let future = Box::pin(async move { linger(&worker, stream).await });
-            *self = Self::Lingering(Box::new(peer), future);
+            let linger = begin(stream, &peer).with_receipt(peer.awaited_receipt());
+            *self = Self::Lingering(Box::new(Lingering::new(linger, worker)), peer);
         }
+    }
+
+    /// For an idle connection whose client will send no more: has it linger if the kernel still holds
+    /// a long response. If not, this returns false, and it is to be closed.
+    #[inline]
+    pub(super) fn linger_for_backlog(&mut self, worker: &Worker) -> bool {
+        let has_backlog = matches!(self, Self::Idle(stream, peer)
+            if peer.may_have_backlog(worker) && stream.has_backlog());
+        if has_backlog {
+            self.start_lingering(worker, |stream, _| Linger::new(BufferedIo::new(stream)));
+        }
+        has_backlog
     }
 
     /// Makes one try at sending the responses that were finished before a panic.
@@ -358,25 +374,52 @@ impl Connection {
         if let Self::Idle(stream, _) = self { Some(stream) } else { None }
     }
 
-    /// Tells the client of an idle connection that it is about to be closed, where HTTP/2 or TLS has
-    /// a way to.
+    /// Ends an idle connection whose time is up, and tells its client where HTTP/2 or TLS has a way to.
+    /// True if it lingers, and is to be polled. If not, it is to be closed.
     #[cold]
-    pub(super) fn announce_close(&mut self, worker: &Worker) {
-        let cx = &mut Context::from_waker(Waker::noop());
-        worker.contain("a connection", || {
-            #[cfg(feature = "http2")]
-            if let Self::Idle(stream, peer) = self
-                && let Some(session) = peer.http2_session()
-            {
-                say_goodbye(session, stream, cx);
-            }
-            self.idle_stream().into_iter().for_each(|stream| stream.announce_close(cx));
-        });
+    pub(super) fn end_idle(&mut self, worker: &Worker) -> bool {
+        let is_unfinished = self.is_unfinished();
+        let Self::Idle(stream, _peer) = self else { return false };
+        let mut io = BufferedIo::new(take(stream));
+        #[cfg(feature = "http2")]
+        if let Some(session) = _peer.http2_session() {
+            session.drain(&mut io.output);
+        }
+        if is_unfinished {
+            self.start_lingering(worker, |_, _| Linger::new(io));
+        } else {
+            worker.contain("a connection", move || {
+                now_or_never(poll_fn(|cx| {
+                    _ = io.poll_flush(cx);
+                    io.stream.announce_close(cx);
+                    Poll::Ready(())
+                }));
+            });
+        }
+        is_unfinished
+    }
+
+    /// Whether a close now would cut a request, or might keep the client from reading a response.
+    #[cold]
+    fn is_unfinished(&self) -> bool {
+        match self {
+            Self::Handshaking(_) | Self::Closed => false,
+            Self::Idle(stream, peer) => peer.awaited_receipt().is_some() || stream.has_backlog(),
+            Self::Lingering(lingering, _) => lingering.is_unfinished(),
+            _ => true,
+        }
     }
 
     /// Closes the connection now, and cancels whatever it was doing.
     pub(super) fn close(&mut self, pool: &Pools) {
         let worker = pool.worker();
+        // One that lingers in vain may give up before the deadline.
+        if worker.shutdown().has_begun()
+            && (matches!(self, Self::Lingering(..)) || worker.shutdown().is_overdue())
+            && self.is_unfinished()
+        {
+            worker.counters().count_cut();
+        }
         let state = self.state().cloned();
         worker.contain("a stream's destructor", || self.disconnect());
         let peer = match replace(self, Self::Closed) {
@@ -384,7 +427,10 @@ impl Connection {
                 worker.contain("a stream's destructor", || drop(stream));
                 Some(peer)
             }
-            Self::Lingering(peer, _) => Some(*peer),
+            Self::Lingering(lingering, peer) => {
+                worker.contain("a stream's destructor", || drop(lingering));
+                Some(peer)
+            }
             #[cfg(feature = "websocket")]
             Self::WebSocket(socket, peer) => {
                 worker.contain("the destructor of a cancelled future", || drop(socket));

@@ -18,6 +18,7 @@ mod deadlines;
 pub(super) mod handshake;
 pub(super) mod heap;
 mod kept_buffers;
+mod linger;
 pub(super) mod permit;
 #[cfg(unix)]
 pub(super) mod poller;

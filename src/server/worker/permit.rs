@@ -15,6 +15,7 @@ pub(crate) struct Permit {
     worker: Arc<WorkerShared>,
     is_in_total: bool,
     client: Option<ClientKey>,
+    is_hijacked: bool,
 }
 
 impl Permit {
@@ -22,7 +23,18 @@ impl Permit {
     pub(super) fn new(worker: &Worker) -> Self {
         worker.counters().accepted.add(1);
         worker.counters().open.fetch_add(1, SeqCst);
-        Self { worker: Arc::clone(worker.shared()), is_in_total: false, client: None }
+        Self {
+            worker: Arc::clone(worker.shared()),
+            is_in_total: false,
+            client: None,
+            is_hijacked: false,
+        }
+    }
+
+    /// For a connection that no driver closes, and so none counts if a shutdown cuts it.
+    pub(crate) fn hijacked(mut self) -> Self {
+        self.is_hijacked = true;
+        self
     }
 
     /// Takes a place under the cap on all connections.
@@ -43,6 +55,9 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
+        if self.is_hijacked && self.worker.shutdown().is_overdue() {
+            self.worker.counters().count_cut();
+        }
         if self.is_in_total {
             self.worker.caps().remove();
         }

@@ -1,15 +1,16 @@
 //! Answering and closing a connection whose request is never going to be read.
 
+use std::future::poll_fn;
 use std::rc::Rc;
 
 use http::{StatusCode, Version};
 use tokio::io::AsyncWriteExt;
 
+use super::linger::Lingering;
 use super::state::Worker;
 use crate::Response;
 use crate::message::{DefaultFields, ResponseEncoder};
-use crate::server::http1::linger::linger;
-use crate::transport::Stream;
+use crate::transport::{Linger, Stream};
 use crate::wire::encode::{MethodKind, Persistence};
 
 /// How many refused connections a worker keeps open so that they can read their answer. Further ones are
@@ -45,7 +46,10 @@ pub(super) async fn with_cause(
         stream.shutdown().await
     });
     if matches!(write.await, Ok(Ok(()))) && Rc::strong_count(&under_way) - 1 <= MAX_LINGERING {
-        linger(worker, stream).await;
+        let mut lingering = Lingering::new(Linger::after_shutdown(stream, false), worker);
+        // A client that never acknowledges its answer must not hold a place for longer.
+        let closed = poll_fn(|cx| lingering.poll(cx, worker));
+        _ = tokio::time::timeout(worker.config().linger_timeout, closed).await;
     }
 }
 

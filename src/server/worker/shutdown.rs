@@ -46,6 +46,12 @@ impl Shutdown {
         self.has_begun().then(|| lock(&self.schedule).map(|schedule| schedule.began)).flatten()
     }
 
+    /// Whether its deadline has passed.
+    #[inline]
+    pub(super) fn is_overdue(&self) -> bool {
+        self.has_begun() && lock(&self.schedule).is_some_and(|it| it.deadline <= Instant::now())
+    }
+
     /// Ready once the shutdown has begun.
     pub(crate) async fn begun(&self) {
         let changed = self.changed.notified();

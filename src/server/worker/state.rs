@@ -16,7 +16,7 @@ use crate::server::config::Config;
 use crate::server::error::Error;
 use crate::server::panics;
 use crate::server::stats::Counters;
-use crate::transport::deadline_after;
+use crate::transport::{MinRate, deadline_after};
 #[cfg(feature = "http2")]
 use crate::wire::http2::{Role, Session};
 
@@ -117,6 +117,15 @@ impl Worker {
     pub(crate) fn new_http2_session(&self) -> Session {
         let (config, now) = (self.config(), self.clock.now().into_std());
         Session::new(Role::Server, config.http2.unwrap_or_default(), config.head_limits, now)
+    }
+
+    /// What a client that is written to is held to now.
+    #[cold]
+    pub(crate) fn min_write_rate(&self) -> MinRate {
+        let rate = self.config().min_write_rate;
+        let (_, waiting) = self.server.budget().usage();
+        // Its response may hold the memory that they wait for. By default 20 KB/s is still enough.
+        if waiting > 0 { MinRate { pace: rate.pace.saturating_mul(4), ..rate } } else { rate }
     }
 
     /// When a connection that has been quiet `since` then is closed.

@@ -191,7 +191,10 @@ impl ConnectionTable {
                 continue;
             }
             if !self.batch.add(key, entry.is_tls, entry.idle_socket().filter(|_| !is_alone)) {
-                self.remove(key);
+                match entry.connection.linger_for_backlog(self.pool.worker()) {
+                    true => self.serve(key),
+                    false => self.remove(key),
+                }
             }
         }
     }
@@ -357,8 +360,10 @@ impl ConnectionTable {
 
     #[cold]
     fn close_idle(&mut self, key: usize) {
-        self.entries[key].connection.announce_close(self.pool.worker());
-        self.remove(key);
+        match self.entries[key].connection.end_idle(self.pool.worker()) {
+            true => self.serve(key),
+            false => self.remove(key),
+        }
     }
 
     fn remove(&mut self, key: usize) {

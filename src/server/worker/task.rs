@@ -106,8 +106,10 @@ impl ConnectionTask {
                 (stream, Interest::READABLE)
             ));
         }
-        self.connection.announce_close(worker);
-        Poll::Ready(())
+        match self.connection.end_idle(worker) {
+            true => self.connection.poll(cx, &self.pool, 0).map(drop),
+            false => Poll::Ready(()),
+        }
     }
 }
 

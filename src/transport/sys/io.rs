@@ -112,26 +112,72 @@ pub(crate) fn is_ready(socket: &Socket, interest: Interest) -> bool {
     return interest.is_readable() && socket.peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok();
 }
 
-/// How long ago a TCP socket last both sent data and heard from its peer, if Linux can say.
-///
-/// A peer that does not read is sent no data, and one that has vanished acknowledges none.
-pub(crate) fn since_last_delivery(socket: &Socket) -> Option<std::time::Duration> {
-    #[cfg(target_os = "linux")]
+/// How far a TCP socket's peer has got with what was written.
+pub(crate) struct Sending {
+    pub(crate) backlog: Backlog,
+    /// The bytes that it has acknowledged or has room for. This grows as it reads.
+    pub(crate) window_end: u64,
+    /// How long ago the socket last both sent data and heard from it. A peer that does not read is
+    /// sent no data, and one that has vanished acknowledges none.
+    pub(crate) since_delivery: std::time::Duration,
+}
+
+/// What the kernel holds of a socket's output.
+#[derive(Clone, Copy, Eq, PartialEq)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub(crate) enum Backlog {
+    Empty,
+    /// Some of it has been sent, and not acknowledged.
+    InFlight,
+    /// The peer has acknowledged all that was sent, and has no room for the rest.
+    AwaitsWindow,
+    /// The connection is over. After a reset the kernel's counts stay as they were.
+    Lost,
+}
+
+/// Asks Linux about a TCP socket. Before 5.4 it leaves the peer's window at zero.
+#[cfg(all(target_os = "linux", any(target_env = "gnu", target_env = "musl")))]
+pub(crate) fn sending(socket: &Socket) -> Option<Sending> {
+    const CLOSE: u8 = 7;
+    // FIN_WAIT1, LAST_ACK and CLOSING.
+    const AWAITS_ACK_OF_FIN: [u8; 3] = [4, 9, 11];
+    let fd = socket.as_raw_fd();
     // SAFETY: a `tcp_info` is plain numbers, for which zero is valid. The descriptor is open, and
     // the kernel writes no more than `len` bytes.
-    unsafe {
+    let info = unsafe {
         let mut info: libc::tcp_info = std::mem::zeroed();
-        let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+        let mut len = size_of_val(&info) as libc::socklen_t;
         let place = (&raw mut info).cast();
-        let answered =
-            libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len) == 0;
-        // gVisor leaves what it does not track at zero, which would read as "just now" for ever.
-        if answered && info.tcpi_snd_mss > 0 {
-            let millis = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
-            return Some(std::time::Duration::from_millis(millis.into()));
-        }
-    }
-    _ = socket;
+        (libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len) == 0)
+            .then_some(info)
+    };
+    // gVisor leaves what it does not track at zero, which would read as "just now" for ever.
+    let info = info.filter(|info| info.tcpi_snd_mss > 0)?;
+    // A FIN counts as a byte, and peers delay its acknowledgement.
+    let is_only_fin = || {
+        let mut queued: libc::c_int = 0;
+        // SAFETY: the descriptor is open, and this request (SIOCOUTQ) writes one `int`.
+        AWAITS_ACK_OF_FIN.contains(&info.tcpi_state)
+            && unsafe { libc::ioctl(fd, libc::TIOCOUTQ, &raw mut queued) } == 0
+            && queued <= 1
+    };
+    let backlog = match (info.tcpi_unacked, info.tcpi_notsent_bytes) {
+        _ if info.tcpi_state == CLOSE => Backlog::Lost,
+        (0, 0) => Backlog::Empty,
+        _ if is_only_fin() => Backlog::Empty,
+        (0, _) => Backlog::AwaitsWindow,
+        _ => Backlog::InFlight,
+    };
+    let millis = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
+    Some(Sending {
+        backlog,
+        window_end: info.tcpi_bytes_acked + u64::from(info.tcpi_snd_wnd),
+        since_delivery: std::time::Duration::from_millis(millis.into()),
+    })
+}
+
+#[cfg(not(all(target_os = "linux", any(target_env = "gnu", target_env = "musl"))))]
+pub(crate) fn sending(_: &Socket) -> Option<Sending> {
     None
 }
 

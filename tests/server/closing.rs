@@ -1,0 +1,166 @@
+//! However a connection is closed, what the kernel still holds for the peer arrives.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpSocket;
+use tokio::time::{sleep, timeout};
+use zerohttp::server::ServerHandle;
+use zerohttp::{Client, Method, Request, RequestCtx, Response, Result, Server, streaming};
+
+use crate::support::*;
+
+/// It fits a sender's buffer on loopback, and not the buffer of a [`small_socket`].
+const LEN: usize = 1 << 20;
+const BRIEF: Duration = Duration::from_millis(20);
+/// Time for a server to close, if it were going to.
+const PAUSE: Duration = Duration::from_millis(400);
+
+async fn download(ctx: &mut RequestCtx) -> Result {
+    if ctx.request.path() == "/hijack" {
+        let mut stream = ctx.hijack().await?;
+        stream.write_all(&vec![b'x'; LEN]).await?;
+        return Ok(stream.flush().await?);
+    }
+    ctx.response.set_body(vec![b'x'; LEN]);
+    Ok(())
+}
+
+fn hasty_server() -> Server {
+    Server::new(streaming(download)).workers(1).linger_timeout(BRIEF).shutdown_grace(BRIEF)
+}
+
+fn small_socket() -> TcpSocket {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(32 * 1024).unwrap();
+    socket
+}
+
+const TLS_OR_NOT: &[bool] = if cfg!(feature = "self-signed") { &[false, true] } else { &[false] };
+
+async fn start_and_dial(server: Server, is_tls: bool) -> (ServerHandle, Box<dyn Io>) {
+    #[cfg(feature = "self-signed")]
+    if is_tls {
+        let (tls, config) = localhost();
+        let server = server.tls(tls).start("127.0.0.1:0").unwrap();
+        let stream = small_socket().connect(server.local_addr()).await.unwrap();
+        return (server, Box::new(secure(&config, stream).await));
+    }
+    assert!(!is_tls);
+    let server = server.start("127.0.0.1:0").unwrap();
+    let stream = small_socket().connect(server.local_addr()).await.unwrap();
+    (server, Box::new(stream))
+}
+
+async fn until_answered(server: &ServerHandle) {
+    eventually(|| server.stats().responses.iter().sum::<u64>() > 0).await;
+    sleep(PAUSE).await;
+}
+
+#[tokio::test]
+async fn input_behind_a_close_does_not_cut_the_response() {
+    type Configure = fn(Server) -> Server;
+    let as_is: Configure = |server| server;
+    let hijack = "GET /hijack HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n";
+    let cases: [(&str, Configure, String); 6] = [
+        ("shutdown", as_is, GET.into()),
+        ("idle", |server| server.idle_timeout(BRIEF), GET.into()),
+        ("last request", |server| server.max_requests_per_connection(1), GET.into()),
+        ("client closes", as_is, LAST_GET.into()),
+        ("unread body", as_is, post("/", "Content-Length: 1000000")),
+        ("hijack", as_is, hijack.into()),
+    ];
+    let run = async |(name, configure, request): &(&str, Configure, String), is_tls| {
+        let (server, stream) = start_and_dial(configure(hasty_server()), is_tls).await;
+        let mut client = RawClient::new(stream);
+        client.send(request).await;
+        until_answered(&server).await;
+        if *name == "shutdown" {
+            server.shutdown();
+            sleep(PAUSE).await;
+        }
+        _ = client.stream.write_all(b"\r\n").await;
+        let mut received = Vec::new();
+        _ = client.stream.read_to_end(&mut received).await;
+        // The client stays, and has nothing more to read.
+        server.shutdown();
+        let stopped = server.stopped().await;
+        (!received.ends_with(&vec![b'x'; LEN]) || stopped.is_err())
+            .then(|| format!("{name}, TLS {is_tls}: {} bytes, {stopped:?}", received.len()))
+    };
+    let runs = cases.iter().flat_map(|case| TLS_OR_NOT.iter().map(|&is_tls| run(case, is_tls)));
+    let failures: Vec<_> = join_all(runs).await.into_iter().flatten().collect();
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[tokio::test]
+async fn a_shutdown_waits_for_an_unread_response_and_reports_the_cut() {
+    let run = async |request: String, shuts_its_side: bool| {
+        let (server, mut stream) = start_and_dial(hasty_server(), false).await;
+        stream.write_all(request.as_bytes()).await.unwrap();
+        until_answered(&server).await;
+        if shuts_its_side {
+            stream.shutdown().await.unwrap();
+        }
+        server.shutdown();
+        assert!(timeout(PAUSE, server.stopped()).await.is_err(), "{request}");
+        server.shutdown_within(Duration::ZERO);
+        assert_eq!(server.stopped().await.unwrap_err().kind(), ErrorKind::TimedOut);
+        assert_eq!(server.stats().connections_cut, 1, "{request}");
+    };
+    tokio::join!(
+        run(GET.into(), false),
+        run(GET.into(), true),
+        run(LAST_GET.into(), false),
+        run(get("/hijack"), false)
+    );
+}
+
+#[tokio::test]
+async fn an_idle_client_is_neither_waited_for_nor_counted_as_cut() {
+    for deadline in [Duration::ZERO, Duration::MAX] {
+        let server = hasty_server().linger_timeout(Duration::MAX).write_timeout(Duration::MAX);
+        let (server, stream) = start_and_dial(server, false).await;
+        let mut client = RawClient::new(stream);
+        client.send(GET).await;
+        assert_eq!(client.answer().await.body.len(), LEN);
+        sleep(PAUSE).await;
+        server.shutdown_within(deadline);
+        timeout(PATIENCE, server.stopped()).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_never_reads_the_end_is_given_up() {
+    let (server, mut stream) = start_and_dial(hasty_server().write_timeout(PAUSE), false).await;
+    stream.write_all(LAST_GET.as_bytes()).await.unwrap();
+    until_answered(&server).await;
+    eventually(|| server.stats().connections_open == 0).await;
+}
+
+#[tokio::test]
+async fn the_client_delivers_an_upload_that_was_answered_early() {
+    let socket = small_socket();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let listener = socket.listen(1).unwrap();
+    let client = Client::builder().build_host(&listener.local_addr().unwrap().to_string()).unwrap();
+    let (mut request, mut response) = (Request::new(), Response::new());
+    request.set_method(Method::PUT).set_body(vec![b'x'; LEN]);
+
+    let (sent, mut stream) = tokio::join!(client.send(&mut request, &mut response), async {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        sleep(PAUSE).await;
+        stream.write_all(b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n").await.unwrap();
+        stream
+    });
+    sent.unwrap();
+    drop(client);
+    sleep(PAUSE).await;
+    // As a TLS server's session ticket would be.
+    stream.write_all(b"\r\n").await.unwrap();
+    let mut received = Vec::new();
+    stream.read_to_end(&mut received).await.unwrap();
+    assert!(received.ends_with(&vec![b'x'; LEN]));
+}
