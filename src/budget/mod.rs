@@ -8,7 +8,7 @@
 mod ledger;
 mod reservation;
 #[cfg(feature = "http2")]
-mod windows;
+mod share;
 
 use std::cell::RefCell;
 use std::fmt;
@@ -20,11 +20,14 @@ pub(crate) use self::ledger::Age;
 use self::ledger::Ledger;
 pub(crate) use self::reservation::{Account, Reservation, Wait};
 #[cfg(feature = "http2")]
-pub(crate) use self::windows::WindowReservation;
+pub(crate) use self::share::ConnectionMemory;
 
 /// A body, a form or a decoder of up to this many bytes is not counted. So a small request never
 /// waits, and touches nothing that workers share.
 pub(crate) const SMALL: usize = 64 * 1024;
+
+/// The default size of a server's budget, and of the one that a client has when it stands alone.
+pub(crate) const DEFAULT_LIMIT: u64 = 256 * 1024 * 1024;
 
 /// The budget had no room in time. This is no fault of the peer's.
 #[derive(Debug)]
@@ -52,9 +55,9 @@ pub(crate) struct Budget {
     refusals: AtomicU64,
     #[cfg(feature = "http2")]
     limit: u64,
-    /// What all [`WindowReservation`]s hold.
+    /// What all HTTP/2 connections hold of each [`share`].
     #[cfg(feature = "http2")]
-    windows: AtomicU64,
+    shares: [AtomicU64; 2],
 }
 
 impl Budget {
@@ -65,7 +68,7 @@ impl Budget {
             #[cfg(feature = "http2")]
             limit,
             #[cfg(feature = "http2")]
-            windows: AtomicU64::new(0),
+            shares: Default::default(),
         })
     }
 

@@ -109,6 +109,8 @@ pub(super) struct Http2Options {
     pub(super) settings: crate::Http2Settings,
     pub(super) ping_interval: Duration,
     pub(super) ping_timeout: Duration,
+    /// For the connections whose first call is not made on a server's worker.
+    pub(super) budget: std::sync::Arc<crate::budget::Budget>,
 }
 
 #[cfg(feature = "http2")]
@@ -116,7 +118,8 @@ impl Default for Http2Options {
     fn default() -> Self {
         let (is_enabled, has_prior_knowledge, settings) = Default::default();
         let (ping_interval, ping_timeout) = (Duration::MAX, Duration::from_secs(10));
-        Self { is_enabled, has_prior_knowledge, settings, ping_interval, ping_timeout }
+        let budget = crate::budget::Budget::new(crate::budget::DEFAULT_LIMIT);
+        Self { is_enabled, has_prior_knowledge, settings, ping_interval, ping_timeout, budget }
     }
 }
 

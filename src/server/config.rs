@@ -114,7 +114,7 @@ impl Default for Config {
             max_connections: None,
             max_connections_per_ip: None,
             max_concurrent_requests: None,
-            memory_budget: 256 * 1024 * 1024,
+            memory_budget: crate::budget::DEFAULT_LIMIT,
             min_read_progress: 4 * 1024,
             min_write_rate: MinRate::default(),
             max_pooled_contexts: 1024,

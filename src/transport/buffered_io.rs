@@ -442,6 +442,15 @@ impl BufferedIo {
         }
     }
 
+    /// Frees the room that a connection does not need while it moves less than `size` in a second.
+    #[cfg(feature = "http2")]
+    pub(crate) fn trim(&mut self, size: usize) {
+        self.release_over(size);
+        if self.output.capacity() > size / 4 {
+            self.output.shrink_to(0);
+        }
+    }
+
     /// Moves the stream and the bytes in flight to buffers that are just large enough.
     pub(crate) fn take_compact(&mut self) -> Self {
         let taken = Self {

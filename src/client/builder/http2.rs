@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::ClientBuilder;
 use crate::Http2Settings;
+use crate::budget::Budget;
 
 /// HTTP/2. Needs the feature `http2`.
 impl ClientBuilder {
@@ -26,6 +27,16 @@ impl ClientBuilder {
     pub fn http2_prior_knowledge(mut self, settings: Http2Settings) -> Self {
         self.settings.http2.has_prior_knowledge = true;
         self.http2(settings)
+    }
+
+    /// The budget that the windows of HTTP/2 responses grow on. Default: 256 MiB, of which they take
+    /// an eighth as they grow, and a quarter at most. Each call also has its first 64 KiB.
+    ///
+    /// A connection that a handler has dialled draws on its server's
+    /// [`memory_budget`](crate::Server::memory_budget) instead.
+    pub fn memory_budget(mut self, bytes: u64) -> Self {
+        self.settings.http2.budget = Budget::new(bytes);
+        self
     }
 
     /// Pings a server that has sent nothing for `interval`, and gives its connection up if nothing

@@ -42,6 +42,9 @@ pub(crate) struct Http2Connection {
     write_wait: Progress,
     read_timer: Timer,
     write_timer: Timer,
+    review_timer: Timer,
+    /// Its requests that the worker counts as abandoned.
+    abandoned: usize,
     /// What is to become of it once its last request is over, if its socket is done with.
     fate: Option<Fate>,
     stopping: Pin<Box<dyn Future<Output = ()>>>,
@@ -74,6 +77,8 @@ impl Http2Connection {
             write_wait: Progress::default(),
             read_timer: Timer::default(),
             write_timer: Timer::default(),
+            review_timer: Timer::default(),
+            abandoned: 0,
             fate: None,
             stopping: Box::pin(worker.stopping()),
             counted: (0, 0),
@@ -96,6 +101,9 @@ impl Http2Connection {
     pub(crate) fn detach(&mut self) -> (Stream, Peer) {
         let (mut stream, mut peer) = (Stream::Closed, Peer::vacant(&self.worker));
         self.swap(&mut stream, &mut peer);
+        if self.abandoned > 0 {
+            self.count_abandoned(0);
+        }
         let io = &mut self.shared.borrow_mut().io;
         io.clear();
         io.release_over(self.worker.config().max_pooled_buffer_size);
@@ -137,6 +145,27 @@ impl Http2Connection {
     pub(crate) fn cancel(&mut self, pool: &ContextPool) {
         self.runners.cancel_all(pool);
         self.shared.borrow_mut().balance();
+    }
+
+    /// Lets the requests of a connection that has gone run on, if the worker has room for them. One
+    /// alone always may, as over HTTP/1. More would let a client pile them up as fast as it can dial.
+    #[cold]
+    fn abandon(&mut self, pool: &ContextPool) {
+        let (before, requests) = (self.abandoned, self.runners.len());
+        let limit = self.worker.config().http2.unwrap_or_default().max_abandoned_requests;
+        if self.count_abandoned(requests) > limit && requests > before.max(1) {
+            if self.worker.abandoned().warning.allows_another() {
+                tracing::warn!(requests, "dropped handlers; see `max_abandoned_requests`");
+            }
+            self.cancel(pool);
+        }
+    }
+
+    /// Tells the worker that it has so many abandoned `requests` now, and returns the worker's total.
+    fn count_abandoned(&mut self, requests: usize) -> usize {
+        let total = &self.worker.abandoned().requests;
+        total.set(total.get() + requests - std::mem::replace(&mut self.abandoned, requests));
+        total.get()
     }
 }
 
@@ -191,12 +220,16 @@ impl Http2Connection {
                 return Poll::Ready(Fate::Keep);
             }
             let is_flushed = self.poll_send(cx).is_ready();
+            if self.fate.is_some() && !self.runners.is_empty() {
+                self.abandon(pool);
+            }
             match self.fate {
                 Some(fate) if self.runners.is_empty() => return Poll::Ready(fate),
                 None if is_idle && is_flushed => return Poll::Ready(Fate::Keep),
                 _ => {}
             }
-            let has_work = self.poll_deadlines(cx).is_ready()
+            let has_work = self.poll_review(cx).is_ready()
+                || self.poll_deadlines(cx).is_ready()
                 || input == Input::MayHaveMore
                 || (is_flushed
                     && self.fate.is_none()
@@ -337,6 +370,22 @@ impl Http2Connection {
         if !matches!(sent, Poll::Ready(Ok(()))) {
             self.disconnect();
         }
+        Poll::Ready(())
+    }
+
+    /// Ready if a review was due, which may have queued something.
+    #[inline]
+    fn poll_review(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let now = self.worker.clock().now();
+        let mut shared = self.shared.borrow_mut();
+        let Some(due) = shared.endpoint.reviews().next(now.into_std()) else {
+            return Poll::Pending;
+        };
+        if now < due.into() {
+            ready!(self.review_timer.poll_at(cx, Some(now), due.into()));
+        }
+        shared.review(now);
+        self.runners.trim();
         Poll::Ready(())
     }
 

@@ -2,8 +2,10 @@
 //!
 //! A busy [`connection`] reads frames and writes them. It gives each request a context, which one of
 //! its [`runners`] polls. The request sees a [`stream`], and both reach the bytes through [`shared`].
+//! What they hold is counted in [`memory`].
 
 pub(super) mod connection;
+mod memory;
 mod runners;
 pub(super) mod serve;
 mod shared;

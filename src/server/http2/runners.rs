@@ -47,6 +47,17 @@ impl Runners {
         self.len == 0
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Frees the room that more requests than these have needed.
+    pub(super) fn trim(&mut self) {
+        let len = self.waiting.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        self.waiting.truncate(len);
+        self.waiting.shrink_to(2 * len);
+    }
+
     /// Gives `stream`, whose request has `number` on its connection, a context and its first poll.
     #[inline]
     pub(super) fn start(

@@ -10,28 +10,18 @@ use std::time::Duration;
 use tokio::io::Interest;
 use tokio::time::Instant;
 
+use super::memory::{Holding, Memory};
 use crate::Headers;
-use crate::budget::{Budget, WindowReservation};
+use crate::budget::Budget;
 use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
-use crate::wire::http2::frame::MAX_PAYLOAD;
-use crate::wire::http2::{Endpoint, ErrorCode, Event, Fault, Session, StreamKey};
-
-/// What a connection may have unread, and likewise in heads, without drawing on the budget.
-const FREE_CAPACITY: u64 = 256 * 1024;
-/// The connection's window is kept this far ahead of what is unread, so that a stream which nobody
-/// reads does not hold up the others.
-const HEADROOM: u64 = 128 * 1024;
-/// With less than this, the streams that are being read would only trickle.
-const MIN_HEADROOM: u64 = 32 * 1024;
+use crate::wire::http2::{
+    CALM_SIZE, Endpoint, ErrorCode, Event, Fault, Holdup, Session, StreamKey,
+};
 
 pub(super) struct Shared {
     pub(super) endpoint: Endpoint<Slot>,
     pub(super) io: BufferedIo,
-    memory: WindowReservation,
-    /// The decoded size of its requests' heads, which can be far more than the client has sent.
-    head_bytes: u64,
-    /// Covers `head_bytes`.
-    head_memory: WindowReservation,
+    memory: Memory,
     /// How much of all output has left, and the streams that wait for that to grow.
     flushed: u64,
     flushers: Vec<StreamKey>,
@@ -50,9 +40,19 @@ pub(super) struct Slot {
     read: Stall,
     write: Stall,
     trailers: Headers,
-    head_size: u64,
-    /// Whether its reader has found nothing to read, and has not read since.
-    awaits_body: bool,
+    pub(super) holding: Holding,
+}
+
+impl AsRef<Holding> for Slot {
+    fn as_ref(&self) -> &Holding {
+        &self.holding
+    }
+}
+
+impl AsMut<Holding> for Slot {
+    fn as_mut(&mut self) -> &mut Holding {
+        &mut self.holding
+    }
 }
 
 #[derive(Default)]
@@ -97,9 +97,7 @@ impl Shared {
         Self {
             endpoint: Endpoint::new(session),
             io: BufferedIo::default(),
-            memory: WindowReservation::new(budget),
-            head_bytes: 0,
-            head_memory: WindowReservation::new(budget),
+            memory: Memory::new(budget),
             flushed: 0,
             flushers: Vec::new(),
             write_timeout: Duration::ZERO,
@@ -127,14 +125,12 @@ impl Shared {
         event
     }
 
-    /// Covers the head that has just opened a stream, or refuses the stream if the budget cannot.
+    /// Covers the stream that has just opened, or refuses it if the budget cannot.
     #[inline]
     pub(super) fn admit(&mut self, key: StreamKey) -> bool {
         let (section, slot) = self.endpoint.section_for(key);
-        slot.head_size = (section.fields().0.len() + section.target().len()) as u64;
-        let is_first = self.head_bytes == 0;
-        self.head_bytes += slot.head_size;
-        let is_covered = self.head_memory.try_grow_to(beyond_free(self.head_bytes)) || is_first;
+        let head_size = section.fields().0.len() + section.target().len();
+        let is_covered = self.memory.admit(&mut slot.holding, head_size);
         if !is_covered {
             self.endpoint.cancel(key, ErrorCode::REFUSED_STREAM);
             self.release(key);
@@ -164,25 +160,20 @@ impl Shared {
         });
     }
 
-    /// Draws on the budget for what is unread, and lets the client send as much as that covers.
+    /// See [`Memory::balance`].
     #[inline]
     pub(super) fn balance(&mut self) {
-        let totals = self.endpoint.totals();
-        self.memory.resize(beyond_free(totals.unread + HEADROOM).max(totals.growth));
-        self.head_memory.resize(beyond_free(self.head_bytes).min(self.head_memory.bytes()));
-        let capacity = FREE_CAPACITY + self.memory.bytes();
-        while self.is_overfull(capacity) && self.endpoint.shed_unread(|slot| slot.awaits_body) {}
-        self.endpoint.grant(capacity);
+        self.memory.balance(&mut self.endpoint);
     }
 
-    /// Whether unread bodies have to go. They can pass `capacity` on credit that was given when the
-    /// budget had more room. Below it, a deadlock is to be avoided: they may be waiting for memory
-    /// that is held by a reader, which in turn waits for the window that they fill.
-    #[inline]
-    fn is_overfull(&self, capacity: u64) -> bool {
-        let unread = self.endpoint.totals().unread;
-        unread + MIN_HEADROOM > capacity
-            && (unread > capacity || self.endpoint.is_any_starved(|slot| slot.awaits_body))
+    /// Gives back the credit and the memory that are not in use, and resets what has to go.
+    pub(super) fn review(&mut self, now: Instant) {
+        // A trim frees places, so no key of a stream that has ended may be left.
+        self.flushers.drain(..).for_each(|key| self.endpoint[key].user.wake_waiters());
+        if self.endpoint.review() {
+            self.io.trim(CALM_SIZE);
+        }
+        self.memory.review(&mut self.endpoint, now);
     }
 
     #[inline]
@@ -214,8 +205,8 @@ impl Shared {
     #[inline]
     pub(super) fn release(&mut self, key: StreamKey) {
         let slot = &mut self.endpoint[key].user;
-        (slot.runner, slot.awaits_body) = (None, false);
-        self.head_bytes -= std::mem::take(&mut slot.head_size);
+        slot.runner = None;
+        self.memory.release(&mut slot.holding);
         slot.waiters.clear();
         slot.read.progress.reset();
         slot.write.progress.reset();
@@ -225,15 +216,16 @@ impl Shared {
         self.endpoint.release(key);
     }
 
-    /// Moves up to `max` bytes of a body to the end of `into`. Its window grows if the budget allows.
+    /// See [`Memory::read`].
     pub(super) fn read(&mut self, key: StreamKey, into: &mut Vec<u8>, max: usize) -> usize {
-        let growth = self.endpoint.totals().growth;
-        let len = self
-            .endpoint
-            .read(key, into, max, |extra| self.memory.try_grow_to(growth + u64::from(extra)));
-        let stream = &mut self.endpoint[key];
-        stream.user.awaits_body = len == 0 && !stream.inbox.has_ended();
-        len
+        self.memory.read(&mut self.endpoint, key, into, max)
+    }
+
+    /// Takes the front of `bytes`, and says how much.
+    #[inline]
+    pub(super) fn write(&mut self, key: StreamKey, bytes: &[u8], is_last: bool) -> usize {
+        self.endpoint[key].user.holding.note_write(bytes.len());
+        self.endpoint.sender().write(key, bytes, is_last)
     }
 
     /// For a reader that waits: ready at `deadline`, or else when nothing has come for `timeout`.
@@ -259,22 +251,21 @@ impl Shared {
         timeout: Duration,
     ) -> Poll<()> {
         self.write_timeout = self.write_timeout.max(timeout);
-        let outbox = &self.endpoint[key].outbox;
-        let (count, awaited) = match outbox.is_empty() {
-            false if outbox.is_window_shut() => (outbox.sent(), Interest::READABLE),
-            // In whole frames, or one byte of credit would keep every stream alive.
-            false if self.endpoint.is_window_shut() => {
-                (self.endpoint.totals().sent / MAX_PAYLOAD as u64, Interest::READABLE)
+        self.endpoint[key].user.holding.note_write_wait(timeout);
+        loop {
+            let (count, awaited) = match self.endpoint.holdup(key) {
+                // No credit can come from a client that has shut its side.
+                Some(Holdup::Credit(_)) if self.has_input_ended => return Poll::Ready(()),
+                Some(Holdup::Credit(progress)) => (progress, Interest::READABLE),
+                Some(Holdup::Output) | None => (self.io.bytes_written(), Interest::WRITABLE),
+            };
+            let Stall { timer, progress } = &mut self.endpoint[key].user.write;
+            let deadline = |since| deadline_after(since, timeout);
+            ready!(progress.poll_stalled(cx, timer, count, (&self.io.stream, awaited), deadline));
+            if !self.endpoint.excuse_wait(key) {
+                return Poll::Ready(());
             }
-            _ => (self.io.bytes_written(), Interest::WRITABLE),
-        };
-        // No credit can come from a client that has shut its side.
-        if awaited.is_readable() && self.has_input_ended {
-            return Poll::Ready(());
         }
-        let Stall { timer, progress } = &mut self.endpoint[key].user.write;
-        let deadline = |since| deadline_after(since, timeout);
-        progress.poll_stalled(cx, timer, count, (&self.io.stream, awaited), deadline)
     }
 
     /// Notes that a writer's wait is over, so that the next has its whole time.
@@ -296,10 +287,4 @@ impl Shared {
         }
         has_flushed
     }
-}
-
-/// What `bytes` draw on the budget. It is in whole steps, so that the budget is seldom asked.
-#[inline]
-fn beyond_free(bytes: u64) -> u64 {
-    bytes.saturating_sub(FREE_CAPACITY).next_multiple_of(FREE_CAPACITY)
 }

@@ -344,9 +344,7 @@ impl Http2Stream {
         self.writing = Writing::Done;
         self.write_head(head, !head.body().has_content());
         match head.body().has_content() {
-            true => {
-                Some(self.shared.borrow_mut().endpoint.sender().write(self.key, body, true) as u64)
-            }
+            true => Some(self.shared.borrow_mut().write(self.key, body, true) as u64),
             false => Some(0),
         }
     }
@@ -448,8 +446,7 @@ impl Http2Stream {
         // A handler that streams may yet set trailers.
         let is_last = *delivery == Delivery::Whole
             && *outgoing == Outgoing::Sized { left: bytes.len() as u64 };
-        Ok(outgoing
-            .count(self.shared.borrow_mut().endpoint.sender().write(self.key, bytes, is_last)))
+        Ok(outgoing.count(self.shared.borrow_mut().write(self.key, bytes, is_last)))
     }
 
     /// A file has to be framed, so it is read and written.

@@ -29,6 +29,16 @@ pub(crate) struct Worker {
     flood_limits: FloodLimits,
     kept_buffers: KeptBuffers,
     late_edit_warning: WarningLimit,
+    #[cfg(feature = "http2")]
+    abandoned: Abandoned,
+}
+
+/// The requests that run on after their HTTP/2 connection has gone.
+#[cfg(feature = "http2")]
+#[derive(Default)]
+pub(crate) struct Abandoned {
+    pub(crate) requests: Cell<usize>,
+    pub(crate) warning: WarningLimit,
 }
 
 /// What bounds a worker's reaction to a flood of connections.
@@ -51,6 +61,8 @@ impl Worker {
             connection_values: ConnectionValues::default(),
             flood_limits: FloodLimits::default(),
             late_edit_warning: WarningLimit::default(),
+            #[cfg(feature = "http2")]
+            abandoned: Abandoned::default(),
         }
     }
 
@@ -61,6 +73,11 @@ impl Worker {
 
     pub(crate) fn late_edit_warning(&self) -> &WarningLimit {
         &self.late_edit_warning
+    }
+
+    #[cfg(feature = "http2")]
+    pub(crate) fn abandoned(&self) -> &Abandoned {
+        &self.abandoned
     }
 
     pub(crate) fn shared(&self) -> &Arc<WorkerShared> {

@@ -13,8 +13,10 @@ use std::ops::{Index, IndexMut};
 use std::time::Instant;
 
 use super::error::{ErrorCode, Fault, Reset};
-use super::frame::{self, MAX_31_BITS};
+use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS};
+use super::inbox::Receiving;
 use super::receiver::{Event, ReceiveState, Receiver};
+use super::review::{CALM_SIZE, Reviews};
 use super::section::Section;
 use super::sender::Sender;
 use super::session::{Closing, Role, Session};
@@ -29,6 +31,18 @@ pub struct Endpoint<T> {
     receive_state: ReceiveState,
     output: Vec<u8>,
     totals: Totals,
+    reviews: Reviews,
+    /// Whether the last response was larger than a first window, as the next may then be.
+    expects_large: bool,
+}
+
+/// What a stream waits for, other than its own peer's message.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Holdup {
+    /// Credit. The count grows with each progress.
+    Credit(u64),
+    /// The output, which has to leave first.
+    Output,
 }
 
 /// Sums over the streams, in bytes.
@@ -38,8 +52,8 @@ pub struct Totals {
     pub unread: u64,
     /// What the windows have grown by.
     pub growth: u64,
-    /// All the bodies that have been framed.
-    pub sent: u64,
+    /// All the bodies that have arrived.
+    pub received: u64,
     /// All the output that has been taken.
     pub taken: u64,
 }
@@ -47,8 +61,8 @@ pub struct Totals {
 /// The connection.
 impl<T: Default> Endpoint<T> {
     pub fn new(session: Session) -> Self {
-        let (streams, receive_state, output, totals) = Default::default();
-        Self { session, streams, receive_state, output, totals }
+        let (streams, receive_state, output, totals, reviews) = Default::default();
+        Self { session, streams, receive_state, output, totals, reviews, expects_large: false }
     }
 
     /// Swaps the connection that this serves for another. Call it only when there are no streams.
@@ -57,6 +71,7 @@ impl<T: Default> Endpoint<T> {
         debug_assert_eq!(self.streams.len(), 0);
         std::mem::swap(&mut self.session, session);
         self.receive_state.reset();
+        self.reviews.restart(self.totals.received + self.totals.taken);
         self.output.clear();
     }
 
@@ -77,8 +92,8 @@ impl<T: Default> Endpoint<T> {
     /// fault the connection has [failed](Self::fail).
     #[inline]
     pub fn receive(&mut self, input: &mut &[u8]) -> Result<Option<Event>, Fault> {
-        let Self { session, streams, receive_state: state, output, totals } = self;
-        let mut receiver = Receiver { session, streams, state, output, unread: &mut totals.unread };
+        let Self { session, streams, receive_state: state, output, totals, reviews, .. } = self;
+        let mut receiver = Receiver { session, streams, state, output, totals, reviews };
         receiver.receive(input).inspect_err(|&fault| self.fail(fault))
     }
 
@@ -110,8 +125,9 @@ impl<T: Default> Endpoint<T> {
         self.receive_state.is_in_block()
     }
 
-    pub fn is_window_shut(&self) -> bool {
-        self.session.windows.room() <= 0
+    /// The key of the stream that is at `index` when they are sorted by id.
+    pub fn nth(&self, index: usize) -> Option<StreamKey> {
+        self.streams.nth(index)
     }
 
     /// Calls `tell` with each stream that something has happened to.
@@ -189,7 +205,7 @@ impl<T: Default> Endpoint<T> {
     /// Makes a place for a stream. A client's begins on the wire with [`Sender::send_request`].
     #[inline]
     pub fn open(&mut self) -> StreamKey {
-        self.streams.open(self.session.initial_windows())
+        self.streams.open(self.session.peer_window())
     }
 
     /// Moves up to `max` bytes of a body to the end of `into`, and says how many. `may_grow` is asked
@@ -202,12 +218,30 @@ impl<T: Default> Endpoint<T> {
         max: usize,
         may_grow: impl FnOnce(u32) -> bool,
     ) -> usize {
-        let len = self.streams[key].inbox.read(into, max);
+        let stream = &mut self.streams[key];
+        let (len, growth) = (stream.inbox.read(into, max), stream.inbox.growth());
+        if len > 0 && stream.reset().is_none() {
+            let max_window = self.session.settings().max_window_size;
+            let credit = stream.inbox.renew_credit(max_window, may_grow);
+            stream.give_credit(&mut self.output, credit);
+            self.totals.growth += stream.inbox.growth() - growth;
+            self.reviews.request();
+        }
         self.totals.unread -= len as u64;
-        let max_window = self.session.settings().max_window_size;
-        let growth = self.streams[key].renew_credit(&mut self.output, max_window, may_grow);
-        self.totals.growth += u64::from(growth);
         len
+    }
+
+    /// For a request that has just been sent: lets its window grow at once if the last response was
+    /// large, which saves a round trip.
+    #[inline]
+    pub fn widen_if_expected(&mut self, key: StreamKey, may_grow: impl FnOnce(u32) -> bool) {
+        if self.expects_large {
+            let stream = &mut self.streams[key];
+            let credit = stream.inbox.widen(self.session.settings().max_window_size, may_grow);
+            stream.give_credit(&mut self.output, credit);
+            self.totals.growth += stream.inbox.growth();
+            self.reviews.request();
+        }
     }
 
     /// Gives a stream up, and tells the peer so with `code` unless it has closed.
@@ -224,16 +258,16 @@ impl<T: Default> Endpoint<T> {
         streams.any(|it| it.is_open() && it.inbox.unread() == 0 && is_waiting(&it.user))
     }
 
-    /// Resets the newest stream that has bytes which nobody `is_waiting` for. False if there is none.
+    /// Resets the newest stream that `must_go`, and frees what it has not read. False if there is none.
     #[cold]
-    pub fn shed_unread(&mut self, is_waiting: impl Fn(&T) -> bool) -> bool {
-        let is_unread = |it: &Stream<T>| it.inbox.unread() > 0 && !is_waiting(&it.user);
-        let Some(key) = self.streams.keys().rfind(|&key| is_unread(&self.streams[key])) else {
+    pub fn shed(&mut self, must_go: impl Fn(&Stream<T>) -> bool) -> bool {
+        let Some(key) = self.streams.keys().rfind(|&key| must_go(&self.streams[key])) else {
             return false;
         };
         self.totals.unread -= self.streams[key].inbox.unread() as u64;
-        *self.streams[key].inbox.buffer() = Default::default();
+        self.totals.growth -= self.streams[key].inbox.growth();
         self.cancel(key, ErrorCode::ENHANCE_YOUR_CALM);
+        self.streams[key].inbox.discard();
         true
     }
 
@@ -243,7 +277,11 @@ impl<T: Default> Endpoint<T> {
         let stream = &self.streams[key];
         let is_answered = self.session.role() == Role::Server && stream.outbox.has_ended();
         self.totals.unread -= stream.inbox.unread() as u64;
-        self.totals.growth -= u64::from(stream.inbox.growth());
+        self.totals.growth -= stream.inbox.growth();
+        self.expects_large = stream.inbox.received() > DEFAULT_WINDOW.into();
+        if stream.inbox.unread() > 0 || stream.inbox.growth() > 0 {
+            self.reviews.request();
+        }
         if is_answered {
             self.session.allowance.count_answer();
         }
@@ -256,18 +294,91 @@ impl<T: Default> Endpoint<T> {
     }
 }
 
+/// Time passing.
+impl<T: Default> Endpoint<T> {
+    #[inline]
+    pub fn reviews(&mut self) -> &mut Reviews {
+        &mut self.reviews
+    }
+
+    /// Gives back the credit that is owed, and shrinks windows to what their readers use. If little
+    /// has moved it frees buffers too, and returns true so that the owner can do the same.
+    pub fn review(&mut self) -> bool {
+        let mut index = 0;
+        while let Some(key) = self.streams.nth(index) {
+            let stream = &mut self.streams[key];
+            self.totals.growth -= stream.inbox.growth();
+            let credit = stream.inbox.review();
+            self.totals.growth += stream.inbox.growth();
+            // Credit behind the end of a request tells its client that it is still being read.
+            if !stream.inbox.has_ended() || self.session.role() == Role::Server {
+                stream.give_credit(&mut self.output, credit);
+            }
+            index += 1;
+        }
+        let is_calm = self.reviews.count(self.totals.received + self.totals.taken);
+        if is_calm {
+            self.streams.trim();
+            self.receive_state.trim();
+            if self.output.capacity() > CALM_SIZE / 4 {
+                self.output.shrink_to(MIN_OUTPUT_ROOM);
+            }
+        }
+        is_calm
+    }
+
+    /// What holds up a stream's message, if anything does.
+    #[inline]
+    pub fn holdup(&self, key: StreamKey) -> Option<Holdup> {
+        let outbox = &self.streams[key].outbox;
+        match self.awaited_credit(key) {
+            Some((progress, _)) => Some(Holdup::Credit(progress + outbox.excuses(progress))),
+            None => (!outbox.is_empty()).then_some(Holdup::Output),
+        }
+    }
+
+    /// For a stream whose timeout has passed: counts that as progress if the peer may still be
+    /// reading, and says so. Most peers give credit only for half of a window of megabytes.
+    #[cold]
+    pub fn excuse_wait(&mut self, key: StreamKey) -> bool {
+        let Some((progress, uncredited)) = self.awaited_credit(key) else { return false };
+        let outbox = &mut self.streams[key].outbox;
+        let pace = u64::from(self.session.settings().min_peer_pace);
+        let is_excused = uncredited > (outbox.excuses(progress) + 1) * pace;
+        if is_excused {
+            outbox.excuse(progress);
+        }
+        is_excused
+    }
+
+    /// If a stream waits for its peer to read: a count of progress, and the bytes that may be unread.
+    #[inline]
+    fn awaited_credit(&self, key: StreamKey) -> Option<(u64, u64)> {
+        let Stream { inbox, outbox, .. } = &self.streams[key];
+        let (own, shared) = (outbox.window(), &self.session.windows.send);
+        if outbox.is_empty() {
+            let awaits_answer = outbox.has_ended() && inbox.state() == Receiving::Head;
+            awaits_answer.then(|| (own.progress() + own.credit_progress(), own.uncredited()))
+        } else {
+            let shut = [own, shared].into_iter().find(|window| window.room() <= 0)?;
+            Some((shut.progress(), shut.uncredited()))
+        }
+    }
+}
+
 /// Its output.
 impl<T: Default> Endpoint<T> {
     #[inline]
     pub fn sender(&mut self) -> Sender<'_, T> {
-        let Self { session, streams, output, totals, .. } = self;
-        Sender { session, streams, output, sent: &mut totals.sent }
+        let Self { session, streams, output, reviews, .. } = self;
+        Sender { session, streams, output, reviews }
     }
 
     /// Whether there is output to take, or [turns](Sender::take_turns) that would make some.
     #[inline]
     pub fn wants_to_send(&self) -> bool {
-        !self.output.is_empty() || (self.streams.any_awaits_turn() && !self.is_window_shut())
+        !self.output.is_empty()
+            || (self.streams.any_awaits_turn() && self.session.windows.send.room() > 0)
     }
 
     /// The bytes that wait to be taken.
@@ -281,6 +392,9 @@ impl<T: Default> Endpoint<T> {
     pub fn take_output(&mut self, empty: &mut Vec<u8>) {
         debug_assert!(empty.is_empty());
         self.totals.taken += self.output.len() as u64;
+        if self.output.len() > CALM_SIZE / 4 {
+            self.reviews.request();
+        }
         std::mem::swap(&mut self.output, empty);
         // Buffers take turns, so each has to be ready for what another has needed.
         self.output.reserve(empty.len().max(MIN_OUTPUT_ROOM));

@@ -1,4 +1,10 @@
 //! Bounds on the frames that cost work and bring no request any further (RFC 9113 §10.5).
+//!
+//! | The peer earns | By |
+//! |---|---|
+//! | Four control frames | Each frame of a message, in either direction |
+//! | Two window updates | Each byte of a body that it has been sent |
+//! | A reset | Each answer. It is also free to cancel a request that has been waited for |
 
 use std::time::{Duration, Instant};
 
@@ -8,25 +14,32 @@ use super::settings::Http2Settings;
 const PERIOD: Duration = Duration::from_secs(10);
 /// A frame of a message may draw an update of each window, a ping and a priority.
 const CONTROL_PER_MESSAGE_FRAME: i64 = 4;
+/// A client that cancels later than this has waited for its answer. Since a stream holds its place
+/// meanwhile, such cancellations cannot come faster than ordinary requests.
+const HONEST_WAIT: Duration = Duration::from_millis(10);
 
 /// What the peer may still do. Useful work adds to it, and each period tops it up.
 pub(super) struct Allowance {
     resets: i64,
     control_frames: i64,
+    /// They do not fade, since a slow reader owes them for as long as it reads.
+    window_updates: u64,
     queued_replies: u32,
     renewed: Instant,
+    now: Instant,
 }
 
 impl Allowance {
     pub(super) fn new(settings: &Http2Settings, now: Instant) -> Self {
         let (resets, control_frames) =
             (settings.max_resets.into(), settings.max_control_frames.into());
-        Self { resets, control_frames, queued_replies: 0, renewed: now }
+        Self { resets, control_frames, window_updates: 0, queued_replies: 0, renewed: now, now }
     }
 
     /// What has been earned fades, so that it cannot be saved up for a flood.
     #[inline]
     pub(super) fn renew(&mut self, settings: &Http2Settings, now: Instant) {
+        self.now = now;
         if now >= self.renewed + PERIOD {
             self.resets = (self.resets / 2).max(settings.max_resets.into());
             self.control_frames = (self.control_frames / 2).max(settings.max_control_frames.into());
@@ -37,6 +50,35 @@ impl Allowance {
     #[inline]
     pub(super) fn count_message_frame(&mut self) {
         self.control_frames += CONTROL_PER_MESSAGE_FRAME;
+    }
+
+    /// A peer may give credit for each read, however small, on the stream and on the connection.
+    #[inline]
+    pub(super) fn count_data_sent(&mut self, len: usize) {
+        self.count_message_frame();
+        self.window_updates += 2 * len as u64;
+    }
+
+    pub(super) fn count_window_update(&mut self) -> Result<(), Fault> {
+        if self.window_updates == 0 {
+            return self.count_control_frame();
+        }
+        self.window_updates -= 1;
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Instant {
+        self.now
+    }
+
+    pub(super) fn has_waited_since(&self, opened: Instant) -> bool {
+        self.now >= opened + HONEST_WAIT
+    }
+
+    /// Allows for the resets that a client has sent before it could hear of a GOAWAY.
+    pub(super) fn forgive_resets(&mut self, settings: &Http2Settings) {
+        self.resets = settings.max_resets.max(settings.max_concurrent_streams).into();
     }
 
     #[inline]

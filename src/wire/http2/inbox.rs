@@ -4,9 +4,10 @@
 use std::collections::VecDeque;
 
 use super::error::{ErrorCode, Fault, violation};
+use super::windows::ReceiveWindow;
 
-/// A window that its reader keeps empty grows by this factor.
-const GROWTH: u32 = 4;
+/// An empty buffer of up to this size is kept, for a stream of small messages.
+const SMALL_BUFFER: usize = 1024;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -15,11 +16,9 @@ pub struct Inbox {
     /// The bytes of the body that have arrived, and those that its head declared.
     received: u64,
     declared: Option<u64>,
-    /// The most that may be on its way or unread, and how much of that the peer may still send.
-    window: u32,
-    credit: u32,
-    /// How much of the window it did not start with.
-    growth: u32,
+    window: ReceiveWindow,
+    /// Whether it has seen a review, and so has had a whole period by the next.
+    is_reviewed: bool,
 }
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
@@ -51,6 +50,17 @@ impl Inbox {
         self.has_ended() && self.bytes.is_empty()
     }
 
+    /// The most that is to be unread or on its way.
+    #[inline]
+    pub fn window(&self) -> usize {
+        self.window.size() as usize
+    }
+
+    /// Whether it holds bytes that came on credit for which the budget no longer kept room.
+    pub fn is_overdrawn(&self) -> bool {
+        self.window.is_overdrawn()
+    }
+
     /// The bytes of the body that have arrived.
     #[inline]
     pub fn received(&self) -> u64 {
@@ -73,9 +83,10 @@ impl Inbox {
 /// For the endpoint.
 impl Inbox {
     #[inline]
-    pub(super) fn open(&mut self, window: u32) {
+    pub(super) fn open(&mut self) {
         (self.state, self.received, self.declared) = (Receiving::Head, 0, None);
-        (self.window, self.credit, self.growth) = (window, window, 0);
+        self.window = ReceiveWindow::new();
+        self.is_reviewed = false;
     }
 
     pub(super) fn expect_no_body(&mut self) {
@@ -87,8 +98,9 @@ impl Inbox {
         self.state
     }
 
-    pub(super) fn growth(&self) -> u32 {
-        self.growth
+    #[inline]
+    pub(super) fn growth(&self) -> u64 {
+        self.window.growth().into()
     }
 
     /// Takes the final head, which has `declared` a length or not.
@@ -107,12 +119,19 @@ impl Inbox {
             Receiving::Ended => return Err(AFTER_END),
             _ => return Err(violation("a body came before its head")),
         }
-        let overrun = ErrorCode::FLOW_CONTROL_ERROR.because("a body overran its stream's window");
-        self.credit = self.credit.checked_sub(size).ok_or(overrun)?;
+        let unread = self.bytes.len() + data.len();
+        self.window.count_received(size, unread as u32)?;
         if self.declared.is_some_and(|declared| data.len() as u64 > declared - self.received) {
             return Err(violation("a body is longer than its content-length"));
         }
         self.received += data.len() as u64;
+        // No reader will ever give back the credit for padding.
+        self.window.count_read(size - data.len() as u32);
+        if unread > self.bytes.capacity() {
+            // Doubling must not take more memory than the window, which is what the budget covers.
+            let capacity = (2 * self.bytes.capacity()).min(self.window()).max(unread);
+            self.bytes.reserve_exact(capacity - self.bytes.len());
+        }
         self.bytes.extend(data);
         Ok(())
     }
@@ -134,29 +153,48 @@ impl Inbox {
         into.extend_from_slice(&front[..from_front]);
         into.extend_from_slice(&back[..len - from_front]);
         self.bytes.drain(..len);
+        self.window.count_read(len as u32);
         len
     }
 
-    /// Gives back the credit for what has been read, once that is worth a frame. If the reader keeps
-    /// up, the window grows towards `max` by as much as `may_grow` allows.
+    /// See [`ReceiveWindow::renew`]. A window grows only if the rest of the body needs that.
     #[inline]
-    pub(super) fn renew_credit(
-        &mut self,
-        max: u32,
-        may_grow: impl FnOnce(u32) -> bool,
-    ) -> Option<u32> {
-        let (unread, quarter) = (self.bytes.len() as u32, self.window / 4);
-        if self.has_ended() || self.window - self.credit - unread < quarter {
-            return None;
+    pub(super) fn renew_credit(&mut self, max: u32, may_grow: impl FnOnce(u32) -> bool) -> u32 {
+        if self.has_ended() {
+            return 0;
         }
         let to_come = self.declared.map_or(u64::MAX, |declared| declared - self.received);
-        let extra = self.window.saturating_mul(GROWTH).min(max) - self.window;
-        if extra > 0 && unread < quarter && to_come > self.window.into() && may_grow(extra) {
-            (self.window, self.growth) = (self.window + extra, self.growth + extra);
+        let max = if to_come > self.window.size().into() { max } else { 0 };
+        self.window.renew(self.bytes.len() as u32, max, may_grow)
+    }
+
+    /// The credit for a window that grows before anything has come.
+    pub(super) fn widen(&mut self, max: u32, may_grow: impl FnOnce(u32) -> bool) -> u32 {
+        self.window.grow(max, may_grow);
+        self.window.top_up(0)
+    }
+
+    /// Shrinks the window and the buffer to what the reader uses. Returns the credit that is owed.
+    pub(super) fn review(&mut self) -> u32 {
+        let unread = self.bytes.len() as u32;
+        if std::mem::replace(&mut self.is_reviewed, true) {
+            let is_in_use = self.window.shrink(unread) || unread > 0;
+            let needed = if is_in_use { self.window() } else { SMALL_BUFFER };
+            if self.bytes.capacity() > needed + needed / 4 {
+                self.bytes.shrink_to(needed);
+            }
         }
-        let increment = self.window - self.credit - unread;
-        self.credit += increment;
-        Some(increment)
+        match self.has_ended() {
+            true => self.window.take_unreturned(),
+            false => self.window.top_up(unread),
+        }
+    }
+
+    /// Frees what is unread, and the window with it. The body can then never look whole.
+    pub(super) fn discard(&mut self) {
+        self.state = Receiving::Body;
+        self.bytes = VecDeque::new();
+        self.window = ReceiveWindow::new();
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::error::Fault;
 use super::frame::{self, MAX_PAYLOAD};
 use super::hpack::Encoder;
-use super::windows::check_window;
+use super::windows::SendWindow;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -13,14 +13,15 @@ pub struct Outbox {
     bytes: VecDeque<u8>,
     /// An encoded block that follows the bytes.
     trailers: Vec<u8>,
-    /// A new setting can make it negative (RFC 9113 §6.9.2).
-    window: i64,
-    sent: u64,
+    window: SendWindow,
+    /// The progress at which its wait was last excused, and how often it has been there.
+    excused: (u64, u64),
 }
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
 enum Sending {
     #[default]
+    Head,
     Open,
     /// The end follows what waits here.
     Ending,
@@ -38,7 +39,7 @@ impl Outbox {
     /// Whether more may be written.
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.state == Sending::Open
+        matches!(self.state, Sending::Head | Sending::Open)
     }
 
     /// Whether the end of the message is in the connection's output.
@@ -47,13 +48,10 @@ impl Outbox {
         self.state == Sending::Ended
     }
 
-    pub fn is_window_shut(&self) -> bool {
-        self.window <= 0
-    }
-
-    /// The bytes of the body that have gone to the connection's output.
-    pub fn sent(&self) -> u64 {
-        self.sent
+    /// A count that grows whenever its body makes progress.
+    #[inline]
+    pub fn progress(&self) -> u64 {
+        self.window.progress()
     }
 }
 
@@ -61,23 +59,43 @@ impl Outbox {
 impl Outbox {
     #[inline]
     pub(super) fn open(&mut self, window: u32) {
-        (self.state, self.window, self.sent) = (Sending::Open, window.into(), 0);
+        self.state = Sending::Head;
+        self.window = SendWindow::new(window);
+        self.excused = (0, 0);
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.state != Sending::Head
+    }
+
+    #[inline]
+    pub(super) fn window(&self) -> &SendWindow {
+        &self.window
     }
 
     pub(super) fn adjust_window(&mut self, by: i64) -> Result<(), Fault> {
-        self.window += by;
-        check_window(self.window)
+        self.window.adjust(by)
+    }
+
+    /// How many timeouts have been excused since the count of progress became `progress`.
+    #[inline]
+    pub(super) fn excuses(&self, progress: u64) -> u64 {
+        if self.excused.0 == progress { self.excused.1 } else { 0 }
+    }
+
+    pub(super) fn excuse(&mut self, progress: u64) {
+        self.excused = (progress, self.excuses(progress) + 1);
     }
 
     /// Whether it has a frame to send when its turn comes.
     pub(super) fn wants_turn(&self) -> bool {
-        !self.bytes.is_empty() && self.window > 0
+        !self.bytes.is_empty() && self.window.room() > 0
     }
 
     /// How many bytes one frame may have, if the connection's window has `room`.
     #[inline]
     pub(super) fn frame_limit(&self, room: i64) -> usize {
-        self.window.min(room).clamp(0, MAX_PAYLOAD as i64) as usize
+        self.window.room().min(room).clamp(0, MAX_PAYLOAD as i64) as usize
     }
 
     /// Frames `bytes`, which are within the limit and have nothing ahead of them.
@@ -90,10 +108,10 @@ impl Outbox {
         }
     }
 
-    /// Notes that the head was all of the message.
+    /// Notes a head, which `ends` the message or not.
     #[inline]
-    pub(super) fn end_with_head(&mut self) {
-        self.state = Sending::Ended;
+    pub(super) fn note_head(&mut self, ends: bool) {
+        self.state = if ends { Sending::Ended } else { Sending::Open };
     }
 
     pub(super) fn hold(&mut self, bytes: &[u8]) {
@@ -138,7 +156,7 @@ impl Outbox {
 
     #[inline]
     fn count(&mut self, len: usize) {
-        (self.window, self.sent) = (self.window - len as i64, self.sent + len as u64);
+        self.window.count_sent(len, self.bytes.is_empty());
     }
 
     #[inline]

@@ -2,10 +2,12 @@
 
 use http::StatusCode;
 
+use super::endpoint::Totals;
 use super::error::{ErrorCode, Fault, Reset, violation};
 use super::fragments::Fragments;
 use super::frame::{self, Frame};
 use super::inbox::{AFTER_END, Receiving};
+use super::review::{CALM_SIZE, Reviews};
 use super::section::{Kind, Section};
 use super::session::{Closing, Role, Session};
 use super::streams::{Stream, StreamKey, Streams};
@@ -48,6 +50,13 @@ impl ReceiveState {
         self.fragments.abandon();
     }
 
+    /// Frees what a large head has left behind.
+    pub(super) fn trim(&mut self) {
+        if !self.is_in_block() && self.section.capacity() + self.scratch.capacity() > CALM_SIZE {
+            (self.fragments, self.scratch, self.section) = Default::default();
+        }
+    }
+
     #[inline]
     pub(super) fn section(&self) -> &Section {
         &self.section
@@ -71,8 +80,8 @@ pub(super) struct Receiver<'a, T> {
     pub(super) state: &'a mut ReceiveState,
     /// For acknowledgements, resets and window updates.
     pub(super) output: &'a mut Vec<u8>,
-    /// Counts the bytes that wait in inboxes.
-    pub(super) unread: &'a mut u64,
+    pub(super) totals: &'a mut Totals,
+    pub(super) reviews: &'a mut Reviews,
 }
 
 impl<T: Default> Receiver<'_, T> {
@@ -115,6 +124,7 @@ impl<T: Default> Receiver<'_, T> {
                 self.on_data(id, data, size, ends_stream)
             }
             (None, Frame::Reset { id, code }) => self.on_reset(id, code),
+            (None, Frame::WindowUpdate { id, increment }) => self.on_window_update(id, increment),
             (None, control) => self.on_control(control),
         }
     }
@@ -183,13 +193,15 @@ impl<T: Default> Receiver<'_, T> {
         }
         let verdict = self.decode(Kind::Request, block)?;
         let (key, length) =
-            (self.streams.open(self.session.initial_windows()), self.state.section.length());
+            (self.streams.open(self.session.peer_window()), self.state.section.length());
         if let Err(fault) = verdict.and_then(|()| self.streams[key].inbox.accept_head(length, ends))
         {
             self.streams.remove(key);
             return self.refuse(id, fault.code).map(|()| Some(Event::Malformed(fault)));
         }
         self.streams.set_id(key, id);
+        self.streams[key].opened = Some(self.session.allowance.now());
+        self.reviews.request();
         self.session.allowance.count_message_frame();
         Ok(Some(Event::Head(key)))
     }
@@ -236,17 +248,20 @@ impl<T: Default> Receiver<'_, T> {
                 return Ok(Some(Event::Reset(key)));
             }
         }
+        let growth = inbox.growth();
         let taken = inbox.accept_data(data, size).and_then(|()| {
-            *self.unread += data.len() as u64;
+            self.totals.unread += data.len() as u64;
             if ends { inbox.end() } else { Ok(()) }
         });
+        self.totals.growth += inbox.growth() - growth;
+        self.totals.received += u64::from(size);
+        self.reviews.request();
         if let Err(fault) = taken {
             return self.reset_for_fault(key, fault);
         }
         if data.len() < size as usize {
-            // No reader will ever give back the credit for padding.
-            let max_window = self.session.settings().max_window_size;
-            self.streams[key].renew_credit(self.output, max_window, |_| false);
+            let credit = self.streams[key].inbox.renew_credit(0, |_| false);
+            self.streams[key].give_credit(self.output, credit);
         }
         self.streams.add_news(key);
         Ok(None)
@@ -280,12 +295,10 @@ impl<T: Default> Receiver<'_, T> {
             }
             // The stream was answered before its reset was read. That still counts as a reset.
             allowance.discount_answer();
-            return allowance.count_reset().map(|()| None);
+            return self.count_reset().map(|()| None);
         };
         let reason = match (self.session.role(), self.streams[key].inbox.state()) {
-            (Role::Server, _) => {
-                self.session.allowance.count_reset().map(|()| Reset::ByPeer(code))?
-            }
+            (Role::Server, _) => return self.on_cancel(key, code),
             (_, Receiving::Head | Receiving::BodilessHead) if code == ErrorCode::REFUSED_STREAM => {
                 // Whatever made the server refuse it would likely meet the next one too.
                 self.session.drain(self.output);
@@ -297,10 +310,34 @@ impl<T: Default> Receiver<'_, T> {
         Ok(Some(Event::Reset(key)))
     }
 
+    fn on_cancel(&mut self, key: StreamKey, code: ErrorCode) -> Step {
+        self.streams.reset(key, Reset::ByPeer(code));
+        let (stream, Session { allowance, ids, .. }) = (&self.streams[key], &*self.session);
+        let was_awaited = stream.opened.is_some_and(|opened| allowance.has_waited_since(opened))
+            || (stream.outbox.has_begun() && !ids.is_unflushed(stream.id()));
+        if !was_awaited {
+            self.count_reset()?;
+        }
+        Ok(Some(Event::Reset(key)))
+    }
+
+    /// The client may be a gateway that passes on the resets of many. So at the limit its other
+    /// streams may finish, unless it goes on.
+    fn count_reset(&mut self) -> Result<(), Fault> {
+        let Err(fault) = self.session.allowance.count_reset() else { return Ok(()) };
+        let has_others = self.streams.keys().any(|key| self.streams[key].is_open());
+        if !has_others || self.session.closing() == Closing::Draining {
+            return Err(fault);
+        }
+        let settings = *self.session.settings();
+        self.session.allowance.forgive_resets(&settings);
+        self.session.drain_for(self.output, fault);
+        Ok(())
+    }
+
     fn on_control(&mut self, frame: Frame<'_>) -> Step {
         self.session.allowance.count_control_frame()?;
         match frame {
-            Frame::WindowUpdate { id, increment } => return self.on_window_update(id, increment),
             Frame::Settings(settings) => self.on_settings(settings)?,
             Frame::Ping(payload) => {
                 self.session.count_reply()?;
@@ -333,10 +370,12 @@ impl<T: Default> Receiver<'_, T> {
     }
 
     fn on_window_update(&mut self, id: u32, increment: u32) -> Step {
+        self.session.allowance.count_window_update()?;
         let is_positive =
             if increment > 0 { Ok(()) } else { Err(violation("a window update is zero")) };
         if id == 0 {
-            return is_positive.and_then(|()| self.session.windows.widen(increment)).map(|()| None);
+            is_positive?;
+            return self.session.windows.send.adjust(increment.into()).map(|()| None);
         }
         let Some(key) = self.lookup(id)? else { return Ok(None) };
         if let Err(fault) =
@@ -345,6 +384,10 @@ impl<T: Default> Receiver<'_, T> {
             return self.reset_for_fault(key, fault);
         }
         self.streams.await_turn(key);
+        if self.session.role() == Role::Client && self.streams[key].outbox.has_ended() {
+            // It is progress for a call that waits behind its upload.
+            self.streams.add_news(key);
+        }
         Ok(None)
     }
 
@@ -370,7 +413,7 @@ impl<T: Default> Receiver<'_, T> {
     #[cold]
     fn refuse(&mut self, id: u32, code: ErrorCode) -> Result<(), Fault> {
         if self.session.role() == Role::Server {
-            self.session.allowance.count_reset()?;
+            self.count_reset()?;
         }
         self.session.count_reply().map(|()| self.session.send_reset(self.output, id, code))
     }

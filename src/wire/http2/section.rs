@@ -83,6 +83,10 @@ impl Section {
         self.summary.status
     }
 
+    pub(super) fn capacity(&self) -> usize {
+        self.lines.capacity() + self.path.capacity() + self.cookies.capacity()
+    }
+
     pub(super) fn length(&self) -> Option<u64> {
         self.summary.length
     }

@@ -3,6 +3,7 @@
 use super::error::Reset;
 use super::frame::{self, MAX_PAYLOAD};
 use super::hpack::{self, Block};
+use super::review::Reviews;
 use super::session::{Closing, Session};
 use super::streams::{StreamKey, Streams};
 use crate::wire::is_forbidden_trailer;
@@ -16,8 +17,7 @@ pub struct Sender<'a, T> {
     pub(super) session: &'a mut Session,
     pub(super) streams: &'a mut Streams<T>,
     pub(super) output: &'a mut Vec<u8>,
-    /// Counts the bytes of bodies.
-    pub(super) sent: &'a mut u64,
+    pub(super) reviews: &'a mut Reviews,
 }
 
 impl<T: Default> Sender<'_, T> {
@@ -37,7 +37,7 @@ impl<T: Default> Sender<'_, T> {
         self.session.ids.open(id);
         self.streams.set_id(key, id);
         // A setting may have come since the place was made.
-        self.streams[key].outbox.open(self.session.initial_windows().1);
+        self.streams[key].outbox.open(self.session.peer_window());
         if is_head {
             self.streams[key].inbox.expect_no_body();
         }
@@ -53,9 +53,7 @@ impl<T: Default> Sender<'_, T> {
                 fields(&mut encoder.block(out))
             });
             self.session.allowance.count_message_frame();
-            if ends {
-                stream.outbox.end_with_head();
-            }
+            stream.outbox.note_head(ends);
         }
     }
 
@@ -75,12 +73,10 @@ impl<T: Default> Sender<'_, T> {
             return bytes.len();
         }
         while is_alone && stream.outbox.is_empty() && self.output.len() < HIGH_WATER {
-            let len = stream.outbox.frame_limit(self.session.windows.room()).min(rest.len());
+            let len = stream.outbox.frame_limit(self.session.windows.send.room()).min(rest.len());
             let Some(front) = rest.split_off(..len).filter(|_| len > 0) else { break };
             stream.outbox.send_now(self.output, id, front, last && rest.is_empty());
-            self.session.windows.count_sent(len);
-            self.session.allowance.count_message_frame();
-            *self.sent += len as u64;
+            self.session.count_data_sent(len);
         }
         if rest.len() < bytes.len() && (rest.is_empty() || bytes.len() > MAX_PAYLOAD) {
             return bytes.len() - rest.len();
@@ -88,6 +84,7 @@ impl<T: Default> Sender<'_, T> {
         let held = rest.len().min(MAX_PAYLOAD);
         stream.outbox.hold(&rest[..held]);
         self.streams.await_turn(key);
+        self.reviews.request();
         if last && held == rest.len() {
             self.finish(key, std::iter::empty());
         }
@@ -116,7 +113,7 @@ impl<T: Default> Sender<'_, T> {
     /// Has the streams that hold bytes take turns, a frame each, while there is room.
     #[inline]
     pub fn take_turns(&mut self) {
-        while self.session.windows.room() > 0
+        while self.session.windows.send.room() > 0
             && self.output.len() < HIGH_WATER
             && let Some(key) = self.streams.next_turn()
         {
@@ -128,10 +125,9 @@ impl<T: Default> Sender<'_, T> {
 
     fn send_held(&mut self, key: StreamKey) {
         let stream = &mut self.streams[key];
-        let (id, limit) = (stream.id(), stream.outbox.frame_limit(self.session.windows.room()));
+        let (id, limit) =
+            (stream.id(), stream.outbox.frame_limit(self.session.windows.send.room()));
         let len = stream.outbox.send_held(self.output, id, limit, &mut self.session.encoder);
-        self.session.windows.count_sent(len);
-        self.session.allowance.count_message_frame();
-        *self.sent += len as u64;
+        self.session.count_data_sent(len);
     }
 }

@@ -18,9 +18,6 @@ const INITIAL_WINDOW_SIZE: u16 = 4;
 const MAX_FRAME_SIZE: u16 = 5;
 const MAX_HEADER_LIST_SIZE: u16 = 6;
 
-/// A client's first window for each stream. It asked for the response, so this is larger than a
-/// server's.
-const CLIENT_WINDOW: u32 = 256 * 1024;
 /// The payloads of the two pings between a first GOAWAY and the second.
 const FIRST_PING: &[u8; 8] = b"goodbye.";
 const LAST_PING: &[u8; 8] = b"farewell";
@@ -113,11 +110,10 @@ impl Session {
         self.head_limits
     }
 
-    /// What a stream's window starts at: for receiving, and for sending.
+    /// What a stream's window for sending starts at.
     #[inline]
-    pub(super) fn initial_windows(&self) -> (u32, u32) {
-        let own = if self.role == Role::Client { CLIENT_WINDOW } else { DEFAULT_WINDOW };
-        (own.min(self.settings.max_window_size), self.peer.initial_window)
+    pub(super) fn peer_window(&self) -> u32 {
+        self.peer.initial_window
     }
 
     /// The most streams at once. If a server allows none, a client still tries one at a time.
@@ -130,6 +126,12 @@ impl Session {
     #[inline]
     pub(super) fn tick(&mut self, now: Instant) {
         self.allowance.renew(&self.settings, now);
+    }
+
+    #[inline]
+    pub(super) fn count_data_sent(&mut self, len: usize) {
+        self.windows.send.count_sent(len, false);
+        self.allowance.count_data_sent(len);
     }
 
     pub(super) fn count_reply(&mut self) -> Result<(), Fault> {
@@ -162,8 +164,7 @@ impl Session {
         let list_size = (MAX_HEADER_LIST_SIZE, list_size.try_into().unwrap_or(u32::MAX));
         if self.role == Role::Client {
             out.extend_from_slice(frame::PREFACE);
-            let window = (INITIAL_WINDOW_SIZE, self.initial_windows().0);
-            frame::write_settings(out, &[(ENABLE_PUSH, 0), window, list_size]);
+            frame::write_settings(out, &[(ENABLE_PUSH, 0), list_size]);
             self.opening = Opening::PeerSettings;
         } else {
             let streams = (MAX_CONCURRENT_STREAMS, self.settings.max_concurrent_streams);
@@ -250,6 +251,12 @@ impl Session {
             }
             self.closing = Closing::Draining;
         }
+    }
+
+    /// Like [`Self::drain`], and tells a client of the `fault` that is the reason.
+    pub(super) fn drain_for(&mut self, out: &mut Vec<u8>, fault: Fault) {
+        self.go_away(out, fault);
+        self.closing = Closing::Draining;
     }
 
     /// Ends the connection, and tells the peer of its `fault` if there is one to tell.

@@ -18,6 +18,8 @@ use super::frame::{DEFAULT_WINDOW, MAX_31_BITS};
 pub struct Http2Settings {
     pub(crate) max_concurrent_streams: u32,
     pub(super) max_window_size: u32,
+    pub(super) min_peer_pace: u32,
+    pub(crate) max_abandoned_requests: usize,
     pub(super) max_continuation_frames: u32,
     pub(super) max_resets: u32,
     pub(super) max_control_frames: u32,
@@ -30,6 +32,8 @@ impl Http2Settings {
         Self {
             max_concurrent_streams: 128,
             max_window_size: 4 * 1024 * 1024,
+            min_peer_pace: 128 * 1024,
+            max_abandoned_requests: 1024,
             max_continuation_frames: 16,
             max_resets: 1000,
             max_control_frames: 1000,
@@ -49,10 +53,26 @@ impl Http2Settings {
     /// The most bytes of one body that the peer may send ahead of its reader: 4 MiB by default, and
     /// at least 65,535. More is a `FLOW_CONTROL_ERROR`.
     ///
-    /// A window starts at 64 KiB in a server and 256 KiB in a client, and grows while its reader
-    /// keeps up. A stream moves up to one window for each round trip.
+    /// A window starts at 64 KiB, grows while its reader keeps up and the memory budget has room,
+    /// and shrinks to what the reader uses. A stream moves up to one window for each round trip.
     pub fn max_window_size(self, bytes: u32) -> Self {
         Self { max_window_size: bytes.clamp(DEFAULT_WINDOW, MAX_31_BITS), ..self }
+    }
+
+    /// How many bytes a peer has to read in each timeout while it gives no credit: 128 KiB by
+    /// default, and at least 1.
+    ///
+    /// Most peers give credit only once they have read half of a window of megabytes. So the wait
+    /// for credit lasts one `write_timeout` or `stall_timeout` for each so many bytes that the peer
+    /// may still be reading, and at least one. With `u32::MAX` it always lasts one.
+    pub fn min_peer_pace(self, bytes: u32) -> Self {
+        Self { min_peer_pace: bytes.max(1), ..self }
+    }
+
+    /// How many handlers each worker of a server lets run on after their connection has gone; 1,024
+    /// by default. Beyond that, the handlers of a connection that goes with more than one are dropped.
+    pub fn max_abandoned_requests(self, requests: usize) -> Self {
+        Self { max_abandoned_requests: requests, ..self }
     }
 
     /// The most CONTINUATION frames in one head, beyond those that its largest size needs; 16 by
@@ -61,17 +81,20 @@ impl Http2Settings {
         Self { max_continuation_frames: frames, ..self }
     }
 
-    /// How many streams a client may cancel, or have refused or reset for its own faults, within
-    /// 10 s; 1,000 by default. Each that is answered allows one more. More end the connection with
-    /// `ENHANCE_YOUR_CALM`.
+    /// How many streams a client may cancel at once, or have refused or reset for its own faults,
+    /// within 10 s; 1,000 by default. Each that is answered allows one more. It is free to cancel a
+    /// stream that is 10 ms old, or whose response has begun.
+    ///
+    /// More bring a GOAWAY with `ENHANCE_YOUR_CALM`. The streams under way may finish, unless as many
+    /// resets follow again.
     pub fn max_resets(self, resets: u32) -> Self {
         Self { max_resets: resets, ..self }
     }
 
     /// How many frames that carry no part of a message the peer may send within 10 s, 1,000 by
     /// default: pings, settings, priorities, window updates, and empty or unknown ones. Each frame of
-    /// a message, in either direction, allows four more. More end the connection with
-    /// `ENHANCE_YOUR_CALM`.
+    /// a message, in either direction, allows four more. Window updates for bytes that the peer has
+    /// been sent are not counted. More end the connection with `ENHANCE_YOUR_CALM`.
     pub fn max_control_frames(self, frames: u32) -> Self {
         Self { max_control_frames: frames, ..self }
     }

@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
+use std::time::Instant;
 
 use super::error::Reset;
 use super::frame;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
+use super::review::CALM_SIZE;
 
 /// The most room that the buffers of vacant places keep between them.
 const MAX_KEPT: usize = 512 * 1024;
@@ -20,6 +22,8 @@ pub struct Stream<T> {
     /// Zero until a client has sent its head.
     id: u32,
     reset: Option<Reset>,
+    /// When a server took it.
+    pub(super) opened: Option<Instant>,
     /// Whether it is in each of the two queues.
     awaits_turn: bool,
     has_news: bool,
@@ -46,22 +50,12 @@ impl<T> Stream<T> {
         self.id != 0 && self.reset.is_none() && !(self.inbox.has_ended() && self.outbox.has_ended())
     }
 
-    /// Queues a window update for what has been read, once that is worth a frame. Returns the bytes
-    /// that the window has grown by, which `may_grow` is asked about first.
+    /// Queues a window update, unless there is no `credit` to give or nobody to give it to.
     #[inline]
-    pub(super) fn renew_credit(
-        &mut self,
-        out: &mut Vec<u8>,
-        max_window: u32,
-        may_grow: impl FnOnce(u32) -> bool,
-    ) -> u32 {
-        let before = self.inbox.growth();
-        if self.reset.is_none()
-            && let Some(increment) = self.inbox.renew_credit(max_window, may_grow)
-        {
-            frame::write_window_update(out, self.id, increment);
+    pub(super) fn give_credit(&self, out: &mut Vec<u8>, credit: u32) {
+        if credit > 0 && self.is_open() {
+            frame::write_window_update(out, self.id, credit);
         }
-        self.inbox.growth() - before
     }
 
     fn buffers(&mut self) -> [&mut VecDeque<u8>; 2] {
@@ -91,15 +85,15 @@ impl<T: Default> Streams<T> {
         self.places.len() - self.vacant.len()
     }
 
-    /// Adds a stream with these windows for receiving and sending. It has no id yet.
+    /// Adds a stream with this window for sending. It has no id yet.
     #[inline]
-    pub(super) fn open(&mut self, (receive, send): (u32, u32)) -> StreamKey {
+    pub(super) fn open(&mut self, send: u32) -> StreamKey {
         let key = self.vacant.pop().unwrap_or_else(|| {
             self.places.push(Stream::default());
             self.places.len() as StreamKey - 1
         });
         self.kept -= self[key].buffers().iter().map(|it| it.capacity()).sum::<usize>();
-        self[key].inbox.open(receive);
+        self[key].inbox.open();
         self[key].outbox.open(send);
         key
     }
@@ -148,6 +142,33 @@ impl<T: Default> Streams<T> {
             self.by_id.remove(index);
         }
         self.vacant.push(key);
+    }
+
+    /// Frees the buffers of vacant places, and those places that no stream comes behind.
+    pub(super) fn trim(&mut self) {
+        for stream in self.places.iter_mut().filter(|it| it.outbox.is_empty()) {
+            if stream.outbox.buffer().capacity() >= CALM_SIZE / 4 && stream.id != 0 {
+                *stream.outbox.buffer() = VecDeque::new();
+            }
+        }
+        if self.kept + self.vacant.len() * size_of::<Stream<T>>() < CALM_SIZE / 4 {
+            return;
+        }
+        // The lowest are taken first from now on, so that the next trim can free more.
+        self.vacant.sort_unstable_by(|a, b| b.cmp(a));
+        for &key in &self.vacant {
+            let has_news = self.places[key as usize].has_news;
+            self.places[key as usize] = Stream { has_news, ..Stream::default() };
+        }
+        let last_keys = (0..self.places.len() as StreamKey).rev();
+        let unneeded = self.vacant.iter().zip(last_keys).take_while(|(key, last)| *key == last);
+        let unneeded = unneeded.count();
+        let len = self.places.len() - unneeded;
+        self.vacant.drain(..unneeded);
+        self.places.truncate(len);
+        self.places.shrink_to_fit();
+        self.news.retain(|&key| (key as usize) < len);
+        self.kept = 0;
     }
 
     /// Ends a stream. If it has been reset before, it keeps the earlier reason.

@@ -1,33 +1,199 @@
-//! The flow-control windows of the connection as a whole (RFC 9113 §6.9).
+//! Flow control, by the same rules on both sides (RFC 9113 §5.2, §6.9).
+//!
+//! | Question | Rule |
+//! |---|---|
+//! | How large is a stream's window? | 64 KiB at first. It grows while its reader keeps up, and each review shrinks it to what the reader has used |
+//! | When does credit go back? | When a quarter of the window has been read, and at each review |
+//! | What is progress for a sender? | 4 KiB more sent, or all that waited |
+//! | How long may credit take? | One timeout for each `min_peer_pace` that the peer may still be reading |
 
 use super::error::{ErrorCode, Fault};
-use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS};
+use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS, MAX_PAYLOAD};
 
+/// A window that its reader keeps empty grows by this factor.
+const GROWTH: u32 = 4;
+/// A window shrinks no further than one frame.
+const MIN_WINDOW: u32 = MAX_PAYLOAD as u32;
+/// Less is no progress, or a byte of credit now and then would hold a response for ever.
+const MIN_PROGRESS: u64 = 4 * 1024;
+
+/// What this side may send, on a stream or on the connection.
+#[derive(Default)]
+pub(super) struct SendWindow {
+    /// A new setting can make it negative (§6.9.2).
+    room: i64,
+    /// The most room that there has been, which is the size of the peer's buffer.
+    peak: i64,
+    sent: u64,
+    /// What `sent` was at the last progress.
+    progress: u64,
+}
+
+impl SendWindow {
+    #[inline]
+    pub(super) fn new(room: u32) -> Self {
+        Self { room: room.into(), peak: room.into(), sent: 0, progress: 0 }
+    }
+
+    #[inline]
+    pub(super) fn room(&self) -> i64 {
+        self.room
+    }
+
+    pub(super) fn adjust(&mut self, by: i64) -> Result<(), Fault> {
+        self.room += by;
+        self.peak = self.peak.max(self.room);
+        check_window(self.room)
+    }
+
+    /// Counts `len` bytes that have been framed. `is_all` if nothing waits behind them.
+    #[inline]
+    pub(super) fn count_sent(&mut self, len: usize, is_all: bool) {
+        self.room -= len as i64;
+        self.sent += len as u64;
+        if is_all || self.sent >= self.progress + MIN_PROGRESS {
+            self.progress = self.sent;
+        }
+    }
+
+    /// A count that grows with each progress.
+    #[inline]
+    pub(super) fn progress(&self) -> u64 {
+        self.progress
+    }
+
+    /// The bytes that the peer has given no credit for, and so may not have read yet.
+    pub(super) fn uncredited(&self) -> u64 {
+        self.sent.min((self.peak - self.room) as u64)
+    }
+
+    /// A count that grows as credit comes back, once nothing is left to send.
+    pub(super) fn credit_progress(&self) -> u64 {
+        (self.sent - self.uncredited()) / MIN_PROGRESS
+    }
+}
+
+/// What the peer may send on a stream. Its methods take the bytes that are `unread`.
+#[derive(Default)]
+pub(super) struct ReceiveWindow {
+    /// The most that is to be unread or on its way.
+    size: u32,
+    /// What the peer may still send. Credit cannot be taken back, so this can outlast `size`.
+    credit: u32,
+    /// What has been read since credit last went back, and since the last review.
+    unreturned: u32,
+    used: u32,
+    /// Whether credit that had outlasted the window has filled it past its size.
+    is_overdrawn: bool,
+}
+
+impl ReceiveWindow {
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self { size: DEFAULT_WINDOW, credit: DEFAULT_WINDOW, ..Self::default() }
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// How much larger it is than at first.
+    #[inline]
+    pub(super) fn growth(&self) -> u32 {
+        self.size.saturating_sub(DEFAULT_WINDOW)
+    }
+
+    pub(super) fn is_overdrawn(&self) -> bool {
+        self.is_overdrawn
+    }
+
+    /// Counts a frame that takes `size` bytes of credit, and leaves so much `unread`.
+    #[inline]
+    pub(super) fn count_received(&mut self, size: u32, unread: u32) -> Result<(), Fault> {
+        let overrun = ErrorCode::FLOW_CONTROL_ERROR.because("a body overran its stream's window");
+        self.credit = self.credit.checked_sub(size).ok_or(overrun)?;
+        if unread > self.size {
+            self.size = unread;
+            self.is_overdrawn = true;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn count_read(&mut self, len: u32) {
+        self.unreturned = self.unreturned.saturating_add(len);
+        self.used = self.used.saturating_add(len);
+    }
+
+    /// The credit to give back for what has been read, once that is worth a frame. If the reader
+    /// keeps up, the window first grows towards `max`.
+    #[inline]
+    pub(super) fn renew(
+        &mut self,
+        unread: u32,
+        max: u32,
+        may_grow: impl FnOnce(u32) -> bool,
+    ) -> u32 {
+        let quarter = self.size / 4;
+        if self.unreturned < quarter {
+            return 0;
+        }
+        if unread < quarter {
+            self.is_overdrawn = false;
+            self.grow(max, may_grow);
+        }
+        self.top_up(unread)
+    }
+
+    /// Grows a step towards `max`. `may_grow` is asked about any bytes beyond the first size.
+    pub(super) fn grow(&mut self, max: u32, may_grow: impl FnOnce(u32) -> bool) {
+        let size = match self.size {
+            ..DEFAULT_WINDOW => DEFAULT_WINDOW,
+            size => size.saturating_mul(GROWTH).min(max),
+        };
+        if size > self.size && (size == DEFAULT_WINDOW || may_grow(size - self.size)) {
+            self.size = size;
+        }
+    }
+
+    /// The credit that fills the window.
+    pub(super) fn top_up(&mut self, unread: u32) -> u32 {
+        let increment = self.size.saturating_sub(self.credit + unread);
+        self.credit += increment;
+        self.unreturned = 0;
+        increment
+    }
+
+    /// What has been read since credit last went back, for a body that has all arrived.
+    pub(super) fn take_unreturned(&mut self) -> u32 {
+        std::mem::take(&mut self.unreturned)
+    }
+
+    /// Shrinks to twice what the reader has used since the last call. A slow reader's sender still
+    /// gets half of that as credit, so that it sees progress while the window empties. False if
+    /// the reader has used next to nothing.
+    pub(super) fn shrink(&mut self, unread: u32) -> bool {
+        let used = std::mem::take(&mut self.used);
+        let needed = used
+            .saturating_mul(2)
+            .max(unread.saturating_add(used / 2))
+            .max((self.credit + unread).clamp(MIN_WINDOW, DEFAULT_WINDOW));
+        self.size = self.size.min(needed);
+        used >= MIN_WINDOW / 4
+    }
+}
+
+/// The windows of the connection as a whole.
 pub(super) struct Windows {
-    /// What this side may still send.
-    send: i64,
+    pub(super) send: SendWindow,
     /// What the peer may still send.
     credit: u32,
 }
 
 impl Windows {
     pub(super) fn new() -> Self {
-        Self { send: DEFAULT_WINDOW.into(), credit: DEFAULT_WINDOW }
-    }
-
-    #[inline]
-    pub(super) fn room(&self) -> i64 {
-        self.send
-    }
-
-    #[inline]
-    pub(super) fn count_sent(&mut self, len: usize) {
-        self.send -= len as i64;
-    }
-
-    pub(super) fn widen(&mut self, increment: u32) -> Result<(), Fault> {
-        self.send += i64::from(increment);
-        check_window(self.send)
+        Self { send: SendWindow::new(DEFAULT_WINDOW), credit: DEFAULT_WINDOW }
     }
 
     #[inline]

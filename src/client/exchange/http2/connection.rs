@@ -10,7 +10,9 @@ use tokio::time::Instant;
 
 use super::lifetime::Lifetime;
 use super::liveness::Liveness;
+use super::memory::Memory;
 use super::waiters::Waiters;
+use crate::budget::Budget;
 use crate::client::dial::Dialled;
 use crate::client::settings::{ReadSettings, Settings};
 use crate::client::{Destination, Error, PoolSettings};
@@ -39,6 +41,7 @@ pub(super) struct State {
     pub(super) endpoint: Endpoint<StreamData>,
     pub(super) lifetime: Lifetime,
     pub(super) liveness: Liveness,
+    pub(super) memory: Memory,
     /// How long the dial took, until the first stream takes that.
     pub(super) timings: Timings,
     /// What broke the connection, if it was more than a close.
@@ -99,6 +102,7 @@ impl Connection {
                 endpoint: Endpoint::new(session),
                 lifetime: Lifetime::new(now, pool),
                 liveness: Liveness::default(),
+                memory: Memory::new(Arc::clone(&settings.http2.budget)),
                 timings: dialled.timings,
                 failure: None,
                 driver: None,
@@ -142,6 +146,12 @@ impl Connection {
         self.with(|state| {
             state.expire(now);
             let key = state.endpoint.has_room().then(|| state.endpoint.open())?;
+            // Only a call can tell whose worker this is. The driver is a task of the runtime's.
+            if !state.lifetime.is_used()
+                && let Some(budget) = Budget::current()
+            {
+                state.memory = Memory::new(budget);
+            }
             state.lifetime.note_use();
             let data = &mut state.endpoint[key].user;
             data.status = None;
@@ -207,8 +217,11 @@ impl Connection {
 
 impl State {
     #[inline]
-    fn needs_driver(&self) -> bool {
-        self.endpoint.wants_to_send() || self.is_over() || self.liveness.wants_ping()
+    fn needs_driver(&mut self) -> bool {
+        self.endpoint.wants_to_send()
+            || self.endpoint.reviews().is_unscheduled()
+            || self.is_over()
+            || self.liveness.wants_ping()
     }
 
     #[inline]

@@ -16,7 +16,7 @@ use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::Headers;
 use crate::transport::{BufferedIo, Progress, Stream, Timer, deadline_after, now_or_never};
-use crate::wire::http2::{ErrorCode, Event};
+use crate::wire::http2::{CALM_SIZE, ErrorCode, Event};
 
 /// The connection's window is unlimited, since each stream's own bounds what waits for it.
 const CONNECTION_WINDOW: u64 = u64::MAX;
@@ -30,6 +30,7 @@ pub(in crate::client) struct Driver {
     wakers: Vec<Waker>,
     pings: Pings,
     timer: Timer,
+    review_timer: Timer,
     write_stall: WriteStall,
     /// Reading goes on after that, since a GOAWAY may say which requests were not processed.
     has_write_failed: bool,
@@ -66,6 +67,7 @@ impl Driver {
             wakers: Vec::new(),
             pings: Pings { interval, timeout, last_heard: Instant::now(), unanswered_since: None },
             timer: Timer::default(),
+            review_timer: Timer::default(),
             write_stall: WriteStall {
                 progress: Progress::default(),
                 timer: Timer::default(),
@@ -125,6 +127,7 @@ impl Driver {
                 self.receive(&mut state, read, now);
             }
             self.poll_timers(cx, &mut state, now);
+            self.poll_review(cx, &mut state, now);
             self.take_output(&mut state);
             let (is_over, has_more) = (state.is_over(), state.endpoint.wants_to_send());
             state.driver = Some(cx.waker().clone());
@@ -212,6 +215,18 @@ impl Driver {
                 false => cx.waker().wake_by_ref(),
             }
         }
+    }
+
+    /// Gives back the credit and the memory that are not in use, when that is due.
+    fn poll_review(&mut self, cx: &mut Context<'_>, state: &mut State, now: Instant) {
+        while let Some(due) = state.endpoint.reviews().next(now.into_std()) {
+            if self.review_timer.poll_at(cx, Some(now), due.into()).is_pending() {
+                break;
+            } else if state.endpoint.review() {
+                self.io.trim(CALM_SIZE);
+            }
+        }
+        state.memory.balance(&mut state.endpoint);
     }
 
     /// Takes the output, if what was taken before has left. Streams that have waited then fill it again.

@@ -7,6 +7,7 @@ mod connection;
 mod driver;
 mod lifetime;
 mod liveness;
+mod memory;
 mod stream;
 mod waiters;
 

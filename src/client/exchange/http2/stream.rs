@@ -15,11 +15,12 @@ use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Known, Request, Response, Timings, check_trailers};
 use crate::transport::{Activity, Outgoing, Stream, misuse, spare_buffers};
-use crate::wire::http2::{ErrorCode, Reset, StreamKey, is_connection_specific};
+use crate::wire::http2::{ErrorCode, Holdup, Reset, StreamKey, is_connection_specific};
 use crate::wire::{Framing, ProtocolError};
 
-/// The most that one read of a streamed body takes.
-const READ_SLICE: usize = 64 * 1024;
+/// The least and the most that one read of a streamed body is limited to.
+const MIN_SLICE: usize = 16 * 1024;
+const MAX_SLICE: usize = 64 * 1024;
 
 pub(in crate::client) struct Http2Stream {
     connection: Arc<Connection>,
@@ -122,6 +123,7 @@ impl Http2Stream {
                         .for_each(|(name, value)| block.field(name, value));
                 },
             );
+            state.memory.widen(&mut state.endpoint, exchange.key);
             exchange.reads = Some(state.liveness.reads());
         });
         spare_buffers::offer(&mut text);
@@ -222,7 +224,9 @@ impl Http2Stream {
         timeout: impl Timeout,
     ) -> Poll<Result<usize, Error>> {
         self.poll_read(cx, timeout, |exchange, state, _| {
-            exchange.read_body(state, content, READ_SLICE)
+            // What the reader holds is on no budget, so one that has never kept up gets little.
+            let slice = state.endpoint[exchange.key].inbox.window() / 4;
+            exchange.read_body(state, content, slice.clamp(MIN_SLICE, MAX_SLICE))
         })
     }
 
@@ -298,9 +302,12 @@ impl Http2Stream {
         }
     }
 
-    /// Whether reading the rest of the body will not wait.
+    /// Whether reading the rest of the body will not wait, and will take little off the budget.
     pub(in crate::client) fn has_arrived(&self) -> bool {
-        self.connection.with(|state| state.endpoint[self.exchange.key].inbox.has_ended())
+        self.connection.with(|state| {
+            let inbox = &state.endpoint[self.exchange.key].inbox;
+            inbox.has_ended() && inbox.unread() <= MAX_SLICE
+        })
     }
 
     /// Whether the server has begun to answer.
@@ -440,7 +447,7 @@ impl StreamState {
         (body, trailers): (&mut Vec<u8>, &mut Headers),
         max: usize,
     ) -> Poll<Result<usize, Error>> {
-        let len = state.endpoint.read(self.key, body, max, |_| true);
+        let len = state.memory.read(&mut state.endpoint, self.key, body, max);
         let stream = &state.endpoint[self.key];
         if stream.inbox.is_done() {
             if std::mem::replace(&mut self.reading, Reading::Done) != Reading::Done
@@ -479,18 +486,24 @@ impl StreamState {
         let activity = self.activity(state, &none);
         let waiter = direction(&mut state.endpoint[self.key].user);
         waiter.register(cx);
-        timeout(cx, activity, &mut waiter.timer)
+        std::task::ready!(timeout(cx, activity, &mut waiter.timer));
+        // That counts as progress, which starts a timeout anew and does not move a deadline.
+        if self.reading != Reading::Done && state.endpoint.excuse_wait(self.key) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
     }
 
     #[inline]
     fn activity<'a>(&self, state: &State, socket: &'a Stream) -> Activity<'a> {
         let stream = &state.endpoint[self.key];
         let read = stream.inbox.received() + u64::from(stream.user.status.is_some());
-        Activity {
-            stream: socket,
-            read,
-            written: stream.outbox.sent(),
-            has_output: !stream.outbox.is_empty(),
-        }
+        let written = match state.endpoint.holdup(self.key) {
+            Some(Holdup::Credit(progress)) => progress,
+            Some(Holdup::Output) => state.endpoint.totals().taken,
+            None => stream.outbox.progress(),
+        };
+        Activity { stream: socket, read, written, has_output: !stream.outbox.is_empty() }
     }
 }

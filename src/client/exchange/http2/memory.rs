@@ -1,0 +1,55 @@
+//! What a connection's responses draw on the budget.
+//!
+//! Each stream's own window bounds what waits for its reader, and the connection's has no limit. So
+//! a reader that stalls holds up no other.
+
+use std::sync::Arc;
+
+use super::connection::StreamData;
+use crate::budget::{Budget, ConnectionMemory};
+use crate::wire::http2::{Endpoint, Stream, StreamKey};
+
+/// A reader with no more than this unread may just not have had its turn yet.
+const BURST: usize = 256 * 1024;
+
+pub(super) struct Memory(ConnectionMemory);
+
+impl Memory {
+    pub(super) fn new(budget: Arc<Budget>) -> Self {
+        Self(ConnectionMemory::new(budget))
+    }
+
+    /// Moves up to `max` bytes of a body to the end of `into`. Its window grows if the budget allows.
+    #[inline]
+    pub(super) fn read(
+        &mut self,
+        endpoint: &mut Endpoint<StreamData>,
+        key: StreamKey,
+        into: &mut Vec<u8>,
+        max: usize,
+    ) -> usize {
+        let growth = endpoint.totals().growth;
+        endpoint.read(key, into, max, |more| self.0.grow_window(growth, more))
+    }
+
+    /// See [`Endpoint::widen_if_expected`].
+    #[inline]
+    pub(super) fn widen(&mut self, endpoint: &mut Endpoint<StreamData>, key: StreamKey) {
+        let growth = endpoint.totals().growth;
+        endpoint.widen_if_expected(key, |more| self.0.grow_window(growth, more));
+    }
+
+    /// Counts what is held, and gives back what no longer is.
+    ///
+    /// A window that has shrunk leaves its credit with the server, which may fill it at any time. If
+    /// that finds the budget full and the reader away, the stream is reset.
+    #[inline]
+    pub(super) fn balance(&mut self, endpoint: &mut Endpoint<StreamData>) {
+        let must_go = |it: &Stream<StreamData>| {
+            it.inbox.is_overdrawn() && it.inbox.unread() > BURST && it.user.reader.waker.is_none()
+        };
+        while !self.0.cover_windows(0, endpoint.totals().growth) && endpoint.shed(must_go) {}
+        let totals = endpoint.totals();
+        self.0.count_responses(totals.unread, totals.growth);
+    }
+}
