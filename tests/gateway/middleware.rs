@@ -202,6 +202,8 @@ fn a_large_body_that_it_reads_is_on_the_budget() {
         let gateway = front.serve_handler(proxy_to(upstream.client()).around(measure));
         for (target, body) in targets().filter(|(target, _)| target.contains("late")) {
             assert!(gateway.text(&target).await == body, "{target}");
+            // The window that it came through goes back at the next review.
+            tokio::time::sleep(secs(2)).await;
             assert_eq!(gateway.stats().memory_used, 0, "{target}");
         }
     });

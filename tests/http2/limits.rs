@@ -79,16 +79,48 @@ fn a_client_that_works_or_waits_earns_more_resets_and_pings() {
 }
 
 #[test]
-fn a_reset_stream_counts_until_its_handler_has_ended() {
+fn a_cancelled_stream_frees_its_place_while_the_worker_has_room_for_its_handler() {
     over_http2(async |setup| {
-        let server =
-            setup.serve_as_is(acting().http2(Http2Settings::new().max_concurrent_streams(1)));
+        let settings = Http2Settings::new().max_concurrent_streams(1).max_abandoned_requests(2);
+        let server = setup.serve_as_is(acting().http2(settings));
         let mut client = connect(&server).await;
-        client.send([open(1, "GET /sleep?n=5"), cancel(1), open(3, "GET /")].concat()).await;
-        client.expect(&["3: reset 7"]).await;
-        sleep(secs(6)).await;
-        client.send([open(5, "GET /left"), cancel(5), open(7, "GET /")].concat()).await;
-        client.expect(&["7: 200."]).await;
+        let slow = |id| [open(id, "GET /sleep?n=5"), cancel(id)].concat();
+        for id in [1, 11] {
+            client.send([slow(id), slow(id + 2), open(id + 4, "GET /")].concat()).await;
+            client.expect(&[&format!("{}: 200.", id + 4)]).await;
+            client.send([slow(id + 6), open(id + 8, "GET /")].concat()).await;
+            client.expect(&[&format!("{}: reset 7", id + 8)]).await;
+            sleep(secs(6)).await;
+        }
+    });
+}
+
+#[test]
+fn the_handlers_of_connections_that_have_gone_are_bounded() {
+    over_http2(async |setup| {
+        let server = setup.serve(acting());
+        for _ in 0..20 {
+            let mut client = connect(&server).await;
+            let requests = (0..128).flat_map(|n| open(2 * n + 1, "GET /sleep?n=10"));
+            client.send(Vec::from_iter(requests)).await;
+            sleep(secs(1) / 10).await;
+            client.last_words(&credit(0, 0)).await;
+        }
+        assert_eq!(server.stats().contexts_busy, 1024);
+        sleep(secs(11)).await;
+        assert_eq!((server.stats().contexts_busy, server.stats().memory_used), (0, 0));
+    });
+}
+
+#[test]
+fn at_the_limit_on_resets_the_other_streams_finish() {
+    over_http2(async |setup| {
+        let server = setup.serve_as_is(acting().http2(Http2Settings::new().max_resets(2)));
+        let mut client = connect(&server).await;
+        let cancelled = [3, 5, 7].map(|id| [open(id, "GET /left"), cancel(id)].concat());
+        client.send([open(1, "GET /sleep?n=5"), cancelled.concat()].concat()).await;
+        let goodbye = "goaway 0 after 7 too many streams were reset; see `max_resets`";
+        client.expect(&[goodbye, "1: 200.", "closed"]).await;
     });
 }
 
@@ -115,20 +147,16 @@ fn a_window_that_stays_shut_ends_its_stream_at_the_write_timeout() {
             client.send(open(id, &format!("GET /bytes?n={len}"))).await;
         }
         client.expect(&["1: 200", "3: 200", "5: 200"]).await;
-        // Each byte of credit starts the time anew.
+        // A byte of credit is no progress.
         for (frame, wait) in [(r#"5: "x""#, 10), (r#"5: "x""#, 15)] {
             sleep(secs(wait)).await;
             client.send(credit(5, 1)).await;
             client.expect(&[frame]).await;
         }
-        let mut resets = [client.next().await, client.next().await];
+        let mut resets = [client.next().await, client.next().await, client.next().await];
         resets.sort();
-        assert_eq!(
-            (resets, start.elapsed()),
-            (["1: reset 8".into(), "3: reset 8".into()], secs(30))
-        );
-        client.send(setting(INITIAL_WINDOW_SIZE, 1)).await;
-        client.expect(&[r#"5: "x"."#]).await;
+        assert_eq!(resets, ["1: reset 8", "3: reset 8", "5: reset 8"]);
+        assert_eq!(start.elapsed(), secs(30));
     });
 }
 
@@ -160,8 +188,8 @@ fn large_heads_draw_on_the_budget_and_are_refused_without_it() {
             let head = [&block(&request_fields("GET /left")), first, &[0x80 + 62; 7]].concat();
             client.send(frame(HEADERS, END_HEADERS | END_STREAM, id, head)).await;
         }
-        client.expect(&["93: reset 7"]).await;
-        assert_eq!((server.stats().contexts_busy, server.stats().memory_used), (46, 1 << 20));
+        client.expect(&["153: reset 7"]).await;
+        assert_eq!((server.stats().contexts_busy, server.stats().memory_used), (76, 3 << 20));
         drop(client);
         sleep(secs(1)).await;
         assert_eq!(server.stats().memory_used, 0);
@@ -176,10 +204,10 @@ fn credit_that_has_outlived_its_room_in_the_budget_holds_no_memory() {
         // Readers that keep up have their windows grown, and the connection's with them.
         client.send(open(1, "PUT /read")).await;
         for _ in 0..4 {
-            sleep(secs(1)).await;
+            sleep(secs(1) / 10).await;
             client.send(window_of_data(1)).await;
         }
-        sleep(secs(1)).await;
+        sleep(secs(1) / 10).await;
         client.send(cancel(1)).await;
 
         let other = server.client().build_host("a").unwrap();
@@ -190,9 +218,9 @@ fn credit_that_has_outlived_its_room_in_the_budget_holds_no_memory() {
                 client.send([open(id, "PUT /sleep?n=5"), window_of_data(id)].concat()).await;
             }
             let start = Instant::now();
-            while !client.next().await.ends_with("reset 11") {
-                assert_eq!(start.elapsed(), secs(0), "they were held until their handlers woke");
-            }
+            let frame = client.next().await;
+            assert!(frame.ends_with("reset 11"), "{frame}");
+            assert_eq!(start.elapsed(), secs(0), "they were held until their handlers woke");
         });
     });
 }
@@ -253,7 +281,7 @@ fn unread_streams_draw_on_the_budget_and_stall_no_neighbour() {
             let start = Instant::now();
             assert_eq!((&*text(put("/read").await), start.elapsed()), ("1048576", secs(0)));
             assert!(
-                (6 << 20..7 << 20).contains(&server.stats().memory_used),
+                (7 << 20..10 << 20).contains(&server.stats().memory_used),
                 "{:?}",
                 server.stats()
             );

@@ -3,8 +3,11 @@
 mod client;
 mod dials;
 mod fields;
+mod flow;
 mod grpc;
 mod limits;
+#[path = "../support/memory.rs"]
+mod memory;
 mod peers;
 mod server;
 #[path = "../support/mod.rs"]

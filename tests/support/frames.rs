@@ -72,7 +72,7 @@ pub fn go_away(last_id: u32, code: u32) -> Vec<u8> {
 pub fn floods(path: &str) -> Vec<(&'static str, Vec<u8>, &'static str)> {
     let post = |id| open(id, &format!("POST {path}"));
     let each =
-        |frames: &dyn Fn(u32) -> Vec<u8>| (0..1200).flat_map(|n| frames(2 * n + 1)).collect();
+        |frames: &dyn Fn(u32) -> Vec<u8>| (0..2400).flat_map(|n| frames(2 * n + 1)).collect();
     let unended = frame(HEADERS, 0, 1, block(":method=GET"));
     let continued = |payload: &[u8], count| {
         [&unended[..], &frame(CONTINUATION, 0, 1, payload).repeat(count)].concat()

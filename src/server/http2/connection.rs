@@ -16,6 +16,7 @@ use std::time::Duration;
 use tokio::io::{AsyncWrite, Interest};
 use tokio::time::Instant;
 
+use super::abandoned::Abandoned;
 use super::runners::Runners;
 use super::shared::Shared;
 use super::stream::Http2Stream;
@@ -43,8 +44,7 @@ pub(crate) struct Http2Connection {
     read_timer: Timer,
     write_timer: Timer,
     review_timer: Timer,
-    /// Its requests that the worker counts as abandoned.
-    abandoned: usize,
+    abandoned: Abandoned,
     /// What is to become of it once its last request is over, if its socket is done with.
     fate: Option<Fate>,
     stopping: Pin<Box<dyn Future<Output = ()>>>,
@@ -78,7 +78,7 @@ impl Http2Connection {
             read_timer: Timer::default(),
             write_timer: Timer::default(),
             review_timer: Timer::default(),
-            abandoned: 0,
+            abandoned: Abandoned::new(worker),
             fate: None,
             stopping: Box::pin(worker.stopping()),
             counted: (0, 0),
@@ -101,9 +101,7 @@ impl Http2Connection {
     pub(crate) fn detach(&mut self) -> (Stream, Peer) {
         let (mut stream, mut peer) = (Stream::Closed, Peer::vacant(&self.worker));
         self.swap(&mut stream, &mut peer);
-        if self.abandoned > 0 {
-            self.count_abandoned(0);
-        }
+        self.abandoned.note_requests(0);
         let io = &mut self.shared.borrow_mut().io;
         io.clear();
         io.release_over(self.worker.config().max_pooled_buffer_size);
@@ -145,27 +143,6 @@ impl Http2Connection {
     pub(crate) fn cancel(&mut self, pool: &ContextPool) {
         self.runners.cancel_all(pool);
         self.shared.borrow_mut().balance();
-    }
-
-    /// Lets the requests of a connection that has gone run on, if the worker has room for them. One
-    /// alone always may, as over HTTP/1. More would let a client pile them up as fast as it can dial.
-    #[cold]
-    fn abandon(&mut self, pool: &ContextPool) {
-        let (before, requests) = (self.abandoned, self.runners.len());
-        let limit = self.worker.config().http2.unwrap_or_default().max_abandoned_requests;
-        if self.count_abandoned(requests) > limit && requests > before.max(1) {
-            if self.worker.abandoned().warning.allows_another() {
-                tracing::warn!(requests, "dropped handlers; see `max_abandoned_requests`");
-            }
-            self.cancel(pool);
-        }
-    }
-
-    /// Tells the worker that it has so many abandoned `requests` now, and returns the worker's total.
-    fn count_abandoned(&mut self, requests: usize) -> usize {
-        let total = &self.worker.abandoned().requests;
-        total.set(total.get() + requests - std::mem::replace(&mut self.abandoned, requests));
-        total.get()
     }
 }
 
@@ -220,8 +197,9 @@ impl Http2Connection {
                 return Poll::Ready(Fate::Keep);
             }
             let is_flushed = self.poll_send(cx).is_ready();
-            if self.fate.is_some() && !self.runners.is_empty() {
-                self.abandon(pool);
+            self.abandoned.note_requests(self.runners.len());
+            if self.fate.is_some() && !self.abandoned.take_all(self.runners.len()) {
+                self.cancel(pool);
             }
             match self.fate {
                 Some(fate) if self.runners.is_empty() => return Poll::Ready(fate),
@@ -273,8 +251,12 @@ impl Http2Connection {
             let event = self.shared.borrow_mut().next_event();
             match event {
                 Ok(Some(Event::Head(key))) => {
-                    if self.shared.borrow_mut().admit(key) {
+                    if self.abandoned.make_room(self.runners.len())
+                        && self.shared.borrow_mut().admit(key)
+                    {
                         self.start(key, pool);
+                    } else {
+                        self.shared.borrow_mut().refuse(key);
                     }
                     if self.worker.clock().should_yield() {
                         return Input::TurnIsOver;

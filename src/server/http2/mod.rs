@@ -4,6 +4,7 @@
 //! its [`runners`] polls. The request sees a [`stream`], and both reach the bytes through [`shared`].
 //! What they hold is counted in [`memory`].
 
+mod abandoned;
 pub(super) mod connection;
 mod memory;
 mod runners;

@@ -125,17 +125,18 @@ impl Shared {
         event
     }
 
-    /// Covers the stream that has just opened, or refuses it if the budget cannot.
+    /// Covers the stream that has just opened. False if the budget cannot.
     #[inline]
     pub(super) fn admit(&mut self, key: StreamKey) -> bool {
         let (section, slot) = self.endpoint.section_for(key);
         let head_size = section.fields().0.len() + section.target().len();
-        let is_covered = self.memory.admit(&mut slot.holding, head_size);
-        if !is_covered {
-            self.endpoint.cancel(key, ErrorCode::REFUSED_STREAM);
-            self.release(key);
-        }
-        is_covered
+        self.memory.admit(&mut slot.holding, head_size)
+    }
+
+    #[cold]
+    pub(super) fn refuse(&mut self, key: StreamKey) {
+        self.endpoint.cancel(key, ErrorCode::REFUSED_STREAM);
+        self.release(key);
     }
 
     pub(super) fn end_input(&mut self) {

@@ -30,14 +30,14 @@ pub(crate) struct Worker {
     kept_buffers: KeptBuffers,
     late_edit_warning: WarningLimit,
     #[cfg(feature = "http2")]
-    abandoned: Abandoned,
+    abandoned: AbandonedRequests,
 }
 
-/// The requests that run on after their HTTP/2 connection has gone.
+/// The HTTP/2 requests that run on after their client has left.
 #[cfg(feature = "http2")]
 #[derive(Default)]
-pub(crate) struct Abandoned {
-    pub(crate) requests: Cell<usize>,
+pub(crate) struct AbandonedRequests {
+    pub(crate) count: Cell<usize>,
     pub(crate) warning: WarningLimit,
 }
 
@@ -62,7 +62,7 @@ impl Worker {
             flood_limits: FloodLimits::default(),
             late_edit_warning: WarningLimit::default(),
             #[cfg(feature = "http2")]
-            abandoned: Abandoned::default(),
+            abandoned: AbandonedRequests::default(),
         }
     }
 
@@ -76,7 +76,7 @@ impl Worker {
     }
 
     #[cfg(feature = "http2")]
-    pub(crate) fn abandoned(&self) -> &Abandoned {
+    pub(crate) fn abandoned(&self) -> &AbandonedRequests {
         &self.abandoned
     }
 

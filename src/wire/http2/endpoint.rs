@@ -308,10 +308,11 @@ impl<T: Default> Endpoint<T> {
         while let Some(key) = self.streams.nth(index) {
             let stream = &mut self.streams[key];
             self.totals.growth -= stream.inbox.growth();
-            let credit = stream.inbox.review();
+            stream.inbox.shrink();
             self.totals.growth += stream.inbox.growth();
-            // Credit behind the end of a request tells its client that it is still being read.
-            if !stream.inbox.has_ended() || self.session.role() == Role::Server {
+            // Even credit that a client has no use for tells it that its request is being read.
+            if stream.inbox.needs_credit() || self.session.role() == Role::Server {
+                let credit = stream.inbox.take_credit();
                 stream.give_credit(&mut self.output, credit);
             }
             index += 1;
@@ -341,10 +342,10 @@ impl<T: Default> Endpoint<T> {
     /// reading, and says so. Most peers give credit only for half of a window of megabytes.
     #[cold]
     pub fn excuse_wait(&mut self, key: StreamKey) -> bool {
-        let Some((progress, uncredited)) = self.awaited_credit(key) else { return false };
+        let Some((progress, unread)) = self.awaited_credit(key) else { return false };
         let outbox = &mut self.streams[key].outbox;
         let pace = u64::from(self.session.settings().min_peer_pace);
-        let is_excused = uncredited > (outbox.excuses(progress) + 1) * pace;
+        let is_excused = unread > (outbox.excuses(progress) + 1) * pace;
         if is_excused {
             outbox.excuse(progress);
         }
@@ -358,10 +359,10 @@ impl<T: Default> Endpoint<T> {
         let (own, shared) = (outbox.window(), &self.session.windows.send);
         if outbox.is_empty() {
             let awaits_answer = outbox.has_ended() && inbox.state() == Receiving::Head;
-            awaits_answer.then(|| (own.progress() + own.credit_progress(), own.uncredited()))
+            awaits_answer.then(|| (own.progress() + own.credit_progress(), own.unread()))
         } else {
             let shut = [own, shared].into_iter().find(|window| window.room() <= 0)?;
-            Some((shut.progress(), shut.uncredited()))
+            Some((shut.progress(), shut.unread()))
         }
     }
 }

@@ -160,12 +160,23 @@ impl Inbox {
     /// See [`ReceiveWindow::renew`]. A window grows only if the rest of the body needs that.
     #[inline]
     pub(super) fn renew_credit(&mut self, max: u32, may_grow: impl FnOnce(u32) -> bool) -> u32 {
-        if self.has_ended() {
+        if !self.needs_credit() {
             return 0;
         }
-        let to_come = self.declared.map_or(u64::MAX, |declared| declared - self.received);
-        let max = if to_come > self.window.size().into() { max } else { 0 };
+        let max = if self.to_come() > self.window.size().into() { max } else { 0 };
         self.window.renew(self.bytes.len() as u32, max, may_grow)
+    }
+
+    /// Whether the rest of the body may need more credit. If it does not, an update could find the
+    /// stream closed, which Jetty and Tomcat count against the connection.
+    #[inline]
+    pub(super) fn needs_credit(&self) -> bool {
+        !self.has_ended() && !self.window.has_credit_for(self.to_come())
+    }
+
+    #[inline]
+    fn to_come(&self) -> u64 {
+        self.declared.map_or(u64::MAX, |declared| declared - self.received)
     }
 
     /// The credit for a window that grows before anything has come.
@@ -174,8 +185,8 @@ impl Inbox {
         self.window.top_up(0)
     }
 
-    /// Shrinks the window and the buffer to what the reader uses. Returns the credit that is owed.
-    pub(super) fn review(&mut self) -> u32 {
+    /// Shrinks the window and the buffer to what the reader uses.
+    pub(super) fn shrink(&mut self) {
         let unread = self.bytes.len() as u32;
         if std::mem::replace(&mut self.is_reviewed, true) {
             let is_in_use = self.window.shrink(unread) || unread > 0;
@@ -184,9 +195,13 @@ impl Inbox {
                 self.bytes.shrink_to(needed);
             }
         }
+    }
+
+    /// The credit that is owed, even if it is less than a quarter of the window.
+    pub(super) fn take_credit(&mut self) -> u32 {
         match self.has_ended() {
             true => self.window.take_unreturned(),
-            false => self.window.top_up(unread),
+            false => self.window.top_up(self.bytes.len() as u32),
         }
     }
 

@@ -187,7 +187,8 @@ impl<T: Default> Receiver<'_, T> {
     fn on_request(&mut self, id: u32, block: &[u8], ends: bool) -> Step {
         self.session.ids.open(id);
         let is_draining = self.session.closing() == Closing::Draining;
-        if is_draining || self.streams.len() >= self.session.max_streams() {
+        // To the client a stream is over at its reset, even if its handler runs on.
+        if is_draining || self.streams.len_unreset() >= self.session.max_streams() {
             _ = self.decode(Kind::Unwanted, block)?;
             return self.refuse(id, ErrorCode::REFUSED_STREAM).map(|()| None);
         }
@@ -331,7 +332,7 @@ impl<T: Default> Receiver<'_, T> {
         }
         let settings = *self.session.settings();
         self.session.allowance.forgive_resets(&settings);
-        self.session.drain_for(self.output, fault);
+        self.session.drain_for(self.output, fault.cause);
         Ok(())
     }
 

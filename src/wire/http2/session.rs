@@ -253,9 +253,10 @@ impl Session {
         }
     }
 
-    /// Like [`Self::drain`], and tells a client of the `fault` that is the reason.
-    pub(super) fn drain_for(&mut self, out: &mut Vec<u8>, fault: Fault) {
-        self.go_away(out, fault);
+    /// Like [`Self::drain`], and tells a client the `cause`. The code stays `NO_ERROR`, since Node
+    /// ends all its streams at any other, and Chromium repeats none.
+    pub(super) fn drain_for(&mut self, out: &mut Vec<u8>, cause: &'static str) {
+        self.go_away(out, ErrorCode::NO_ERROR.because(cause));
         self.closing = Closing::Draining;
     }
 

@@ -64,13 +64,14 @@ impl Http2Settings {
     ///
     /// Most peers give credit only once they have read half of a window of megabytes. So the wait
     /// for credit lasts one `write_timeout` or `stall_timeout` for each so many bytes that the peer
-    /// may still be reading, and at least one. With `u32::MAX` it always lasts one.
+    /// may still be reading (up to 16 MiB), and at least one. With `u32::MAX` it always lasts one.
     pub fn min_peer_pace(self, bytes: u32) -> Self {
         Self { min_peer_pace: bytes.max(1), ..self }
     }
 
-    /// How many handlers each worker of a server lets run on after their connection has gone; 1,024
-    /// by default. Beyond that, the handlers of a connection that goes with more than one are dropped.
+    /// How many handlers each worker of a server lets run on after their client has left; 1,024 by
+    /// default. Beyond that, cancelled streams count towards `max_concurrent_streams`, and the
+    /// handlers of a connection that goes with more than one are dropped.
     pub fn max_abandoned_requests(self, requests: usize) -> Self {
         Self { max_abandoned_requests: requests, ..self }
     }
@@ -85,8 +86,8 @@ impl Http2Settings {
     /// within 10 s; 1,000 by default. Each that is answered allows one more. It is free to cancel a
     /// stream that is 10 ms old, or whose response has begun.
     ///
-    /// More bring a GOAWAY with `ENHANCE_YOUR_CALM`. The streams under way may finish, unless as many
-    /// resets follow again.
+    /// More bring a GOAWAY. The streams under way may finish, unless as many resets follow again.
+    /// Then, or if there are none, the connection ends with `ENHANCE_YOUR_CALM`.
     pub fn max_resets(self, resets: u32) -> Self {
         Self { max_resets: resets, ..self }
     }

@@ -77,12 +77,19 @@ pub(super) struct Streams<T> {
     last_turns: [StreamKey; 2],
     /// The capacity of the buffers of vacant places.
     kept: usize,
+    /// How many have been reset, and still have their place.
+    resets: usize,
 }
 
 impl<T: Default> Streams<T> {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.places.len() - self.vacant.len()
+    }
+
+    #[inline]
+    pub(super) fn len_unreset(&self) -> usize {
+        self.len() - self.resets
     }
 
     /// Adds a stream with this window for sending. It has no id yet.
@@ -128,7 +135,7 @@ impl<T: Default> Streams<T> {
     pub(super) fn remove(&mut self, key: StreamKey) {
         let stream = &mut self.places[key as usize];
         stream.outbox.discard();
-        stream.reset = None;
+        self.resets -= usize::from(stream.reset.take().is_some());
         for buffer in stream.buffers() {
             buffer.clear();
             match self.kept + buffer.capacity() {
@@ -173,6 +180,7 @@ impl<T: Default> Streams<T> {
 
     /// Ends a stream. If it has been reset before, it keeps the earlier reason.
     pub(super) fn reset(&mut self, key: StreamKey, reason: Reset) {
+        self.resets += usize::from(self[key].reset.is_none());
         self[key].reset.get_or_insert(reason);
         self[key].outbox.discard();
         self.leave_turns(key);

@@ -16,6 +16,11 @@ const GROWTH: u32 = 4;
 const MIN_WINDOW: u32 = MAX_PAYLOAD as u32;
 /// Less is no progress, or a byte of credit now and then would hold a response for ever.
 const MIN_PROGRESS: u64 = 4 * 1024;
+/// The largest window that a peer is taken to fill, which is OkHttp's and the JDK's. nginx gives
+/// 2 GiB for a body that it reads at once.
+const MAX_UNREAD: u64 = 16 * 1024 * 1024;
+/// Less is not worth a frame to a peer that has credit left. Envoy counts the frames.
+const MIN_CREDIT: u32 = 1024;
 
 /// What this side may send, on a stream or on the connection.
 #[derive(Default)]
@@ -62,8 +67,12 @@ impl SendWindow {
         self.progress
     }
 
-    /// The bytes that the peer has given no credit for, and so may not have read yet.
-    pub(super) fn uncredited(&self) -> u64 {
+    /// The bytes that the peer may still be reading.
+    pub(super) fn unread(&self) -> u64 {
+        self.uncredited().min(MAX_UNREAD)
+    }
+
+    fn uncredited(&self) -> u64 {
         self.sent.min((self.peak - self.room) as u64)
     }
 
@@ -102,6 +111,12 @@ impl ReceiveWindow {
     #[inline]
     pub(super) fn growth(&self) -> u32 {
         self.size.saturating_sub(DEFAULT_WINDOW)
+    }
+
+    /// Whether the peer can send `len` bytes without more credit, even if it pads them.
+    #[inline]
+    pub(super) fn has_credit_for(&self, len: u64) -> bool {
+        len.saturating_add(256) <= self.credit.into()
     }
 
     pub(super) fn is_overdrawn(&self) -> bool {
@@ -160,6 +175,9 @@ impl ReceiveWindow {
     /// The credit that fills the window.
     pub(super) fn top_up(&mut self, unread: u32) -> u32 {
         let increment = self.size.saturating_sub(self.credit + unread);
+        if increment < MIN_CREDIT && self.credit >= MIN_WINDOW / 2 {
+            return 0;
+        }
         self.credit += increment;
         self.unreturned = 0;
         increment
