@@ -48,13 +48,14 @@ async fn download(server: &ServerUnderTest, len: usize, window: u32, step: usize
     while total < len {
         match client.raw().await.expect("the connection is open") {
             (DATA, _, _, data) => {
-                (total, unreturned) = (total + data.len(), unreturned + data.len())
+                total += data.len();
+                unreturned += data.len();
+                pace(total, data.len()).await;
             }
             (kind @ (RST_STREAM | GOAWAY), ..) => panic!("frame {kind} after {total} bytes"),
             _ => {}
         }
         while unreturned >= step {
-            pace(total, step).await;
             client.send([credit(1, step as u32), credit(0, step as u32)].concat()).await;
             unreturned -= step;
         }
@@ -213,11 +214,17 @@ fn an_event_stream_does_not_keep_the_buffers_of_the_page_before_it() {
                 .await;
             client.stream.into_inner()
         };
+        let settle = async || {
+            for _ in 0..3 {
+                sleep(secs(2)).await;
+                server.trim();
+            }
+        };
         let _first = load().await;
-        sleep(secs(10)).await;
+        settle().await;
         let gauge = Gauge::new();
         let pages = join_all((0..10).map(|_| load())).await;
-        sleep(secs(10)).await;
+        settle().await;
         // A pipe in memory keeps a buffer, where a socket has the kernel's.
         let pipe = if setup.driver == Driver::Task { 2 * server.write_capacity() } else { 0 };
         let each = gauge.held() as usize / pages.len();

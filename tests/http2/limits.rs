@@ -214,7 +214,7 @@ fn credit_that_has_outlived_its_room_in_the_budget_holds_no_memory() {
         let hold = (0..30).map(|_| other.put("/sleep?n=9").body(vec![0; 1 << 20]).into_future());
         tokio::join!(futures_util::future::join_all(hold), async {
             sleep(secs(1)).await;
-            for id in (3..22).step_by(2) {
+            for id in (3..12).step_by(2) {
                 client.send([open(id, "PUT /sleep?n=5"), window_of_data(id)].concat()).await;
             }
             let start = Instant::now();

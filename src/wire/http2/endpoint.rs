@@ -304,12 +304,14 @@ impl<T: Default> Endpoint<T> {
     /// Gives back the credit that is owed, and shrinks windows to what their readers use. If little
     /// has moved it frees buffers too, and returns true so that the owner can do the same.
     pub fn review(&mut self) -> bool {
+        let mut has_spare_room = false;
         let mut index = 0;
         while let Some(key) = self.streams.nth(index) {
             let stream = &mut self.streams[key];
             self.totals.growth -= stream.inbox.growth();
             stream.inbox.shrink();
             self.totals.growth += stream.inbox.growth();
+            has_spare_room |= stream.inbox.growth() > stream.inbox.unread() as u64;
             // Even credit that a client has no use for tells it that its request is being read.
             if stream.inbox.needs_credit() || self.session.role() == Role::Server {
                 let credit = stream.inbox.take_credit();
@@ -318,6 +320,9 @@ impl<T: Default> Endpoint<T> {
             index += 1;
         }
         let is_calm = self.reviews.count(self.totals.received + self.totals.taken);
+        if has_spare_room {
+            self.reviews.request();
+        }
         if is_calm {
             self.streams.trim();
             self.receive_state.trim();
