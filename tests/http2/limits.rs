@@ -211,7 +211,7 @@ fn credit_that_has_outlived_its_room_in_the_budget_holds_no_memory() {
         client.send(cancel(1)).await;
 
         let other = server.client().build_host("a").unwrap();
-        let hold = (0..30).map(|_| other.put("/sleep?n=9").body(vec![0; 1 << 20]).into_future());
+        let hold = (0..40).map(|_| other.put("/sleep?n=9").body(vec![0; 1 << 20]).into_future());
         tokio::join!(futures_util::future::join_all(hold), async {
             sleep(secs(1)).await;
             for id in (3..12).step_by(2) {
