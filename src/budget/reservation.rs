@@ -139,6 +139,37 @@ impl Reservation {
         Poll::Ready(Ok(()))
     }
 
+    /// Covers `bytes` if memory is plentiful, for something that can be done without.
+    #[cfg(feature = "websocket")]
+    pub(crate) fn try_cover(&mut self, bytes: u64) -> bool {
+        self.cover_if(bytes, |ledger, _, need| ledger.take_if_plentiful(need.required - need.held))
+    }
+
+    /// Covers `bytes` if that takes no waiting.
+    #[cfg(feature = "websocket")]
+    pub(crate) fn cover_now(&mut self, bytes: u64) -> bool {
+        self.cover_if(bytes, |ledger, age, need| {
+            match ledger.ask(age, need, std::task::Waker::noop()) {
+                Grant::Now(_) => true,
+                Grant::Later(_, ticket) => !ledger.cancel(ticket),
+            }
+        })
+    }
+
+    #[cfg(feature = "websocket")]
+    fn cover_if(&mut self, bytes: u64, take: fn(&mut super::Ledger, Age, Need) -> bool) -> bool {
+        let is_needed = bytes > self.bytes.max(SMALL as u64);
+        let Some(account) = self.account.as_ref().filter(|_| is_needed) else { return true };
+        let Shared { budget, age, .. } = &*account.shared;
+        let need = Need { held: self.bytes, required: bytes, expected: bytes };
+        let is_granted = budget.with_ledger(|ledger| take(ledger, *age, need));
+        if is_granted {
+            account.count(self.bytes, bytes);
+            self.bytes = bytes;
+        }
+        is_granted
+    }
+
     /// Makes room for `more` bytes in `buffer`, doubling it, once this covers that. The buffer will
     /// never need more than `max`, and is likely to need the `expected` size if that is known.
     pub(crate) async fn grow(

@@ -5,6 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use http::{Method, StatusCode};
 
 use super::{Client, Error, ErrorKind, IntoUrl, Phase};
+use crate::budget::Budget;
 use crate::message::{Headers, Request, Response};
 use crate::websocket::{Agreed, Settings, WebSocket};
 use crate::wire::websocket::Role;
@@ -45,7 +46,7 @@ impl Client {
         }
         let agreed = check_answer(settings, &key, response.headers())
             .map_err(|cause| about(Error::new(ErrorKind::Protocol, Phase::Head, cause)))?;
-        Ok(WebSocket::new(download.upgrade()?.into_io(), Role::Client, agreed, None))
+        Ok(WebSocket::new(download.upgrade()?.into_io(), Role::Client, agreed, Budget::current()))
     }
 }
 

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::task::{Context, Poll, Waker};
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use slab::Slab;
 
+use super::unsent::Claim;
 use super::{AsPayload, Event, Payload};
 use crate::sync::{Sharded, lock};
 
@@ -266,6 +267,7 @@ pub(crate) struct SharedMessage {
     event: OnceLock<Box<[u8]>>,
     #[cfg(feature = "websocket")]
     compressed: OnceLock<Option<Box<[u8]>>>,
+    claim: Mutex<Weak<Claim>>,
 }
 
 enum Content {
@@ -281,6 +283,7 @@ impl SharedMessage {
             event: OnceLock::new(),
             #[cfg(feature = "websocket")]
             compressed: OnceLock::new(),
+            claim: Mutex::default(),
         }
     }
 
@@ -296,8 +299,20 @@ impl SharedMessage {
         self.position
     }
 
+    /// The bytes in it and in the encodings that have been made.
+    pub(super) fn size(&self) -> usize {
+        let size = self.payload().bytes().len() + self.event.get().map_or(0, |it| it.len());
+        #[cfg(feature = "websocket")]
+        let size = size + self.compressed.get().and_then(Option::as_ref).map_or(0, |it| it.len());
+        size
+    }
+
+    pub(super) fn claim(&self) -> &Mutex<Weak<Claim>> {
+        &self.claim
+    }
+
     /// The message as an event without an id.
-    pub(crate) fn to_event(&self) -> Event<'_> {
+    fn to_event(&self) -> Event<'_> {
         match &self.content {
             Content::Text { name: None, text } => Event::new(&**text),
             Content::Text { name: Some(name), text } => Event::new(&**text).name(&**name),
@@ -312,6 +327,15 @@ impl SharedMessage {
             self.to_event().id(self.position.to_string()).encode(&mut out);
             out.into()
         })
+    }
+
+    /// The lines of the [encoded event](Self::encoded_event) that come before its id, and behind it.
+    pub(super) fn around_id(&self) -> (&[u8], &[u8]) {
+        let event = self.encoded_event();
+        let next_line =
+            |at: usize| memchr::memchr(b'\n', &event[at..]).map_or(at, |len| at + len + 1);
+        let start = if event.starts_with(b"id:") { 0 } else { next_line(0) };
+        (&event[..start], &event[next_line(start)..])
     }
 
     /// What `compress` made of it, the first time that this was asked.

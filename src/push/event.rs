@@ -39,6 +39,17 @@ impl<'a> Event<'a> {
         Self { retry: Some(delay), ..self }
     }
 
+    /// About how long it is once encoded, unless that is sure to be at most `small`.
+    pub(crate) fn len_over(&self, small: usize) -> Option<usize> {
+        const LINE: usize = "data: \n".len();
+        /// The names of the other fields, and a delay.
+        const FIXED: usize = 80;
+        let fields = [&self.name, &self.id].into_iter().flatten().map(|it| it.len()).sum::<usize>();
+        let len = |breaks: usize| FIXED + fields + self.data.len() + LINE * breaks;
+        let breaks = || memchr::memchr2_iter(b'\r', b'\n', self.data.as_bytes()).count();
+        (len(self.data.len()) > small).then(|| len(breaks())).filter(|&len| len > small)
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         for (field, value) in [("event: ", &self.name), ("id: ", &self.id)] {
             let Some(value) = value else { continue };

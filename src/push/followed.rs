@@ -2,9 +2,11 @@
 
 use std::fmt::Write as _;
 use std::io;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::broadcast::{Broadcast, Lagged, Position, Subscription};
+use super::broadcast::{Broadcast, Lagged, Position, SharedMessage, Subscription};
+use crate::budget::SMALL;
 
 /// A client remembers only the last id, so that holds a position for each broadcast. It comes back
 /// in a request's head, which has a limit. Broadcasts beyond these are not resumed, but reset.
@@ -65,16 +67,21 @@ impl Followed {
     }
 
     /// Gives the events of the broadcast at `index` to `write`, which takes each whole or not at all.
+    /// A large one comes as its first lines, and so many bytes at the end of a message's encoded event.
     /// Ready once this [has ended](Self::has_ended).
     pub(crate) fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
         index: usize,
-        write: impl Fn(&mut Context<'_>, &[u8]) -> Poll<io::Result<()>>,
+        write: impl Fn(
+            &mut Context<'_>,
+            &[u8],
+            Option<(&Arc<SharedMessage>, usize)>,
+        ) -> Poll<io::Result<()>>,
     ) -> Poll<io::Result<()>> {
         loop {
             if let Some(notice) = self.encode_notice() {
-                ready!(write(cx, notice.as_bytes()))?;
+                ready!(write(cx, notice.as_bytes(), None))?;
                 self.notice = Notice::Nothing;
             }
             if self.has_lagged {
@@ -89,15 +96,14 @@ impl Followed {
                     continue;
                 }
             };
-            if self.subscriptions.len() == 1 {
-                ready!(write(cx, message.encoded_event()))?;
+            if self.subscriptions.len() == 1 && message.encoded_event().len() <= SMALL {
+                ready!(write(cx, message.encoded_event(), None))?;
             } else {
-                let mut encoded = Vec::new();
-                message
-                    .to_event()
-                    .id(self.id(Some((index, message.position()))))
-                    .encode(&mut encoded);
-                ready!(write(cx, &encoded))?;
+                let (name, data) = message.around_id();
+                let id = self.id(Some((index, message.position())));
+                let rest = (data.len() > SMALL).then_some((&message, data.len()));
+                let copied = if rest.is_some() { &[] } else { data };
+                ready!(write(cx, &[name, b"id: ", id.as_bytes(), b"\n", copied].concat(), rest))?;
             }
             self.subscriptions[index].advance();
         }

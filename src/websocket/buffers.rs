@@ -6,6 +6,7 @@ use std::cell::RefCell;
 /// Each size, and how many of it a thread keeps.
 const SIZES: [(usize, usize); 6] =
     [(256, 32), (1 << 10, 32), (4 << 10, 16), (16 << 10, 8), (64 << 10, 4), (256 << 10, 2)];
+const MAX_SIZE: usize = SIZES[SIZES.len() - 1].0;
 
 thread_local! {
     static SPARES: RefCell<[Vec<Vec<u8>>; SIZES.len()]> = RefCell::default();
@@ -32,13 +33,33 @@ pub(super) fn give_back(mut buffer: Vec<u8>) {
     }
 }
 
-/// Makes room for `more` bytes in `buffer`, by trading it for a larger one. It will never need over `max`.
+/// The room in a buffer that is [taken](take) for `len` bytes.
 #[inline]
-pub(super) fn reserve(buffer: &mut Vec<u8>, more: usize, max: usize) {
+pub(super) fn size_for(len: usize) -> usize {
+    SIZES.iter().map(|&(size, _)| size).find(|&size| len <= size).unwrap_or(len)
+}
+
+/// The size that `buffer` has to grow to for `more` bytes, if any. It will never need over `max`.
+#[inline]
+pub(super) fn next_size(buffer: &Vec<u8>, more: usize, max: usize) -> Option<usize> {
     let needed = buffer.len() + more;
-    if needed > buffer.capacity() {
-        let mut larger = take(needed.max(max.min(2 * buffer.capacity())));
-        larger.extend_from_slice(buffer);
-        give_back(std::mem::replace(buffer, larger));
+    (needed > buffer.capacity()).then(|| size_for(needed.max(max.min(2 * buffer.capacity()))))
+}
+
+pub(super) fn grow(buffer: &mut Vec<u8>, size: usize) {
+    if buffer.capacity() > MAX_SIZE {
+        // The allocator can often do this in place, so that the bytes are not held twice.
+        return buffer.reserve_exact(size - buffer.len());
+    }
+    let mut larger = take(size);
+    larger.extend_from_slice(buffer);
+    give_back(std::mem::replace(buffer, larger));
+}
+
+/// Frees the unused room of a buffer that is too large to be lent again.
+#[inline]
+pub(super) fn trim(buffer: &mut Vec<u8>) {
+    if buffer.capacity() > MAX_SIZE {
+        buffer.shrink_to_fit();
     }
 }

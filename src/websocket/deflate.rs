@@ -5,6 +5,7 @@ use std::cell::Cell;
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
 
 use super::{Error, buffers};
+use crate::budget::SMALL;
 
 /// A shorter message gains too little.
 const MIN_LEN: usize = 128;
@@ -35,29 +36,57 @@ pub(super) fn compress(message: &[u8]) -> Option<Vec<u8>> {
     None
 }
 
-/// What `compressed` inflates to, in a lent buffer.
-pub(super) fn inflate(compressed: &[u8], limit: usize) -> Result<Vec<u8>, Error> {
-    let mut decoder = DECODER.take().unwrap_or_else(|| Decompress::new(false));
-    let inflated = inflate_with(&mut decoder, compressed, limit);
-    decoder.reset(false);
-    DECODER.set(Some(decoder));
-    inflated
+#[derive(Debug, Eq, PartialEq)]
+pub(super) enum Inflated {
+    /// The message, in a lent buffer.
+    Whole(Vec<u8>),
+    /// There was no room for it. This is its length.
+    Measured(usize),
 }
 
+/// What `compressed` inflates to. It starts with room for a `guess`, and takes a buffer only of a size
+/// that it `may_take`.
+pub(super) fn inflate(
+    compressed: &[u8],
+    guess: usize,
+    limit: usize,
+    may_take: impl FnMut(usize) -> bool,
+) -> Result<Inflated, Error> {
+    let mut decoder = DECODER.take().unwrap_or_else(|| Decompress::new(false));
+    let inflated = inflate_with(&mut decoder, compressed, guess, limit, may_take);
+    let len = decoder.total_out() as usize;
+    decoder.reset(false);
+    DECODER.set(Some(decoder));
+    let out = inflated?;
+    if out.len() == len {
+        return Ok(Inflated::Whole(out));
+    }
+    buffers::give_back(out);
+    Ok(Inflated::Measured(len))
+}
+
+/// Once it may not grow, it writes over its output, so as to learn the length.
 fn inflate_with(
     decoder: &mut Decompress,
     compressed: &[u8],
+    guess: usize,
     limit: usize,
+    mut may_take: impl FnMut(usize) -> bool,
 ) -> Result<Vec<u8>, Error> {
-    let mut out = buffers::take(compressed.len().saturating_mul(2).min(limit));
+    let max = limit.saturating_add(1);
+    let first = buffers::size_for(guess.min(max));
+    let mut out = buffers::take(if may_take(first) { first } else { SMALL });
     for mut input in [compressed, &TAIL] {
         while !input.is_empty() || out.len() == out.capacity() {
-            buffers::reserve(&mut out, 1, limit.saturating_add(1));
+            if let Some(size) = buffers::next_size(&out, 1, max) {
+                let is_whole = out.len() as u64 == decoder.total_out();
+                if is_whole && may_take(size) { buffers::grow(&mut out, size) } else { out.clear() }
+            }
             let before = (decoder.total_in(), out.len());
             let status = decoder.decompress_vec(input, &mut out, FlushDecompress::Sync);
             input = &input[(decoder.total_in() - before.0) as usize..];
             match status {
-                _ if out.len() > limit => return Err(Error::TooLarge { limit }),
+                _ if decoder.total_out() > limit as u64 => return Err(Error::TooLarge { limit }),
                 // After a final block, only the empty one that the tail ends may follow (§7.2.3.4).
                 Ok(Status::StreamEnd) if matches!(input, [] | [0]) => return Ok(out),
                 Ok(Status::Ok | Status::BufError)
@@ -78,6 +107,26 @@ fn inflate_with(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn inflate(compressed: &[u8], limit: usize) -> Result<Vec<u8>, Error> {
+        match super::inflate(compressed, 0, limit, |_| true)? {
+            Inflated::Whole(bytes) => Ok(bytes),
+            Inflated::Measured(_) => panic!("it had all the room"),
+        }
+    }
+
+    #[test]
+    fn what_has_no_room_is_measured_and_then_fits() {
+        for len in [SMALL, SMALL + 1, 4 * SMALL, 999_999] {
+            let compressed = compress(&vec![7; len]).unwrap();
+            let within =
+                |guess, limit, room| super::inflate(&compressed, guess, limit, |size| size <= room);
+            assert_eq!(within(0, len, SMALL), Ok(Inflated::Measured(len)));
+            assert_eq!(within(0, len - 1, SMALL), Err(Error::TooLarge { limit: len - 1 }));
+            let room = buffers::size_for(len + 1);
+            assert!(within(len + 1, len, room) == Ok(Inflated::Whole(vec![7; len])));
+        }
+    }
 
     #[test]
     fn the_forms_in_the_rfc_inflate_and_a_cut_one_does_not() {

@@ -22,7 +22,7 @@ use super::subscriptions::Subscriptions;
 use super::turn::Turn;
 use super::waiting::Waiting;
 use super::{CloseCode, Error, Message, Settings};
-use crate::budget::Budget;
+use crate::budget::{Budget, SMALL};
 use crate::push::{Broadcast, Payload};
 use crate::transport::{BufferedIo, Stream, poll_later};
 use crate::wire::websocket::handshake::Deflate;
@@ -34,6 +34,14 @@ pub(crate) struct Agreed {
     /// The subprotocol, as an index into those of the settings.
     pub(crate) protocol: Option<usize>,
     pub(crate) deflate: Option<Deflate>,
+}
+
+/// How far a sender has come with its message.
+#[derive(Clone, Copy)]
+pub(super) enum Sending<'a> {
+    Whole(Payload<'a>),
+    /// What the outbox has not taken of it.
+    Rest(&'a [u8]),
 }
 
 pub(crate) struct Endpoint {
@@ -48,6 +56,8 @@ pub(crate) struct Endpoint {
     /// Whether a server's function has asked for a message, or has learnt of the end in another way.
     /// Until then it is taken to only send: no message is read for it, and it has nothing to finish.
     is_attended: bool,
+    /// Whether the next message has been asked for.
+    is_asked: bool,
     /// Whether a close that the function did not ask for waits while that works through the input.
     drains_input: bool,
     peer_close: Option<Box<(CloseCode, String)>>,
@@ -86,12 +96,13 @@ impl Endpoint {
             role,
             state: State::Open,
             decoder: Decoder::new(role, agreed.deflate.is_some()),
-            assembler: Assembler::new(budget),
+            assembler: Assembler::new(budget.clone()),
             next: None,
             is_attended: role == Role::Client,
+            is_asked: false,
             drains_input: false,
             peer_close: None,
-            outbox: Outbox::new(role, agreed.deflate),
+            outbox: Outbox::new(role, agreed.deflate, budget),
             send_failure: None,
             subscriptions: Subscriptions::default(),
             liveness: Liveness::new(agreed.settings.values()),
@@ -108,11 +119,15 @@ impl Endpoint {
     ) -> Poll<Result<Option<Message>, Error>> {
         self.attend();
         self.waiting.set_receiver(None);
+        let was_asked = std::mem::replace(&mut self.is_asked, true);
         match self.role {
             Role::Client => self.drive(cx, false),
             // A half on another task leaves the stream to the connection.
             Role::Server if self.waiting.is_driver_running() => self.read(cx),
             Role::Server if self.next.is_some() => self.waiting.wake_driver(),
+            Role::Server if !was_asked && self.assembler.memory().is_waiting() => {
+                self.waiting.wake_driver();
+            }
             Role::Server => {}
         }
         match self.state {
@@ -128,35 +143,67 @@ impl Endpoint {
         }
     }
 
-    /// Queues `payload` once there is room, and takes it. Ready when no more need be done for it.
+    /// Queues a message once there is room. Ready when no more need be done for it.
     #[inline]
     pub(super) fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
-        payload: &mut Option<Payload<'_>>,
+        sending: &mut Sending<'_>,
     ) -> Poll<Result<(), Error>> {
-        if let Some(message) = *payload {
-            if self.io.is_congested() {
+        if let Sending::Whole(message) = *sending {
+            if self.outbox.is_full(&self.io) {
+                if self.outbox.needs_sender() {
+                    // The last sender's future was leaked, and the end of its message with it.
+                    self.begin_closing(CloseCode::INTERNAL_ERROR, "");
+                }
                 ready!(self.poll_sent(cx))?;
             }
             if self.state != State::Open {
-                self.attend();
-                return Poll::Ready(Err(self
-                    .failure()
-                    .or(self.send_failure.as_deref().copied())
-                    .unwrap_or(Error::Closed)));
+                return Poll::Ready(Err(self.refuse_send()));
             }
             self.turn.count_frame(message.bytes().len());
-            *payload = None;
-            self.outbox.message(cx, &mut self.io, message).inspect_err(|error| {
-                self.attend();
-                self.fail(*error);
-            })?;
+            let queued = self.outbox.message(cx, &mut self.io, message);
+            *sending = Sending::Rest(queued.map_err(|error| self.fail_send(error))?);
+        }
+        if let Sending::Rest(rest @ [_, ..]) = sending {
+            ready!(self.poll_send_rest(cx, rest))?;
         }
         // Only now, so that a close which is read meanwhile comes behind the message.
         ready!(self.turn.poll_proceed(cx));
         // What a server's function sends in one go leaves in one write.
         if self.waiting.is_driver_running() { Poll::Ready(Ok(())) } else { self.poll_sent(cx) }
+    }
+
+    /// Sends a large message from where its sender has it.
+    #[cold]
+    fn poll_send_rest(
+        &mut self,
+        cx: &mut Context<'_>,
+        rest: &mut &[u8],
+    ) -> Poll<Result<(), Error>> {
+        while !rest.is_empty() {
+            ready!(self.poll_sent(cx))?;
+            if !self.outbox.needs_sender() {
+                return Poll::Ready(Err(self.refuse_send()));
+            }
+            self.outbox.go_on(cx, &mut self.io, rest).map_err(|error| self.fail_send(error))?;
+        }
+        // Broadcasts may have waited behind it.
+        self.waiting.wake_all();
+        Poll::Ready(Ok(()))
+    }
+
+    #[cold]
+    fn refuse_send(&mut self) -> Error {
+        self.attend();
+        self.failure().or(self.send_failure.as_deref().copied()).unwrap_or(Error::Closed)
+    }
+
+    #[cold]
+    fn fail_send(&mut self, error: Error) -> Error {
+        self.attend();
+        self.fail(error);
+        error
     }
 
     /// Ready when all output has left.
@@ -166,6 +213,10 @@ impl Endpoint {
             self.waiting.replace_sender(Some(cx.waker().clone()));
             // The driver takes the wait over, and wakes the sender in the end.
             self.waiting.wake_driver();
+            // A server may ping during a long upload. The stream wakes only one reader.
+            if self.role == Role::Client && !self.waiting.has_receiver_besides(cx.waker()) {
+                self.read(cx);
+            }
             return Poll::Pending;
         }
         self.io.shed_buffers();
@@ -182,7 +233,13 @@ impl Endpoint {
     }
 
     /// Leaves what is queued to the receiver, since the sender's future has been dropped.
-    pub(super) fn forget_sender(&mut self) {
+    pub(super) fn forget_sender(&mut self, sending: Sending<'_>) {
+        if let Sending::Rest(rest @ [_, ..]) = sending
+            && self.outbox.needs_sender()
+        {
+            self.outbox.take_over(rest).unwrap_or_else(|error| self.fail(error));
+            self.waiting.wake_all();
+        }
         if self.waiting.replace_sender(None).is_some() {
             self.waiting.wake_receiver();
         }
@@ -198,7 +255,7 @@ impl Endpoint {
     /// Begins the closing handshake, unless that has begun. What has been broadcast goes first.
     fn begin_closing(&mut self, mut code: CloseCode, reason: &str) {
         if self.state == State::Open {
-            if !self.subscriptions.queue_last(&self.outbox, &mut self.io, &mut self.turn)
+            if !self.subscriptions.queue_last(&mut self.outbox, &mut self.io, &mut self.turn)
                 && code == CloseCode::NORMAL
             {
                 code = CloseCode::TRY_AGAIN_LATER;
@@ -245,7 +302,10 @@ impl Endpoint {
 
     #[inline]
     fn take_next(&mut self) -> Option<Message> {
-        self.next.take().inspect(|_| self.assembler.release())
+        let message = self.next.take()?;
+        self.assembler.release();
+        self.is_asked = false;
+        Some(message)
     }
 
     fn failure(&self) -> Option<Error> {
@@ -310,12 +370,9 @@ impl Endpoint {
         self.waiting.suspend_driver();
         match self.state {
             State::Closed(_) if has_returned => Poll::Ready(()),
-            State::Closed(_) => self.liveness.poll_closing(
-                cx,
-                &self.io.stream,
-                self.settings.values(),
-                self.is_attended,
-            ),
+            State::Closed(_) => {
+                self.liveness.poll_closing(cx, &self.io, self.settings.values(), self.is_attended)
+            }
             _ => Poll::Pending,
         }
     }
@@ -353,7 +410,8 @@ impl Endpoint {
             self.check_liveness(cx);
         }
         if !self.subscriptions.is_empty() {
-            let queued = self.subscriptions.queue(cx, &self.outbox, &mut self.io, &mut self.turn);
+            let queued =
+                self.subscriptions.queue(cx, &mut self.outbox, &mut self.io, &mut self.turn);
             queued.unwrap_or_else(|error| self.fail(error));
         }
         // A client's sender that waits is left to it, since this future may be dropped.
@@ -379,11 +437,23 @@ impl Endpoint {
 
     #[inline]
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let is_asked = self.is_asked || !self.waiting.has_receiver();
+        if self.assembler.is_inflating() {
+            let message =
+                ready!(self.assembler.poll_inflate(cx, is_asked, self.settings.values()))?;
+            self.note_part(message);
+            return Poll::Ready(Ok(()));
+        }
         if self.io.has_input() {
             if self.holds_back() {
                 return Poll::Pending;
             }
             ready!(self.turn.poll_proceed(cx));
+            let (input, settings) = (self.io.input(), self.settings.values());
+            let front = &input[..input.len().min(SMALL)];
+            if let Some(next) = self.decoder.forecast(front, settings.max_message_size) {
+                ready!(self.assembler.poll_room(cx, next, is_asked, settings))?;
+            }
             if self.take_frame(cx)? {
                 return Poll::Ready(Ok(()));
             }
@@ -401,29 +471,23 @@ impl Endpoint {
     #[inline]
     fn take_frame(&mut self, cx: &mut Context<'_>) -> Result<bool, Error> {
         let limit = self.settings.values().max_message_size;
-        let (step, len) =
-            self.decoder.step(self.io.input_mut(), limit).map_err(|fault| match fault {
+        // So little at a time that the first part of a message needs no room on the budget.
+        let front = self.io.input().len().min(SMALL);
+        let (step, len) = self.decoder.step(&mut self.io.input_mut()[..front], limit).map_err(
+            |fault| match fault {
                 Fault::Protocol(cause) => Error::Protocol(cause),
                 Fault::InvalidUtf8 => Error::InvalidData,
                 Fault::TooLarge => Error::TooLarge { limit },
-            })?;
+            },
+        )?;
         match step {
             Step::NeedMore => return Ok(false),
             Step::Data(part) => {
-                self.next = self.assembler.push(&part, limit)?;
-                if let Some(message) = &self.next {
-                    // What it has inflated to counts too.
-                    self.turn.count_bytes(message.bytes().len());
-                    self.waiting.wake_receiver();
-                    if !self.waiting.has_receiver() {
-                        self.take_next();
-                    }
-                }
-                if self.assembler.has_advanced() {
-                    self.liveness.note_life();
-                }
+                let message = self.assembler.push(&part, self.settings.values())?;
+                self.note_part(message);
             }
-            Step::Ping(payload) if self.state == State::Open => {
+            // A close that waits behind fragments has not been sent yet.
+            Step::Ping(payload) if self.state == State::Open || self.outbox.has_fragments() => {
                 let copy = &mut [0; MAX_CONTROL_LEN][..payload.len()];
                 copy.copy_from_slice(payload);
                 if self.io.is_congested() && !self.waiting.has_sender() {
@@ -435,7 +499,8 @@ impl Endpoint {
                 }
                 self.outbox.pong(&mut self.io, copy)?;
             }
-            Step::Ping(_) | Step::Pong => {}
+            Step::Ping(_) => {}
+            Step::Pong => self.liveness.note_pong(),
             Step::Close(code, reason) => {
                 self.peer_close = Some(Box::new((CloseCode(code), reason.into())));
                 if self.state == State::Open {
@@ -449,11 +514,27 @@ impl Endpoint {
         Ok(true)
     }
 
+    /// Notes that a message has come further, and keeps it for the receiver if it is `whole`.
+    #[inline]
+    fn note_part(&mut self, whole: Option<Message>) {
+        if self.assembler.has_advanced() {
+            self.liveness.note_life();
+        }
+        let Some(message) = whole else { return };
+        // What it has inflated to counts too.
+        self.turn.count_bytes(message.bytes().len());
+        self.next = Some(message);
+        self.waiting.wake_receiver();
+        if !self.waiting.has_receiver() {
+            self.take_next();
+        }
+    }
+
     /// Counts traffic as a sign of life. While a message holds part of the memory budget, only its growth
     /// counts.
     #[inline]
     fn note_life(&mut self) {
-        if !self.assembler.holds_budget() {
+        if !self.assembler.memory().is_held() {
             self.liveness.note_life();
         }
     }
@@ -463,40 +544,51 @@ impl Endpoint {
         loop {
             // A pong may be waiting behind a message, or a ping behind output, which has its own timeout.
             let is_listening =
-                self.next.is_none() && !self.holds_back() && !self.outbox.is_stalled();
-            let stream = is_listening.then_some(&self.io.stream);
-            let done = match self.liveness.poll_open(cx, stream, self.settings.values()) {
-                Poll::Pending => return,
-                Poll::Ready(Due::Ping) if self.is_next_overdue() => {
-                    self.take_next();
-                    Err(Error::Unreceived)
-                }
-                Poll::Ready(Due::Ping) => self.outbox.ping(&mut self.io),
-                Poll::Ready(Due::Timeout) => Err(Error::Timeout),
-            };
+                !self.has_unreceived() && !self.holds_back() && !self.outbox.is_stalled();
+            let done =
+                match self.liveness.poll_open(cx, &self.io, is_listening, self.settings.values()) {
+                    Poll::Pending => return,
+                    Poll::Ready(Due::Ping) if self.is_next_overdue() => {
+                        self.take_next();
+                        Err(Error::Unreceived)
+                    }
+                    Poll::Ready(Due::Ping) => self.outbox.ping(&mut self.io),
+                    Poll::Ready(Due::Timeout) => Err(Error::Timeout),
+                };
             if let Err(error) = done {
                 return self.fail(error);
             }
         }
     }
 
-    /// Whether a whole message has kept its part of the memory budget for too long.
+    /// Whether reading has stopped at a message, which is whole or waits for memory.
+    #[inline]
+    fn has_unreceived(&self) -> bool {
+        self.next.is_some() || self.assembler.memory().is_waiting()
+    }
+
+    /// Whether a message that a server's function does not ask for has been on the budget for too long.
     fn is_next_overdue(&self) -> bool {
-        self.next.is_some()
-            && self.assembler.has_rested_for(self.settings.values().function_timeout)
+        self.role == Role::Server
+            && (self.next.is_some() || (self.has_unreceived() && !self.is_asked))
+            && self.assembler.memory().has_rested_for(self.settings.values().function_timeout)
     }
 
     #[inline]
     fn is_held_up(&self) -> bool {
-        self.outbox.is_stalled() || self.io.is_congested()
+        self.outbox.is_stalled() || self.outbox.has_fragments() || self.io.is_congested()
     }
 
     #[inline]
     fn flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.io.has_output() || self.outbox.is_stalled() {
-            let (was_held_up, timeout) = (self.is_held_up(), self.settings.values().write_timeout);
-            ready!(self.outbox.poll_flush(cx, &mut self.io, timeout))
-                .unwrap_or_else(|it| self.fail_write(it));
+        let was_held_up = self.is_held_up();
+        if self.io.has_output() || was_held_up {
+            let timeout = self.settings.values().write_timeout;
+            match ready!(self.outbox.poll_flush(cx, &mut self.io, timeout)) {
+                Ok(()) => {}
+                Err(Error::Lagged) => return self.flush_lagged(cx),
+                Err(error) => self.fail_write(error),
+            }
             if was_held_up {
                 self.note_life();
                 self.waiting.wake_all();
@@ -524,6 +616,13 @@ impl Endpoint {
         }
     }
 
+    /// Tells a peer that the broadcast which it was being sent has left the backlog.
+    #[cold]
+    fn flush_lagged(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.fail(Error::Lagged);
+        self.flush(cx)
+    }
+
     /// A peer that has gone may have sent messages and a close first, so those are still read.
     #[cold]
     fn fail_write(&mut self, error: Error) {
@@ -539,8 +638,7 @@ impl Endpoint {
     }
 
     fn discard_output(&mut self, cause: Error) {
-        self.outbox.forget_stall();
-        if self.io.has_output() {
+        if self.outbox.discard() || self.io.has_output() {
             self.io.discard_output();
             self.send_failure.get_or_insert_with(|| Box::new(cause));
         }
@@ -549,16 +647,13 @@ impl Endpoint {
     /// Takes a close further, once all output has left.
     #[cold]
     fn finish(&mut self, cx: &mut Context<'_>) {
-        let is_busy = self.drains_input && self.next.is_some();
+        let is_busy = self.drains_input && self.has_unreceived();
         if let State::Ending { outcome, .. } = self.state
             && self.poll_end_of_stream(cx).is_ready()
         {
             self.enter(State::Closed(outcome));
         } else if !matches!(self.state, State::Closed(_))
-            && self
-                .liveness
-                .poll_closing(cx, &self.io.stream, self.settings.values(), is_busy)
-                .is_ready()
+            && self.liveness.poll_closing(cx, &self.io, self.settings.values(), is_busy).is_ready()
         {
             self.fail(Error::Timeout);
         }
@@ -588,8 +683,9 @@ impl Endpoint {
     fn enter(&mut self, state: State) {
         self.state = state;
         self.subscriptions = Subscriptions::default();
-        if self.next.is_none() && state != State::Closing {
+        if state != State::Closing {
             self.assembler.release();
+            self.outbox.forget_sender();
         }
         if let State::Closed(outcome) = state {
             self.discard_output(outcome.err().unwrap_or(Error::Closed));

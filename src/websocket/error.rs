@@ -65,8 +65,9 @@ pub enum Error {
         /// The [`max_message_size`](super::Settings::max_message_size).
         limit: usize,
     },
-    /// The server's [memory budget](crate::Server::memory_budget) has no room for a large message.
-    /// The peer is told 1013.
+    /// The server's [memory budget](crate::Server::memory_budget) had no room for a large message within
+    /// the [`memory_timeout`](super::Settings::memory_timeout), or for the rest of a send that was
+    /// dropped. The peer is told 1013.
     MemoryBudgetFull,
     /// The peer has fallen too far behind a [`Broadcast`](crate::push::Broadcast). It is told 1013.
     Lagged,

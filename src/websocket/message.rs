@@ -3,11 +3,17 @@
 use std::{fmt, mem};
 
 use super::buffers;
+use crate::budget::Reservation;
 use crate::push::{AsPayload, Payload};
 
 /// A text or a binary message. Its buffer goes back to the thread's pool when it is dropped.
-#[derive(Clone, Eq, PartialEq)]
-pub struct Message(Content);
+///
+/// On a server's worker, one of over 64 KiB is on the [memory budget](crate::Server::memory_budget)
+/// until then. A clone is not, so keep a clone if you keep it for long.
+pub struct Message {
+    content: Content,
+    _memory: Option<Box<Reservation>>,
+}
 
 #[derive(Clone, Eq, PartialEq)]
 enum Content {
@@ -18,17 +24,22 @@ enum Content {
 impl Message {
     /// `None` if a text is not UTF-8.
     #[inline]
-    pub(super) fn new(bytes: Vec<u8>, is_text: bool) -> Option<Self> {
-        Some(Self(match is_text {
+    pub(super) fn new(
+        bytes: Vec<u8>,
+        is_text: bool,
+        memory: Option<Box<Reservation>>,
+    ) -> Option<Self> {
+        let content = match is_text {
             true => Content::Text(String::from_utf8(bytes).ok()?),
             false => Content::Binary(bytes),
-        }))
+        };
+        Some(Self { content, _memory: memory })
     }
 
     /// The text, unless it is a binary message.
     #[inline]
     pub fn text(&self) -> Option<&str> {
-        if let Content::Text(text) = &self.0 { Some(text) } else { None }
+        if let Content::Text(text) = &self.content { Some(text) } else { None }
     }
 
     /// The bytes, of either kind of message.
@@ -41,17 +52,31 @@ impl Message {
 impl AsPayload for Message {
     #[inline]
     fn as_payload(&self) -> Payload<'_> {
-        match &self.0 {
+        match &self.content {
             Content::Text(text) => Payload::Text(text),
             Content::Binary(bytes) => Payload::Binary(bytes),
         }
     }
 }
 
+impl Clone for Message {
+    fn clone(&self) -> Self {
+        Self { content: self.content.clone(), _memory: None }
+    }
+}
+
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        self.content == other.content
+    }
+}
+
+impl Eq for Message {}
+
 impl Drop for Message {
     #[inline]
     fn drop(&mut self) {
-        buffers::give_back(match &mut self.0 {
+        buffers::give_back(match &mut self.content {
             Content::Text(text) => mem::take(text).into_bytes(),
             Content::Binary(bytes) => mem::take(bytes),
         });

@@ -26,6 +26,7 @@ mod deflate;
 mod endpoint;
 mod error;
 mod liveness;
+mod memory;
 mod message;
 mod outbox;
 mod settings;

@@ -1,23 +1,42 @@
 //! The sending side of a connection: frames into its output, and that into the stream.
+//!
+//! A large message leaves in fragments, as the peer takes them. So pings and pongs need not wait for
+//! its end, and the output stays small.
 
 use std::cell::RefCell;
 use std::io;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::Interest;
 
+use super::memory::{self, MIN_PROGRESS};
 use super::{CloseCode, Error, buffers, deflate};
-use crate::push::{Payload, SharedMessage};
+use crate::budget::{Budget, SMALL};
+use crate::push::{Lagged, Payload, SharedMessage, Unsent};
 use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
 use crate::wire::websocket::handshake::Deflate;
-use crate::wire::websocket::{MAX_CONTROL_LEN, Opcode, Role, apply_mask, write_header};
+use crate::wire::websocket::{
+    MAX_CONTROL_LEN, Opcode, Role, apply_mask, write_fragment_header, write_header,
+};
 
 pub(super) struct Outbox {
     role: Role,
     deflate: Option<Deflate>,
+    budget: Option<Arc<Budget>>,
+    /// Only in the middle of a large message.
+    rest: Option<Box<Rest>>,
     /// Only while a flush has to wait.
     stall: Option<Box<Stall>>,
+}
+
+/// Where the fragments are that have not been queued.
+enum Rest {
+    /// Here, with the payload of a close that follows them.
+    Kept { unsent: Unsent, close: Option<Vec<u8>> },
+    /// With the sender, since memory is too short for a copy.
+    WithSender,
 }
 
 #[derive(Default)]
@@ -28,54 +47,174 @@ struct Stall {
     last_ping: Option<Vec<u8>>,
 }
 
-/// Each method queues a whole frame, so a call that is dropped never leaves half of one.
-impl Outbox {
-    pub(super) fn new(role: Role, deflate: Option<Deflate>) -> Self {
-        Self { role, deflate, stall: None }
+/// What the next frame of a message is marked as.
+#[derive(Clone, Copy)]
+struct Kind {
+    opcode: Opcode,
+    is_compressed: bool,
+}
+
+impl Kind {
+    const CONTINUATION: Self = Self::plain(Opcode::Continuation);
+
+    const fn plain(opcode: Opcode) -> Self {
+        Self { opcode, is_compressed: false }
     }
 
     #[inline]
-    pub(super) fn message(
-        &self,
+    fn of(payload: Payload<'_>, is_compressed: bool) -> Self {
+        let opcode = if let Payload::Text(_) = payload { Opcode::Text } else { Opcode::Binary };
+        Self { opcode, is_compressed }
+    }
+}
+
+/// Messages. Only whole frames are queued, so a call that is dropped never leaves half of one.
+impl Outbox {
+    pub(super) fn new(role: Role, deflate: Option<Deflate>, budget: Option<Arc<Budget>>) -> Self {
+        Self { role, deflate, budget, rest: None, stall: None }
+    }
+
+    /// Whether another message has to wait.
+    #[inline]
+    pub(super) fn is_full(&self, io: &BufferedIo) -> bool {
+        io.is_congested() || self.rest.is_some()
+    }
+
+    /// Takes `payload`, but for an end that it returns, with which the sender has to
+    /// [go on](Self::go_on).
+    #[inline]
+    pub(super) fn message<'a>(
+        &mut self,
         cx: &mut Context<'_>,
         io: &mut BufferedIo,
-        payload: Payload<'_>,
-    ) -> Result<(), Error> {
+        payload: Payload<'a>,
+    ) -> Result<&'a [u8], Error> {
+        if payload.bytes().len() > SMALL {
+            return self.large_message(cx, io, payload);
+        }
         let compressed = self.may_compress(payload).then(|| deflate::compress(payload.bytes()));
         let compressed = compressed.flatten();
-        let queued = self.data(cx, io, payload, compressed.as_deref());
+        let bytes = compressed.as_deref().unwrap_or(payload.bytes());
+        let kind = Kind::of(payload, compressed.is_some());
+        let queued = data(self.role, cx, io, kind, bytes, true);
         compressed.into_iter().for_each(buffers::give_back);
-        queued
+        queued.map(|()| &[][..])
+    }
+
+    /// This never waits for memory, since the sender may hold a message that others wait for.
+    fn large_message<'a>(
+        &mut self,
+        cx: &mut Context<'_>,
+        io: &mut BufferedIo,
+        payload: Payload<'a>,
+    ) -> Result<&'a [u8], Error> {
+        let mut memory = memory::reservation(self.budget.as_ref());
+        let mut rest = payload.bytes();
+        if self.may_compress(payload)
+            && memory.try_cover(buffers::size_for(rest.len()) as u64)
+            && let Some(compressed) = deflate::compress(rest)
+        {
+            let mut rest = &compressed[..];
+            fragments(self.role, cx, io, Kind::of(payload, true), &mut rest)?;
+            match rest.len() {
+                0 => buffers::give_back(compressed),
+                left => self.keep(Unsent::own(compressed, left, memory)),
+            }
+            return Ok(&[]);
+        }
+        fragments(self.role, cx, io, Kind::of(payload, false), &mut rest)?;
+        if !memory.try_cover(rest.len() as u64) {
+            self.rest = Some(Box::new(Rest::WithSender));
+            return Ok(rest);
+        }
+        if !rest.is_empty() {
+            self.keep(Unsent::own(rest.to_vec(), rest.len(), memory));
+        }
+        Ok(&[])
+    }
+
+    /// Whether it is in the middle of a message whose end is with the sender.
+    #[inline]
+    pub(super) fn needs_sender(&self) -> bool {
+        matches!(self.rest.as_deref(), Some(Rest::WithSender))
+    }
+
+    /// Cuts a message whose end is with its sender, since the socket ends.
+    pub(super) fn forget_sender(&mut self) {
+        self.rest.take_if(|rest| matches!(**rest, Rest::WithSender));
+    }
+
+    /// Queues the front of the sender's `rest`.
+    pub(super) fn go_on(
+        &mut self,
+        cx: &mut Context<'_>,
+        io: &mut BufferedIo,
+        rest: &mut &[u8],
+    ) -> Result<(), Error> {
+        fragments(self.role, cx, io, Kind::CONTINUATION, rest)?;
+        self.rest.take_if(|_| rest.is_empty());
+        Ok(())
+    }
+
+    /// Copies the `rest` of a sender that leaves, if the budget has any room for that.
+    pub(super) fn take_over(&mut self, rest: &[u8]) -> Result<(), Error> {
+        let mut memory = memory::reservation(self.budget.as_ref());
+        if !memory.cover_now(rest.len() as u64) {
+            return Err(Error::MemoryBudgetFull);
+        }
+        self.keep(Unsent::own(rest.to_vec(), rest.len(), memory));
+        Ok(())
     }
 
     #[inline]
     pub(super) fn shared(
-        &self,
+        &mut self,
         cx: &mut Context<'_>,
         io: &mut BufferedIo,
-        message: &SharedMessage,
+        message: &Arc<SharedMessage>,
     ) -> Result<(), Error> {
+        fn plain(message: &SharedMessage) -> &[u8] {
+            message.payload().bytes()
+        }
+        fn compressed(message: &SharedMessage) -> &[u8] {
+            message.compressed(deflate::compress).unwrap_or_default()
+        }
         let payload = message.payload();
-        self.data(
-            cx,
-            io,
-            payload,
-            self.may_compress(payload).then(|| message.compressed(deflate::compress)).flatten(),
-        )
+        let is_compressed = self.may_compress(payload) && !compressed(message).is_empty();
+        let encoding = if is_compressed { compressed } else { plain };
+        let mut rest = encoding(message);
+        fragments(self.role, cx, io, Kind::of(payload, is_compressed), &mut rest)?;
+        if !rest.is_empty() {
+            self.keep(Unsent::shared(message, encoding, rest.len(), self.budget.as_ref()));
+        }
+        Ok(())
     }
 
+    fn keep(&mut self, unsent: Unsent) {
+        self.rest = Some(Box::new(Rest::Kept { unsent, close: None }));
+    }
+
+    #[inline]
+    fn may_compress(&self, payload: Payload<'_>) -> bool {
+        self.deflate.is_some_and(|deflate| deflate.admits(payload.bytes().len()))
+    }
+}
+
+/// Control frames.
+impl Outbox {
     pub(super) fn ping(&self, io: &mut BufferedIo) -> Result<(), Error> {
-        self.copy(io, Opcode::Ping, false, b"")
+        control(self.role, io, Opcode::Ping, b"")
     }
 
     pub(super) fn pong(&mut self, io: &mut BufferedIo, ping: &[u8]) -> Result<(), Error> {
         match &mut self.stall {
             Some(stall) if io.is_congested() => stall.last_ping = Some(ping.to_vec()),
-            _ => self.copy(io, Opcode::Pong, false, ping)?,
+            _ => control(self.role, io, Opcode::Pong, ping)?,
         }
         Ok(())
     }
 
+    /// The close follows a message that has been taken, and cuts one that is still with its sender.
     /// As much of `reason` is sent as fits.
     pub(super) fn close(
         &mut self,
@@ -83,22 +222,42 @@ impl Outbox {
         code: CloseCode,
         reason: &str,
     ) -> Result<(), Error> {
-        self.stall.iter_mut().for_each(|stall| stall.last_ping = None);
         let fits = (0..=MAX_CONTROL_LEN - 2).rev().find_map(|len| reason.get(..len));
-        let payload = [&code.as_u16().to_be_bytes(), fits.unwrap_or_default().as_bytes()].concat();
-        self.copy(io, Opcode::Close, false, if code == CloseCode::NO_CODE { &[] } else { &payload })
+        let payload = match code {
+            CloseCode::NO_CODE => Vec::new(),
+            _ => [&code.as_u16().to_be_bytes(), fits.unwrap_or_default().as_bytes()].concat(),
+        };
+        if let Some(Rest::Kept { close, .. }) = self.rest.as_deref_mut() {
+            *close = Some(payload);
+            return Ok(());
+        }
+        self.rest = None;
+        self.stall.iter_mut().for_each(|stall| stall.last_ping = None);
+        control(self.role, io, Opcode::Close, &payload)
     }
+}
 
+/// Writing.
+impl Outbox {
     #[inline]
     pub(super) fn is_stalled(&self) -> bool {
         self.stall.is_some()
     }
 
-    pub(super) fn forget_stall(&mut self) {
-        self.stall = None;
+    /// Whether it keeps fragments, which a flush sends.
+    #[inline]
+    pub(super) fn has_fragments(&self) -> bool {
+        matches!(self.rest.as_deref(), Some(Rest::Kept { .. }))
     }
 
-    /// Writes out all output. It fails once the peer has taken nothing for `timeout`.
+    /// Forgets what waits. True if that cuts a message.
+    pub(super) fn discard(&mut self) -> bool {
+        self.stall = None;
+        self.rest.take().is_some()
+    }
+
+    /// Writes out all output. It fails once the peer has taken nothing for `timeout`, or in the middle
+    /// of a large message next to nothing.
     #[inline]
     pub(super) fn poll_flush(
         &mut self,
@@ -106,58 +265,123 @@ impl Outbox {
         io: &mut BufferedIo,
         timeout: Duration,
     ) -> Poll<Result<(), Error>> {
-        while io.poll_flush(cx).map_err(Error::from_io)?.is_ready() {
-            match self.stall.take().and_then(|stall| stall.last_ping) {
-                Some(ping) => self.pong(io, &ping)?,
-                None => return Poll::Ready(Ok(())),
-            }
+        if self.poll_drain(cx, io)?.is_ready() {
+            self.stall = None;
+            return Poll::Ready(Ok(()));
         }
         let Stall { timer, progress, .. } = &mut **self.stall.get_or_insert_default();
-        let (written, waiting) = (io.bytes_written(), (&io.stream, Interest::WRITABLE));
+        let step = if self.rest.is_some() { MIN_PROGRESS as u64 } else { 1 };
+        let written = io.bytes_written() / step * step;
+        let waiting = (&io.stream, Interest::WRITABLE);
         ready!(
             progress.poll_stalled(cx, timer, written, waiting, |at| deadline_after(at, timeout))
         );
         Poll::Ready(Err(Error::Timeout))
     }
 
+    /// Like [`Self::poll_flush`], without a timeout.
     #[inline]
-    fn may_compress(&self, payload: Payload<'_>) -> bool {
-        self.deflate.is_some_and(|deflate| deflate.admits(payload.bytes().len()))
-    }
-
-    #[inline]
-    fn data(
-        &self,
+    pub(super) fn poll_drain(
+        &mut self,
         cx: &mut Context<'_>,
         io: &mut BufferedIo,
-        payload: Payload<'_>,
-        compressed: Option<&[u8]>,
-    ) -> Result<(), Error> {
-        let opcode = if let Payload::Text(_) = payload { Opcode::Text } else { Opcode::Binary };
-        let bytes = compressed.unwrap_or(payload.bytes());
-        if self.role == Role::Client || BufferedIo::is_small(bytes) {
-            return self.copy(io, opcode, compressed.is_some(), bytes);
+    ) -> Poll<Result<(), Error>> {
+        loop {
+            ready!(io.poll_flush(cx)).map_err(Error::from_io)?;
+            if let Some(ping) = self.stall.as_mut().and_then(|stall| stall.last_ping.take()) {
+                control(self.role, io, Opcode::Pong, &ping)?;
+            } else if !self.has_fragments() {
+                return Poll::Ready(Ok(()));
+            }
+            self.queue_fragments(cx, io)?;
         }
-        write_header(io.borrow_output(), opcode, compressed.is_some(), bytes.len(), None);
-        io.push(cx, bytes, usize::MAX).map(drop).map_err(Error::from_io)
     }
 
-    #[inline]
-    fn copy(
-        &self,
-        io: &mut BufferedIo,
-        opcode: Opcode,
-        is_compressed: bool,
-        bytes: &[u8],
-    ) -> Result<(), Error> {
-        let mask =
-            (self.role == Role::Client).then(new_mask).transpose().map_err(Error::from_io)?;
-        let out = io.borrow_output();
-        write_header(out, opcode, is_compressed, bytes.len(), mask);
-        let start = out.len();
-        out.extend_from_slice(bytes);
-        mask.into_iter().for_each(|mask| _ = apply_mask(&mut out[start..], mask));
-        Ok(())
+    fn queue_fragments(&mut self, cx: &mut Context<'_>, io: &mut BufferedIo) -> Result<(), Error> {
+        let Some(Rest::Kept { unsent, close }) = self.rest.as_deref_mut() else { return Ok(()) };
+        let role = self.role;
+        match unsent.advance(|rest| fragments(role, cx, io, Kind::CONTINUATION, rest)) {
+            Ok(queued) if !unsent.is_empty() => queued,
+            Ok(queued) => {
+                let close = close.take();
+                self.rest = None;
+                queued?;
+                close.map_or(Ok(()), |payload| control(role, io, Opcode::Close, &payload))
+            }
+            Err(Lagged) => {
+                let is_closing = close.is_some();
+                self.rest = None;
+                match is_closing {
+                    true => self.close(io, CloseCode::TRY_AGAIN_LATER, ""),
+                    false => Err(Error::Lagged),
+                }
+            }
+        }
+    }
+}
+
+/// Queues a frame from the front of `rest`, and more for as long as the stream takes them.
+#[inline]
+fn fragments(
+    role: Role,
+    cx: &mut Context<'_>,
+    io: &mut BufferedIo,
+    mut kind: Kind,
+    rest: &mut &[u8],
+) -> Result<(), Error> {
+    loop {
+        let (front, behind) = rest.split_at(rest.len().min(SMALL));
+        data(role, cx, io, kind, front, behind.is_empty())?;
+        *rest = behind;
+        if rest.is_empty() || !BufferedIo::is_small(&io.output) {
+            return Ok(());
+        }
+        kind = Kind::CONTINUATION;
+    }
+}
+
+#[inline]
+fn data(
+    role: Role,
+    cx: &mut Context<'_>,
+    io: &mut BufferedIo,
+    kind: Kind,
+    bytes: &[u8],
+    is_last: bool,
+) -> Result<(), Error> {
+    if role == Role::Client || BufferedIo::is_small(bytes) {
+        return copy(role, io, kind, bytes, is_last);
+    }
+    header(io.borrow_output(), kind, bytes.len(), is_last, None);
+    io.push(cx, bytes, usize::MAX).map(drop).map_err(Error::from_io)
+}
+
+fn control(role: Role, io: &mut BufferedIo, opcode: Opcode, payload: &[u8]) -> Result<(), Error> {
+    copy(role, io, Kind::plain(opcode), payload, true)
+}
+
+#[inline]
+fn copy(
+    role: Role,
+    io: &mut BufferedIo,
+    kind: Kind,
+    bytes: &[u8],
+    is_last: bool,
+) -> Result<(), Error> {
+    let mask = (role == Role::Client).then(new_mask).transpose().map_err(Error::from_io)?;
+    let out = io.borrow_output();
+    header(out, kind, bytes.len(), is_last, mask);
+    let start = out.len();
+    out.extend_from_slice(bytes);
+    mask.into_iter().for_each(|mask| _ = apply_mask(&mut out[start..], mask));
+    Ok(())
+}
+
+#[inline]
+fn header(out: &mut Vec<u8>, kind: Kind, len: usize, is_last: bool, mask: Option<[u8; 4]>) {
+    match is_last {
+        true => write_header(out, kind.opcode, kind.is_compressed, len, mask),
+        false => write_fragment_header(out, kind.opcode, kind.is_compressed, len, mask),
     }
 }
 

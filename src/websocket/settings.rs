@@ -34,6 +34,8 @@ pub(crate) struct Values {
     pub(super) ping_timeout: Duration,
     pub(super) write_timeout: Duration,
     pub(super) close_timeout: Duration,
+    pub(super) drain_timeout: Duration,
+    pub(super) memory_timeout: Duration,
     pub(super) function_timeout: Duration,
     /// The first thing that was given and cannot be used. It may be a peer's text, so it is no panic.
     fault: Option<String>,
@@ -52,6 +54,8 @@ impl Settings {
                 ping_timeout: Duration::from_secs(30),
                 write_timeout: Duration::from_secs(30),
                 close_timeout: Duration::from_secs(5),
+                drain_timeout: Duration::from_secs(300),
+                memory_timeout: Duration::from_secs(30),
                 function_timeout: Duration::from_secs(300),
                 fault: None,
             }))
@@ -129,6 +133,20 @@ impl Settings {
     /// dropped. A server's function that only sends is dropped as long after that.
     pub fn close_timeout(self, timeout: Duration) -> Self {
         self.with(|it| it.close_timeout = timeout)
+    }
+
+    /// The most time that a slow peer gets on top of the ping and the close timeout. Default: 5 minutes.
+    ///
+    /// It gets a second for each 4 KiB that it may not have read yet. A close also waits while the peer
+    /// sends 4 KiB in each close timeout.
+    pub fn drain_timeout(self, timeout: Duration) -> Self {
+        self.with(|it| it.drain_timeout = timeout)
+    }
+
+    /// How long a message of over 64 KiB may wait for room on the server's
+    /// [memory budget](crate::Server::memory_budget). Default: 30 s. Then the socket is closed with 1013.
+    pub fn memory_timeout(self, timeout: Duration) -> Self {
+        self.with(|it| it.memory_timeout = timeout)
     }
 
     /// How long a server's function may run on once its socket has ended, and how long it may leave a

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use super::endpoint::{Agreed, Endpoint};
+use super::endpoint::{Agreed, Endpoint, Sending};
 use super::{CloseCode, Error, Message};
 use crate::budget::Budget;
 use crate::push::{AsPayload, Broadcast};
@@ -18,7 +18,7 @@ use crate::wire::websocket::Role;
 ///
 /// Pings, pongs and the peer's close are seen to without being asked. On a server that happens all the
 /// time, up to the first message that has not been received, which holds the peer back. On a client it happens while
-/// [`recv`](Self::recv) is awaited, so keep receiving.
+/// [`recv`](Self::recv) is awaited or a send waits, so keep receiving.
 pub struct WebSocket {
     sender: Sender,
     receiver: Receiver,
@@ -59,7 +59,8 @@ impl WebSocket {
     /// Sends a string as text, bytes as binary, and a [`Message`] as it came. It waits while the peer is
     /// behind. What a server's function sends without waiting in between leaves in one write.
     ///
-    /// If the future is dropped, the message is sent whole or not at all.
+    /// If the future is dropped, the message is sent whole or not at all. If the memory budget has no room
+    /// for the rest of one that has begun, the socket is closed with 1013.
     #[inline]
     pub fn send(&mut self, message: impl AsPayload) -> impl Future<Output = Result<(), Error>> {
         self.sender.send(message)
@@ -105,8 +106,8 @@ impl Sender {
     /// See [`WebSocket::send`].
     #[inline]
     pub async fn send(&mut self, message: impl AsPayload) -> Result<(), Error> {
-        let (mut payload, mut guard) = (Some(message.as_payload()), SendGuard::new(&self.0));
-        poll_fn(|cx| guard.poll(|endpoint| endpoint.poll_send(cx, &mut payload))).await
+        let mut guard = SendGuard::new(&self.0, Sending::Whole(message.as_payload()));
+        poll_fn(|cx| guard.poll(|endpoint, sending| endpoint.poll_send(cx, sending))).await
     }
 
     /// See [`WebSocket::subscribe`].
@@ -122,8 +123,8 @@ impl Sender {
     /// Begins to close the socket, unless that has begun. The receiver goes on until the peer answers.
     pub async fn close(&mut self, code: CloseCode, reason: &str) -> Result<(), Error> {
         lock(&self.0).close(code, reason);
-        let mut guard = SendGuard::new(&self.0);
-        poll_fn(|cx| guard.poll(|endpoint| endpoint.poll_sent(cx))).await
+        let mut guard = SendGuard::new(&self.0, Sending::Rest(&[]));
+        poll_fn(|cx| guard.poll(|endpoint, _| endpoint.poll_sent(cx))).await
     }
 }
 
@@ -149,18 +150,22 @@ impl Drop for Receiver {
 /// Tells the endpoint if a sender's future is dropped while it waits.
 struct SendGuard<'a> {
     endpoint: &'a Mutex<Endpoint>,
+    sending: Sending<'a>,
     is_waiting: bool,
 }
 
 impl<'a> SendGuard<'a> {
     #[inline]
-    fn new(endpoint: &'a Mutex<Endpoint>) -> Self {
-        Self { endpoint, is_waiting: false }
+    fn new(endpoint: &'a Mutex<Endpoint>, sending: Sending<'a>) -> Self {
+        Self { endpoint, sending, is_waiting: false }
     }
 
     #[inline]
-    fn poll<T>(&mut self, poll: impl FnOnce(&mut Endpoint) -> Poll<T>) -> Poll<T> {
-        let polled = poll(&mut lock(self.endpoint));
+    fn poll<T>(
+        &mut self,
+        poll: impl FnOnce(&mut Endpoint, &mut Sending<'a>) -> Poll<T>,
+    ) -> Poll<T> {
+        let polled = poll(&mut lock(self.endpoint), &mut self.sending);
         self.is_waiting = polled.is_pending();
         polled
     }
@@ -170,7 +175,7 @@ impl Drop for SendGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.is_waiting {
-            lock(self.endpoint).forget_sender();
+            lock(self.endpoint).forget_sender(self.sending);
         }
     }
 }

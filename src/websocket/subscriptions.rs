@@ -38,16 +38,16 @@ impl Subscriptions {
     pub(super) fn queue(
         &mut self,
         cx: &mut Context<'_>,
-        outbox: &Outbox,
+        outbox: &mut Outbox,
         io: &mut BufferedIo,
         turn: &mut Turn,
     ) -> Result<(), Error> {
         for index in 0..self.0.len() {
-            while !io.is_congested()
+            while !outbox.is_full(io)
                 && turn.poll_proceed(cx).is_ready()
                 && queue_next(cx, &mut self.0[index], outbox, io, turn)?
             {}
-            if io.is_congested() {
+            if outbox.is_full(io) {
                 // A busy channel must not starve those behind it. A flush comes back for the rest.
                 self.0.rotate_left(index + 1);
                 break;
@@ -61,15 +61,15 @@ impl Subscriptions {
     #[cold]
     pub(super) fn queue_last(
         &mut self,
-        outbox: &Outbox,
+        outbox: &mut Outbox,
         io: &mut BufferedIo,
         turn: &mut Turn,
     ) -> bool {
         let cx = &mut Context::from_waker(Waker::noop());
         self.0.iter_mut().all(|subscription| {
             (0..subscription.waiting()).all(|_| {
-                let has_room =
-                    !io.is_congested() || matches!(io.poll_flush(cx), Poll::Ready(Ok(())));
+                let has_room = !outbox.is_full(io)
+                    || (outbox.poll_drain(cx, io) == Poll::Ready(Ok(())) && !outbox.is_full(io));
                 has_room && queue_next(cx, subscription, outbox, io, turn).is_ok()
             })
         })
@@ -81,7 +81,7 @@ impl Subscriptions {
 fn queue_next(
     cx: &mut Context<'_>,
     subscription: &mut Subscription,
-    outbox: &Outbox,
+    outbox: &mut Outbox,
     io: &mut BufferedIo,
     turn: &mut Turn,
 ) -> Result<bool, Error> {

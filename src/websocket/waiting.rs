@@ -73,6 +73,11 @@ impl Waiting {
         !matches!(self.receiver, ReceiverState::Dropped)
     }
 
+    /// Whether a receiver waits on another task than that of `waker`.
+    pub(super) fn has_receiver_besides(&self, waker: &Waker) -> bool {
+        matches!(&self.receiver, ReceiverState::Elsewhere(other) if !other.will_wake(waker))
+    }
+
     #[inline]
     pub(super) fn wake_receiver(&mut self) {
         match std::mem::take(&mut self.receiver) {

@@ -1,11 +1,15 @@
 //! WebSockets, event streams and broadcasts.
 
 mod broadcast;
+mod budget;
 mod client;
 mod endings;
 mod events;
 mod handshake;
+#[path = "../support/memory.rs"]
+mod memory;
 mod messages;
+mod pace;
 #[path = "../support/mod.rs"]
 mod support;
 

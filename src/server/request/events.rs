@@ -2,13 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, ready};
 use std::time::Duration;
 use std::{fmt, io};
 
 use super::ctx::RequestCtx;
-use super::writer::BodyWriter;
-use crate::push::{Broadcast, Event, Followed};
+use super::event_writer::EventWriter;
+use crate::budget::SMALL;
+use crate::push::{Broadcast, Event, Followed, Unsent};
 use crate::server::error::Result;
 use crate::transport::spare_buffers;
 
@@ -52,10 +53,9 @@ impl RequestCtx {
             if is_head || !reply.response().status().is_success() {
                 return Ok(());
             }
-            let writer = RefCell::new(Box::pin(reply.stream()).await?);
+            let writer = RefCell::new(EventWriter::new(Box::pin(reply.stream()).await?));
             let events = EventStream {
                 writer,
-                waiting: RefCell::default(),
                 followed: RefCell::default(),
                 last_event_id,
                 keep_alive: Cell::new(Duration::from_secs(15)),
@@ -68,7 +68,9 @@ impl RequestCtx {
                 () = until(|| events.followed.borrow().has_ended()) => Ok(()),
                 result = events.end_on(reply.stopping()) => result,
                 result = events.keep_alive() => result,
-            }
+                result = events.send_unsent() => result,
+            }?;
+            Ok(poll_fn(|cx| events.writer.borrow_mut().poll_finished(cx)).await?)
         });
     }
 }
@@ -76,9 +78,7 @@ impl RequestCtx {
 /// What an [event stream's](RequestCtx::event_stream) function sends through. Several of its calls can
 /// be awaited at once, and one that is dropped never leaves half an event.
 pub struct EventStream {
-    writer: RefCell<BodyWriter>,
-    /// The calls that wait for room. The connection wakes only the last.
-    waiting: RefCell<Vec<Waker>>,
+    writer: RefCell<EventWriter>,
     followed: RefCell<Followed>,
     last_event_id: Option<Box<str>>,
     keep_alive: Cell<Duration>,
@@ -86,13 +86,32 @@ pub struct EventStream {
 }
 
 impl EventStream {
-    /// Sends an [`Event`], or a string. It waits while the client is behind.
+    /// Sends an [`Event`], or a string. It waits while the client is behind. One of over 64 KiB also
+    /// waits for room on the [memory budget](crate::Server::memory_budget), as a request's body does.
     pub async fn send<'a>(&self, event: impl Into<Event<'a>>) -> io::Result<()> {
+        let event = event.into();
+        if let Some(len) = event.len_over(SMALL) {
+            return Box::pin(self.send_large(event, len)).await;
+        }
         let mut encoded = spare_buffers::take();
-        event.into().encode(&mut encoded);
+        event.encode(&mut encoded);
+        drop(event);
         let written = self.write(&encoded).await;
         spare_buffers::offer(&mut encoded);
         written
+    }
+
+    async fn send_large(&self, event: Event<'_>, len: usize) -> io::Result<()> {
+        // The last one leaves first, so that the stream holds nothing while it waits for memory.
+        poll_fn(|cx| self.writer.borrow_mut().poll_ready(cx)).await?;
+        let mut memory = self.writer.borrow().reservation()?;
+        memory.cover(len as u64, len as u64).await?;
+        poll_fn(|cx| self.writer.borrow_mut().poll_ready(cx)).await?;
+        let mut encoded = Vec::with_capacity(len);
+        event.encode(&mut encoded);
+        let left = encoded.len();
+        self.writer.borrow_mut().leave(Unsent::own(encoded, left, memory));
+        Ok(())
     }
 
     /// Sends the messages of `broadcast`, each with an id, from behind the [last](Self::last_event_id) that
@@ -107,8 +126,12 @@ impl EventStream {
     pub fn follow(&self, broadcast: &Broadcast) -> impl Future<Output = Result> + use<'_> {
         let index = self.followed.borrow_mut().add(broadcast, self.last_event_id());
         poll_fn(move |cx| {
-            let write = |cx: &mut Context<'_>, event: &[u8]| self.poll_write(cx, event);
-            self.followed.borrow_mut().poll_send(cx, index, write).map_err(Into::into)
+            let mut followed = self.followed.borrow_mut();
+            let sent = followed.poll_send(cx, index, |cx, front, rest| match rest {
+                Some(rest) => self.writer.borrow_mut().poll_write_shared(cx, front, rest),
+                None => self.writer.borrow_mut().poll_write(cx, front),
+            });
+            sent.map_err(Into::into)
         })
     }
 
@@ -143,18 +166,15 @@ impl EventStream {
     }
 
     fn write(&self, event: &[u8]) -> impl Future<Output = io::Result<()>> {
-        poll_fn(move |cx| self.poll_write(cx, event))
+        poll_fn(move |cx| self.writer.borrow_mut().poll_write(cx, event))
     }
 
-    fn poll_write(&self, cx: &mut Context<'_>, event: &[u8]) -> Poll<io::Result<()>> {
-        let (written, mut waiting) =
-            (self.writer.borrow_mut().poll_write_whole(cx, event), self.waiting.borrow_mut());
-        waiting.retain(|other| !other.will_wake(cx.waker()));
-        match written {
-            Poll::Pending => waiting.push(cx.waker().clone()),
-            Poll::Ready(_) => waiting.drain(..).for_each(Waker::wake),
-        }
-        written
+    /// Goes on with a large event whose call has returned. Ready only if that fails.
+    fn send_unsent(&self) -> impl Future<Output = Result> {
+        poll_fn(|cx| {
+            ready!(self.writer.borrow_mut().poll_finished(cx))?;
+            Poll::Pending
+        })
     }
 
     async fn keep_alive(&self) -> Result {

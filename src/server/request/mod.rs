@@ -11,6 +11,7 @@ pub(super) mod ctx;
 mod decoded;
 pub(super) mod detached;
 mod encoder_memory;
+mod event_writer;
 mod events;
 mod failure;
 mod filter;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::future::poll_fn;
 use std::io::Write as _;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
@@ -11,6 +12,7 @@ use tokio::io::AsyncWrite;
 
 use super::handle::Handle;
 use crate::Headers;
+use crate::budget::{Budget, Reservation};
 use crate::transport::{BodySink, spare_buffers, write_all};
 
 /// The body of a response whose head has been sent. See
@@ -65,6 +67,15 @@ impl BodyWriter {
         let mut state = self.handle.get()?;
         ready!(state.poll_room(cx))?;
         Poll::Ready(state.write_all(cx, bytes))
+    }
+
+    pub(super) fn budget(&self) -> io::Result<Arc<Budget>> {
+        Ok(Arc::clone(self.handle.get()?.worker().server().budget()))
+    }
+
+    /// An empty reservation on the request's account, for what waits to be written.
+    pub(super) fn reservation(&self) -> io::Result<Reservation> {
+        Ok(Reservation::new(Some(self.handle.get()?.account().unpaced())))
     }
 
     /// Gives up on the rest of the body, in a way that the client cannot take for its end.

@@ -47,6 +47,14 @@ pub struct Part<'a> {
     pub is_last: bool,
 }
 
+/// What the next step will add to a message that has begun.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Forecast {
+    pub part: usize,
+    /// The message's whole length, if it is in its last frame.
+    pub total: Option<usize>,
+}
+
 /// Why the input cannot be read.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Fault {
@@ -59,6 +67,23 @@ impl Decoder {
     /// For what the peer of `role` sends.
     pub fn new(role: Role, allows_compression: bool) -> Self {
         Self { role, allows_compression, message: None, frame: None }
+    }
+
+    /// What a [step](Self::step) on `input` would add to the message that has begun, if anything.
+    #[inline]
+    pub fn forecast(&self, input: &[u8], max_len: usize) -> Option<Forecast> {
+        let message = self.message?;
+        if let Some(frame) = self.frame {
+            let total = frame.is_final.then_some(message.len);
+            return Some(Forecast { part: frame.left.min(input.len()), total });
+        }
+        let header = Header::parse(input).ok()??;
+        let len = usize::try_from(header.payload_len).ok()?;
+        let total = message.len.checked_add(len).filter(|&total| total <= max_len)?;
+        matches!(header.opcode, Opcode::Continuation).then_some(Forecast {
+            part: len.min(input.len() - header.len),
+            total: header.is_final.then_some(total),
+        })
     }
 
     /// Says what the front of `input` is, and how many bytes the caller is to consume. It unmasks those

@@ -90,6 +90,19 @@ pub fn write_header(
     out.extend(mask.into_iter().flatten());
 }
 
+/// Like [`write_header`], for a frame that another of its message follows.
+pub fn write_fragment_header(
+    out: &mut Vec<u8>,
+    opcode: Opcode,
+    is_compressed: bool,
+    len: usize,
+    mask: Option<[u8; 4]>,
+) {
+    let start = out.len();
+    write_header(out, opcode, is_compressed, len, mask);
+    out[start] &= !FIN;
+}
+
 /// Masks or unmasks `bytes`, and returns the mask for those that follow. The compiler vectorises it.
 #[inline]
 pub fn apply_mask(bytes: &mut [u8], mut mask: [u8; 4]) -> [u8; 4] {

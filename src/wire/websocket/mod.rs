@@ -6,5 +6,7 @@ pub(crate) mod handshake;
 #[cfg(test)]
 mod tests;
 
-pub use self::decoder::{Decoder, Fault, Part, Step};
-pub use self::frame::{MAX_CONTROL_LEN, Opcode, Role, apply_mask, is_close_code, write_header};
+pub use self::decoder::{Decoder, Fault, Forecast, Part, Step};
+pub use self::frame::{
+    MAX_CONTROL_LEN, Opcode, Role, apply_mask, is_close_code, write_fragment_header, write_header,
+};
