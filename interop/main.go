@@ -153,7 +153,8 @@ func (j job) try(ctx context.Context, visitors map[string]visitor) error {
 		if _, panicked, ok := strings.Cut(text, "panicked"); ok {
 			return fmt.Errorf("%s panicked%s", server.peer, panicked)
 		} else if err != nil && text != "" {
-			err = fmt.Errorf("%w [%s: %s]", err, server.peer, text[strings.LastIndex(text, "\n")+1:])
+			lines := slices.Compact(slices.Sorted(strings.SplitSeq(text, "\n")))
+			err = fmt.Errorf("%w [%s: %s]", err, server.peer, strings.Join(lines, "; "))
 		}
 	}
 	return err

@@ -47,6 +47,7 @@ var scenarios = []scenario{
 	// nghttpd has no graceful shutdown, and JDK 17 drops its open streams at any GOAWAY.
 	{name: "shutdown", lane: waiting, run: shutdown, routes: mostRoutes.except("^client h2c? nghttpd|jdk h2")},
 	{name: "shutdown-tail", lane: waiting, run: shutdownTail, routes: shutdownTailRoutes},
+	{name: "cancel-uploads", lane: waiting, run: cancelUploads, routes: toServer.only("h2c?").except("curl|nghttp")},
 	{name: "resets", lane: waiting, run: resets, routes: expand("go h2c proxy h2c go|nginx|node|server")},
 	{name: "large-cookie", lane: waiting, run: largeCookie, routes: expand("go h1|h2c proxy h2c|h2 nginx")},
 	{name: "slow-handshake", lane: waiting, run: slowHandshake, routes: expand("client h2 far h2 go")},
@@ -121,6 +122,18 @@ func cancel(t *trial) error {
 		return nil
 	})
 	return cmp.Or(before, during, t.echo(1_000_000, ""))
+}
+
+// OkHttp cancels from another thread, so some of an upload can follow its reset.
+func cancelUploads(t *trial) error {
+	return besidePosts(t, 3*time.Second, func() {
+		inParallel(4, func(int) error {
+			for i := range 25 {
+				t.call("/echo", call{upload: file(huge), leave: time.Duration(5+i) * time.Millisecond})
+			}
+			return nil
+		})
+	})
 }
 
 func h2load(t *trial) error {
