@@ -57,7 +57,7 @@ pub(crate) struct Budget {
     limit: u64,
     /// What all HTTP/2 connections hold of each [`share`].
     #[cfg(feature = "http2")]
-    shares: [AtomicU64; 2],
+    shares: [AtomicU64; 3],
 }
 
 impl Budget {

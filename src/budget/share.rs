@@ -1,14 +1,15 @@
-//! The budget's two shares for HTTP/2: one for windows, and one for what streams hold besides.
+//! The budget's three shares for HTTP/2: for windows, for streams, and for what responses hold
+//! while they are stalled.
 //!
-//! Neither ever waits. They are apart, so that full windows refuse no request. Each has a level at
-//! which it takes on nothing new, and a higher one for what is under way.
+//! None ever waits. They are apart, so that neither full windows nor stalled responses refuse a
+//! request.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Budget;
 
-/// What a connection may hold of each share without drawing on the budget.
+/// What a connection's windows, and its streams, may hold without drawing on the budget.
 const FREE: u64 = 256 * 1024;
 
 /// What `bytes` draw on the budget. It is in whole steps, so that the budget is seldom asked.
@@ -21,26 +22,27 @@ fn beyond_free(bytes: u64) -> u64 {
 enum Share {
     Windows,
     Streams,
+    Stalls,
 }
 
 /// How many eighths of the budget a share may take, for each purpose. The windows' share is small,
 /// so that bodies which wait for room are never held up by the windows that they would empty.
 const LARGER_WINDOW: u64 = 1;
 const UNREAD_BODIES: u64 = 2;
-const NEW_STREAM: u64 = 3;
-const STALLED_STREAMS: u64 = 6;
+const STREAMS: u64 = 3;
+const STALLS: u64 = 3;
 
-/// One connection's part of both shares. Dropping it gives that back.
+/// One connection's part of each share. Dropping it gives that back.
 pub(crate) struct ConnectionMemory {
     budget: Arc<Budget>,
     /// By [`Share`].
-    held: [u64; 2],
+    held: [u64; 3],
 }
 
 /// Windows.
 impl ConnectionMemory {
     pub(crate) fn new(budget: Arc<Budget>) -> Self {
-        Self { budget, held: [0; 2] }
+        Self { budget, held: [0; 3] }
     }
 
     /// How much may be unread or on its way.
@@ -74,24 +76,28 @@ impl ConnectionMemory {
 
 /// Streams.
 impl ConnectionMemory {
-    /// Covers streams that hold `bytes`, with one that is new. False if there is no room.
-    #[inline]
-    pub(crate) fn admit_stream(&mut self, bytes: u64) -> bool {
-        let bytes = beyond_free(bytes);
-        bytes <= self.held[Share::Streams as usize]
-            || self.resize(Share::Streams, bytes, self.limit(NEW_STREAM))
-    }
-
-    /// Covers streams that hold `bytes`, with those that have stalled. False if there is no room.
+    /// Covers streams that hold `bytes`. False if there is no room.
     #[inline]
     pub(crate) fn cover_streams(&mut self, bytes: u64) -> bool {
-        self.resize(Share::Streams, beyond_free(bytes), self.limit(STALLED_STREAMS))
+        self.resize(Share::Streams, beyond_free(bytes), self.limit(STREAMS))
+    }
+
+    /// Covers `stalled` bytes, beside streams that hold `bytes`. False if there is no room.
+    #[inline]
+    pub(crate) fn cover_stalls(&mut self, bytes: u64, stalled: u64) -> bool {
+        let unused = FREE.saturating_sub(bytes);
+        let needed = stalled.saturating_sub(unused).next_multiple_of(FREE);
+        self.resize(Share::Stalls, needed, self.limit(STALLS))
     }
 
     /// Whether others wait for memory, or are being refused.
     pub(crate) fn is_short(&self) -> bool {
-        let streams = self.budget.shares[Share::Streams as usize].load(Relaxed);
-        streams + FREE > self.limit(NEW_STREAM).max(FREE) || self.budget.usage().1 > 0
+        let is_full = |share: Share, eighths| {
+            self.budget.shares[share as usize].load(Relaxed) + FREE > self.limit(eighths).max(FREE)
+        };
+        is_full(Share::Streams, STREAMS)
+            || is_full(Share::Stalls, STALLS)
+            || self.budget.usage().1 > 0
     }
 }
 
@@ -128,7 +134,8 @@ impl ConnectionMemory {
 
 impl Drop for ConnectionMemory {
     fn drop(&mut self) {
-        self.resize(Share::Windows, 0, 0);
-        self.resize(Share::Streams, 0, 0);
+        for share in [Share::Windows, Share::Streams, Share::Stalls] {
+            self.resize(share, 0, 0);
+        }
     }
 }

@@ -231,3 +231,35 @@ fn an_event_stream_does_not_keep_the_buffers_of_the_page_before_it() {
         assert!(each < 48 * 1024 + pipe, "{each}");
     });
 }
+
+#[test]
+fn data_behind_a_clients_own_reset_harms_no_other_stream() {
+    over_http2(async |setup| {
+        let server = setup.serve(acting());
+        let mut client = connect(&server).await;
+        let late = frame(DATA, 0, 1, "late").repeat(2);
+        client.send([open(1, "PUT /read"), cancel(1), late, open(3, "GET /")].concat()).await;
+        client.expect(&["1: reset 5", "3: 200."]).await;
+    });
+}
+
+#[test]
+fn stalled_responses_keep_no_request_out() {
+    over_http2(async |setup| {
+        let server = setup.serve(acting().memory_budget(8 << 20));
+        let mut stalled = connect(&server).await;
+        let requests = (0..100).flat_map(|n| open(2 * n + 1, "GET /bytes?n=60000"));
+        stalled.send([setting(INITIAL_WINDOW_SIZE, 0), requests.collect()].concat()).await;
+        sleep(secs(5)).await;
+        let stats = server.stats();
+        assert!(
+            (30..50).contains(&stats.contexts_busy) && stats.memory_used > 3 << 20,
+            "{stats:?}"
+        );
+
+        let client = server.client().max_attempts(1).build_host("a").unwrap();
+        let responses = join_all((0..100).map(|_| client.get("/sleep?n=1").into_future())).await;
+        assert!(responses.iter().all(|it| it.is_ok()));
+        assert_eq!(client.stats().dials, 1);
+    });
+}

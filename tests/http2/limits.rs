@@ -99,16 +99,23 @@ fn a_cancelled_stream_frees_its_place_while_the_worker_has_room_for_its_handler(
 fn the_handlers_of_connections_that_have_gone_are_bounded() {
     over_http2(async |setup| {
         let server = setup.serve(acting());
-        for _ in 0..20 {
-            let mut client = connect(&server).await;
-            let requests = (0..128).flat_map(|n| open(2 * n + 1, "GET /sleep?n=10"));
-            client.send(Vec::from_iter(requests)).await;
-            sleep(secs(1) / 10).await;
-            client.last_words(&credit(0, 0)).await;
+        let ids = (1..256).step_by(2);
+        // It breaks a rule, or it cancels them all and closes.
+        for ending in [credit(0, 0), ids.clone().flat_map(cancel).collect()] {
+            for _ in 0..20 {
+                let mut client = connect(&server).await;
+                client
+                    .send(Vec::from_iter(ids.clone().flat_map(|id| open(id, "GET /sleep?n=10"))))
+                    .await;
+                sleep(secs(1) / 10).await;
+                client.send(&ending).await;
+                _ = client.stream.shutdown().await;
+                while client.raw().await.is_some() {}
+            }
+            assert_eq!(server.stats().contexts_busy, 1024);
+            sleep(secs(11)).await;
+            assert_eq!((server.stats().contexts_busy, server.stats().memory_used), (0, 0));
         }
-        assert_eq!(server.stats().contexts_busy, 1024);
-        sleep(secs(11)).await;
-        assert_eq!((server.stats().contexts_busy, server.stats().memory_used), (0, 0));
     });
 }
 

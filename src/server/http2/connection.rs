@@ -320,8 +320,9 @@ impl Http2Connection {
         let closing = shared.endpoint.session().closing();
         shared.endpoint.sender().take_turns();
         let mut sent = shared.poll_flush(cx);
-        let is_over =
-            closing == Closing::Closed || (closing == Closing::Draining && self.runners.is_empty());
+        let is_deserted = shared.has_input_ended() && shared.endpoint.are_all_reset();
+        let is_over = closing == Closing::Closed
+            || (closing == Closing::Draining && (self.runners.is_empty() || is_deserted));
         if is_over && matches!(sent, Poll::Ready(Ok(()))) {
             sent = Pin::new(&mut shared.io.stream).poll_shutdown(cx);
             self.fate = sent.is_ready().then_some(if shared.has_input_ended() {

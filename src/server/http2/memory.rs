@@ -19,8 +19,9 @@ const MIN_HEADROOM: u64 = 32 * 1024;
 
 pub(super) struct Memory {
     reservation: ConnectionMemory,
-    /// The sum of each stream's [`Holding::bytes`].
+    /// The sums of each stream's [`Holding::base`], and of each [`Stall::bytes`].
     streams: u64,
+    stalled: u64,
 }
 
 /// What one stream holds, other than its unread body.
@@ -46,10 +47,6 @@ struct Stall {
 }
 
 impl Holding {
-    fn bytes(&self) -> u64 {
-        self.base + self.stall.as_ref().map_or(0, |stall| stall.bytes)
-    }
-
     #[inline]
     pub(super) fn note_write(&mut self, len: usize) {
         self.piece = self.piece.max(len.min(SMALL) as u64);
@@ -62,7 +59,7 @@ impl Holding {
 
 impl Memory {
     pub(super) fn new(budget: &Arc<Budget>) -> Self {
-        Self { reservation: ConnectionMemory::new(Arc::clone(budget)), streams: 0 }
+        Self { reservation: ConnectionMemory::new(Arc::clone(budget)), streams: 0, stalled: 0 }
     }
 
     /// Counts a new stream until it is [released](Self::release). False if there is no room for it.
@@ -71,12 +68,14 @@ impl Memory {
         let is_first = self.streams == 0;
         holding.base = STREAM_SIZE + head_size as u64;
         self.streams += holding.base;
-        self.reservation.admit_stream(self.streams) || is_first
+        self.reservation.cover_streams(self.streams) || is_first
     }
 
     #[inline]
     pub(super) fn release(&mut self, holding: &mut Holding) {
-        self.streams -= std::mem::take(holding).bytes();
+        let Holding { base, stall, .. } = std::mem::take(holding);
+        self.streams -= base;
+        self.stalled -= stall.map_or(0, |stall| stall.bytes);
     }
 
     /// Moves up to `max` bytes of a body to the end of `into`. Its window grows if the budget allows.
@@ -100,6 +99,7 @@ impl Memory {
         let totals = endpoint.totals();
         self.reservation.cover_windows(totals.unread + HEADROOM, totals.growth);
         self.reservation.cover_streams(self.streams);
+        self.reservation.cover_stalls(self.streams, self.stalled);
         let capacity = self.reservation.window_capacity();
         while is_overfull(endpoint, capacity)
             && endpoint.shed(|it| it.inbox.unread() > 0 && !it.user.as_ref().awaits_body)
@@ -126,13 +126,13 @@ impl Memory {
             if let Some(stall) = holding.stall.as_ref().filter(|_| is_stalled) {
                 must_go = now - stall.since >= holding.write_timeout && self.reservation.is_short();
             } else if let Some(stall) = holding.stall.take() {
-                self.streams -= stall.bytes;
+                self.stalled -= stall.bytes;
             } else if is_stalled {
                 let bytes = holding.piece + MAX_PAYLOAD as u64;
-                must_go = !self.reservation.cover_streams(self.streams + bytes);
+                must_go = !self.reservation.cover_stalls(self.streams, self.stalled + bytes);
                 if !must_go {
                     holding.stall = Some(Stall { since: now, bytes });
-                    self.streams += bytes;
+                    self.stalled += bytes;
                 }
             }
             if must_go {

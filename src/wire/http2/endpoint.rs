@@ -119,6 +119,11 @@ impl<T: Default> Endpoint<T> {
         self.streams.len()
     }
 
+    /// Whether every stream has been reset, if there is any.
+    pub fn are_all_reset(&self) -> bool {
+        self.streams.len_unreset() == 0
+    }
+
     /// Whether the peer has begun a field block and not ended it.
     #[inline]
     pub fn is_in_block(&self) -> bool {

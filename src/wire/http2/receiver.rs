@@ -234,12 +234,12 @@ impl<T: Default> Receiver<'_, T> {
     #[inline]
     fn on_data(&mut self, id: u32, data: &[u8], size: u32, ends: bool) -> Step {
         self.session.windows.count_received(size)?;
-        let key = self.lookup_for_message(id)?;
+        let key = self.lookup(id)?;
         match data.is_empty() && !(ends && key.is_some()) {
             true => self.session.allowance.count_control_frame()?,
             false => self.session.allowance.count_message_frame(),
         }
-        let Some(key) = key else { return Ok(None) };
+        let Some(key) = key else { return self.on_late_data(id) };
         let Stream { inbox, outbox, .. } = &mut self.streams[key];
         if ends && outbox.has_ended() && self.session.role() == Role::Server {
             // A client that has its answer may end its body wherever it has got to.
@@ -268,7 +268,18 @@ impl<T: Default> Receiver<'_, T> {
         Ok(None)
     }
 
-    /// The stream for a HEADERS or DATA frame, or `None` if the peer may have sent the frame before
+    /// DATA for a stream that has closed is an error of that stream alone (§6.1). OkHttp sends some
+    /// behind its own reset, when another thread cancels an upload.
+    #[cold]
+    fn on_late_data(&mut self, id: u32) -> Step {
+        if !self.session.ids.may_have_been_reset(id) {
+            self.session.count_reply()?;
+            self.session.send_reset(self.output, id, AFTER_END.code);
+        }
+        Ok(None)
+    }
+
+    /// The stream for a HEADERS frame, or `None` if the peer may have sent the frame before
     /// it learnt of a reset (§5.1).
     #[inline]
     fn lookup_for_message(&self, id: u32) -> Result<Option<StreamKey>, Fault> {
