@@ -98,6 +98,10 @@ impl Peer {
 
     /// What the client has yet to send to show that it has read its responses, if anything.
     pub(super) fn awaited_receipt(&self) -> Option<Receipt> {
+        #[cfg(feature = "http2")]
+        if let Some(session) = &self.http2 {
+            return session.awaited_receipt().map(|(frame, unread)| Receipt { frame, unread });
+        }
         None
     }
 

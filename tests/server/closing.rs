@@ -164,3 +164,115 @@ async fn the_client_delivers_an_upload_that_was_answered_early() {
     stream.read_to_end(&mut received).await.unwrap();
     assert!(received.ends_with(&vec![b'x'; LEN]));
 }
+
+#[cfg(feature = "http2")]
+mod http2 {
+    use super::*;
+    use crate::support::frames::*;
+
+    /// A client that asks for `/`, with windows that never hold it up.
+    async fn ask<S: Io>(stream: S) -> Frames<S> {
+        let mut client = Frames::client(stream).await;
+        client.send([setting(4, 1 << 30), credit(0, 1 << 30), open(1, "GET /")].concat()).await;
+        client
+    }
+
+    /// Reads the body, with a `pause` before each frame and then credit if it `gives_credit`.
+    async fn read_body<S: Io>(
+        client: &mut Frames<S>,
+        pause: Duration,
+        gives_credit: bool,
+    ) -> std::io::Result<usize> {
+        let mut len = 0;
+        loop {
+            sleep(pause).await;
+            let (kind, flags, _, payload) = client.raw().await.ok_or(ErrorKind::UnexpectedEof)?;
+            len += if kind == DATA { payload.len() } else { 0 };
+            let reply = match (kind, flags) {
+                (DATA, END_STREAM) => return Ok(len),
+                (DATA, _) if gives_credit => credit(0, payload.len() as u32),
+                (PING, 0) => frame(PING, 1, 0, payload),
+                _ => continue,
+            };
+            client.stream.write_all(&reply).await?;
+        }
+    }
+
+    const WAYS: [&str; 4] = ["shutdown", "idle", "last request", "goaway"];
+
+    fn closing_by(way: &str, server: Server) -> Server {
+        match way {
+            "idle" => server.idle_timeout(BRIEF),
+            "last request" => server.max_requests_per_connection(1),
+            _ => server,
+        }
+    }
+
+    #[tokio::test]
+    async fn a_window_update_behind_a_close_does_not_cut_the_response() {
+        let run = async |way| {
+            let server = closing_by(way, hasty_server()).http2(Default::default());
+            let (server, stream) = start_and_dial(server, false).await;
+            let mut client = ask(stream).await;
+            until_answered(&server).await;
+            match way {
+                "shutdown" => server.shutdown(),
+                "goaway" => client.send(go_away(0, 0)).await,
+                _ => {}
+            }
+            sleep(PAUSE).await;
+            let read = read_body(&mut client, Duration::ZERO, true).await;
+            server.shutdown();
+            (way, read.ok(), server.stopped().await.is_ok())
+        };
+        assert_eq!(join_all(WAYS.map(run)).await, WAYS.map(|way| (way, Some(LEN), true)));
+    }
+
+    /// It fits a Unix socket, where all that has been written is the peer's to read.
+    const SHORT: usize = 120_000;
+
+    async fn short(ctx: &mut RequestCtx) {
+        ctx.response.set_body(vec![b'x'; SHORT]);
+    }
+
+    #[test]
+    fn a_client_can_give_credit_until_it_has_read_what_it_holds() {
+        over_http2(async |setup| {
+            for way in WAYS {
+                let server = setup.serve(closing_by(way, Server::new(short)));
+                let mut client = ask(server.dial()).await;
+                sleep(secs(1)).await;
+                match way {
+                    "shutdown" => server.shutdown(),
+                    "goaway" => client.send(go_away(0, 0)).await,
+                    _ => {}
+                }
+                let read = read_body(&mut client, secs(2), true).await;
+                assert_eq!(read.ok(), Some(SHORT), "{way}");
+                sleep(secs(6)).await;
+                let stats = server.stats();
+                assert_eq!((stats.connections_open, stats.connections_cut), (0, 0), "{way}");
+            }
+        });
+    }
+
+    #[test]
+    fn a_shutdown_waits_only_for_a_client_that_has_yet_to_read() {
+        over_http2(async |setup| {
+            for has_read in [true, false] {
+                let server = setup.serve(Server::new(short).shutdown_timeout(secs(10)));
+                let mut client = ask(server.dial()).await;
+                if has_read {
+                    read_body(&mut client, Duration::ZERO, false).await.unwrap();
+                }
+                sleep(secs(1)).await;
+                server.shutdown();
+                // Neither answers the pings of the shutdown, which are waited for a second.
+                sleep(secs(2)).await;
+                assert_eq!(server.stats().connections_open, u64::from(!has_read));
+                sleep(secs(10)).await;
+                assert_eq!(server.stats().connections_cut, u64::from(!has_read));
+            }
+        });
+    }
+}

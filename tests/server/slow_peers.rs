@@ -169,3 +169,29 @@ async fn a_trickle_through_a_tiny_window_is_no_progress() {
     timeout(PATIENCE, trickle).await.unwrap();
     eventually(|| server.stats().connections_open == 0).await;
 }
+
+/// Both peers give all the credit that there is, so only the socket holds the body up.
+#[cfg(feature = "http2")]
+#[tokio::test]
+async fn http2_waits_for_a_socket_that_is_read_slowly() {
+    use crate::support::frames::*;
+
+    let windows = [setting(4, 1 << 30), credit(0, 1 << 30)].concat();
+    let download = async {
+        let server = serve(Server::new(long).http2(Default::default()));
+        let request = [PREFACE, &windows, &open(1, "GET /")].concat();
+        let stream = ask(&server, large_socket(), &request).await;
+        timeout(PATIENCE, dawdle(stream, LONG)).await.is_ok_and(|read| read.is_ok())
+    };
+    let (listener, address) = large_listener();
+    let windows = windows.clone();
+    tokio::spawn(async move {
+        let mut server = Frames::server(listener.accept().await?.0, windows).await;
+        dawdle(&mut server.stream, LONG).await?;
+        server.send(headers(1, ":status=204", true)).await;
+        tokio::io::copy(&mut server.stream, &mut tokio::io::sink()).await
+    });
+    let client = Client::builder().stall_timeout(TIMEOUT).http2_prior_knowledge(Default::default());
+    let upload = upload_to(client.build_host(&address).unwrap(), LONG);
+    assert_eq!(tokio::join!(download, upload), (true, Ok(204)));
+}

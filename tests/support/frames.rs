@@ -133,7 +133,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Frames<S> {
         Some((kind, flags, u32::from_be_bytes(id), payload))
     }
 
-    /// The next frame that is no setting or window update, in words. A `.` marks a stream's end.
+    /// The next frame that is no setting, window update or request for a receipt, in words. A `.`
+    /// marks a stream's end.
     pub async fn next(&mut self) -> String {
         loop {
             let Some((kind, flags, id, payload)) = self.raw().await else { return "closed".into() };
@@ -144,6 +145,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Frames<S> {
                 DATA => format!("{id}: {:?}{end}", String::from_utf8_lossy(&payload)),
                 HEADERS => format!("{id}: {}{end}", self.fields(&payload)),
                 RST_STREAM => format!("{id}: reset {}", word(0)),
+                PING if payload.starts_with(b"read") => continue,
                 PING if flags == 0 => {
                     format!("ping {}", String::from_utf8_lossy(&payload).trim_matches('\0'))
                 }

@@ -341,12 +341,13 @@ impl Http2Connection {
             };
             let (count, awaited) =
                 (shared.io.bytes_written(), (&shared.io.stream, Interest::WRITABLE));
-            ready!(self.write_wait.poll_stalled(
+            ready!(self.write_wait.poll_too_slow(
                 cx,
                 &mut self.write_timer,
                 count,
                 awaited,
-                |since| deadline_after(since, timeout)
+                |since| deadline_after(since, timeout),
+                || self.worker.min_write_rate(),
             ));
         }
         drop(shared);

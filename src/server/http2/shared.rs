@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::memory::{Holding, Memory};
 use crate::Headers;
 use crate::budget::Budget;
+use crate::server::worker::state::Worker;
 use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
 use crate::wire::http2::{
     CALM_SIZE, Endpoint, ErrorCode, Event, Fault, Holdup, Session, StreamKey,
@@ -250,6 +251,7 @@ impl Shared {
         cx: &mut Context<'_>,
         key: StreamKey,
         timeout: Duration,
+        worker: &Worker,
     ) -> Poll<()> {
         self.write_timeout = self.write_timeout.max(timeout);
         self.endpoint[key].user.holding.note_write_wait(timeout);
@@ -262,7 +264,15 @@ impl Shared {
             };
             let Stall { timer, progress } = &mut self.endpoint[key].user.write;
             let deadline = |since| deadline_after(since, timeout);
-            ready!(progress.poll_stalled(cx, timer, count, (&self.io.stream, awaited), deadline));
+            let rate = || worker.min_write_rate();
+            ready!(progress.poll_too_slow(
+                cx,
+                timer,
+                count,
+                (&self.io.stream, awaited),
+                deadline,
+                rate
+            ));
             if !self.endpoint.excuse_wait(key) {
                 return Poll::Ready(());
             }

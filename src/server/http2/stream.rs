@@ -423,7 +423,7 @@ impl Http2Stream {
         let slot = &mut shared.endpoint[self.key].user;
         _ = slot.wait::<()>(cx);
         slot.wake_runner();
-        ready!(shared.poll_write_stalled(cx, self.key, timeout));
+        ready!(shared.poll_write_stalled(cx, self.key, timeout, &self.worker));
         drop(shared);
         Poll::Ready(Err(self.time_out()))
     }
@@ -508,7 +508,8 @@ impl Http2Stream {
         let mut shared = self.shared.borrow_mut();
         let stream = &mut shared.endpoint[self.key];
         stream.user.set_runner(Some(cx.waker()));
-        if stream.outbox.is_empty() || shared.poll_write_stalled(cx, self.key, timeout).is_pending()
+        if stream.outbox.is_empty()
+            || shared.poll_write_stalled(cx, self.key, timeout, &self.worker).is_pending()
         {
             return Ok(());
         }

@@ -371,7 +371,9 @@ impl<T: Default> Endpoint<T> {
             let awaits_answer = outbox.has_ended() && inbox.state() == Receiving::Head;
             awaits_answer.then(|| (own.progress() + own.credit_progress(), own.unread()))
         } else {
-            let shut = [own, shared].into_iter().find(|window| window.room() <= 0)?;
+            // A client's streams cannot ask the socket, and what fills that has had no credit either.
+            let socket = (self.session.role() == Role::Client).then_some(shared);
+            let shut = [own, shared].into_iter().find(|window| window.room() <= 0).or(socket)?;
             Some((shut.progress(), shut.unread()))
         }
     }

@@ -14,6 +14,7 @@ pub mod hpack;
 mod ids;
 mod inbox;
 mod outbox;
+mod receipts;
 mod receiver;
 mod review;
 mod section;

@@ -124,6 +124,11 @@ impl Outbox {
         &mut self.trailers
     }
 
+    /// Whether a frame of up to `limit` bytes would end the message.
+    pub(super) fn ends_within(&self, limit: usize) -> bool {
+        self.state == Sending::Ending && self.bytes.len() <= limit
+    }
+
     /// Frames up to `limit` of the bytes that are held, and the end if it comes next. Returns how
     /// many bytes that was.
     pub(super) fn send_held(
@@ -134,7 +139,7 @@ impl Outbox {
         encoder: &mut Encoder,
     ) -> usize {
         let len = self.bytes.len().min(limit);
-        let ends = self.state == Sending::Ending && len == self.bytes.len();
+        let ends = self.ends_within(limit);
         if len > 0 || (ends && self.trailers.is_empty()) {
             let flags = if ends && self.trailers.is_empty() { frame::END_STREAM } else { 0 };
             out.extend_from_slice(&frame::header(len, frame::DATA, flags, id));

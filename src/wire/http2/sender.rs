@@ -75,7 +75,11 @@ impl<T: Default> Sender<'_, T> {
         while is_alone && stream.outbox.is_empty() && self.output.len() < HIGH_WATER {
             let len = stream.outbox.frame_limit(self.session.windows.send.room()).min(rest.len());
             let Some(front) = rest.split_off(..len).filter(|_| len > 0) else { break };
-            stream.outbox.send_now(self.output, id, front, last && rest.is_empty());
+            let ends = last && rest.is_empty();
+            if ends {
+                self.session.ask_for_receipt(self.output);
+            }
+            stream.outbox.send_now(self.output, id, front, ends);
             self.session.count_data_sent(len);
         }
         if rest.len() < bytes.len() && (rest.is_empty() || bytes.len() > MAX_PAYLOAD) {
@@ -127,6 +131,9 @@ impl<T: Default> Sender<'_, T> {
         let stream = &mut self.streams[key];
         let (id, limit) =
             (stream.id(), stream.outbox.frame_limit(self.session.windows.send.room()));
+        if stream.outbox.ends_within(limit) {
+            self.session.ask_for_receipt(self.output);
+        }
         let len = stream.outbox.send_held(self.output, id, limit, &mut self.session.encoder);
         self.session.count_data_sent(len);
     }

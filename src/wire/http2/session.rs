@@ -7,6 +7,7 @@ use super::flood::Allowance;
 use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS};
 use super::hpack::{Decoder, Encoder};
 use super::ids::Ids;
+use super::receipts::Receipts;
 use super::settings::Http2Settings;
 use super::windows::{Windows, check_window};
 use crate::wire::HeadLimits;
@@ -50,6 +51,7 @@ pub struct Session {
     pub(super) allowance: Allowance,
     pub(super) windows: Windows,
     pub(super) ids: Ids,
+    receipts: Receipts,
     opening: Opening,
     closing: Closing,
     /// The last stream that a GOAWAY from this side has promised to process.
@@ -88,6 +90,7 @@ impl Session {
             allowance: Allowance::new(&settings, now),
             windows: Windows::new(),
             ids: Ids::default(),
+            receipts: Receipts::default(),
             opening: Opening::OwnSettings,
             closing: Closing::No,
             promised: MAX_31_BITS,
@@ -132,6 +135,7 @@ impl Session {
     pub(super) fn count_data_sent(&mut self, len: usize) {
         self.windows.send.count_sent(len, false);
         self.allowance.count_data_sent(len);
+        self.receipts.count_sent(len);
     }
 
     pub(super) fn count_reply(&mut self) -> Result<(), Fault> {
@@ -235,11 +239,28 @@ impl Session {
 
     /// One round trip is not enough: hyper answers a ping ahead of the heads that it has queued.
     pub(super) fn ping_answered(&mut self, payload: &[u8; 8], out: &mut Vec<u8>) {
+        self.receipts.ping_answered(payload);
         match (self.closing, payload) {
             (Closing::Announced, FIRST_PING) => frame::write(out, frame::PING, 0, 0, LAST_PING),
             (Closing::Announced, LAST_PING) => self.drain(out),
             _ => {}
         }
+    }
+
+    /// See [`Receipts::ask`]. A client does not, since servers limit its pings.
+    #[inline]
+    pub(super) fn ask_for_receipt(&mut self, out: &mut Vec<u8>) {
+        if self.role == Role::Server {
+            self.receipts.ask(out);
+        }
+    }
+
+    /// If the client may still be reading: the frame by which it will show that it no longer is, and
+    /// how many bytes it may have left.
+    pub fn awaited_receipt(&self) -> Option<([u8; 17], u64)> {
+        let unread = self.windows.send.unread();
+        let is_reading = self.closing != Closing::Closed && unread > frame::MAX_PAYLOAD as u64;
+        self.receipts.awaited().filter(|_| is_reading).map(|frame| (frame, unread))
     }
 
     /// Takes no more streams, and tells the peer which was the last.

@@ -15,12 +15,14 @@ use super::lifetime::FIRST_USE;
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::Headers;
-use crate::transport::{BufferedIo, Progress, Stream, Timer, deadline_after, now_or_never};
+use crate::transport::{
+    BufferedIo, Linger, LingerLimits, Progress, Stream, Timer, deadline_after, now_or_never,
+};
 use crate::wire::http2::{CALM_SIZE, ErrorCode, Event};
 
 /// The connection's window is unlimited, since each stream's own bounds what waits for it.
 const CONNECTION_WINDOW: u64 = u64::MAX;
-/// How long a server has, at a graceful close, to read the last of the output.
+/// How long a server has to close, once it has been sent the last of the output.
 const LINGER: Duration = Duration::from_secs(10);
 
 pub(in crate::client) struct Driver {
@@ -51,7 +53,7 @@ struct Pings {
 struct WriteStall {
     progress: Progress,
     timer: Timer,
-    timeout: Duration,
+    limits: LingerLimits,
 }
 
 impl Driver {
@@ -71,7 +73,7 @@ impl Driver {
             write_stall: WriteStall {
                 progress: Progress::default(),
                 timer: Timer::default(),
-                timeout: settings.stall_timeout,
+                limits: settings.read.linger,
             },
             has_write_failed: false,
             is_lost: false,
@@ -97,18 +99,19 @@ impl Driver {
     pub(in crate::client) async fn run(mut self) {
         poll_fn(|cx| self.poll(cx)).await;
         if !self.is_lost && !self.has_write_failed {
-            _ = tokio::time::timeout(LINGER, self.close()).await;
+            self.close().await;
         }
     }
 
     /// Sends what is left, which may be the end of an upload that was answered early. Closing the
     /// socket with input unread could still lose that, so the server closes first.
-    async fn close(&mut self) -> io::Result<u64> {
-        poll_fn(|cx| self.io.poll_flush(cx)).await?;
-        self.connection.with(|state| state.endpoint.take_output(&mut self.io.output));
-        poll_fn(|cx| self.io.poll_flush(cx)).await?;
-        self.io.stream.shutdown().await?;
-        tokio::io::copy(&mut self.io.stream, &mut tokio::io::sink()).await
+    async fn close(&mut self) {
+        let mut last = Vec::new();
+        self.connection.with(|state| state.endpoint.take_output(&mut last));
+        self.io.output.append(&mut last);
+        let limits = LingerLimits { close_timeout: LINGER, ..self.write_stall.limits };
+        let mut linger = Linger::new(std::mem::take(&mut self.io));
+        poll_fn(|cx| linger.poll(cx, &limits)).await;
     }
 
     fn lose(&mut self, state: &mut State, failure: Option<Error>) {
@@ -268,12 +271,10 @@ impl Driver {
                 Poll::Pending => {}
             }
         }
-        let WriteStall { progress, timer, timeout } = &mut self.write_stall;
+        let WriteStall { progress, timer, limits } = &mut self.write_stall;
         let (count, awaited) = (self.io.bytes_written(), (&self.io.stream, Interest::WRITABLE));
-        if progress
-            .poll_stalled(cx, timer, count, awaited, |since| deadline_after(since, *timeout))
-            .is_ready()
-        {
+        let deadline = |since| deadline_after(since, limits.write_timeout);
+        if progress.poll_too_slow(cx, timer, count, awaited, deadline, || limits.rate).is_ready() {
             let failure = Some(unresponsive("the server stopped reading"));
             Arc::clone(&self.connection).with(|state| self.lose(state, failure));
         }
