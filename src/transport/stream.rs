@@ -222,6 +222,15 @@ impl Stream {
         self.sending().is_some_and(|sending| matches!(sending.backlog, InFlight | AwaitsWindow))
     }
 
+    /// Whether the kernel is known to have sent output that the peer has not acknowledged. A peer that
+    /// is only slow to read acknowledges all that it is sent.
+    #[cfg(feature = "websocket")]
+    #[cold]
+    pub(crate) fn is_unacknowledged(&self) -> bool {
+        use sys::Backlog::{InFlight, Lost};
+        self.sending().is_some_and(|sending| matches!(sending.backlog, InFlight | Lost))
+    }
+
     /// When the peer last took bytes that the kernel had queued, if that can be known.
     #[cfg(feature = "websocket")]
     #[cold]

@@ -138,11 +138,12 @@ impl Liveness {
             }
             // The peer's close comes behind whatever it had queued.
             let is_sending = is_connected && io.bytes_read() - read >= MIN_PROGRESS as u64;
+            let mut patience = if is_sending { settings.drain_timeout } else { Duration::ZERO };
             // What counts is the whole period, since this moment may fall between two messages.
-            let patience =
-                [(is_sending, settings.drain_timeout), (was_busy, settings.function_timeout)];
-            let patience = patience.iter().filter(|it| it.0).map(|it| it.1).max();
-            let limit = deadline_after(self.since, patience.unwrap_or_default());
+            if was_busy {
+                patience = patience.max(settings.function_timeout);
+            }
+            let limit = deadline_after(self.since, patience);
             if self.deadline >= limit {
                 return Poll::Ready(());
             }
@@ -166,8 +167,8 @@ impl Liveness {
         let is_last = io.bytes_written() - self.written < MIN_PROGRESS as u64;
         let sent = delivery.filter(|_| is_last).map_or(self.since, |at| at.max(self.since));
         let mut later = deadline_after(sent, timeout.saturating_add(self.lag));
-        // A peer that has not even taken the frame has vanished, or is not reading at all.
-        if let Some(at) = delivery.filter(|&at| at + TICK < self.since) {
+        // A peer that has vanished is not waited for as if it were reading.
+        if let Some(at) = delivery.filter(|_| io.stream.is_unacknowledged()) {
             later = later.min(deadline_after(at, settings.write_timeout));
         }
         let is_put_off = later > self.deadline + TICK;

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::io::Interest;
 
-use super::memory::{self, MIN_PROGRESS};
+use super::memory;
 use super::{CloseCode, Error, buffers, deflate};
 use crate::budget::{Budget, SMALL};
 use crate::push::{Lagged, Payload, SharedMessage, Unsent};
@@ -256,8 +256,7 @@ impl Outbox {
         self.rest.take().is_some()
     }
 
-    /// Writes out all output. It fails once the peer has taken nothing for `timeout`, or in the middle
-    /// of a large message next to nothing.
+    /// Writes out all output. It fails once the peer has taken nothing for `timeout`.
     #[inline]
     pub(super) fn poll_flush(
         &mut self,
@@ -270,8 +269,7 @@ impl Outbox {
             return Poll::Ready(Ok(()));
         }
         let Stall { timer, progress, .. } = &mut **self.stall.get_or_insert_default();
-        let step = if self.rest.is_some() { MIN_PROGRESS as u64 } else { 1 };
-        let written = io.bytes_written() / step * step;
+        let written = io.bytes_written();
         let waiting = (&io.stream, Interest::WRITABLE);
         ready!(
             progress.poll_stalled(cx, timer, written, waiting, |at| deadline_after(at, timeout))
