@@ -209,7 +209,7 @@ fn an_event_stream_does_not_keep_the_buffers_of_the_page_before_it() {
                 .send([setting(INITIAL_WINDOW_SIZE, 6 << 20), credit(0, 15 << 20)].concat())
                 .await;
             let assets = (0..30).flat_map(|n| open(2 * n + 1, "GET /bytes?n=50000"));
-            client.send([Vec::from_iter(assets), open(61, "GET /left")].concat()).await;
+            client.send([Vec::from_iter(assets), open(61, "GET /events")].concat()).await;
             _ = tokio::time::timeout(secs(1), async { while client.raw().await.is_some() {} })
                 .await;
             client.stream.into_inner()

@@ -25,6 +25,7 @@ pub async fn actor(ctx: &mut RequestCtx) -> Result {
             write!(ctx.response, "{len}");
         }
         "/left" => ctx.client_left().await,
+        "/events" => ctx.event_stream(async |_| std::future::pending().await),
         "/panic" => panic!(),
         "/cut" => {
             ctx.stream().await?.write_all("half").await?;
