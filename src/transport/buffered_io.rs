@@ -115,7 +115,10 @@ impl BufferedIo {
     #[cfg(feature = "http2")]
     #[inline]
     pub(crate) fn poll_fill_frames(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        if self.input().len() >= MIN_READ {
+        if self.input.capacity() == 0 {
+            // It has given its buffer up, and may wait for hours.
+            return self.poll_fill_sparingly(cx);
+        } else if self.input().len() >= MIN_READ {
             self.input.drain(..take(&mut self.consumed));
             self.input.reserve((2 * READ_SLICE as usize).saturating_sub(self.input.len()));
         }

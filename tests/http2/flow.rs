@@ -228,7 +228,7 @@ fn an_event_stream_does_not_keep_the_buffers_of_the_page_before_it() {
         // A pipe in memory keeps a buffer, where a socket has the kernel's.
         let pipe = if setup.driver == Driver::Task { 2 * server.write_capacity() } else { 0 };
         let each = gauge.held() as usize / pages.len();
-        assert!(each < 48 * 1024 + pipe, "{each}");
+        assert!(each < 40 * 1024 + pipe, "{each}");
     });
 }
 

@@ -368,8 +368,9 @@ impl Http2Connection {
         if now < due.into() {
             ready!(self.review_timer.poll_at(cx, Some(now), due.into()));
         }
-        shared.review(now);
-        self.runners.trim();
+        if shared.review(now) {
+            self.runners.trim();
+        }
         Poll::Ready(())
     }
 

@@ -55,7 +55,8 @@ impl Runners {
     pub(super) fn trim(&mut self) {
         let len = self.waiting.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         self.waiting.truncate(len);
-        self.waiting.shrink_to(2 * len);
+        self.waiting.shrink_to(len + 16);
+        self.wake_queue.trim(16);
     }
 
     /// Gives `stream`, whose request has `number` on its connection, a context and its first poll.

@@ -168,14 +168,18 @@ impl Shared {
         self.memory.balance(&mut self.endpoint);
     }
 
-    /// Gives back the credit and the memory that are not in use, and resets what has to go.
-    pub(super) fn review(&mut self, now: Instant) {
+    /// Gives back the credit and the memory that are not in use, and resets what has to go. True
+    /// if the connection has been calm.
+    pub(super) fn review(&mut self, now: Instant) -> bool {
         // A trim frees places, so no key of a stream that has ended may be left.
         self.flushers.drain(..).for_each(|key| self.endpoint[key].user.wake_waiters());
-        if self.endpoint.review() {
-            self.io.trim(CALM_SIZE);
+        let is_calm = self.endpoint.review();
+        if is_calm {
+            // After the last review, only long-lived streams are left.
+            self.io.trim(if self.endpoint.reviews().is_unscheduled() { CALM_SIZE } else { 0 });
         }
         self.memory.review(&mut self.endpoint, now);
+        is_calm
     }
 
     #[inline]

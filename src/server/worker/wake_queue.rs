@@ -13,7 +13,7 @@ use crate::sync::lock;
 const DISARMED: u32 = u32::MAX;
 
 /// A poller's lists of keys start with room for this many, and are not shrunk below it.
-#[cfg(unix)]
+#[cfg(any(unix, feature = "http2"))]
 pub(crate) const KEPT_CAPACITY: usize = 1024;
 
 pub(crate) struct WakeQueue {
@@ -88,7 +88,7 @@ impl WakeQueue {
     }
 
     /// Frees the wakers beyond `keep`, and the room that a burst took.
-    #[cfg(unix)]
+    #[cfg(any(unix, feature = "http2"))]
     pub(crate) fn trim(&mut self, keep: usize) {
         if self.spare.len() > keep {
             self.spare.truncate(keep);
