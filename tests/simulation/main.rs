@@ -11,6 +11,8 @@ mod findings;
 mod footprint;
 mod handler;
 #[cfg(feature = "http2")]
+mod honest;
+#[cfg(feature = "http2")]
 mod http2;
 #[path = "../support/memory.rs"]
 mod memory;
@@ -33,7 +35,11 @@ type Census = BTreeMap<&'static str, u64>;
 const DEFAULT_SEEDS: Range<u64> = 0..if cfg!(feature = "http2") { 120 } else { 60 };
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("ZEROHTTP_SEEDS") else { return DEFAULT_SEEDS };
+    seeds_or(DEFAULT_SEEDS)
+}
+
+fn seeds_or(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("ZEROHTTP_SEEDS") else { return default };
     let number = |text: &str| text.parse::<u64>().expect("ZEROHTTP_SEEDS is N or FROM..TO");
     match text.split_once("..") {
         Some((from, to)) => number(from)..number(to),

@@ -104,15 +104,20 @@ pub struct Frames<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Frames<S> {
+    /// Leaves the preface to its caller.
+    pub fn over(stream: S) -> Self {
+        Self { stream: BufReader::new(stream), decoder: Decoder::default() }
+    }
+
     pub async fn client(stream: S) -> Self {
-        let mut this = Self { stream: BufReader::new(stream), decoder: Decoder::default() };
+        let mut this = Self::over(stream);
         this.send([PREFACE, &frame(SETTINGS, 0, 0, "")].concat()).await;
         this
     }
 
     /// Reads a client's preface, and sends `settings`.
     pub async fn server(stream: S, settings: Vec<u8>) -> Self {
-        let mut this = Self { stream: BufReader::new(stream), decoder: Decoder::default() };
+        let mut this = Self::over(stream);
         this.stream.read_exact(&mut [0; PREFACE.len()]).await.unwrap();
         this.send(settings).await;
         this
