@@ -174,7 +174,7 @@ fn describe(plan: &Plan, outcome: &Outcome) -> &'static str {
 }
 
 /// Tells the story of a seed that is run alone.
-pub fn trace(event: std::fmt::Arguments<'_>) {
+fn trace(event: std::fmt::Arguments<'_>) {
     if crate::seeds().count() == 1 {
         // Not `eprintln!`, whose captured output would count as a leak.
         _ = writeln!(std::io::stderr(), "{event}");

@@ -34,6 +34,8 @@ const TRIALS: &[&str] = &[
     "http2",
     #[cfg(feature = "http2")]
     "http2-shutdown",
+    #[cfg(all(feature = "http2", feature = "websocket"))]
+    "http2-stalls",
     "gateway",
     "gateway-bodies",
     "gateway-log",
@@ -50,6 +52,10 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         && flag == gateway::upstream::FLAG
     {
         return gateway::upstream::serve(ledger, addr).map(|()| ExitCode::SUCCESS);
+    }
+    #[cfg(all(feature = "http2", feature = "websocket"))]
+    if args.first().is_some_and(|flag| flag == http2::stalls::servers::FLAG) {
+        return http2::stalls::servers::serve(args.get(1)).map(|()| ExitCode::SUCCESS);
     }
     let (mut names, mut length) = (Vec::new(), Duration::from_secs(600));
     for arg in args {
@@ -85,6 +91,8 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
                 "http2" => http2::limits(&mut verdict).await,
                 #[cfg(feature = "http2")]
                 "http2-shutdown" => http2::shutdown(&mut verdict).await,
+                #[cfg(all(feature = "http2", feature = "websocket"))]
+                "http2-stalls" => http2::stalls::run(&mut verdict).await,
                 "gateway" => gateway::churn(&mut verdict).await,
                 "gateway-bodies" => gateway::bodies(&mut verdict).await,
                 "gateway-log" => gateway::full_log(&mut verdict).await,

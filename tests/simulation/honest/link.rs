@@ -11,12 +11,12 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until};
 use zerohttp::client::{ClientBuilder, HostClient};
 use zerohttp::server::LocalServer;
-use zerohttp::{Client, Http2Settings};
+use zerohttp::Http2Settings;
 
 use super::Faults;
 use super::plan::Traffic;
 use crate::support::Dice;
-use crate::support::frames::{GOAWAY, PREFACE, RST_STREAM};
+use crate::support::frames::{GOAWAY, PREFACE, RST_STREAM, WINDOW_UPDATE};
 
 const SOCKET_BUFFER: usize = 64 * 1024;
 const NO_ERROR: u32 = 0;
@@ -90,6 +90,11 @@ impl Watch {
         {
             let word = |at: usize| (&self.bytes[at..]).get_u32();
             let sender = &self.sender;
+            if self.faults.tells_frames {
+                let (id, len) = (word(5), payload.len());
+                let size = if *kind == WINDOW_UPDATE { word(9) as usize } else { len };
+                self.faults.tell(format_args!("{sender} sent frame {kind} on {id}, for {size}"));
+            }
             if *kind == RST_STREAM && ![NO_ERROR, CANCEL].contains(&word(9)) {
                 self.faults.add(format_args!("{sender} reset stream {} with {}", word(5), word(9)));
             } else if *kind == GOAWAY && word(13) != NO_ERROR {
@@ -149,9 +154,8 @@ impl Address {
         self.build(builder.http2_prior_knowledge(Http2Settings::new()), true)
     }
 
-    /// It has no timeouts, since HTTP/1.1 cannot see how far the end of its upload has got.
-    pub fn http1_client(&self) -> HostClient {
-        self.build(Client::builder().timeout(Duration::MAX).stall_timeout(Duration::MAX), false)
+    pub fn http1_client(&self, builder: ClientBuilder) -> HostClient {
+        self.build(builder, false)
     }
 
     fn build(&self, builder: ClientBuilder, is_http2: bool) -> HostClient {

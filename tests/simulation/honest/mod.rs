@@ -90,29 +90,42 @@ impl Setup {
 #[derive(Clone)]
 struct Faults {
     start: Instant,
+    /// Whether the seed is run alone, and so tells its story.
+    tells_frames: bool,
     list: Arc<Mutex<Vec<String>>>,
 }
 
 impl Faults {
     fn add(&self, fault: impl std::fmt::Display) {
-        let fault = format!("at {:?}, {fault}", self.start.elapsed());
-        crate::world::trace(format_args!("{fault}"));
-        self.list.lock().unwrap().push(fault);
+        self.tell(&fault);
+        self.list.lock().unwrap().push(format!("at {:?}, {fault}", self.start.elapsed()));
+    }
+
+    fn tell(&self, event: impl std::fmt::Display) {
+        if self.tells_frames {
+            println!("at {:?}, {event}", self.start.elapsed());
+        }
     }
 }
 
 async fn run(mut dice: Dice) -> (Setup, Vec<String>) {
     let setup = Setup::new(&mut dice);
-    let faults = Faults { start: Instant::now(), list: Arc::default() };
+    let tells_frames = crate::seeds().count() == 1;
+    let faults = Faults { start: Instant::now(), tells_frames, list: Arc::default() };
     let Traffic { callers, calls_each, .. } = setup.traffic;
     let plans: Arc<[Plan]> =
         (0..callers * calls_each).map(|id| Plan::new(id, setup.traffic, &mut dice)).collect();
 
     let (address, servers) = start_servers(&setup, &plans, &faults);
+    // No visitor can see how far an origin has read of an upload that its proxy has passed on.
+    let client = match setup.back {
+        Some(_) => Client::builder().timeout(Duration::MAX).stall_timeout(Duration::MAX),
+        None => Client::builder(),
+    };
     let visitor = match setup.visitor {
         Party::Foreign(policy) => Visitor::foreign(address, policy),
-        Party::Ours => Visitor::Ours(address.client(Client::builder())),
-        Party::OursOverHttp1 => Visitor::Ours(address.http1_client()),
+        Party::Ours => Visitor::Ours(address.client(client)),
+        Party::OursOverHttp1 => Visitor::Ours(address.http1_client(client)),
     };
     let mut callers = JoinSet::new();
     for own in plans.chunks(calls_each) {
