@@ -14,7 +14,6 @@ use std::time::Instant;
 
 use super::error::{ErrorCode, Fault, Reset};
 use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS};
-use super::inbox::Receiving;
 use super::receiver::{Event, ReceiveState, Receiver};
 use super::review::{CALM_SIZE, Reviews};
 use super::section::Section;
@@ -368,13 +367,13 @@ impl<T: Default> Endpoint<T> {
         let Stream { inbox, outbox, .. } = &self.streams[key];
         let (own, shared) = (outbox.window(), &self.session.windows.send);
         if outbox.is_empty() {
-            let awaits_answer = outbox.has_ended() && inbox.state() == Receiving::Head;
-            awaits_answer.then(|| (own.progress() + own.credit_progress(), own.unread()))
+            let awaits_answer = outbox.has_ended() && !inbox.has_ended();
+            awaits_answer.then(|| (own.peer_progress(), own.unread()))
         } else {
             // A client's streams cannot ask the socket, and what fills that has had no credit either.
             let socket = (self.session.role() == Role::Client).then_some(shared);
             let shut = [own, shared].into_iter().find(|window| window.room() <= 0).or(socket)?;
-            Some((shut.progress(), shut.unread()))
+            Some((shut.peer_progress(), shut.unread()))
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use super::error::Fault;
 use super::frame::{self, MAX_PAYLOAD};
 use super::hpack::Encoder;
 use super::windows::SendWindow;
@@ -73,8 +72,8 @@ impl Outbox {
         &self.window
     }
 
-    pub(super) fn adjust_window(&mut self, by: i64) -> Result<(), Fault> {
-        self.window.adjust(by)
+    pub(super) fn window_mut(&mut self) -> &mut SendWindow {
+        &mut self.window
     }
 
     /// How many timeouts have been excused since the count of progress became `progress`.

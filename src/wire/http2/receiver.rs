@@ -387,11 +387,11 @@ impl<T: Default> Receiver<'_, T> {
             if increment > 0 { Ok(()) } else { Err(violation("a window update is zero")) };
         if id == 0 {
             is_positive?;
-            return self.session.windows.send.adjust(increment.into()).map(|()| None);
+            return self.session.windows.send.add_credit(increment).map(|()| None);
         }
         let Some(key) = self.lookup(id)? else { return Ok(None) };
         if let Err(fault) =
-            is_positive.and_then(|()| self.streams[key].outbox.adjust_window(increment.into()))
+            is_positive.and_then(|()| self.streams[key].outbox.window_mut().add_credit(increment))
         {
             return self.reset_for_fault(key, fault);
         }
@@ -406,7 +406,7 @@ impl<T: Default> Receiver<'_, T> {
     fn on_settings(&mut self, settings: &[[u8; 6]]) -> Result<(), Fault> {
         let (change, mut index) = (self.session.apply_settings(settings)?, 0);
         while let Some(key) = self.streams.nth(index).filter(|_| change != 0) {
-            self.streams[key].outbox.adjust_window(change)?;
+            self.streams[key].outbox.window_mut().resize(change)?;
             self.streams.await_turn(key);
             index += 1;
         }

@@ -32,12 +32,15 @@ pub(super) struct SendWindow {
     sent: u64,
     /// What `sent` was at the last progress.
     progress: u64,
+    /// How often credit has been progress, and how much has come since.
+    credit_steps: u64,
+    new_credit: u64,
 }
 
 impl SendWindow {
     #[inline]
     pub(super) fn new(room: u32) -> Self {
-        Self { room: room.into(), peak: room.into(), sent: 0, progress: 0 }
+        Self { room: room.into(), peak: room.into(), ..Self::default() }
     }
 
     #[inline]
@@ -45,9 +48,22 @@ impl SendWindow {
         self.room
     }
 
-    pub(super) fn adjust(&mut self, by: i64) -> Result<(), Fault> {
-        self.room += by;
+    pub(super) fn add_credit(&mut self, increment: u32) -> Result<(), Fault> {
+        self.room += i64::from(increment);
         self.peak = self.peak.max(self.room);
+        self.new_credit += u64::from(increment);
+        // Credit for more than has been sent tells of no reading.
+        if self.new_credit >= MIN_PROGRESS && self.credit_steps < self.sent / MIN_PROGRESS {
+            self.credit_steps += 1;
+            self.new_credit = 0;
+        }
+        check_window(self.room)
+    }
+
+    /// Applies a new setting. That changes the peer's buffer, and says nothing of what it has read.
+    pub(super) fn resize(&mut self, by: i64) -> Result<(), Fault> {
+        self.room += by;
+        self.peak += by;
         check_window(self.room)
     }
 
@@ -76,9 +92,10 @@ impl SendWindow {
         self.sent.min((self.peak - self.room) as u64)
     }
 
-    /// A count that grows as credit comes back, once nothing is left to send.
-    pub(super) fn credit_progress(&self) -> u64 {
-        (self.sent - self.uncredited()) / MIN_PROGRESS
+    /// Like [`Self::progress`], but it also grows with credit that lets nothing be sent: all has
+    /// been, or a new setting has left the window far below zero.
+    pub(super) fn peer_progress(&self) -> u64 {
+        self.progress + self.credit_steps
     }
 }
 
