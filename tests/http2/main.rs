@@ -9,6 +9,8 @@ mod limits;
 #[path = "../support/memory.rs"]
 mod memory;
 mod peers;
+mod quiet_streams;
 mod server;
+mod slow_uploads;
 #[path = "../support/mod.rs"]
 mod support;

@@ -313,13 +313,16 @@ impl<T: Default> Endpoint<T> {
         while let Some(key) = self.streams.nth(index) {
             let stream = &mut self.streams[key];
             self.totals.growth -= stream.inbox.growth();
-            stream.inbox.shrink();
+            let has_slowed = stream.inbox.shrink();
             self.totals.growth += stream.inbox.growth();
             has_spare_room |= stream.inbox.growth() > stream.inbox.unread() as u64;
             // Even credit that a client has no use for tells it that its request is being read.
             if stream.inbox.needs_credit() || self.session.role() == Role::Server {
                 let credit = stream.inbox.take_credit();
                 stream.give_credit(&mut self.output, credit);
+            }
+            if has_slowed {
+                self.streams.add_news(key);
             }
             index += 1;
         }

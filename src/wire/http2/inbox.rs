@@ -8,6 +8,8 @@ use super::windows::ReceiveWindow;
 
 /// An empty buffer of up to this size is kept, for a stream of small messages.
 const SMALL_BUFFER: usize = 1024;
+/// The most that a streaming reader takes at a time.
+const MAX_PIECE: usize = 64 * 1024;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -19,6 +21,8 @@ pub struct Inbox {
     window: ReceiveWindow,
     /// Whether it has seen a review, and so has had a whole period by the next.
     is_reviewed: bool,
+    /// All the room that its reader's own buffer needs, if the body has slowed down.
+    reader_needs: Option<usize>,
 }
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
@@ -87,6 +91,7 @@ impl Inbox {
         (self.state, self.received, self.declared) = (Receiving::Head, 0, None);
         self.window = ReceiveWindow::new();
         self.is_reviewed = false;
+        self.reader_needs = None;
     }
 
     pub(super) fn expect_no_body(&mut self) {
@@ -149,6 +154,15 @@ impl Inbox {
     #[inline]
     pub(super) fn read(&mut self, into: &mut Vec<u8>, max: usize) -> usize {
         let (len, (front, back)) = (self.bytes.len().min(max), self.bytes.as_slices());
+        if into.is_empty() {
+            // The reader's buffer is on no budget, so it is kept to the size that the body needs.
+            self.reader_needs.take_if(|needs| len > *needs);
+            match self.reader_needs {
+                Some(needs) if len == 0 => into.shrink_to(needs),
+                _ if len > into.capacity() => into.reserve_exact(len.next_power_of_two().min(max)),
+                _ => {}
+            }
+        }
         let from_front = front.len().min(len);
         into.extend_from_slice(&front[..from_front]);
         into.extend_from_slice(&back[..len - from_front]);
@@ -185,16 +199,23 @@ impl Inbox {
         self.window.top_up(0)
     }
 
-    /// Shrinks the window and the buffer to what the reader uses.
-    pub(super) fn shrink(&mut self) {
-        let unread = self.bytes.len() as u32;
-        if std::mem::replace(&mut self.is_reviewed, true) {
-            let is_in_use = self.window.shrink(unread) || unread > 0;
-            let needed = if is_in_use { self.window() } else { SMALL_BUFFER };
-            if self.bytes.capacity() > needed + needed / 4 {
-                self.bytes.shrink_to(needed);
-            }
+    /// Shrinks the window and the buffer to what the reader uses. True if the body has slowed down,
+    /// so that its reader should look in and have its own buffer shrunk too.
+    pub(super) fn shrink(&mut self) -> bool {
+        if !std::mem::replace(&mut self.is_reviewed, true) {
+            return false;
         }
+        let used = self.window.shrink(self.bytes.len() as u32) as usize;
+        let for_use = used.saturating_mul(2).max(SMALL_BUFFER);
+        let needed = if self.bytes.is_empty() { for_use.min(self.window()) } else { self.window() };
+        if self.bytes.capacity() > needed + needed / 4 {
+            self.bytes.shrink_to(needed);
+        }
+        let has_slowed = for_use <= self.reader_needs.unwrap_or(MAX_PIECE) / 2;
+        if has_slowed {
+            self.reader_needs = Some(for_use);
+        }
+        has_slowed
     }
 
     /// The credit that is owed, even if it is less than a quarter of the window.

@@ -206,16 +206,16 @@ impl ReceiveWindow {
     }
 
     /// Shrinks to twice what the reader has used since the last call. A slow reader's sender still
-    /// gets half of that as credit, so that it sees progress while the window empties. False if
-    /// the reader has used next to nothing.
-    pub(super) fn shrink(&mut self, unread: u32) -> bool {
+    /// gets half of that as credit, so that it sees progress while the window empties. Returns
+    /// what it has used.
+    pub(super) fn shrink(&mut self, unread: u32) -> u32 {
         let used = std::mem::take(&mut self.used);
         let needed = used
             .saturating_mul(2)
             .max(unread.saturating_add(used / 2))
             .max((self.credit + unread).clamp(MIN_WINDOW, DEFAULT_WINDOW));
         self.size = self.size.min(needed);
-        used >= MIN_WINDOW / 4
+        used
     }
 }
 
