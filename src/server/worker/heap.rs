@@ -13,6 +13,9 @@ const CONNECTION_BYTES: u64 = 4096;
 const CONTEXT_BYTES: u64 = 32 * 1024;
 /// Less than this is not worth a walk through the allocator's heaps.
 const NOTABLE_BYTES: u64 = 4 << 20;
+/// A handler's client closes the connections that a burst has left idle only after 10 s, and no sign
+/// shows that. So the heap is trimmed once more, so many looks later.
+const LOOKS_TO_REPEAT: u8 = 12;
 
 /// Watches four signs of memory in use: connections, contexts, and since the last look the peak of
 /// the memory budget and the traffic, which stands for other large buffers that have come and gone.
@@ -21,11 +24,13 @@ pub(crate) struct HeapTrimmer {
     /// The highest level of each since it last fell.
     high_water: [u64; 4],
     traffic: u64,
+    /// The looks until the last trim is repeated, or zero.
+    repeat_in: u8,
 }
 
 impl HeapTrimmer {
     pub(crate) fn new(memory_budget: u64) -> Self {
-        Self { memory_budget, high_water: [0; 4], traffic: 0 }
+        Self { memory_budget, high_water: [0; 4], traffic: 0, repeat_in: 0 }
     }
 
     /// Whether over half of the budget was `reserved`, or any sign has fallen to a quarter of its
@@ -44,7 +49,10 @@ impl HeapTrimmer {
             *high = if has_fallen { level } else { level.max(*high) };
             should_trim |= has_fallen;
         }
-        should_trim
+        let is_repeat = self.repeat_in == 1;
+        self.repeat_in =
+            if should_trim { LOOKS_TO_REPEAT } else { self.repeat_in.saturating_sub(1) };
+        should_trim || is_repeat
     }
 }
 
@@ -77,6 +85,11 @@ mod tests {
         assert_eq!(trims(&crowd), [1, 3]);
         // The pool lets its share of the contexts go later than the rest.
         assert_eq!(trims(&[(15_000, 15_000, 0), (15_000, 1024, 0), (15_000, 1, 0)]), [1, 2]);
+    }
+
+    #[test]
+    fn the_last_trim_is_repeated_once_clients_have_closed_their_connections() {
+        assert_eq!(trims(&[&[(9, 9, 400)][..], &[(1, 1, 0); 40]].concat()), [1, 13]);
     }
 
     #[test]
