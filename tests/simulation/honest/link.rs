@@ -9,9 +9,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, 
 use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until};
+use zerohttp::Http2Settings;
 use zerohttp::client::{ClientBuilder, HostClient};
 use zerohttp::server::LocalServer;
-use zerohttp::Http2Settings;
 
 use super::Faults;
 use super::plan::Traffic;

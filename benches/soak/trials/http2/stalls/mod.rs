@@ -34,7 +34,13 @@ const LEFT_OVER: u64 = 24 * MIB;
 pub async fn run(verdict: &mut Verdict) -> Result {
     let only = std::env::var("ONLY").unwrap_or_default();
     let shared = STREAMS / u64::from(STREAMS_EACH);
-    macro_rules! way { ($a:expr, $b:expr, $c:expr, $d:expr) => { if $a.contains(&only) { way(verdict, $a, $b, $c, $d).await } } }
+    macro_rules! way {
+        ($a:expr, $b:expr, $c:expr, $d:expr) => {
+            if $a.contains(&only) {
+                way(verdict, $a, $b, $c, $d).await
+            }
+        };
+    }
     way!("a window of zero", shared, PER_HTTP2_CONNECTION, visitors::zero_window);
     way!("HTTP/1.1 that stops after 1 MiB", STREAMS, PER_CONNECTION, visitors::stop_reading);
     way!("uploads that go quiet", shared, PER_HTTP2_CONNECTION, visitors::quiet_uploads);
@@ -85,10 +91,16 @@ async fn measure(
     verdict.note(format_args!("  all had stalled after {took:.1?}"));
     verdict.check(uploads.failures.is_empty(), format_args!("  healthy: {uploads}"));
 
-    for (((name, server), at_rest), load) in ["proxy", "upstream"].iter().zip(&servers).zip(at_rest).zip(loads) {
+    for (((name, server), at_rest), load) in
+        ["proxy", "upstream"].iter().zip(&servers).zip(at_rest).zip(loads)
+    {
         let Load { resident_kib, counts } = load?;
         let (added, peak) = (resident_kib.saturating_sub(at_rest.resident_kib), server.peak_kib()?);
-        let own = if *name == "proxy" { connections * kib_each } else { counts.connections * PER_HTTP2_CONNECTION };
+        let own = if *name == "proxy" {
+            connections * kib_each
+        } else {
+            counts.connections * PER_HTTP2_CONNECTION
+        };
         let sum = at_rest.resident_kib + BUDGET + BEYOND_BUDGET + KEPT_BUFFERS + own;
         verdict.check(peak <= sum, format_args!(
             "  {name}: at most {} MiB, of a sum of {}; then {} MiB with {} reserved, for {} requests on {} connections: {} KiB for each stream",
@@ -109,7 +121,10 @@ struct Load {
 
 impl Load {
     async fn of(server: &Process) -> Result<Self> {
-        Ok(Self { resident_kib: server.footprint()?.resident_kib, counts: Counts::of(server).await? })
+        Ok(Self {
+            resident_kib: server.footprint()?.resident_kib,
+            counts: Counts::of(server).await?,
+        })
     }
 }
 
@@ -125,8 +140,12 @@ async fn expect_memory_back(
         let is_back = counts.reserved_kib + counts.requests == 0
             && resident_kib <= at_rest.resident_kib + LEFT_OVER;
         if is_back || start.elapsed().as_secs() >= 20 {
-            let (reserved, requests, took) = (counts.reserved_kib, counts.requests, start.elapsed());
-            let left = format_args!("{} MiB, {reserved} KiB reserved, {requests} requests", resident_kib / MIB);
+            let (reserved, requests, took) =
+                (counts.reserved_kib, counts.requests, start.elapsed());
+            let left = format_args!(
+                "{} MiB, {reserved} KiB reserved, {requests} requests",
+                resident_kib / MIB
+            );
             verdict.check(is_back, format_args!("  {name}, {took:.0?} after they left: {left}"));
             return Ok(());
         }

@@ -65,7 +65,11 @@ impl Counts {
 
 async fn stats(ctx: &mut RequestCtx) {
     let stats = ctx.server_stats();
-    write!(ctx.response, "{} {} {}", stats.memory_used, stats.connections_open, stats.contexts_busy);
+    write!(
+        ctx.response,
+        "{} {} {}",
+        stats.memory_used, stats.connections_open, stats.contexts_busy
+    );
 }
 
 async fn socket(ctx: &mut RequestCtx) -> zerohttp::Result {

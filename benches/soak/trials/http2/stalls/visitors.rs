@@ -106,7 +106,8 @@ async fn upload(connection: &mut Frames<TcpStream>, line: &str, len: u32) {
             }
         }
         streams.retain(|_, (_, left)| *left > 0);
-        let Ok(Some((kind, _, id, payload))) = timeout(Duration::from_secs(2), connection.raw()).await
+        let Ok(Some((kind, _, id, payload))) =
+            timeout(Duration::from_secs(2), connection.raw()).await
         else {
             return;
         };
