@@ -58,7 +58,8 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         return http2::stalls::servers::serve(args.get(1)).map(|()| ExitCode::SUCCESS);
     }
     let (mut names, mut length) = (Vec::new(), Duration::from_secs(600));
-    for arg in args {
+    let way = args.iter().find_map(|arg| arg.strip_prefix("--way=")).unwrap_or_default();
+    for arg in args.iter().filter(|arg| arg.strip_prefix("--way=") != Some(way)) {
         match (arg.as_str(), arg.strip_prefix("--seconds=")) {
             (_, Some(seconds)) => length = Duration::from_secs(seconds.parse()?),
             (stand_in::FLAG, _) => return stand_in::serve().map(|()| ExitCode::SUCCESS),
@@ -68,7 +69,10 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         }
     }
     if names.is_empty() {
-        println!("usage: soak [--seconds=LENGTH_OF_MIXED] all|{}...", TRIALS.join("|"));
+        println!(
+            "usage: soak [--seconds=LENGTH_OF_MIXED] [--way=WORD_OF_A_STALL] all|{}...",
+            TRIALS.join("|")
+        );
     }
 
     process::raise_descriptor_limit()?;
@@ -92,7 +96,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
                 #[cfg(feature = "http2")]
                 "http2-shutdown" => http2::shutdown(&mut verdict).await,
                 #[cfg(all(feature = "http2", feature = "websocket"))]
-                "http2-stalls" => http2::stalls::run(&mut verdict).await,
+                "http2-stalls" => http2::stalls::run(&mut verdict, way).await,
                 "gateway" => gateway::churn(&mut verdict).await,
                 "gateway-bodies" => gateway::bodies(&mut verdict).await,
                 "gateway-log" => gateway::full_log(&mut verdict).await,

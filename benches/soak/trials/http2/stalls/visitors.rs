@@ -1,4 +1,4 @@
-//! The ways to stall. Each function takes one connection as far as its stall, and returns it.
+//! The ways to stall.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,13 +15,72 @@ use super::super::frames::{self, *};
 use crate::trials::pause;
 use crate::trials::peer::get;
 
-pub const STREAMS_EACH: u32 = 100;
+pub const STREAMS: u64 = 2000;
+/// On a connection that is shared.
+const STREAMS_EACH: u32 = 100;
 const INITIAL_WINDOW_SIZE: u16 = 4;
 const FIRST_WINDOW: u32 = 65_535;
 const MAX_FRAME: u32 = 16 * 1024;
 
 /// What keeps a connection open, and stalled, until it is dropped.
 pub type Held = JoinSet<()>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    ZeroWindow,
+    StopReading,
+    QuietUploads,
+    TrickledCredit,
+    AbandonedHandlers,
+    PageAndEvents,
+    UnreadEcho,
+}
+
+impl Way {
+    pub const ALL: [Self; 7] = [
+        Self::ZeroWindow,
+        Self::StopReading,
+        Self::QuietUploads,
+        Self::TrickledCredit,
+        Self::AbandonedHandlers,
+        Self::PageAndEvents,
+        Self::UnreadEcho,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ZeroWindow => "a window of zero",
+            Self::StopReading => "HTTP/1.1 that stops reading after 1 MiB",
+            Self::QuietUploads => "uploads that go quiet",
+            Self::TrickledCredit => "a byte of credit now and then",
+            Self::AbandonedHandlers => "handlers that are abandoned",
+            Self::PageAndEvents => "an event stream after a page",
+            Self::UnreadEcho => "a WebSocket whose echo is unread",
+        }
+    }
+
+    pub fn is_http2(self) -> bool {
+        !matches!(self, Self::StopReading | Self::UnreadEcho)
+    }
+
+    pub fn connections(self) -> u64 {
+        let is_shared = self.is_http2() && self != Self::PageAndEvents;
+        if is_shared { STREAMS / u64::from(STREAMS_EACH) } else { STREAMS }
+    }
+
+    /// Takes one connection as far as its stall.
+    pub async fn stall(self, addr: SocketAddr) -> io::Result<Held> {
+        match self {
+            Self::ZeroWindow => zero_window(addr).await,
+            Self::StopReading => stop_reading(addr).await,
+            Self::QuietUploads => quiet_uploads(addr).await,
+            Self::TrickledCredit => trickled_credit(addr).await,
+            Self::AbandonedHandlers => abandon_handlers(addr).await,
+            Self::PageAndEvents => page_and_events(addr).await,
+            Self::UnreadEcho => unread_echo(addr).await,
+        }
+    }
+}
 
 fn hold(work: impl Future<Output: Send> + Send + 'static) -> Held {
     let mut held = JoinSet::new();
@@ -58,13 +117,13 @@ async fn dial_http2(addr: SocketAddr, window: u32) -> io::Result<Frames<TcpStrea
     Ok(connection)
 }
 
-pub async fn zero_window(addr: SocketAddr) -> io::Result<Held> {
+async fn zero_window(addr: SocketAddr) -> io::Result<Held> {
     let mut connection = dial_http2(addr, 0).await?;
     connection.send(on_each_stream(|id| open(id, "GET /endless"))).await;
     Ok(hold(async move { while connection.raw().await.is_some() {} }))
 }
 
-pub async fn stop_reading(addr: SocketAddr) -> io::Result<Held> {
+async fn stop_reading(addr: SocketAddr) -> io::Result<Held> {
     let mut stream = dial(addr).await?;
     stream.write_all(get("/endless", "").as_bytes()).await?;
     // One that is turned away gets less.
@@ -77,14 +136,14 @@ pub async fn stop_reading(addr: SocketAddr) -> io::Result<Held> {
 }
 
 /// Sends 400 KB on each stream, and then a byte now and then.
-pub async fn quiet_uploads(addr: SocketAddr) -> io::Result<Held> {
+async fn quiet_uploads(addr: SocketAddr) -> io::Result<Held> {
     let mut connection = dial_http2(addr, FIRST_WINDOW).await?;
     upload(&mut connection, "POST /discard", 400_000).await;
     Ok(hold(drip(connection, |id| frame(DATA, 0, id, "x"))))
 }
 
 /// Sends what it may of 4 MiB on each stream, and takes a byte of the echo now and then.
-pub async fn trickled_credit(addr: SocketAddr) -> io::Result<Held> {
+async fn trickled_credit(addr: SocketAddr) -> io::Result<Held> {
     let mut connection = dial_http2(addr, 0).await?;
     upload(&mut connection, "POST /relay", 4 << 20).await;
     Ok(hold(drip(connection, |id| credit(id, 1))))
@@ -133,7 +192,7 @@ async fn drip(mut connection: Frames<TcpStream>, frame: fn(u32) -> Vec<u8>) {
 }
 
 /// Starts handlers that take 10 s, resets the connection, and does it again, four times a second.
-pub async fn abandon_handlers(addr: SocketAddr) -> io::Result<Held> {
+async fn abandon_handlers(addr: SocketAddr) -> io::Result<Held> {
     Ok(hold(async move {
         while let Ok(mut connection) = dial_http2(addr, FIRST_WINDOW).await {
             connection.send(on_each_stream(|id| open(id, "GET /slow"))).await;
@@ -143,7 +202,7 @@ pub async fn abandon_handlers(addr: SocketAddr) -> io::Result<Held> {
 }
 
 /// Loads 30 assets at once, and keeps an event stream open.
-pub async fn page_and_events(addr: SocketAddr) -> io::Result<Held> {
+async fn page_and_events(addr: SocketAddr) -> io::Result<Held> {
     const ASSETS: usize = 30;
     let mut connection = dial_http2(addr, 6 << 20).await?;
     let assets = ids().take(ASSETS).flat_map(|id| open(id, "GET /asset"));
@@ -163,7 +222,7 @@ pub async fn page_and_events(addr: SocketAddr) -> io::Result<Held> {
 }
 
 /// Sends two messages that inflate to 4 MiB. The small window that it asks for keeps their echo plain.
-pub async fn unread_echo(addr: SocketAddr) -> io::Result<Held> {
+async fn unread_echo(addr: SocketAddr) -> io::Result<Held> {
     const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n\
         Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\
         Sec-WebSocket-Extensions: permessage-deflate; server_max_window_bits=10\r\n";
