@@ -133,7 +133,7 @@ async fn a_server_that_never_answers_an_upload_is_given_up() {
 fn a_trickling_reader_does_not_keep_the_budget() {
     const LEN: usize = 4 << 20;
     async fn echo(ctx: &mut RequestCtx) {
-        ctx.response.set_body(ctx.request.body().to_vec());
+        ctx.response.set_body(ctx.request.body());
     }
     over_http1(async |setup| {
         for (bytes_a_second, is_served) in [(100, false), (20_000, true)] {

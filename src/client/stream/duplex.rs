@@ -18,6 +18,7 @@ use crate::transport::{Outgoing, Pipe, Upgraded};
 
 /// The reading half's hold on the exchange. Dropping it before the response is whole closes the
 /// connection.
+#[allow(clippy::large_enum_variant, reason = "a box would be an allocation for each download")]
 pub(super) enum ReadHalf {
     /// There is no writing half, and so nothing to allocate or lock.
     Sole(Duplex),

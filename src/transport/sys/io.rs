@@ -113,6 +113,7 @@ pub(crate) fn is_ready(socket: &Socket, interest: Interest) -> bool {
 }
 
 /// How far a TCP socket's peer has got with what was written.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) struct Sending {
     pub(crate) backlog: Backlog,
     /// The bytes that it has acknowledged or has room for. This grows as it reads.
