@@ -1,5 +1,6 @@
 //! One stream type over TCP, Unix sockets, TLS and anything else that reads and writes.
 
+use std::any::Any;
 use std::fs::File;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -21,9 +22,9 @@ use super::ServerTls;
 use super::polled::{PolledSocket, Registration, SocketKind};
 use super::{Pipe, sys};
 
-pub(crate) trait Io: AsyncRead + AsyncWrite + Send {}
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Any {}
 
-impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Any> Io for T {}
 
 #[derive(Default)]
 pub(crate) enum Stream {
@@ -209,10 +210,22 @@ impl Stream {
         self.socket().map(|socket| sys::is_ready(&socket, interest))
     }
 
+    /// Like [`Self::socket`], and it also finds a `TcpStream` that a caller has brought.
+    fn any_socket(&self) -> Option<SockRef<'_>> {
+        match self {
+            Self::Other(io) => (&**io as &dyn Any).downcast_ref::<TcpStream>().map(Into::into),
+            #[cfg(feature = "tls")]
+            Self::ClientTls(tls) => tls.get_ref().0.any_socket(),
+            #[cfg(feature = "tls")]
+            Self::ServerTls(tls) => tls.stream().any_socket(),
+            _ => self.socket(),
+        }
+    }
+
     /// How far the peer has got with what the kernel was given, if that can be known.
     #[cold]
     pub(super) fn sending(&self) -> Option<sys::Sending> {
-        sys::sending(&*self.socket()?)
+        sys::sending(&*self.any_socket()?)
     }
 
     /// Whether the kernel is known to hold output that the peer has yet to take.
@@ -244,7 +257,7 @@ impl Stream {
     pub(super) fn probe_window(&self, period: Duration) {
         // The kernel counts in seconds, and refuses more than nine hours.
         let period = period.clamp(Duration::from_secs(1), Duration::from_secs(3600));
-        if let Some(socket) = self.socket() {
+        if let Some(socket) = self.any_socket() {
             _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(period));
         }
     }

@@ -96,6 +96,22 @@ async fn input_behind_a_close_does_not_cut_the_response() {
 }
 
 #[tokio::test]
+async fn a_local_server_lingers_on_a_tcp_stream_too() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let stream = small_socket().connect(listener.local_addr().unwrap()).await.unwrap();
+    let server = hasty_server().idle_timeout(BRIEF).into_local();
+    let mut client = RawClient::new(stream);
+    client.send(GET).await;
+    let read = async {
+        sleep(PAUSE).await;
+        client.send("\r\n").await;
+        client.answer().await.body.len()
+    };
+    let serve = server.serve_connection(listener.accept().await.unwrap().0);
+    assert_eq!(tokio::join!(serve, read).1, LEN);
+}
+
+#[tokio::test]
 async fn a_shutdown_waits_for_an_unread_response_and_reports_the_cut() {
     let run = async |request: String, shuts_its_side: bool| {
         let (server, mut stream) = start_and_dial(hasty_server(), false).await;
