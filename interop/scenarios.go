@@ -54,10 +54,17 @@ var scenarios = []scenario{
 	{name: "memory-shut-windows", lane: waiting, run: shutWindows, routes: expand("nghttp h2c proxy h2c nginx")},
 	{name: "memory-stalled-readers", lane: waiting, run: stalledReaders, routes: expand("go h1 proxy h2c nginx")},
 
-	{name: "slow-download", lane: long, run: slowDownload, routes: mostRoutes},
+	{name: "slow-download", lane: long, run: slowDownload(70), routes: slices.Concat(mostRoutes.except(impatient), steadyRoutes)},
+	{name: "slow-download-40s", lane: long, run: slowDownload(40), routes: mostRoutes.only(impatient).except("^client h2c? ng.*")},
 	{name: "slow-upload", lane: long, run: slowUpload, routes: slowUploadRoutes},
 	{name: "grpc-quiet", lane: long, run: withGRPC(grpcQuiet), routes: grpcRoutes},
 }
+
+// These origins give up after 60 s without progress. OkHttp, curl and the kernel show theirs in
+// steps of megabytes, and so are cut off even with nothing of ours between. Go and we use small steps.
+const impatient = "(nginx|nghttpd)$"
+
+var steadyRoutes = expand("client h2c|h2 nginx|nghttpd", "go h2c proxy h2c nginx|nghttpd")
 
 var shutdownTailRoutes = slices.Concat(
 	expand("client|go|okhttp h1 narrow h1 server", "client|go|node|okhttp h2c narrow h2c server"),
@@ -74,8 +81,10 @@ var edgeSizes = []int{0, 1, 16_384, 16_385, 65_535, 65_536, 3_000_000}
 // More than any peer's window and the kernel's buffers hold.
 const huge = 30_000_000
 
-// Fast, so that windows grow, and then 20 KB/s for 70 s: longer than any default timeout, ours or nginx's.
-var fastThenSlow = pace{fast: 6_000_000, slow: 1_400_000, rate: 20_000}
+// Fast, so that windows grow, and then 20 KB/s for longer than the default timeouts.
+func fastThenSlow(seconds int) pace {
+	return pace{fast: 6_000_000, slow: seconds * 20_000, rate: 20_000}
+}
 
 func sizes(t *trial) error {
 	for _, size := range edgeSizes {
@@ -291,10 +300,10 @@ func withinBudget(t *trial, visitors int, stall func()) error {
 	return t.echo(1_000_000, "")
 }
 
-func slowDownload(t *trial) error {
-	return t.download(huge, call{read: 4096, pace: fastThenSlow})
+func slowDownload(seconds int) func(*trial) error {
+	return func(t *trial) error { return t.download(huge, call{read: 4096, pace: fastThenSlow(seconds)}) }
 }
 
 func slowUpload(t *trial) error {
-	return t.echo(huge, fastThenSlow.query())
+	return t.echo(huge, fastThenSlow(70).query())
 }
