@@ -54,10 +54,13 @@ impl Policy {
                 (FIRST_WINDOW, FIRST_WINDOW, Step::Half, true, false),
                 // Chromium.
                 (6 * MIB, 15 * MIB, Step::Half, false, false),
-                // OkHttp.
+                // OkHttp and the JDK.
                 (16 * MIB, 16 * MIB, Step::Half, false, false),
-                // grpc.
+                // curl.
+                (10 * MIB, 1000 * MIB, Step::Half, false, false),
+                // grpc's, in Go and in Java.
                 (FIRST_WINDOW, FIRST_WINDOW, Step::Quarter, true, true),
+                (MIB, MIB, Step::Half, false, true),
                 any,
                 any,
                 any,
@@ -75,6 +78,7 @@ impl Policy {
 }
 
 /// The window that suits a `sample` of bytes which came within one round trip, if it is another.
+/// Only grpc's C core lets it shrink, and less readily.
 pub fn estimate(window: u32, sample: u32) -> Option<u32> {
     let suitable = match sample {
         _ if sample >= window / 3 * 2 => (2 * sample).min(MAX_ESTIMATE),

@@ -1,4 +1,4 @@
-//! The side that answers the calls. It gives one up as soon as its visitor has.
+//! The side that answers the calls.
 
 use std::io;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub fn serve_ours(address: &Address, plans: &Arc<[Plan]>, faults: &Faults) -> Lo
         let outcome = tokio::select! {
             biased;
             outcome = answer_as_ours(ctx, plan) => outcome,
-            () = left => Err(io::Error::other("its client left")),
+            () = left, if plan.stops_when_left => Err(io::Error::other("its client left")),
         };
         Ok(outcome.inspect_err(|error| report(&faults, plan, error))?)
     });

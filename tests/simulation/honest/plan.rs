@@ -9,6 +9,8 @@ use crate::support::Dice;
 const MAX_UPLOAD: usize = 4 << 20;
 /// Fewer than the default `max_resets`.
 const MAX_INSTANT_CANCELS: usize = 500;
+/// The percentage of calls that a crowd cancels before any answer, which is more than `max_resets`.
+const IMPATIENT: usize = 95;
 
 /// Callers share their connections, and each makes one call after another.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +33,7 @@ impl Traffic {
             (12, 2, 1 << 20, some),
             (40, 1, 600_000, some),
             (160, 1, 150_000, some),
-            (100, 14, 2_000, 95),
+            (100, 15, 2_000, IMPATIENT),
         ]);
         Self { callers, calls_each, max_len, cancelled_percent }
     }
@@ -46,6 +48,8 @@ pub struct Plan {
     /// How long the origin takes before its head.
     pub delay: Duration,
     pub cancel: Option<Cancel>,
+    /// Whether our origin's handler stops when its visitor leaves. Most handlers run on.
+    pub stops_when_left: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -81,18 +85,24 @@ impl Plan {
         let upload = Transfer::new(2 * id, max_upload, max_steps, dice);
         let mut download =
             Transfer::new(2 * id + 1, if downloads { max_len } else { 9 }, max_steps, dice);
-        // The wait for a head includes the reading of the upload's end.
-        let delay = if uploads { dice.millis(&[1, 200]) } else { dice.millis(&[1, 200, 20_000]) };
+        let is_impatient = cancelled_percent == IMPATIENT;
+        let delay = match (is_impatient, uploads) {
+            (true, _) => Duration::from_millis(100),
+            // The wait for a head includes the reading of the upload's end.
+            (_, true) => dice.millis(&[1, 200]),
+            _ => dice.millis(&[1, 200, 20_000]),
+        };
         let cancel = (dice.below(100) < cancelled_percent).then(|| match dice.below(8) {
             0 if id < MAX_INSTANT_CANCELS => Cancel::After(Duration::ZERO),
-            1 | 2 => Cancel::AtByte(dice.below(1 + download.reader.len)),
-            3 if max_len > 100_000 => Cancel::After(dice.millis(&[1000, 60_000])),
+            1..4 if !is_impatient => Cancel::AtByte(dice.below(1 + download.reader.len)),
+            4 if !is_impatient => Cancel::After(dice.millis(&[1000, 60_000])),
             _ => Cancel::After(Duration::from_millis(11) + dice.millis(&[1, 30])),
         });
-        let style = dice.pick(&[Style::Whole, Style::InTurn, Style::BothAtOnce]);
+        let styles = [Style::Whole, Style::InTurn, Style::BothAtOnce];
+        let style = dice.pick(if is_impatient { &styles[..2] } else { &styles });
         // Its last byte would end it while the upload is still being read.
         download.declares_length &= style != Style::BothAtOnce;
-        Self { id, upload, download, style, delay, cancel }
+        Self { id, upload, download, style, delay, cancel, stops_when_left: dice.one_in(3) }
     }
 
     pub fn has_upload(&self) -> bool {
