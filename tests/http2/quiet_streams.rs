@@ -1,12 +1,14 @@
-//! A body that came fast and then went quiet, or slow, keeps no large buffer off the budget.
+//! Streams that were fast and then go quiet, or slow, keep no large buffers off the budget.
 
 use std::time::Duration;
 
 use tokio::task::{JoinSet, spawn_local};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use zerohttp::{Method, Request, RequestCtx, Response, Result, Server, streaming};
 
 use crate::memory::Gauge;
+use crate::server::{acting, connect};
+use crate::support::frames::{credit, open, setting};
 use crate::support::*;
 
 const STREAMS: isize = 40;
@@ -49,4 +51,31 @@ fn readers_on_both_sides_give_their_buffers_back() {
             assert!(kib <= max_kib, "{kib} KiB for each stream at {pace} bytes a second");
         });
     }
+}
+
+#[test]
+fn a_crowd_of_pages_keeps_a_bounded_sum_of_buffers_before_any_review() {
+    const INITIAL_WINDOW_SIZE: u16 = 4;
+    const PAGES: usize = 30;
+    over_http2(async |setup| {
+        // A quarter of the budget may be kept.
+        let server = setup.serve(acting().memory_budget(8 << 20));
+        let (gauge, mut pages) = (Gauge::new(), Vec::new());
+        for _ in 0..PAGES {
+            let mut client = connect(&server).await;
+            client
+                .send([setting(INITIAL_WINDOW_SIZE, 6 << 20), credit(0, 15 << 20)].concat())
+                .await;
+            let assets = (0..30).flat_map(|n| open(2 * n + 1, "GET /bytes?n=20000"));
+            client.send([Vec::from_iter(assets), open(61, "GET /events")].concat()).await;
+            let load = async { while client.raw().await.is_some() {} };
+            _ = timeout(Duration::from_millis(10), load).await;
+            pages.push(client);
+        }
+        let kib = gauge.held() as usize / PAGES / 1024;
+        // A pipe in memory keeps a buffer, where a socket has the kernel's.
+        let pipe =
+            if setup.driver == Driver::Task { 2 * server.write_capacity() / 1024 } else { 0 };
+        assert!(kib < 200 + pipe, "{kib} KiB for each page");
+    });
 }

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use super::abandoned::Abandoned;
 use super::runners::Runners;
 use super::shared::Shared;
+use super::spares::Spares;
 use super::stream::Http2Stream;
 use crate::server::http1::close_or_keep::Fate;
 use crate::server::peer::Peer;
@@ -45,6 +46,7 @@ pub(crate) struct Http2Connection {
     write_timer: Timer,
     review_timer: Timer,
     abandoned: Abandoned,
+    spares: Spares,
     /// What is to become of it once its last request is over, if its socket is done with.
     fate: Option<Fate>,
     stopping: Pin<Box<dyn Future<Output = ()>>>,
@@ -79,6 +81,7 @@ impl Http2Connection {
             write_timer: Timer::default(),
             review_timer: Timer::default(),
             abandoned: Abandoned::new(worker),
+            spares: Spares::new(worker),
             fate: None,
             stopping: Box::pin(worker.stopping()),
             counted: (0, 0),
@@ -102,6 +105,7 @@ impl Http2Connection {
         let (mut stream, mut peer) = (Stream::Closed, Peer::vacant(&self.worker));
         self.swap(&mut stream, &mut peer);
         self.abandoned.note_requests(0);
+        self.spares.keep(0);
         let io = &mut self.shared.borrow_mut().io;
         io.clear();
         io.release_over(self.worker.config().max_pooled_buffer_size);
@@ -215,6 +219,10 @@ impl Http2Connection {
             if input == Input::TurnIsOver || self.worker.clock().should_yield() {
                 break;
             } else if !has_work && self.runners.sleep(cx.waker()) {
+                let mut shared = self.shared.borrow_mut();
+                if !self.spares.keep(shared.spare_room()) {
+                    shared.free_spare_room();
+                }
                 return Poll::Pending;
             }
         }

@@ -10,4 +10,5 @@ mod memory;
 mod runners;
 pub(super) mod serve;
 mod shared;
+mod spares;
 pub(super) mod stream;

@@ -182,6 +182,19 @@ impl Shared {
         is_calm
     }
 
+    /// The bytes that its empty buffers have room for.
+    #[inline]
+    pub(super) fn spare_room(&self) -> usize {
+        let output = if self.io.has_output() { 0 } else { self.io.output.capacity() };
+        self.endpoint.spare_room() + output
+    }
+
+    #[cold]
+    pub(super) fn free_spare_room(&mut self) {
+        self.endpoint.free_spare_room();
+        self.io.release_over(CALM_SIZE);
+    }
+
     #[inline]
     pub(super) fn has_output(&self) -> bool {
         self.io.has_output() || self.endpoint.output_len() > 0

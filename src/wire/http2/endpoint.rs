@@ -340,6 +340,19 @@ impl<T: Default> Endpoint<T> {
         is_calm
     }
 
+    /// The bytes that its empty buffers have room for, other than those of its streams.
+    #[inline]
+    pub fn spare_room(&self) -> usize {
+        self.streams.kept() + if self.output.is_empty() { self.output.capacity() } else { 0 }
+    }
+
+    pub fn free_spare_room(&mut self) {
+        self.streams.free_kept();
+        if self.output.is_empty() {
+            self.output.shrink_to(MIN_OUTPUT_ROOM);
+        }
+    }
+
     /// What holds up a stream's message, if anything does.
     #[inline]
     pub fn holdup(&self, key: StreamKey) -> Option<Holdup> {

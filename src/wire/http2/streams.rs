@@ -151,6 +151,21 @@ impl<T: Default> Streams<T> {
         self.vacant.push(key);
     }
 
+    /// The capacity of the buffers of vacant places.
+    #[inline]
+    pub(super) fn kept(&self) -> usize {
+        self.kept
+    }
+
+    pub(super) fn free_kept(&mut self) {
+        for &key in &self.vacant {
+            for buffer in self.places[key as usize].buffers() {
+                *buffer = VecDeque::new();
+            }
+        }
+        self.kept = 0;
+    }
+
     /// Frees the buffers of vacant places, and those places that no stream comes behind.
     pub(super) fn trim(&mut self) {
         for stream in self.places.iter_mut().filter(|it| it.outbox.is_empty()) {
