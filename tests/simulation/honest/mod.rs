@@ -138,12 +138,19 @@ async fn run(mut dice: Dice) -> (Setup, Vec<String>) {
             }
         });
     }
-    if timeout(Duration::from_secs(100_000), callers.join_all()).await.is_err() {
+    let all_ended = async {
+        callers.join_all().await;
+        // Over HTTP/1.1 a visitor's close waits behind the upload that it has cancelled.
+        while servers.iter().any(|server| server.stats().contexts_busy > 0) {
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    if timeout(Duration::from_secs(100_000), all_ended).await.is_err() {
         faults.add("a call hangs");
     }
 
     // The connections are still open, so this does not come of their closing.
-    sleep(Duration::from_secs(60)).await;
+    sleep(Duration::from_secs(5)).await;
     for stats in servers.iter().map(LocalServer::stats) {
         if stats.panics + stats.memory_refusals + stats.memory_used > 0 {
             faults.add(format_args!("a server is left with {stats:?}"));

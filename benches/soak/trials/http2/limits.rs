@@ -58,7 +58,8 @@ pub async fn run(verdict: &mut Verdict) -> Result {
         };
         trial.crowd(name, &[limit], 1, flood_for_a_second).await?;
     }
-    trial.crowd("shut windows", &["reset 8"], 8, shut_windows).await?;
+    // Those for which the budget has no room are reset at once, and the rest at their timeout.
+    trial.crowd("shut windows", &["reset 8", "reset 11"], 8, shut_windows).await?;
     trial.crowd("no reading", &["closed"], 8, never_read).await?;
     trial.crowd("unread bodies", &["204."], 8, unread_bodies).await?;
     trial.crowd("heads that decode to 27 KB", &["reset 7", "204."], 2, swelling_heads).await?;

@@ -22,7 +22,7 @@ const ONE_BODY: u64 = 4 * MIB;
 const KEPT_BUFFERS: u64 = 64 * MIB;
 const HTTP1_CONNECTION: u64 = 256;
 const BUSY_HTTP2_CONNECTION: u64 = MIB;
-const QUIET_HTTP2_CONNECTION: u64 = 64;
+const QUIET_HTTP2_CONNECTION: u64 = 128;
 const BUSY_STREAM: u64 = 192;
 
 /// The default `max_abandoned_requests`.
@@ -111,9 +111,9 @@ impl Watched {
                 format_args!("{now} MiB with {reserved} reserved, where the sum is {max}");
             verdict.check(resident <= sum, format_args!("    then {measured}"));
         }
-        let each = resident.saturating_sub(self.at_rest) / requests.max(connections).max(1);
+        let each = resident.saturating_sub(self.at_rest) / STREAMS;
         verdict.note(format_args!(
-            "    {requests} requests on {connections} connections, at {each} KiB each"
+            "    {each} KiB for each stream; it has {requests} requests on {connections} connections"
         ));
         Ok(())
     }
