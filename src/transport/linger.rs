@@ -50,6 +50,9 @@ pub(crate) struct Linger {
     /// Whether the kernel may hold output even once the peer has shut its side.
     may_have_backlog: bool,
     receipt: Option<Receipt>,
+    /// Whether the write side stays open until the receipt has come. nginx takes a response for cut
+    /// if it reads the end of its input while it still owes the answer to a ping.
+    is_held_open: bool,
     /// The last bytes of the input, in which the receipt may have begun.
     recent: [u8; 16],
     has_input_ended: bool,
@@ -81,6 +84,7 @@ impl Linger {
             stage: Stage::Shutting,
             may_have_backlog: true,
             receipt: None,
+            is_held_open: false,
             recent: [0; 16],
             has_input_ended: false,
             discarded: 0,
@@ -97,9 +101,10 @@ impl Linger {
         Self { stage, may_have_backlog, ..Self::new(BufferedIo::new(stream)) }
     }
 
-    /// Waits for `receipt` too, unless the peer closes.
+    /// Waits for `receipt` before it shuts the write side, unless the peer closes.
     pub(crate) fn with_receipt(self, receipt: Option<Receipt>) -> Self {
-        Self { receipt, ..self }
+        let stage = if receipt.is_some() { Stage::Shutting } else { self.stage };
+        Self { is_held_open: receipt.is_some(), receipt, stage, ..self }
     }
 
     /// Closes `stream`, on a task of its own if the kernel still holds output. `guard` lasts as long.
@@ -141,6 +146,11 @@ impl Linger {
         }
         let had_input_ended = self.has_input_ended;
         self.discard_input(cx);
+        if self.is_held_open && self.receipt.is_none() {
+            self.is_held_open = false;
+            self.stage = Stage::Shutting;
+            return self.poll(cx, limits);
+        }
         // A peer that closes has usually read everything.
         let mut has_news = self.has_input_ended && !had_input_ended;
         loop {
@@ -176,6 +186,9 @@ impl Linger {
 
     fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<std::io::Result<()>> {
         ready!(self.io.poll_flush(cx))?;
+        if self.is_held_open {
+            return Poll::Ready(Ok(()));
+        }
         Pin::new(&mut self.io.stream).poll_shutdown(cx)
     }
 

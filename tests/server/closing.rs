@@ -273,6 +273,26 @@ mod http2 {
     }
 
     #[test]
+    fn the_input_of_a_client_does_not_end_while_it_owes_the_answer_to_a_ping() {
+        over_http2(async |setup| {
+            for way in ["idle", "last request"] {
+                let server = setup.serve(closing_by(way, Server::new(short)));
+                let (mut client, mut ping) = (ask(server.dial()).await, Vec::new());
+                let reading = async {
+                    while let Some((kind, _, _, payload)) = client.raw().await {
+                        if kind == PING {
+                            ping = payload;
+                        }
+                    }
+                };
+                assert!(tokio::time::timeout(secs(10), reading).await.is_err(), "{way}");
+                client.send(frame(PING, 1, 0, ping)).await;
+                assert_eq!(tokio::time::timeout(secs(1), client.raw()).await, Ok(None), "{way}");
+            }
+        });
+    }
+
+    #[test]
     fn a_shutdown_waits_only_for_a_client_that_has_yet_to_read() {
         over_http2(async |setup| {
             for has_read in [true, false] {

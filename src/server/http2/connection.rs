@@ -332,7 +332,10 @@ impl Http2Connection {
         let is_over = closing == Closing::Closed
             || (closing == Closing::Draining && (self.runners.is_empty() || is_deserted));
         if is_over && matches!(sent, Poll::Ready(Ok(()))) {
-            sent = Pin::new(&mut shared.io.stream).poll_shutdown(cx);
+            // While a receipt is awaited, that is left to the lingering close.
+            if shared.has_input_ended() || shared.endpoint.session().awaited_receipt().is_none() {
+                sent = Pin::new(&mut shared.io.stream).poll_shutdown(cx);
+            }
             self.fate = sent.is_ready().then_some(if shared.has_input_ended() {
                 Fate::Close
             } else {
