@@ -347,10 +347,11 @@ impl Server {
     }
 
     /// How many bytes a client has to read in each [`write_timeout`](Self::write_timeout) while its
-    /// TCP window stays shut. Default: 128 KiB, and four times that while requests wait for memory.
+    /// window stays shut. Default: 128 KiB, and four times that while requests wait for memory.
     ///
-    /// A client with a large buffer reads up to 2 MiB before it takes more. So the wait lasts one
-    /// timeout for each so many bytes that it may still be reading. With `u64::MAX` it lasts one.
+    /// A client with a large buffer reads up to 2 MiB before it takes more, and over HTTP/2 up to
+    /// 16 MiB. So the wait lasts one timeout for each so many bytes that it may still be reading.
+    /// With `u64::MAX` it lasts one.
     pub fn min_peer_pace(mut self, bytes: u64) -> Self {
         self.config.min_write_rate.pace = bytes.max(1);
         self

@@ -166,12 +166,12 @@ impl ClientBuilder {
         self
     }
 
-    /// How many bytes of an upload a server has to read in each timeout while its TCP window shows
+    /// How many bytes of an upload a server has to read in each timeout while its window shows
     /// nothing of that, 128 KiB by default.
     ///
-    /// A server with a large buffer reads up to 2 MiB without a sign. So the wait to send more of a
-    /// streamed body, and then the wait for the head, last one timeout for each so many bytes that it
-    /// may still be reading. With `u64::MAX` they last one.
+    /// A server with a large buffer reads up to 2 MiB without a sign, and over HTTP/2 up to 16 MiB.
+    /// So the wait to send more of a streamed body, and then the wait for the head, last one timeout
+    /// for each so many bytes that it may still be reading. With `u64::MAX` they last one.
     pub fn min_peer_pace(mut self, bytes: u64) -> Self {
         self.settings.read.linger.rate.pace = bytes.max(1);
         self

@@ -369,8 +369,8 @@ impl<T: Default> Endpoint<T> {
     pub fn excuse_wait(&mut self, key: StreamKey) -> bool {
         let Some((progress, unread)) = self.awaited_credit(key) else { return false };
         let outbox = &mut self.streams[key].outbox;
-        let pace = u64::from(self.session.settings().min_peer_pace);
-        let is_excused = unread > (outbox.excuses(progress) + 1) * pace;
+        let pace = self.session.settings().min_peer_pace;
+        let is_excused = unread > pace.saturating_mul(outbox.excuses(progress) + 1);
         if is_excused {
             outbox.excuse(progress);
         }

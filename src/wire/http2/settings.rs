@@ -18,7 +18,7 @@ use super::frame::{DEFAULT_WINDOW, MAX_31_BITS};
 pub struct Http2Settings {
     pub(crate) max_concurrent_streams: u32,
     pub(super) max_window_size: u32,
-    pub(super) min_peer_pace: u32,
+    pub(super) min_peer_pace: u64,
     pub(crate) max_abandoned_requests: usize,
     pub(super) max_continuation_frames: u32,
     pub(super) max_resets: u32,
@@ -32,7 +32,7 @@ impl Http2Settings {
         Self {
             max_concurrent_streams: 128,
             max_window_size: 4 * 1024 * 1024,
-            min_peer_pace: 128 * 1024,
+            min_peer_pace: u64::MAX,
             max_abandoned_requests: 1024,
             max_continuation_frames: 16,
             max_resets: 1000,
@@ -59,14 +59,9 @@ impl Http2Settings {
         Self { max_window_size: bytes.clamp(DEFAULT_WINDOW, MAX_31_BITS), ..self }
     }
 
-    /// How many bytes a peer has to read in each timeout while it gives no credit: 128 KiB by
-    /// default, and at least 1.
-    ///
-    /// Most peers give credit only once they have read half of a window of megabytes. So the wait
-    /// for credit lasts one `write_timeout` or `stall_timeout` for each so many bytes that the peer
-    /// may still be reading (up to 16 MiB), and at least one. With `u32::MAX` it always lasts one.
-    pub fn min_peer_pace(self, bytes: u32) -> Self {
-        Self { min_peer_pace: bytes.max(1), ..self }
+    /// With the `min_peer_pace` of the server or the client that has these settings.
+    pub(crate) fn with_peer_pace(self, bytes: u64) -> Self {
+        Self { min_peer_pace: bytes, ..self }
     }
 
     /// How many handlers each worker of a server lets run on after their client has left; 1,024 by

@@ -93,7 +93,7 @@ impl Connection {
         let now = Instant::now();
         let session = Session::new(
             Role::Client,
-            settings.http2.settings,
+            settings.http2.settings.with_peer_pace(settings.read.linger.rate.pace),
             settings.read.head_limits,
             now.into_std(),
         );
