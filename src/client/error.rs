@@ -10,6 +10,8 @@ use crate::coding::DecodeError;
 use crate::message::{Response, Uri, UriError};
 use crate::transport::protocol_error;
 use crate::wire::ProtocolError;
+#[cfg(feature = "http2")]
+use crate::wire::http2::{ErrorCode, Reset};
 
 type Cause = Box<dyn StdError + Send + Sync>;
 
@@ -81,6 +83,8 @@ pub enum ErrorKind {
     AddressForbidden,
     /// The status was 4xx or 5xx, and [`Response::error_for_status`] made an error of it.
     Status,
+    /// The request's head is too large for an HTTP/2 server.
+    HeadTooLarge,
 }
 
 /// How far a call had come.
@@ -153,11 +157,13 @@ impl Error {
         self.response().map(Response::status)
     }
 
-    /// The status with which a gateway reports this: 504, 503 or 502, and 500 for its own mistake.
+    /// The status with which a gateway reports this: 504, 503 or 502, 431 for a head that is too
+    /// large, and 500 for its own mistake.
     pub fn gateway_status(&self) -> StatusCode {
         match self.kind() {
             ErrorKind::Timeout => StatusCode::GATEWAY_TIMEOUT,
             ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorKind::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             _ if self.is_callers_fault() => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_GATEWAY,
         }
@@ -168,10 +174,16 @@ impl Error {
         self.0.cause.downcast_ref().map(|BadStatus(response)| response)
     }
 
-    /// Whether the call would have failed with any server.
+    /// Whether the request is to blame, and not the server.
     pub(super) fn is_callers_fault(&self) -> bool {
-        use ErrorKind::{InvalidRequest, InvalidUrl, RequestBody};
-        matches!(self.kind(), InvalidUrl | InvalidRequest | RequestBody)
+        use ErrorKind::{HeadTooLarge, InvalidRequest, InvalidUrl, RequestBody};
+        matches!(self.kind(), InvalidUrl | InvalidRequest | RequestBody | HeadTooLarge)
+    }
+
+    /// The code with which an HTTP/2 server has ended the stream or the connection.
+    #[cfg(feature = "http2")]
+    pub(super) fn http2_code(&self) -> Option<ErrorCode> {
+        self.0.cause.downcast_ref::<Reset>()?.code()
     }
 
     #[cold]
@@ -258,8 +270,10 @@ impl Error {
 
     #[cfg(feature = "http2")]
     #[cold]
-    pub(super) fn closed_unused() -> Self {
-        let cause = "the server closed the connection before it took an HTTP/2 request";
+    pub(super) fn closed_unused(code: Option<ErrorCode>) -> Self {
+        let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
+        let cause =
+            format!("the server closed the connection before it took an HTTP/2 request{code}");
         Self::new(ErrorKind::Connect, Phase::Connect, cause)
     }
 
@@ -380,7 +394,9 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind() {
             ErrorKind::Timeout => io::ErrorKind::TimedOut,
-            ErrorKind::InvalidUrl | ErrorKind::InvalidRequest => io::ErrorKind::InvalidInput,
+            ErrorKind::InvalidUrl | ErrorKind::InvalidRequest | ErrorKind::HeadTooLarge => {
+                io::ErrorKind::InvalidInput
+            }
             ErrorKind::Protocol | ErrorKind::Decode => io::ErrorKind::InvalidData,
             _ => match error.0.cause.downcast_ref::<Self>() {
                 Some(cause) => cause.kind(),

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use super::Error;
 #[cfg(feature = "http2")]
 use super::exchange::http2::Http2Stream;
-use super::exchange::{Delivery, Http1, Step, Timeout, Written, head};
+use super::exchange::{Delivery, Http1, Step, Timeout, Unfit, Written, head};
 use super::pool::Lease;
 use super::settings::Settings;
 use crate::message::{Headers, Request, Response};
@@ -89,14 +89,24 @@ impl Leased {
         framing: Framing,
         is_cross_origin: bool,
         settings: &Settings,
-    ) {
+    ) -> Result<(), Unfit> {
         match self {
             Self::Connection(lease) => {
                 let (exchange, route) = lease.route(is_cross_origin);
                 head::begin(exchange, request, framing, route, settings);
+                Ok(())
             }
             #[cfg(feature = "http2")]
             Self::Stream(stream) => stream.begin(request, framing, is_cross_origin, settings),
+        }
+    }
+
+    /// How much of a streamed body is worth keeping, in case the server [refuses](Self::was_refused) it.
+    pub(super) fn replay_limit(&self) -> usize {
+        match self {
+            Self::Connection(_) => 0,
+            #[cfg(feature = "http2")]
+            Self::Stream(stream) => stream.replay_limit(),
         }
     }
 

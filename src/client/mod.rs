@@ -31,6 +31,7 @@ mod leased;
 mod login;
 mod pipeline;
 mod pool;
+mod replay;
 mod request;
 mod settings;
 mod stream;
@@ -48,6 +49,7 @@ pub use self::balance::BalancedClient;
 pub use self::builder::ClientBuilder;
 pub use self::call::{Attempt, Intercepted, Interceptor};
 use self::call::{Call, Policy};
+pub(crate) use self::call::{resend_pause, retry_pause};
 use self::connector::Connector;
 pub use self::destination::Destination;
 pub(crate) use self::destination::address_to_url;
@@ -62,6 +64,7 @@ pub use self::login::LoginSession;
 pub(crate) use self::login::has_login;
 pub use self::pipeline::{PipelineBuilder, PipelineClient};
 pub use self::pool::{PoolSettings, ReuseOrder, Stats};
+pub(crate) use self::replay::Replay;
 pub use self::request::{IntoUrl, RequestBuilder};
 pub use self::stream::{Download, Exchange, Reply, Upload};
 use self::time::TimeLimit;
@@ -151,9 +154,15 @@ impl Client {
     /// Starts an exchange in which the caller writes the body, and can read the response
     /// meanwhile. See [`Exchange`].
     ///
-    /// Nothing is retried and no redirect is followed.
+    /// No redirect is followed, and nothing is retried but a request that an HTTP/2 server says it
+    /// has not acted on.
     pub async fn open(&self, request: &Request) -> Result<Exchange, Error> {
-        Exchange::open(self.connector(), self.limit, request).await
+        Exchange::open(self.connector(), self.limit, request, true).await
+    }
+
+    /// Like [`open`](Self::open), for a caller that keeps the body and sends it again by itself.
+    pub(crate) async fn open_once(&self, request: &Request) -> Result<Exchange, Error> {
+        Exchange::open(self.connector(), self.limit, request, false).await
     }
 
     /// This client, with another [timeout](ClientBuilder::timeout) for each call. The pool is

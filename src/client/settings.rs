@@ -1,6 +1,7 @@
 //! The settings that every exchange of a client consults.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Error;
@@ -8,6 +9,7 @@ use super::destination::Key;
 use super::exchange::cross_origin::HarmlessFields;
 use super::fixed::FixedHost;
 use super::login::has_login;
+use crate::budget::Budget;
 use crate::message::{Headers, Request, Response, Uri};
 use crate::transport::LingerLimits;
 use crate::wire::HeadLimits;
@@ -80,6 +82,14 @@ impl Settings {
         request.login_session.is_some() || self.logs_in(request)
     }
 
+    /// The budget that a call draws on: its server's, or else the client's own.
+    pub(super) fn budget(&self) -> Option<Arc<Budget>> {
+        #[cfg(feature = "http2")]
+        return Budget::current().or_else(|| Some(Arc::clone(&self.http2.budget)));
+        #[cfg(not(feature = "http2"))]
+        Budget::current()
+    }
+
     pub(super) fn has_jar(&self) -> bool {
         #[cfg(feature = "cookie-jar")]
         return self.jar.is_some();
@@ -109,6 +119,9 @@ pub(super) struct Http2Options {
     pub(super) settings: crate::Http2Settings,
     pub(super) ping_interval: Duration,
     pub(super) ping_timeout: Duration,
+    pub(super) max_resets: u32,
+    pub(super) max_shared_field_size: usize,
+    pub(super) max_replay_size: usize,
     /// For the connections whose first call is not made on a server's worker.
     pub(super) budget: std::sync::Arc<crate::budget::Budget>,
 }
@@ -119,7 +132,17 @@ impl Default for Http2Options {
         let (is_enabled, has_prior_knowledge, settings) = Default::default();
         let (ping_interval, ping_timeout) = (Duration::MAX, Duration::from_secs(10));
         let budget = crate::budget::Budget::new(crate::budget::DEFAULT_LIMIT);
-        Self { is_enabled, has_prior_knowledge, settings, ping_interval, ping_timeout, budget }
+        Self {
+            is_enabled,
+            has_prior_knowledge,
+            settings,
+            ping_interval,
+            ping_timeout,
+            max_resets: 64,
+            max_shared_field_size: 4 * 1024,
+            max_replay_size: 2 * 1024 * 1024,
+            budget,
+        }
     }
 }
 

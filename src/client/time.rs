@@ -79,6 +79,14 @@ impl<'a> Deadline<'a> {
         self.now = None;
     }
 
+    /// Waits for `pause`, or until the deadline if that comes first.
+    pub(super) async fn pause(&mut self, pause: Duration) {
+        if !pause.is_zero() {
+            tokio::time::sleep_until(deadline_after(self.now(), pause).min(self.at)).await;
+            self.waited();
+        }
+    }
+
     /// Gives the call its whole time again.
     pub(super) fn restart(&mut self) {
         self.waited();
@@ -130,6 +138,11 @@ impl Stall {
     #[inline]
     pub(super) fn await_answer_to(&mut self, len: u64) {
         self.awaited = len;
+    }
+
+    /// Starts the timeout anew, for another connection.
+    pub(super) fn restart(&mut self) {
+        self.progress = Progress::default();
     }
 
     /// Starts the timeout anew if the count of `traffic` has grown.

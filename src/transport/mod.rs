@@ -48,7 +48,7 @@ pub(crate) use self::progress::{MinRate, Progress};
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};
 #[cfg(feature = "tls")]
 pub(crate) use self::server_tls::ServerTls;
-pub(crate) use self::source::{BodySink, send_body, write_all};
+pub(crate) use self::source::{BodySink, send_body, send_reader, write_all};
 pub use self::standalone::MessageReader;
 pub(crate) use self::stream::Stream;
 pub(crate) use self::timer::{Timer, deadline_after, now_or_never, poll_later, timeout_at};

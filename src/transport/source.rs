@@ -56,8 +56,8 @@ pub(crate) async fn send_body(body: &mut Body, sink: &mut impl BodySink) -> io::
             else {
                 return Err(misuse(body.absence()));
             };
-            let reader = reader.into_inner().unwrap_or_else(PoisonError::into_inner);
-            send_reader(reader, len, &mut body.buffer, sink).await?;
+            let mut reader = reader.into_inner().unwrap_or_else(PoisonError::into_inner);
+            send_reader(&mut reader, len, &mut body.buffer, sink).await?;
         }
     }
     write_all(sink, &body.tail).await
@@ -70,8 +70,8 @@ pub(crate) async fn write_all(sink: &mut impl BodySink, mut bytes: &[u8]) -> io:
     Ok(())
 }
 
-async fn send_reader(
-    mut reader: Pin<Box<dyn AsyncRead + Send>>,
+pub(crate) async fn send_reader(
+    reader: &mut Pin<Box<dyn AsyncRead + Send>>,
     len: Option<u64>,
     scratch: &mut Vec<u8>,
     sink: &mut impl BodySink,

@@ -327,8 +327,9 @@ async fn a_server_that_refuses_everything_fails_the_call_soon() {
     assert!(start.elapsed() > secs(1) && start.elapsed() < secs(2), "{:?}", start.elapsed());
     let put = request(Method::PUT, "http://a/");
     let mut exchange = client.open(&put).await.unwrap();
-    sleep(secs(1)).await;
-    assert!(!exchange.upload().write_all("late").await.unwrap_err().may_have_been_received());
+    exchange.upload().write_all("start").await.unwrap();
+    let error = exchange.response(&mut Response::new()).await.unwrap_err();
+    assert_eq!((error.may_have_been_received(), client.stats().dials), (false, 18 + 17));
     let client = scripted(async |mut server, _| server.send(go_away(0, 0)).await).build();
     assert_eq!(failure(client.get("http://a/").await).0, ErrorKind::Connect);
 }

@@ -24,7 +24,7 @@ async fn pace(total: usize, len: usize) {
     }
 }
 
-fn proxy_to(upstream: &ServerUnderTest) -> Server {
+pub fn proxy_to(upstream: &ServerUnderTest) -> Server {
     Server::new(ReverseProxy::over(upstream.client().build_host("a").unwrap()))
 }
 

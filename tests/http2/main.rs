@@ -8,8 +8,10 @@ mod grpc;
 mod limits;
 #[path = "../support/memory.rs"]
 mod memory;
+mod neighbours;
 mod peers;
 mod quiet_streams;
+mod resends;
 mod server;
 mod slow_uploads;
 #[path = "../support/mod.rs"]

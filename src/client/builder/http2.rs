@@ -12,7 +12,7 @@ impl ClientBuilder {
     ///
     /// Calls then share a connection, and another is dialled when that is full. One that is dropped
     /// or times out resets only its own stream. A request that the server refuses unread is sent
-    /// again, whatever its method, unless its body was a reader or it was made with `open`.
+    /// again, whatever its method, and over HTTP/1.1 if the server asks for that.
     ///
     /// Upgrades, CONNECT, HTTP/1.0 requests, [pipelines](crate::client::PipelineClient) and
     /// [logins](crate::client::LoginSession) by NTLM or Negotiate stay on HTTP/1. A gRPC call with
@@ -36,6 +36,36 @@ impl ClientBuilder {
     /// [`memory_budget`](crate::Server::memory_budget) instead.
     pub fn memory_budget(mut self, bytes: u64) -> Self {
         self.settings.http2.budget = Budget::new(bytes);
+        self
+    }
+
+    /// How many streams a connection resets in a short time. Default: 64, and a sixteenth of that
+    /// comes back each second. Servers end a connection that resets too many.
+    ///
+    /// A connection that runs out takes no more calls, and those under way finish. Resets beyond the
+    /// limit wait, as do more than 10 at once, which follow 25 ms apart.
+    pub fn http2_max_resets(mut self, resets: u32) -> Self {
+        self.settings.http2.max_resets = resets;
+        self
+    }
+
+    /// The longest field that goes on a shared connection untried, to a server that names no limit on
+    /// heads. Default: 4 KiB, and twice that for a whole head.
+    ///
+    /// nginx ends the connection for a head that it finds too large. So one that is larger than this,
+    /// and than any that the server has taken, has a connection to itself for one round trip.
+    pub fn http2_max_shared_field_size(mut self, bytes: usize) -> Self {
+        self.settings.http2.max_shared_field_size = bytes;
+        self
+    }
+
+    /// The most bytes of a streamed body that are kept, to be sent again if the server refuses the
+    /// stream. Default: 2 MiB. It is 64 KiB at most once the server has given credit for the stream.
+    ///
+    /// More than 64 KiB draw on the [budget](Self::memory_budget), and are kept only while half of
+    /// that is free.
+    pub fn http2_max_replay_size(mut self, bytes: usize) -> Self {
+        self.settings.http2.max_replay_size = bytes;
         self
     }
 

@@ -3,6 +3,7 @@
 mod intercept;
 mod redirect;
 mod retry;
+mod rewind;
 mod state;
 mod upload;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 pub use self::intercept::{Attempt, Intercepted, Interceptor};
 use self::redirect::{Next, Redirects};
 pub(super) use self::retry::RetryPolicy;
-use self::retry::resend_pause;
+pub(crate) use self::retry::{resend_pause, retry_pause};
 use self::state::CallState;
 pub(super) use self::state::store_cookies_and_decode;
 use super::Error;
@@ -128,26 +129,25 @@ impl<'a> Call<'a> {
                     self.state.deadline.waited();
                     self.state.deadline.extend_if_overdue();
                 }
-                Err(_)
-                    if policy.may_resend(request, resends, last)
-                        && !self.state.deadline.has_passed() =>
-                {
-                    resends += 1;
-                    if let Some(pause) = resend_pause(resends) {
-                        let next = deadline_after(self.state.deadline.now(), pause);
-                        tokio::time::sleep_until(next.min(self.state.deadline.at())).await;
-                        self.state.deadline.waited();
-                    }
-                }
                 Err(error) => {
-                    // Whether to repeat goes by all attempts so far, as the caller's choice would.
-                    let error = error.sent(was_sent);
-                    (failures, was_sent) = (failures + 1, error.may_have_been_received());
-                    if self.state.deadline.has_passed()
-                        || !policy.may_retry(request, &error, failures, last)
+                    let has_time = !self.state.deadline.has_passed();
+                    let pause = if last.was_refused
+                        && has_time
+                        && let Some(pause) = resend_pause(request, &error, resends + 1)
                     {
-                        return Err(error.named(request.uri().host()));
-                    }
+                        // That costs no attempt.
+                        resends += 1;
+                        pause
+                    } else {
+                        // Whether to repeat goes by all attempts so far, as the caller's choice would.
+                        let error = error.sent(was_sent);
+                        (failures, was_sent) = (failures + 1, error.may_have_been_received());
+                        if !has_time || !policy.may_retry(request, &error, failures, last) {
+                            return Err(error.named(request.uri().host()));
+                        }
+                        retry_pause(&error)
+                    };
+                    self.state.deadline.pause(pause).await;
                 }
             }
             self.state.connector().count_retry();

@@ -6,6 +6,8 @@ use http::StatusCode;
 
 use crate::client::{Error, ErrorKind};
 use crate::message::{Request, Response};
+#[cfg(feature = "http2")]
+use crate::{client::is_grpc, wire::http2::ErrorCode};
 
 /// How often a request is sent again that a server has refused unread. Many calls can be refused
 /// together by one GOAWAY after another, and none of that is their failure.
@@ -72,11 +74,6 @@ impl RetryPolicy {
             && (last.is_idempotent || !error.may_have_been_received())
     }
 
-    /// Whether to go on, at no cost in attempts, after `resends` earlier times (RFC 9113 §8.7).
-    pub(super) fn may_resend(&self, request: &Request, resends: usize, last: LastAttempt) -> bool {
-        last.was_refused && resends < MAX_RESENDS && !request.parts.body.is_spent()
-    }
-
     /// Whether a response with `status` may lead to a retry.
     #[inline]
     pub(super) fn covers(&self, status: StatusCode) -> bool {
@@ -110,10 +107,29 @@ impl RetryPolicy {
     }
 }
 
-/// The wait before a refused request is sent for the `nth` time more. A server that goes on
-/// refusing is overloaded, and each time costs it a connection.
-pub(super) fn resend_pause(nth: usize) -> Option<Duration> {
-    nth.checked_sub(3).map(|doublings| Duration::from_millis(1 << doublings.min(7)))
+/// The wait before `request`, which a server has refused unread with `error`, is sent for the `nth`
+/// time more (RFC 9113 §8.7). `None` if it is not to be.
+pub(crate) fn resend_pause(request: &Request, error: &Error, nth: usize) -> Option<Duration> {
+    // gRPC cannot do without HTTP/2, so it would only be refused again.
+    #[cfg(feature = "http2")]
+    if error.http2_code() == Some(ErrorCode::HTTP_1_1_REQUIRED) && is_grpc(request) {
+        return None;
+    }
+    // A server that goes on refusing is overloaded, and each time costs it a connection.
+    let millis = nth.checked_sub(3).map_or(0, |doublings| 1 << doublings.min(7));
+    let is_allowed = nth <= MAX_RESENDS && !request.parts.body.is_spent();
+    is_allowed.then(|| Duration::from_millis(millis).max(retry_pause(error)))
+}
+
+/// The least wait before a request that has failed with `error` goes to the same server again.
+pub(crate) fn retry_pause(error: &Error) -> Duration {
+    #[cfg(feature = "http2")]
+    if error.http2_code() == Some(ErrorCode::ENHANCE_YOUR_CALM) {
+        // Calls that were turned away together must not come back together.
+        return Duration::from_millis(fastrand::u64(100..200));
+    }
+    _ = error;
+    Duration::ZERO
 }
 
 /// The wait that `response` asks for (RFC 9110 §10.2.3). A date counts from the response's own

@@ -86,8 +86,14 @@ impl<'a> CallState<'a> {
             Box::pin(self.renew(request, key)).await?
         };
 
-        let exchange = self.lease.start_using(lease);
-        exchange.begin(request, framing, self.is_cross_origin, settings);
+        let mut exchange = self.lease.start_using(lease);
+        if let Err(unfit) = exchange.begin(request, framing, self.is_cross_origin, settings) {
+            self.lease = Held::None;
+            let (is_cross_origin, deadline) = (self.is_cross_origin, &mut self.deadline);
+            let rerouted =
+                Box::pin(connector.reroute(unfit, request, framing, is_cross_origin, deadline));
+            exchange = self.lease.start_using(rerouted.await?);
+        }
         let (deadline, delivery) = (&mut self.deadline, self.delivery);
         match request.try_body() {
             Some([]) if framing != Framing::Chunked => exchange.end_request(),

@@ -6,6 +6,7 @@ use std::io;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use super::rewind::Rewindable;
 use crate::client::exchange::{Delivery, Step};
 use crate::client::leased::Leased;
 use crate::client::settings::Settings;
@@ -36,7 +37,13 @@ pub(super) async fn send(
     };
     let (outgoing, stall) = (Outgoing::new(framing), Stall::new(settings.read.linger.rate));
     let mut sink = Sink { exchange, response, outgoing, limit, stall, failure: None };
-    let mut sent = send_body(&mut request.parts.body, &mut sink).await;
+    let body = &mut request.parts.body;
+    let may_be_refused = is_stream && sink.replay_limit() > 0;
+    let mut reader = may_be_refused.then(|| Rewindable::take(body, settings)).flatten();
+    let mut sent = match &mut reader {
+        Some(reader) => reader.send(body, &mut sink).await,
+        None => send_body(body, &mut sink).await,
+    };
     if sent.is_ok() {
         sent = poll_fn(|cx| sink.drive(cx, Step::End(request.trailers()))).await.map(drop);
     }
@@ -46,6 +53,9 @@ pub(super) async fn send(
     }
     if sent.is_ok() && is_stream {
         sink.failure = sink.wait_until_read(*deadline.limit()).await.err();
+    }
+    if let Some(reader) = reader.filter(|_| sink.exchange.was_refused()) {
+        reader.put_back(&mut request.parts.body);
     }
 
     match is_stream {
@@ -61,7 +71,7 @@ pub(super) async fn send(
     }
 }
 
-struct Sink<'a> {
+pub(super) struct Sink<'a> {
     exchange: &'a mut Leased,
     response: &'a mut Response,
     outgoing: Outgoing,
@@ -73,14 +83,19 @@ struct Sink<'a> {
 }
 
 impl Sink<'_> {
+    pub(super) fn replay_limit(&self) -> usize {
+        self.exchange.replay_limit()
+    }
+
     /// A long upload is not over when it has left, since the kernels hold megabytes of it. Only the
     /// head of the response shows its end, so this waits for that while the server goes on reading.
     async fn wait_until_read(&mut self, limit: TimeLimit) -> Result<(), Error> {
-        let len = self.exchange.http1().map_or(0, |exchange| exchange.unanswered_len());
-        if len <= LONG_OUTPUT {
-            return Ok(());
+        match self.exchange.http1().map(|exchange| exchange.unanswered_len()) {
+            Some(..=LONG_OUTPUT) => return Ok(()),
+            Some(len) => self.stall.await_answer_to(len),
+            // An HTTP/2 server's credit tells how much it has yet to read.
+            None => {}
         }
-        self.stall.await_answer_to(len);
         poll_fn(|cx| {
             self.exchange.poll_response(cx, self.response, Delivery::Streamed, |cx, io, timer| {
                 self.stall.poll(cx, io, timer, limit)

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "http2")]
 mod multiplex;
+#[cfg(feature = "http2")]
+mod reroute;
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -59,7 +61,7 @@ impl Connector {
         }
         #[cfg(feature = "http2")]
         if self.settings.http2.covers(key, request) {
-            return self.multiplex(key, deadline, is_repeatable).await;
+            return self.multiplex(request, key, deadline, is_repeatable).await;
         }
         match self.pool.take(key, deadline.now(), is_repeatable) {
             Ok(lease) => Ok(Leased::Connection(lease)),
@@ -93,6 +95,19 @@ impl Connector {
         let mut lease = self.lease(key, deadline).await?;
         lease.note_login(request);
         Ok(Some(Leased::Connection(lease)))
+    }
+
+    /// Only a stream can be unfit for a head.
+    #[cfg(not(feature = "http2"))]
+    pub(super) async fn reroute(
+        &self,
+        unfit: super::exchange::Unfit,
+        _: &Request,
+        _: crate::wire::Framing,
+        _: bool,
+        _: &mut Deadline<'_>,
+    ) -> Result<Leased, Error> {
+        match unfit {}
     }
 
     /// A lease on an HTTP/1 connection, for requests that are sent only once.

@@ -15,7 +15,7 @@ use crate::client::exchange::http2::{Connection, Driver, Http2Stream};
 use crate::client::leased::Leased;
 use crate::client::pool::{Lease, Origin, SharedDial};
 use crate::client::time::Deadline;
-use crate::client::{Error, Phase, PoolSettings};
+use crate::client::{Error, Phase, PoolSettings, is_grpc};
 use crate::message::Request;
 use crate::sync::lock;
 use crate::transport::{deadline_after, now_or_never, timeout_with_grace};
@@ -25,28 +25,52 @@ impl Connector {
     #[inline]
     pub(super) async fn multiplex(
         self: &Arc<Self>,
+        request: &Request,
         key: Key<'_>,
         deadline: &mut Deadline<'_>,
         is_repeatable: bool,
     ) -> Result<Leased, Error> {
-        let origin = match self.pool.take_stream(key, deadline.now()) {
-            Ok(stream) => return Ok(Leased::Stream(stream)),
-            Err(origin) => origin,
-        };
-        if !origin.multiplexed.is_http1()
-            && let Some(stream) = Box::pin(self.wait_for_stream(&origin, deadline)).await?
+        match self.pool.take_stream(key, deadline.now()) {
+            Ok(stream) => Ok(Leased::Stream(stream)),
+            Err(origin) => self.wait_for_lease(request, &origin, deadline, is_repeatable).await,
+        }
+    }
+
+    /// The same, for a call that has been counted.
+    #[inline]
+    pub(super) async fn wait_for_lease(
+        self: &Arc<Self>,
+        request: &Request,
+        origin: &Arc<Origin>,
+        deadline: &mut Deadline<'_>,
+        is_repeatable: bool,
+    ) -> Result<Leased, Error> {
+        if !needs_http1(request, origin)
+            && let Some(stream) = Box::pin(self.wait_for_stream(request, origin, deadline)).await?
         {
             return Ok(Leased::Stream(stream));
         }
+        self.take_http1(origin.destination.key(), deadline, is_repeatable).await
+    }
+
+    /// A whole connection, for a call that has asked for a stream and been counted.
+    #[inline]
+    pub(super) async fn take_http1(
+        self: &Arc<Self>,
+        key: Key<'_>,
+        deadline: &mut Deadline<'_>,
+        is_repeatable: bool,
+    ) -> Result<Leased, Error> {
         match self.pool.take_idle(key, deadline.now(), is_repeatable) {
             Ok(lease) => Ok(Leased::Connection(lease)),
             Err(origin) => self.connect(origin, deadline).await.map(Leased::Connection),
         }
     }
 
-    /// `None` once the origin has turned out to speak only HTTP/1.
+    /// `None` once `request` has turned out to need HTTP/1.
     async fn wait_for_stream(
         self: &Arc<Self>,
+        request: &Request,
         origin: &Arc<Origin>,
         deadline: &mut Deadline<'_>,
     ) -> Result<Option<Http2Stream>, Error> {
@@ -69,7 +93,7 @@ impl Connector {
             // Read first, since a dial that falls back to HTTP/1 ends as a failure afterwards.
             let ended = dial.take_if(|dial| dial.has_ended());
             let failure = ended.and_then(|dial| Some((dial.failure()?, dial.was_closed())));
-            if shared.is_http1() {
+            if needs_http1(request, origin) {
                 return Ok(None);
             } else if let Some(stream) = self.pool.open_stream(origin, deadline.now()) {
                 return Ok(Some(stream));
@@ -158,20 +182,33 @@ impl Connector {
         lease.exchange.close();
         let dial = SharedDial::new(lease.runtime());
         let once = PoolSettings { idle_timeout: Duration::ZERO, ..origin.settings.clone() };
-        let establish = pin!(self.establish(lease, &dial, &once));
-        let established = timeout_with_grace(Instant::now(), deadline.at(), establish).await;
-        deadline.waited();
-        match established.unwrap_or_else(|| Err(Error::timeout(*lock(&dial.phase)).at(key)))? {
+        match self.establish_for_call(lease, &dial, &once, deadline).await? {
             Established::Http2(connection, driver) => {
                 let stream = Http2Stream::open(&connection, connection.runtime(), deadline.now());
                 tokio::spawn(driver.run());
-                stream.map(Leased::Stream).ok_or_else(|| Error::closed_unused().at(key))
+                stream.map(Leased::Stream).ok_or_else(|| connection.closed_unused().at(key))
             }
             Established::Http1(mut lease) => {
                 lease.note_login(request);
                 Ok(Leased::Connection(lease))
             }
         }
+    }
+
+    /// Dials for one call, and no longer than until its deadline.
+    pub(super) async fn establish_for_call(
+        &self,
+        lease: Box<Lease>,
+        dial: &SharedDial,
+        pool: &PoolSettings,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Established, Error> {
+        let origin = Arc::clone(lease.origin());
+        let establish = pin!(self.establish(lease, dial, pool));
+        let established = timeout_with_grace(Instant::now(), deadline.at(), establish).await;
+        deadline.waited();
+        let established = established.unwrap_or_else(|| Err(Error::timeout(*lock(&dial.phase))));
+        established.map_err(|error| error.at(&origin.destination))
     }
 
     async fn establish(
@@ -191,8 +228,9 @@ impl Connector {
         }
         dial.note_connected();
         let Origin { destination, multiplexed, .. } = &*origin;
+        let (waiters, learned) = (&multiplexed.waiters, &multiplexed.learned);
         let connection =
-            Connection::new(&dialled, destination, pool, settings, &multiplexed.waiters, lease);
+            Connection::new(&dialled, destination, pool, settings, waiters, learned, lease);
         let mut driver = Driver::new(&connection, dialled.stream, settings);
         let end = deadline_after(start, self.dialer.timeout);
         let established = timeout_with_grace(start, end, pin!(driver.establish())).await;
@@ -201,17 +239,24 @@ impl Connector {
     }
 }
 
+/// Whether `origin` speaks only HTTP/1, or has asked for it. A gRPC call could not use it.
+#[inline]
+fn needs_http1(request: &Request, origin: &Origin) -> bool {
+    let shared = &origin.multiplexed;
+    shared.is_http1() || (shared.learned.requires_http1() && !is_grpc(request))
+}
+
 /// What the server has chosen to speak.
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
-enum Established {
+pub(super) enum Established {
     Http1(Box<Lease>),
     Http2(Arc<Connection>, Driver),
 }
 
 /// Leaves nothing behind for calls to wait for or to use, however the task ends.
-struct DialTask {
-    origin: Arc<Origin>,
-    dial: Arc<SharedDial>,
+pub(super) struct DialTask {
+    pub(super) origin: Arc<Origin>,
+    pub(super) dial: Arc<SharedDial>,
 }
 
 impl Drop for DialTask {

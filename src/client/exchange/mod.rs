@@ -12,4 +12,4 @@ pub(super) mod http2;
 mod step;
 
 pub(super) use self::http1::Http1;
-pub(super) use self::step::{Delivery, Step, Timeout, Written};
+pub(super) use self::step::{Delivery, Step, Timeout, Unfit, Written};

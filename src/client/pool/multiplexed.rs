@@ -7,7 +7,7 @@ use tokio::runtime;
 use tokio::time::Instant;
 
 use super::Stats;
-use crate::client::exchange::http2::{Connection, Http2Stream, Waiters};
+use crate::client::exchange::http2::{Connection, Http2Stream, Learned, Waiters};
 use crate::client::{Error, ErrorKind, Phase};
 use crate::sync::lock;
 
@@ -20,6 +20,7 @@ pub(in crate::client) struct Multiplexed {
     /// Whether the origin has turned out to speak only HTTP/1.
     is_http1: AtomicBool,
     pub(in crate::client) waiters: Arc<Waiters>,
+    pub(in crate::client) learned: Arc<Learned>,
 }
 
 #[derive(Default)]
@@ -140,6 +141,14 @@ impl Multiplexed {
             .for_each(|it| it.retire());
     }
 
+    /// Has the oldest connection that is shared take no more streams, which frees its permit.
+    pub(in crate::client) fn retire_one(&self) {
+        let connections = lock(&self.connections).clone();
+        if let Some(connection) = connections.iter().find(|it| it.is_shared()) {
+            connection.retire();
+        }
+    }
+
     /// For a call that waits for a whole connection: until the result is dropped, one that is or
     /// becomes idle here closes, and so frees its place under the origin's limit.
     pub(in crate::client) fn reclaim_idle(&self) -> impl Drop {
@@ -213,7 +222,7 @@ impl SharedDial {
     /// The error, if it has failed or its connection has closed unused.
     pub(in crate::client) fn failure(&self) -> Option<Error> {
         match self.outcome.get()? {
-            Ok(connection) => connection.has_closed_unused().then(Error::closed_unused),
+            Ok(connection) => connection.has_closed_unused().then(|| connection.closed_unused()),
             Err(error) => Some(error.clone()),
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::resend::{Resend, Resending};
 use crate::client::connector::Connector;
 use crate::client::exchange::{Delivery, Step};
 use crate::client::leased::Leased;
@@ -40,6 +41,7 @@ impl Drop for ReadHalf {
         let Self::Shared(duplex) = self else { return };
         let mut duplex = lock(duplex);
         duplex.lease.take_if(|lease| !lease.is_response_done());
+        (duplex.resend, duplex.resending) = (None, None);
         let writer = duplex.writer.take();
         drop(duplex);
         writer.into_iter().for_each(Waker::wake);
@@ -56,6 +58,10 @@ pub(super) struct Duplex {
     upload_timeout: Option<Duration>,
     /// `None` once the connection has been pooled, closed or upgraded.
     lease: Option<Leased>,
+    /// Until the response begins, if the server may refuse the request.
+    resend: Option<Box<Resend>>,
+    /// Takes the place of both while a refused request waits for another stream.
+    resending: Option<Box<Resending>>,
     stall: Stall,
     /// Why the exchange is over, which each half reports from then on.
     failure: Option<Error>,
@@ -76,6 +82,8 @@ impl Duplex {
             stall_timeout: connector.settings.stall_timeout,
             upload_timeout: None,
             lease,
+            resend: None,
+            resending: None,
             stall: Stall::new(connector.settings.read.linger.rate),
             failure: None,
             was_sent: false,
@@ -83,6 +91,14 @@ impl Duplex {
             reader: None,
             writer: None,
         }
+    }
+
+    pub(super) fn with_resend(self, resend: Option<Box<Resend>>) -> Self {
+        Self { resend, ..self }
+    }
+
+    pub(super) fn replay_limit(&self) -> usize {
+        self.lease.as_ref().map_or(0, Leased::replay_limit)
     }
 
     pub(super) fn settings(&self) -> &Settings {
@@ -112,6 +128,10 @@ impl Duplex {
         cx: &mut Context<'_>,
         response: &mut Response,
     ) -> Poll<Result<(), Error>> {
+        if self.resending.is_some() {
+            self.reader = Some(cx.waker().clone());
+            ready!(self.poll_resending());
+        }
         // The box is blank if the writing half looked and found nothing, and is then overwritten.
         if let Some(mut early) = self.early.take() {
             std::mem::swap(response, &mut *early);
@@ -127,6 +147,7 @@ impl Duplex {
                 stall.poll(cx, io, timer, limit)
             })
         }))?;
+        self.resend = None;
         // A gateway ends an upload that is refused, and with it both connections. The next leg of a
         // login needs them, so its challenge waits for the end of the upload.
         let lease = self.upload_timeout.and(self.lease.as_ref());
@@ -185,7 +206,12 @@ impl Duplex {
         self.reader = polled.is_pending().then(|| cx.waker().clone());
         match &polled {
             Poll::Ready(Ok(_)) => self.release_if_done(),
-            Poll::Ready(Err(error)) => self.fail(error.clone()),
+            Poll::Ready(Err(error)) => {
+                if self.begin_resending(cx, error) {
+                    return Poll::Pending;
+                }
+                self.fail(error.clone());
+            }
             Poll::Pending => {}
         }
         polled
@@ -200,6 +226,11 @@ impl Duplex {
     ) -> Poll<Result<usize, Error>> {
         self.writer = None;
         self.read_early_response(cx);
+        if self.resending.is_some() {
+            self.writer = Some(cx.waker().clone());
+            ready!(self.poll_resending());
+            self.writer = None;
+        }
         let limit = match self.upload_timeout {
             Some(timeout) => self.limit.with_timeout(timeout),
             None => self.limit.at_most(self.settings().stall_timeout),
@@ -223,8 +254,15 @@ impl Duplex {
         };
         self.stall.note_traffic(exchange.traffic());
         match &polled {
-            Poll::Ready(Ok(_)) => {}
+            Poll::Ready(Ok(len)) => {
+                if let Some(resend) = &mut self.resend {
+                    resend.record(step, *len, exchange);
+                }
+            }
             Poll::Ready(Err(error)) => {
+                if self.begin_resending(cx, error) {
+                    return Poll::Pending;
+                }
                 self.connector.count_failure(error);
                 self.release_if_done();
             }
@@ -245,9 +283,40 @@ impl Duplex {
                 self.early.get_or_insert_default(),
                 Delivery::Streamed,
             )
+            && !self.begin_resending(cx, &error)
         {
             self.fail(error);
         }
+    }
+
+    /// Leaves a stream that has ended with `error`, if the request can be sent again. The caller is
+    /// then woken to go on with that.
+    #[cold]
+    fn begin_resending(&mut self, cx: &mut Context<'_>, error: &Error) -> bool {
+        let is_refused =
+            !error.is_callers_fault() && self.lease.as_ref().is_some_and(Leased::was_refused);
+        let resend = self.resend.take().filter(|_| is_refused);
+        self.resending = resend.and_then(|it| it.start(error, &self.connector, self.limit));
+        if self.resending.is_some() {
+            self.lease = None;
+            cx.waker().wake_by_ref();
+        }
+        self.resending.is_some()
+    }
+
+    #[cold]
+    fn poll_resending(&mut self) -> Poll<()> {
+        let Some(resending) = &mut self.resending else { return Poll::Ready(()) };
+        let resent = ready!(resending.poll([self.reader.clone(), self.writer.clone()]));
+        self.resending = None;
+        // The other half has yet to wait on the new stream.
+        [&self.reader, &self.writer].into_iter().flatten().for_each(Waker::wake_by_ref);
+        match resent {
+            Ok((lease, resend)) => (self.lease, self.resend) = (Some(lease), Some(resend)),
+            Err(error) => self.fail(error),
+        }
+        self.stall.restart();
+        Poll::Ready(())
     }
 
     /// Notes that the whole request has been queued.
@@ -262,6 +331,12 @@ impl Duplex {
     /// The writing half is gone. Returns the reading half's waker if that has to take over.
     pub(super) fn leave_writing(&mut self, is_whole: bool) -> Option<Waker> {
         self.writer = None;
+        if !is_whole {
+            self.resend = None;
+            if self.resending.take().is_some() {
+                self.fail(Error::upload_ended());
+            }
+        }
         if let Some(lease) = &mut self.lease {
             lease.leave_writing();
             if !is_whole {
@@ -293,6 +368,7 @@ impl Duplex {
         self.connector.count_failure(&error);
         self.was_sent = self.is_request_sent();
         (self.lease, self.failure) = (None, Some(error));
+        self.resend = None;
         self.release_if_done();
     }
 

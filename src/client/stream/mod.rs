@@ -4,6 +4,7 @@ mod count;
 mod decoding;
 mod download;
 mod duplex;
+mod resend;
 mod upload;
 
 use std::fmt;
@@ -14,10 +15,12 @@ use std::time::Duration;
 pub(super) use self::count::CallCount;
 pub use self::download::Download;
 use self::duplex::{Duplex, ReadHalf};
+use self::resend::Resend;
 pub use self::upload::Upload;
 use super::Error;
 use super::connector::Connector;
 use super::exchange::head;
+use super::leased::Leased;
 use super::time::{Deadline, TimeLimit};
 use crate::message::{Request, Response, Uri};
 use crate::transport::Outgoing;
@@ -69,25 +72,17 @@ impl Exchange {
         connector: &Arc<Connector>,
         limit: TimeLimit,
         request: &Request,
+        may_resend: bool,
     ) -> Result<Self, Error> {
         let settings = &connector.settings;
         let key = settings.key(request.uri())?;
         let framing = head::open_framing(request, settings).map_err(|error| error.at(key))?;
-        let lease = connector.lease_for(request, key, &mut Deadline::start(&limit), false).await;
-        let mut exchange = lease.inspect_err(|error| connector.count_failure(error))?;
-
-        exchange.begin(request, framing, false, settings);
         let start = request.try_body().unwrap_or_default();
-        let mut outgoing = Outgoing::Sized { left: 0 };
-        if framing != Framing::None {
-            outgoing = Outgoing::new(framing);
-        }
-        exchange.queue(&mut outgoing, start).map_err(Error::invalid_request)?;
-        if outgoing == (Outgoing::Sized { left: 0 }) {
-            exchange.end_request();
-        }
-
-        let duplex = Arc::new(Mutex::new(Duplex::new(connector, limit, Some(exchange))));
+        let begun = begin(connector, request, framing, start, &mut Deadline::start(&limit)).await;
+        let (exchange, outgoing) = begun.inspect_err(|error| connector.count_failure(error))?;
+        let resend = may_resend.then(|| Resend::new(request, framing, &exchange, connector));
+        let duplex = Duplex::new(connector, limit, Some(exchange)).with_resend(resend.flatten());
+        let duplex = Arc::new(Mutex::new(duplex));
         let url = settings.cookie_url(request).map(|url| Box::new(url.into_owned()));
         let reply = Reply { half: ReadHalf::Shared(Arc::clone(&duplex)), url, observer: None };
         Ok(Self { upload: Upload::new(duplex, outgoing), reply })
@@ -135,6 +130,31 @@ impl Exchange {
     pub fn split(self) -> (Upload, Reply) {
         (self.upload, self.reply)
     }
+}
+
+/// Queues the head of `request` and the `start` of its body. Also returns how the rest is framed.
+async fn begin(
+    connector: &Arc<Connector>,
+    request: &Request,
+    framing: Framing,
+    start: &[u8],
+    deadline: &mut Deadline<'_>,
+) -> Result<(Leased, Outgoing), Error> {
+    let key = connector.settings.key(request.uri())?;
+    let mut exchange = connector.lease_for(request, key, deadline, false).await?;
+    if let Err(unfit) = exchange.begin(request, framing, false, &connector.settings) {
+        drop(exchange);
+        exchange = Box::pin(connector.reroute(unfit, request, framing, false, deadline)).await?;
+    }
+    let mut outgoing = Outgoing::Sized { left: 0 };
+    if framing != Framing::None {
+        outgoing = Outgoing::new(framing);
+    }
+    exchange.queue(&mut outgoing, start).map_err(Error::invalid_request)?;
+    if outgoing == (Outgoing::Sized { left: 0 }) {
+        exchange.end_request();
+    }
+    Ok((exchange, outgoing))
 }
 
 impl Reply {

@@ -59,6 +59,11 @@ impl Upload {
         poll_fn(|cx| self.poll_finish(cx)).await
     }
 
+    /// How much of the body is worth keeping, in case an HTTP/2 server refuses the stream.
+    pub(crate) fn replay_limit(&self) -> usize {
+        lock(&self.duplex).replay_limit()
+    }
+
     pub(crate) fn poll_queue(
         &mut self,
         cx: &mut Context<'_>,

@@ -8,13 +8,9 @@ use super::response::Responder;
 use super::settings::{Settings, Timeouts};
 use super::upload::Uploader;
 use super::visitor::Visitor;
-use crate::client::{self, BalancedClient, ErrorKind, HostClient};
+use crate::client::{self, BalancedClient, ErrorKind, HostClient, resend_pause, retry_pause};
 use crate::message::Source;
 use crate::{Headers, Request, RequestCtx, Response, Result, StatusCode, Version};
-
-/// How often a streamed request goes to the same upstream again, if that has not acted on it. An HTTP/2
-/// server refuses the streams that cross its GOAWAY.
-const MAX_RESENDS: usize = 2;
 
 /// One request on its way through a proxy.
 pub(super) struct Proxied<'a, R> {
@@ -95,6 +91,7 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         let mut visitor = Visitor::new(self.timeouts.half_close, Some(Box::new(uploader)));
         let mut choice = failover.next(request)?;
         let mut resends = 0;
+        let mut was_retried = false;
         let mut may_expect = true;
         loop {
             // Whether the body is wanted is the upstream's to say (RFC 9110 §10.1.1).
@@ -105,7 +102,7 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
                 request.headers_mut().remove("expect");
             }
             let client = self.begin_attempt(ctx, choice.backend());
-            let opened = visitor.wait_for(ctx, pin!(client.open(request)), None).await?;
+            let opened = visitor.wait_for(ctx, pin!(client.open_once(request)), None).await?;
             let head = match opened {
                 Ok(exchange) => {
                     let (upload, reply) = exchange.with_upload_timeout(self.timeouts.stall).split();
@@ -123,7 +120,7 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
                         && expects
                         && ctx.awaits_continue() =>
                 {
-                    visitor.uploader().and_then(Uploader::rewind);
+                    visitor.uploader().map(Uploader::rewind);
                     may_expect = false;
                     continue;
                 }
@@ -136,17 +133,27 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
                 }
                 Err(error) => error,
             };
-            match visitor.uploader().and_then(Uploader::rewind) {
-                Some(start) => _ = request.set_body(start),
-                None => request.parts.body.set_source(Source::Spent),
+            if !visitor.uploader().is_some_and(Uploader::rewind) {
+                request.parts.body.set_source(Source::Spent);
             }
-            // A pooled connection may have been closed just as the request set out.
-            let may_resend = match error.may_have_been_received() {
-                true => resends == 0 && request.method().is_idempotent() && client.retries(),
-                false => resends < MAX_RESENDS,
+            // A pooled connection may have been closed just as the request set out, and an HTTP/2
+            // server refuses the streams that cross its GOAWAY.
+            let pause = match error.may_have_been_received() {
+                _ if error.kind() != ErrorKind::Closed || request.parts.body.is_spent() => None,
+                true => {
+                    let is_harmless = request.method().is_idempotent() && client.retries();
+                    (is_harmless && !std::mem::replace(&mut was_retried, true))
+                        .then(|| retry_pause(&error))
+                }
+                false => {
+                    resends += 1;
+                    resend_pause(request, &error, resends)
+                }
             };
-            if error.kind() == ErrorKind::Closed && may_resend && request.try_body().is_some() {
-                resends += 1;
+            if let Some(pause) = pause {
+                if !pause.is_zero() {
+                    visitor.wait_for(ctx, pin!(tokio::time::sleep(pause)), None).await?;
+                }
                 continue;
             }
             failover.failed(choice, request, error)?;

@@ -8,7 +8,8 @@ use tokio::io::AsyncBufRead;
 use tokio::time::Sleep;
 
 use super::request::copy_trailers;
-use crate::client::{self, Upload};
+use crate::budget::Budget;
+use crate::client::{self, Replay, Upload};
 use crate::server::BodyReader;
 use crate::{Headers, Result};
 
@@ -17,8 +18,7 @@ pub(super) struct Uploader {
     /// The upstream request's fields, by which trailers are vetted.
     head: Headers,
     body: BodyReader,
-    /// All that has been taken from the body, until it is too long or no longer needed.
-    replay: Option<Vec<u8>>,
+    replay: Replay,
     max_replay_size: usize,
     /// `None` until there is a connection, and once the upload has ended.
     upload: Option<Upload>,
@@ -39,18 +39,18 @@ impl Uploader {
         Self {
             head,
             body,
-            replay: Some(Vec::new()),
+            replay: Replay::new(Budget::current()),
             max_replay_size,
             upload: None,
             state: State::Copying,
         }
     }
 
-    /// Leaves the last upstream. Returns the start of the body for the next, unless that is lost.
-    pub(super) fn rewind(&mut self) -> Option<&[u8]> {
+    /// Leaves the last upstream. False if the start of the body is lost, so that no other can have it.
+    pub(super) fn rewind(&mut self) -> bool {
         self.upload = None;
         self.state = State::Copying;
-        self.replay.as_deref()
+        self.replay.rewind()
     }
 
     /// Starts on `upload`. With a `continue_timeout`, the visitor is not asked for its body until the
@@ -71,7 +71,7 @@ impl Uploader {
 
     /// The head of the response has come. Unless it accepts the request, no more of the body is wanted.
     pub(super) fn answered(&mut self, is_accepted: bool) {
-        self.replay = None;
+        self.replay.forget();
         match is_accepted {
             true => self.proceed(),
             false => self.state = State::Ended,
@@ -103,6 +103,16 @@ impl Uploader {
                     Ok(State::Copying)
                 }
                 State::Flushing => ready!(upload.poll_send(cx)).map(|()| State::Copying),
+                State::Copying if !self.replay.unsent().is_empty() => {
+                    ready!(upload.poll_queue(cx, self.replay.unsent())).map(|len| {
+                        self.replay.advance(len);
+                        if self.replay.unsent().is_empty() {
+                            State::Flushing
+                        } else {
+                            State::Copying
+                        }
+                    })
+                }
                 State::Copying => match ready!(Pin::new(&mut self.body).poll_fill_buf(cx))? {
                     [] => {
                         copy_trailers(&self.head, self.body.trailers(), upload.trailers_mut());
@@ -111,10 +121,9 @@ impl Uploader {
                     piece => match ready!(upload.poll_queue(cx, piece)) {
                         Ok(len) => {
                             let is_all = len == piece.len();
-                            self.replay.take_if(|start| start.len() + len > self.max_replay_size);
-                            if let Some(start) = &mut self.replay {
-                                start.extend_from_slice(&piece[..len]);
-                            }
+                            self.replay.record(&piece[..len], |len| {
+                                len <= self.max_replay_size || len <= upload.replay_limit()
+                            });
                             Pin::new(&mut self.body).consume(len);
                             Ok(if is_all { State::Flushing } else { State::Copying })
                         }

@@ -477,7 +477,11 @@ impl Http2Stream {
     pub(crate) fn abort(&mut self) {
         match self.writing {
             Writing::Bodiless => self.writing = Writing::Done,
-            Writing::Head | Writing::Body(..) => self.reset(ErrorCode::INTERNAL_ERROR),
+            Writing::Head | Writing::Body(..) => {
+                // A client that has left is the cause, and nothing has gone wrong here.
+                let has_left = self.shared.borrow().has_input_ended();
+                self.reset(if has_left { ErrorCode::CANCEL } else { ErrorCode::INTERNAL_ERROR });
+            }
             Writing::Done | Writing::Aborted => {}
         }
     }

@@ -149,6 +149,12 @@ impl<T: Default> Endpoint<T> {
         }
     }
 
+    /// The code of the peer's GOAWAY, if one has come.
+    #[inline]
+    pub fn go_away_code(&self) -> Option<ErrorCode> {
+        self.receive_state.go_away_code()
+    }
+
     pub fn ping(&mut self) {
         frame::write(&mut self.output, frame::PING, 0, 0, &[0; 8]);
     }
@@ -179,7 +185,11 @@ impl<T: Default> Endpoint<T> {
             (self.session.role() == Role::Client, self.receive_state.go_away_code());
         self.streams.reset_where(|stream| {
             let is_unsent = is_client && self.session.ids.is_unflushed(stream.id());
-            Some(if is_unsent { Reset::Unprocessed } else { Reset::Disconnected(go_away_code) })
+            Some(if is_unsent {
+                Reset::Unprocessed(go_away_code)
+            } else {
+                Reset::Disconnected(go_away_code)
+            })
         });
     }
 
@@ -203,7 +213,26 @@ impl<T: Default> Endpoint<T> {
 
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.streams.len() < self.session.max_streams() && self.takes_streams()
+        let owed = self.session.cancels.as_ref().map_or(0, |cancels| cancels.owed());
+        self.streams.len() + owed < self.session.max_streams() && self.takes_streams()
+    }
+
+    /// Whether the server has given a stream more credit than its first, and so has taken it.
+    pub fn is_credited(&self, key: StreamKey) -> bool {
+        self.streams[key].outbox.window().granted() > self.session.peer_window().into()
+    }
+
+    /// Queues a client's resets whose turn has come. Returns when the next one's will.
+    #[inline]
+    pub fn send_due_resets(&mut self, now: Instant) -> Option<Instant> {
+        let is_open = self.session.closing() != Closing::Closed;
+        self.session.cancels.as_mut().filter(|_| is_open)?.send_due(&mut self.output, now)
+    }
+
+    /// Whether any reset waits for its turn.
+    #[inline]
+    pub fn owes_resets(&self) -> bool {
+        self.session.cancels.as_ref().is_some_and(|cancels| cancels.owed() > 0)
     }
 
     /// Makes a place for a stream. A client's begins on the wire with [`Sender::send_request`].

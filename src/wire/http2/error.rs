@@ -16,6 +16,7 @@ impl ErrorCode {
     pub const CANCEL: Self = Self(8);
     pub const COMPRESSION_ERROR: Self = Self(9);
     pub const ENHANCE_YOUR_CALM: Self = Self(11);
+    pub const HTTP_1_1_REQUIRED: Self = Self(13);
 
     pub const fn because(self, cause: &'static str) -> Fault {
         Fault { code: self, cause }
@@ -71,8 +72,9 @@ impl std::error::Error for Fault {}
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Reset {
     ByPeer(ErrorCode),
-    /// The server has not acted on it, and never will (§8.7).
-    Unprocessed,
+    /// The server has not acted on it, and never will (§8.7). It has said so with this code, if it
+    /// had to be told.
+    Unprocessed(Option<ErrorCode>),
     /// The peer broke a rule, on this stream or on the connection.
     Fault(Fault),
     /// This side gave it up.
@@ -81,11 +83,25 @@ pub enum Reset {
     Disconnected(Option<ErrorCode>),
 }
 
+impl Reset {
+    /// The code that the peer has given.
+    pub fn code(self) -> Option<ErrorCode> {
+        match self {
+            Self::ByPeer(code) => Some(code),
+            Self::Unprocessed(code) | Self::Disconnected(code) => code,
+            Self::Fault(_) | Self::Cancelled => None,
+        }
+    }
+}
+
 impl fmt::Display for Reset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ByPeer(code) => write!(f, "the peer reset the stream (HTTP/2 {code})"),
-            Self::Unprocessed => f.write_str("the connection did not take the stream"),
+            Self::Unprocessed(None) => f.write_str("the connection did not take the stream"),
+            Self::Unprocessed(Some(code)) => {
+                write!(f, "the server did not take the stream (HTTP/2 {code})")
+            }
             Self::Fault(fault) => fault.fmt(f),
             Self::Cancelled => f.write_str("the stream was given up before its message was whole"),
             Self::Disconnected(None) => f.write_str("the connection ended under the stream"),

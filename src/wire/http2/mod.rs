@@ -5,6 +5,7 @@
 
 #![allow(missing_docs, missing_debug_implementations, reason = "public only to the fuzzers")]
 
+mod cancels;
 mod endpoint;
 mod error;
 mod flood;

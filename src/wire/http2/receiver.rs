@@ -314,7 +314,12 @@ impl<T: Default> Receiver<'_, T> {
             (_, Receiving::Head | Receiving::BodilessHead) if code == ErrorCode::REFUSED_STREAM => {
                 // Whatever made the server refuse it would likely meet the next one too.
                 self.session.drain(self.output);
-                Reset::Unprocessed
+                Reset::Unprocessed(Some(code))
+            }
+            (_, Receiving::Head | Receiving::BodilessHead)
+                if code == ErrorCode::HTTP_1_1_REQUIRED =>
+            {
+                Reset::Unprocessed(Some(code))
             }
             _ => Reset::ByPeer(code),
         };
@@ -363,7 +368,7 @@ impl<T: Default> Receiver<'_, T> {
                 self.state.go_away_code = Some(code);
                 self.session.drain(self.output);
                 if self.session.role() == Role::Client {
-                    self.on_go_away(last_id);
+                    self.on_go_away(last_id, code);
                 }
             }
             Frame::Continuation { .. } => {
@@ -374,10 +379,10 @@ impl<T: Default> Receiver<'_, T> {
         Ok(None)
     }
 
-    fn on_go_away(&mut self, last_id: u32) {
+    fn on_go_away(&mut self, last_id: u32, code: ErrorCode) {
         self.streams.reset_where(|it| {
             let has_no_head = matches!(it.inbox.state(), Receiving::Head | Receiving::BodilessHead);
-            (it.id() > last_id && has_no_head).then_some(Reset::Unprocessed)
+            (it.id() > last_id && has_no_head).then_some(Reset::Unprocessed(Some(code)))
         });
     }
 

@@ -31,7 +31,7 @@ impl<T: Default> Sender<'_, T> {
         fields: impl FnOnce(&mut Block<'_>),
     ) {
         if self.session.closing() != Closing::No {
-            return self.streams.reset(key, Reset::Unprocessed);
+            return self.streams.reset(key, Reset::Unprocessed(None));
         }
         let id = self.session.ids.next();
         self.session.ids.open(id);

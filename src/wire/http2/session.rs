@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::cancels::Cancels;
 use super::error::{ErrorCode, Fault, violation};
 use super::flood::Allowance;
 use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS};
@@ -52,6 +53,8 @@ pub struct Session {
     pub(super) windows: Windows,
     pub(super) ids: Ids,
     receipts: Receipts,
+    /// Only on a client that paces its resets.
+    pub(super) cancels: Option<Box<Cancels>>,
     opening: Opening,
     closing: Closing,
     /// The last stream that a GOAWAY from this side has promised to process.
@@ -72,6 +75,8 @@ enum Opening {
 struct PeerSettings {
     initial_window: u32,
     max_streams: u32,
+    /// `u32::MAX` if it has named none.
+    max_head_size: u32,
 }
 
 impl Session {
@@ -91,11 +96,32 @@ impl Session {
             windows: Windows::new(),
             ids: Ids::default(),
             receipts: Receipts::default(),
+            cancels: None,
             opening: Opening::OwnSettings,
             closing: Closing::No,
             promised: MAX_31_BITS,
-            peer: PeerSettings { initial_window: DEFAULT_WINDOW, max_streams: u32::MAX },
+            peer: PeerSettings {
+                initial_window: DEFAULT_WINDOW,
+                max_streams: u32::MAX,
+                max_head_size: u32::MAX,
+            },
         }
+    }
+
+    /// Has a client send no more than `max` resets in a short time. See [`Cancels`].
+    pub fn with_paced_resets(self, max: u32) -> Self {
+        Self { cancels: Some(Box::new(Cancels::new(max))), ..self }
+    }
+
+    /// How many resets have been [paced](Self::with_paced_resets) and sent.
+    pub fn resets_sent(&self) -> u32 {
+        self.cancels.as_ref().map_or(0, |cancels| cancels.sent())
+    }
+
+    /// The peer's `SETTINGS_MAX_HEADER_LIST_SIZE`, if it has named one.
+    #[inline]
+    pub fn peer_max_head_size(&self) -> Option<usize> {
+        (self.peer.max_head_size != u32::MAX).then_some(self.peer.max_head_size as usize)
     }
 
     #[inline]
@@ -144,7 +170,11 @@ impl Session {
 
     pub(super) fn send_reset(&mut self, out: &mut Vec<u8>, id: u32, code: ErrorCode) {
         self.ids.note_reset(id);
-        frame::write_reset(out, id, code);
+        let Some(cancels) = &mut self.cancels else { return frame::write_reset(out, id, code) };
+        cancels.push(out, id, code);
+        if cancels.has_run_out() {
+            self.drain(out);
+        }
     }
 }
 
@@ -205,6 +235,7 @@ impl Session {
             match (u16::from_be_bytes([high, low]), u32::from_be_bytes(value)) {
                 (HEADER_TABLE_SIZE, size) => self.encoder.limit_table(size as usize),
                 (MAX_CONCURRENT_STREAMS, streams) => self.peer.max_streams = streams,
+                (MAX_HEADER_LIST_SIZE, size) => self.peer.max_head_size = size,
                 (INITIAL_WINDOW_SIZE, size) => {
                     check_window(size.into())?;
                     self.peer.initial_window = size;

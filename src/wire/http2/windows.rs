@@ -83,6 +83,11 @@ impl SendWindow {
         self.progress
     }
 
+    /// All the credit that there has been, used or not.
+    pub(super) fn granted(&self) -> i64 {
+        self.room + self.sent as i64
+    }
+
     /// The bytes that the peer may still be reading.
     pub(super) fn unread(&self) -> u64 {
         self.uncredited().min(MAX_UNREAD)

@@ -8,9 +8,11 @@ use http::StatusCode;
 use tokio::runtime;
 use tokio::time::Instant;
 
+use super::learned::Learned;
 use super::lifetime::Lifetime;
 use super::liveness::Liveness;
 use super::memory::Memory;
+use super::trial::{HeadSize, Trial, is_rejecting_code, is_rejecting_status};
 use super::waiters::Waiters;
 use crate::budget::Budget;
 use crate::client::dial::Dialled;
@@ -20,7 +22,7 @@ use crate::message::{Headers, InterimList, Timings};
 use crate::sync::lock;
 use crate::transport::Timer;
 use crate::wire::ProtocolError;
-use crate::wire::http2::{Closing, Endpoint, Role, Session, StreamKey};
+use crate::wire::http2::{Closing, Endpoint, ErrorCode, Event, Reset, Role, Session, StreamKey};
 
 /// A place under the origin's limit on connections, which is freed when this is dropped.
 pub(super) type Permit = Box<dyn Send>;
@@ -35,6 +37,9 @@ pub(in crate::client) struct Connection {
     pub(super) address: usize,
     runtime: runtime::Id,
     waiters: Arc<Waiters>,
+    pub(super) learned: Arc<Learned>,
+    max_resets: u32,
+    pub(super) max_replay_size: usize,
 }
 
 pub(super) struct State {
@@ -50,6 +55,12 @@ pub(super) struct State {
     pub(super) driver: Option<Waker>,
     /// Only while it takes streams, or one long stream could keep a successor from being dialled.
     permit: Option<Permit>,
+    /// While there is one, it takes no other stream.
+    trial: Option<Trial>,
+    /// The trial's place under the origin's limit on trials.
+    pub(super) turn: Option<Permit>,
+    /// Whether the driver knows that resets wait for their turn.
+    pub(super) is_pacing: bool,
 }
 
 /// What the client keeps with a stream.
@@ -57,6 +68,8 @@ pub(super) struct State {
 pub(super) struct StreamData {
     /// The status of the final response once it has come, or why its head is refused.
     pub(super) status: Option<Result<StatusCode, ProtocolError>>,
+    /// Whether its head is on trial, or has failed that.
+    pub(super) is_on_trial: bool,
     pub(super) interims: InterimList,
     pub(super) headers: Headers,
     pub(super) trailers: Headers,
@@ -88,6 +101,7 @@ impl Connection {
         pool: &PoolSettings,
         settings: &Settings,
         waiters: &Arc<Waiters>,
+        learned: &Arc<Learned>,
         permit: Permit,
     ) -> Arc<Self> {
         let now = Instant::now();
@@ -96,7 +110,8 @@ impl Connection {
             settings.http2.settings.with_peer_pace(settings.read.linger.rate.pace),
             settings.read.head_limits,
             now.into_std(),
-        );
+        )
+        .with_paced_resets(learned.max_resets(settings.http2.max_resets));
         Arc::new(Self {
             state: Mutex::new(State {
                 endpoint: Endpoint::new(session),
@@ -107,6 +122,9 @@ impl Connection {
                 failure: None,
                 driver: None,
                 permit: Some(permit),
+                trial: None,
+                turn: None,
+                is_pacing: false,
             }),
             destination: destination.clone(),
             settings: settings.read,
@@ -114,6 +132,9 @@ impl Connection {
             address: dialled.address,
             runtime: runtime::Handle::current().id(),
             waiters: Arc::clone(waiters),
+            learned: Arc::clone(learned),
+            max_resets: settings.http2.max_resets,
+            max_replay_size: settings.http2.max_replay_size,
         })
     }
 
@@ -145,7 +166,7 @@ impl Connection {
     pub(super) fn open(&self, runtime: runtime::Id, now: Instant) -> Option<(StreamKey, Timings)> {
         self.with(|state| {
             state.expire(now);
-            let key = state.endpoint.has_room().then(|| state.endpoint.open())?;
+            let key = state.has_room().then(|| state.endpoint.open())?;
             // Only a call can tell whose worker this is. The driver is a task of the runtime's.
             if !state.lifetime.is_used()
                 && let Some(budget) = Budget::current()
@@ -155,6 +176,7 @@ impl Connection {
             state.lifetime.note_use();
             let data = &mut state.endpoint[key].user;
             data.status = None;
+            data.is_on_trial = false;
             if data.runtime.replace(runtime) != Some(runtime) {
                 (data.reader, data.writer) = Default::default();
             }
@@ -204,6 +226,16 @@ impl Connection {
         self.with(|state| !state.lifetime.is_used() && !state.endpoint.takes_streams())
     }
 
+    /// The error of a call that it was dialled for, if it has closed before it took a stream.
+    pub(in crate::client) fn closed_unused(&self) -> Error {
+        self.with(|state| Error::closed_unused(state.endpoint.go_away_code()))
+    }
+
+    /// Whether it is open to the calls of all.
+    pub(in crate::client) fn is_shared(&self) -> bool {
+        self.with(|state| state.trial.is_none() && state.endpoint.takes_streams())
+    }
+
     /// Closes it if it is idle and a call waits for a whole connection. Says whether it did.
     pub(in crate::client) fn close_for_waiter(&self) -> bool {
         self.with(|state| state.close_for_waiter(&self.waiters))
@@ -215,13 +247,89 @@ impl Connection {
     }
 }
 
+/// Learning from the server.
+impl Connection {
+    /// Goes by the code with which the server has reset a stream.
+    pub(super) fn heed_reset(&self, reset: Option<Reset>) {
+        if reset.and_then(Reset::code) == Some(ErrorCode::HTTP_1_1_REQUIRED) {
+            self.learned.require_http1();
+        }
+    }
+
+    /// Goes by the `code` of the server's GOAWAY.
+    #[cold]
+    pub(super) fn heed_go_away(&self, state: &State, code: ErrorCode) {
+        if code == ErrorCode::HTTP_1_1_REQUIRED {
+            self.learned.require_http1();
+        }
+        // During a trial the head is to blame, which its call is told.
+        if state.trial.is_none() && is_rejecting_code(code) {
+            self.learned.forget_heads();
+            if code == ErrorCode::ENHANCE_YOUR_CALM {
+                let resets = state.endpoint.session().resets_sent();
+                self.learned.calm_down(resets, state.liveness.pings(), self.max_resets);
+            }
+        }
+    }
+
+    /// Ends a trial if `event` shows that the connection has outlived its head.
+    #[inline]
+    pub(super) fn follow_trial(&self, state: &mut State, event: Event) {
+        let is_last_pong = event == Event::PingAnswered && state.liveness.note_pong();
+        let Some(trial) = &mut state.trial else { return };
+        let is_over = match event {
+            Event::Head(_) => {
+                trial.is_rejected = is_rejecting_status(state.endpoint.section().status());
+                !trial.is_rejected
+            }
+            Event::Reset(_) => {
+                trial.is_rejected = true;
+                false
+            }
+            _ => is_last_pong,
+        };
+        let Some(trial) = state.trial.take_if(|_| is_over) else { return };
+        // After a GOAWAY the server may have skipped the head.
+        if !trial.is_rejected && state.endpoint.go_away_code().is_none() {
+            self.learned.note_head(trial.size);
+            // The stream may have been released, and its place freed.
+            if state.endpoint.stream_count() > 0 {
+                state.endpoint[trial.key].user.is_on_trial = false;
+            }
+        }
+    }
+}
+
 impl State {
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.trial.is_none() && self.endpoint.has_room()
+    }
+
+    pub(super) fn has_trial(&self) -> bool {
+        self.trial.is_some()
+    }
+
+    /// Keeps the connection for the head of `size`, which its only stream has just queued.
+    #[cold]
+    pub(super) fn begin_trial(&mut self, key: StreamKey, size: HeadSize) {
+        self.trial = Some(Trial { key, size, is_rejected: false });
+        self.endpoint[key].user.is_on_trial = true;
+        self.ping();
+    }
+
+    pub(super) fn ping(&mut self) {
+        self.endpoint.ping();
+        self.liveness.note_ping();
+    }
+
     #[inline]
     fn needs_driver(&mut self) -> bool {
         self.endpoint.wants_to_send()
             || self.endpoint.reviews().is_unscheduled()
             || self.is_over()
             || self.liveness.wants_ping()
+            || (self.endpoint.owes_resets() && !self.is_pacing)
     }
 
     #[inline]
@@ -256,6 +364,7 @@ impl State {
     /// Ends every stream, since the connection is gone.
     pub(super) fn disconnect(&mut self, failure: Option<Error>) {
         self.failure = self.failure.take().or(failure);
+        self.trial = None;
         self.endpoint.disconnect();
     }
 

@@ -33,6 +33,7 @@ pub(in crate::client) struct Driver {
     pings: Pings,
     timer: Timer,
     review_timer: Timer,
+    reset_timer: Timer,
     write_stall: WriteStall,
     /// Reading goes on after that, since a GOAWAY may say which requests were not processed.
     has_write_failed: bool,
@@ -62,7 +63,8 @@ impl Driver {
         stream: Stream,
         settings: &Settings,
     ) -> Self {
-        let (interval, timeout) = (settings.http2.ping_interval, settings.http2.ping_timeout);
+        let interval = connection.learned.ping_interval(settings.http2.ping_interval);
+        let timeout = settings.http2.ping_timeout;
         Self {
             connection: Arc::clone(connection),
             io: BufferedIo::new(stream),
@@ -70,6 +72,7 @@ impl Driver {
             pings: Pings { interval, timeout, last_heard: Instant::now(), unanswered_since: None },
             timer: Timer::default(),
             review_timer: Timer::default(),
+            reset_timer: Timer::default(),
             write_stall: WriteStall {
                 progress: Progress::default(),
                 timer: Timer::default(),
@@ -87,7 +90,9 @@ impl Driver {
             let has_ended = self.poll(cx).is_ready();
             self.connection.with(|state| match (&state.failure, has_ended) {
                 (Some(failure), _) => Poll::Ready(Err(failure.clone().in_phase(Phase::Connect))),
-                (None, true) => Poll::Ready(Err(Error::closed_unused())),
+                (None, true) => {
+                    Poll::Ready(Err(Error::closed_unused(state.endpoint.go_away_code())))
+                }
                 (None, false) if state.endpoint.session().is_established() => Poll::Ready(Ok(())),
                 (None, false) => Poll::Pending,
             })
@@ -126,9 +131,13 @@ impl Driver {
             let (read, mut state) = (self.io.poll_fill_frames(cx), connection.lock());
             let has_read = read.is_ready();
             state.endpoint.resume(now.into_std());
+            let had_room = state.has_room();
             if let Poll::Ready(read) = read {
                 self.receive(&mut state, read, now);
             }
+            self.poll_resets(cx, &mut state, now);
+            // The server may have raised its limit, or a trial or a wait for a reset may have ended.
+            self.has_new_room |= !had_room && state.has_room();
             self.poll_timers(cx, &mut state, now);
             self.poll_review(cx, &mut state, now);
             self.take_output(&mut state);
@@ -158,9 +167,13 @@ impl Driver {
         }
         (self.pings.last_heard, self.pings.unanswered_since) = (now, None);
         state.liveness.note_read();
-        let (mut input, had_room) = (self.io.input(), state.endpoint.has_room());
+        let (mut input, earlier_code) = (self.io.input(), state.endpoint.go_away_code());
         loop {
-            match state.endpoint.receive(&mut input) {
+            let received = state.endpoint.receive(&mut input);
+            if let Ok(Some(event)) = received {
+                self.connection.follow_trial(state, event);
+            }
+            match received {
                 Ok(None) => break,
                 Ok(Some(Event::Head(key))) => {
                     let (head, data) = state.endpoint.section_for(key);
@@ -180,6 +193,9 @@ impl Driver {
                     let (trailers, data) = state.endpoint.section_for(key);
                     data.trailers.copy_lines(trailers.fields());
                 }
+                Ok(Some(Event::Reset(key))) => {
+                    self.connection.heed_reset(state.endpoint[key].reset())
+                }
                 Ok(Some(_)) => {}
                 Err(fault) => {
                     state.failure = Some(Error::new(ErrorKind::Protocol, Phase::Head, fault))
@@ -187,8 +203,19 @@ impl Driver {
             }
         }
         self.io.consume(self.io.input().len() - input.len());
-        // The server may have raised its limit.
-        self.has_new_room |= !had_room && state.endpoint.has_room();
+        if let Some(code) = state.endpoint.go_away_code().filter(|&it| Some(it) != earlier_code) {
+            self.connection.heed_go_away(state, code);
+        }
+    }
+
+    /// Sends the resets whose turn has come.
+    fn poll_resets(&mut self, cx: &mut Context<'_>, state: &mut State, now: Instant) {
+        let next = state.endpoint.send_due_resets(now.into_std());
+        state.is_pacing = next.is_some();
+        if next.is_some_and(|next| self.reset_timer.poll_at(cx, Some(now), next.into()).is_ready())
+        {
+            cx.waker().wake_by_ref();
+        }
     }
 
     /// Retires the connection, pings the server or gives up on it, when the time for that has come.
@@ -200,7 +227,7 @@ impl Driver {
         let Pings { interval, timeout, last_heard, unanswered_since } = &mut self.pings;
         let ping_due = deadline_after(*last_heard, *interval);
         if (state.liveness.take_ping() || now >= ping_due) && unanswered_since.is_none() {
-            state.endpoint.ping();
+            state.ping();
             *unanswered_since = Some(now);
         }
         let mut next = unanswered_since.map_or(ping_due, |since| deadline_after(since, *timeout));
@@ -253,7 +280,8 @@ impl Driver {
                 .extend([data.reader.waker.take(), data.writer.waker.take()].into_iter().flatten());
         });
         let permit = state.take_unneeded_permit();
-        drop((state, permit));
+        let turn = if state.has_trial() { None } else { state.turn.take() };
+        drop((state, permit, turn));
         self.wakers.drain(..).for_each(Waker::wake);
     }
 

@@ -16,6 +16,9 @@ pub(super) struct Liveness {
     /// since gRPC servers punish that.
     suspected: Option<Instant>,
     wants_ping: bool,
+    /// The pings that have been sent for any reason, and those that have been answered.
+    pings: u32,
+    pongs: u32,
 }
 
 impl Liveness {
@@ -44,6 +47,20 @@ impl Liveness {
     #[inline]
     pub(super) fn wants_ping(&self) -> bool {
         self.wants_ping
+    }
+
+    pub(super) fn pings(&self) -> u32 {
+        self.pings
+    }
+
+    pub(super) fn note_ping(&mut self) {
+        self.pings = self.pings.saturating_add(1);
+    }
+
+    /// Notes the answer to a ping. True if it is to the last.
+    pub(super) fn note_pong(&mut self) -> bool {
+        self.pongs = self.pongs.saturating_add(1).min(self.pings);
+        self.pongs == self.pings
     }
 
     /// Whether a ping is to be sent now.

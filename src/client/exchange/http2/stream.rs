@@ -8,14 +8,17 @@ use http::{Method, Version};
 use tokio::runtime;
 use tokio::time::Instant;
 
-use super::connection::{Connection, State, StreamData, Waiter};
+use super::connection::{Connection, Permit, State, StreamData, Waiter};
+use super::fields::{Head, check_trailers_size};
+use super::trial::is_rejecting_code;
+use crate::budget::SMALL;
 use crate::client::exchange::head::{self, Route};
-use crate::client::exchange::step::{Delivery, Step, Timeout, Written};
+use crate::client::exchange::step::{Delivery, Step, Timeout, Unfit, Written};
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
-use crate::message::{Headers, Known, Request, Response, Timings, check_trailers};
+use crate::message::{Headers, Request, Response, Timings, check_trailers};
 use crate::transport::{Activity, Outgoing, Stream, misuse, spare_buffers};
-use crate::wire::http2::{ErrorCode, Holdup, Reset, StreamKey, is_connection_specific};
+use crate::wire::http2::{ErrorCode, Holdup, Reset, StreamKey};
 use crate::wire::{Framing, ProtocolError};
 
 /// The least and the most that one read of a streamed body is limited to.
@@ -85,49 +88,62 @@ impl Http2Stream {
         self.connection.address
     }
 
-    /// Queues the head of `request`. It is written as for HTTP/1 first, so that both protocols send
-    /// the same fields.
+    /// Queues the head of `request`, unless this is no place for it. It is written as for HTTP/1
+    /// first, so that both protocols send the same fields.
     pub(in crate::client) fn begin(
         &mut self,
         request: &Request,
         framing: Framing,
         is_cross_origin: bool,
         settings: &Settings,
-    ) {
-        let (mut text, route) = (
-            spare_buffers::take(),
-            Route { address: self.address(), forwarded: None, is_cross_origin },
-        );
+    ) -> Result<(), Unfit> {
+        let Self { connection, exchange } = self;
+        if connection.learned.requires_http1() && !head::is_grpc(request) {
+            return Err(Unfit::NeedsHttp1);
+        }
+        let mut text = spare_buffers::take();
+        let route = Route { address: connection.address, forwarded: None, is_cross_origin };
         head::write(&mut text, request, request.headers().known(), framing, route, settings);
-        let is_host = |name: &[u8]| Known::of(name) == Known::HOST;
-        let (exchange, scheme) = (&mut self.exchange, self.connection.destination.scheme());
-        self.connection.with(|state| {
+        let head = Head { request, scheme: connection.destination.scheme(), text: &text };
+        let begun = connection.with(|state| {
+            let untried = head.check_size(state, &connection.learned, settings)?;
             let is_head = *request.method() == Method::HEAD;
             state.endpoint.sender().send_request(
                 exchange.key,
                 is_head,
                 !framing.has_content(),
-                |block| {
-                    block.field(b":method", request.method().as_str().as_bytes());
-                    block.field(b":scheme", scheme.as_bytes());
-                    if let Some((_, host)) =
-                        head::field_lines(&text).find(|(name, _)| is_host(name))
-                    {
-                        block.field(b":authority", host);
-                    }
-                    block.field(b":path", request.target());
-                    head::field_lines(&text)
-                        .filter(|(name, value)| {
-                            !is_host(name) && !is_connection_specific(name, value)
-                        })
-                        .for_each(|(name, value)| block.field(name, value));
-                },
+                |block| head.for_each_field(|name, value| block.field(name, value)),
             );
+            if let Some(size) = untried {
+                state.begin_trial(exchange.key, size);
+            }
             state.memory.widen(&mut state.endpoint, exchange.key);
             exchange.reads = Some(state.liveness.reads());
+            Ok(())
         });
         spare_buffers::offer(&mut text);
         exchange.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.began = Instant::now());
+        begun
+    }
+
+    /// Keeps `turn` for as long as its head is on trial.
+    pub(in crate::client) fn keep_during_trial(&self, turn: Permit) {
+        let unneeded = self.connection.with(|state| match state.has_trial() {
+            true => state.turn.replace(turn),
+            false => Some(turn),
+        });
+        drop(unneeded);
+    }
+
+    /// How much of the body is worth keeping, in case the server refuses the stream.
+    pub(in crate::client) fn replay_limit(&self) -> usize {
+        let (key, max) = (self.exchange.key, self.connection.max_replay_size);
+        self.connection.with(|state| match state.endpoint[key].user.status {
+            Some(_) => 0,
+            // A server gives no credit to a stream that its GOAWAY leaves out.
+            None if state.endpoint.is_credited(key) => max.min(SMALL),
+            None => max,
+        })
     }
 
     /// Queues all of `bytes`, however much is waiting.
@@ -163,7 +179,9 @@ impl Http2Stream {
         let exchange = &mut self.exchange;
         let written = self.connection.with(|state| {
             let stream = &state.endpoint[exchange.key];
-            if stream.reset() == Some(Reset::Unprocessed) {
+            if stream.user.status.is_none()
+                && stream.reset().is_some_and(|it| it != Reset::Cancelled)
+            {
                 return exchange.poll_failure(state, Phase::Send).map(Err);
             } else if exchange.writing == Writing::Stopped || stream.reset().is_some() {
                 return Poll::Ready(Err(Error::upload_ended()));
@@ -322,8 +340,10 @@ impl Http2Stream {
 
     /// Whether the server has said that it will not act on the request (RFC 9113 §8.7).
     pub(in crate::client) fn was_refused(&self) -> bool {
-        self.connection.with(|state| state.endpoint[self.exchange.key].reset())
-            == Some(Reset::Unprocessed)
+        self.connection.with(|state| {
+            matches!(state.endpoint[self.exchange.key].reset(), Some(Reset::Unprocessed(_)))
+                && self.exchange.failed_trial(state).is_none()
+        })
     }
 
     pub(in crate::client) fn traffic(&self) -> u64 {
@@ -377,6 +397,7 @@ impl StreamState {
     ) -> io::Result<usize> {
         outgoing.check_end()?;
         check_trailers(trailers).map_err(misuse)?;
+        check_trailers_size(trailers, state)?;
         state.endpoint.sender().finish(self.key, trailers.iter());
         Ok(0)
     }
@@ -465,11 +486,23 @@ impl StreamState {
     #[inline]
     fn poll_failure(&self, state: &State, phase: Phase) -> Poll<Error> {
         let Some(reset) = state.endpoint[self.key].reset() else { return Poll::Pending };
+        if let Some(code) = self.failed_trial(state) {
+            let cause =
+                format!("the server turned away a head that is unusually large (HTTP/2 {code})");
+            return Poll::Ready(Error::new(ErrorKind::HeadTooLarge, phase, cause));
+        }
         Poll::Ready(match (reset, &state.failure) {
             (Reset::Disconnected(None), Some(failure)) => failure.clone().in_phase(phase),
             (Reset::Fault(fault), _) => Error::new(ErrorKind::Protocol, phase, fault),
             _ => Error::new(ErrorKind::Closed, phase, reset),
         })
+    }
+
+    /// The code with which the server has turned away a head that was on trial.
+    fn failed_trial(&self, state: &State) -> Option<ErrorCode> {
+        let stream = &state.endpoint[self.key];
+        let is_unanswered = stream.user.is_on_trial && stream.user.status.is_none();
+        stream.reset()?.code().filter(|&code| is_unanswered && is_rejecting_code(code))
     }
 
     /// Has one direction wait for news. Ready at its `timeout`.

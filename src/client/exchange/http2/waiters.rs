@@ -1,14 +1,19 @@
 //! The calls that wait for an origin's HTTP/2 connections.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use tokio::sync::futures::Notified;
 use tokio::sync::{Notify, Semaphore};
 
+/// The most trials of large heads at once. Each may take a dial, and one often settles the others.
+const MAX_TRIALS: usize = 8;
+
 pub(in crate::client) struct Waiters {
     notify: Notify,
     /// At the origin's limit only the call that holds this looks for room, so all are served in order.
     front: Semaphore,
+    trials: Arc<Semaphore>,
     pub(in crate::client) for_stream: Count,
     /// Those that only HTTP/1 can serve, while the origin is at its limit.
     pub(in crate::client) for_connection: Count,
@@ -17,7 +22,8 @@ pub(in crate::client) struct Waiters {
 impl Default for Waiters {
     fn default() -> Self {
         let (notify, for_stream, for_connection) = Default::default();
-        Self { notify, front: Semaphore::new(1), for_stream, for_connection }
+        let trials = Arc::new(Semaphore::new(MAX_TRIALS));
+        Self { notify, front: Semaphore::new(1), trials, for_stream, for_connection }
     }
 }
 
@@ -31,6 +37,11 @@ impl Waiters {
     /// Waits for those ahead. The next goes on when the result is dropped.
     pub(in crate::client) async fn reach_front(&self) -> impl Sized {
         self.front.acquire().await
+    }
+
+    /// Waits until a large head may be tried. The turn ends when the result is dropped.
+    pub(in crate::client) async fn turn_for_trial(&self) -> impl Send + use<> {
+        Arc::clone(&self.trials).acquire_owned().await
     }
 
     /// Ready when there may be room for a stream.

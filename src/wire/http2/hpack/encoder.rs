@@ -145,6 +145,11 @@ fn write_strings(out: &mut Vec<u8>, name_index: usize, name: &[u8], value: &[u8]
     write_string(out, value.iter().copied());
 }
 
+/// How many bytes a value takes in a block, apart from its length.
+pub fn string_len(value: &[u8]) -> usize {
+    huffman::encoded_len(value.iter().copied()).min(value.len())
+}
+
 fn write_string(out: &mut Vec<u8>, bytes: impl ExactSizeIterator<Item = u8> + Clone) {
     match huffman::encoded_len(bytes.clone()) {
         len if len < bytes.len() => {

@@ -8,4 +8,4 @@ mod table;
 mod tests;
 
 pub use self::decoder::Decoder;
-pub use self::encoder::{Block, Encoder, write_literal};
+pub use self::encoder::{Block, Encoder, string_len, write_literal};
