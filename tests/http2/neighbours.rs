@@ -143,16 +143,18 @@ async fn large_heads_share_a_connection_once_one_has_been_taken() {
 #[test]
 fn a_head_over_the_limit_that_the_server_has_named_is_not_sent() {
     over_http2(async |setup| {
-        let server = setup.serve(acting().max_head_size(2000));
+        let server = setup.serve(acting().max_head_size(2000).max_header_fields(10));
         let client = server.client().build();
-        let large = client.get("http://a/").header("Cookie", "x".repeat(2000));
+        // The first call brings the server's settings.
+        client.get("http://a/sleep?n=0").await.unwrap();
+        let large = client.get("http://a/").header("Cookie", "x".repeat(2300));
         let (other, large) = tokio::join!(client.get("http://a/sleep?n=1"), large);
         let error = large.unwrap_err();
         assert_eq!(
             (error.kind(), error.may_have_been_received()),
             (ErrorKind::HeadTooLarge, false)
         );
-        assert!(error.to_string().contains("the server takes 2000"), "{error}");
-        assert_eq!((other.unwrap().status().as_u16(), server.stats().requests), (200, 1));
+        assert!(error.to_string().contains("the server takes 2280"), "{error}");
+        assert_eq!((other.unwrap().status().as_u16(), server.stats().requests), (200, 2));
     });
 }

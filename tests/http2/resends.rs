@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use tokio::time::{Instant, sleep};
 use zerohttp::client::{ClientBuilder, Error};
 use zerohttp::handlers::ReverseProxy;
+use zerohttp::testing::{MemoryDialer, TestServer};
 use zerohttp::{Client, Http2Settings, Method, Response, Server, Version};
 
 use crate::client::{Script, answer, scripted};
@@ -47,7 +48,9 @@ fn refusing_twice(refusal: Vec<u8>, window: u32, len: usize) -> ClientBuilder {
 async fn read_body(server: &mut Script, gives_credit: bool) -> Vec<u8> {
     let mut body = Vec::new();
     while let Some((kind, flags, id, payload)) = server.raw().await {
-        if kind == DATA {
+        if kind == HEADERS && flags & END_STREAM != 0 {
+            break;
+        } else if kind == DATA {
             body.extend_from_slice(&payload);
             if flags & END_STREAM != 0 {
                 break;
@@ -70,7 +73,6 @@ async fn post_in_pieces(client: &Client, len: usize) -> Result<Response, Error> 
     for piece in body(len).chunks(7000) {
         exchange.upload().write_all(piece).await?;
     }
-    exchange.upload().finish().await?;
     let mut response = Response::new();
     exchange.response(&mut response).await?.read_body(&mut response).await?;
     Ok(response)
@@ -119,32 +121,35 @@ async fn an_upload_whose_start_was_not_kept_fails_and_is_not_sent_in_part() {
     }
 }
 
-/// Its first connection speaks HTTP/2 and sends `refusal`. The others speak HTTP/1.1.
-fn requiring_http1(refusal: Vec<u8>) -> Client {
+/// Its first connection speaks HTTP/2 and sends `refusal`. The others go to `http1`.
+fn requiring_http1(refusal: Vec<u8>, http1: MemoryDialer) -> Client {
     let dials = AtomicUsize::new(0);
     let client = Client::builder().http2_prior_knowledge(Http2Settings::new()).dialer(move |_| {
-        let (is_first, refusal) = (dials.fetch_add(1, SeqCst) == 0, refusal.clone());
-        let (ours, theirs) = tokio::io::duplex(1 << 16);
-        tokio::task::spawn_local(async move {
+        let is_first = dials.fetch_add(1, SeqCst) == 0;
+        let (refusal, http1) = (refusal.clone(), http1.clone());
+        async move {
             if !is_first {
-                _ = Server::new(echo).into_local().serve_connection(theirs).await;
-                return;
+                return http1.dial().await;
             }
-            let mut server = Frames::server(theirs, frame(SETTINGS, 0, 0, "")).await;
-            server.next().await;
-            server.send(refusal).await;
-            while server.raw().await.is_some() {}
-        });
-        async { Ok(ours) }
+            let (ours, theirs) = tokio::io::duplex(1 << 16);
+            tokio::spawn(async move {
+                let mut server = Frames::server(theirs, frame(SETTINGS, 0, 0, "")).await;
+                server.next().await;
+                server.send(refusal).await;
+                while server.raw().await.is_some() {}
+            });
+            Ok(ours)
+        }
     });
     client.max_attempts(1).build()
 }
 
-#[test]
-fn a_server_that_requires_http1_gets_it() {
-    over_http2(async |_| {
+#[tokio::test(start_paused = true)]
+async fn a_server_that_requires_http1_gets_it() {
+    let http1 = TestServer::new(echo);
+    let calls = async {
         for refusal in [reset(HTTP_1_1_REQUIRED), go_away(0, HTTP_1_1_REQUIRED)] {
-            let client = || requiring_http1(refusal.clone());
+            let client = || requiring_http1(refusal.clone(), http1.dialer());
             let whole = client();
             for response in [
                 whole.post("http://a/").body(body(90_000)).await,
@@ -153,7 +158,8 @@ fn a_server_that_requires_http1_gets_it() {
                 post_in_pieces(&client(), 90_000).await,
             ] {
                 let response = response.unwrap();
-                assert!(response.version() == Version::HTTP_11 && response.body() == body(90_000));
+                assert_eq!(response.version(), Version::HTTP_11);
+                assert!(response.body().strip_prefix(b"/") == Some(&body(90_000)));
             }
             assert_eq!(whole.stats().retries, 1);
 
@@ -162,7 +168,8 @@ fn a_server_that_requires_http1_gets_it() {
             let error = call.await.unwrap_err();
             assert!(error.to_string().contains("HTTP_1_1_REQUIRED"), "{error}");
         }
-    });
+    };
+    http1.run(calls).await;
 }
 
 #[tokio::test(start_paused = true)]
