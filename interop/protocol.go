@@ -45,6 +45,7 @@ type call struct {
 	// These stay in the driver.
 	began   func()
 	lateEnd time.Duration // Go only: end the request of a GET this long after its head.
+	trailer bool          // Go only: end the upload with a trailer.
 }
 
 func (c call) withDefaults() call {

@@ -50,6 +50,7 @@ var scenarios = []scenario{
 	{name: "cancel-uploads", lane: waiting, run: cancelUploads, routes: toServer.only("h2c?").except("curl|nghttp")},
 	{name: "resets", lane: waiting, run: resets, routes: expand("go h2c proxy h2c go|nginx|node|server")},
 	{name: "large-cookie", lane: waiting, run: largeCookie, routes: expand("go h1|h2c proxy h2c|h2 nginx")},
+	{name: "trailer", lane: waiting, run: trailer, routes: expand("go h1|h2c proxy h2c|h2 nginx|node")},
 	{name: "slow-handshake", lane: waiting, run: slowHandshake, routes: expand("client h2 far h2 go")},
 	{name: "memory-shut-windows", lane: waiting, run: shutWindows, routes: expand("nghttp h2c proxy h2c nginx")},
 	{name: "memory-stalled-readers", lane: waiting, run: stalledReaders, routes: expand("go h1 proxy h2c nginx")},
@@ -258,6 +259,14 @@ func resets(t *trial) error {
 func largeCookie(t *trial) error {
 	cookie := "cookie: a=" + base32.StdEncoding.EncodeToString(files[file(16_384)].content)[:10_240]
 	return besidePosts(t, 3*time.Second, func() { t.call("/1", call{client: "large", header: cookie}) })
+}
+
+func trailer(t *trial) error {
+	var own error
+	others := besidePosts(t, 3*time.Second, func() {
+		own = t.expect(files[file(1)].sum, "/echo", call{client: "trailer", upload: file(1), trailer: true})
+	})
+	return cmp.Or(others, own)
 }
 
 // 2,000 calls need 16 connections. The handshake is slow enough for all of them to be waiting.

@@ -55,6 +55,10 @@ func goVisitor(ctx context.Context, c call) (string, error) {
 	if c.lateEnd > 0 {
 		request.Body = io.NopCloser(lateEnd(c.lateEnd))
 	}
+	if c.trailer {
+		request.ContentLength = -1
+		request.Trailer = http.Header{"X-Sum": {"1"}}
+	}
 	if name, value, ok := strings.Cut(c.header, ": "); ok {
 		request.Header.Set(name, value)
 	}

@@ -87,16 +87,15 @@ impl ConnectionMemory {
     pub(crate) fn cover_stalls(&mut self, bytes: u64, stalled: u64) -> bool {
         let unused = FREE.saturating_sub(bytes);
         let needed = stalled.saturating_sub(unused).next_multiple_of(FREE);
-        self.resize(Share::Stalls, needed, self.limit(STALLS))
+        needed == self.held[Share::Stalls as usize]
+            || self.change(Share::Stalls, needed, self.stalls_limit())
     }
 
     /// Whether others wait for memory, or are being refused.
     pub(crate) fn is_short(&self) -> bool {
-        let is_full = |share: Share, eighths| {
-            self.budget.shares[share as usize].load(Relaxed) + FREE > self.limit(eighths).max(FREE)
-        };
-        is_full(Share::Streams, STREAMS)
-            || is_full(Share::Stalls, STALLS)
+        let is_full = |share, limit: u64| self.taken(share) + FREE > limit.max(FREE);
+        is_full(Share::Streams, self.limit(STREAMS))
+            || is_full(Share::Stalls, self.stalls_limit())
             || self.budget.usage().1 > 0
     }
 }
@@ -105,6 +104,18 @@ impl ConnectionMemory {
     #[inline]
     fn limit(&self, eighths: u64) -> u64 {
         self.budget.limit / 8 * eighths
+    }
+
+    /// A proxy's upstreams can overfill the streams' share, on credit that cannot be taken back. That
+    /// is the doing of stalled responses, so they make up for it.
+    fn stalls_limit(&self) -> u64 {
+        let excess = self.taken(Share::Streams).saturating_sub(self.limit(STREAMS));
+        self.limit(STALLS).saturating_sub(excess)
+    }
+
+    /// What all connections hold of a share.
+    fn taken(&self, share: Share) -> u64 {
+        self.budget.shares[share as usize].load(Relaxed)
     }
 
     /// Holds `bytes` of a share, unless that is more than now and takes the share past `limit`.

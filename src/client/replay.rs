@@ -4,6 +4,10 @@ use std::sync::Arc;
 
 use crate::budget::{Budget, OptionalReservation, SMALL};
 
+/// This much is kept whatever the budget says: what a first HTTP/2 window lets out, and the frame and
+/// the slice that wait behind it. So a full budget fails no upload that such a server has refused.
+const UNCOUNTED: usize = 2 * SMALL + 16 * 1024;
+
 pub(crate) struct Replay {
     bytes: Vec<u8>,
     /// How many of them the attempt under way has taken.
@@ -11,12 +15,12 @@ pub(crate) struct Replay {
     /// False once any of the body has been taken and not kept.
     is_whole: bool,
     budget: Option<Arc<Budget>>,
-    /// Covers the room beyond [`SMALL`].
+    /// Covers the room beyond [`UNCOUNTED`].
     memory: Vec<OptionalReservation>,
 }
 
 impl Replay {
-    /// Without a `budget` it keeps only what is [`SMALL`].
+    /// Without a `budget` it keeps only what is [`UNCOUNTED`].
     pub(crate) fn new(budget: Option<Arc<Budget>>) -> Self {
         Self { bytes: Vec::new(), sent: 0, is_whole: true, budget, memory: Vec::new() }
     }
@@ -40,10 +44,11 @@ impl Replay {
         }
         let room = match len {
             ..=SMALL => len.max(2 * capacity).min(SMALL),
+            _ if len <= UNCOUNTED => len.max(capacity + capacity / 4).min(UNCOUNTED),
             _ => len.max(capacity + capacity / 4),
         };
-        if room > SMALL {
-            let more = (room - capacity.max(SMALL)) as u64;
+        if room > UNCOUNTED {
+            let more = (room - capacity.max(UNCOUNTED)) as u64;
             let Some(memory) = self.budget.as_ref().and_then(|it| it.try_reserve(more)) else {
                 return false;
             };

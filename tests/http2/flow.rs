@@ -1,8 +1,10 @@
 //! Flow control: honest peers meet no limit, and what any peer makes us hold is on the budget.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep};
 use zerohttp::handlers::ReverseProxy;
 use zerohttp::{Method, RequestCtx, Response, Result, Server, streaming};
@@ -261,5 +263,43 @@ fn stalled_responses_keep_no_request_out() {
         let responses = join_all((0..100).map(|_| client.get("/sleep?n=1").into_future())).await;
         assert!(responses.iter().all(|it| it.is_ok()));
         assert_eq!(client.stats().dials, 1);
+    });
+}
+
+#[test]
+fn stalled_visitors_cannot_keep_a_proxy_over_its_budget() {
+    const BUDGET: u64 = 16 << 20;
+    over_http2(async |setup| {
+        let upstream = setup.serve(Server::new(source));
+        let proxy = setup.serve(proxy_to(&upstream).memory_budget(BUDGET));
+        let mut visitors = Vec::new();
+        for _ in 0..4 {
+            let mut visitor = connect(&proxy).await;
+            let requests = (0..100).flat_map(|n| open(2 * n + 1, "GET /9000"));
+            visitor.send([setting(INITIAL_WINDOW_SIZE, 0), requests.collect()].concat()).await;
+            visitors.push(visitor);
+        }
+        sleep(secs(5)).await;
+        assert!(proxy.stats().memory_used <= BUDGET, "{:?}", proxy.stats());
+        assert_eq!(proxy.stats().requests, 400);
+    });
+}
+
+#[test]
+fn a_client_that_closes_behind_a_shut_window_has_not_timed_out() {
+    over_http2(async |setup| {
+        let kinds = Arc::new(Mutex::new(Vec::new()));
+        let log = Arc::clone(&kinds);
+        let server = setup.serve(Server::new(async move |ctx: &mut RequestCtx| {
+            let mut body = ctx.stream().await.unwrap();
+            let error = body.write_all(vec![0; MIB]).await.unwrap_err();
+            log.lock().unwrap().push(error.kind());
+        }));
+        let mut client = connect(&server).await;
+        client.send([setting(INITIAL_WINDOW_SIZE, 0), open(1, "GET /")].concat()).await;
+        sleep(secs(3)).await;
+        client.stream.shutdown().await.unwrap();
+        sleep(secs(1)).await;
+        assert_eq!(*kinds.lock().unwrap(), [std::io::ErrorKind::ConnectionReset]);
     });
 }

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 use zerohttp::client::{ClientBuilder, ErrorKind};
 use zerohttp::handlers::ReverseProxy;
-use zerohttp::{Client, Server};
+use zerohttp::{Client, Http2Settings, Method, Response, Server};
 
 use crate::client::{answer, scripted};
 use crate::flow::proxy_to;
@@ -157,4 +157,53 @@ fn a_head_over_the_limit_that_the_server_has_named_is_not_sent() {
         assert!(error.to_string().contains("the server takes 2280"), "{error}");
         assert_eq!((other.unwrap().status().as_u16(), server.stats().requests), (200, 2));
     });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_turns_streams_away_for_a_slow_reader_is_left_to_it() {
+    let client = scripted(async |mut server, number| {
+        while let Some((kind, _, id, _)) = server.raw().await {
+            let reply = match (kind, number, id) {
+                (HEADERS, 0, 1) => headers(id, ":status=200", false),
+                (HEADERS, 0, _) => frame(RST_STREAM, 0, id, ENHANCE_YOUR_CALM.to_be_bytes()),
+                (HEADERS, ..) => answer(id, "served"),
+                _ => continue,
+            };
+            server.send(reply).await;
+        }
+    })
+    .build();
+    let mut slow = request(Method::GET, "http://a/");
+    let _unread = client.send_streaming(&mut slow, &mut Response::new()).await.unwrap();
+    assert_eq!(text(client.get("http://a/").await), "served");
+    assert_eq!(text(client.post("http://a/").await), "served");
+    assert_eq!(client.stats().dials, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_nginx_is_spared_the_trailers_of_a_request() {
+    let settings = |frame_size: u32| {
+        let each = [(3_u16, 128_u32), (4, 65_536), (5, frame_size)];
+        let each =
+            each.map(|(name, value)| [&name.to_be_bytes()[..], &value.to_be_bytes()].concat());
+        frame(SETTINGS, 0, 0, each.concat())
+    };
+    for (frame_size, last_frame) in [(0xff_ffff, DATA), (0x10_0000, HEADERS)] {
+        let builder = Client::builder().http2_prior_knowledge(Http2Settings::new());
+        let client = builder.dialer(move |_| {
+            let (ours, theirs) = tokio::io::duplex(1 << 16);
+            tokio::spawn(async move {
+                let mut server = Frames::server(theirs, settings(frame_size)).await;
+                while let Some((kind, flags, id, _)) = server.raw().await {
+                    if id != 0 && flags & END_STREAM != 0 {
+                        server.send(answer(id, &kind.to_string())).await;
+                    }
+                }
+            });
+            async { Ok(ours) }
+        });
+        let mut request = request(Method::POST, "http://a/");
+        request.set_body("x").trailers_mut().set("X-Sum", "1");
+        assert_eq!(text(send(&client.build(), &mut request).await), last_frame.to_string());
+    }
 }

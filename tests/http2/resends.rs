@@ -3,6 +3,7 @@
 use std::io::Cursor;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use zerohttp::client::{ClientBuilder, Error};
 use zerohttp::handlers::ReverseProxy;
@@ -183,4 +184,27 @@ async fn a_server_that_asks_for_calm_is_not_tried_again_at_once() {
     let start = Instant::now();
     assert_eq!(text(client.build().post("http://a/").await), "ok");
     assert!((100..=200).contains(&start.elapsed().as_millis()), "{:?}", start.elapsed());
+}
+
+#[test]
+fn a_server_that_takes_few_requests_on_a_connection_is_soon_sent_no_more() {
+    over_http2(async |setup| {
+        let server = setup.serve(Server::new(echo).max_requests_per_connection(7));
+        let client = server.client().max_attempts(1).build();
+        let burst = async || {
+            let calls = (0..300).map(|_| client.post("http://a/").body("x").into_future());
+            assert!(join_all(calls).await.into_iter().all(|it| text(it) == "/x"));
+            client.stats().retries
+        };
+        let retries = burst().await;
+        assert!(retries > 0);
+        assert_eq!(burst().await, retries);
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_a_first_window_has_held_back_is_kept_without_any_budget() {
+    let client = || refusing_twice(go_away(0, 0), 65_536, 300_000).memory_budget(0).build();
+    assert_eq!(text(post_reader(&client(), 300_000).await), "intact");
+    assert_eq!(text(post_in_pieces(&client(), 300_000).await), "intact");
 }

@@ -274,7 +274,7 @@ fn a_shutdown_takes_the_streams_that_cross_its_first_goaway() {
         client.send(open(1, "GET /sleep?n=5")).await;
         sleep(secs(1)).await;
         server.shutdown();
-        client.expect(&["goaway 0 after 2147483647", "ping goodbye."]).await;
+        client.expect(&["ping goodbye.", "goaway 0 after 2147483647"]).await;
         client.send([frame(PING, 1, 0, "goodbye."), open(3, "GET /")].concat()).await;
         client.expect(&["ping farewell", "3: 200."]).await;
         client.send([frame(PING, 1, 0, "farewell"), open(5, "GET /")].concat()).await;
@@ -297,8 +297,8 @@ fn a_shutdown_reaches_an_idle_client_and_outlasts_a_silent_one() {
         for (client, within) in [(&mut idle, 2), (&mut stuck, 6)] {
             client
                 .expect(&[
-                    "goaway 0 after 2147483647",
                     "ping goodbye.",
+                    "goaway 0 after 2147483647",
                     "goaway 0 after 1",
                     "closed",
                 ])
@@ -322,8 +322,8 @@ fn the_last_allowed_request_and_a_handler_can_end_the_connection() {
         client
             .expect(&[
                 "1: 200.",
-                "goaway 0 after 2147483647",
                 "ping goodbye.",
+                "goaway 0 after 2147483647",
                 "goaway 0 after 1",
                 "closed",
             ])

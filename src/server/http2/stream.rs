@@ -30,7 +30,7 @@ use crate::server::request::progress::{
 use crate::server::worker::state::Worker;
 use crate::transport::{BufferedIo, Outgoing, deadline_after, misuse, spare_buffers};
 use crate::wire::encode::MethodKind;
-use crate::wire::http2::{ErrorCode, StreamKey};
+use crate::wire::http2::{ErrorCode, Reset, StreamKey};
 use crate::wire::{Framing, ProtocolError};
 use crate::{Headers, InvalidField, Request, Response, Upgraded};
 
@@ -431,7 +431,11 @@ impl Http2Stream {
     #[cold]
     fn time_out(&mut self) -> io::Error {
         self.reset(ErrorCode::CANCEL);
-        write_timed_out()
+        // The wait for credit ends at once if the client has closed, since none can come.
+        match self.shared.borrow().has_input_ended() {
+            true => io::Error::new(io::ErrorKind::ConnectionReset, Reset::Disconnected(None)),
+            false => write_timed_out(),
+        }
     }
 
     pub(crate) fn write(&mut self, _: &mut Context<'_>, bytes: &[u8]) -> io::Result<usize> {

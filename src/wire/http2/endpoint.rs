@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use super::error::{ErrorCode, Fault, Reset};
 use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS};
-use super::receiver::{Event, ReceiveState, Receiver};
+use super::receiver::{Event, GoAway, ReceiveState, Receiver};
 use super::review::{CALM_SIZE, Reviews};
 use super::section::Section;
 use super::sender::Sender;
@@ -149,10 +149,14 @@ impl<T: Default> Endpoint<T> {
         }
     }
 
-    /// The code of the peer's GOAWAY, if one has come.
+    /// The peer's GOAWAY, if one has come.
     #[inline]
+    pub fn go_away(&self) -> Option<GoAway> {
+        self.receive_state.go_away()
+    }
+
     pub fn go_away_code(&self) -> Option<ErrorCode> {
-        self.receive_state.go_away_code()
+        self.go_away().map(|it| it.code)
     }
 
     pub fn ping(&mut self) {
@@ -181,8 +185,8 @@ impl<T: Default> Endpoint<T> {
     pub fn disconnect(&mut self) {
         self.session.close(&mut self.output, None);
         self.output.clear();
-        let (is_client, go_away_code) =
-            (self.session.role() == Role::Client, self.receive_state.go_away_code());
+        let is_client = self.session.role() == Role::Client;
+        let go_away_code = self.go_away_code();
         self.streams.reset_where(|stream| {
             let is_unsent = is_client && self.session.ids.is_unflushed(stream.id());
             Some(if is_unsent {

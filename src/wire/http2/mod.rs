@@ -29,7 +29,7 @@ mod windows;
 
 pub use self::endpoint::{Endpoint, Holdup};
 pub use self::error::{ErrorCode, Fault, Reset};
-pub use self::receiver::Event;
+pub use self::receiver::{Event, GoAway};
 pub use self::review::CALM_SIZE;
 pub use self::section::{Section, is_connection_specific};
 pub use self::session::{Closing, Role, Session};

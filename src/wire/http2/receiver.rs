@@ -39,14 +39,22 @@ pub(super) struct ReceiveState {
     /// For the field that is being decoded.
     scratch: Vec<u8>,
     section: Section,
-    go_away_code: Option<ErrorCode>,
+    go_away: Option<GoAway>,
+}
+
+/// What the peer's latest GOAWAY has said.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub struct GoAway {
+    pub code: ErrorCode,
+    /// How many of a client's streams the server has taken, if it has left any out.
+    pub taken: Option<u32>,
 }
 
 impl ReceiveState {
     /// Gets ready for another connection, and keeps the buffers.
     #[inline]
     pub(super) fn reset(&mut self) {
-        self.go_away_code = None;
+        self.go_away = None;
         self.fragments.abandon();
     }
 
@@ -67,9 +75,8 @@ impl ReceiveState {
         self.fragments.awaited().is_some()
     }
 
-    /// The code of the peer's GOAWAY, if one has come.
-    pub(super) fn go_away_code(&self) -> Option<ErrorCode> {
-        self.go_away_code
+    pub(super) fn go_away(&self) -> Option<GoAway> {
+        self.go_away
     }
 }
 
@@ -321,6 +328,13 @@ impl<T: Default> Receiver<'_, T> {
             {
                 Reset::Unprocessed(Some(code))
             }
+            (_, Receiving::Head | Receiving::BodilessHead)
+                if code == ErrorCode::ENHANCE_YOUR_CALM =>
+            {
+                // Node turns every new stream away so, while 10 MB wait for one slow reader.
+                self.session.drain(self.output);
+                Reset::ByPeer(code)
+            }
             _ => Reset::ByPeer(code),
         };
         self.streams.reset(key, reason);
@@ -365,7 +379,8 @@ impl<T: Default> Receiver<'_, T> {
                 return Ok(Some(Event::PingAnswered));
             }
             Frame::GoAway { last_id, code } => {
-                self.state.go_away_code = Some(code);
+                let taken = (last_id < self.session.ids.last()).then_some(last_id.div_ceil(2));
+                self.state.go_away = Some(GoAway { code, taken });
                 self.session.drain(self.output);
                 if self.session.role() == Role::Client {
                     self.on_go_away(last_id, code);

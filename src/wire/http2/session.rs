@@ -77,6 +77,7 @@ struct PeerSettings {
     max_streams: u32,
     /// `u32::MAX` if it has named none.
     max_head_size: u32,
+    takes_trailers: bool,
 }
 
 impl Session {
@@ -104,6 +105,7 @@ impl Session {
                 initial_window: DEFAULT_WINDOW,
                 max_streams: u32::MAX,
                 max_head_size: u32::MAX,
+                takes_trailers: true,
             },
         }
     }
@@ -122,6 +124,12 @@ impl Session {
     #[inline]
     pub fn peer_max_head_size(&self) -> Option<usize> {
         (self.peer.max_head_size != u32::MAX).then_some(self.peer.max_head_size as usize)
+    }
+
+    /// False for nginx, which takes a request's trailers for a new request with an old id, and ends
+    /// the whole connection. Over HTTP/1.1 it reads them and throws them away.
+    pub fn peer_takes_trailers(&self) -> bool {
+        self.peer.takes_trailers
     }
 
     #[inline]
@@ -247,7 +255,9 @@ impl Session {
                 _ => {}
             }
         }
-        self.opening = Opening::Done;
+        if std::mem::replace(&mut self.opening, Opening::Done) != Opening::Done {
+            self.peer.takes_trailers = !are_from_nginx(settings);
+        }
         Ok(i64::from(self.peer.initial_window) - i64::from(window))
     }
 }
@@ -259,11 +269,13 @@ impl Session {
         self.closing
     }
 
-    /// Tells a client to open no more streams. Its answer to the ping shows that it has heard.
+    /// Tells a client to open no more streams. Its answers to two pings show that it has heard.
     pub(super) fn announce_close(&mut self, out: &mut Vec<u8>) {
         if self.closing == Closing::No {
-            frame::write_go_away(out, MAX_31_BITS, GRACEFUL);
+            // The ping goes first. Python's h2 fails at any frame behind a GOAWAY, and then loses
+            // the end of a download that came in the same read.
             frame::write(out, frame::PING, 0, 0, FIRST_PING);
+            frame::write_go_away(out, MAX_31_BITS, GRACEFUL);
             self.closing = Closing::Announced;
         }
     }
@@ -326,4 +338,10 @@ impl Session {
             self.promised.min(if self.role == Role::Server { self.ids.last() } else { 0 });
         frame::write_go_away(out, self.promised, fault);
     }
+}
+
+/// Whether a server's first settings are those of nginx: its limit on streams, its window, and the
+/// largest frame size that there is, in that order and with no other.
+fn are_from_nginx(settings: &[[u8; 6]]) -> bool {
+    matches!(settings, [[0, 3, ..], [0, 4, ..], [0, 5, 0, 0xff, 0xff, 0xff]])
 }

@@ -22,7 +22,9 @@ use crate::message::{Headers, InterimList, Timings};
 use crate::sync::lock;
 use crate::transport::Timer;
 use crate::wire::ProtocolError;
-use crate::wire::http2::{Closing, Endpoint, ErrorCode, Event, Reset, Role, Session, StreamKey};
+use crate::wire::http2::{
+    Closing, Endpoint, ErrorCode, Event, GoAway, Reset, Role, Session, StreamKey,
+};
 
 /// A place under the origin's limit on connections, which is freed when this is dropped.
 pub(super) type Permit = Box<dyn Send>;
@@ -115,7 +117,7 @@ impl Connection {
         Arc::new(Self {
             state: Mutex::new(State {
                 endpoint: Endpoint::new(session),
-                lifetime: Lifetime::new(now, pool),
+                lifetime: Lifetime::new(now, pool, learned.max_requests()),
                 liveness: Liveness::default(),
                 memory: Memory::new(Arc::clone(&settings.http2.budget)),
                 timings: dialled.timings,
@@ -214,7 +216,9 @@ impl Connection {
 
     /// The most streams that both sides allow.
     pub(in crate::client) fn max_streams(&self) -> usize {
-        self.with(|state| state.endpoint.session().max_streams())
+        self.with(|state| {
+            state.endpoint.session().max_streams().min(state.lifetime.max_requests() as usize)
+        })
     }
 
     pub(in crate::client) fn has_permit(&self) -> bool {
@@ -256,9 +260,12 @@ impl Connection {
         }
     }
 
-    /// Goes by the `code` of the server's GOAWAY.
+    /// Goes by the server's GOAWAY.
     #[cold]
-    pub(super) fn heed_go_away(&self, state: &State, code: ErrorCode) {
+    pub(super) fn heed_go_away(&self, state: &State, GoAway { code, taken }: GoAway) {
+        if let (ErrorCode::NO_ERROR, Some(taken @ 1..)) = (code, taken) {
+            self.learned.note_requests_taken(taken);
+        }
         if code == ErrorCode::HTTP_1_1_REQUIRED {
             self.learned.require_http1();
         }
@@ -368,10 +375,11 @@ impl State {
         self.endpoint.disconnect();
     }
 
-    /// Takes no more streams if it is too old, has been idle for too long, or has run out of ids.
+    /// Takes no more streams if it is too old, has been idle for too long, or has had its last.
     #[inline]
     pub(super) fn expire(&mut self, now: Instant) {
         if now >= self.lifetime.end(self.endpoint.stream_count() == 0)
+            || self.lifetime.is_used_up()
             || !self.endpoint.takes_streams()
         {
             self.endpoint.drain();

@@ -167,7 +167,8 @@ impl Driver {
         }
         (self.pings.last_heard, self.pings.unanswered_since) = (now, None);
         state.liveness.note_read();
-        let (mut input, earlier_code) = (self.io.input(), state.endpoint.go_away_code());
+        let earlier_go_away = state.endpoint.go_away();
+        let mut input = self.io.input();
         loop {
             let received = state.endpoint.receive(&mut input);
             if let Ok(Some(event)) = received {
@@ -203,8 +204,8 @@ impl Driver {
             }
         }
         self.io.consume(self.io.input().len() - input.len());
-        if let Some(code) = state.endpoint.go_away_code().filter(|&it| Some(it) != earlier_code) {
-            self.connection.heed_go_away(state, code);
+        if let Some(go_away) = state.endpoint.go_away().filter(|&it| Some(it) != earlier_go_away) {
+            self.connection.heed_go_away(state, go_away);
         }
     }
 

@@ -12,6 +12,8 @@ use crate::sync::lock;
 /// How long a server's complaint is obeyed. It may have been about one path, or by one of several
 /// servers behind the name.
 const HEEDED_FOR: Duration = Duration::from_secs(10 * 60);
+/// How long a limit on requests is kept to. It is a guess, which nothing corrects meanwhile.
+const REQUEST_LIMIT_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(in crate::client) struct Learned {
@@ -27,6 +29,10 @@ struct Lessons {
     /// A lower limit on resets, and until when.
     max_resets: Option<(u32, Instant)>,
     ping_doublings: u32,
+    /// How many requests the server took on the last connection where it left some out.
+    requests_taken: u32,
+    /// Until when that counts as its limit.
+    limits_requests_until: Option<Instant>,
     http1_until: Option<Instant>,
 }
 
@@ -68,6 +74,23 @@ impl Learned {
 
     pub(super) fn ping_interval(&self, setting: Duration) -> Duration {
         setting.saturating_mul(2_u32.saturating_pow(lock(&self.lessons).ping_doublings))
+    }
+}
+
+/// A limit on the requests of one connection, which no setting can name.
+impl Learned {
+    /// Notes a GOAWAY that has taken so many requests, and left later ones out. A reload does that
+    /// too, but not twice at the same count.
+    pub(super) fn note_requests_taken(&self, taken: u32) {
+        let mut lessons = lock(&self.lessons);
+        let is_repeated = std::mem::replace(&mut lessons.requests_taken, taken) == taken;
+        lessons.limits_requests_until = is_repeated.then(|| Instant::now() + REQUEST_LIMIT_FOR);
+    }
+
+    pub(super) fn max_requests(&self) -> u32 {
+        let lessons = lock(&self.lessons);
+        let is_limited = lessons.limits_requests_until.is_some_and(|until| Instant::now() < until);
+        if is_limited { lessons.requests_taken } else { u32::MAX }
     }
 }
 

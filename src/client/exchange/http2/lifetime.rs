@@ -1,4 +1,4 @@
-//! When a connection is too old, or has been idle for too long, to take more streams.
+//! When a connection is too old, too much used or too long idle to take more streams.
 
 use std::time::Duration;
 
@@ -14,34 +14,46 @@ pub(super) struct Lifetime {
     retires: Instant,
     last_active: Instant,
     idle_timeout: Duration,
-    is_used: bool,
+    requests: u32,
+    max_requests: u32,
 }
 
 impl Lifetime {
-    pub(super) fn new(now: Instant, pool: &PoolSettings) -> Self {
+    pub(super) fn new(now: Instant, pool: &PoolSettings, max_requests: u32) -> Self {
         Self {
             retires: deadline_after(now, pool.max_connection_age),
             last_active: now,
             idle_timeout: pool.idle_timeout,
-            is_used: false,
+            requests: 0,
+            max_requests,
         }
     }
 
     /// Whether it has ever had a stream.
     #[inline]
     pub(super) fn is_used(&self) -> bool {
-        self.is_used
+        self.requests > 0
+    }
+
+    /// Whether it has had as many streams as its server takes on one connection.
+    #[inline]
+    pub(super) fn is_used_up(&self) -> bool {
+        self.requests >= self.max_requests
+    }
+
+    pub(super) fn max_requests(&self) -> u32 {
+        self.max_requests
     }
 
     #[inline]
     pub(super) fn note_use(&mut self) {
-        self.is_used = true;
+        self.requests += 1;
     }
 
     /// When it takes no more streams, as things stand.
     #[inline]
     pub(super) fn end(&self, is_idle: bool) -> Instant {
-        match (self.is_used, is_idle) {
+        match (self.is_used(), is_idle) {
             (false, _) => deadline_after(self.last_active, self.idle_timeout.max(FIRST_USE)),
             (true, true) => deadline_after(self.last_active, self.idle_timeout).min(self.retires),
             (true, false) => self.retires,

@@ -397,8 +397,12 @@ impl StreamState {
     ) -> io::Result<usize> {
         outgoing.check_end()?;
         check_trailers(trailers).map_err(misuse)?;
-        check_trailers_size(trailers, state)?;
-        state.endpoint.sender().finish(self.key, trailers.iter());
+        if state.endpoint.session().peer_takes_trailers() {
+            check_trailers_size(trailers, state)?;
+            state.endpoint.sender().finish(self.key, trailers.iter());
+        } else {
+            state.endpoint.sender().finish(self.key, std::iter::empty());
+        }
         Ok(0)
     }
 
