@@ -100,8 +100,8 @@ fn the_handlers_of_connections_that_have_gone_are_bounded() {
     over_http2(async |setup| {
         let server = setup.serve(acting());
         let ids = (1..256).step_by(2);
-        // It breaks a rule, or it cancels them all and closes.
-        for ending in [credit(0, 0), ids.clone().flat_map(cancel).collect()] {
+        // It breaks a rule, it cancels them all and closes, or it just closes.
+        for ending in [credit(0, 0), ids.clone().flat_map(cancel).collect(), Vec::new()] {
             for _ in 0..20 {
                 let mut client = connect(&server).await;
                 client
@@ -110,7 +110,8 @@ fn the_handlers_of_connections_that_have_gone_are_bounded() {
                 sleep(secs(1) / 10).await;
                 client.send(&ending).await;
                 _ = client.stream.shutdown().await;
-                while client.raw().await.is_some() {}
+                let closed = async { while client.raw().await.is_some() {} };
+                _ = tokio::time::timeout(secs(1) / 10, closed).await;
             }
             assert_eq!(server.stats().contexts_busy, 1024);
             sleep(secs(11)).await;

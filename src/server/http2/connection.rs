@@ -202,8 +202,11 @@ impl Http2Connection {
             }
             let is_flushed = self.poll_send(cx).is_ready();
             self.abandoned.note_requests(self.runners.len());
-            if self.fate.is_some() && !self.abandoned.take_all(self.runners.len()) {
+            // A client that has only shut its side could still read, but nearly all such have left.
+            let has_left = self.fate.is_some() || self.shared.borrow().has_input_ended();
+            if has_left && !self.abandoned.take_all(self.runners.len()) {
                 self.cancel(pool);
+                continue;
             }
             match self.fate {
                 Some(fate) if self.runners.is_empty() => return Poll::Ready(fate),
