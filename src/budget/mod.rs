@@ -73,7 +73,6 @@ impl Budget {
     }
 
     /// The budget of the server whose worker is running on this thread. A client draws on it.
-    #[cfg(any(feature = "http2", feature = "websocket"))]
     pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.with_borrow(Clone::clone)
     }

@@ -98,7 +98,7 @@ fn a_download_that_starts_fast_and_turns_slow_completes() {
         let upstream = setup.serve(acting());
         for server in [&upstream, &setup.serve(proxy_to(&upstream))] {
             let client = server.client().build_host("a").unwrap();
-            let mut request = request(Method::GET, &format!("/bytes?n={}", 12 * MIB));
+            let mut request = request(Method::GET, format!("/bytes?n={}", 12 * MIB));
             let mut body = client.send_streaming(&mut request, &mut Response::new()).await.unwrap();
             let mut total = 0;
             while let Some(chunk) = body.chunk().await.unwrap() {
