@@ -54,7 +54,11 @@ fn check(uri: &Uri) {
     }
 
     let again: Uri = uri.to_string().parse().expect("its own text does not parse");
-    assert_eq!((again.authority(), again.target()), (uri.authority(), uri.target()));
+    // Without an authority, `/.` keeps a leading `//` from being read as one.
+    let needs_guard = uri.authority().is_none() && matches!(uri.target(), [_, b'/' | b'\\', ..]);
+    let guard: &[u8] = if needs_guard { b"/." } else { b"" };
+    assert_eq!(again.authority(), uri.authority());
+    assert_eq!(again.target(), [guard, uri.target()].concat());
     assert_eq!(again.fragment(), uri.fragment());
 
     let segments = oracle::segments(uri.raw_path());
