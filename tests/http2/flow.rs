@@ -79,6 +79,14 @@ fn a_slow_client_that_gives_credit_for_half_of_a_large_window_is_waited_for() {
 }
 
 #[test]
+fn a_proxy_keeps_an_impatient_upstream_moving_while_it_waits_for_a_slow_visitor() {
+    over_http2(async |setup| {
+        let upstream = setup.serve(acting().min_peer_pace(u64::MAX));
+        download(&setup.serve(proxy_to(&upstream)), 20 * MIB, 4 << 20, 2 * MIB).await;
+    });
+}
+
+#[test]
 fn a_client_that_stops_reading_is_waited_for_as_long_as_its_window_could_take() {
     over_http2(async |setup| {
         let server = setup.serve(acting());

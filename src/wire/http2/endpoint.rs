@@ -281,6 +281,15 @@ impl<T: Default> Endpoint<T> {
         }
     }
 
+    /// Lets a stream's sender go on a little, though its reader has taken nothing.
+    pub fn stretch_window(&mut self, key: StreamKey, may_grow: impl FnOnce(u32) -> bool) {
+        let stream = &mut self.streams[key];
+        self.totals.growth -= stream.inbox.growth();
+        let credit = stream.inbox.stretch(may_grow);
+        stream.give_credit(&mut self.output, credit);
+        self.totals.growth += stream.inbox.growth();
+    }
+
     /// Gives a stream up, and tells the peer so with `code` unless it has closed.
     pub fn cancel(&mut self, key: StreamKey, code: ErrorCode) {
         if self.streams[key].is_open() {

@@ -199,6 +199,16 @@ impl Inbox {
         self.window.top_up(0)
     }
 
+    /// Whether the sender has more to send, and no credit for it.
+    pub fn holds_sender_up(&self) -> bool {
+        self.needs_credit() && self.window.is_shut()
+    }
+
+    /// See [`ReceiveWindow::stretch`].
+    pub(super) fn stretch(&mut self, may_grow: impl FnOnce(u32) -> bool) -> u32 {
+        self.window.stretch(may_grow)
+    }
+
     /// Shrinks the window and the buffer to what the reader uses. True if the body has slowed down,
     /// so that its reader should look in and have its own buffer shrunk too.
     pub(super) fn shrink(&mut self) -> bool {

@@ -194,6 +194,21 @@ impl ReceiveWindow {
         }
     }
 
+    pub(super) fn is_shut(&self) -> bool {
+        self.credit == 0
+    }
+
+    /// The least credit that a sender takes for progress, beyond what the reader has made room for.
+    pub(super) fn stretch(&mut self, may_grow: impl FnOnce(u32) -> bool) -> u32 {
+        let step = MIN_PROGRESS as u32;
+        if self.size + step > MAX_31_BITS || !may_grow(step) {
+            return 0;
+        }
+        self.size += step;
+        self.credit += step;
+        step
+    }
+
     /// The credit that fills the window.
     pub(super) fn top_up(&mut self, unread: u32) -> u32 {
         let increment = self.size.saturating_sub(self.credit + unread);

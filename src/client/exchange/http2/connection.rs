@@ -72,6 +72,9 @@ pub(super) struct StreamData {
     pub(super) status: Option<Result<StatusCode, ProtocolError>>,
     /// Whether its head is on trial, or has failed that.
     pub(super) is_on_trial: bool,
+    /// Whether a proxy passes its response on, and for how many reviews that has taken nothing.
+    pub(super) is_relayed: bool,
+    pub(super) silent_reviews: u8,
     pub(super) interims: InterimList,
     pub(super) headers: Headers,
     pub(super) trailers: Headers,
@@ -179,6 +182,7 @@ impl Connection {
             let data = &mut state.endpoint[key].user;
             data.status = None;
             data.is_on_trial = false;
+            data.silent_reviews = 0;
             if data.runtime.replace(runtime) != Some(runtime) {
                 (data.reader, data.writer) = Default::default();
             }

@@ -253,9 +253,11 @@ impl Driver {
         while let Some(due) = state.endpoint.reviews().next(now.into_std()) {
             if self.review_timer.poll_at(cx, Some(now), due.into()).is_pending() {
                 break;
-            } else if state.endpoint.review() {
+            }
+            if state.endpoint.review() {
                 self.io.trim(CALM_SIZE);
             }
+            state.memory.keep_upstreams_moving(&mut state.endpoint);
         }
         state.memory.balance(&mut state.endpoint);
     }

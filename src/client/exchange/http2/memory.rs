@@ -11,6 +11,8 @@ use crate::wire::http2::{Endpoint, Stream, StreamKey};
 
 /// A reader with no more than this unread may just not have had its turn yet.
 const BURST: usize = 256 * 1024;
+/// How many reviews, a second apart, a proxy's upstream waits for a sign of life.
+const MAX_SILENT_REVIEWS: u8 = 10;
 
 pub(super) struct Memory(ConnectionMemory);
 
@@ -37,6 +39,30 @@ impl Memory {
     pub(super) fn widen(&mut self, endpoint: &mut Endpoint<StreamData>, key: StreamKey) {
         let growth = endpoint.totals().growth;
         endpoint.widen_if_expected(key, |more| self.0.grow_window(growth, more));
+    }
+
+    /// Call this after each review. A proxy's visitor may read for minutes without a sign, and the
+    /// upstream, which cannot know of that, would give up first. So it gets a little credit now and
+    /// then, for as long as the proxy waits and the budget allows.
+    pub(super) fn keep_upstreams_moving(&mut self, endpoint: &mut Endpoint<StreamData>) {
+        let mut index = 0;
+        while let Some(key) = endpoint.nth(index) {
+            index += 1;
+            let stream = &mut endpoint[key];
+            if !stream.user.is_relayed
+                || stream.reset().is_some()
+                || !stream.inbox.holds_sender_up()
+            {
+                stream.user.silent_reviews = 0;
+                continue;
+            }
+            stream.user.silent_reviews = (stream.user.silent_reviews + 1) % MAX_SILENT_REVIEWS;
+            if stream.user.silent_reviews == 0 {
+                let growth = endpoint.totals().growth;
+                endpoint.stretch_window(key, |more| self.0.grow_window(growth, more));
+            }
+            endpoint.reviews().request();
+        }
     }
 
     /// Counts what is held, and gives back what no longer is.

@@ -117,6 +117,7 @@ impl Http2Stream {
             if let Some(size) = untried {
                 state.begin_trial(exchange.key, size);
             }
+            state.endpoint[exchange.key].user.is_relayed = request.parts.is_relayed;
             state.memory.widen(&mut state.endpoint, exchange.key);
             exchange.reads = Some(state.liveness.reads());
             Ok(())
