@@ -82,7 +82,24 @@ fn a_slow_client_that_gives_credit_for_half_of_a_large_window_is_waited_for() {
 fn a_proxy_keeps_an_impatient_upstream_moving_while_it_waits_for_a_slow_visitor() {
     over_http2(async |setup| {
         let upstream = setup.serve(acting().min_peer_pace(u64::MAX));
-        download(&setup.serve(proxy_to(&upstream)), 20 * MIB, 4 << 20, 2 * MIB).await;
+        let proxy = setup.serve(proxy_to(&upstream));
+        let mut visitor = connect(&proxy).await;
+        let request = open(1, &format!("GET /bytes?n={}", 9 * MIB));
+        visitor
+            .send([setting(INITIAL_WINDOW_SIZE, 1 << 20), credit(0, 1 << 30), request].concat())
+            .await;
+        let mut total = 0;
+        while total < 9 * MIB {
+            match visitor.raw().await.expect("the connection is open") {
+                (DATA, _, _, data) => total += data.len(),
+                (RST_STREAM, ..) => panic!("a reset after {total} bytes"),
+                _ => continue,
+            }
+            if total == MIB {
+                sleep(secs(200)).await;
+                visitor.send(credit(1, 1 << 30)).await;
+            }
+        }
     });
 }
 
