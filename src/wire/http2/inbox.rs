@@ -199,6 +199,10 @@ impl Inbox {
         self.window.top_up(0)
     }
 
+    pub(super) fn awaits_head(&self) -> bool {
+        matches!(self.state, Receiving::Head | Receiving::BodilessHead)
+    }
+
     /// Whether the sender has more to send, and no credit for it.
     pub fn holds_sender_up(&self) -> bool {
         self.needs_credit() && self.window.is_shut()

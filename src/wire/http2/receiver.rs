@@ -316,24 +316,18 @@ impl<T: Default> Receiver<'_, T> {
             allowance.discount_answer();
             return self.count_reset().map(|()| None);
         };
-        let reason = match (self.session.role(), self.streams[key].inbox.state()) {
-            (Role::Server, _) => return self.on_cancel(key, code),
-            (_, Receiving::Head | Receiving::BodilessHead) if code == ErrorCode::REFUSED_STREAM => {
-                // Whatever made the server refuse it would likely meet the next one too.
-                self.session.drain(self.output);
+        if self.session.role() == Role::Server {
+            return self.on_cancel(key, code);
+        }
+        let awaits_head = self.streams[key].inbox.awaits_head();
+        // Whatever made the server turn it away would likely meet the next one too. Node asks each new
+        // stream for calm, while 10 MB wait for one slow reader.
+        if awaits_head && matches!(code, ErrorCode::REFUSED_STREAM | ErrorCode::ENHANCE_YOUR_CALM) {
+            self.session.drain(self.output);
+        }
+        let reason = match code {
+            ErrorCode::REFUSED_STREAM | ErrorCode::HTTP_1_1_REQUIRED if awaits_head => {
                 Reset::Unprocessed(Some(code))
-            }
-            (_, Receiving::Head | Receiving::BodilessHead)
-                if code == ErrorCode::HTTP_1_1_REQUIRED =>
-            {
-                Reset::Unprocessed(Some(code))
-            }
-            (_, Receiving::Head | Receiving::BodilessHead)
-                if code == ErrorCode::ENHANCE_YOUR_CALM =>
-            {
-                // Node turns every new stream away so, while 10 MB wait for one slow reader.
-                self.session.drain(self.output);
-                Reset::ByPeer(code)
             }
             _ => Reset::ByPeer(code),
         };
@@ -396,8 +390,7 @@ impl<T: Default> Receiver<'_, T> {
 
     fn on_go_away(&mut self, last_id: u32, code: ErrorCode) {
         self.streams.reset_where(|it| {
-            let has_no_head = matches!(it.inbox.state(), Receiving::Head | Receiving::BodilessHead);
-            (it.id() > last_id && has_no_head).then_some(Reset::Unprocessed(Some(code)))
+            (it.id() > last_id && it.inbox.awaits_head()).then_some(Reset::Unprocessed(Some(code)))
         });
     }
 
