@@ -62,7 +62,7 @@ impl ClientBuilder {
     /// The most bytes of a streamed body that are kept, to be sent again if the server refuses the
     /// stream. Default: 2 MiB. It is 64 KiB at most once the server has given credit for the stream.
     ///
-    /// More than 64 KiB draw on the [budget](Self::memory_budget), and are kept only while half of
+    /// More than 144 KiB draw on the [budget](Self::memory_budget), and are kept only while half of
     /// that is free.
     pub fn http2_max_replay_size(mut self, bytes: usize) -> Self {
         self.settings.http2.max_replay_size = bytes;

@@ -159,7 +159,7 @@ impl<Q, R> ReverseProxy<Q, R> {
 
     /// The most bytes of a streamed body that are kept until the response begins, so that the request
     /// can still go to another upstream. Default: 64 KiB. A longer one is not sent twice, unless an
-    /// HTTP/2 upstream refuses it unread. More than 64 KiB are kept only while half of the
+    /// HTTP/2 upstream refuses it unread. More than 144 KiB are kept only while half of the
     /// [memory budget](crate::Server::memory_budget) is free.
     pub fn max_replay_size(mut self, bytes: usize) -> Self {
         self.settings.max_replay_size = bytes;
