@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::config::Config;
-use super::error::Error;
+use super::core::config::Config;
+use super::core::error::Error;
+use super::core::hooks::{Completion, ConnectionInfo, ConnectionState};
+use super::driver::handshake::Handshake;
+use super::driver::listener::Listener;
+use super::driver::pool::WorkerHandler;
+use super::driver::thread::MakeHandler;
 use super::handle::{ServerHandle, Threads};
-use super::handler::Handler;
-use super::hooks::{Completion, ConnectionInfo, ConnectionState};
-use super::listener::Listener;
 use super::local::LocalServer;
+use super::request::handler::Handler;
 #[cfg(feature = "tls")]
 use super::tls::settings::Tls;
-use super::worker::handshake::Handshake;
-use super::worker::pool::WorkerHandler;
-use super::worker::thread::MakeHandler;
 use crate::transport::TrustedNetworks;
 use crate::{Request, Response, wire};
 

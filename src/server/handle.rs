@@ -9,15 +9,15 @@ use std::{fmt, io, thread};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, watch};
 
-use super::addr::NO_ADDR;
-use super::config::Config;
-use super::listener::{Bound, Listener};
-use super::panics;
-use super::stats::Stats;
-use super::supervisor::Supervisor;
-use super::worker::handshake::Handshake;
-use super::worker::shared::ServerShared;
-use super::worker::thread::{DrainBarrier, MakeHandler, WorkerThread};
+use super::core::addr::NO_ADDR;
+use super::core::config::Config;
+use super::core::panics;
+use super::core::shared::ServerShared;
+use super::core::stats::Stats;
+use super::driver::handshake::Handshake;
+use super::driver::listener::{Bound, Listener};
+use super::driver::supervisor::Supervisor;
+use super::driver::thread::{DrainBarrier, MakeHandler, WorkerThread};
 use crate::sync::lock;
 use crate::transport::sys;
 
@@ -99,7 +99,7 @@ impl ServerHandle {
         handle.status.wait_until_ready(1 + workers)?;
         handle.shared.keep_listeners(bound.into_iter().flat_map(|bound| bound.sockets));
         #[cfg(unix)]
-        predecessor.inspect(super::inherit::Predecessor::relieve);
+        predecessor.inspect(super::driver::inherit::Predecessor::relieve);
         tracing::info!(addrs = ?handle.addrs, workers, "listening");
         Ok(handle)
     }
@@ -192,7 +192,7 @@ impl ServerHandle {
         timeout: Duration,
     ) -> io::Result<std::process::Child> {
         let successor =
-            super::inherit::start_successor(command, &self.shared.listeners()?, timeout)?;
+            super::driver::inherit::start_successor(command, &self.shared.listeners()?, timeout)?;
         tracing::info!(pid = successor.id(), "handed the listeners over");
         self.shutdown();
         Ok(successor)

@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::addr::{NO_ADDR, canonical};
-use super::config::Config;
-use super::handler::Handler;
-use super::stats::Stats;
-use super::worker::handshake::{Admission, Handshake};
-use super::worker::pool::WorkerHandler;
-use super::worker::pools::Pools;
-use super::worker::shared::ServerShared;
-use super::worker::state::Worker;
-use super::worker::task::ConnectionTask;
+use super::core::addr::{NO_ADDR, canonical};
+use super::core::config::Config;
+use super::core::shared::ServerShared;
+use super::core::stats::Stats;
+use super::core::worker::Worker;
+use super::driver::handshake::{Admission, Handshake};
+use super::driver::pool::WorkerHandler;
+use super::driver::pools::Pools;
+use super::driver::task::ConnectionTask;
+use super::request::handler::Handler;
 use crate::transport::Stream;
 
 /// A server with no threads and no listeners. The caller brings the streams and drives their
@@ -123,12 +123,12 @@ impl fmt::Debug for LocalServer {
 #[cfg(unix)]
 pub fn serve_listener(
     server: &LocalServer,
-    listener: super::listener::Listener,
+    listener: super::driver::listener::Listener,
 ) -> std::io::Result<impl Future<Output = std::io::Result<()>> + use<>> {
     let bound = listener.bind(1)?;
     let handshake = bound.handshake.or(server.admission.handshake());
     let sockets = bound.sockets.into_iter().map(|socket| (socket, handshake.clone())).collect();
-    let poller = super::worker::poller::Poller::new(&server.pool, sockets, None)?;
+    let poller = super::driver::poller::Poller::new(&server.pool, sockets, None)?;
     let worker = Arc::clone(server.pool.worker().shared());
     let budget = Arc::clone(server.pool.worker().server().budget());
     Ok(async move {

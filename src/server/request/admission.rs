@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::ctx::RequestCtx;
-use crate::server::error::Error;
+use crate::server::core::error::Error;
 use crate::transport::{deadline_after, timeout_at};
 
 /// Waits for one of `places`, in order of arrival. Nothing of the body is read meanwhile.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::detached::{Detached, DetachedFn, DetachedFuture};
+use super::erased_future::FutureStorage;
 use super::failure;
 use super::filter::ResponseFilter;
 use super::handle::Handle;
@@ -18,18 +19,17 @@ use super::record::Leftovers;
 use super::send;
 use super::source::SourceSlot;
 use super::state::{RequestState, SharedState};
-use super::values::Values;
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
 use crate::message::Source;
-use crate::server::addr::{NO_ADDR, canonical};
-use crate::server::erased_future::FutureStorage;
-use crate::server::error::{Error, Result};
-use crate::server::hooks::ConnectionInfo;
-use crate::server::stats::Stats;
+use crate::server::core::addr::{NO_ADDR, canonical};
+use crate::server::core::error::{Error, Result};
+use crate::server::core::hooks::ConnectionInfo;
+use crate::server::core::stats::Stats;
 #[cfg(feature = "tls")]
-use crate::server::tls::info::TlsInfo;
-use crate::server::worker::state::Worker;
+use crate::server::core::tls_info::TlsInfo;
+use crate::server::core::values::Values;
+use crate::server::core::worker::Worker;
 use crate::transport::misuse;
 use crate::{Request, Response, Upgraded};
 

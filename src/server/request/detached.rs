@@ -11,15 +11,16 @@ use super::finish::{self, Ending};
 use super::record::Leftovers;
 use super::send;
 use super::state::{RequestState, SharedState};
-use super::values::Values;
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
-use crate::server::error::Result;
-use crate::server::panics::catch_async;
+use crate::server::core::error::Result;
+use crate::server::core::panics::catch_async;
+use crate::server::core::values::Values;
 use crate::{Request, Response, Trace, Upgraded};
 #[cfg(feature = "websocket")]
 use crate::{
-    server::websocket::WebSocketConnection, server::worker::state::Worker, transport::BufferedIo,
+    server::core::worker::Worker, server::protocol::websocket::WebSocketConnection,
+    transport::BufferedIo,
 };
 
 /// What a [detached](super::RequestCtx::detach) function answers through.

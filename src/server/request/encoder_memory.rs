@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::ctx::RequestCtx;
 use crate::budget::OptionalReservation;
-use crate::server::worker::state::Worker;
+use crate::server::core::worker::Worker;
 
 /// The memory of one response's encoder. Nothing shared is touched until some is reserved.
 pub(crate) struct EncoderMemory {

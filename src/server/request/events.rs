@@ -10,7 +10,7 @@ use super::ctx::RequestCtx;
 use super::event_writer::EventWriter;
 use crate::budget::SMALL;
 use crate::push::{Broadcast, Event, Followed, Unsent};
-use crate::server::error::Result;
+use crate::server::core::error::Result;
 use crate::transport::spare_buffers;
 
 /// Server-sent events.

@@ -2,11 +2,11 @@
 
 use http::StatusCode;
 
-use super::progress::{Declined, ResponseProgress};
 use super::send::check_final;
 use super::state::RequestState;
-use super::values::Values;
-use crate::server::error::Error;
+use crate::server::core::error::Error;
+use crate::server::core::values::Values;
+use crate::server::protocol::progress::{Declined, ResponseProgress};
 use crate::transport::misuse;
 use crate::{ProtocolError, Request, Response, Trace};
 

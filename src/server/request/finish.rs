@@ -7,13 +7,13 @@ use std::task::{Context, Waker};
 use http::StatusCode;
 
 use super::failure;
-use super::progress::Delivery;
 use super::record::Leftovers;
 use super::send;
 use super::state::{RequestState, SharedState};
-use super::values::Values;
-use crate::server::error::Error;
-use crate::server::panics::catch_async;
+use crate::server::core::error::Error;
+use crate::server::core::panics::catch_async;
+use crate::server::core::values::Values;
+use crate::server::protocol::progress::Delivery;
 use crate::{Request, Response};
 
 /// How the handler's part ended.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::state::SharedState;
 use crate::budget::{Reservation, SMALL};
 use crate::message::URLENCODED;
-use crate::server::worker::state::Worker;
+use crate::server::core::worker::Worker;
 use crate::{Args, Request, Response};
 
 /// The most that the fields of a small form take, unless there are thousands of them.

@@ -7,10 +7,13 @@
 //! the completion hook is told.
 
 mod admission;
+pub(super) mod app_state;
+pub(super) mod boxed;
 pub(super) mod ctx;
 mod decoded;
 pub(super) mod detached;
 mod encoder_memory;
+mod erased_future;
 mod event_writer;
 mod events;
 mod failure;
@@ -19,13 +22,12 @@ mod filter_stack;
 mod finish;
 mod forms;
 mod handle;
+pub(super) mod handler;
 mod late_edits;
 mod memory;
 mod metering;
 mod params;
 mod peek;
-pub(super) mod progress;
-mod protocol;
 mod reader;
 mod record;
 mod relay;
@@ -34,7 +36,6 @@ mod send;
 mod source;
 mod spawn;
 pub(super) mod state;
-pub(super) mod values;
 #[cfg(feature = "websocket")]
 mod websocket;
 mod writer;
@@ -47,5 +48,4 @@ pub use self::filter::ResponseFilter;
 pub use self::reader::BodyReader;
 pub(crate) use self::send::MAX_FILTERED_AT_ONCE;
 pub(crate) use self::source::{BodySource, Sink};
-pub use self::values::Values;
 pub use self::writer::BodyWriter;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use http::StatusCode;
 
 use super::ctx::RequestCtx;
-use crate::server::error::{Error, Result};
+use crate::server::core::error::{Error, Result};
 
 /// Routing.
 impl RequestCtx {

@@ -6,11 +6,11 @@ use std::net::SocketAddr;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::values::Values;
-use crate::server::error::Error;
-use crate::server::hooks::{Completion, ConnectionInfo};
-use crate::server::upstream::UpstreamInfo;
-use crate::server::worker::state::Worker;
+use crate::server::core::error::Error;
+use crate::server::core::hooks::{Completion, ConnectionInfo};
+use crate::server::core::upstream::UpstreamInfo;
+use crate::server::core::values::Values;
+use crate::server::core::worker::Worker;
 use crate::{Request, Response};
 
 /// It is reused for one request after another.

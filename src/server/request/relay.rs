@@ -6,8 +6,8 @@ use std::task::{Context, Poll, ready};
 use http::StatusCode;
 
 use super::ctx::RequestCtx;
-use crate::server::error::Result;
-use crate::server::upstream::UpstreamInfo;
+use crate::server::core::error::Result;
+use crate::server::core::upstream::UpstreamInfo;
 use crate::transport::Pipe;
 use crate::{Headers, Upgraded};
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::admission::admit;
 use super::ctx::RequestCtx;
 use super::finish::{self, Ending};
-use crate::server::handler::Handler;
-use crate::server::panics::catch_async;
+use super::handler::Handler;
+use crate::server::core::panics::catch_async;
 use crate::transport::misuse;
 use crate::wire::ProtocolError;
 

@@ -6,9 +6,9 @@ use std::task::Poll;
 
 use super::filter_stack::Stage;
 use super::handle::Handle;
-use super::progress::{Delivery, ResponseProgress};
 use super::state::{FILTER_SLICE, SharedState};
 use super::writer::BodyWriter;
+use crate::server::protocol::progress::{Delivery, ResponseProgress};
 use crate::transport::{misuse, send_body};
 use crate::{Response, Upgraded};
 

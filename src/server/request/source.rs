@@ -11,14 +11,14 @@ use std::task::{Context, Poll, ready};
 use http::StatusCode;
 
 use super::ctx::RequestCtx;
-use super::progress::{Delivery, ResponseProgress};
+use super::erased_future::{ErasedFuture, FutureStorage};
 use super::send;
 use super::writer::BodyWriter;
 use crate::Trace;
 use crate::budget::{Reservation, Wait};
 use crate::message::Source;
-use crate::server::erased_future::{ErasedFuture, FutureStorage};
-use crate::server::error::Result;
+use crate::server::core::error::Result;
+use crate::server::protocol::progress::{Delivery, ResponseProgress};
 use crate::transport::{BodySink, misuse, send_body, write_all};
 
 /// The rest of a response that is made elsewhere. Dropping it cancels that.

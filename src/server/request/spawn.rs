@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::ctx::RequestCtx;
 use crate::Trace;
-use crate::server::error::Outcome;
-use crate::server::panics::catch_async;
-use crate::server::worker::shared::WorkGuard;
+use crate::server::core::error::Outcome;
+use crate::server::core::panics::catch_async;
+use crate::server::core::shared::WorkGuard;
 
 /// Work in the background.
 impl RequestCtx {

@@ -4,8 +4,8 @@ use http::{Method, StatusCode};
 
 use super::ctx::RequestCtx;
 use crate::Request;
-use crate::server::error::{Error, Result};
-use crate::server::websocket::WebSocketConnection;
+use crate::server::core::error::{Error, Result};
+use crate::server::protocol::websocket::WebSocketConnection;
 use crate::trace::Trace;
 use crate::websocket::{Agreed, Settings, WebSocket};
 use crate::wire::list_items;

@@ -15,7 +15,7 @@ use super::hand_off::{AlpnHandler, HandOff};
 use super::names::{Certificates, NotingResolver};
 use super::resumption::Configs;
 use crate::Upgraded;
-use crate::server::error::about;
+use crate::server::core::error::about;
 use crate::transport::identity::{Identity, default_provider};
 use crate::transport::{misuse, pem};
 

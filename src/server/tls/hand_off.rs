@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::Upgraded;
-use crate::server::hooks::ConnectionInfo;
-use crate::server::panics::catch_async;
-use crate::server::peer::Peer;
-use crate::server::worker::state::Worker;
+use crate::server::core::hooks::ConnectionInfo;
+use crate::server::core::panics::catch_async;
+use crate::server::core::peer::Peer;
+use crate::server::core::worker::Worker;
 use crate::transport::{BufferedIo, Stream};
 
 /// What comes with a connection that is [handed off](super::TlsBuilder::hand_off).

@@ -4,9 +4,9 @@ use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 
-use super::info::TlsInfo;
 use super::names;
 use super::resumption::Configs;
+use crate::server::core::tls_info::TlsInfo;
 use crate::transport::x509::webpki_fault;
 use crate::transport::{BufferedIo, ServerTls, pem};
 

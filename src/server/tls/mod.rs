@@ -4,12 +4,10 @@ mod builder;
 mod dates;
 pub(super) mod hand_off;
 mod handshake;
-pub(super) mod info;
 mod names;
 mod resumption;
 pub(super) mod settings;
 
 pub use self::builder::TlsBuilder;
 pub use self::hand_off::HandOff;
-pub use self::info::TlsInfo;
 pub use self::settings::Tls;

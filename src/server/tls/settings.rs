@@ -6,8 +6,8 @@ use std::{fmt, io};
 
 use super::builder::{Loaded, TlsBuilder};
 use super::hand_off::AlpnHandler;
-use super::info::TlsInfo;
 use super::{dates, handshake};
+use crate::server::core::tls_info::TlsInfo;
 use crate::sync::lock;
 use crate::transport::{ServerTls, Stream};
 

@@ -1,0 +1,69 @@
+//! A connection's place in the count of open ones, and under the caps.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use http::StatusCode;
+
+use super::shared::WorkerShared;
+use super::worker::Worker;
+use crate::transport::ClientKey;
+
+/// Counts one connection as open until it is dropped. A shutdown waits for that.
+pub(crate) struct Permit {
+    worker: Arc<WorkerShared>,
+    is_in_total: bool,
+    client: Option<ClientKey>,
+    is_hijacked: bool,
+}
+
+impl Permit {
+    /// Counts a connection that has just been accepted, whether or not it is then admitted.
+    pub(crate) fn new(worker: &Worker) -> Self {
+        worker.counters().accepted.add(1);
+        worker.counters().open.fetch_add(1, SeqCst);
+        Self {
+            worker: Arc::clone(worker.shared()),
+            is_in_total: false,
+            client: None,
+            is_hijacked: false,
+        }
+    }
+
+    /// For a connection that no driver closes, and so none counts if a shutdown cuts it.
+    pub(crate) fn hijacked(mut self) -> Self {
+        self.is_hijacked = true;
+        self
+    }
+
+    /// Takes a place under the cap on all connections.
+    pub(crate) fn admit(&mut self, worker: &Worker) -> Result<(), StatusCode> {
+        let Some(max) = worker.config().max_connections else { return Ok(()) };
+        self.is_in_total = self.worker.caps().try_add(max);
+        if self.is_in_total { Ok(()) } else { Err(StatusCode::SERVICE_UNAVAILABLE) }
+    }
+
+    /// Takes a place under the cap for the client at `ip`.
+    pub(crate) fn admit_from(&mut self, worker: &Worker, ip: IpAddr) -> Result<(), StatusCode> {
+        let max = worker.config().max_connections_per_ip.filter(|_| !ip.is_unspecified());
+        let Some(max) = max else { return Ok(()) };
+        self.client = Some(ip.into()).filter(|&client| self.worker.caps().try_add_for(client, max));
+        self.client.map(drop).ok_or(StatusCode::TOO_MANY_REQUESTS)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if self.is_hijacked && self.worker.shutdown().is_overdue() {
+            self.worker.counters().count_cut();
+        }
+        if self.is_in_total {
+            self.worker.caps().remove();
+        }
+        if let Some(client) = self.client {
+            self.worker.caps().remove_for(client);
+        }
+        self.worker.count_down(&self.worker.counters().open);
+    }
+}

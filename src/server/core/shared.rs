@@ -1,0 +1,151 @@
+//! What other threads can see of a server, and of each of its workers.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use socket2::Socket;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
+
+use super::caps::Caps;
+use super::config::Config;
+use super::shutdown::Shutdown;
+use super::stats::{Counters, Stats};
+use crate::budget::Budget;
+use crate::sync::lock;
+use crate::transport::deadline_after;
+
+/// One server. No small request writes to any of it, unless a cap is set.
+pub(crate) struct ServerShared {
+    config: Config,
+    workers: Box<[Arc<WorkerShared>]>,
+    budget: Arc<Budget>,
+    /// One permit for each request that may be under way, if there is a cap.
+    places: Option<Arc<Semaphore>>,
+    /// The listening sockets, kept for a successor. `None` once a shutdown has begun.
+    listeners: Mutex<Option<Vec<Socket>>>,
+}
+
+impl ServerShared {
+    pub(crate) fn new(config: Config, workers: usize) -> Arc<Self> {
+        let caps = Arc::<Caps>::default();
+        let worker = |_| Arc::new(WorkerShared { caps: Arc::clone(&caps), ..Default::default() });
+        let workers = (0..workers).map(worker).collect();
+        let budget = Budget::new(config.memory_budget);
+        let cap = config.max_concurrent_requests.filter(|&cap| cap <= Semaphore::MAX_PERMITS);
+        let places = cap.map(|cap| Arc::new(Semaphore::new(cap)));
+        Arc::new(Self { config, workers, budget, places, listeners: Mutex::new(Some(Vec::new())) })
+    }
+
+    #[inline]
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub(crate) fn workers(&self) -> &[Arc<WorkerShared>] {
+        &self.workers
+    }
+
+    pub(crate) fn budget(&self) -> &Arc<Budget> {
+        &self.budget
+    }
+
+    #[inline(always)]
+    pub(crate) fn places(&self) -> Option<&Arc<Semaphore>> {
+        self.places.as_ref()
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        Stats::sum(self.workers.iter().map(|worker| worker.counters())).with_budget(&self.budget)
+    }
+
+    /// Begins a shutdown, or brings the deadline of one under way forward.
+    pub(crate) fn shut_down_within(&self, timeout: Duration) {
+        lock(&self.listeners).take();
+        let now = Instant::now();
+        self.workers.iter().for_each(|it| it.shutdown.begin(now, deadline_after(now, timeout)));
+    }
+
+    pub(crate) fn keep_listeners(&self, sockets: impl Iterator<Item = Socket>) {
+        if let Some(kept) = &mut *lock(&self.listeners) {
+            kept.extend(sockets);
+        }
+    }
+
+    /// Copies of the listening sockets.
+    #[cfg(unix)]
+    pub(crate) fn listeners(&self) -> std::io::Result<Vec<Socket>> {
+        match &*lock(&self.listeners) {
+            Some(kept) => kept.iter().map(Socket::try_clone).collect(),
+            None => Err(std::io::Error::other("the server has begun to shut down")),
+        }
+    }
+}
+
+/// One worker. Aligned so that two never write to one cache line.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct WorkerShared {
+    counters: Counters,
+    shutdown: Shutdown,
+    caps: Arc<Caps>,
+    /// How many [`WorkGuard`]s there are.
+    other_work: AtomicU64,
+    work_ended: Notify,
+}
+
+impl WorkerShared {
+    #[inline]
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    #[inline]
+    pub(crate) fn shutdown(&self) -> &Shutdown {
+        &self.shutdown
+    }
+
+    pub(crate) fn caps(&self) -> &Caps {
+        &self.caps
+    }
+
+    /// Ready once a shutdown has begun, and no connection, listener or job is left.
+    pub(crate) async fn drained(&self) {
+        self.shutdown.begun().await;
+        loop {
+            let ended = self.work_ended.notified();
+            if self.counters.open.load(SeqCst) == 0 && self.other_work.load(SeqCst) == 0 {
+                return;
+            }
+            ended.await;
+        }
+    }
+
+    /// Lowers one of the counts that [`Self::drained`] waits for.
+    pub(crate) fn count_down(&self, count: &AtomicU64) {
+        if count.fetch_sub(1, SeqCst) == 1 && self.shutdown.has_begun() {
+            self.work_ended.notify_waiters();
+        }
+    }
+}
+
+/// Keeps a worker from counting as drained: for a listener that is open, or for a spawned job.
+pub(crate) struct WorkGuard(Arc<WorkerShared>);
+
+impl WorkGuard {
+    pub(crate) fn new(worker: Arc<WorkerShared>) -> Self {
+        worker.other_work.fetch_add(1, SeqCst);
+        Self(worker)
+    }
+
+    pub(crate) fn worker(&self) -> &WorkerShared {
+        &self.0
+    }
+}
+
+impl Drop for WorkGuard {
+    fn drop(&mut self) {
+        self.0.count_down(&self.0.other_work);
+    }
+}

@@ -1,0 +1,183 @@
+//! [`Worker`]: what everything on one worker's thread has at hand.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::clock::Clock;
+use super::config::Config;
+use super::connection_values::ConnectionValues;
+use super::error::Error;
+use super::kept_buffers::KeptBuffers;
+use super::panics;
+use super::shared::{ServerShared, WorkerShared};
+use super::shutdown::Shutdown;
+use super::stats::Counters;
+use super::warning_limit::WarningLimit;
+use crate::transport::{MinRate, deadline_after};
+#[cfg(feature = "http2")]
+use crate::wire::http2::{Role, Session};
+
+pub(crate) struct Worker {
+    server: Arc<ServerShared>,
+    shared: Arc<WorkerShared>,
+    clock: Clock,
+    next_connection_id: Cell<u64>,
+    connection_values: ConnectionValues,
+    flood_limits: FloodLimits,
+    kept_buffers: KeptBuffers,
+    late_edit_warning: WarningLimit,
+    #[cfg(feature = "http2")]
+    abandoned: AbandonedRequests,
+}
+
+/// The HTTP/2 requests that run on after their client has left.
+#[cfg(feature = "http2")]
+#[derive(Default)]
+pub(crate) struct AbandonedRequests {
+    pub(crate) count: Cell<usize>,
+    pub(crate) warning: WarningLimit,
+}
+
+/// What bounds a worker's reaction to a flood of connections.
+#[derive(Default)]
+pub(crate) struct FloodLimits {
+    pub(crate) accept_warning: WarningLimit,
+    pub(crate) cap_warning: WarningLimit,
+    /// Each refusal under way holds a clone.
+    pub(crate) refusals: Rc<()>,
+}
+
+impl Worker {
+    pub(crate) fn new(server: Arc<ServerShared>, index: usize) -> Self {
+        Self {
+            shared: Arc::clone(&server.workers()[index]),
+            kept_buffers: KeptBuffers::new(server.config(), server.workers().len()),
+            server,
+            clock: Clock::new(),
+            next_connection_id: Cell::new(index as u64 + 1),
+            connection_values: ConnectionValues::default(),
+            flood_limits: FloodLimits::default(),
+            late_edit_warning: WarningLimit::default(),
+            #[cfg(feature = "http2")]
+            abandoned: AbandonedRequests::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn server(&self) -> &ServerShared {
+        &self.server
+    }
+
+    pub(crate) fn late_edit_warning(&self) -> &WarningLimit {
+        &self.late_edit_warning
+    }
+
+    #[cfg(feature = "http2")]
+    pub(crate) fn abandoned(&self) -> &AbandonedRequests {
+        &self.abandoned
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<WorkerShared> {
+        &self.shared
+    }
+
+    #[inline]
+    pub(crate) fn config(&self) -> &Config {
+        self.server.config()
+    }
+
+    #[inline]
+    pub(crate) fn counters(&self) -> &Counters {
+        self.shared.counters()
+    }
+
+    #[inline]
+    pub(crate) fn shutdown(&self) -> &Shutdown {
+        self.shared.shutdown()
+    }
+
+    #[inline]
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    pub(crate) fn flood_limits(&self) -> &FloodLimits {
+        &self.flood_limits
+    }
+
+    pub(crate) fn kept_buffers(&self) -> &KeptBuffers {
+        &self.kept_buffers
+    }
+
+    /// Ready once a shutdown has begun.
+    pub(crate) fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        let shared = Arc::clone(&self.shared);
+        async move { shared.shutdown().begun().await }
+    }
+
+    #[inline]
+    pub(crate) fn connection_values(&self) -> &ConnectionValues {
+        &self.connection_values
+    }
+
+    /// Workers count in strides, so ids are unique without a shared counter.
+    pub(crate) fn new_connection_id(&self) -> u64 {
+        let id = self.next_connection_id.get();
+        self.next_connection_id.set(id + self.server.workers().len() as u64);
+        id
+    }
+
+    #[cfg(feature = "http2")]
+    pub(crate) fn new_http2_session(&self) -> Session {
+        let (config, now) = (self.config(), self.clock.now().into_std());
+        let settings = config.http2.unwrap_or_default().with_peer_pace(config.min_write_rate.pace);
+        Session::new(Role::Server, settings, config.head_limits, now)
+    }
+
+    /// What a client that is written to is held to now.
+    #[cold]
+    pub(crate) fn min_write_rate(&self) -> MinRate {
+        let rate = self.config().min_write_rate;
+        let (_, waiting) = self.server.budget().usage();
+        // Its response may hold the memory that they wait for. By default 20 KB/s is still enough.
+        if waiting > 0 { MinRate { pace: rate.pace.saturating_mul(4), ..rate } } else { rate }
+    }
+
+    /// When a connection that has been quiet `since` then is closed.
+    #[inline]
+    pub(crate) fn idle_deadline(&self, wait: Wait, since: Instant) -> Instant {
+        let config = self.config();
+        match (self.shutdown().began_at(), wait) {
+            // One that is accepted or ends its handshake during the shutdown gets the whole grace.
+            (Some(_), Wait::FirstRequest) => deadline_after(since, config.shutdown_grace),
+            (Some(began), Wait::NextRequest) => {
+                deadline_after(since.min(began), config.shutdown_grace)
+            }
+            (None, Wait::FirstRequest) => deadline_after(since, config.head_timeout),
+            (None, Wait::NextRequest) => deadline_after(since, config.idle_timeout),
+        }
+    }
+
+    /// Runs a user's code. A panic in it is counted and logged as one in `what`, and makes this
+    /// return false.
+    #[inline(always)]
+    pub(crate) fn contain(&self, what: &'static str, code: impl FnOnce()) -> bool {
+        panics::catch(code).map_err(|panic| self.report_panic(what, &panic)).is_ok()
+    }
+
+    #[cold]
+    pub(crate) fn report_panic(&self, what: &'static str, panic: &Error) {
+        self.counters().count_panic();
+        tracing::error!(cause = ?panic.to_string(), "{what} failed");
+    }
+}
+
+/// What an idle connection waits for, which decides its timeout.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Wait {
+    FirstRequest,
+    NextRequest,
+}

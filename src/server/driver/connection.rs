@@ -1,0 +1,470 @@
+//! A connection's life, from its handshake to its close. Both drivers poll this.
+//!
+//! ```text
+//! Handshaking ──> Idle <──> Busy <──> Detached ──> WebSocket
+//!                  ^         ├──> Lingering <─┘        any ──> Closed
+//!                  v         v      ^
+//!                  └──────> Http2 ──┘
+//! ```
+//!
+//! An idle one lingers too, if it is closed before its client has the last response.
+
+use std::future::poll_fn;
+use std::mem::{replace, take};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+
+use super::handshake::{Admitted, HandshakeFuture};
+use super::http1::close_or_keep::Fate;
+use super::http1::detached::DetachedResponse;
+#[cfg(feature = "http2")]
+use super::http2::connection::Http2Connection;
+use super::linger::Lingering;
+use super::pool::PooledContext;
+use super::pools::Pools;
+use super::released::Released;
+use crate::server::core::panics;
+use crate::server::core::peer::Peer;
+use crate::server::core::worker::Worker;
+#[cfg(feature = "websocket")]
+use crate::server::protocol::websocket::WebSocketConnection;
+use crate::server::request::state::SharedState;
+#[cfg(unix)]
+use crate::transport::PolledSocket;
+use crate::transport::{BufferedIo, Linger, Stream, now_or_never};
+
+/// Its driver must [close](Self::close) it rather than drop it, so that the hooks are told.
+pub(super) enum Connection {
+    Handshaking(HandshakeFuture),
+    /// It waits for a request, and this is all that it holds.
+    Idle(Stream, Peer),
+    /// The stream and the peer are in the context's state.
+    Busy(Box<PooledContext>),
+    Detached(Box<DetachedResponse>),
+    /// It is busy, and its streams borrow the contexts.
+    #[cfg(feature = "http2")]
+    Http2(Box<Http2Connection>),
+    #[cfg(feature = "websocket")]
+    WebSocket(Box<WebSocketConnection>, Peer),
+    Lingering(Box<Lingering>, Peer),
+    Closed,
+}
+
+/// Where a poll has left a connection, unless that waits to be woken.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Status {
+    /// Its handshake is over, and it is to be polled again for its first request.
+    Opened,
+    /// It has no more input. The driver keeps the time until there is.
+    Idle {
+        has_served: bool,
+    },
+    /// It has no more input, and has left its output to the driver, which is to
+    /// [take](Connection::take_output) and write that.
+    Unwritten,
+    Closed,
+}
+
+impl From<Admitted> for Connection {
+    #[inline]
+    fn from(admitted: Admitted) -> Self {
+        match admitted {
+            Admitted::Ready(stream, peer) => Self::Idle(stream, peer),
+            Admitted::Pending(future) => Self::Handshaking(future),
+        }
+    }
+}
+
+impl Connection {
+    /// Does all that the connection can do now. The driver offers to write up to `output_room`
+    /// bytes for it, if nothing else is then left to do.
+    #[inline]
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        pool: &Pools,
+        output_room: usize,
+    ) -> Poll<Status> {
+        // Handlers and hooks are contained further in. This is for a stream, or a filter that
+        // panics when it is flushed.
+        panics::catch(|| self.advance(cx, pool, output_room)).unwrap_or_else(|panic| {
+            pool.worker().report_panic("a connection", &panic);
+            self.flush_once(pool.worker());
+            Poll::Ready(Status::Closed)
+        })
+    }
+
+    #[inline]
+    fn advance(&mut self, cx: &mut Context<'_>, pool: &Pools, output_room: usize) -> Poll<Status> {
+        loop {
+            let fate = match self {
+                Self::Idle(..) => {
+                    self.borrow_context(pool, &[]);
+                    continue;
+                }
+                Self::Busy(context) => match ready!(context.poll(cx, output_room)) {
+                    Released::Done(Fate::Keep) if context.has_output() => {
+                        return Poll::Ready(Status::Unwritten);
+                    }
+                    Released::Done(fate) => {
+                        self.release_context(pool, Self::idle_from);
+                        fate
+                    }
+                    Released::Detached(response) => {
+                        self.release_context(pool, |_, _| Self::Detached(response));
+                        continue;
+                    }
+                    #[cfg(feature = "http2")]
+                    Released::Http2Preface | Released::DetachedStream(_) => {
+                        self.switch_to_http2(pool);
+                        continue;
+                    }
+                },
+                #[cfg(feature = "http2")]
+                Self::Http2(busy) => match ready!(busy.poll(cx, pool.contexts(), output_room)) {
+                    Fate::Keep if busy.with_io(|io| !io.output.is_empty()) => {
+                        return Poll::Ready(Status::Unwritten);
+                    }
+                    fate => {
+                        self.release_http2(pool);
+                        fate
+                    }
+                },
+                Self::Detached(response) => {
+                    let fate = ready!(response.poll(cx));
+                    let state = Rc::clone(response.state());
+                    *self = Self::idle_from(&state, pool.worker());
+                    #[cfg(feature = "websocket")]
+                    if let Some(socket) = state.borrow_mut().http1().take_successor()
+                        && let Self::Idle(_, peer) = replace(self, Self::Closed)
+                    {
+                        *self = Self::WebSocket(socket, peer);
+                        continue;
+                    }
+                    if fate == Fate::Keep {
+                        // Requests may have been pipelined behind it.
+                        self.borrow_context(pool, state.borrow_mut().http1().buffered().input());
+                        continue;
+                    }
+                    fate
+                }
+                Self::Handshaking(future) => {
+                    let Some((stream, peer)) = ready!(future.as_mut().poll(cx)) else { break };
+                    *self = Self::Idle(stream, peer);
+                    return Poll::Ready(Status::Opened);
+                }
+                #[cfg(feature = "websocket")]
+                Self::WebSocket(socket, _) => break ready!(socket.poll(cx, output_room > 0)),
+                Self::Lingering(lingering, _) => break ready!(lingering.poll(cx, pool.worker())),
+                Self::Closed => break,
+            };
+            match fate {
+                Fate::Keep => return Poll::Ready(self.go_idle(pool.worker())),
+                Fate::Linger => self.start_lingering(pool.worker(), |stream, peer| {
+                    Linger::after_shutdown(stream, peer.may_have_backlog(pool.worker()))
+                }),
+                Fate::Close if self.linger_for_backlog(pool.worker()) => {}
+                Fate::Close => break,
+            }
+        }
+        Poll::Ready(Status::Closed)
+    }
+
+    /// Notes that an idle connection has nothing left to write.
+    #[inline]
+    pub(super) fn go_idle(&mut self, worker: &Worker) -> Status {
+        match self {
+            Self::Idle(_, peer) => Status::Idle { has_served: peer.go_idle(worker) },
+            _ => Status::Closed,
+        }
+    }
+
+    /// Takes `input` that the driver has read from the socket, and makes an idle connection busy.
+    #[cfg(unix)]
+    #[inline]
+    pub(super) fn receive(&mut self, pool: &Pools, input: &[u8]) {
+        match self {
+            #[cfg(feature = "tls")]
+            Self::Idle(Stream::ServerTls(tls), _) if !input.is_empty() => {
+                tls.preload(input);
+                self.borrow_context(pool, &[]);
+            }
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(socket, _) if !input.is_empty() => socket.endpoint().preload(input),
+            _ => self.borrow_context(pool, input),
+        }
+    }
+
+    /// Makes an idle connection busy, with `input` that has been read from its stream.
+    #[inline]
+    fn borrow_context(&mut self, pool: &Pools, input: &[u8]) {
+        if let Self::Idle(stream, peer) = self {
+            #[cfg(feature = "http2")]
+            if peer.http2_session().is_some() {
+                let mut busy = pool.take_http2();
+                busy.attach(stream, peer, input);
+                return *self = Self::Http2(busy);
+            }
+            let context = pool.contexts().take();
+            {
+                let mut state = context.state().borrow_mut();
+                state.http1().swap(stream, peer);
+                state.http1().buffered().preload(input);
+            }
+            *self = Self::Busy(context);
+        }
+    }
+
+    /// Shows `take` what the socket is to get of a connection whose status is [`Status::Unwritten`], and
+    /// makes it idle.
+    #[cfg(unix)]
+    #[inline]
+    pub(super) fn take_output(&mut self, pool: &Pools, take: impl FnOnce(&[u8])) {
+        #[cfg(feature = "http2")]
+        if let Self::Http2(busy) = self {
+            busy.with_io(|io| encode_output(io, pool.worker(), take));
+            return self.release_http2(pool);
+        }
+        self.release_context(pool, |state, worker| {
+            encode_output(state.borrow_mut().http1().buffered(), worker, take);
+            Self::idle_from(state, worker)
+        });
+    }
+
+    /// Makes an idle connection busy again, with `output` that its socket had no room for.
+    #[cfg(unix)]
+    #[cold]
+    pub(super) fn return_output(&mut self, pool: &Pools, output: &[u8]) {
+        self.borrow_context(pool, &[]);
+        #[cfg(feature = "http2")]
+        if let Self::Http2(busy) = self {
+            busy.with_io(|io| io.return_encoded(output));
+        }
+        if let Some(state) = self.state() {
+            let mut state = state.borrow_mut();
+            state.reset_limits();
+            state.http1().buffered().return_encoded(output);
+        }
+    }
+
+    /// Takes the stream and the peer out of `state`.
+    #[inline]
+    fn idle_from(state: &SharedState, worker: &Worker) -> Self {
+        let (mut stream, mut peer) = (Stream::Closed, Peer::vacant(worker));
+        state.borrow_mut().http1().swap(&mut stream, &mut peer);
+        Self::Idle(stream, peer)
+    }
+
+    #[inline]
+    fn release_context(&mut self, pool: &Pools, next: impl FnOnce(&SharedState, &Worker) -> Self) {
+        if let Self::Busy(context) = replace(self, Self::Closed) {
+            *self = next(context.state(), pool.worker());
+            pool.contexts().give_back(context);
+        }
+    }
+
+    /// Moves a busy connection, whose input starts with the preface, from its context.
+    #[cfg(feature = "http2")]
+    #[cold]
+    fn switch_to_http2(&mut self, pool: &Pools) {
+        self.release_context(pool, |state, worker| {
+            let mut next = Self::idle_from(state, worker);
+            if let Self::Idle(_, peer) = &mut next {
+                peer.switch_to_http2(worker);
+            }
+            next.borrow_context(pool, state.borrow_mut().http1().buffered().input());
+            next
+        });
+    }
+
+    #[cfg(feature = "http2")]
+    #[inline]
+    fn release_http2(&mut self, pool: &Pools) {
+        if let Self::Http2(mut busy) = replace(self, Self::Closed) {
+            let (stream, peer) = busy.detach();
+            *self = Self::Idle(stream, peer);
+            pool.give_back_http2(busy);
+        }
+    }
+
+    #[cold]
+    fn start_lingering(&mut self, worker: &Worker, begin: impl FnOnce(Stream, &Peer) -> Linger) {
+        if let Self::Idle(stream, peer) = replace(self, Self::Closed) {
+            let linger = begin(stream, &peer).with_receipt(peer.awaited_receipt());
+            *self = Self::Lingering(Box::new(Lingering::new(linger, worker)), peer);
+        }
+    }
+
+    /// For an idle connection whose client will send no more: has it linger if the kernel still holds
+    /// a long response. If not, this returns false, and it is to be closed.
+    #[inline]
+    pub(super) fn linger_for_backlog(&mut self, worker: &Worker) -> bool {
+        let has_backlog = matches!(self, Self::Idle(stream, peer)
+            if peer.may_have_backlog(worker) && stream.has_backlog());
+        if has_backlog {
+            self.start_lingering(worker, |stream, _| Linger::new(BufferedIo::new(stream)));
+        }
+        has_backlog
+    }
+
+    /// Makes one try at sending the responses that were finished before a panic.
+    #[cold]
+    fn flush_once(&mut self, worker: &Worker) {
+        if let Some(state) = self.state() {
+            let cx = &mut Context::from_waker(Waker::noop());
+            worker.contain("a connection", || _ = state.borrow_mut().poll_flush(cx));
+        }
+    }
+
+    /// The state of the request under way, if there is one.
+    #[inline]
+    fn state(&self) -> Option<&SharedState> {
+        match self {
+            Self::Busy(context) => Some(context.state()),
+            Self::Detached(response) => Some(response.state()),
+            _ => None,
+        }
+    }
+
+    /// Lends the socket of a connection that is busy, if a poller watches it.
+    #[cfg(unix)]
+    #[inline]
+    pub(super) fn with_busy_socket<T>(
+        &self,
+        act: impl FnOnce(&mut PolledSocket) -> T,
+    ) -> Option<T> {
+        #[cfg(feature = "http2")]
+        if let Self::Http2(busy) = self {
+            return busy.with_io(|io| io.stream.polled_mut().map(act));
+        }
+        #[cfg(feature = "websocket")]
+        if let Self::WebSocket(socket, _) = self {
+            return socket.endpoint().io().stream.polled_mut().map(act);
+        }
+        self.state()?.borrow_mut().http1().buffered().stream.polled_mut().map(act)
+    }
+
+    /// Closes the stream of a connection that is busy. Its requests go on to their end.
+    #[inline]
+    pub(super) fn disconnect(&mut self) {
+        #[cfg(feature = "http2")]
+        if let Self::Http2(busy) = self {
+            busy.disconnect();
+        }
+        #[cfg(feature = "websocket")]
+        if let Self::WebSocket(socket, _) = self {
+            socket.endpoint().disconnect();
+        }
+        self.state().inspect(|state| state.borrow_mut().disconnect());
+    }
+
+    /// A WebSocket is always reading, so it watches its socket itself, and is polled on each event.
+    #[cfg(unix)]
+    #[inline]
+    pub(super) fn is_websocket(&self) -> bool {
+        #[cfg(feature = "websocket")]
+        return matches!(self, Self::WebSocket(..));
+        #[cfg(not(feature = "websocket"))]
+        return false;
+    }
+
+    /// The stream of a connection that is idle.
+    #[inline]
+    pub(super) fn idle_stream(&mut self) -> Option<&mut Stream> {
+        if let Self::Idle(stream, _) = self { Some(stream) } else { None }
+    }
+
+    /// Ends an idle connection whose time is up, and tells its client where HTTP/2 or TLS has a way to.
+    /// True if it lingers, and is to be polled. If not, it is to be closed.
+    #[cold]
+    pub(super) fn end_idle(&mut self, worker: &Worker) -> bool {
+        let is_unfinished = self.is_unfinished();
+        let Self::Idle(stream, _peer) = self else { return false };
+        let mut io = BufferedIo::new(take(stream));
+        #[cfg(feature = "http2")]
+        if let Some(session) = _peer.http2_session() {
+            session.drain(&mut io.output);
+        }
+        if is_unfinished {
+            self.start_lingering(worker, |_, _| Linger::new(io));
+        } else {
+            worker.contain("a connection", move || {
+                now_or_never(poll_fn(|cx| {
+                    _ = io.poll_flush(cx);
+                    io.stream.announce_close(cx);
+                    Poll::Ready(())
+                }));
+            });
+        }
+        is_unfinished
+    }
+
+    /// Whether a close now would cut a request, or might keep the client from reading a response.
+    #[cold]
+    fn is_unfinished(&self) -> bool {
+        match self {
+            Self::Handshaking(_) | Self::Closed => false,
+            Self::Idle(stream, peer) => peer.awaited_receipt().is_some() || stream.has_backlog(),
+            Self::Lingering(lingering, _) => lingering.is_unfinished(),
+            _ => true,
+        }
+    }
+
+    /// Closes the connection now, and cancels whatever it was doing.
+    pub(super) fn close(&mut self, pool: &Pools) {
+        let worker = pool.worker();
+        // One that lingers in vain may give up before the deadline.
+        if worker.shutdown().has_begun()
+            && (matches!(self, Self::Lingering(..)) || worker.shutdown().is_overdue())
+            && self.is_unfinished()
+        {
+            worker.counters().count_cut();
+        }
+        let state = self.state().cloned();
+        worker.contain("a stream's destructor", || self.disconnect());
+        let peer = match replace(self, Self::Closed) {
+            Self::Idle(stream, peer) => {
+                worker.contain("a stream's destructor", || drop(stream));
+                Some(peer)
+            }
+            Self::Lingering(lingering, peer) => {
+                worker.contain("a stream's destructor", || drop(lingering));
+                Some(peer)
+            }
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(socket, peer) => {
+                worker.contain("the destructor of a cancelled future", || drop(socket));
+                Some(peer)
+            }
+            Self::Busy(context) => {
+                pool.contexts().discard(context);
+                None
+            }
+            #[cfg(feature = "http2")]
+            Self::Http2(mut busy) => {
+                busy.cancel(pool.contexts());
+                Some(busy.detach().1)
+            }
+            other => {
+                worker.contain("the destructor of a cancelled future", || drop(other));
+                None
+            }
+        };
+        // A cancelled request has been completed by now, for which its state needed the peer.
+        if let Some(state) = state {
+            Self::idle_from(&state, worker).close(pool);
+        }
+        peer.into_iter().for_each(|mut peer| peer.close(worker));
+    }
+}
+
+/// Shows `take` the output of `io` as the socket is to get it. Under TLS the driver never sees the
+/// plaintext, so that is counted here.
+#[cfg(unix)]
+#[inline]
+fn encode_output(io: &mut BufferedIo, worker: &Worker, take: impl FnOnce(&[u8])) {
+    if !io.stream.is_bare_socket() {
+        worker.counters().count_traffic(0, io.unwritten().len() as u64);
+    }
+    io.encode_output(take);
+}

@@ -1,0 +1,126 @@
+//! The thread that watches over a server: for signals, for the deadline of a shutdown, and for the
+//! moment to trim the heap. It runs no handler, so nothing that blocks a worker can delay it.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::heap::HeapTrimmer;
+use super::thread::TRIM_PERIOD;
+use crate::server::core::shared::ServerShared;
+use crate::transport::sys;
+
+/// How long after the deadline of a shutdown the workers have to close what is left. One that a
+/// handler blocks is left behind then.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Supervisor {
+    pub(crate) server: Arc<ServerShared>,
+    pub(crate) stop_on_signals: bool,
+    /// Each worker's thread holds a receiver until it ends.
+    pub(crate) running: watch::Sender<()>,
+}
+
+impl Supervisor {
+    /// Calls `ready` once signals are caught, and returns when the server has stopped.
+    pub(crate) fn run(self, ready: impl FnOnce()) -> io::Result<()> {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        if self.stop_on_signals {
+            builder.enable_io();
+        }
+        builder.enable_time().build()?.block_on(async {
+            if self.stop_on_signals {
+                tokio::spawn(stop_on(Signals::new()?, Arc::clone(&self.server)));
+            }
+            if self.server.config().trim_heap {
+                tokio::spawn(trim_heap(Arc::clone(&self.server)));
+            }
+            ready();
+            self.until_stopped().await;
+            self.report_cuts()
+        })
+    }
+
+    fn report_cuts(&self) -> io::Result<()> {
+        let stats = self.server.stats();
+        // Those that are still open belong to a blocked worker, or were hijacked by another runtime.
+        let connections = stats.connections_cut + stats.connections_open;
+        if connections == 0 {
+            return Ok(());
+        }
+        tracing::warn!(connections, "the shutdown cut connections that had not finished");
+        let cause = format!(
+            "the shutdown cut {connections} unfinished connection(s); see `shutdown_timeout`"
+        );
+        Err(io::Error::new(io::ErrorKind::TimedOut, cause))
+    }
+
+    async fn until_stopped(&self) {
+        let overdue = async {
+            // Every worker has the same deadline.
+            self.server.workers()[0].shutdown().deadline_passed().await;
+            tokio::time::sleep(CLOSING_TIME).await;
+        };
+        tokio::select! {
+            biased;
+            () = self.running.closed() => {}
+            () = overdue => {
+                let workers = self.running.receiver_count();
+                tracing::warn!(workers, "stopped without waiting for a blocked handler or blocking task");
+            }
+        }
+    }
+}
+
+async fn trim_heap(server: Arc<ServerShared>) {
+    let mut trimmer = HeapTrimmer::new(server.config().memory_budget);
+    loop {
+        tokio::time::sleep(TRIM_PERIOD).await;
+        if trimmer.should_trim(&server.stats(), server.budget().take_peak()) {
+            sys::trim_heap();
+        }
+    }
+}
+
+async fn stop_on(mut signals: Signals, server: Arc<ServerShared>) {
+    for timeout in [server.config().shutdown_timeout, Duration::ZERO] {
+        signals.next().await;
+        server.shut_down_within(timeout);
+        tracing::info!(?timeout, "shutting down on a signal");
+    }
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}

@@ -1,0 +1,246 @@
+//! A busy connection's bytes: its stream and buffers, the timeouts on them, and who waits for them.
+//!
+//! Nothing here knows how far a request or a response has come.
+
+use std::io;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use tokio::io::Interest;
+use tokio::time::Instant;
+
+use super::wakers::Wakers;
+use crate::server::core::stats::Counters;
+use crate::server::core::worker::Worker;
+use crate::server::protocol::progress::write_timed_out;
+use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
+
+#[derive(Default)]
+pub(crate) struct TimedIo {
+    buffered: BufferedIo,
+    read_timer: Timer,
+    read_progress: Progress,
+    write_timer: Timer,
+    write_progress: Progress,
+    /// Counts the writes that were finished, which is progress however short they were.
+    writes: u64,
+    wakers: Wakers,
+    /// Why the stream was closed in the middle of a request.
+    broken: Option<io::ErrorKind>,
+    /// The bytes read and written that the counters have been told about.
+    counted: (u64, u64),
+    /// How much output the driver offers to write itself, if the connection then goes idle.
+    output_room: usize,
+}
+
+/// The connection as a whole.
+impl TimedIo {
+    #[inline]
+    pub(crate) fn buffered(&self) -> &BufferedIo {
+        &self.buffered
+    }
+
+    #[inline]
+    pub(crate) fn buffered_mut(&mut self) -> &mut BufferedIo {
+        &mut self.buffered
+    }
+
+    #[inline]
+    pub(crate) fn wakers(&mut self) -> &mut Wakers {
+        &mut self.wakers
+    }
+
+    /// Gets ready for another connection, keeping buffers of up to `max` bytes.
+    #[inline]
+    pub(crate) fn reset(&mut self, max: usize) {
+        self.buffered.clear();
+        self.buffered.release_over(max);
+        self.read_progress.reset();
+        self.write_progress.reset();
+        self.broken = None;
+    }
+
+    /// Moves the stream and the bytes in flight to a new value, which has no room to spare.
+    pub(crate) fn take_compact(&mut self) -> Self {
+        Self { buffered: self.buffered.take_compact(), broken: self.broken, ..Self::default() }
+    }
+
+    /// Adds the bytes that have moved since the last call to `counters`, and returns those written.
+    #[inline]
+    pub(crate) fn count_traffic(&mut self, counters: &Counters) -> u64 {
+        let written = self.buffered.bytes_written() - self.counted.1;
+        self.buffered.count_traffic(&mut self.counted, |read, written| {
+            counters.count_traffic(read, written)
+        });
+        written
+    }
+
+    /// Fails if the stream has been [closed](Self::close).
+    #[inline]
+    pub(crate) fn check(&self) -> io::Result<()> {
+        self.broken.map_or(Ok(()), |kind| Err(kind.into()))
+    }
+
+    #[inline]
+    pub(crate) fn is_broken(&self) -> bool {
+        self.broken.is_some()
+    }
+
+    /// Closes the stream now. It is reset if `reset` says so, or if output is lost by this.
+    #[cold]
+    pub(crate) fn close(&mut self, cause: io::ErrorKind, reset: bool) {
+        self.broken.get_or_insert(cause);
+        if reset || self.buffered.has_output() {
+            self.buffered.stream.abort();
+        }
+        self.buffered.stream = Default::default();
+        self.wakers.wake_handles();
+    }
+}
+
+/// Reading.
+impl TimedIo {
+    /// Polls `read` for a handle, which may not be the only one that waits for input.
+    #[inline]
+    pub(crate) fn poll_shared_input<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut read: impl FnMut(&mut BufferedIo, &mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let mut output = read(&mut self.buffered, cx);
+        if output.is_pending()
+            && let Some(all) = self.wakers.add_reader(cx.waker())
+        {
+            output = read(&mut self.buffered, &mut Context::from_waker(&all));
+        }
+        if output.is_ready() {
+            // A watcher may have stopped reading for want of room.
+            self.wakers.wake_readers();
+        }
+        output
+    }
+
+    /// For a read that is pending: ready once nothing has arrived for `timeout`.
+    pub(crate) fn poll_read_stalled(
+        &mut self,
+        cx: &mut Context<'_>,
+        timeout: Duration,
+    ) -> Poll<()> {
+        let since = self.read_progress.since(self.buffered.bytes_read());
+        self.poll_read_deadline(cx, deadline_after(since, timeout))
+    }
+
+    /// For a read that is pending: ready at `deadline`.
+    pub(crate) fn poll_read_deadline(
+        &mut self,
+        cx: &mut Context<'_>,
+        deadline: Instant,
+    ) -> Poll<()> {
+        self.read_timer.poll_io(cx, None, deadline, (&self.buffered.stream, Interest::READABLE))
+    }
+
+    /// Ready when the client has closed its side. What it sends meanwhile is kept, up to
+    /// `max_input` bytes. Beyond that it is no longer watched.
+    pub(crate) fn poll_closed(
+        &mut self,
+        cx: &mut Context<'_>,
+        max_input: usize,
+    ) -> Poll<io::Result<()>> {
+        if self.is_broken() {
+            return Poll::Ready(Ok(()));
+        }
+        self.poll_shared_input(cx, |buffered, cx| {
+            if buffered.input().len() < max_input {
+                if ready!(buffered.poll_fill_sparingly(cx))? == 0 {
+                    return Poll::Ready(Ok(()));
+                }
+                // Look again, and let a body reader find the new bytes.
+                cx.waker().wake_by_ref();
+            }
+            Poll::Pending
+        })
+    }
+}
+
+/// Writing.
+impl TimedIo {
+    #[inline]
+    pub(crate) fn set_output_room(&mut self, bytes: usize) {
+        self.output_room = bytes;
+    }
+
+    /// Whether all that is left to do is a write that the driver has offered to make. Output that
+    /// has had to wait stays here, where its timeout is running.
+    #[inline]
+    pub(crate) fn can_leave_output_to_driver(&self) -> bool {
+        let io = &self.buffered;
+        !io.has_input()
+            && io.stream.awaits_event()
+            && !self.write_progress.has_waited()
+            && io.unwritten().len() <= self.output_room
+    }
+
+    /// Polls `write`, which fails once the client has taken too little for `timeout`.
+    #[inline]
+    pub(crate) fn poll_write<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        worker: &Worker,
+        timeout: Duration,
+        write: impl FnOnce(&mut BufferedIo, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        self.check()?;
+        match write(&mut self.buffered, cx) {
+            Poll::Pending => self.poll_write_stalled(cx, worker, timeout).map(Err),
+            written => {
+                self.writes += 1;
+                written
+            }
+        }
+    }
+
+    #[cold]
+    fn poll_write_stalled(
+        &mut self,
+        cx: &mut Context<'_>,
+        worker: &Worker,
+        timeout: Duration,
+    ) -> Poll<io::Error> {
+        self.wakers.replace_writer(Some(cx.waker().clone()));
+        // A writer on another task may give up, so the driver takes the wait over.
+        self.wakers.wake_driver();
+        // Or a few bytes now and then would keep a response in memory for ever.
+        let steps = self.buffered.bytes_written() / worker.config().min_write_rate.progress;
+        ready!(self.write_progress.poll_too_slow(
+            cx,
+            &mut self.write_timer,
+            steps + self.writes,
+            (&self.buffered.stream, Interest::WRITABLE),
+            |since| deadline_after(since, timeout),
+            || worker.min_write_rate(),
+        ));
+        Poll::Ready(write_timed_out())
+    }
+
+    /// Flushes for the driver, which is about to sleep in the middle of a request. It returns the
+    /// error of a flush that fails.
+    pub(crate) fn flush_before_sleep(
+        &mut self,
+        cx: &mut Context<'_>,
+        worker: &Worker,
+        timeout: Duration,
+    ) -> io::Result<()> {
+        let writer = self.wakers.replace_writer(None);
+        let mut flushed = Poll::Ready(Ok(()));
+        if self.buffered.has_output() && !self.is_broken() {
+            flushed = self.poll_write(cx, worker, timeout, BufferedIo::poll_flush);
+            match flushed {
+                // The stream and the timer now wake the driver, and no longer the writer.
+                Poll::Pending => drop(self.wakers.replace_writer(writer)),
+                Poll::Ready(_) => writer.into_iter().for_each(Waker::wake),
+            }
+        }
+        self.wakers.suspend_driver(cx.waker());
+        if let Poll::Ready(Err(error)) = flushed { Err(error) } else { Ok(()) }
+    }
+}

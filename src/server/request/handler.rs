@@ -1,0 +1,223 @@
+//! [`Handler`], and the two ways to wrap one: middleware and streaming.
+
+use std::fmt;
+
+use super::ctx::RequestCtx;
+use super::erased_future::{ErasedFuture, FutureStorage};
+use crate::server::core::error::{Outcome, Result};
+use crate::transport::misuse;
+
+/// Something that answers requests.
+///
+/// Any `async fn(&mut RequestCtx)` or async closure that returns `()` or a `Result` is a handler,
+/// and is called with the request's whole body in memory. Its future need not be `Send`. A closure
+/// that uses `?` states both types: `async |ctx: &mut RequestCtx| -> Result { .. }`.
+///
+/// A type that implements this trait is called as soon as the head has arrived. It passes the
+/// request on to an inner handler, or [reads the body](RequestCtx::read_body) itself.
+///
+/// ```
+/// use zerohttp::{Handler, RequestCtx, Result};
+///
+/// struct Greeter(String);
+///
+/// impl Handler for Greeter {
+///     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+///         ctx.response.set_body(&self.0);
+///         Ok(())
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a zerohttp handler",
+    label = "expected `async fn(ctx: &mut RequestCtx)` that returns `()` or `Result<(), E>`",
+    note = "`E` has to convert to `Box<dyn Error + Send + Sync>`, which `Box<dyn Error>` does not",
+    note = "write a closure as `async |ctx: &mut RequestCtx| {{ .. }}`, with the argument's type",
+    note = "a handler answers by writing to `ctx.response`, not by returning a value; end a setter's call with `;`"
+)]
+pub trait Handler: 'static {
+    /// Answers the request in `ctx`.
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result>;
+
+    /// Wraps this handler in `middleware`, which runs on the head alone, before any of the body
+    /// is read. The last one added is the outermost.
+    ///
+    /// ```
+    /// use zerohttp::{Error, Handler, RequestCtx, Result, StatusCode, streaming};
+    ///
+    /// async fn upload(ctx: &mut RequestCtx) -> Result {
+    ///     let len = tokio::io::copy_buf(&mut ctx.body_reader(), &mut tokio::io::sink()).await?;
+    ///     write!(ctx.response, "{len} bytes");
+    ///     Ok(())
+    /// }
+    ///
+    /// let guarded = streaming(upload).around(async |ctx, next| {
+    ///     if ctx.request.header("x-token") != Some("open sesame") {
+    ///         return Err(Error::from_status(StatusCode::FORBIDDEN)); // The upload stays unread.
+    ///     }
+    ///     ctx.set_max_body_size(1 << 30);
+    ///     next.run(ctx).await
+    /// });
+    /// ```
+    fn around<M>(self, middleware: M) -> Around<M, Self>
+    where
+        Self: Sized,
+        M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + 'static,
+    {
+        Around { middleware, inner: self }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, R> Handler for F
+where
+    F: AsyncFn(&mut RequestCtx) -> R + 'static,
+    R: Outcome,
+{
+    #[inline]
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        if ctx.has_coded_input() {
+            ctx.decode_input().await?;
+        } else if ctx.has_unread_body() {
+            ctx.read_body().await?;
+        }
+        self(ctx).await.into_result()
+    }
+}
+
+/// A handler inside middleware. See [`Handler::around`].
+#[derive(Clone)]
+#[must_use = "`around` returns a new handler"]
+pub struct Around<M, H> {
+    middleware: M,
+    inner: H,
+}
+
+impl<M, H> Handler for Around<M, H>
+where
+    M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + 'static,
+    H: Handler,
+{
+    #[inline]
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        (self.middleware)(ctx, Next(&self.inner)).await
+    }
+}
+
+/// The handler that a middleware wraps. A middleware that is a function takes
+/// `next: Next<'_>`.
+// The type is erased, at one indirect call. With it as a parameter, nine layers overflow the
+// compiler's depth limit, and one fails to compile around a closure that holds a reference.
+pub struct Next<'a>(&'a dyn Erased);
+
+impl Next<'_> {
+    /// Runs the inner handler. An error that it returns has not become a response yet.
+    ///
+    /// Nothing of the response has been sent when this returns, unless the handler has called
+    /// [`ctx.stream`](RequestCtx::stream) or `ctx.hijack`. No ready-made handler does. Its body may still
+    /// be on its way: see [`read_response_body`](RequestCtx::read_response_body).
+    #[inline]
+    pub async fn run(self, ctx: &mut RequestCtx) -> Result {
+        // The middleware may have let the request pass only because it saw an empty body.
+        ctx.request.parts.body.check_not_misread().map_err(misuse)?;
+        run_erased(self.0, ctx).await
+    }
+
+    /// Like [`run`](Self::run), and an error has become the response that will be sent for it, whose status
+    /// can be read and whose fields can be edited. Pass the error on, so that it is logged.
+    ///
+    /// ```
+    /// # use zerohttp::{Next, RequestCtx, Result};
+    /// async fn audit(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    ///     let result = next.respond(ctx).await;
+    ///     println!("{} got {}", ctx.remote_addr(), ctx.response.status());
+    ///     result
+    /// }
+    /// ```
+    ///
+    /// A panic passes through middleware. A [completion hook](crate::Server::on_complete) sees those too.
+    pub async fn respond(self, ctx: &mut RequestCtx) -> Result {
+        let result = self.run(ctx).await;
+        ctx.answer_failure(result)
+    }
+}
+
+/// Makes a handler of `function` that is called before the body has been read, and pulls it from
+/// [`RequestCtx::body_reader`]. The limit on the body's size still applies.
+///
+/// ```
+/// use zerohttp::{RequestCtx, Result, streaming};
+///
+/// async fn echo(ctx: &mut RequestCtx) -> Result {
+///     let mut body = ctx.body_reader();
+///     let mut out = ctx.stream().await?;
+///     while let Some(chunk) = body.chunk().await? {
+///         out.write_all(chunk).await?;
+///     }
+///     Ok(())
+/// }
+///
+/// let server = zerohttp::Server::new(streaming(echo));
+/// ```
+pub fn streaming<F, R>(function: F) -> Streaming<F>
+where
+    F: AsyncFn(&mut RequestCtx) -> R + 'static,
+    R: Outcome,
+{
+    Streaming(function)
+}
+
+/// A handler that pulls the request's body itself. See [`streaming`].
+#[derive(Clone)]
+pub struct Streaming<F>(F);
+
+impl<F, R> Handler for Streaming<F>
+where
+    F: AsyncFn(&mut RequestCtx) -> R + 'static,
+    R: Outcome,
+{
+    #[inline]
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        (self.0)(ctx).await.into_result()
+    }
+}
+
+/// [`Handler`] in a form that can be a trait object, at no allocation per request.
+pub trait Erased: 'static {
+    fn start<'a>(&'a self, ctx: &'a mut RequestCtx, storage: FutureStorage) -> ErasedFuture<'a>;
+}
+
+impl<H: Handler> Erased for H {
+    fn start<'a>(&'a self, ctx: &'a mut RequestCtx, storage: FutureStorage) -> ErasedFuture<'a> {
+        ErasedFuture::new(storage, || self.handle(ctx))
+    }
+}
+
+/// Runs `handler`, with its future in storage that the context keeps.
+#[inline]
+pub(crate) async fn run_erased(handler: &(impl Erased + ?Sized), ctx: &mut RequestCtx) -> Result {
+    let storage = ctx.storage().pop().unwrap_or_default();
+    let mut future = handler.start(ctx, storage);
+    let result = (&mut future).await;
+    let storage = future.into_storage();
+    ctx.storage().push(storage);
+    result
+}
+
+impl<M, H> fmt::Debug for Around<M, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Around").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Next<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Next").finish_non_exhaustive()
+    }
+}
+
+impl<F> fmt::Debug for Streaming<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Streaming").finish_non_exhaustive()
+    }
+}
