@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::timeout_at;
+use super::timer::timeout_at;
 
 /// A timer that fires on time is up to a millisecond late, since tokio rounds it up.
 const MIN_LATENESS: Duration = Duration::from_millis(2);

@@ -4,7 +4,6 @@
 //! Everything here is polled rather than awaited, so that a caller can hold its state behind a
 //! borrow that lasts one poll, and so that dropping a future never loses bytes.
 
-mod activity;
 mod buf_read;
 mod buffered_io;
 mod grace;
@@ -19,12 +18,12 @@ pub(crate) mod pem;
 mod pipe;
 #[cfg(unix)]
 mod polled;
-mod progress;
 mod response_reader;
 #[cfg(feature = "tls")]
 mod server_tls;
 mod source;
 pub(crate) mod spare_buffers;
+mod stall;
 mod standalone;
 mod stream;
 pub(crate) mod sys;
@@ -33,7 +32,6 @@ mod upgraded;
 #[cfg(feature = "tls")]
 pub(crate) mod x509;
 
-pub(crate) use self::activity::Activity;
 pub(crate) use self::buf_read::poll_read_buffered;
 pub(crate) use self::buffered_io::BufferedIo;
 pub(crate) use self::grace::{Grace, timeout_with_grace};
@@ -44,11 +42,11 @@ pub(crate) use self::outgoing::{Outgoing, misuse};
 pub(crate) use self::pipe::Pipe;
 #[cfg(unix)]
 pub(crate) use self::polled::{PolledSocket, Registration, SocketKind};
-pub(crate) use self::progress::{MinRate, Progress};
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};
 #[cfg(feature = "tls")]
 pub(crate) use self::server_tls::ServerTls;
 pub(crate) use self::source::{BodySink, send_body, send_reader, write_all};
+pub(crate) use self::stall::{Activity, MinRate, Progress, StallTimer};
 pub use self::standalone::MessageReader;
 pub(crate) use self::stream::Stream;
 pub(crate) use self::timer::{Timer, deadline_after, now_or_never, poll_later, timeout_at};

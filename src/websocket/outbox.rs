@@ -9,13 +9,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::Interest;
-
 use super::memory;
 use super::{CloseCode, Error, buffers, deflate};
 use crate::budget::{Budget, SMALL};
 use crate::push::{Lagged, Payload, SharedMessage, Unsent};
-use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
+use crate::transport::{BufferedIo, MinRate, StallTimer};
 use crate::wire::websocket::handshake::Deflate;
 use crate::wire::websocket::{
     MAX_CONTROL_LEN, Opcode, Role, apply_mask, write_fragment_header, write_header,
@@ -41,8 +39,7 @@ enum Rest {
 
 #[derive(Default)]
 struct Stall {
-    timer: Timer,
-    progress: Progress,
+    timer: StallTimer,
     /// Only the latest ping is answered meanwhile (RFC 6455 §5.5.3), so a flood fills nothing.
     last_ping: Option<Vec<u8>>,
 }
@@ -268,12 +265,8 @@ impl Outbox {
             self.stall = None;
             return Poll::Ready(Ok(()));
         }
-        let Stall { timer, progress, .. } = &mut **self.stall.get_or_insert_default();
-        let written = io.bytes_written();
-        let waiting = (&io.stream, Interest::WRITABLE);
-        ready!(
-            progress.poll_stalled(cx, timer, written, waiting, |at| deadline_after(at, timeout))
-        );
+        let timer = &mut self.stall.get_or_insert_default().timer;
+        ready!(timer.poll_write(cx, &io.stream, io.bytes_written(), timeout, MinRate::default));
         Poll::Ready(Err(Error::Timeout))
     }
 

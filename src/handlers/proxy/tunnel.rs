@@ -6,10 +6,10 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWrite, Interest};
+use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use super::settings::Timeouts;
-use crate::transport::{MinRate, Progress, Timer, deadline_after, spare_buffers};
+use crate::transport::{MinRate, Progress, StallTimer, Timer, deadline_after, spare_buffers};
 use crate::{RequestCtx, Upgraded};
 
 /// The room for one read.
@@ -59,8 +59,7 @@ struct Direction {
     buffer: Vec<u8>,
     /// Grows with each step that it makes.
     moved: u64,
-    stall: Progress,
-    timer: Timer,
+    stall: StallTimer,
 }
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
@@ -128,12 +127,10 @@ impl Direction {
 
     /// Whether `to` has taken nothing for `timeout`. If not, `cx` is woken when it might have.
     fn has_stalled(&mut self, cx: &mut Context<'_>, to: &Upgraded, timeout: Duration) -> bool {
-        let waiting = (to.stream(), Interest::WRITABLE);
-        let deadline = |since| deadline_after(since, timeout);
         self.is_writing()
             && self
                 .stall
-                .poll_stalled(cx, &mut self.timer, self.moved, waiting, deadline)
+                .poll_write(cx, to.stream(), self.moved, timeout, MinRate::default)
                 .is_ready()
     }
 

@@ -16,7 +16,7 @@ use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::Headers;
 use crate::transport::{
-    BufferedIo, Linger, LingerLimits, Progress, Stream, Timer, deadline_after, now_or_never,
+    BufferedIo, Linger, LingerLimits, StallTimer, Stream, Timer, deadline_after, now_or_never,
 };
 use crate::wire::http2::{CALM_SIZE, ErrorCode, Event};
 
@@ -52,8 +52,7 @@ struct Pings {
 
 /// The timeout on a server that does not read.
 struct WriteStall {
-    progress: Progress,
-    timer: Timer,
+    timer: StallTimer,
     limits: LingerLimits,
 }
 
@@ -73,11 +72,7 @@ impl Driver {
             timer: Timer::default(),
             review_timer: Timer::default(),
             reset_timer: Timer::default(),
-            write_stall: WriteStall {
-                progress: Progress::default(),
-                timer: Timer::default(),
-                limits: settings.read.linger,
-            },
+            write_stall: WriteStall { timer: StallTimer::default(), limits: settings.read.linger },
             has_write_failed: false,
             is_lost: false,
             has_new_room: false,
@@ -302,10 +297,10 @@ impl Driver {
                 Poll::Pending => {}
             }
         }
-        let WriteStall { progress, timer, limits } = &mut self.write_stall;
-        let (count, awaited) = (self.io.bytes_written(), (&self.io.stream, Interest::WRITABLE));
-        let deadline = |since| deadline_after(since, limits.write_timeout);
-        if progress.poll_too_slow(cx, timer, count, awaited, deadline, || limits.rate).is_ready() {
+        let WriteStall { timer, limits } = &mut self.write_stall;
+        let written = self.io.bytes_written();
+        let rate = || limits.rate;
+        if timer.poll_write(cx, &self.io.stream, written, limits.write_timeout, rate).is_ready() {
             let failure = Some(unresponsive("the server stopped reading"));
             Arc::clone(&self.connection).with(|state| self.lose(state, failure));
         }

@@ -25,7 +25,7 @@ use crate::server::driver::http1::close_or_keep::Fate;
 use crate::server::driver::pool::ContextPool;
 use crate::server::protocol::http2::shared::Shared;
 use crate::server::protocol::http2::stream::Http2Stream;
-use crate::transport::{BufferedIo, Progress, Stream, Timer, deadline_after, poll_later};
+use crate::transport::{BufferedIo, StallTimer, Stream, Timer, deadline_after, poll_later};
 use crate::wire::http2::{Closing, ErrorCode, Event, StreamKey};
 
 /// How many rounds it has in a row, however quick they are, before it yields.
@@ -41,9 +41,8 @@ pub(crate) struct Http2Connection {
     /// Since when it has waited for each of the things that have a timeout.
     head_wait: Option<Instant>,
     close_wait: Option<Instant>,
-    write_wait: Progress,
     read_timer: Timer,
-    write_timer: Timer,
+    write_timer: StallTimer,
     review_timer: Timer,
     abandoned: Abandoned,
     spares: Spares,
@@ -76,9 +75,8 @@ impl Http2Connection {
             runners: Runners::new(),
             head_wait: None,
             close_wait: None,
-            write_wait: Progress::default(),
             read_timer: Timer::default(),
-            write_timer: Timer::default(),
+            write_timer: StallTimer::default(),
             review_timer: Timer::default(),
             abandoned: Abandoned::new(worker),
             spares: Spares::new(worker),
@@ -93,7 +91,7 @@ impl Http2Connection {
     pub(crate) fn attach(&mut self, stream: &mut Stream, peer: &mut Peer, input: &[u8]) {
         self.swap(stream, peer);
         (self.head_wait, self.close_wait, self.fate) = (None, None, None);
-        self.write_wait.reset();
+        self.write_timer.reset();
         let mut shared = self.shared.borrow_mut();
         shared.begin(self.worker.config().request_limits.write_timeout);
         shared.io.preload(input);
@@ -353,16 +351,9 @@ impl Http2Connection {
                 Closing::Closed => self.worker.config().linger_timeout,
                 _ => shared.write_timeout(),
             };
-            let (count, awaited) =
-                (shared.io.bytes_written(), (&shared.io.stream, Interest::WRITABLE));
-            ready!(self.write_wait.poll_too_slow(
-                cx,
-                &mut self.write_timer,
-                count,
-                awaited,
-                |since| deadline_after(since, timeout),
-                || self.worker.min_write_rate(),
-            ));
+            let io = &shared.io;
+            let rate = || self.worker.min_write_rate();
+            ready!(self.write_timer.poll_write(cx, &io.stream, io.bytes_written(), timeout, rate));
         }
         drop(shared);
         if !matches!(sent, Poll::Ready(Ok(()))) {

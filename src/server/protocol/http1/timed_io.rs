@@ -6,22 +6,19 @@ use std::io;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use tokio::io::Interest;
 use tokio::time::Instant;
 
 use super::wakers::Wakers;
 use crate::server::core::stats::Counters;
 use crate::server::core::worker::Worker;
 use crate::server::protocol::progress::write_timed_out;
-use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
+use crate::transport::{BufferedIo, StallTimer};
 
 #[derive(Default)]
 pub(crate) struct TimedIo {
     buffered: BufferedIo,
-    read_timer: Timer,
-    read_progress: Progress,
-    write_timer: Timer,
-    write_progress: Progress,
+    read_timer: StallTimer,
+    write_timer: StallTimer,
     /// Counts the writes that were finished, which is progress however short they were.
     writes: u64,
     wakers: Wakers,
@@ -55,8 +52,8 @@ impl TimedIo {
     pub(crate) fn reset(&mut self, max: usize) {
         self.buffered.clear();
         self.buffered.release_over(max);
-        self.read_progress.reset();
-        self.write_progress.reset();
+        self.read_timer.reset();
+        self.write_timer.reset();
         self.broken = None;
     }
 
@@ -126,8 +123,7 @@ impl TimedIo {
         cx: &mut Context<'_>,
         timeout: Duration,
     ) -> Poll<()> {
-        let since = self.read_progress.since(self.buffered.bytes_read());
-        self.poll_read_deadline(cx, deadline_after(since, timeout))
+        self.read_timer.poll_read(cx, &self.buffered.stream, self.buffered.bytes_read(), timeout)
     }
 
     /// For a read that is pending: ready at `deadline`.
@@ -136,7 +132,7 @@ impl TimedIo {
         cx: &mut Context<'_>,
         deadline: Instant,
     ) -> Poll<()> {
-        self.read_timer.poll_io(cx, None, deadline, (&self.buffered.stream, Interest::READABLE))
+        self.read_timer.poll_read_deadline(cx, &self.buffered.stream, deadline)
     }
 
     /// Ready when the client has closed its side. What it sends meanwhile is kept, up to
@@ -176,7 +172,7 @@ impl TimedIo {
         let io = &self.buffered;
         !io.has_input()
             && io.stream.awaits_event()
-            && !self.write_progress.has_waited()
+            && !self.write_timer.has_waited()
             && io.unwritten().len() <= self.output_room
     }
 
@@ -211,14 +207,9 @@ impl TimedIo {
         self.wakers.wake_driver();
         // Or a few bytes now and then would keep a response in memory for ever.
         let steps = self.buffered.bytes_written() / worker.config().min_write_rate.progress;
-        ready!(self.write_progress.poll_too_slow(
-            cx,
-            &mut self.write_timer,
-            steps + self.writes,
-            (&self.buffered.stream, Interest::WRITABLE),
-            |since| deadline_after(since, timeout),
-            || worker.min_write_rate(),
-        ));
+        let count = steps + self.writes;
+        let rate = || worker.min_write_rate();
+        ready!(self.write_timer.poll_write(cx, &self.buffered.stream, count, timeout, rate));
         Poll::Ready(write_timed_out())
     }
 

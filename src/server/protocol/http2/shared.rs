@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use tokio::io::Interest;
 use tokio::time::Instant;
 
 use super::memory::{Holding, Memory};
 use crate::Headers;
 use crate::budget::Budget;
 use crate::server::core::worker::Worker;
-use crate::transport::{BufferedIo, Progress, Timer, deadline_after};
+use crate::transport::{BufferedIo, StallTimer};
 use crate::wire::http2::{
     CALM_SIZE, Endpoint, ErrorCode, Event, Fault, Holdup, Session, StreamKey,
 };
@@ -38,8 +37,8 @@ pub(crate) struct Slot {
     waiters: Vec<Waker>,
     /// Its runner, while that sleeps.
     runner: Option<Waker>,
-    read: Stall,
-    write: Stall,
+    read_timer: StallTimer,
+    write_timer: StallTimer,
     trailers: Headers,
     pub(crate) holding: Holding,
 }
@@ -54,12 +53,6 @@ impl AsMut<Holding> for Slot {
     fn as_mut(&mut self) -> &mut Holding {
         &mut self.holding
     }
-}
-
-#[derive(Default)]
-struct Stall {
-    timer: Timer,
-    progress: Progress,
 }
 
 impl Slot {
@@ -227,8 +220,8 @@ impl Shared {
         slot.runner = None;
         self.memory.release(&mut slot.holding);
         slot.waiters.clear();
-        slot.read.progress.reset();
-        slot.write.progress.reset();
+        slot.read_timer.reset();
+        slot.write_timer.reset();
         if !slot.trailers.is_empty() {
             slot.trailers = Headers::new();
         }
@@ -255,11 +248,11 @@ impl Shared {
         (deadline, timeout): (Option<Instant>, Duration),
     ) -> Poll<()> {
         let stream = &mut self.endpoint[key];
-        let (Stall { timer, progress }, received) =
-            (&mut stream.user.read, stream.inbox.received());
-        let deadline =
-            deadline.unwrap_or_else(|| deadline_after(progress.since(received), timeout));
-        timer.poll_io(cx, None, deadline, (&self.io.stream, Interest::READABLE))
+        let timer = &mut stream.user.read_timer;
+        match deadline {
+            Some(deadline) => timer.poll_read_deadline(cx, &self.io.stream, deadline),
+            None => timer.poll_read(cx, &self.io.stream, stream.inbox.received(), timeout),
+        }
     }
 
     /// For a writer that waits: ready when whatever holds it up has not moved for `timeout`.
@@ -273,23 +266,17 @@ impl Shared {
         self.write_timeout = self.write_timeout.max(timeout);
         self.endpoint[key].user.holding.note_write_wait(timeout);
         loop {
-            let (count, awaited) = match self.endpoint.holdup(key) {
+            let holdup = self.endpoint.holdup(key);
+            let timer = &mut self.endpoint[key].user.write_timer;
+            ready!(match holdup {
                 // No credit can come from a client that has shut its side.
                 Some(Holdup::Credit(_)) if self.has_input_ended => return Poll::Ready(()),
-                Some(Holdup::Credit(progress)) => (progress, Interest::READABLE),
-                Some(Holdup::Output) | None => (self.io.bytes_written(), Interest::WRITABLE),
-            };
-            let Stall { timer, progress } = &mut self.endpoint[key].user.write;
-            let deadline = |since| deadline_after(since, timeout);
-            let rate = || worker.min_write_rate();
-            ready!(progress.poll_too_slow(
-                cx,
-                timer,
-                count,
-                (&self.io.stream, awaited),
-                deadline,
-                rate
-            ));
+                Some(Holdup::Credit(sent)) => timer.poll_read(cx, &self.io.stream, sent, timeout),
+                Some(Holdup::Output) | None => {
+                    let rate = || worker.min_write_rate();
+                    timer.poll_write(cx, &self.io.stream, self.io.bytes_written(), timeout, rate)
+                }
+            });
             if !self.endpoint.excuse_wait(key) {
                 return Poll::Ready(());
             }
@@ -299,7 +286,7 @@ impl Shared {
     /// Notes that a writer's wait is over, so that the next has its whole time.
     #[inline]
     pub(crate) fn end_write_wait(&mut self, key: StreamKey) {
-        self.endpoint[key].user.write.progress.reset();
+        self.endpoint[key].user.write_timer.reset();
     }
 
     /// How much output there has been, counting what is still queued.
