@@ -58,6 +58,7 @@ pub mod handlers;
 pub mod internals;
 mod message;
 pub mod push;
+mod select;
 pub mod server;
 mod sync;
 pub mod testing;

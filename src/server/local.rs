@@ -134,10 +134,10 @@ pub fn serve_listener(
     Ok(async move {
         let mut running = std::pin::pin!(poller.run());
         let running = std::future::poll_fn(|cx| budget.scope(|| running.as_mut().poll(cx)));
-        tokio::select! {
-            biased;
-            stopped = running => stopped,
-            () = worker.drained() => Ok(()),
-        }
+        let drained = async {
+            worker.drained().await;
+            Ok(())
+        };
+        crate::select::race(running, drained).await
     })
 }

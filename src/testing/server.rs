@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::pending;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -12,6 +13,7 @@ use tokio::task::{AbortHandle, LocalSet, spawn_local};
 use super::memory::{DEFAULT_PEER, pipe};
 use super::{MemoryDialer, MemoryListener};
 use crate::client::{self, ClientBuilder};
+use crate::select::{Either, race, select};
 use crate::server::{LocalServer, Stats};
 use crate::{Handler, Request, Response, Server};
 
@@ -95,7 +97,15 @@ impl TestServer {
             writer.shutdown().await
         };
         // Only writing can fail on a pipe, and a server may well close before it has read all.
-        _ = self.run(async { tokio::join!(write, reader.read_to_end(&mut answer)) }).await;
+        let both = async {
+            let mut write = pin!(write);
+            let mut read = pin!(reader.read_to_end(&mut answer));
+            match select(&mut write, &mut read).await {
+                Either::First(_) => _ = read.await,
+                Either::Second(_) => _ = write.await,
+            }
+        };
+        self.run(both).await;
         String::from_utf8_lossy(&answer).into_owned()
     }
 
@@ -126,11 +136,7 @@ impl TestServer {
             let _turn = self.driver.lock().await;
             self.tasks.run_until(pending()).await
         };
-        tokio::select! {
-            biased;
-            output = drive => output,
-            output = future => output,
-        }
+        race(drive, future.into_future()).await
     }
 
     /// The counters.

@@ -17,6 +17,7 @@ use crate::client::pool::{Lease, Origin, SharedDial};
 use crate::client::time::Deadline;
 use crate::client::{Error, Phase, PoolSettings, is_grpc};
 use crate::message::Request;
+use crate::select::{Either, select};
 use crate::sync::lock;
 use crate::transport::{deadline_after, now_or_never, timeout_with_grace};
 
@@ -119,10 +120,9 @@ impl Connector {
                     continue;
                 }
                 let either = pin!(async {
-                    tokio::select! {
-                        biased;
-                        () = changed => None,
-                        lease = permit => Some(lease),
+                    match select(changed, permit).await {
+                        Either::First(()) => None,
+                        Either::Second(lease) => Some(lease),
                     }
                 });
                 let woken = timeout_with_grace(start, end, either).await;

@@ -1,5 +1,6 @@
 //! The limit on dials under way, shared so that hosts which do not answer cannot use it up.
 
+use crate::select::race;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// One permit in this many is reserved.
@@ -28,11 +29,7 @@ impl DialPermits {
         share: &'a DialShare,
     ) -> [Option<SemaphorePermit<'a>>; 2] {
         let reserved = async { [share.0.acquire().await.ok(), self.reserved.acquire().await.ok()] };
-        tokio::select! {
-            biased;
-            common = self.common.acquire() => [common.ok(), None],
-            reserved = reserved => reserved,
-        }
+        race(async { [self.common.acquire().await.ok(), None] }, reserved).await
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::visitor::Visitor;
 use crate::client::Download;
 use crate::handlers::relay::is_event_stream;
+use crate::select::{Either, only_if, select};
 use crate::server::{BodySource, Sink};
 use crate::transport::Pipe;
 use crate::{Error, Method, RequestCtx, Result, StatusCode};
@@ -38,10 +39,10 @@ impl Relay {
                 continue;
             }
             let chunk = pin!(self.download.chunk());
-            let chunk = tokio::select! {
-                biased;
-                () = &mut stopping, if is_endless => return Err(shutting_down()),
-                chunk = self.visitor.wait_for(ctx, chunk, None) => chunk??,
+            let stopping = only_if(is_endless, &mut stopping);
+            let chunk = match select(stopping, self.visitor.wait_for(ctx, chunk, None)).await {
+                Either::First(()) => return Err(shutting_down()),
+                Either::Second(chunk) => chunk??,
             };
             let Some(chunk) = chunk else { return Ok(()) };
             self.visitor.while_uploading(pin!(sink.write_all(chunk))).await??;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use super::settings::Timeouts;
+use crate::select::{Either, select};
 use crate::transport::{MinRate, Progress, StallTimer, Timer, deadline_after, spare_buffers};
 use crate::{RequestCtx, Upgraded};
 
@@ -27,9 +28,9 @@ pub(super) fn open(ctx: &mut RequestCtx, upstream: Upgraded, timeouts: Timeouts)
         let (up, down, silence, timer) = Default::default();
         let mut tunnel = Tunnel { visitor, upstream, up, down, timeouts, silence, timer };
         tokio::spawn(async move {
-            let ended = tokio::select! {
-                () = stopping => Err(io::Error::other("the server is shutting down")),
-                ended = poll_fn(|cx| tunnel.poll(cx)) => ended,
+            let ended = match select(stopping, poll_fn(|cx| tunnel.poll(cx))).await {
+                Either::First(()) => Err(io::Error::other("the server is shutting down")),
+                Either::Second(ended) => ended,
             };
             if let Err(error) = ended {
                 tracing::debug!(%error, "a tunnel was cut");

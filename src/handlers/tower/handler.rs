@@ -16,6 +16,7 @@ use super::uri::routed_uri;
 use super::{BoxError, RequestBody};
 use crate::handlers::cors;
 use crate::handlers::relay::yield_to_relayed;
+use crate::select::{Either, only_if, select};
 use crate::{Error, Handler, RequestCtx, Result, StatusCode};
 
 type Extender = dyn Fn(&RequestCtx, &mut Extensions) + Send + Sync;
@@ -123,16 +124,15 @@ where
     ) -> Result {
         let pauses = Pauses::of(ctx, self.quiet_timeout);
         let (body, mut feed) = RequestBody::take(ctx, pauses);
-        let left = ctx.client_left();
+        let left = only_if(ends_with_client, ctx.client_left());
         let answering = pin!(async {
             let mut service = self.service.clone();
             poll_fn(|cx| service.poll_ready(cx)).await.map_err(failure)?;
             service.call(head.map(|()| body)).await.map_err(failure)
         });
-        let (mut head, body) = tokio::select! {
-            biased;
-            response = feed.during(answering) => response?.into_parts(),
-            () = left, if ends_with_client => return Err(client_left(ctx)),
+        let (mut head, body) = match select(feed.during(answering), left).await {
+            Either::First(response) => response?.into_parts(),
+            Either::Second(()) => return Err(client_left(ctx)),
         };
         if cors::is_in_force(ctx) {
             let marks = head.headers.keys().filter(|name| cors::is_cors_field(name.as_str()));

@@ -19,6 +19,7 @@ use tower_service::Service;
 use super::convert::{append_fields, append_trailers, response_head};
 use super::request_body::{data_frame, trailer_frame};
 use crate::client::{Download, Upload};
+use crate::select::{Either, select};
 use crate::{Client, Request, Response, Server};
 
 const PIPE_SIZE: usize = 64 * 1024;
@@ -85,12 +86,10 @@ async fn serve(server: Server, mut arrivals: mpsc::UnboundedReceiver<DuplexStrea
     let server = server.into_local();
     let mut trims = tokio::time::interval(Duration::from_secs(1));
     loop {
-        tokio::select! {
-            pipe = arrivals.recv() => match pipe {
-                Some(pipe) => drop(spawn_local(server.serve_connection(pipe))),
-                None => return,
-            },
-            _ = trims.tick() => server.trim(),
+        match select(trims.tick(), arrivals.recv()).await {
+            Either::First(_) => server.trim(),
+            Either::Second(Some(pipe)) => drop(spawn_local(server.serve_connection(pipe))),
+            Either::Second(None) => return,
         }
     }
 }

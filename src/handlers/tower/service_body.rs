@@ -12,6 +12,7 @@ use super::BoxError;
 use super::convert::append_trailers;
 use super::request_body::Feed;
 use crate::handlers::relay::is_event_stream;
+use crate::select::{Either, only_if, race, select};
 use crate::server::{BodySource, Sink};
 use crate::{Error, Method, ProtocolError, RequestCtx, Response, Result, StatusCode};
 
@@ -85,26 +86,28 @@ impl<B: Body<Error: Into<BoxError>> + 'static> ServiceBody<B> {
 impl<B: Body<Error: Into<BoxError>> + 'static> BodySource for ServiceBody<B> {
     async fn pump(&mut self, ctx: &mut RequestCtx, sink: &mut Sink) -> Result {
         let Self { front, rest, feed, has_all, ends_with_client } = self;
-        let left = ctx.client_left();
+        let left = only_if(*ends_with_client, ctx.client_left());
         {
             let copying = pin!(async {
                 sink.write_all(&std::mem::take(front)).await?;
                 loop {
                     let next = poll_fn(|cx| poll_data(rest.as_mut(), cx, &mut ctx.response));
-                    let data = tokio::select! {
-                        biased;
-                        data = next => data?,
-                        () = async { Box::pin(tokio::time::sleep(TRAILERS_TIMEOUT)).await }, if *has_all => None,
+                    let data = if *has_all {
+                        let timeout = async {
+                            Box::pin(tokio::time::sleep(TRAILERS_TIMEOUT)).await;
+                            Ok(None)
+                        };
+                        race(next, timeout).await?
+                    } else {
+                        next.await?
                     };
                     let Some(data) = data else { return Ok(()) };
                     sink.write_all(&data).await?;
                     tokio::task::coop::consume_budget().await;
                 }
             });
-            tokio::select! {
-                biased;
-                copied = feed.during(copying) => return copied,
-                () = left, if *ends_with_client => {}
+            if let Either::First(copied) = select(feed.during(copying), left).await {
+                return copied;
             }
         }
         Err(client_left(ctx))

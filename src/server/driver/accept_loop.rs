@@ -6,6 +6,7 @@ use super::accept::{Accepted, Acceptor, remote_addr};
 use super::handshake::Handshake;
 use super::pools::Pools;
 use super::task::ConnectionTask;
+use crate::select::{Either, select};
 use crate::transport::Stream;
 
 /// Accepts from `socket` until a shutdown, and spawns a task for each connection.
@@ -27,10 +28,9 @@ pub(super) fn run(
             ));
         };
         loop {
-            let accepted = tokio::select! {
-                biased;
-                () = pool.worker().shutdown().begun() => break,
-                accepted = listener.accept() => accepted,
+            let accepted = match select(pool.worker().shutdown().begun(), listener.accept()).await {
+                Either::First(()) => break,
+                Either::Second(accepted) => accepted,
             };
             match acceptor.judge(accepted) {
                 Accepted::Connection((stream, addr)) => spawn(Stream::Tcp(stream), Some(addr)),

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::proxy;
 use super::refuse;
+use crate::select::{Either, select};
 use crate::server::core::addr::canonical;
 use crate::server::core::hooks::HandshakeInfo;
 use crate::server::core::peer::Peer;
@@ -177,10 +178,9 @@ impl Admission {
         let deadline = deadline_after(start, config.handshake_timeout);
         let verdict = {
             let handshake = pin!(self.shake_hands(pending));
-            tokio::select! {
-                biased;
-                verdict = timeout_with_grace(start, deadline, handshake) => verdict,
-                () = cut_by_shutdown => return None,
+            match select(timeout_with_grace(start, deadline, handshake), cut_by_shutdown).await {
+                Either::First(verdict) => verdict,
+                Either::Second(()) => return None,
             }
         };
         let verdict = verdict.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()));

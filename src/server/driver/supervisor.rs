@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::heap::HeapTrimmer;
 use super::thread::TRIM_PERIOD;
+use crate::select::{Either, select};
 use crate::server::core::shared::ServerShared;
 use crate::transport::sys;
 
@@ -63,13 +64,12 @@ impl Supervisor {
             self.server.workers()[0].shutdown().deadline_passed().await;
             tokio::time::sleep(CLOSING_TIME).await;
         };
-        tokio::select! {
-            biased;
-            () = self.running.closed() => {}
-            () = overdue => {
-                let workers = self.running.receiver_count();
-                tracing::warn!(workers, "stopped without waiting for a blocked handler or blocking task");
-            }
+        if let Either::Second(()) = select(self.running.closed(), overdue).await {
+            let workers = self.running.receiver_count();
+            tracing::warn!(
+                workers,
+                "stopped without waiting for a blocked handler or blocking task"
+            );
         }
     }
 }
@@ -104,10 +104,7 @@ impl Signals {
 
     async fn next(&mut self) {
         let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        select(interrupt.recv(), terminate.recv()).await;
     }
 }
 

@@ -13,6 +13,7 @@ use tokio::task::spawn_local;
 use super::handshake::Handshake;
 use super::pool::WorkerHandler;
 use super::pools::Pools;
+use crate::select::{Either, select};
 use crate::server::core::shared::ServerShared;
 use crate::server::core::worker::Worker;
 use crate::transport::sys;
@@ -85,9 +86,9 @@ impl WorkerThread {
             pool.worker().shared().drained().await;
             drained.arrive_and_wait().await;
         };
-        tokio::select! {
-            () = all_drained => Ok(()),
-            stopped = driver => stopped?,
+        match select(driver, all_drained).await {
+            Either::First(stopped) => stopped?,
+            Either::Second(()) => Ok(()),
         }
     }
 }

@@ -10,6 +10,7 @@ use super::ctx::RequestCtx;
 use super::event_writer::EventWriter;
 use crate::budget::SMALL;
 use crate::push::{Broadcast, Event, Followed, Unsent};
+use crate::select::race;
 use crate::server::core::error::Result;
 use crate::transport::spare_buffers;
 
@@ -62,14 +63,13 @@ impl RequestCtx {
                 is_subscription: Cell::new(is_get),
             };
             // Only the function changes what the later branches look at, so they need no waker for it.
-            tokio::select! {
-                biased;
-                result = function(&events) => result,
-                () = until(|| events.followed.borrow().has_ended()) => Ok(()),
-                result = events.end_on(reply.stopping()) => result,
-                result = events.keep_alive() => result,
-                result = events.send_unsent() => result,
-            }?;
+            let ended = async {
+                until(|| events.followed.borrow().has_ended()).await;
+                Ok(())
+            };
+            let ended = race(ended, events.end_on(reply.stopping()));
+            let upkeep = race(events.keep_alive(), events.send_unsent());
+            race(function(&events), race(ended, upkeep)).await?;
             Ok(poll_fn(|cx| events.writer.borrow_mut().poll_finished(cx)).await?)
         });
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::ctx::RequestCtx;
 use crate::Trace;
+use crate::select::{Either, select};
 use crate::server::core::error::Outcome;
 use crate::server::core::panics::catch_async;
 use crate::server::core::shared::WorkGuard;
@@ -61,10 +62,10 @@ impl Job {
 
     async fn run(mut self, job: impl Future<Output: Outcome>) {
         let (worker, job) = (self.work.worker(), pin!(async { job.await.into_result() }));
-        let outcome = tokio::select! {
-            biased;
-            outcome = Trace::within(self.trace.clone(), catch_async(job)) => outcome,
-            () = worker.shutdown().deadline_passed() => return,
+        let job = Trace::within(self.trace.clone(), catch_async(job));
+        let outcome = match select(job, worker.shutdown().deadline_passed()).await {
+            Either::First(outcome) => outcome,
+            Either::Second(()) => return,
         };
         let outcome = outcome.inspect_err(|_| worker.counters().count_panic());
         if let Ok(Err(error)) | Err(error) = outcome {
