@@ -2,8 +2,9 @@
 //!
 //! Not part of the stable API: anything here can change or go in any release.
 
+#[cfg(feature = "files")]
 pub use crate::handlers::files::path::{PathMapping, PathRefusal};
-#[cfg(unix)]
+#[cfg(all(unix, feature = "server"))]
 pub use crate::server::local::serve_listener;
 #[cfg(feature = "http2")]
 pub use crate::wire::http2;

@@ -31,34 +31,49 @@
 //!
 //! | Feature | Adds | Default |
 //! |---|---|---|
+//! | `server` | [`Server`], and the [`handlers`] that have no feature of their own | yes |
+//! | `client` | [`Client`] | yes |
+//! | `files` | The handlers for static files, and `server` | yes |
+//! | `proxy` | The reverse proxy, and both sides | yes |
+//! | `multipart` | [Forms with files](multipart) on both sides, and `RequestCtx::form` | yes |
 //! | `tls` | HTTPS on both sides, by rustls | yes |
 //! | `gzip` | The gzip and deflate codings | yes |
 //! | `brotli` | The br coding | yes |
 //! | `charset` | `Response::text`, by encoding_rs | yes |
 //! | `websocket` | WebSockets on both sides | yes |
-//! | `cookie-jar` | The client's `CookieJar`, with the list of public suffixes | yes |
+//! | `cookie-jar` | `CookieJar`, with the list of public suffixes, and `client` | yes |
 //! | `http2` | HTTP/2 on both sides, for a server or a client that is set to | no |
 //! | `zstd` | The zstd coding | no |
 //! | `json` | JSON bodies, and `serde` | no |
 //! | `serde` | Queries and forms as structs | no |
 //! | `secure-cookies` | Signed and encrypted cookies | no |
-//! | `blocking` | A client for programs without a runtime | no |
+//! | `blocking` | A client for programs without a runtime, and `client` | no |
 //! | `idna` | International domain names in URLs | no |
-//! | `tower` | Tower services as handlers, and conversions to the `http` crate's messages | no |
+//! | `tower` | Tower services as handlers, conversions to the `http` crate's messages, and both sides | no |
 //! | `axum` | `Server::axum`, and `tower` | no |
 //! | `self-signed` | Certificates for tests and first runs | no |
 
+// The lower layers hold what only one of these parts uses. A build with all of them finds what none does.
+#![cfg_attr(
+    not(all(feature = "files", feature = "proxy", feature = "multipart")),
+    allow(dead_code, unused_imports)
+)]
+
 mod blocking;
 mod budget;
+#[cfg(feature = "client")]
 pub mod client;
 pub mod coding;
 mod file_version;
+#[cfg(feature = "server")]
 pub mod handlers;
 #[doc(hidden)]
 pub mod internals;
 mod message;
+#[cfg(any(feature = "server", feature = "websocket"))]
 pub mod push;
 mod select;
+#[cfg(feature = "server")]
 pub mod server;
 mod sync;
 pub mod testing;
@@ -72,6 +87,7 @@ pub use http::{Method, StatusCode, Version, header};
 #[cfg(feature = "tls")]
 pub use rustls;
 
+#[cfg(feature = "client")]
 pub use self::client::Client;
 #[cfg(feature = "serde")]
 pub use self::message::ArgsError;
@@ -84,6 +100,7 @@ pub use self::message::{
     Args, BadResponse, ByteRange, Cookie, Headers, InvalidField, PathParams, Request, Response,
     SameSite, Uri, UriError, text,
 };
+#[cfg(feature = "server")]
 pub use self::server::{Error, Handler, Next, RequestCtx, Result, Server, State, streaming};
 pub use self::trace::Trace;
 pub use self::transport::{MessageReader, Upgraded};

@@ -4,10 +4,12 @@ mod access_log;
 mod compress;
 mod cors;
 mod escape;
+#[cfg(feature = "files")]
 pub(crate) mod files;
 mod hosts;
 mod limits;
 mod metrics;
+#[cfg(feature = "proxy")]
 pub mod proxy;
 mod rate_limit;
 mod relay;
@@ -21,10 +23,12 @@ mod trusted_proxies;
 pub use self::access_log::{AccessLog, LogFormat};
 pub use self::compress::Compress;
 pub use self::cors::Cors;
+#[cfg(feature = "files")]
 pub use self::files::{Files, NotFound, send_file};
 pub use self::hosts::Hosts;
 pub use self::limits::{BodyLimit, Timeout};
 pub use self::metrics::{Histogram, Metrics, Report, RequestTimes};
+#[cfg(feature = "proxy")]
 pub use self::proxy::ReverseProxy;
 pub use self::rate_limit::RateLimit;
 pub use self::reloadable::Reloadable;

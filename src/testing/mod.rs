@@ -23,9 +23,11 @@
 #[cfg(feature = "self-signed")]
 mod certificate;
 mod memory;
+#[cfg(feature = "server")]
 mod server;
 
 #[cfg(feature = "self-signed")]
 pub use self::certificate::TestCertificate;
 pub use self::memory::{MemoryDialer, MemoryListener};
+#[cfg(feature = "server")]
 pub use self::server::TestServer;

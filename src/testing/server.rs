@@ -12,6 +12,7 @@ use tokio::task::{AbortHandle, LocalSet, spawn_local};
 
 use super::memory::{DEFAULT_PEER, pipe};
 use super::{MemoryDialer, MemoryListener};
+#[cfg(feature = "client")]
 use crate::client::{self, ClientBuilder};
 use crate::select::{Either, race, select};
 use crate::server::{LocalServer, Stats};
@@ -64,6 +65,7 @@ impl TestServer {
     }
 
     /// [Sends](Self::send) a GET for `target`.
+    #[cfg(feature = "client")]
     pub async fn get(&self, target: impl AsRef<[u8]>) -> Result<Response, client::Error> {
         self.run(self.plain_client()?.get(target)).await
     }
@@ -71,6 +73,7 @@ impl TestServer {
     /// Sends `request` as plain HTTP on a new connection, and returns the whole response. Its
     /// `Host` is `localhost` unless it names another. No redirect is followed, nothing is decoded,
     /// and only the server's timeouts apply. A response that is cut short is an error.
+    #[cfg(feature = "client")]
     pub async fn send(&self, request: &mut Request) -> Result<Response, client::Error> {
         let mut response = Response::new();
         self.run(self.plain_client()?.send(request, &mut response)).await?;
@@ -79,6 +82,7 @@ impl TestServer {
 
     /// The settings of a client whose every connection leads here, whatever the URL. Use the
     /// client inside [`run`](Self::run).
+    #[cfg(feature = "client")]
     pub fn client(&self) -> ClientBuilder {
         let (dialer, peer) = (self.dialer(), self.remote_addr);
         ClientBuilder::new().dialer(move |_| {
@@ -157,6 +161,7 @@ impl TestServer {
     }
 
     /// A client with no timeouts, kept connections, retries, redirects or limits of its own.
+    #[cfg(feature = "client")]
     fn plain_client(&self) -> Result<client::HostClient, client::Error> {
         self.client()
             .timeout(Duration::MAX)

@@ -12,7 +12,9 @@ use std::fmt;
 pub use self::histogram::Histogram;
 pub use self::report::Report;
 pub use self::times::RequestTimes;
-use crate::{Client, Error, Handler, RequestCtx, Result, StatusCode, client, server};
+#[cfg(feature = "client")]
+use crate::{Client, client};
+use crate::{Error, Handler, RequestCtx, Result, StatusCode, server};
 
 type Collector = dyn Fn(&mut Report) + Send + Sync;
 
@@ -48,6 +50,7 @@ impl Metrics {
 
     /// Also reports the [pool](client::Stats) of `client`, as `zerohttp_client_*` with the label
     /// `client="name"`.
+    #[cfg(feature = "client")]
     #[inline]
     pub fn client(self, name: &str, client: &Client) -> Self {
         let (name, client) = (name.to_owned(), client.clone());
@@ -123,6 +126,7 @@ fn report_server(report: &mut Report, stats: &server::Stats) {
     }
 }
 
+#[cfg(feature = "client")]
 #[inline]
 fn report_client(report: &mut Report, name: &str, stats: &client::Stats) {
     let numbers = [

@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use crate::budget::BudgetFull;
 use crate::coding::{DecodeError, UndecodableRequest};
-use crate::{FormError, ProtocolError, client};
+use crate::{FormError, ProtocolError};
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -187,12 +187,11 @@ impl<E: Into<Cause>> From<E> for Error {
         if let Some(status) = client_fault_status(&*cause) {
             return Self::refusal(status, cause);
         }
-        let status = find(&*cause).map(client::Error::gateway_status);
-        Self::with(
-            status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
-            Some(cause),
-            Kind::Converted,
-        )
+        #[cfg(feature = "client")]
+        if let Some(status) = find(&*cause).map(crate::client::Error::gateway_status) {
+            return Self::with(status, Some(cause), Kind::Converted);
+        }
+        Self::with(StatusCode::INTERNAL_SERVER_ERROR, Some(cause), Kind::Converted)
     }
 }
 
