@@ -95,10 +95,11 @@ pub use self::message::ArgsError;
 pub use self::message::CookieKey;
 #[cfg(feature = "json")]
 pub use self::message::JsonError;
-pub use self::message::multipart::{self, FormError};
+#[cfg(feature = "multipart")]
+pub use self::message::multipart;
 pub use self::message::{
-    Args, BadResponse, ByteRange, Cookie, Headers, InvalidField, PathParams, Request, Response,
-    SameSite, Uri, UriError, text,
+    Args, BadResponse, ByteRange, Cookie, FormError, Headers, InvalidField, PathParams, Request,
+    Response, SameSite, Uri, UriError, text,
 };
 #[cfg(feature = "server")]
 pub use self::server::{Error, Handler, Next, RequestCtx, Result, Server, State, streaming};

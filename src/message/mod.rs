@@ -11,6 +11,7 @@ mod headers;
 mod interim;
 mod lazy;
 mod lossy;
+#[cfg(feature = "multipart")]
 pub mod multipart;
 mod origin;
 mod params;
@@ -38,6 +39,7 @@ pub use self::typed::JsonError;
 pub use self::{
     args::Args,
     cookie::{Cookie, SameSite},
+    form::FormError,
     headers::{Headers, InvalidField},
     range::ByteRange,
     request::Request,

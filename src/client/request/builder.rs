@@ -11,7 +11,7 @@ use super::IntoUrl;
 use crate::client::exchange::head;
 use crate::client::time::TimeLimit;
 use crate::client::{Client, Download, Error, LoginSession};
-use crate::message::{Args, Request, Response, multipart};
+use crate::message::{Args, Request, Response};
 
 /// How many redirects are followed unless the client or the call says otherwise.
 const DEFAULT_REDIRECTS: usize = 16;
@@ -141,7 +141,8 @@ impl<'a, C> RequestBuilder<'a, C> {
     }
 
     /// Sends `form` as `multipart/form-data`.
-    pub fn multipart(self, form: multipart::Writer) -> Self {
+    #[cfg(feature = "multipart")]
+    pub fn multipart(self, form: crate::multipart::Writer) -> Self {
         self.edit(|request| _ = request.set_multipart(form))
     }
 

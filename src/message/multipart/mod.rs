@@ -26,7 +26,6 @@
 //! A part whose `Content-Transfer-Encoding` is `base64` or `quoted-printable` is decoded by all
 //! that read a form, and the [`Limits`] count its decoded bytes.
 
-mod error;
 mod form;
 mod head;
 mod limits;
@@ -39,10 +38,10 @@ mod tests;
 mod transfer;
 mod writer;
 
-pub use self::error::FormError;
 pub use self::form::{Form, FormFile};
 pub use self::head::PartHead;
 pub use self::limits::Limits;
 pub use self::parser::{Event, Parser};
 pub use self::reader::{Multipart, Part};
 pub use self::writer::Writer;
+pub use super::form::FormError;

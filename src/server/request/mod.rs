@@ -20,6 +20,7 @@ mod failure;
 mod filter;
 mod filter_stack;
 mod finish;
+#[cfg(feature = "multipart")]
 mod forms;
 mod handle;
 pub(super) mod handler;
