@@ -4,7 +4,7 @@ use std::io;
 
 use rustls::{AlertDescription, CertificateError, Error};
 
-use crate::transport::x509::webpki_fault;
+use crate::transport::tls::x509::webpki_fault;
 
 pub(super) fn is_authority(error: &Error) -> bool {
     matches!(webpki_fault(error), Some(webpki::Error::CaUsedAsEndEntity))

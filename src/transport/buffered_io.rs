@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::poll::ReadToVec;
 use super::{Activity, Pipe, Stream, spare_buffers};
 
 /// The input buffer's first size. It grows for a longer head, and is no limit.
@@ -62,12 +63,6 @@ impl BufferedIo {
     #[inline]
     pub(crate) fn input_mut(&mut self) -> &mut [u8] {
         &mut self.input[self.consumed..]
-    }
-
-    #[cfg(feature = "tls")]
-    #[inline]
-    pub(super) fn input_and_output(&mut self) -> (&mut [u8], &mut Vec<u8>) {
-        (&mut self.input[self.consumed..], &mut self.output)
     }
 
     #[inline]
@@ -274,7 +269,7 @@ impl BufferedIo {
     pub(crate) fn return_encoded(&mut self, bytes: &[u8]) {
         match &mut self.stream {
             #[cfg(feature = "tls")]
-            Stream::ServerTls(tls) => {
+            Stream::Tls(tls) => {
                 tls.return_unsent(bytes);
                 self.unflushed = true;
             }
@@ -282,7 +277,7 @@ impl BufferedIo {
         }
     }
 
-    #[cfg(any(all(unix, feature = "tls"), feature = "websocket"))]
+    #[cfg(feature = "websocket")]
     pub(crate) fn discard_output(&mut self) {
         self.output.clear();
         (self.written, self.unflushed) = (0, false);
@@ -400,7 +395,7 @@ impl BufferedIo {
         spare_buffers::borrow(&mut self.output);
     }
 
-    #[cfg(any(feature = "tls", feature = "websocket"))]
+    #[cfg(feature = "websocket")]
     #[inline]
     pub(crate) fn borrow_input(&mut self) {
         spare_buffers::borrow(&mut self.input);

@@ -4,23 +4,17 @@
 //! Everything here is polled rather than awaited, so that a caller can hold its state behind a
 //! borrow that lasts one poll, and so that dropping a future never loses bytes.
 
-mod buf_read;
 mod buffered_io;
 mod grace;
-#[cfg(feature = "tls")]
-pub(crate) mod identity;
 mod incoming;
 mod linger;
 mod network;
 mod outgoing;
-#[cfg(feature = "tls")]
-pub(crate) mod pem;
 mod pipe;
+mod poll;
 #[cfg(unix)]
 mod polled;
 mod response_reader;
-#[cfg(feature = "tls")]
-mod server_tls;
 mod source;
 pub(crate) mod spare_buffers;
 mod stall;
@@ -28,11 +22,10 @@ mod standalone;
 mod stream;
 pub(crate) mod sys;
 mod timer;
-mod upgraded;
 #[cfg(feature = "tls")]
-pub(crate) mod x509;
+pub(crate) mod tls;
+mod upgraded;
 
-pub(crate) use self::buf_read::poll_read_buffered;
 pub(crate) use self::buffered_io::BufferedIo;
 pub(crate) use self::grace::{Grace, timeout_with_grace};
 pub(crate) use self::incoming::Incoming;
@@ -40,16 +33,15 @@ pub(crate) use self::linger::{LONG_OUTPUT, Linger, LingerLimits, Receipt};
 pub(crate) use self::network::{ClientKey, Network, TrustedNetworks};
 pub(crate) use self::outgoing::{Outgoing, misuse};
 pub(crate) use self::pipe::Pipe;
+pub(crate) use self::poll::{now_or_never, poll_later, poll_read_buffered};
 #[cfg(unix)]
 pub(crate) use self::polled::{PolledSocket, Registration, SocketKind};
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};
-#[cfg(feature = "tls")]
-pub(crate) use self::server_tls::ServerTls;
 pub(crate) use self::source::{BodySink, send_body, send_reader, write_all};
 pub(crate) use self::stall::{Activity, MinRate, Progress, StallTimer};
 pub use self::standalone::MessageReader;
 pub(crate) use self::stream::Stream;
-pub(crate) use self::timer::{Timer, deadline_after, now_or_never, poll_later, timeout_at};
+pub(crate) use self::timer::{Timer, deadline_after, timeout_at};
 pub use self::upgraded::Upgraded;
 use crate::wire::ProtocolError;
 

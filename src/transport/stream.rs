@@ -16,10 +16,11 @@ use tokio::net::UnixStream;
 #[cfg(feature = "websocket")]
 use tokio::time::Instant;
 
-#[cfg(feature = "tls")]
-use super::ServerTls;
+use super::poll::ReadToVec;
 #[cfg(unix)]
 use super::polled::{PolledSocket, Registration, SocketKind};
+#[cfg(feature = "tls")]
+use super::tls::TlsStream;
 use super::{Pipe, sys};
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Any {}
@@ -39,9 +40,7 @@ pub(crate) enum Stream {
     #[cfg(unix)]
     Polled(PolledSocket),
     #[cfg(feature = "tls")]
-    ClientTls(Box<tokio_rustls::client::TlsStream<Stream>>),
-    #[cfg(feature = "tls")]
-    ServerTls(Box<ServerTls>),
+    Tls(Box<TlsStream<Stream>>),
     Other(Pin<Box<dyn Io>>),
 }
 
@@ -62,12 +61,7 @@ macro_rules! dispatch {
                 $call
             }
             #[cfg(feature = "tls")]
-            Stream::ClientTls(inner) => {
-                let $io = Pin::new(&mut **inner);
-                $call
-            }
-            #[cfg(feature = "tls")]
-            Stream::ServerTls(inner) => {
+            Stream::Tls(inner) => {
                 let $io = Pin::new(&mut **inner);
                 $call
             }
@@ -132,9 +126,9 @@ impl Stream {
             #[cfg(unix)]
             Self::Polled(socket) => !socket.is_readable(),
             #[cfg(all(unix, feature = "tls"))]
-            Self::ServerTls(tls) => {
+            Self::Tls(tls) => {
                 tls.is_drained()
-                    && matches!(tls.stream(), Self::Polled(socket) if !socket.is_readable())
+                    && matches!(tls.get_ref(), Self::Polled(socket) if !socket.is_readable())
             }
             _ => false,
         }
@@ -146,7 +140,7 @@ impl Stream {
     pub(super) fn encode(&mut self, output: &[u8], take: impl FnOnce(&[u8])) {
         match self {
             #[cfg(feature = "tls")]
-            Self::ServerTls(tls) => tls.encrypt(output, take),
+            Self::Tls(tls) => tls.encrypt(output, take),
             _ => take(output),
         }
     }
@@ -156,9 +150,7 @@ impl Stream {
     fn bottom_mut(&mut self) -> &mut Self {
         match self {
             #[cfg(feature = "tls")]
-            Self::ServerTls(tls) => tls.stream_mut(),
-            #[cfg(feature = "tls")]
-            Self::ClientTls(tls) => tls.get_mut().0,
+            Self::Tls(tls) => tls.get_mut(),
             plain => plain,
         }
     }
@@ -176,9 +168,7 @@ impl Stream {
             #[cfg(unix)]
             Self::Polled(polled) => Some(polled.socket().into()),
             #[cfg(feature = "tls")]
-            Self::ClientTls(tls) => tls.get_ref().0.socket(),
-            #[cfg(feature = "tls")]
-            Self::ServerTls(tls) => tls.stream().socket(),
+            Self::Tls(tls) => tls.get_ref().socket(),
             Self::Other(_) | Self::Closed => None,
         }
     }
@@ -188,12 +178,12 @@ impl Stream {
         self.socket()?.peer_addr().ok()?.as_socket().zip(self.local_addr())
     }
 
-    /// Whether it is a client's TLS, and ALPN has chosen `h2`.
+    /// Whether it is TLS, and ALPN has chosen `h2`.
     #[cfg(any(feature = "http2", feature = "tls"))]
     pub(crate) fn has_chosen_http2(&self) -> bool {
         match self {
             #[cfg(feature = "tls")]
-            Self::ClientTls(tls) => tls.get_ref().1.alpn_protocol() == Some(b"h2"),
+            Self::Tls(tls) => tls.info().alpn_protocol() == Some(b"h2"),
             _ => false,
         }
     }
@@ -215,9 +205,7 @@ impl Stream {
         match self {
             Self::Other(io) => (&**io as &dyn Any).downcast_ref::<TcpStream>().map(Into::into),
             #[cfg(feature = "tls")]
-            Self::ClientTls(tls) => tls.get_ref().0.any_socket(),
-            #[cfg(feature = "tls")]
-            Self::ServerTls(tls) => tls.stream().any_socket(),
+            Self::Tls(tls) => tls.get_ref().any_socket(),
             _ => self.socket(),
         }
     }
@@ -296,11 +284,9 @@ impl Stream {
     }
 }
 
-/// Reads and writes that `AsyncRead` and `AsyncWrite` cannot express.
-impl Stream {
-    /// Reads into the spare capacity of `buffer`, of which there must be some.
+impl ReadToVec for Stream {
     #[inline]
-    pub(super) fn poll_read_vec(
+    fn poll_read_vec(
         &mut self,
         cx: &mut Context<'_>,
         buffer: &mut Vec<u8>,
@@ -308,16 +294,13 @@ impl Stream {
         match self {
             #[cfg(unix)]
             Self::Polled(socket) => socket.poll_read_vec(cx, buffer),
-            #[cfg(feature = "tls")]
-            Self::ServerTls(tls) => tls.poll_read_with(cx, |bytes| {
-                let len = bytes.len().min(buffer.capacity() - buffer.len());
-                buffer.extend_from_slice(&bytes[..len]);
-                len
-            }),
             stream => pin!(stream.read_buf(buffer)).poll(cx),
         }
     }
+}
 
+/// Reads and writes that `AsyncRead` and `AsyncWrite` cannot express.
+impl Stream {
     /// Like `poll_write`, with a hint that a file or a close follows at once, which then shares
     /// a packet with `bytes`.
     pub(super) fn poll_write_more(
@@ -414,18 +397,6 @@ impl AsyncRead for Stream {
         match self.get_mut() {
             #[cfg(unix)]
             Self::Polled(socket) => socket.poll_read(cx, buf),
-            #[cfg(feature = "tls")]
-            Self::ClientTls(tls) => {
-                // Output that waits has a writer that waits, whose waker a flush here would replace.
-                let has_writer = tls.get_ref().1.wants_write();
-                let read = Pin::new(&mut **tls).poll_read(cx, buf);
-                // tokio-rustls sends no warning alert until the next write, and a server that has asked
-                // to renegotiate holds back its response for one.
-                if !has_writer && tls.get_ref().1.wants_write() {
-                    super::now_or_never(tokio::io::AsyncWriteExt::flush(tls));
-                }
-                read
-            }
             stream => dispatch!(stream, io => io.poll_read(cx, buf)),
         }
     }

@@ -13,6 +13,7 @@ use tokio::io::Interest;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, Sleep};
 
+use super::poll::poll_later;
 use super::stream::Stream;
 
 /// How often one deadline gives way to a socket that is ready. Each time the runtime takes up to
@@ -132,22 +133,4 @@ pub(crate) async fn timeout_at<F: Future>(deadline: Instant, future: F) -> Optio
 pub(crate) fn deadline_after(now: Instant, timeout: Duration) -> Instant {
     const THIRTY_YEARS: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
     now + timeout.min(THIRTY_YEARS)
-}
-
-/// Yields: the caller is polled again once the runtime has seen to its sockets, timers and tasks.
-/// A plain wake-up would come before the sockets and timers.
-#[cold]
-pub(crate) fn poll_later<T>(cx: &mut Context<'_>) -> Poll<T> {
-    _ = pin!(tokio::task::yield_now()).poll(cx);
-    Poll::Pending
-}
-
-/// Polls `future` once, outside the task's budget.
-#[inline]
-pub(crate) fn now_or_never<F: Future>(future: F) -> Option<F::Output> {
-    let mut cx = Context::from_waker(Waker::noop());
-    match pin!(unconstrained(future)).poll(&mut cx) {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => None,
-    }
 }

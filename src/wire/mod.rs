@@ -10,6 +10,7 @@ mod http1;
 #[cfg(feature = "http2")]
 pub mod http2;
 mod proxy;
+mod queue;
 mod scan;
 pub mod short;
 pub mod syntax;
@@ -24,6 +25,7 @@ pub use http1::{
     ChunkStep, ChunkedDecoder, Framing, HeadLimits, HeadParser, RequestHead, ResponseHead, encode,
 };
 pub use proxy::{ProxyError, ProxyStep, Relayed};
+pub use queue::ByteQueue;
 pub use syntax::{
     has_prefix, is_cgi_twin, is_field_value, is_forbidden_trailer, is_host, is_token, list_items,
     parse_decimal,

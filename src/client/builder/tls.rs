@@ -7,8 +7,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::{ClientConfig, RootCertStore};
 
 use super::ClientBuilder;
-use crate::transport::identity::{Identity, default_provider};
-use crate::transport::pem;
+use crate::transport::tls::{Identity, default_provider, pem};
 
 /// HTTPS. These need the feature `tls`.
 impl ClientBuilder {

@@ -9,7 +9,7 @@ use rustls::pki_types::CertificateDer;
 use rustls_native_certs::{Error, ErrorKind};
 
 use crate::sync::lock;
-use crate::transport::pem;
+use crate::transport::tls::pem;
 
 /// Kept for the process once some have been found. A failure is never kept.
 static FOUND: Mutex<Option<RootCertStore>> = Mutex::new(None);

@@ -15,7 +15,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, CommonState, HandshakeKind, SignatureScheme};
 
 use crate::sync::lock;
-use crate::transport::{pem, x509};
+use crate::transport::tls::{pem, x509};
 
 /// As many as rustls remembers by default.
 const MAX_SERVERS: usize = 32;
@@ -108,7 +108,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::transport::identity::default_provider;
+    use crate::transport::tls::default_provider;
 
     const YEAR_2000: u64 = 946_684_800;
 

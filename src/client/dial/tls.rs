@@ -9,14 +9,13 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::sync::OnceCell;
-use tokio_rustls::TlsConnector;
 
 use super::roots;
 use super::sessions::SessionCache;
 use super::verify::Verifier;
 use crate::client::Destination;
-use crate::transport::identity::{Identity, default_provider};
-use crate::transport::{Stream, pem};
+use crate::transport::Stream;
+use crate::transport::tls::{Identity, Session, TlsStream, default_provider, pem};
 
 pub(in crate::client) struct Tls {
     pub(in crate::client) platform_roots: bool,
@@ -68,10 +67,11 @@ impl Tls {
         let now = config.time_provider.current_time();
         let now = now.ok_or_else(|| pem::invalid(rustls::Error::FailedToGetCurrentTime))?;
         let sessions = self.sessions.get(&name, config, now);
-        let connector = TlsConnector::from(Arc::clone(sessions.config()));
-        let stream = connector.with_alpn(protocols).connect(name, stream).await?;
-        sessions.admit(stream.get_ref().1, now)?;
-        let stream = Stream::ClientTls(Box::new(stream));
+        let session = Session::client(Arc::clone(sessions.config()), name, protocols)?;
+        let mut tls = TlsStream::new(stream, session);
+        tls.handshake().await?;
+        sessions.admit(tls.info(), now)?;
+        let stream = Stream::Tls(tls);
         match stream.has_chosen_http2() && !offers_http2 {
             true => Err(pem::invalid("the server chose HTTP/2; offer only `http/1.1`")),
             false => Ok(stream),

@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 
 use crate::client::tls_errors::is_authority;
-use crate::transport::x509::Certificate;
+use crate::transport::tls::x509::Certificate;
 
 /// `openssl req -x509` marks a self-signed certificate as an authority, and rustls lets no server
 /// show one of those. This accepts one that the program has itself added as a root, byte for byte.

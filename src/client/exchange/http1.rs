@@ -110,7 +110,7 @@ impl Http1 {
 
     pub(in crate::client) fn close(&mut self) {
         #[cfg(feature = "tls")]
-        if let Stream::ClientTls(_) = self.io.stream {
+        if let Stream::Tls(_) = self.io.stream {
             // Sends `close_notify` if that needs no waiting. Nothing depends on its arrival.
             _ = now_or_never(self.io.stream.shutdown());
         }

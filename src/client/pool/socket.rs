@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 
 use tokio::io::{AsyncReadExt as _, Interest};
 
+#[cfg(feature = "tls")]
+use crate::transport::tls::TlsStream;
 use crate::transport::{Stream, now_or_never};
 
 /// Whether the server has neither closed `stream` nor sent anything on it.
@@ -19,7 +21,7 @@ pub(super) fn is_quiet(stream: &mut Stream, trusts_reactor: bool) -> bool {
             is_empty(socket.try_io(Interest::READABLE, || peek((&*socket).into())))
         }
         #[cfg(feature = "tls")]
-        Stream::ClientTls(tls) if tls.get_ref().0.is_bare_socket() => is_tls_quiet(tls),
+        Stream::Tls(tls) if tls.get_ref().is_bare_socket() => is_tls_quiet(tls),
         // The kernel is asked, because the reactor may not have run since the last call.
         stream if stream.is_bare_socket() => stream.socket().map(peek).is_some_and(is_empty),
         stream => now_or_never(stream.read(&mut [0])).is_none(),
@@ -29,17 +31,16 @@ pub(super) fn is_quiet(stream: &mut Stream, trusts_reactor: bool) -> bool {
 /// Whether the server at the end of an idle socket has sent nothing but TLS's own business, such
 /// as session tickets. This reads what the kernel holds, whatever the reactor believes.
 #[cfg(feature = "tls")]
-fn is_tls_quiet(stream: &mut tokio_rustls::client::TlsStream<Stream>) -> bool {
-    const MAX_READS: usize = 8;
-    let (stream, session) = stream.get_mut();
-    let Some(socket) = stream.socket() else { return false };
+fn is_tls_quiet(tls: &mut TlsStream<Stream>) -> bool {
+    const MAX_READS: usize = 16;
+    let mut records = [0; 2048];
     for _ in 0..MAX_READS {
-        match session.process_new_packets() {
-            Ok(state) if state.plaintext_bytes_to_read() == 0 && !state.peer_has_closed() => {}
-            _ => return false,
+        if !tls.is_quiet() {
+            return false;
         }
-        match session.read_tls(&mut &*socket) {
-            Ok(1..) => {}
+        let Some(socket) = tls.get_ref().socket() else { return false };
+        match io::Read::read(&mut &*socket, &mut records) {
+            Ok(len @ 1..) => tls.preload(&records[..len]),
             Ok(0) => return false,
             Err(error) => return error.kind() == io::ErrorKind::WouldBlock,
         }
@@ -50,8 +51,8 @@ fn is_tls_quiet(stream: &mut tokio_rustls::client::TlsStream<Stream>) -> bool {
 /// Takes a socket from its reactor, so that it joins the reactor of whoever uses it next.
 pub(super) fn deregister(stream: &mut Stream) -> bool {
     #[cfg(feature = "tls")]
-    if let Stream::ClientTls(tls) = stream {
-        return deregister(tls.get_mut().0);
+    if let Stream::Tls(tls) = stream {
+        return deregister(tls.get_mut());
     }
     let moved = match std::mem::take(stream) {
         Stream::Tcp(socket) => socket.into_std().map(Stream::Unregistered),

@@ -185,7 +185,7 @@ impl Connection {
     pub(super) fn receive(&mut self, pool: &Pools, input: &[u8]) {
         match self {
             #[cfg(feature = "tls")]
-            Self::Idle(Stream::ServerTls(tls), _) if !input.is_empty() => {
+            Self::Idle(Stream::Tls(tls), _) if !input.is_empty() => {
                 tls.preload(input);
                 self.borrow_context(pool, &[]);
             }

@@ -407,7 +407,7 @@ impl Entry {
     fn idle_socket(&mut self) -> Option<&mut PolledSocket> {
         match self.connection.idle_stream()? {
             #[cfg(feature = "tls")]
-            Stream::ServerTls(tls) if !tls.is_drained() => None,
+            Stream::Tls(tls) if !tls.is_drained() => None,
             stream => stream.polled_mut(),
         }
     }

@@ -16,8 +16,9 @@ use super::names::{Certificates, NotingResolver};
 use super::resumption::Configs;
 use crate::Upgraded;
 use crate::server::core::error::about;
-use crate::transport::identity::{Identity, default_provider};
-use crate::transport::{misuse, pem};
+use crate::transport::misuse;
+use crate::transport::tls::pem;
+use crate::transport::tls::{Identity, default_provider};
 
 const HTTP_1: [&[u8]; 2] = [b"http/1.1", b"http/1.0"];
 

@@ -8,8 +8,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::sign::CertifiedKey;
 
-use crate::transport::pem;
-use crate::transport::x509::Certificate;
+use crate::transport::tls::pem;
+use crate::transport::tls::x509::Certificate;
 
 /// How many seconds an issuer's clock may be ahead of ours. A hook reloads the moment that a certificate
 /// is issued, and may never try again.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-use crate::transport::pem;
+use crate::transport::tls::pem;
 
 type Choices = Vec<Arc<CertifiedKey>>;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustls::server::{ProducesTickets, StoresServerSessions};
 use rustls::{CommonState, HandshakeKind, ServerConfig};
 
-use crate::transport::x509;
+use crate::transport::tls::x509;
 
 /// A configuration, in the two forms that a handshake may need.
 pub(super) struct Configs {

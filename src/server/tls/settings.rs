@@ -9,7 +9,8 @@ use super::hand_off::AlpnHandler;
 use super::{dates, handshake};
 use crate::server::core::tls_info::TlsInfo;
 use crate::sync::lock;
-use crate::transport::{ServerTls, Stream};
+use crate::transport::Stream;
+use crate::transport::tls::read_first_bytes;
 
 /// A server's certificates and TLS settings, which can be changed while it runs.
 ///
@@ -111,18 +112,18 @@ impl Tls {
         stream: &mut Stream,
         offers_http2: bool,
     ) -> io::Result<TlsOutcome> {
-        let io = ServerTls::read_first_bytes(std::mem::take(stream)).await?;
+        let first_bytes = read_first_bytes(stream).await?;
         // A TLS record starts with a control byte, and a method with a capital.
-        if io.input().first().is_some_and(u8::is_ascii_uppercase) {
-            *stream = io.stream;
+        if first_bytes.first().is_some_and(u8::is_ascii_uppercase) {
             return Ok(TlsOutcome::PlainHttp);
         }
         let loaded = self.current();
         let configs = if offers_http2 { &loaded.http2_configs } else { &loaded.configs };
-        let (secured, info) = handshake::accept(io, configs).await?;
+        let (secured, info) =
+            handshake::accept(std::mem::take(stream), first_bytes, configs).await?;
         let handler =
             loaded.alpn_handlers.iter().find(|it| Some(it.protocol()) == info.alpn_protocol());
-        *stream = Stream::ServerTls(secured);
+        *stream = Stream::Tls(secured);
         Ok(TlsOutcome::Done(info, handler.cloned()))
     }
 }

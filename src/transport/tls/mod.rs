@@ -1,4 +1,9 @@
-//! A chain with its key, and the provider that loads them, for both sides of TLS.
+//! TLS for the server and the client: one stream, and the certificates and keys that both load.
+
+pub(crate) mod pem;
+mod session;
+mod stream;
+pub(crate) mod x509;
 
 use std::io;
 use std::sync::Arc;
@@ -7,8 +12,9 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use super::pem;
-use super::x509::Certificate;
+pub(crate) use self::session::Session;
+pub(crate) use self::stream::{TlsStream, read_first_bytes};
+use self::x509::Certificate;
 
 /// Named at every use, so that nothing depends on a process-wide default.
 pub(crate) fn default_provider() -> Arc<CryptoProvider> {
