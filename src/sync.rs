@@ -1,11 +1,12 @@
-//! Sharing data between threads: locking that ignores poison, and a value for each core.
+//! Sharing between threads and tasks: locking that ignores poison, a value for each core, and a set
+//! of wakers.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::task::{Wake, Waker};
 
 /// Locks `mutex`, even if it is poisoned. For data that is never half changed while code that may
 /// panic runs.
-#[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -50,5 +51,148 @@ impl<T> Sharded<T> {
 impl<T: Default> Default for Sharded<T> {
     fn default() -> Self {
         Self::new(T::default)
+    }
+}
+
+/// The tasks that wait for one thing. Each is in the set once, until it is woken.
+///
+/// There is nearly always one at most, and that allocates nothing. The list for more is kept until
+/// the set is dropped, so it is allocated once.
+#[derive(Default)]
+pub(crate) struct WakerSet(Waiters);
+
+#[derive(Default)]
+enum Waiters {
+    #[default]
+    None,
+    One(Waker),
+    Many(Arc<WakerList>),
+}
+
+impl WakerSet {
+    /// Adds the task of `waker`, unless it is in the set.
+    pub(crate) fn register(&mut self, waker: &Waker) {
+        match &self.0 {
+            Waiters::None => self.0 = Waiters::One(waker.clone()),
+            Waiters::One(only) if only.will_wake(waker) => {}
+            Waiters::One(first) => {
+                let both = vec![first.clone(), waker.clone()];
+                self.0 = Waiters::Many(Arc::new(WakerList(Mutex::new(both))));
+            }
+            Waiters::Many(list) => {
+                let mut wakers = lock(&list.0);
+                if !wakers.iter().any(|other| other.will_wake(waker)) {
+                    wakers.push(waker.clone());
+                }
+            }
+        }
+    }
+
+    /// Takes out a task that is running, and so needs no wake-up.
+    pub(crate) fn remove(&mut self, waker: &Waker) {
+        match &self.0 {
+            Waiters::One(only) if only.will_wake(waker) => self.0 = Waiters::None,
+            Waiters::None | Waiters::One(_) => {}
+            Waiters::Many(list) => lock(&list.0).retain(|other| !other.will_wake(waker)),
+        }
+    }
+
+    /// Wakes all the tasks, which leaves the set empty.
+    #[inline] // Each request calls this, and finds nobody.
+    pub(crate) fn wake_all(&mut self) {
+        if !matches!(self.0, Waiters::None) {
+            self.wake_waiters();
+        }
+    }
+
+    fn wake_waiters(&mut self) {
+        if let Waiters::Many(list) = &self.0 {
+            list.wake_by_ref();
+        } else if let Waiters::One(only) = std::mem::take(&mut self.0) {
+            only.wake();
+        }
+    }
+
+    /// A waker that wakes the whole set, or `None` if that has never held two tasks.
+    ///
+    /// A stream or a timer wakes only the task that polled it last. If several wait for it, poll it
+    /// with this waker.
+    pub(crate) fn combined(&self) -> Option<Waker> {
+        match &self.0 {
+            Waiters::Many(list) => Some(Arc::clone(list).into()),
+            Waiters::None | Waiters::One(_) => None,
+        }
+    }
+}
+
+struct WakerList(Mutex<Vec<Waker>>);
+
+impl Wake for WakerList {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        for waker in lock(&self.0).drain(..) {
+            waker.wake();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default)]
+    struct Task(AtomicUsize);
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    fn wakes(tasks: &[Arc<Task>; 2]) -> [usize; 2] {
+        tasks.each_ref().map(|task| task.0.load(Ordering::Relaxed))
+    }
+
+    #[test]
+    fn a_task_is_woken_once_unless_it_was_removed() {
+        let tasks: [Arc<Task>; 2] = Default::default();
+        let [first, second] = tasks.clone().map(Waker::from);
+        let mut set = WakerSet::default();
+        set.register(&first);
+        set.register(&first);
+        set.remove(&second);
+        assert!(set.combined().is_none());
+        set.wake_all();
+        set.wake_all();
+        assert_eq!(wakes(&tasks), [1, 0]);
+
+        for waker in [&first, &second, &second] {
+            set.register(waker);
+        }
+        set.remove(&first);
+        set.wake_all();
+        assert_eq!(wakes(&tasks), [1, 1]);
+    }
+
+    #[test]
+    fn two_tasks_share_one_list_from_wait_to_wait() {
+        let tasks: [Arc<Task>; 2] = Default::default();
+        let [first, second] = tasks.clone().map(Waker::from);
+        let mut set = WakerSet::default();
+        set.register(&first);
+        set.register(&second);
+        let combined = set.combined().unwrap();
+        for wait in 1..=3 {
+            set.wake_all();
+            assert_eq!(wakes(&tasks), [wait; 2]);
+            set.register(&first);
+            set.register(&second);
+            assert_eq!(set.combined().unwrap().data(), combined.data());
+        }
+        combined.wake();
+        assert_eq!(wakes(&tasks), [4; 2]);
     }
 }

@@ -2,24 +2,25 @@
 
 use std::io;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use super::writer::BodyWriter;
 use crate::budget::{Reservation, SMALL};
 use crate::push::{Lagged, SharedMessage, Unsent};
+use crate::sync::WakerSet;
 use crate::transport::BodySink;
 
 pub(super) struct EventWriter {
     body: BodyWriter,
     /// The calls that wait for room. The connection wakes only the last.
-    waiting: Vec<Waker>,
+    waiting: WakerSet,
     /// The end of a large event. Whoever writes next sends it first.
     unsent: Option<Box<Unsent>>,
 }
 
 impl EventWriter {
     pub(super) fn new(body: BodyWriter) -> Self {
-        Self { body, waiting: Vec::new(), unsent: None }
+        Self { body, waiting: WakerSet::default(), unsent: None }
     }
 
     /// Takes all of `bytes` or none, once there is room.
@@ -32,10 +33,11 @@ impl EventWriter {
             Poll::Ready(Ok(())) => self.body.poll_write_whole(cx, bytes),
             unfinished => unfinished,
         };
-        self.waiting.retain(|other| !other.will_wake(cx.waker()));
-        match written {
-            Poll::Pending => self.waiting.push(cx.waker().clone()),
-            Poll::Ready(_) => self.waiting.drain(..).for_each(Waker::wake),
+        if written.is_pending() {
+            self.waiting.register(cx.waker());
+        } else {
+            self.waiting.remove(cx.waker());
+            self.waiting.wake_all();
         }
         written
     }
@@ -69,7 +71,7 @@ impl EventWriter {
             return Poll::Ready(Ok(()));
         }
         ready!(self.poll_unsent(cx))?;
-        self.waiting.drain(..).for_each(Waker::wake);
+        self.waiting.wake_all();
         Poll::Ready(Ok(()))
     }
 
