@@ -75,6 +75,8 @@ pub mod push;
 mod select;
 #[cfg(feature = "server")]
 pub mod server;
+mod spare_buffers;
+mod spares;
 mod sync;
 pub mod testing;
 mod trace;
@@ -136,6 +138,8 @@ mod manual {
     struct Http2;
     #[doc = include_str!("../docs/deployment.md")]
     struct Deployment;
+    #[doc = include_str!("../docs/limits.md")]
+    struct Limits;
     #[doc = include_str!("../docs/testing.md")]
     struct Testing;
     #[doc = include_str!("../docs/from-fasthttp.md")]

@@ -1,6 +1,7 @@
 //! Sharing between threads and tasks: locking that ignores poison, a value for each core, and a set
 //! of wakers.
 
+use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::task::{Wake, Waker};
@@ -11,46 +12,72 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A `T` for each core, so that workers seldom touch the same one.
-pub(crate) struct Sharded<T>(Box<[Padded<T>]>);
+/// Several `T`s, of which each thread works on one, so that workers do not contend for a lock or a
+/// cache line. It suits what every request writes and few read, such as a counter.
+///
+/// ```
+/// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+/// use zerohttp::server::Sharded;
+///
+/// let hits = Sharded::<AtomicU64>::default();
+/// std::thread::scope(|scope| {
+///     for _ in 0..4 {
+///         scope.spawn(|| hits.local().fetch_add(1, Relaxed));
+///     }
+/// });
+/// assert_eq!(hits.iter().map(|shard| shard.load(Relaxed)).sum::<u64>(), 4);
+/// ```
+pub struct Sharded<T>(Box<[Padded<T>]>);
 
-/// Has its cache lines to itself.
-#[repr(align(64))]
+/// Keeps two shards out of one cache line, and out of the pair that is prefetched together.
+#[repr(align(128))]
 struct Padded<T>(T);
 
 impl<T> Sharded<T> {
-    pub(crate) fn new(make: impl Fn() -> T) -> Self {
+    /// Makes a shard for each core.
+    pub fn new(make: impl FnMut() -> T) -> Self {
+        // Finding this out reads several files.
         static CORES: LazyLock<usize> =
             LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-        Self((0..*CORES).map(|_| Padded(make())).collect())
+        Self::with_count(*CORES, make)
     }
 
-    /// The index of this thread's shard. Threads are given the shards in turn, so several may share one.
-    #[inline]
-    pub(crate) fn own_index(&self) -> usize {
+    /// Makes `count` shards, or one if that is zero.
+    pub fn with_count(count: usize, mut make: impl FnMut() -> T) -> Self {
+        Self((0..count.max(1)).map(|_| Padded(make())).collect())
+    }
+
+    /// This thread's shard, which is always the same. Threads are given the shards in turn, so
+    /// several may share one.
+    pub fn local(&self) -> &T {
+        self.get(self.local_index())
+    }
+
+    /// All the shards.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|padded| &padded.0)
+    }
+
+    pub(crate) fn local_index(&self) -> usize {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
         NUMBER.with(|number| number % self.0.len())
     }
 
-    #[inline]
     pub(crate) fn get(&self, index: usize) -> &T {
         &self.0[index].0
-    }
-
-    #[inline]
-    pub(crate) fn own(&self) -> &T {
-        self.get(self.own_index())
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
-        self.0.iter().map(|padded| &padded.0)
     }
 }
 
 impl<T: Default> Default for Sharded<T> {
     fn default() -> Self {
         Self::new(T::default)
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Sharded<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
     }
 }
 
@@ -154,6 +181,16 @@ mod tests {
 
     fn wakes(tasks: &[Arc<Task>; 2]) -> [usize; 2] {
         tasks.each_ref().map(|task| task.0.load(Ordering::Relaxed))
+    }
+
+    #[test]
+    fn a_thread_keeps_its_shard_and_there_is_always_one() {
+        for (count, made) in [(0, 1), (3, 3)] {
+            let sharded = Sharded::with_count(count, AtomicUsize::default);
+            sharded.local().fetch_add(1, Ordering::Relaxed);
+            assert_eq!(sharded.local().load(Ordering::Relaxed), 1);
+            assert_eq!(sharded.iter().count(), made);
+        }
     }
 
     #[test]

@@ -70,8 +70,16 @@ struct Waiter {
 
 impl Ledger {
     pub(super) fn new(limit: u64) -> Self {
-        let (by_age, by_room, served) = Default::default();
-        Self { limit, used: 0, peak: 0, overdraft: None, by_age, by_room, tickets: 0, served }
+        Self {
+            limit,
+            used: 0,
+            peak: 0,
+            overdraft: None,
+            by_age: BTreeMap::new(),
+            by_room: BTreeSet::new(),
+            tickets: 0,
+            served: Vec::new(),
+        }
     }
 
     pub(super) fn used(&self) -> u64 {
@@ -98,7 +106,9 @@ impl Ledger {
 
     pub(super) fn take_if_plentiful(&mut self, bytes: u64) -> bool {
         let is_plentiful = self.used.saturating_add(bytes) <= self.limit / 2;
-        self.take(if is_plentiful { bytes } else { 0 });
+        if is_plentiful {
+            self.take(bytes);
+        }
         is_plentiful
     }
 
@@ -120,6 +130,15 @@ impl Ledger {
         self.by_age.insert(ticket, Waiter { bytes, room, waker: waker.clone() });
         self.by_room.insert((room, ticket));
         Grant::Later(bytes, ticket)
+    }
+
+    /// Like [`Self::ask`], for one that cannot wait. False if it would have to.
+    #[cfg(feature = "websocket")]
+    pub(super) fn take_now(&mut self, request: Age, need: Need) -> bool {
+        match self.ask(request, need, Waker::noop()) {
+            Grant::Now(_) => true,
+            Grant::Later(_, ticket) => !self.cancel(ticket),
+        }
     }
 
     /// Whether `request` may take `bytes` now, because `room` is free or on the overdraft. In that
@@ -181,9 +200,9 @@ impl Ledger {
     }
 
     fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
-        self.by_age
-            .remove(&ticket)
-            .inspect(|waiter| _ = self.by_room.remove(&(waiter.room, ticket)))
+        let waiter = self.by_age.remove(&ticket)?;
+        self.by_room.remove(&(waiter.room, ticket));
+        Some(waiter)
     }
 
     /// The overdraft takes nothing from the others, so one huge body does not stop them.

@@ -1,171 +1,143 @@
-//! One request's part of the budget, and waiting for it.
+//! [`Reservation`]: the part of the budget that covers one thing.
 
 use std::future::poll_fn;
-use std::io;
-use std::pin::Pin;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::{fmt, io, mem};
 
-use tokio::time::Sleep;
+use super::account::{Account, Wait};
+use super::ledger::{Ledger, Need};
+use super::shared::Budget;
 
-use super::ledger::{Age, Grant, Need, Ticket};
-use super::{Budget, BudgetFull, OptionalReservation, SMALL};
+/// A body, a form or a decoder of up to this many bytes is not counted. So a small request never
+/// waits, and touches nothing that workers share.
+pub(crate) const SMALL: usize = 64 * 1024;
 
-/// One request's standing with the budget. Its body, its decoder and its form each have a clone.
-#[derive(Clone)]
-pub(crate) struct Account {
-    shared: Arc<Shared>,
-    /// How long a reservation may wait.
-    timeout: Duration,
-    /// Whether its reservations hold the body to the minimum rate.
-    is_paced: bool,
+/// The room in `buffer`, unless that is [`SMALL`].
+#[inline]
+pub(crate) fn large_capacity(buffer: &Vec<u8>) -> usize {
+    if buffer.capacity() > SMALL { buffer.capacity() } else { 0 }
 }
 
-struct Shared {
-    budget: Arc<Budget>,
-    age: Age,
-    /// The bytes in the reservations that are paced.
-    held: AtomicU64,
-    was_refused: AtomicBool,
-}
-
-impl Account {
-    pub(crate) fn new(budget: Arc<Budget>, age: Age) -> Self {
-        let (held, was_refused) = Default::default();
-        let shared = Arc::new(Shared { budget, age, held, was_refused });
-        Self { shared, timeout: Duration::ZERO, is_paced: true }
-    }
-
-    /// Makes this the account of another request. It allocates only if the last has left a
-    /// reservation behind, as in a form that was kept.
-    pub(crate) fn reopen(&mut self, age: Age) {
-        match Arc::get_mut(&mut self.shared) {
-            Some(shared) => (shared.age, shared.was_refused) = (age, false.into()),
-            None => *self = Self::new(Arc::clone(&self.shared.budget), age),
-        }
-    }
-
-    /// A clone whose reservations wait for up to `timeout`.
-    pub(crate) fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { timeout, ..self.clone() }
-    }
-
-    /// The same account, for reservations that do not hold the body to the minimum rate.
-    pub(crate) fn unpaced(self) -> Self {
-        Self { is_paced: false, ..self }
-    }
-
-    pub(crate) fn age(&self) -> Age {
-        self.shared.age
-    }
-
-    /// The bytes in its reservations, other than the [unpaced](Self::unpaced) ones.
-    pub(crate) fn held(&self) -> u64 {
-        self.shared.held.load(Relaxed)
-    }
-
-    /// Whether one of its reservations has waited in vain.
-    pub(crate) fn was_refused(&self) -> bool {
-        self.shared.was_refused.load(Relaxed)
-    }
-
-    /// Notes that one of its reservations has gone from `before` to `after` bytes.
-    fn count(&self, before: u64, after: u64) {
-        if self.is_paced {
-            self.shared.held.fetch_add(after.wrapping_sub(before), Relaxed);
-        }
-    }
-
-    fn give_back(&self, bytes: u64) {
-        self.shared.budget.with_ledger(|ledger| ledger.give_back(Some(self.shared.age), bytes));
-    }
-}
-
-/// The memory for one thing that grows. Dropping it gives that back.
-///
-/// Without an account it grants everything, which suits a form that is read outside a server.
-#[derive(Default)]
-pub(crate) struct Reservation {
-    account: Option<Account>,
+/// A part of the [memory budget](crate::Server::memory_budget), from
+/// [`RequestCtx::reserve`](crate::RequestCtx::reserve) or a [`MemoryBudget`](crate::server::MemoryBudget).
+/// Dropping it, on any thread, gives that back. Keep it beside the memory that it stands for.
+#[must_use = "the bytes are given back as soon as this is dropped"]
+pub struct Reservation {
+    source: Source,
     bytes: u64,
+    /// Only while [`Self::poll_cover`] is pending.
+    wait: Option<Box<Wait>>,
 }
 
+enum Source {
+    /// Everything is granted, which suits a form that is read outside a server.
+    Uncounted,
+    /// For memory that can be done without. It never waits, and every byte counts.
+    Budget(Arc<Budget>),
+    /// For memory that a request needs. Nothing counts while it is [`SMALL`].
+    Account(Account),
+}
+
+/// Making one.
 impl Reservation {
+    /// An empty one on `account`. Without that it grants everything.
     pub(crate) fn new(account: Option<Account>) -> Self {
-        Self { account, bytes: 0 }
+        Self::empty(account.map_or(Source::Uncounted, Source::Account))
     }
 
+    /// An empty one for optional memory, to be grown by [`Self::try_cover`].
+    pub(crate) fn on_budget(budget: Arc<Budget>) -> Self {
+        Self::empty(Source::Budget(budget))
+    }
+
+    /// An empty one for optional memory, on the same budget as this.
+    pub(crate) fn new_optional(&self) -> Self {
+        self.budget().cloned().map_or_else(Self::default, Self::on_budget)
+    }
+
+    /// Reserves `bytes` if memory is plentiful.
+    pub(crate) fn optional(budget: &Arc<Budget>, bytes: u64) -> Option<Self> {
+        let mut reservation = Self::on_budget(Arc::clone(budget));
+        reservation.try_cover(bytes).then_some(reservation)
+    }
+
+    /// Counts `bytes` whether they fit or not.
+    pub(crate) fn forced(budget: &Arc<Budget>, bytes: u64) -> Self {
+        let mut reservation = Self::on_budget(Arc::clone(budget));
+        reservation.set(bytes);
+        reservation
+    }
+
+    fn empty(source: Source) -> Self {
+        Self { source, bytes: 0, wait: None }
+    }
+}
+
+/// Growing and shrinking. Each size is a total.
+impl Reservation {
     /// Waits until this covers `bytes`. If memory is short it asks for more, up to the `expected`
     /// total. It fails at the account's timeout. Cancel-safe.
     pub(crate) async fn cover(&mut self, bytes: u64, expected: u64) -> io::Result<()> {
+        // The future owns the wait, so that dropping it leaves the queue.
         let mut wait = None;
-        poll_fn(|cx| self.poll_cover(cx, &mut wait, bytes, expected)).await
+        poll_fn(|cx| self.poll_cover_with(cx, &mut wait, bytes, expected)).await
     }
 
-    /// Like [`Self::cover`]. The caller keeps `wait` between polls.
+    /// Like [`Self::cover`]. It keeps its place in the queue between polls.
     pub(crate) fn poll_cover(
         &mut self,
         cx: &mut Context<'_>,
-        wait: &mut Option<Wait>,
         bytes: u64,
         expected: u64,
     ) -> Poll<io::Result<()>> {
-        let is_small = bytes.max(expected) <= SMALL as u64;
-        let Some(account) = self.account.as_ref().filter(|_| !is_small) else {
-            return Poll::Ready(Ok(()));
-        };
-        let Shared { budget, age, .. } = &*account.shared;
-        while self.bytes < bytes {
+        let mut wait = self.wait.take();
+        let covered = self.poll_cover_with(cx, &mut wait, bytes, expected);
+        self.wait = wait;
+        covered
+    }
+
+    fn poll_cover_with(
+        &mut self,
+        cx: &mut Context<'_>,
+        wait: &mut Option<Box<Wait>>,
+        bytes: u64,
+        expected: u64,
+    ) -> Poll<io::Result<()>> {
+        // A wait may have begun for fewer bytes, so one grant is not always enough.
+        while let Source::Account(account) = &self.source
+            && bytes.max(expected) > SMALL as u64
+            && self.bytes < bytes
+        {
             let need = Need { held: self.bytes, required: bytes, expected };
-            let granted = match wait {
-                Some(waiting) => {
-                    let served = ready!(waiting.poll(cx));
-                    *wait = None;
-                    served?
-                }
-                None => match budget.with_ledger(|ledger| ledger.ask(*age, need, cx.waker())) {
-                    Grant::Now(granted) => granted,
-                    Grant::Later(granted, ticket) => {
-                        *wait = Some(Wait::new(account, granted, ticket));
-                        continue;
-                    }
-                },
-            };
-            account.count(self.bytes, self.bytes + granted);
-            self.bytes += granted;
+            let granted = ready!(account.poll_grant(cx, wait, need))?;
+            self.record(self.bytes + granted);
         }
         Poll::Ready(Ok(()))
     }
 
     /// Covers `bytes` if memory is plentiful, for something that can be done without.
-    #[cfg(feature = "websocket")]
     pub(crate) fn try_cover(&mut self, bytes: u64) -> bool {
-        self.cover_if(bytes, |ledger, _, need| ledger.take_if_plentiful(need.required - need.held))
+        self.cover_if(bytes, Ledger::take_if_plentiful)
     }
 
-    /// Covers `bytes` if that takes no waiting.
+    /// Covers `bytes` as [`Self::cover`] would, if that takes no waiting.
     #[cfg(feature = "websocket")]
     pub(crate) fn cover_now(&mut self, bytes: u64) -> bool {
-        self.cover_if(bytes, |ledger, age, need| {
-            match ledger.ask(age, need, std::task::Waker::noop()) {
-                Grant::Now(_) => true,
-                Grant::Later(_, ticket) => !ledger.cancel(ticket),
-            }
-        })
+        let Source::Account(account) = &self.source else { return self.try_cover(bytes) };
+        let age = account.age();
+        let need = Need { held: self.bytes, required: bytes, expected: bytes };
+        self.cover_if(bytes, |ledger, _| ledger.take_now(age, need))
     }
 
-    #[cfg(feature = "websocket")]
-    fn cover_if(&mut self, bytes: u64, take: fn(&mut super::Ledger, Age, Need) -> bool) -> bool {
-        let is_needed = bytes > self.bytes.max(SMALL as u64);
-        let Some(account) = self.account.as_ref().filter(|_| is_needed) else { return true };
-        let Shared { budget, age, .. } = &*account.shared;
-        let need = Need { held: self.bytes, required: bytes, expected: bytes };
-        let is_granted = budget.with_ledger(|ledger| take(ledger, *age, need));
+    /// Covers `bytes` if `take` gets those that are missing.
+    fn cover_if(&mut self, bytes: u64, take: impl FnOnce(&mut Ledger, u64) -> bool) -> bool {
+        let missing = self.counted(bytes).saturating_sub(self.bytes);
+        let Some(budget) = self.budget().filter(|_| missing > 0) else { return true };
+        let is_granted = budget.with_ledger(|ledger| take(ledger, missing));
         if is_granted {
-            account.count(self.bytes, bytes);
-            self.bytes = bytes;
+            self.record(bytes);
         }
         is_granted
     }
@@ -195,32 +167,60 @@ impl Reservation {
 
     /// Makes this `bytes` without waiting, for memory that is in use already or has been freed.
     pub(crate) fn set(&mut self, bytes: u64) {
-        let Some(account) = &self.account else { return };
-        let bytes = if bytes <= SMALL as u64 { 0 } else { bytes };
-        let before = std::mem::replace(&mut self.bytes, bytes);
-        if bytes > before {
-            account.shared.budget.with_ledger(|ledger| ledger.take(bytes - before));
-        } else if bytes < before {
-            account.give_back(before - bytes);
-        }
-        account.count(before, bytes);
+        let bytes = self.counted(bytes);
+        let Some(budget) = self.budget().filter(|_| bytes != self.bytes) else { return };
+        let owner = match &self.source {
+            Source::Account(account) => Some(account.age()),
+            Source::Uncounted | Source::Budget(_) => None,
+        };
+        budget.with_ledger(|ledger| match bytes.checked_sub(self.bytes) {
+            Some(more) => ledger.take(more),
+            None => ledger.give_back(owner, self.bytes - bytes),
+        });
+        self.record(bytes);
     }
 
     /// Takes over what `other`, of the same account, covers. Giving it back and asking again would
     /// let others in while the memory is still in use.
     pub(crate) fn merge(&mut self, mut other: Self) {
-        self.bytes += std::mem::take(&mut other.bytes);
+        self.bytes += mem::take(&mut other.bytes);
     }
 
-    /// Whether `bytes` more may be used for something optional. `place` then holds them.
-    pub(crate) fn try_extra(&self, bytes: u64, place: &mut Option<OptionalReservation>) -> bool {
-        let Some(account) = &self.account else { return true };
-        if place.is_none() {
-            *place = account.shared.budget.try_reserve(bytes);
+    fn budget(&self) -> Option<&Arc<Budget>> {
+        match &self.source {
+            Source::Uncounted => None,
+            Source::Budget(budget) => Some(budget),
+            Source::Account(account) => Some(account.budget()),
         }
-        place.is_some()
+    }
+
+    /// What a thing of this size draws on the budget.
+    fn counted(&self, bytes: u64) -> u64 {
+        match self.source {
+            Source::Account(_) if bytes <= SMALL as u64 => 0,
+            _ => bytes,
+        }
+    }
+
+    /// Notes that the ledger now has `bytes` for this.
+    fn record(&mut self, bytes: u64) {
+        if let Source::Account(account) = &self.source {
+            account.count(self.bytes, bytes);
+        }
+        self.bytes = bytes;
     }
 }
+
+/// A reservation of nothing.
+impl Default for Reservation {
+    fn default() -> Self {
+        Self::empty(Source::Uncounted)
+    }
+}
+
+// Only the timer of a wait stands in the way, and it would take these traits from forms and messages.
+impl UnwindSafe for Reservation {}
+impl RefUnwindSafe for Reservation {}
 
 impl Drop for Reservation {
     fn drop(&mut self) {
@@ -228,39 +228,8 @@ impl Drop for Reservation {
     }
 }
 
-/// A place in the queue. Dropping it leaves the queue, or gives back what has been granted.
-pub(crate) struct Wait {
-    account: Account,
-    /// Zero once they have been handed on.
-    bytes: u64,
-    ticket: Ticket,
-    timeout: Pin<Box<Sleep>>,
-}
-
-impl Wait {
-    fn new(account: &Account, bytes: u64, ticket: Ticket) -> Self {
-        let timeout = Box::pin(tokio::time::sleep(account.timeout));
-        Self { account: account.clone(), bytes, ticket, timeout }
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<u64>> {
-        let Shared { budget, was_refused, .. } = &*self.account.shared;
-        if !budget.with_ledger(|ledger| ledger.keeps_waiting(self.ticket, cx.waker())) {
-            return Poll::Ready(Ok(std::mem::take(&mut self.bytes)));
-        }
-        ready!(self.timeout.as_mut().poll(cx));
-        if !was_refused.swap(true, Relaxed) {
-            budget.refusals.fetch_add(1, Relaxed);
-        }
-        Poll::Ready(Err(io::Error::new(io::ErrorKind::OutOfMemory, BudgetFull)))
-    }
-}
-
-impl Drop for Wait {
-    fn drop(&mut self) {
-        let budget = &self.account.shared.budget;
-        if self.bytes > 0 && !budget.with_ledger(|ledger| ledger.cancel(self.ticket)) {
-            self.account.give_back(self.bytes);
-        }
+impl fmt::Debug for Reservation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reservation").field("bytes", &self.bytes).finish_non_exhaustive()
     }
 }

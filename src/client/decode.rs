@@ -5,7 +5,8 @@ use http::StatusCode;
 use super::Error;
 use super::settings::Settings;
 use crate::coding::{Coding, Decoder};
-use crate::message::{Response, with_scratch};
+use crate::message::Response;
+use crate::spare_buffers::with_scratch;
 
 /// The most codings that are undone. More than two come only from a mistake or an attack.
 const MAX_CODINGS: usize = 3;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::budget::{Budget, OptionalReservation, SMALL};
+use crate::budget::{Budget, Reservation, SMALL};
 
 /// This much is kept whatever the budget says: what a first HTTP/2 window lets out, and the frame and
 /// the slice that wait behind it. So a full budget fails no upload that such a server has refused.
@@ -14,15 +14,15 @@ pub(crate) struct Replay {
     sent: usize,
     /// False once any of the body has been taken and not kept.
     is_whole: bool,
-    budget: Option<Arc<Budget>>,
     /// Covers the room beyond [`UNCOUNTED`].
-    memory: Vec<OptionalReservation>,
+    memory: Option<Reservation>,
 }
 
 impl Replay {
     /// Without a `budget` it keeps only what is [`UNCOUNTED`].
     pub(crate) fn new(budget: Option<Arc<Budget>>) -> Self {
-        Self { bytes: Vec::new(), sent: 0, is_whole: true, budget, memory: Vec::new() }
+        let memory = budget.map(Reservation::on_budget);
+        Self { bytes: Vec::new(), sent: 0, is_whole: true, memory }
     }
 
     /// Keeps `piece`, which has just been taken from the body. All is lost unless the new length
@@ -48,11 +48,10 @@ impl Replay {
             _ => len.max(capacity + capacity / 4),
         };
         if room > UNCOUNTED {
-            let more = (room - capacity.max(UNCOUNTED)) as u64;
-            let Some(memory) = self.budget.as_ref().and_then(|it| it.try_reserve(more)) else {
+            let counted = (room - UNCOUNTED) as u64;
+            if !self.memory.as_mut().is_some_and(|memory| memory.try_cover(counted)) {
                 return false;
-            };
-            self.memory.push(memory);
+            }
         }
         self.bytes.reserve_exact(room - self.bytes.len());
         true
@@ -80,7 +79,9 @@ impl Replay {
     pub(crate) fn advance(&mut self, len: usize) {
         self.sent += len;
         if !self.is_whole && self.unsent().is_empty() {
-            (self.bytes, self.sent, self.memory) = Default::default();
+            self.bytes = Vec::new();
+            self.sent = 0;
+            self.memory = None;
         }
     }
 }

@@ -2,10 +2,8 @@
 
 use std::{fmt, mem};
 
-use super::{
-    CHECKS_MEMORY, Coding, DecodeError,
-    spares::{self, Spare, Spares},
-};
+use super::{CHECKS_MEMORY, Coding, DecodeError};
+use crate::spares::{Keyed, Spares};
 
 /// Decodes a body that comes in pieces, into as little room as the caller likes.
 ///
@@ -89,8 +87,11 @@ pub(super) trait Engine: Send + Sync {
     fn memory(&self) -> u64;
 }
 
+/// The bytes that the unused engines of a thread may hold together.
+const MAX_SPARE_MEMORY: u64 = 4 << 20;
+
 thread_local! {
-    static SPARES: Spares<Coding, Box<dyn Engine>> = const { Spares::new(4 << 20) };
+    static SPARES: Spares<Keyed<Coding, Box<dyn Engine>>> = const { Spares::new(8) };
 }
 
 impl Decoder {
@@ -183,7 +184,8 @@ impl Decoder {
 
     /// A spare engine that is within the bound on memory, or else a new one.
     fn engine(&self) -> Box<dyn Engine> {
-        spares::take(&SPARES, &self.coding, self.memory).unwrap_or_else(|| match self.coding {
+        let spare = SPARES.try_with(|spares| spares.take_keyed(&self.coding, self.memory));
+        spare.ok().flatten().unwrap_or_else(|| match self.coding {
             Coding::Identity => Box::new(Identity),
             #[cfg(feature = "gzip")]
             Coding::Gzip => Box::new(super::gzip::GzipInflater::new()),
@@ -259,7 +261,8 @@ impl Decoder {
             && self.coding != Coding::Identity
         {
             engine.reset();
-            spares::give(&SPARES, Spare { key: self.coding, memory: engine.memory(), engine });
+            let spare = Keyed { key: self.coding, memory: engine.memory(), value: engine };
+            _ = SPARES.try_with(|spares| spares.keep_keyed(spare, MAX_SPARE_MEMORY));
         }
     }
 }

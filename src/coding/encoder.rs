@@ -2,10 +2,8 @@
 
 use std::{fmt, mem};
 
-use super::{
-    CHECKS_MEMORY, Coding, Level,
-    spares::{self, Spare, Spares},
-};
+use super::{CHECKS_MEMORY, Coding, Level};
+use crate::spares::{Keyed, Spares};
 
 /// Compresses a body that comes in pieces, appending to the caller's buffer.
 ///
@@ -68,8 +66,11 @@ pub(super) enum Flush {
     Finish,
 }
 
+/// The bytes that the unused engines of a thread may hold together.
+const MAX_SPARE_MEMORY: u64 = 8 << 20;
+
 thread_local! {
-    static SPARES: Spares<Kind, Box<dyn Engine>> = const { Spares::new(8 << 20) };
+    static SPARES: Spares<Keyed<Kind, Box<dyn Engine>>> = const { Spares::new(8) };
 }
 
 impl Encoder {
@@ -84,7 +85,8 @@ impl Encoder {
     }
 
     fn of_kind(kind: Kind) -> Self {
-        let engine = spares::take(&SPARES, &kind, u64::MAX).unwrap_or_else(|| match kind.coding {
+        let spare = SPARES.try_with(|spares| spares.take_keyed(&kind, u64::MAX));
+        let engine = spare.ok().flatten().unwrap_or_else(|| match kind.coding {
             Coding::Identity => Box::new(Identity),
             #[cfg(feature = "gzip")]
             Coding::Gzip => Box::new(super::gzip::Deflater::gzip(kind.level)),
@@ -99,7 +101,7 @@ impl Encoder {
     }
 
     /// The most heap bytes that an encoder holds between calls, whatever is written to it.
-    pub(crate) fn memory_for(coding: Coding, level: Level) -> u64 {
+    pub fn memory_for(coding: Coding, level: Level) -> u64 {
         match (coding, level) {
             (Coding::Identity, _) => 0,
             #[cfg(feature = "gzip")]
@@ -163,7 +165,8 @@ impl Drop for Encoder {
             self.reset();
             let memory = self.memory();
             let engine = mem::replace(&mut self.engine, Box::new(Identity));
-            spares::give(&SPARES, Spare { key: self.kind, engine, memory });
+            let spare = Keyed { key: self.kind, value: engine, memory };
+            _ = SPARES.try_with(|spares| spares.keep_keyed(spare, MAX_SPARE_MEMORY));
         }
     }
 }

@@ -29,7 +29,6 @@ mod gzip;
 #[cfg(feature = "brotli")]
 mod recycler;
 mod small;
-mod spares;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "zstd")]

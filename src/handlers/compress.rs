@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use crate::coding::{self, Coding, Encoder, Level};
-use crate::server::{EncoderMemory, MAX_FILTERED_AT_ONCE, ResponseFilter};
+use crate::server::{MAX_FILTERED_AT_ONCE, MemoryBudget, Reservation, ResponseFilter};
 use crate::{Handler, Headers, Method, RequestCtx, Response, Result};
 
 /// Below this many bytes, a coding's own framing takes back most of what it saves.
@@ -114,7 +114,8 @@ impl<H: Handler> Handler for Compress<H> {
                 holds_weak_tag,
                 may_be_probe: coding != Coding::Identity && is_cross_site_with_credentials(ctx),
                 stream: Stream::NotStarted { len: None },
-                memory: EncoderMemory::new(ctx),
+                budget: ctx.memory_budget(),
+                memory: None,
             });
         }
         self.inner.handle(ctx).await
@@ -136,7 +137,9 @@ struct Filter {
     /// Whether another site may have sent the request to learn from the size of its answer.
     may_be_probe: bool,
     stream: Stream,
-    memory: EncoderMemory,
+    budget: MemoryBudget,
+    /// Covers the encoder of a body that does not come in one piece.
+    memory: Option<Reservation>,
 }
 
 /// The encoder is taken at the first byte, so a response that is still waiting holds none.
@@ -184,8 +187,12 @@ impl ResponseFilter for Filter {
         if status == 304 {
             return false;
         }
-        if !is_one_call && !self.memory.try_reserve(Encoder::memory_for(self.coding, self.level)) {
-            return false;
+        if !is_one_call {
+            self.memory = self.budget.try_reserve(Encoder::memory_for(self.coding, self.level));
+            if self.memory.is_none() {
+                self.budget.count_skipped_compression();
+                return false;
+            }
         }
         weaken_etag(headers);
         headers.remove("accept-ranges");
@@ -202,7 +209,9 @@ impl ResponseFilter for Filter {
                 self.stream = Stream::Finished;
             }
             Stream::NotStarted { .. } => {
-                self.memory.ensure(Encoder::memory_for(self.coding, self.level));
+                // The head has promised the coding, even if the body was expected in one piece.
+                let bytes = Encoder::memory_for(self.coding, self.level);
+                self.memory.get_or_insert_with(|| self.budget.force_reserve(bytes));
                 let mut encoder = Encoder::new(self.coding, self.level);
                 encoder.write(input, output);
                 self.stream = Stream::Open(encoder);
@@ -228,7 +237,7 @@ impl ResponseFilter for Filter {
             Stream::Open(mut encoder) => encoder.finish(output),
             Stream::Finished => {}
         }
-        self.memory.release();
+        self.memory = None;
         Ok(())
     }
 }

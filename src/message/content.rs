@@ -1,8 +1,9 @@
 //! What a body is made of: its media type and its coding.
 
 use super::text::MediaType;
-use super::{BadResponse, Parts, Request, Response, with_scratch};
+use super::{BadResponse, Parts, Request, Response};
 use crate::coding::{self, Coding, DecodeError, Level};
+use crate::spare_buffers::with_scratch;
 
 impl Parts {
     /// Empties the body for content of another type, and drops the fields that described the old.

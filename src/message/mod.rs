@@ -21,7 +21,6 @@ mod range;
 mod request;
 mod response;
 mod route;
-mod scratch;
 pub mod text;
 mod timings;
 #[cfg(feature = "serde")]
@@ -58,7 +57,6 @@ pub(crate) use self::{
     origin::normalize_origin,
     parts::{Parts, check_trailers, sent_trailers},
     route::Rival,
-    scratch::with_scratch,
     uri::{PathReading, lenient::is_whole_url},
 };
 

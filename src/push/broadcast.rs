@@ -120,7 +120,7 @@ impl Broadcast {
 
     /// A subscription to the messages from now on.
     pub(crate) fn subscribe(&self) -> Subscription {
-        let (shard, waker) = (self.0.subscribers.own_index(), Waker::noop().clone());
+        let (shard, waker) = (self.0.subscribers.local_index(), Waker::noop().clone());
         let key = lock(self.0.subscribers.get(shard)).insert(waker.clone());
         let next = self.0.end.load(Ordering::Acquire);
         Subscription { channel: Arc::clone(&self.0), next, shard, key, waker }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::broadcast::{Lagged, SharedMessage};
-use crate::budget::{Budget, OptionalReservation, Reservation};
+use crate::budget::{Budget, Reservation};
 use crate::sync::lock;
 
 /// One of a broadcast message's encodings.
@@ -33,7 +33,7 @@ enum Source {
 pub(super) struct Claim {
     _message: Arc<SharedMessage>,
     size: usize,
-    _memory: Option<OptionalReservation>,
+    _memory: Reservation,
 }
 
 impl Unsent {
@@ -87,8 +87,8 @@ impl Claim {
             return Some(claim);
         }
         let memory = match budget {
-            Some(budget) => Some(budget.try_reserve(size as u64)?),
-            None => None,
+            Some(budget) => Reservation::optional(budget, size as u64)?,
+            None => Reservation::default(),
         };
         let claim = Arc::new(Self { _message: Arc::clone(message), size, _memory: memory });
         *current = Arc::downgrade(&claim);

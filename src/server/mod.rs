@@ -39,8 +39,10 @@ pub use self::request::app_state::State;
 pub use self::request::boxed::{AnyThread, BoxHandler, Holds, OneThread, Threading};
 pub use self::request::handler::{Around, Handler, Next, Streaming, streaming};
 pub use self::request::{
-    BodyReader, BodyWriter, Detached, EventStream, RequestCtx, ResponseFilter,
+    BodyReader, BodyWriter, Detached, EventStream, MemoryBudget, RequestCtx, ResponseFilter,
 };
-pub(crate) use self::request::{BodySource, EncoderMemory, MAX_FILTERED_AT_ONCE, Sink};
+pub(crate) use self::request::{BodySource, MAX_FILTERED_AT_ONCE, Sink};
 #[cfg(feature = "tls")]
 pub use self::tls::{HandOff, Tls, TlsBuilder};
+pub use crate::budget::Reservation;
+pub use crate::sync::Sharded;

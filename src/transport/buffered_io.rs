@@ -9,7 +9,8 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::poll::ReadToVec;
-use super::{Activity, Pipe, Stream, spare_buffers};
+use super::{Activity, Pipe, Stream};
+use crate::spare_buffers;
 
 /// The input buffer's first size. It grows for a longer head, and is no limit.
 const INPUT_SIZE: usize = 16 * 1024;

@@ -16,7 +16,6 @@ mod poll;
 mod polled;
 mod response_reader;
 mod source;
-pub(crate) mod spare_buffers;
 mod stall;
 mod standalone;
 mod stream;

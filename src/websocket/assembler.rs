@@ -7,8 +7,9 @@ use std::task::{Context, Poll, ready};
 use super::deflate::{self, Inflated};
 use super::memory::Memory;
 use super::settings::Values;
-use super::{Error, Message, buffers};
+use super::{Error, Message};
 use crate::budget::Budget;
+use crate::spare_buffers::sized;
 use crate::wire::websocket::{Forecast, Part};
 
 pub(super) struct Assembler {
@@ -42,13 +43,13 @@ impl Assembler {
         settings: &Values,
     ) -> Poll<Result<(), Error>> {
         let max = next.total.unwrap_or(settings.max_message_size);
-        let Some(size) = buffers::next_size(&self.bytes, next.part, max) else {
+        let Some(size) = sized::next_size(&self.bytes, next.part, max) else {
             return Poll::Ready(Ok(()));
         };
         // A guess of two more doublings lets a few finish, where all would stop halfway.
         let expected = next.total.unwrap_or(size.saturating_mul(4).min(max));
         ready!(self.memory.poll_cover(cx, (size, expected), is_asked, settings.memory_timeout))?;
-        buffers::grow(&mut self.bytes, size);
+        sized::grow(&mut self.bytes, size);
         Poll::Ready(Ok(()))
     }
 
@@ -62,7 +63,7 @@ impl Assembler {
         settings: &Values,
     ) -> Result<Option<Message>, Error> {
         if self.bytes.capacity() == 0 && !part.bytes.is_empty() {
-            self.bytes = buffers::take(part.bytes.len());
+            self.bytes = sized::take(part.bytes.len());
         }
         self.bytes.extend_from_slice(part.bytes);
         match (part.is_last, part.is_compressed) {
@@ -89,7 +90,7 @@ impl Assembler {
     ) -> Poll<Result<Option<Message>, Error>> {
         let Stage::Measured { len, is_text } = self.stage else { return Poll::Ready(Ok(None)) };
         // With a byte to spare, the decoder can tell that it has come to the end.
-        let both = self.bytes.capacity() + buffers::size_for(len + 1);
+        let both = self.bytes.capacity() + sized::size_for(len + 1);
         ready!(self.memory.poll_cover(cx, (both, both), is_asked, settings.memory_timeout))?;
         Poll::Ready(self.inflate(len + 1, is_text, settings))
     }
@@ -104,7 +105,7 @@ impl Assembler {
         let may_take = |size| self.memory.try_cover(held + size, settings.memory_timeout);
         match deflate::inflate(&self.bytes, guess, settings.max_message_size, may_take)? {
             Inflated::Whole(inflated) => {
-                buffers::give_back(mem::replace(&mut self.bytes, inflated));
+                sized::give_back(mem::replace(&mut self.bytes, inflated));
                 self.finish(is_text).map(Some)
             }
             Inflated::Measured(len) => {
@@ -117,7 +118,7 @@ impl Assembler {
     #[inline]
     fn finish(&mut self, is_text: bool) -> Result<Message, Error> {
         let mut bytes = mem::take(&mut self.bytes);
-        buffers::trim(&mut bytes);
+        sized::trim(&mut bytes);
         self.stage = START;
         let memory = self.memory.hand_over(bytes.capacity());
         Message::new(bytes, is_text, memory).ok_or(Error::InvalidData)

@@ -4,8 +4,9 @@ use std::cell::Cell;
 
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
 
-use super::{Error, buffers};
+use super::Error;
 use crate::budget::SMALL;
+use crate::spare_buffers::sized;
 
 /// A shorter message gains too little.
 const MIN_LEN: usize = 128;
@@ -23,7 +24,7 @@ pub(super) fn compress(message: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     let mut encoder = ENCODER.take().unwrap_or_else(|| Compress::new(Compression::new(2), false));
-    let mut out = buffers::take(message.len());
+    let mut out = sized::take(message.len());
     let status = encoder.compress_vec(message, &mut out, FlushCompress::Sync);
     encoder.reset();
     ENCODER.set(Some(encoder));
@@ -32,7 +33,7 @@ pub(super) fn compress(message: &[u8]) -> Option<Vec<u8>> {
         out.truncate(out.len() - TAIL.len());
         return Some(out);
     }
-    buffers::give_back(out);
+    sized::give_back(out);
     None
 }
 
@@ -61,7 +62,7 @@ pub(super) fn inflate(
     if out.len() == len {
         return Ok(Inflated::Whole(out));
     }
-    buffers::give_back(out);
+    sized::give_back(out);
     Ok(Inflated::Measured(len))
 }
 
@@ -74,13 +75,13 @@ fn inflate_with(
     mut may_take: impl FnMut(usize) -> bool,
 ) -> Result<Vec<u8>, Error> {
     let max = limit.saturating_add(1);
-    let first = buffers::size_for(guess.min(max));
-    let mut out = buffers::take(if may_take(first) { first } else { SMALL });
+    let first = sized::size_for(guess.min(max));
+    let mut out = sized::take(if may_take(first) { first } else { SMALL });
     for mut input in [compressed, &TAIL] {
         while !input.is_empty() || out.len() == out.capacity() {
-            if let Some(size) = buffers::next_size(&out, 1, max) {
+            if let Some(size) = sized::next_size(&out, 1, max) {
                 let is_whole = out.len() as u64 == decoder.total_out();
-                if is_whole && may_take(size) { buffers::grow(&mut out, size) } else { out.clear() }
+                if is_whole && may_take(size) { sized::grow(&mut out, size) } else { out.clear() }
             }
             let before = (decoder.total_in(), out.len());
             let status = decoder.decompress_vec(input, &mut out, FlushDecompress::Sync);
@@ -123,7 +124,7 @@ mod tests {
                 |guess, limit, room| super::inflate(&compressed, guess, limit, |size| size <= room);
             assert_eq!(within(0, len, SMALL), Ok(Inflated::Measured(len)));
             assert_eq!(within(0, len - 1, SMALL), Err(Error::TooLarge { limit: len - 1 }));
-            let room = buffers::size_for(len + 1);
+            let room = sized::size_for(len + 1);
             assert!(within(len + 1, len, room) == Ok(Inflated::Whole(vec![7; len])));
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Error;
-use crate::budget::{Account, Age, Budget, Reservation, SMALL, Wait};
+use crate::budget::{Account, Age, Budget, Reservation, SMALL};
 
 /// How much of a message on the budget has to move for that to count.
 pub(super) const MIN_PROGRESS: usize = 4096;
@@ -37,7 +37,6 @@ pub(super) struct Memory {
 
 struct Claim {
     reservation: Reservation,
-    wait: Option<Wait>,
     /// The message's length when it last [advanced](Memory::has_advanced), and when that was.
     mark: usize,
     advanced_at: Instant,
@@ -81,7 +80,7 @@ impl Memory {
                 self.claim = self.new_claim(timeout).map(Box::new);
             }
             self.claim.as_deref_mut().map_or(Poll::Ready(Ok(())), |claim| {
-                claim.reservation.poll_cover(cx, &mut claim.wait, bytes as u64, expected as u64)
+                claim.reservation.poll_cover(cx, bytes as u64, expected as u64)
             })
         };
         self.is_waiting = covered.is_pending();
@@ -97,7 +96,7 @@ impl Memory {
             account.reopen(new_age());
         }
         let reservation = Reservation::new(Some(account.with_timeout(timeout)));
-        Some(Claim { reservation, wait: None, mark: 0, advanced_at: Instant::now() })
+        Some(Claim { reservation, mark: 0, advanced_at: Instant::now() })
     }
 
     /// What covers a message that is whole, and takes `bytes`.

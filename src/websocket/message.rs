@@ -2,9 +2,9 @@
 
 use std::{fmt, mem};
 
-use super::buffers;
 use crate::budget::Reservation;
 use crate::push::{AsPayload, Payload};
+use crate::spare_buffers::sized;
 
 /// A text or a binary message. Its buffer goes back to the thread's pool when it is dropped.
 ///
@@ -76,7 +76,7 @@ impl Eq for Message {}
 impl Drop for Message {
     #[inline]
     fn drop(&mut self) {
-        buffers::give_back(match &mut self.content {
+        sized::give_back(match &mut self.content {
             Content::Text(text) => mem::take(text).into_bytes(),
             Content::Binary(bytes) => mem::take(bytes),
         });

@@ -21,7 +21,6 @@
 //! ```
 
 mod assembler;
-mod buffers;
 mod deflate;
 mod endpoint;
 mod error;

@@ -10,9 +10,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::memory;
-use super::{CloseCode, Error, buffers, deflate};
+use super::{CloseCode, Error, deflate};
 use crate::budget::{Budget, SMALL};
 use crate::push::{Lagged, Payload, SharedMessage, Unsent};
+use crate::spare_buffers::sized;
 use crate::transport::{BufferedIo, MinRate, StallTimer};
 use crate::wire::websocket::handshake::Deflate;
 use crate::wire::websocket::{
@@ -94,7 +95,7 @@ impl Outbox {
         let bytes = compressed.as_deref().unwrap_or(payload.bytes());
         let kind = Kind::of(payload, compressed.is_some());
         let queued = data(self.role, cx, io, kind, bytes, true);
-        compressed.into_iter().for_each(buffers::give_back);
+        compressed.into_iter().for_each(sized::give_back);
         queued.map(|()| &[][..])
     }
 
@@ -108,13 +109,13 @@ impl Outbox {
         let mut memory = memory::reservation(self.budget.as_ref());
         let mut rest = payload.bytes();
         if self.may_compress(payload)
-            && memory.try_cover(buffers::size_for(rest.len()) as u64)
+            && memory.try_cover(sized::size_for(rest.len()) as u64)
             && let Some(compressed) = deflate::compress(rest)
         {
             let mut rest = &compressed[..];
             fragments(self.role, cx, io, Kind::of(payload, true), &mut rest)?;
             match rest.len() {
-                0 => buffers::give_back(compressed),
+                0 => sized::give_back(compressed),
                 left => self.keep(Unsent::own(compressed, left, memory)),
             }
             return Ok(&[]);

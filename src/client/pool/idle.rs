@@ -15,18 +15,13 @@ use super::{Lease, Origin, ReuseOrder, Stats};
 use crate::client::destination::Key;
 #[cfg(feature = "http2")]
 use crate::client::exchange::http2::{Connection, Http2Stream};
-use crate::sync::lock;
+use crate::sync::{Sharded, lock};
 
 /// Runtimes are numbered in order, so up to this many that start together get a shard each. A
 /// prime, because other things take numbers in between.
 const SHARDS: usize = 67;
 
-pub(super) struct Shards([Padded; SHARDS]);
-
-/// Keeps two shards out of one cache line, and out of the pair that is prefetched together.
-#[derive(Default)]
-#[repr(align(128))]
-struct Padded(Mutex<Shard>);
+pub(super) struct Shards(Sharded<Mutex<Shard>>);
 
 /// Dropping a lease may wake a task, so methods return leases for dropping outside the lock.
 #[derive(Default)]
@@ -56,18 +51,18 @@ struct IdleList {
 
 impl Shards {
     pub(super) fn new() -> Self {
-        Self(std::array::from_fn(|_| Padded::default()))
+        Self(Sharded::with_count(SHARDS, Mutex::default))
     }
 
     #[inline]
     pub(super) fn lock(&self, runtime: runtime::Id) -> MutexGuard<'_, Shard> {
         let mut number = IdHasher(0);
         runtime.hash(&mut number);
-        lock(&self.0[(number.0 % SHARDS as u64) as usize].0)
+        lock(self.0.get((number.0 % SHARDS as u64) as usize))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Mutex<Shard>> {
-        self.0.iter().map(|padded| &padded.0)
+        self.0.iter()
     }
 }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio::runtime;
 
 use super::idle::Shards;
-use crate::transport::{Pipe, spare_buffers};
+use crate::spare_buffers;
+use crate::transport::Pipe;
 
 /// A call never takes an expired connection, so this bounds only how long its socket lingers.
 const PERIOD: Duration = Duration::from_secs(1);

@@ -1,6 +1,5 @@
 //! The reader of a response's body.
 
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -19,13 +18,9 @@ use crate::client::time::TimeLimit;
 use crate::client::{Error, ErrorKind, Phase, decode};
 use crate::coding::DecodeError;
 use crate::message::{Headers, Response, Source};
+use crate::spare_buffers;
 use crate::sync::lock;
 use crate::transport::{Pipe, Upgraded, poll_read_buffered};
-
-/// The largest buffer that a thread keeps for its next download.
-const MAX_SPARE: usize = 128 * 1024;
-
-thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
 /// The body of a response, read as it arrives.
 ///
@@ -210,9 +205,7 @@ impl Download {
     /// Leaves bytes in `ready`, unless the body has ended.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         while self.ready.rest().is_empty() {
-            if self.ready.bytes.capacity() == 0 {
-                self.ready.bytes = SPARE.try_with(Cell::take).unwrap_or_default();
-            }
+            spare_buffers::borrow(&mut self.ready.bytes);
             self.ready.clear();
             if let Some(decoding) = &mut self.decoding {
                 // A little input can decode to a great deal, without any read having to wait.
@@ -275,10 +268,7 @@ impl Drop for Reading<'_> {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        if (1..=MAX_SPARE).contains(&self.ready.bytes.capacity()) {
-            // A thread that is ending has no use for it.
-            _ = SPARE.try_with(|spare| spare.set(mem::take(&mut self.ready.bytes)));
-        }
+        spare_buffers::offer(&mut self.ready.bytes);
     }
 }
 

@@ -218,26 +218,6 @@ fn a_spare_zstd_decoder_does_not_bring_a_larger_window_along() {
     }
 }
 
-#[test]
-fn spares_keep_to_their_budget_and_fit_the_need() {
-    use spares::{Spare, Spares};
-
-    thread_local! {
-        static SPARES: Spares<char, u64> = const { Spares::new(100) };
-    }
-    let give = |key, memory| spares::give(&SPARES, Spare { key, engine: memory, memory });
-    let take = |key, memory| spares::take(&SPARES, &key, memory);
-    for (key, memory) in [('a', 30), ('a', 20), ('a', 10), ('b', 15), ('a', 101), ('a', 50)] {
-        give(key, memory);
-    }
-    let taken = [('a', 9), ('a', 49), ('a', 999), ('a', 999), ('a', 999), ('b', 15)];
-    let taken = taken.map(|(key, memory)| take(key, memory));
-    assert_eq!(taken, [None, Some(20), Some(50), Some(10), None, Some(15)]);
-
-    (0..20).for_each(|_| give('c', 1));
-    assert_eq!(std::iter::from_fn(|| take('c', 1)).count(), 8);
-}
-
 #[cfg(feature = "brotli")]
 #[test]
 fn a_thread_keeps_16_mib_of_brotli_after_a_crowd_has_left() {

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::admission::{Claim, History, Need};
 use super::entry::Entry;
 use super::room::{Lease, Room};
-use super::threads::PerThread;
+use crate::server::Sharded;
 use crate::sync::lock;
 
 /// How many entries are looked at to find one that has not been used lately.
@@ -23,7 +23,7 @@ pub(super) type Key = Arc<[u8]>;
 pub(super) struct Cache {
     /// Locked before a view, never after.
     store: Mutex<Store>,
-    views: PerThread<Mutex<HashMap<Key, ViewEntry>>>,
+    views: Sharded<Mutex<HashMap<Key, ViewEntry>>>,
     room: Arc<Room>,
     max_open_files: usize,
 }
@@ -61,7 +61,8 @@ pub(super) fn overhead(path: &[u8]) -> usize {
 
 impl Cache {
     pub(super) fn new(max_size: usize, max_open_files: usize) -> Self {
-        let (store, views) = (Mutex::default(), PerThread::new(Mutex::default));
+        let store = Mutex::default();
+        let views = per_thread(Mutex::default);
         Self { store, views, room: Room::new(max_size), max_open_files }
     }
 
@@ -73,7 +74,7 @@ impl Cache {
         now: Instant,
         read: impl FnOnce(&Entry) -> T,
     ) -> Option<T> {
-        lock(self.views.own()).get_mut(path).map(|viewed| {
+        lock(self.views.local()).get_mut(path).map(|viewed| {
             viewed.used = now;
             read(&viewed.entry)
         })
@@ -84,7 +85,7 @@ impl Cache {
         let store = lock(&self.store);
         let (key, Slot { entry, .. }) = store.slots.get_key_value(path)?;
         let viewed = ViewEntry { entry: Arc::clone(entry), used: now };
-        lock(self.views.own()).insert(Arc::clone(key), viewed);
+        lock(self.views.local()).insert(Arc::clone(key), viewed);
         Some(Arc::clone(entry))
     }
 
@@ -112,7 +113,7 @@ impl Cache {
         for _ in 0..SEARCH_LEN {
             let Some((&(ranked, _), key)) = order(store).first_key_value() else { break };
             let key = Arc::clone(key);
-            let uses = self.views.all().filter_map(|view| Some(lock(view).get(&key)?.used));
+            let uses = self.views.iter().filter_map(|view| Some(lock(view).get(&key)?.used));
             let used = uses.fold(ranked, Instant::max);
             oldest = Some((Arc::clone(&key), used));
             if used == ranked {
@@ -132,7 +133,7 @@ impl Cache {
     /// The caller drops the slot once it has unlocked the store.
     fn take(&self, store: &mut Store, path: &[u8]) -> Option<Slot> {
         let slot = store.remove(path)?;
-        for view in self.views.all() {
+        for view in self.views.iter() {
             lock(view).remove(path);
         }
         Some(slot)
@@ -263,4 +264,13 @@ impl Store {
         self.open_files -= slot.entry.open_files();
         Some(slot)
     }
+}
+
+/// A `T` for each thread. Threads share one only if there are over twice as many as cores.
+pub(super) fn per_thread<T>(make: impl FnMut() -> T) -> Sharded<T> {
+    Sharded::with_count(2 * cores(), make)
+}
+
+pub(super) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }

@@ -12,12 +12,12 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::admission::Need;
-use super::cache::{Cache, Key};
+use super::cache::{Cache, Key, cores, per_thread};
 use super::entry::{Entry, LazyCopy};
 use super::listing::PagesInUse;
 use super::site::{Cost, Found, Site, is_missing};
-use super::threads::{PerThread, cores};
 use crate::blocking::{self, Queue};
+use crate::server::Sharded;
 use crate::sync::lock;
 
 /// The largest file that is compressed in the queue for small ones.
@@ -32,7 +32,7 @@ pub(super) struct Loader {
     /// Whoever holds a path's lock is the only one to look it up.
     path_locks: Mutex<HashMap<Key, Weak<AsyncMutex<()>>>>,
     /// For each worker, since each has a blocking pool of its own.
-    lookups: PerThread<Lookups>,
+    lookups: Sharded<Lookups>,
     small_compressions: Queue,
     large_compressions: Queue,
     long_listings: Queue,
@@ -53,7 +53,7 @@ impl Loader {
         Arc::new(Self {
             cache: Cache::new(site.max_cache_size, site.max_open_files),
             path_locks: Mutex::default(),
-            lookups: PerThread::new(|| Lookups { all: lookups(), unknown: lookups() }),
+            lookups: per_thread(|| Lookups { all: lookups(), unknown: lookups() }),
             small_compressions: Queue::new(half_the_cores),
             large_compressions: Queue::new(half_the_cores),
             long_listings: Queue::new(1),
@@ -80,7 +80,7 @@ impl Loader {
         if let Some(entry) = known.clone().filter(is_good) {
             return Ok(Found::File(entry));
         }
-        let lookups = self.lookups.own();
+        let lookups = self.lookups.local();
         let first = if known.is_none() { Some(lookups.unknown.permit().await) } else { None };
         let held = (guard, first, lookups.all.permit().await);
         let (this, key, began) = (Arc::clone(self), Arc::clone(key), Instant::now());
@@ -266,7 +266,7 @@ mod tests {
         let loader = loader();
         find(&loader, "/small.txt").await;
         tokio::time::advance(Duration::from_secs(1)).await;
-        let _flood = loader.lookups.own().unknown.permit_by(Instant::now(), true).await.unwrap();
+        let _flood = loader.lookups.local().unknown.permit_by(Instant::now(), true).await.unwrap();
         assert_eq!(gzip_copy(&loader, "/small.txt").await.0.checked, Instant::now());
     }
 

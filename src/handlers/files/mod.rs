@@ -14,7 +14,6 @@ mod respond;
 mod room;
 mod serve;
 mod site;
-mod threads;
 mod tree;
 
 use std::path::Path;

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use crate::sync::{Sharded, lock};
+use crate::server::Sharded;
+use crate::sync::lock;
 
 /// Counts values by size, for [`Report::histogram`](super::Report::histogram).
 ///
@@ -38,7 +39,7 @@ impl Histogram {
     /// Counts `value`, unless that is not a number.
     pub fn observe(&self, value: f64) {
         if !value.is_nan() {
-            lock(self.0.counts.own()).observe(value);
+            lock(self.0.counts.local()).observe(value);
         }
     }
 

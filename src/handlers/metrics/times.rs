@@ -8,7 +8,8 @@ use super::histogram::{Bounds, Counts};
 use super::report::Report;
 use crate::handlers::CLIENT_CLOSED_REQUEST;
 use crate::server::Completion;
-use crate::sync::{Sharded, lock};
+use crate::server::Sharded;
+use crate::sync::lock;
 
 /// Any other is counted as `other`, so that a client cannot make up labels.
 const METHODS: [&str; 9] =
@@ -64,7 +65,7 @@ impl RequestTimes {
         let method = METHODS.into_iter().find(|known| *known == method).unwrap_or("other");
         let route = done.route().unwrap_or_default();
         let status = done.status().map_or(CLIENT_CLOSED_REQUEST, u16::from);
-        let mut routes = lock(self.0.routes.own());
+        let mut routes = lock(self.0.routes.local());
         let series = match routes.get_mut(route) {
             Some(series) => series,
             None => routes.entry(route.into()).or_default(),

@@ -10,7 +10,8 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use super::settings::Timeouts;
 use crate::select::{Either, select};
-use crate::transport::{MinRate, Progress, StallTimer, Timer, deadline_after, spare_buffers};
+use crate::spare_buffers;
+use crate::transport::{MinRate, Progress, StallTimer, Timer, deadline_after};
 use crate::{RequestCtx, Upgraded};
 
 /// The room for one read.

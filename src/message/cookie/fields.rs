@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::{Attributes, Cookie, Text, is_name, is_value};
 use crate::message::lossy::as_utf8;
 use crate::message::text::split_at_first;
-use crate::message::{InvalidField, Request, Response, with_scratch};
+use crate::message::{InvalidField, Request, Response};
+use crate::spare_buffers::with_scratch;
 
 /// Cookies.
 impl Request {

@@ -14,8 +14,9 @@ use std::time::{Duration, SystemTime};
 
 #[cfg(feature = "secure-cookies")]
 pub use self::sealed::CookieKey;
+use super::InvalidField;
 use super::text::{HIDDEN, HttpDate, parse_decimal_saturating, split_at_first};
-use super::{InvalidField, with_scratch};
+use crate::spare_buffers::with_scratch;
 
 /// The most that browsers keep of a name and a value together, in bytes (RFC 6265bis §5.6).
 const MAX_SIZE: usize = 4096;

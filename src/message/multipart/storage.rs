@@ -13,7 +13,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::FormError;
 use crate::blocking::{file_io, whole_file_io};
-use crate::budget::{OptionalReservation, Reservation, SMALL};
+use crate::budget::{Reservation, SMALL};
 
 /// How much is gathered for one trip to the blocking pool, if the memory budget has room.
 const BATCH: usize = 256 << 10;
@@ -26,7 +26,7 @@ pub(super) struct Spool {
     /// The buffer's share of the memory budget, while the whole file may still stay in memory.
     reservation: Reservation,
     /// Its share once it only batches writes to the disk.
-    batch: Option<OptionalReservation>,
+    batch: Reservation,
     directory: Arc<Path>,
     file: Option<(File, Spilled)>,
 }
@@ -37,7 +37,8 @@ impl Spool {
         max_in_memory: usize,
         reservation: Reservation,
     ) -> Self {
-        Self { buffer: Vec::new(), max_in_memory, reservation, batch: None, directory, file: None }
+        let batch = reservation.new_optional();
+        Self { buffer: Vec::new(), max_in_memory, reservation, batch, directory, file: None }
     }
 
     /// A spool whose file can be renamed to `path`.
@@ -53,7 +54,7 @@ impl Spool {
                 let grown = self.reservation.grow(&mut self.buffer, piece.len(), None, max);
                 grown.await.map_err(FormError::Body)?;
             } else if len > SMALL {
-                let may_batch = self.reservation.try_extra(BATCH as u64, &mut self.batch);
+                let may_batch = self.batch.try_cover(BATCH as u64);
                 let room = if may_batch { BATCH } else { SMALL };
                 if len > room {
                     self.spill().await.map_err(FormError::Storage)?;

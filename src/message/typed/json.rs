@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::mismatch::{Found, Mismatch};
 use super::probe::Probe;
 use crate::coding::Coding;
-use crate::message::{Parts, Request, Response, with_scratch};
+use crate::message::{Parts, Request, Response};
+use crate::spare_buffers::with_scratch;
 
 /// Why a JSON body could not be read or written.
 ///

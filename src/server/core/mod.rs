@@ -10,7 +10,7 @@ pub(super) mod config;
 mod connection_values;
 pub(super) mod error;
 pub(super) mod hooks;
-mod kept_buffers;
+pub(super) mod kept_buffers;
 pub(super) mod panics;
 pub(super) mod peer;
 pub(super) mod permit;

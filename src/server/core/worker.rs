@@ -108,8 +108,9 @@ impl Worker {
         &self.flood_limits
     }
 
-    pub(crate) fn kept_buffers(&self) -> &KeptBuffers {
-        &self.kept_buffers
+    /// An empty part of what this worker keeps, for a new owner of buffers.
+    pub(crate) fn kept_buffers(&self) -> KeptBuffers {
+        self.kept_buffers.new_part()
     }
 
     /// Ready once a shutdown has begun.

@@ -30,7 +30,6 @@ mod refuse;
 mod released;
 #[cfg(unix)]
 mod run_queue;
-mod spares;
 pub(super) mod supervisor;
 #[cfg(unix)]
 mod table;

@@ -10,13 +10,13 @@ use std::task::{Context, Poll};
 use super::http1;
 use super::http1::head_reader::HeadReader;
 use super::released::Released;
-use super::spares::Spares;
 #[cfg(feature = "http2")]
 use super::{http1::close_or_keep::Fate, http2};
 use crate::server::core::worker::Worker;
 use crate::server::request::ctx::RequestCtx;
 use crate::server::request::handler::Handler;
 use crate::server::request::state::{RequestState, SharedState};
+use crate::spares::Spares;
 
 /// A worker's handler with its type erased: it builds the future of a pooled context.
 pub(crate) struct WorkerHandler(Box<MakeFuture>);
@@ -101,12 +101,13 @@ impl PooledContext {
 pub(crate) struct ContextPool {
     worker: Rc<Worker>,
     handler: WorkerHandler,
-    spare: Spares<PooledContext>,
+    spare: Spares<Box<PooledContext>>,
 }
 
 impl ContextPool {
     pub(super) fn new(worker: Worker, handler: WorkerHandler) -> Self {
-        Self { worker: Rc::new(worker), handler, spare: Spares::new() }
+        let spare = Spares::preallocated(worker.config().max_pooled_contexts);
+        Self { worker: Rc::new(worker), handler, spare }
     }
 
     #[inline]
@@ -144,7 +145,7 @@ impl ContextPool {
             state.release_over(config.max_pooled_buffer_size);
         }
         self.worker.counters().busy.decrement();
-        self.spare.keep(context, config.max_pooled_contexts);
+        self.spare.keep(context);
         self.count_spare();
     }
 

@@ -5,22 +5,22 @@ use std::rc::Rc;
 #[cfg(feature = "http2")]
 use super::http2::connection::Http2Connection;
 use super::pool::{ContextPool, WorkerHandler};
-#[cfg(feature = "http2")]
-use super::spares::Spares;
 use crate::server::core::worker::Worker;
+#[cfg(feature = "http2")]
+use crate::spares::Spares;
 
 pub(crate) struct Pools {
     contexts: ContextPool,
     #[cfg(feature = "http2")]
-    http2: Spares<Http2Connection>,
+    http2: Spares<Box<Http2Connection>>,
 }
 
 impl Pools {
     pub(crate) fn new(worker: Worker, handler: WorkerHandler) -> Rc<Self> {
         Rc::new(Self {
-            contexts: ContextPool::new(worker, handler),
             #[cfg(feature = "http2")]
-            http2: Spares::new(),
+            http2: Spares::preallocated(worker.config().max_pooled_contexts),
+            contexts: ContextPool::new(worker, handler),
         })
     }
 
@@ -43,7 +43,7 @@ impl Pools {
     #[cfg(feature = "http2")]
     #[inline]
     pub(super) fn give_back_http2(&self, connection: Box<Http2Connection>) {
-        self.http2.keep(connection, self.worker().config().max_pooled_contexts);
+        self.http2.keep(connection);
     }
 
     /// Frees what has not been needed since the last call.

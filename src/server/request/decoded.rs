@@ -11,7 +11,7 @@ use super::ctx::RequestCtx;
 use super::handle::Handle;
 use super::reader::{BodyReader, Transform};
 use crate::Headers;
-use crate::budget::{Account, Reservation, SMALL, Wait};
+use crate::budget::{Account, Reservation, SMALL};
 use crate::coding::{Coding, DecodeError, Decoder, UndecodableRequest, decode_small};
 use crate::message::{Source, URLENCODED};
 
@@ -47,7 +47,6 @@ impl RequestCtx {
             limit: self.max_body_size(),
             has_begun: false,
             memory: Reservation::new(Some(account)),
-            wait: None,
         };
         Ok(BodyReader::transformed(Handle::new(self.state()), decoding))
     }
@@ -120,7 +119,6 @@ struct Decoding {
     has_begun: bool,
     /// Covers the decoder.
     memory: Reservation,
-    wait: Option<Wait>,
 }
 
 impl Transform for Decoding {
@@ -160,7 +158,7 @@ impl Decoding {
                         len => return Poll::Ready(Ok(len)),
                     }
                 }
-                ready!(self.memory.poll_cover(cx, &mut self.wait, bytes, bytes))?;
+                ready!(self.memory.poll_cover(cx, bytes, bytes))?;
                 self.has_begun = true;
                 progress = self.decoder.step(input, piece).map_err(UndecodableRequest)?;
                 Pin::new(&mut self.body).consume(progress.read);

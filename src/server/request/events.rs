@@ -12,7 +12,7 @@ use crate::budget::SMALL;
 use crate::push::{Broadcast, Event, Followed, Unsent};
 use crate::select::race;
 use crate::server::core::error::Result;
-use crate::transport::spare_buffers;
+use crate::spare_buffers;
 
 /// Server-sent events.
 impl RequestCtx {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use super::state::SharedState;
 use crate::budget::{Reservation, SMALL};
 use crate::message::URLENCODED;
+use crate::server::core::kept_buffers::KeptBuffers;
 use crate::server::core::worker::Worker;
 use crate::{Args, Request, Response};
 
@@ -21,13 +22,13 @@ pub(super) struct ContextMemory {
     /// Covers the request's body from its first byte until the response has been sent.
     body: Option<Reservation>,
     /// This context's part of what its worker keeps in large buffers.
-    kept: usize,
+    kept: KeptBuffers,
 }
 
 /// During a request.
 impl ContextMemory {
     pub(super) fn new(worker: &Rc<Worker>) -> Self {
-        Self { worker: Rc::clone(worker), body: None, kept: 0 }
+        Self { worker: Rc::clone(worker), body: None, kept: worker.kept_buffers() }
     }
 
     /// Appends to the request's buffer until that has `enough` bytes. True if the body is whole.
@@ -174,17 +175,10 @@ impl ContextMemory {
             let large = request.large_capacity()
                 + response.parts.body.large_capacity()
                 + state.large_capacity();
-            if self.worker.kept_buffers().try_replace(self.kept, large) {
-                self.kept = large;
+            if self.kept.keep(large) {
                 break;
             }
         }
         self.body = None;
-    }
-}
-
-impl Drop for ContextMemory {
-    fn drop(&mut self) {
-        self.worker.kept_buffers().try_replace(self.kept, 0);
     }
 }

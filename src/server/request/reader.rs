@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
 use super::handle::Handle;
 use crate::Headers;
-use crate::budget::{OptionalReservation, SMALL};
+use crate::budget::{Reservation, SMALL};
 use crate::message::{Parts, Source};
 use crate::transport::{misuse, poll_read_buffered};
 
@@ -27,7 +27,7 @@ pub struct BodyReader {
     rest: Rest,
     trailers: Headers,
     /// Covers a large piece that is a copy of a body in memory.
-    _copy: Option<OptionalReservation>,
+    _copy: Option<Reservation>,
 }
 
 /// What follows the current piece.
@@ -161,11 +161,11 @@ impl BodyReader {
 
 /// Copying a body allocates nothing once warm, where sharing it costs the request its buffer. So a
 /// large one is still copied if its buffer would be kept, and the budget has room.
-fn reserve_copy(handle: &Handle, len: usize) -> Option<OptionalReservation> {
+fn reserve_copy(handle: &Handle, len: usize) -> Option<Reservation> {
     let state = handle.try_get()?;
     let worker = state.worker();
     let is_worth_it = len > SMALL && len <= worker.config().max_pooled_buffer_size;
-    is_worth_it.then(|| worker.server().budget().try_reserve(len as u64))?
+    is_worth_it.then(|| Reservation::optional(worker.server().budget(), len as u64))?
 }
 
 impl AsyncBufRead for BodyReader {

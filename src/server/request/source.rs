@@ -15,7 +15,7 @@ use super::erased_future::{ErasedFuture, FutureStorage};
 use super::send;
 use super::writer::BodyWriter;
 use crate::Trace;
-use crate::budget::{Reservation, Wait};
+use crate::budget::Reservation;
 use crate::message::Source;
 use crate::server::core::error::Result;
 use crate::server::protocol::progress::{Delivery, ResponseProgress};
@@ -181,7 +181,7 @@ impl RequestCtx {
 
     async fn collect(&mut self, len: Option<u64>, limit: u64) -> Result {
         let memory = Reservation::new(Some(self.state().borrow_mut().account()));
-        let collector = Collector { bytes: Vec::new(), len, limit, memory, wait: None };
+        let collector = Collector { bytes: Vec::new(), len, limit, memory };
         let mut sink = Sink(Target::Memory(collector));
         if self.has_relayed_body() {
             let tail = std::mem::take(&mut self.response.parts.body.tail);
@@ -297,7 +297,6 @@ struct Collector {
     len: Option<u64>,
     limit: u64,
     memory: Reservation,
-    wait: Option<Wait>,
 }
 
 impl BodySink for Collector {
@@ -310,7 +309,7 @@ impl BodySink for Collector {
             // The length is only an upstream's word, so the buffer grows with what arrives.
             let len = self.len.filter(|&len| len >= needed);
             let size = (2 * self.bytes.capacity() as u64).clamp(needed, len.unwrap_or(self.limit));
-            ready!(self.memory.poll_cover(cx, &mut self.wait, size, len.unwrap_or(size)))?;
+            ready!(self.memory.poll_cover(cx, size, len.unwrap_or(size)))?;
             self.bytes.reserve_exact(size as usize - self.bytes.len());
         }
         self.bytes.extend_from_slice(bytes);

@@ -14,7 +14,7 @@ use rustls::unbuffered::{ConnectionState, EncodeError, EncryptError, UnbufferedS
 use rustls::{ClientConfig, CommonState, ServerConfig};
 use tokio::io::ReadBuf;
 
-use crate::transport::spare_buffers;
+use crate::spare_buffers;
 use crate::wire::ByteQueue;
 
 /// The most plaintext in a record (RFC 8446 §5.1).

@@ -9,8 +9,8 @@ use rustls::CommonState;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::session::{MAX_RECORD, Session, invalid, release_if_empty};
+use crate::spare_buffers;
 use crate::transport::poll::{ReadToVec, now_or_never, poll_later};
-use crate::transport::spare_buffers;
 use crate::wire::ByteQueue;
 
 /// The most input that rustls may leave unconsumed: a handshake message of its largest size, and a record.

@@ -4,6 +4,7 @@ mod bodies;
 #[cfg(feature = "brotli")]
 mod codings;
 mod forms;
+mod handlers;
 mod rate;
 
 use std::time::Duration;

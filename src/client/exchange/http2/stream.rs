@@ -17,7 +17,8 @@ use crate::client::exchange::step::{Delivery, Step, Timeout, Unfit, Written};
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Request, Response, Timings, check_trailers};
-use crate::transport::{Activity, Outgoing, Stream, misuse, spare_buffers};
+use crate::spare_buffers;
+use crate::transport::{Activity, Outgoing, Stream, misuse};
 use crate::wire::http2::{ErrorCode, Holdup, Reset, StreamKey};
 use crate::wire::{Framing, ProtocolError};
 

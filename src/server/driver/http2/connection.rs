@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::abandoned::Abandoned;
 use super::runners::Runners;
-use super::spares::Spares;
+use crate::server::core::kept_buffers::KeptBuffers;
 use crate::server::core::peer::Peer;
 use crate::server::core::worker::Worker;
 use crate::server::driver::http1::close_or_keep::Fate;
@@ -26,7 +26,7 @@ use crate::server::driver::pool::ContextPool;
 use crate::server::protocol::http2::shared::Shared;
 use crate::server::protocol::http2::stream::Http2Stream;
 use crate::transport::{BufferedIo, StallTimer, Stream, Timer, deadline_after, poll_later};
-use crate::wire::http2::{Closing, ErrorCode, Event, StreamKey};
+use crate::wire::http2::{CALM_SIZE, Closing, ErrorCode, Event, StreamKey};
 
 /// How many rounds it has in a row, however quick they are, before it yields.
 const MAX_ROUNDS: usize = 16;
@@ -45,7 +45,9 @@ pub(crate) struct Http2Connection {
     write_timer: StallTimer,
     review_timer: Timer,
     abandoned: Abandoned,
-    spares: Spares,
+    /// Its empty buffers, which it keeps until it is calm. A page's assets leave most of a megabyte,
+    /// so without a bound a crowd could take all memory within those seconds.
+    kept: KeptBuffers,
     /// What is to become of it once its last request is over, if its socket is done with.
     fate: Option<Fate>,
     stopping: Pin<Box<dyn Future<Output = ()>>>,
@@ -79,7 +81,7 @@ impl Http2Connection {
             write_timer: StallTimer::default(),
             review_timer: Timer::default(),
             abandoned: Abandoned::new(worker),
-            spares: Spares::new(worker),
+            kept: worker.kept_buffers(),
             fate: None,
             stopping: Box::pin(worker.stopping()),
             counted: (0, 0),
@@ -103,7 +105,7 @@ impl Http2Connection {
         let (mut stream, mut peer) = (Stream::Closed, Peer::vacant(&self.worker));
         self.swap(&mut stream, &mut peer);
         self.abandoned.note_requests(0);
-        self.spares.keep(0);
+        self.kept.keep(0);
         let io = &mut self.shared.borrow_mut().io;
         io.clear();
         io.release_over(self.worker.config().max_pooled_buffer_size);
@@ -221,7 +223,8 @@ impl Http2Connection {
                 break;
             } else if !has_work && self.runners.sleep(cx.waker()) {
                 let mut shared = self.shared.borrow_mut();
-                if !self.spares.keep(shared.spare_room()) {
+                let spare = shared.spare_room();
+                if !self.kept.keep(if spare > 4 * CALM_SIZE { spare } else { 0 }) {
                     shared.free_spare_room();
                 }
                 return Poll::Pending;

@@ -33,7 +33,8 @@ use crate::server::core::worker::Worker;
 use crate::server::protocol::progress::{Delivery, ResponseProgress, body_has_ended};
 #[cfg(feature = "websocket")]
 use crate::server::protocol::websocket::WebSocketConnection;
-use crate::transport::{BufferedIo, Incoming, Outgoing, Pipe, Stream, misuse, spare_buffers};
+use crate::spare_buffers;
+use crate::transport::{BufferedIo, Incoming, Outgoing, Pipe, Stream, misuse};
 use crate::wire::encode::{self, MethodKind, Persistence};
 use crate::wire::{Framing, ProtocolError, RequestHead, Strictness};
 use crate::{Headers, InvalidField, Response, Upgraded};

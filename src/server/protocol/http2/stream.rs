@@ -28,7 +28,8 @@ use crate::server::core::worker::Worker;
 use crate::server::protocol::progress::{
     Delivery, ResponseProgress, body_has_ended, write_timed_out,
 };
-use crate::transport::{BufferedIo, Outgoing, deadline_after, misuse, spare_buffers};
+use crate::spare_buffers;
+use crate::transport::{BufferedIo, Outgoing, deadline_after, misuse};
 use crate::wire::encode::MethodKind;
 use crate::wire::http2::{ErrorCode, Reset, StreamKey};
 use crate::wire::{Framing, ProtocolError};

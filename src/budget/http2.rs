@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Budget;
+use super::shared::Budget;
 
 /// What a connection's windows, and its streams, may hold without drawing on the budget.
 const FREE: u64 = 256 * 1024;
@@ -55,7 +55,8 @@ impl ConnectionMemory {
     /// room for three more steps of its size, so that many streams grow a little before a few grow
     /// much.
     pub(crate) fn grow_window(&mut self, growth: u64, extra: u32) -> bool {
-        let (bytes, extra) = (growth + u64::from(extra), u64::from(extra));
+        let extra = u64::from(extra);
+        let bytes = growth + extra;
         let limit = self.limit(LARGER_WINDOW).saturating_sub(3 * extra);
         bytes <= self.held[Share::Windows as usize] || self.resize(Share::Windows, bytes, limit)
     }
@@ -125,7 +126,8 @@ impl ConnectionMemory {
     }
 
     fn change(&mut self, share: Share, bytes: u64, limit: u64) -> bool {
-        let (held, taken) = (&mut self.held[share as usize], &self.budget.shares[share as usize]);
+        let held = &mut self.held[share as usize];
+        let taken = &self.budget.shares[share as usize];
         if bytes > *held {
             let more = bytes - *held;
             let add = |taken: u64| Some(taken + more).filter(|&total| total <= limit);
