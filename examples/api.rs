@@ -19,7 +19,12 @@ use serde::{Deserialize, Serialize};
 use zerohttp::handlers::{
     AccessLog, BodyLimit, LogFormat, Metrics, RequestTimes, Router, Timeout, Traced,
 };
-use zerohttp::{Error, Next, Request, RequestCtx, Response, Result, Server, State, StatusCode};
+use zerohttp::{
+    Error, Layer, Next, Request, RequestCtx, Response, Result, Server, State, StatusCode,
+};
+
+/// What a client has to present in order to write.
+struct Token(String);
 
 #[derive(Serialize)]
 struct Note {
@@ -101,7 +106,7 @@ impl Database {
 }
 
 /// Middleware runs on the head alone, so a stranger's upload is never read.
-async fn check_token(token: &str, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+async fn check_token(Token(token): &Token, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
     let given = ctx.request.header("authorization").and_then(|field| field.split_once(' '));
     if given.is_some_and(|(how, given)| how.eq_ignore_ascii_case("bearer") && same(given, token)) {
         return next.run(ctx).await;
@@ -147,10 +152,10 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
             random
         }
     };
-    let guard =
-        async move |ctx: &mut RequestCtx, next: Next<'_>| check_token(&token, ctx, next).await;
+    let token = State::new(Token(token));
 
-    let (db, times) = (State::new(db), RequestTimes::new());
+    let db = State::new(db);
+    let times = RequestTimes::new();
     let writes = Router::new()
         .post("/", db.handler(create))
         .put("/{id}", db.handler(update))
@@ -158,14 +163,16 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
     let notes = Router::new()
         .get("/", db.handler(list))
         .get("/{id}", db.handler(read))
-        .group(guard.clone(), writes);
-    let app = Router::new()
-        .nest("/api/notes", Timeout::new(BodyLimit::new(notes, 16 << 10), Duration::from_secs(5)))
-        .group(guard, Router::new().get("/metrics", Metrics::new().request_times(&times)));
+        .group(token.layer(check_token), writes)
+        .layer(Timeout::layer(Duration::from_secs(5)))
+        .layer(BodyLimit::layer(16 << 10));
+    let metrics = token.layer(check_token).wrap(Metrics::new().request_times(&times));
+    let app =
+        Router::new().nest("/api/notes", notes).get("/metrics", metrics).layer(Traced::layer());
 
     let log = AccessLog::new(io::stdout(), LogFormat::Combined)?
         .field("id", |done, out| out.extend(done.request_id()));
-    let server = Server::new(Traced::new(app)).map_errors(as_json).error_response(database_failed);
+    let server = Server::new(app).map_errors(as_json).error_response(database_failed);
     let server = server.on_complete(log.hook()).on_complete(times.hook()).stop_on_signals();
     let server = server.start(&*addr.to_string_lossy())?;
     println!("listening on http://{}", server.local_addr());

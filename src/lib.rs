@@ -19,7 +19,7 @@
 //!
 //! | To | See |
 //! |---|---|
-//! | write handlers and middleware, stream, upgrade | [`Handler`], [`RequestCtx`] |
+//! | write handlers and middleware, stream, upgrade | [`Handler`], [`Layer`], [`RequestCtx`] |
 //! | set limits, listeners and TLS | [`Server`], [`server`] |
 //! | route, serve files, compress, log and count | [`handlers`] |
 //! | push events and messages | [`push`], `websocket` |
@@ -104,7 +104,7 @@ pub use self::message::{
     Response, SameSite, Uri, UriError, text,
 };
 #[cfg(feature = "server")]
-pub use self::server::{Error, Handler, Next, RequestCtx, Result, Server, State, streaming};
+pub use self::server::{Error, Handler, Layer, Next, RequestCtx, Result, Server, State, streaming};
 pub use self::trace::Trace;
 pub use self::transport::{MessageReader, Upgraded};
 pub use self::wire::ProtocolError;

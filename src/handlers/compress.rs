@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use crate::coding::{self, Coding, Encoder, Level};
 use crate::server::{MAX_FILTERED_AT_ONCE, MemoryBudget, Reservation, ResponseFilter};
-use crate::{Handler, Headers, Method, RequestCtx, Response, Result};
+use crate::{Handler, Headers, Layer, Method, Next, RequestCtx, Response, Result};
 
 /// Below this many bytes, a coding's own framing takes back most of what it saves.
 pub(super) const MIN_SIZE: u64 = 200;
@@ -37,7 +37,7 @@ pub(super) const MIN_SIZE: u64 = 200;
 /// user's credentials is answered plain, unless the answer is a file.
 #[derive(Clone)]
 #[must_use]
-pub struct Compress<H> {
+pub struct Compress<H = ()> {
     inner: H,
     /// Ends with `Identity`, which the client may prefer to any of the others.
     offered: Vec<Coding>,
@@ -52,7 +52,14 @@ struct Rules {
     admits: fn(&str) -> bool,
 }
 
-impl<H: Handler> Compress<H> {
+impl Compress {
+    /// Like [`new`](Self::new), as a [layer](super::Router::layer).
+    pub fn layer() -> Self {
+        Self::new(())
+    }
+}
+
+impl<H> Compress<H> {
     /// Wraps `handler`.
     pub fn new(handler: H) -> Self {
         let rules = Rules { min_size: MIN_SIZE, admits: is_compressible };
@@ -96,10 +103,8 @@ impl<H: Handler> Compress<H> {
         self.rules.admits = admits;
         self
     }
-}
 
-impl<H: Handler> Handler for Compress<H> {
-    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+    async fn run(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
         let request = &ctx.request;
         if request.method() != Method::CONNECT {
             let coding = request.preferred_encoding(&self.offered).unwrap_or(Coding::Identity);
@@ -118,7 +123,19 @@ impl<H: Handler> Handler for Compress<H> {
                 memory: None,
             });
         }
-        self.inner.handle(ctx).await
+        next.run(ctx).await
+    }
+}
+
+impl<H: Handler> Handler for Compress<H> {
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        self.run(ctx, Next::new(&self.inner))
+    }
+}
+
+impl Layer for Compress {
+    fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> impl Future<Output = Result> {
+        self.run(ctx, next)
     }
 }
 

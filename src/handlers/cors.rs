@@ -8,7 +8,9 @@ use http::HeaderName;
 use crate::message::normalize_origin;
 use crate::server::ResponseFilter;
 use crate::wire::has_prefix;
-use crate::{Error, Handler, Headers, Method, Request, RequestCtx, Response, Result, StatusCode};
+use crate::{
+    Error, Handler, Headers, Layer, Method, Next, Request, RequestCtx, Response, Result, StatusCode,
+};
 
 type OriginTest = dyn Fn(&str) -> bool + Send + Sync;
 
@@ -25,15 +27,15 @@ type OriginTest = dyn Fn(&str) -> bool + Send + Sync;
 ///     .allow_headers(["authorization", "content-type"]);
 /// ```
 ///
-/// It answers preflight requests itself, with 204 or with 403 and the cause. So put it outside the
-/// router and outside authentication, which a preflight would not pass.
+/// It answers preflight requests itself, with 204 or with 403 and the cause. So put it around the
+/// router or among its [layers](super::Router::layer), before authentication, which a preflight would not pass.
 ///
 /// Other requests reach the handler whatever their origin: CORS tells a browser who may *read* an
 /// answer, and is no defence against forged requests. The fields are set before the handler runs,
 /// so errors, panics and streams have them too. Those that an upstream or a tower service sends are
 /// dropped, so this policy holds and not theirs.
 #[must_use]
-pub struct Cors<H> {
+pub struct Cors<H = ()> {
     inner: H,
     policy: Policy,
 }
@@ -51,7 +53,14 @@ struct Policy {
     max_age: u64,
 }
 
-impl<H: Handler> Cors<H> {
+impl Cors {
+    /// Like [`new`](Self::new), as a [layer](super::Router::layer).
+    pub fn layer() -> Self {
+        Self::new(())
+    }
+}
+
+impl<H> Cors<H> {
     /// Wraps `handler`.
     pub fn new(handler: H) -> Self {
         let methods = "GET, HEAD, POST".into();
@@ -151,10 +160,8 @@ impl<H: Handler> Cors<H> {
         );
         self
     }
-}
 
-impl<H: Handler> Handler for Cors<H> {
-    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+    async fn run(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
         let allowed = self.policy.set_fields(&ctx.request, ctx.response.headers_mut());
         if ctx.request.method() == Method::OPTIONS
             && ctx.request.headers().contains("origin")
@@ -165,7 +172,7 @@ impl<H: Handler> Handler for Cors<H> {
             return Ok(());
         }
         ctx.add_filter(InForce { varies: !self.policy.any_origin });
-        let result = self.inner.handle(ctx).await;
+        let result = next.run(ctx).await;
         if ctx.response_has_begun() {
             return result;
         }
@@ -173,6 +180,18 @@ impl<H: Handler> Handler for Cors<H> {
         // The handler may have replaced `Vary`, or the whole response.
         self.policy.set_fields(&ctx.request, ctx.response.headers_mut());
         result
+    }
+}
+
+impl<H: Handler> Handler for Cors<H> {
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        self.run(ctx, Next::new(&self.inner))
+    }
+}
+
+impl Layer for Cors {
+    fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> impl Future<Output = Result> {
+        self.run(ctx, next)
     }
 }
 

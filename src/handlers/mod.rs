@@ -26,7 +26,7 @@ pub use self::cors::Cors;
 #[cfg(feature = "files")]
 pub use self::files::{Files, NotFound, send_file};
 pub use self::hosts::Hosts;
-pub use self::limits::{BodyLimit, Timeout};
+pub use self::limits::{BodyLimit, MapErrors, Timeout};
 pub use self::metrics::{Histogram, Metrics, Report, RequestTimes};
 #[cfg(feature = "proxy")]
 pub use self::proxy::ReverseProxy;

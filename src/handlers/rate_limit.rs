@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::sync::lock;
 use crate::transport::ClientKey;
-use crate::{Error, Handler, RequestCtx, Result, StatusCode};
+use crate::{Error, Handler, Layer, Next, RequestCtx, Result, StatusCode};
 
 /// How many keys a set has room for.
 const WAYS: usize = 8;
@@ -31,7 +31,7 @@ type HashKey = dyn Fn(&RequestCtx, &RandomState) -> u64 + Send + Sync;
 ///
 /// All workers and all clones count together, in a table of a [fixed size](Self::max_keys).
 #[derive(Clone)]
-pub struct RateLimit<H> {
+pub struct RateLimit<H = ()> {
     inner: H,
     /// The nanoseconds that one request takes to earn, and how many of those can be saved up.
     interval: u64,
@@ -60,7 +60,15 @@ struct Entry {
     full_at: u64,
 }
 
-impl<H: Handler> RateLimit<H> {
+impl RateLimit {
+    /// Like [`new`](Self::new), as a [layer](super::Router::layer).
+    #[track_caller]
+    pub fn layer(requests: u32, period: Duration) -> Self {
+        Self::new((), requests, period)
+    }
+}
+
+impl<H> RateLimit<H> {
     /// Allows each key `requests` in each `period`.
     ///
     /// # Panics
@@ -132,6 +140,14 @@ impl<H: Handler> RateLimit<H> {
         *entry = Entry { hash, full_at: now.saturating_add(debt).saturating_add(self.interval) };
         Ok(())
     }
+
+    async fn run(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+        if let Err(wait) = self.admit(ctx) {
+            ctx.response.headers_mut().set_display("Retry-After", wait.div_ceil(1_000_000_000));
+            return Err(Error::from_status(StatusCode::TOO_MANY_REQUESTS));
+        }
+        next.run(ctx).await
+    }
 }
 
 impl Table {
@@ -154,12 +170,14 @@ fn nanos(time: Duration) -> u64 {
 }
 
 impl<H: Handler> Handler for RateLimit<H> {
-    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        if let Err(wait) = self.admit(ctx) {
-            ctx.response.headers_mut().set_display("Retry-After", wait.div_ceil(1_000_000_000));
-            return Err(Error::from_status(StatusCode::TOO_MANY_REQUESTS));
-        }
-        self.inner.handle(ctx).await
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        self.run(ctx, Next::new(&self.inner))
+    }
+}
+
+impl Layer for RateLimit {
+    fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> impl Future<Output = Result> {
+        self.run(ctx, next)
     }
 }
 

@@ -1,6 +1,6 @@
 //! [`Traced`]: an id and a span for each request.
 
-use crate::{Handler, RequestCtx, Result, Trace};
+use crate::{Handler, Layer, Next, RequestCtx, Result, Trace};
 
 /// Gives each request a [`Trace`]: an id, which the response has in `X-Request-Id`, and a `tracing` span.
 ///
@@ -22,12 +22,19 @@ use crate::{Handler, RequestCtx, Result, Trace};
 /// [passes it on](crate::client::ClientBuilder::propagate_trace) if it is set to. Ids are random, but
 /// no secrets.
 #[derive(Clone, Debug)]
-pub struct Traced<H> {
+pub struct Traced<H = ()> {
     inner: H,
     trusts_request_id: bool,
 }
 
-impl<H: Handler> Traced<H> {
+impl Traced {
+    /// Like [`new`](Self::new), as a [layer](super::Router::layer).
+    pub fn layer() -> Self {
+        Self::new(())
+    }
+}
+
+impl<H> Traced<H> {
     /// Traces the requests of `handler`.
     pub fn new(handler: H) -> Self {
         Self { inner: handler, trusts_request_id: false }
@@ -40,10 +47,8 @@ impl<H: Handler> Traced<H> {
         self.trusts_request_id = trust;
         self
     }
-}
 
-impl<H: Handler> Handler for Traced<H> {
-    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+    async fn run(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
         let request = &ctx.request;
         let given = self.trusts_request_id.then(|| request.header("x-request-id")).flatten();
         let trace = Trace::new(request.headers(), given, |trace| {
@@ -52,6 +57,18 @@ impl<H: Handler> Handler for Traced<H> {
         });
         ctx.response.set_header("X-Request-Id", trace.request_id());
         ctx.values.insert(trace.clone());
-        trace.scope(self.inner.handle(ctx)).await
+        trace.scope(next.run(ctx)).await
+    }
+}
+
+impl<H: Handler> Handler for Traced<H> {
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        self.run(ctx, Next::new(&self.inner))
+    }
+}
+
+impl Layer for Traced {
+    fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> impl Future<Output = Result> {
+        self.run(ctx, next)
     }
 }

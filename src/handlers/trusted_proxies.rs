@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use super::hosts::is_plain_host;
 use crate::transport::TrustedNetworks;
 use crate::wire::list_items;
-use crate::{Handler, Headers, RequestCtx, Result};
+use crate::{Handler, Headers, Layer, Next, RequestCtx, Result};
 
 /// Takes the client's address and scheme from `X-Forwarded-For` and `X-Forwarded-Proto`, but only as
 /// far as trusted proxies have written them.
@@ -28,7 +28,7 @@ use crate::{Handler, Headers, RequestCtx, Result};
 /// it has put before that counts. If that entry is no address, as `unknown` is not, the client is
 /// taken to be the proxy that wrote it. Its port is 0 unless the entry has one.
 #[derive(Clone, Debug)]
-pub struct TrustedProxies<H> {
+pub struct TrustedProxies<H = ()> {
     inner: H,
     trusted: TrustedNetworks,
     family: Family,
@@ -50,7 +50,14 @@ pub(super) struct Vouched {
     covers_all_fields: bool,
 }
 
-impl<H: Handler> TrustedProxies<H> {
+impl TrustedProxies {
+    /// Like [`new`](Self::new), as a [layer](super::Router::layer).
+    pub fn layer(networks: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<Self> {
+        Self::new((), networks)
+    }
+}
+
+impl<H> TrustedProxies<H> {
     /// Trusts the peers in `networks`, which are addresses or CIDR blocks, and those on a Unix socket.
     /// Any other peer without an address counts as `0.0.0.0`.
     ///
@@ -107,15 +114,25 @@ impl<H: Handler> TrustedProxies<H> {
         }
         ctx.values.insert(Vouched { family, first, covers_all_fields: self.trusts_all_fields });
     }
-}
 
-impl<H: Handler> Handler for TrustedProxies<H> {
-    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+    async fn run(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
         let peer = ctx.connection();
         if self.trusted.include_peer(peer.remote_addr().ip(), peer.is_unix_socket()) {
             self.correct(ctx);
         }
-        self.inner.handle(ctx).await
+        next.run(ctx).await
+    }
+}
+
+impl<H: Handler> Handler for TrustedProxies<H> {
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        self.run(ctx, Next::new(&self.inner))
+    }
+}
+
+impl Layer for TrustedProxies {
+    fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> impl Future<Output = Result> {
+        self.run(ctx, next)
     }
 }
 

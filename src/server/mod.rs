@@ -25,6 +25,7 @@ mod request;
 mod tls;
 
 pub use self::builder::Server;
+pub use self::core::config::ErrorMapper;
 pub use self::core::error::{Error, Outcome, Result};
 pub use self::core::hooks::{Completion, ConnectionInfo, ConnectionState};
 pub use self::core::stats::Stats;
@@ -36,8 +37,8 @@ pub use self::driver::listener::Listener;
 pub use self::handle::ServerHandle;
 pub use self::local::LocalServer;
 pub use self::request::app_state::State;
-pub use self::request::boxed::{AnyThread, BoxHandler, Holds, OneThread, Threading};
-pub use self::request::handler::{Around, Handler, Next, Streaming, streaming};
+pub use self::request::boxed::{AnyThread, BoxHandler, BoxLayer, Holds, OneThread, Threading};
+pub use self::request::handler::{Around, Handler, Layer, Next, Streaming, streaming};
 pub use self::request::{
     BodyReader, BodyWriter, Detached, EventStream, MemoryBudget, RequestCtx, ResponseFilter,
 };

@@ -1,8 +1,11 @@
 //! Routing and the ready-made middleware add no allocation to a warm request.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use zerohttp::handlers::{AccessLog, BodyLimit, Cors, LogFormat, Router, Timeout, Traced};
+use zerohttp::handlers::{
+    AccessLog, BodyLimit, Cors, LogFormat, MapErrors, Router, Timeout, Traced,
+};
 use zerohttp::testing::TestServer;
 use zerohttp::{Handler, RequestCtx, Result, Server, State};
 
@@ -64,6 +67,20 @@ fn a_traced_route_with_a_state_in_a_group() {
         let routes = Router::new()
             .nest("/api", State::new(api("")).streaming(async |api, ctx| api.handle(ctx).await));
         Traced::new(Router::new().group(async |ctx, next| next.respond(ctx).await, routes))
+    };
+    assert_eq!(allocations(handler, COMMENT, 16, "42 has a b"), 0);
+}
+
+#[test]
+fn the_layers_of_a_router_and_of_a_shared_one_in_it() {
+    let handler = || {
+        let state = State::new(());
+        let merged = api("").layer(state.layer(async |(), ctx, next| next.run(ctx).await));
+        Router::new()
+            .layer(MapErrors::layer(|_, _, _| {}))
+            .layer(Cors::layer().allow_origin("https://app.example"))
+            .layer(Timeout::layer(Duration::from_secs(600)))
+            .nest("/api", Arc::new(Router::new().merge(merged).layer(BodyLimit::layer(1024))))
     };
     assert_eq!(allocations(handler, COMMENT, 16, "42 has a b"), 0);
 }

@@ -1,11 +1,11 @@
 //! Routing by host.
 
 use zerohttp::handlers::Hosts;
-use zerohttp::{RequestCtx, Server};
+use zerohttp::{Handler, RequestCtx, Server};
 
 use crate::support::*;
 
-fn says(name: &'static str) -> impl AsyncFn(&mut RequestCtx) {
+fn says(name: &'static str) -> impl Handler + Send + Sync {
     async move |ctx: &mut RequestCtx| _ = ctx.response.set_body(name)
 }
 

@@ -2,6 +2,7 @@
 
 mod access_log;
 mod cors;
+mod layers;
 mod limits;
 mod metrics;
 mod router;

@@ -4,12 +4,13 @@ mod pattern;
 pub(super) mod rivals;
 mod tree;
 
-use std::fmt;
+use std::cell::Cell;
+use std::{fmt, io};
 
 use self::pattern::{Pattern, Piece, split_segment};
 use self::tree::{Node, Route, Scope};
-use crate::server::{AnyThread, Around, BoxHandler, Holds, OneThread, Threading};
-use crate::{Error, Handler, Method, Next, Request, RequestCtx, Result, StatusCode};
+use crate::server::{AnyThread, BoxHandler, BoxLayer, Holds, OneThread, Threading};
+use crate::{Error, Handler, Layer, Method, Next, Request, RequestCtx, Result, StatusCode};
 
 /// Passes each request to the handler for its method and path.
 ///
@@ -51,16 +52,34 @@ use crate::{Error, Handler, Method, Next, Request, RequestCtx, Result, StatusCod
 /// then `/admin%2Fusers` and `/admin;x/users` get 400 from a `{*name}`, a proxy or a tower service
 /// beside it, any of which might take them for `/admin/users`. So does `/ADMIN/users` from a proxy.
 ///
-/// Routing looks at the head alone, so the body is still unread when a route's middleware runs.
+/// Routing looks at the head alone, so the body is still unread when a [layer](Self::layer) runs.
 ///
 /// # Panics
 ///
 /// Adding a route panics if its pattern is malformed, or if it conflicts with an earlier one. The
-/// message names both.
+/// message names both. For patterns from a file, [`try_route`](Self::try_route), [`try_any`](Self::try_any),
+/// [`try_nest`](Self::try_nest) and [`try_merge`](Self::try_merge) return that message as an error.
 #[must_use = "a router does nothing until it is served"]
 pub struct Router<T: Threading = AnyThread> {
-    root: Node<BoxHandler<T>>,
-    fallback: Option<BoxHandler<T>>,
+    root: Node<Endpoint<T>>,
+    fallback: Option<Endpoint<T>>,
+    /// The outermost first.
+    layers: Vec<BoxLayer<T>>,
+}
+
+/// A route's handler, with the layers of the routers that it has been merged from.
+struct Endpoint<T: Threading> {
+    handler: BoxHandler<T>,
+    layers: Vec<BoxLayer<T>>,
+    /// How many of the outer `layers` also see a 405 for the route's path. Those of a group do not.
+    path_layers: usize,
+}
+
+/// Stands inside the layers in place of a handler, so that they see a request which has none.
+struct Refusal {
+    error: Cell<Option<Error>>,
+    /// The methods to name in a 405. A guard that stops the request keeps them secret.
+    allow: Option<String>,
 }
 
 impl Router {
@@ -130,7 +149,7 @@ impl<T: Threading> Router<T> {
     where
         T: Holds<H>,
     {
-        self.add(Scope::Method(method), pattern, BoxHandler::new(handler))
+        or_panic(self.try_route(method, pattern, handler))
     }
 
     /// Routes every method that has no route of its own for `pattern`.
@@ -139,21 +158,16 @@ impl<T: Threading> Router<T> {
     where
         T: Holds<H>,
     {
-        self.add(Scope::AnyMethod, pattern, BoxHandler::new(handler))
+        or_panic(self.try_any(pattern, handler))
     }
 
     /// Gives `handler` every request for `prefix` and the paths below it. It is usually another
-    /// router, perhaps inside middleware, whose patterns then start where the prefix ends.
+    /// router, whose patterns then start where the prefix ends.
     ///
     /// ```
-    /// # use zerohttp::{Error, Handler, RequestCtx, StatusCode, handlers::Router};
+    /// # use zerohttp::{RequestCtx, handlers::Router};
     /// # async fn users(_: &mut RequestCtx) {}
-    /// let admin = Router::new().get("/users", users).around(async |ctx, next| {
-    ///     match ctx.remote_addr().ip().is_loopback() {
-    ///         true => next.run(ctx).await,
-    ///         false => Err(Error::from_status(StatusCode::FORBIDDEN)),
-    ///     }
-    /// });
+    /// let admin = Router::new().get("/users", users);
     /// let site = Router::new().nest("/admin", admin);
     /// ```
     ///
@@ -165,10 +179,7 @@ impl<T: Threading> Router<T> {
     where
         T: Holds<H>,
     {
-        match prefix.trim_end_matches('/') {
-            "" => self.fallback(handler),
-            prefix => self.add(Scope::Subtree, prefix, BoxHandler::new(handler)),
-        }
+        or_panic(self.try_nest(prefix, handler))
     }
 
     /// Gives `handler` the requests whose path has no route. A second fallback is a conflict.
@@ -177,75 +188,180 @@ impl<T: Threading> Router<T> {
     where
         T: Holds<H>,
     {
-        self.merge(Self { root: Node::new(), fallback: Some(BoxHandler::new(handler)) })
+        self.nest("/", handler)
     }
 
-    /// Like [`merge`](Self::merge), with `middleware` around each handler of `routes`. A path can have some
-    /// methods inside a group and others outside, and a request that no route takes never reaches it.
+    /// Adds the routes and the fallback of `other`, inside its layers. Those cover none of this router's
+    /// other routes. They do see a 405 for a path of theirs, so that `Cors` can answer a preflight.
+    #[track_caller]
+    pub fn merge(self, other: Self) -> Self {
+        or_panic(self.try_merge(other))
+    }
+
+    /// Passes every request of this router through `layer`. Layers run in the order in which they are
+    /// added, so the first is the outermost.
     ///
     /// ```
-    /// # use zerohttp::{Error, Next, RequestCtx, Result, StatusCode, handlers::Router};
-    /// # async fn list(_: &mut RequestCtx) {}
-    /// # async fn create(_: &mut RequestCtx) {}
+    /// use std::time::Duration;
+    /// use zerohttp::handlers::{Router, Timeout, Traced};
+    /// use zerohttp::{Error, Next, RequestCtx, Result, StatusCode};
+    ///
     /// async fn signed_in(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
     ///     ctx.request.cookie("session").ok_or(Error::from_status(StatusCode::FORBIDDEN))?;
     ///     next.run(ctx).await
     /// }
     ///
+    /// # async fn list(_: &mut RequestCtx) {}
     /// let router = Router::new()
-    ///     .group(signed_in, Router::new().post("/notes", create))
-    ///     .get("/notes", list);
+    ///     .get("/notes", list)
+    ///     .layer(Traced::layer())
+    ///     .layer(signed_in)
+    ///     .layer(Timeout::layer(Duration::from_secs(5)));
+    /// ```
+    ///
+    /// It covers the routes that are added before it and after it, what is merged or nested into the router,
+    /// and the router's 404 and 405. To cover only some routes, give those a router of their own, and
+    /// [merge](Self::merge) or [nest](Self::nest) that.
+    ///
+    /// The route has been chosen when a layer runs, so it can read the route's parameters. Middleware that
+    /// rewrites the path or the method goes [around](Handler::around) the router instead.
+    pub fn layer<L: Layer>(mut self, layer: L) -> Self
+    where
+        T: Holds<L>,
+    {
+        self.layers.push(BoxLayer::new(layer));
+        self
+    }
+
+    /// Like [`merge`](Self::merge), with `middleware` as the outermost layer of `routes`. A request that no
+    /// route takes never reaches it, not even for a 405.
+    ///
+    /// ```
+    /// # use zerohttp::{Error, RequestCtx, StatusCode, handlers::Router};
+    /// # async fn list(_: &mut RequestCtx) {}
+    /// # async fn create(_: &mut RequestCtx) {}
+    /// let router = Router::new().get("/notes", list).group(
+    ///     async |ctx, next| {
+    ///         ctx.request.cookie("session").ok_or(Error::from_status(StatusCode::FORBIDDEN))?;
+    ///         next.run(ctx).await
+    ///     },
+    ///     Router::new().post("/notes", create),
+    /// );
     /// ```
     #[track_caller]
-    pub fn group<M>(self, middleware: M, routes: Self) -> Self
+    pub fn group<M>(self, middleware: M, mut routes: Self) -> Self
     where
-        M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + Clone + 'static,
-        T: Holds<Around<M, BoxHandler<T>>>,
+        M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + 'static,
+        T: Holds<M>,
     {
-        let wrap = |handler: BoxHandler<T>| BoxHandler::new(handler.around(middleware.clone()));
-        let mut wrapped = Self { root: Node::new(), fallback: routes.fallback.map(wrap) };
-        for route in routes.root.into_routes() {
-            wrapped.insert(Route { handler: wrap(route.handler), ..route });
-        }
-        self.merge(wrapped)
+        routes.layers.insert(0, BoxLayer::new(middleware));
+        or_panic(self.absorb(routes, false))
+    }
+}
+
+/// Routes from a configuration. Each method fails with [`InvalidInput`](io::ErrorKind::InvalidInput) where
+/// the one without `try_` panics, and the error names the pattern and the cause.
+impl<T: Threading> Router<T> {
+    /// Like [`route`](Self::route), with an error in place of the panic.
+    ///
+    /// ```
+    /// # use zerohttp::{Method, RequestCtx, handlers::Router};
+    /// # async fn page(_: &mut RequestCtx) {}
+    /// let error = Router::new().try_route(Method::GET, "/pages/{id", page).unwrap_err();
+    /// assert_eq!(error.to_string(), "the route `/pages/{id` is malformed: a `{` is not closed");
+    /// ```
+    pub fn try_route<H: Handler>(
+        self,
+        method: Method,
+        pattern: &str,
+        handler: H,
+    ) -> io::Result<Self>
+    where
+        T: Holds<H>,
+    {
+        self.add(Scope::Method(method), pattern, BoxHandler::new(handler))
     }
 
-    /// Adds the routes and the fallback of `other`.
-    #[track_caller]
-    pub fn merge(mut self, other: Self) -> Self {
-        let both = self.fallback.is_some() && other.fallback.is_some();
-        assert!(!both, "the router has a fallback already, or a handler nested at `/`");
-        self.fallback = self.fallback.or(other.fallback);
+    /// Like [`any`](Self::any), with an error in place of the panic.
+    pub fn try_any<H: Handler>(self, pattern: &str, handler: H) -> io::Result<Self>
+    where
+        T: Holds<H>,
+    {
+        self.add(Scope::AnyMethod, pattern, BoxHandler::new(handler))
+    }
+
+    /// Like [`nest`](Self::nest), with an error in place of the panic.
+    pub fn try_nest<H: Handler>(self, prefix: &str, handler: H) -> io::Result<Self>
+    where
+        T: Holds<H>,
+    {
+        let handler = BoxHandler::new(handler);
+        match prefix.trim_end_matches('/') {
+            "" => self.set_fallback(Endpoint::new(handler)),
+            prefix => self.add(Scope::Subtree, prefix, handler),
+        }
+    }
+
+    /// Like [`merge`](Self::merge), with an error in place of the panic.
+    pub fn try_merge(self, other: Self) -> io::Result<Self> {
+        self.absorb(other, true)
+    }
+
+    /// Moves the routes of `other` here, each with a share of its layers.
+    fn absorb(mut self, other: Self, layers_see_405: bool) -> io::Result<Self> {
+        let wrap = |mut endpoint: Endpoint<T>| {
+            endpoint.layers.splice(..0, other.layers.iter().cloned());
+            endpoint.path_layers =
+                if layers_see_405 { other.layers.len() + endpoint.path_layers } else { 0 };
+            endpoint
+        };
+        if let Some(fallback) = other.fallback {
+            self = self.set_fallback(wrap(fallback))?;
+        }
         for route in other.root.into_routes() {
-            self.insert(route);
+            self.root.insert(Route { handler: wrap(route.handler), ..route }).map_err(invalid)?;
         }
-        self
+        Ok(self)
     }
 
-    #[track_caller]
-    fn add(mut self, scope: Scope, pattern: &str, handler: BoxHandler<T>) -> Self {
-        let parsed = Pattern::parse(pattern).and_then(|it| match (&scope, it.pieces.last()) {
-            (Scope::Subtree, Some(Piece::Rest(_))) => Err("a prefix needs no `{*name}`"),
-            _ => Ok(it),
-        });
-        match parsed {
-            Ok(pattern) => self.insert(Route { scope, pattern, handler }),
-            Err(fault) => panic!("the route `{pattern}` is malformed: {fault}"),
+    fn set_fallback(mut self, fallback: Endpoint<T>) -> io::Result<Self> {
+        if self.fallback.replace(fallback).is_some() {
+            return Err(invalid(
+                "the router has a fallback already, or a handler nested at `/`".into(),
+            ));
         }
-        self
+        Ok(self)
     }
 
-    #[track_caller]
-    fn insert(&mut self, route: Route<BoxHandler<T>>) {
-        if let Err(conflict) = self.root.insert(route) {
-            panic!("{conflict}");
+    fn add(mut self, scope: Scope, text: &str, handler: BoxHandler<T>) -> io::Result<Self> {
+        let malformed = |fault| invalid(format!("the route `{text}` is malformed: {fault}"));
+        let pattern = Pattern::parse(text).map_err(malformed)?;
+        if scope == Scope::Subtree && matches!(pattern.pieces.last(), Some(Piece::Rest(_))) {
+            return Err(malformed("a prefix needs no `{*name}`"));
         }
+        self.root
+            .insert(Route { scope, pattern, handler: Endpoint::new(handler) })
+            .map_err(invalid)?;
+        Ok(self)
     }
+}
 
+fn invalid(cause: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, cause)
+}
+
+#[track_caller]
+fn or_panic<T>(result: io::Result<T>) -> T {
+    match result {
+        Ok(router) => router,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+impl<T: Threading> Router<T> {
     /// Chooses the handler, and gives the request its parameters and its mount depth.
     #[inline]
-    fn choose(&self, ctx: &mut RequestCtx) -> Result<&BoxHandler<T>> {
-        let request = &mut ctx.request;
+    fn choose(&self, request: &mut Request) -> Result<&Endpoint<T>> {
         let mut params = std::mem::take(request.params_mut());
         let plain = request.uri().plain_path();
         let is_plain = plain.is_some();
@@ -263,7 +379,7 @@ impl<T: Threading> Router<T> {
             self.look_for_rivals(route, request)?;
         }
 
-        let Some(route) = route else { return self.miss(ctx) };
+        let Some(route) = route else { return self.miss(request) };
         request.set_route(Some(route.pattern.as_str()));
         if let Scope::Subtree = route.scope {
             request.set_mount_depth(request.mount_depth() + route.pattern.pieces.len());
@@ -272,11 +388,7 @@ impl<T: Threading> Router<T> {
     }
 
     #[inline(never)]
-    fn look_for_rivals(
-        &self,
-        route: Option<&Route<BoxHandler<T>>>,
-        request: &mut Request,
-    ) -> Result {
+    fn look_for_rivals(&self, route: Option<&Route<Endpoint<T>>>, request: &mut Request) -> Result {
         if !request.uri().has_other_readings() {
             return Ok(());
         }
@@ -288,15 +400,52 @@ impl<T: Threading> Router<T> {
         }
     }
 
-    fn miss(&self, ctx: &mut RequestCtx) -> Result<&BoxHandler<T>> {
-        let allowed = self.root.allowed(below(ctx.request.path(), ctx.request.mount_depth()));
-        // A fallback is known by the prefix of its router.
-        ctx.request.set_route((allowed.is_empty() && self.fallback.is_some()).then_some(""));
-        if allowed.is_empty() {
-            return self.fallback.as_ref().ok_or_else(|| Error::from_status(StatusCode::NOT_FOUND));
+    fn miss(&self, request: &mut Request) -> Result<&Endpoint<T>> {
+        request.set_route(None);
+        if !self.root.allowed(below(request.path(), request.mount_depth())).is_empty() {
+            return Err(Error::from_status(StatusCode::METHOD_NOT_ALLOWED));
         }
-        ctx.response.set_header("Allow", allowed.join(", "));
-        Err(Error::from_status(StatusCode::METHOD_NOT_ALLOWED))
+        let fallback =
+            self.fallback.as_ref().ok_or_else(|| Error::from_status(StatusCode::NOT_FOUND))?;
+        // A fallback is known by the prefix of its router.
+        request.set_route(Some(""));
+        Ok(fallback)
+    }
+
+    /// Fails with `error`, from inside the layers.
+    async fn refuse(&self, ctx: &mut RequestCtx, error: Error) -> Result {
+        let mut layers = self.layers.clone();
+        let mut allow = None;
+        if error.status() == StatusCode::METHOD_NOT_ALLOWED {
+            let path = below(ctx.request.path(), ctx.request.mount_depth());
+            allow = Some(self.root.allowed(path).join(", "));
+            if let Some(merged) = self.root.find_any(path, |endpoint| endpoint.path_layers > 0) {
+                layers.extend_from_slice(&merged.layers[..merged.path_layers]);
+            }
+        }
+        let refusal = Refusal { error: Cell::new(Some(error)), allow };
+        layers.handle(ctx, Next::new(&refusal)).await
+    }
+}
+
+impl<T: Threading> Endpoint<T> {
+    fn new(handler: BoxHandler<T>) -> Self {
+        Self { handler, layers: Vec::new(), path_layers: 0 }
+    }
+}
+
+impl<T: Threading> Handler for Endpoint<T> {
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        self.layers.handle(ctx, Next::new(&self.handler))
+    }
+}
+
+impl Handler for Refusal {
+    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
+        if let Some(allow) = &self.allow {
+            ctx.response.set_header("Allow", allow);
+        }
+        Err(self.error.take().expect("`Next` runs its handler once"))
     }
 }
 
@@ -316,7 +465,14 @@ impl<T: Threading> Handler for Router<T> {
     #[inline]
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
         let depth = ctx.request.mount_depth();
-        let result = self.choose(ctx)?.handle(ctx).await;
+        let result = match self.choose(&mut ctx.request) {
+            Ok(endpoint) if self.layers.is_empty() && endpoint.layers.is_empty() => {
+                endpoint.handler.handle(ctx).await
+            }
+            Ok(endpoint) => self.layers.handle(ctx, Next::new(endpoint)).await,
+            // Boxed, so that a request which has a route does not carry room for this.
+            Err(error) => Box::pin(self.refuse(ctx, error)).await,
+        };
         // Middleware may go on to offer the request to another handler.
         ctx.request.set_mount_depth(depth);
         result
@@ -325,7 +481,7 @@ impl<T: Threading> Handler for Router<T> {
 
 impl<T: Threading> Default for Router<T> {
     fn default() -> Self {
-        Self { root: Node::new(), fallback: None }
+        Self { root: Node::new(), fallback: None, layers: Vec::new() }
     }
 }
 

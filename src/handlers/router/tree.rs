@@ -102,6 +102,14 @@ impl<H> Node<H> {
         })
     }
 
+    /// The handler of the most specific route for `path` that `is_wanted`, whatever its method.
+    pub(super) fn find_any(&self, path: &str, is_wanted: impl Fn(&H) -> bool) -> Option<&H> {
+        let route = self.search(path, &mut false, &mut |routes| {
+            routes.iter().find(|it| is_wanted(&it.handler))
+        });
+        route.map(|route| &route.handler)
+    }
+
     /// The methods that have a route for `path`, in alphabetical order.
     pub(super) fn allowed(&self, path: &str) -> Vec<&str> {
         let mut allowed = Vec::new();

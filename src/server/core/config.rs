@@ -10,7 +10,8 @@ use crate::wire::HeadLimits;
 use crate::wire::encode::DateLine;
 use crate::{Request, Response};
 
-type ErrorMapper = dyn Fn(&Error, &Request, &mut Response) + Send + Sync;
+/// Rewrites the answer to an error. See [`Server::map_errors`](crate::Server::map_errors).
+pub type ErrorMapper = dyn Fn(&Error, &Request, &mut Response) + Send + Sync;
 /// Answers an error if it is of one type, and says whether it was.
 type ErrorType = dyn Fn(&Error, &mut Response) -> bool + Send + Sync;
 type CompletionHook = dyn Fn(&Completion<'_>) + Send + Sync;

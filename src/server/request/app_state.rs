@@ -4,8 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::ctx::RequestCtx;
-use super::handler::{Handler, streaming};
-use crate::server::core::error::Outcome;
+use super::handler::{Handler, Next, streaming};
+use crate::server::core::error::{Outcome, Result};
 
 /// Lends one value, such as a pool of connections, to plain functions.
 ///
@@ -49,6 +49,33 @@ impl<T: 'static> State<T> {
     {
         let state = self.clone();
         streaming(async move |ctx: &mut RequestCtx| function(&state, ctx).await)
+    }
+
+    /// A [layer](crate::Layer) that calls `function` with the value. `around` and `group` take it too.
+    ///
+    /// ```
+    /// use std::collections::HashSet;
+    /// use zerohttp::{Error, Next, RequestCtx, Result, State, StatusCode, handlers::Router};
+    ///
+    /// async fn known_user(users: &HashSet<String>, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    ///     match ctx.request.param("user") {
+    ///         Some(user) if users.contains(user) => next.run(ctx).await,
+    ///         _ => Err(Error::from_status(StatusCode::NOT_FOUND)),
+    ///     }
+    /// }
+    ///
+    /// let users = State::new(HashSet::from(["ann".to_owned()]));
+    /// let router = Router::new().layer(users.layer(known_user));
+    /// ```
+    pub fn layer<F>(
+        &self,
+        function: F,
+    ) -> impl AsyncFn(&mut RequestCtx, Next<'_>) -> Result + use<T, F>
+    where
+        F: AsyncFn(&T, &mut RequestCtx, Next<'_>) -> Result + 'static,
+    {
+        let state = self.clone();
+        async move |ctx: &mut RequestCtx, next: Next<'_>| function(&state, ctx, next).await
     }
 }
 

@@ -1,9 +1,11 @@
-//! [`BoxHandler`]: a handler whose type is erased, at no allocation per request.
+//! [`BoxHandler`] and [`BoxLayer`], whose types are erased at no allocation per request.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::ctx::RequestCtx;
-use super::handler::{Erased, Handler, run_erased};
+use super::erased_future::{ErasedFuture, FutureStorage};
+use super::handler::{Erased, Handler, Layer, Next, run_erased};
 use crate::server::core::error::Result;
 
 /// Any handler, behind one type. It is what a router keeps, and lets a program choose between
@@ -47,6 +49,74 @@ impl<T: Threading> fmt::Debug for BoxHandler<T> {
     }
 }
 
+/// Any layer, behind one type. Clones share it. It is what a router keeps, and a slice of them is a layer too.
+///
+/// ```
+/// use zerohttp::handlers::{Compress, Router, Traced};
+/// use zerohttp::server::BoxLayer;
+///
+/// let mut layers: Vec<BoxLayer> = vec![BoxLayer::new(Traced::layer())];
+/// if std::env::var_os("COMPRESS").is_some() {
+///     layers.push(BoxLayer::new(Compress::layer()));
+/// }
+/// let router = layers.into_iter().fold(Router::new(), Router::layer);
+/// ```
+pub struct BoxLayer<T: Threading = AnyThread>(Arc<T::ErasedLayer>);
+
+impl<T: Threading> BoxLayer<T> {
+    /// Boxes `layer`.
+    pub fn new<L: Layer>(layer: L) -> Self
+    where
+        T: Holds<L>,
+    {
+        Self(T::erase_layer(layer))
+    }
+}
+
+impl<T: Threading> Layer for BoxLayer<T> {
+    async fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+        let storage = ctx.storage().pop().unwrap_or_default();
+        let mut future = self.0.start(ctx, next, storage);
+        let result = (&mut future).await;
+        let storage = future.into_storage();
+        ctx.storage().push(storage);
+        result
+    }
+}
+
+impl<T: Threading> Clone for BoxLayer<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T: Threading> fmt::Debug for BoxLayer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BoxLayer").finish_non_exhaustive()
+    }
+}
+
+/// [`Layer`] in a form that can be a trait object.
+pub trait ErasedLayer {
+    fn start<'a>(
+        &'a self,
+        ctx: &'a mut RequestCtx,
+        next: Next<'a>,
+        storage: FutureStorage,
+    ) -> ErasedFuture<'a>;
+}
+
+impl<L: Layer> ErasedLayer for L {
+    fn start<'a>(
+        &'a self,
+        ctx: &'a mut RequestCtx,
+        next: Next<'a>,
+        storage: FutureStorage,
+    ) -> ErasedFuture<'a> {
+        ErasedFuture::new(storage, || self.handle(ctx, next))
+    }
+}
+
 /// Marks a [`BoxHandler`] or a router that workers can share. Its handlers are `Send + Sync`,
 /// though their futures need not be.
 #[derive(Debug)]
@@ -61,23 +131,32 @@ pub enum OneThread {}
 pub trait Threading: 'static {
     #[doc(hidden)]
     type Erased: Erased + ?Sized;
+    #[doc(hidden)]
+    type ErasedLayer: ErasedLayer + ?Sized;
 }
 
 impl Threading for AnyThread {
     type Erased = dyn Erased + Send + Sync;
+    type ErasedLayer = dyn ErasedLayer + Send + Sync;
 }
 
 impl Threading for OneThread {
     type Erased = dyn Erased;
+    type ErasedLayer = dyn ErasedLayer;
 }
 
-/// Says which handlers a [`Threading`] admits: those that are `Send + Sync` for [`AnyThread`],
+/// Says which handlers and layers a [`Threading`] admits: those that are `Send + Sync` for [`AnyThread`],
 /// and all for [`OneThread`].
 pub trait Holds<H>: Threading {
     #[doc(hidden)]
     fn erase(handler: H) -> Box<Self::Erased>
     where
         H: Handler;
+
+    #[doc(hidden)]
+    fn erase_layer(layer: H) -> Arc<Self::ErasedLayer>
+    where
+        H: Layer;
 }
 
 impl<H: Send + Sync> Holds<H> for AnyThread {
@@ -87,6 +166,13 @@ impl<H: Send + Sync> Holds<H> for AnyThread {
     {
         Box::new(handler)
     }
+
+    fn erase_layer(layer: H) -> Arc<Self::ErasedLayer>
+    where
+        H: Layer,
+    {
+        Arc::new(layer)
+    }
 }
 
 impl<H> Holds<H> for OneThread {
@@ -95,5 +181,12 @@ impl<H> Holds<H> for OneThread {
         H: Handler,
     {
         Box::new(handler)
+    }
+
+    fn erase_layer(layer: H) -> Arc<Self::ErasedLayer>
+    where
+        H: Layer,
+    {
+        Arc::new(layer)
     }
 }

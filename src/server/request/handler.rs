@@ -1,6 +1,7 @@
-//! [`Handler`], and the two ways to wrap one: middleware and streaming.
+//! [`Handler`], and [`Layer`], which is middleware around one.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::ctx::RequestCtx;
 use super::erased_future::{ErasedFuture, FutureStorage};
@@ -28,11 +29,14 @@ use crate::transport::misuse;
 ///     }
 /// }
 /// ```
+///
+/// An `Arc` of a handler is one too, so that several routes or servers can share it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a zerohttp handler",
     label = "expected `async fn(ctx: &mut RequestCtx)` that returns `()` or `Result<(), E>`",
     note = "`E` has to convert to `Box<dyn Error + Send + Sync>`, which `Box<dyn Error>` does not",
     note = "write a closure as `async |ctx: &mut RequestCtx| {{ .. }}`, with the argument's type",
+    note = "a function that makes a handler returns `impl Handler`, not `impl AsyncFn`",
     note = "a handler answers by writing to `ctx.response`, not by returning a value; end a setter's call with `;`"
 )]
 pub trait Handler: 'static {
@@ -40,7 +44,8 @@ pub trait Handler: 'static {
     fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result>;
 
     /// Wraps this handler in `middleware`, which runs on the head alone, before any of the body
-    /// is read. The last one added is the outermost.
+    /// is read. The last one added is the outermost. This is [`Layer::wrap`] for a closure, whose
+    /// arguments then need no types.
     ///
     /// ```
     /// use zerohttp::{Error, Handler, RequestCtx, Result, StatusCode, streaming};
@@ -64,14 +69,14 @@ pub trait Handler: 'static {
         Self: Sized,
         M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + 'static,
     {
-        Around { middleware, inner: self }
+        middleware.wrap(self)
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<F, R> Handler for F
 where
-    F: AsyncFn(&mut RequestCtx) -> R + 'static,
+    F: AsyncFn(&mut RequestCtx) -> R + for<'a> Function<'a> + 'static,
     R: Outcome,
 {
     #[inline]
@@ -85,32 +90,115 @@ where
     }
 }
 
-/// A handler inside middleware. See [`Handler::around`].
-#[derive(Clone)]
-#[must_use = "`around` returns a new handler"]
-pub struct Around<M, H> {
-    middleware: M,
-    inner: H,
-}
+/// Holds for every function and closure. The compiler allows that `Arc` may one day be an `AsyncFn`, but
+/// knows that it is no `FnOnce`. Only this bound tells it that the two handlers here cannot overlap.
+pub trait Function<'a> {}
 
-impl<M, H> Handler for Around<M, H>
-where
-    M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + 'static,
-    H: Handler,
-{
-    #[inline]
-    async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        (self.middleware)(ctx, Next(&self.inner)).await
+impl<'a, F: FnOnce(&'a mut RequestCtx) -> T, T> Function<'a> for F {}
+
+impl<H: Handler> Handler for Arc<H> {
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        H::handle(self, ctx)
     }
 }
 
-/// The handler that a middleware wraps. A middleware that is a function takes
-/// `next: Next<'_>`.
+/// Middleware: code that runs around a handler, on the head alone, before any of the body is read.
+///
+/// Any `async fn(&mut RequestCtx, Next<'_>) -> Result` is a layer, and so is an async closure that states those
+/// types. [`State::layer`](crate::State::layer) makes one that shares a value. Add a layer to a router with
+/// [`Router::layer`](crate::handlers::Router::layer), and to any other handler with [`wrap`](Self::wrap).
+///
+/// ```
+/// use zerohttp::{Layer, Next, RequestCtx, Result, handlers::Router};
+///
+/// struct ServedBy(String);
+///
+/// impl Layer for ServedBy {
+///     async fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+///         ctx.response.set_header("X-Served-By", &self.0);
+///         next.run(ctx).await
+///     }
+/// }
+///
+/// let router = Router::new().layer(ServedBy("web-1".into()));
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a zerohttp layer",
+    label = "expected `async fn(ctx: &mut RequestCtx, next: Next<'_>) -> Result`",
+    note = "write a closure as `async |ctx: &mut RequestCtx, next: Next<'_>| {{ .. }}`, with both types",
+    note = "make a ready-made one with its `layer` function, as in `Timeout::layer(limit)`"
+)]
+pub trait Layer: 'static {
+    /// Answers the request in `ctx`, or has `next` answer it.
+    fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> impl Future<Output = Result>;
+
+    /// A handler that runs `handler` inside this layer.
+    fn wrap<H: Handler>(self, handler: H) -> Around<Self, H>
+    where
+        Self: Sized,
+    {
+        Around { layer: self, inner: handler }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F> Layer for F
+where
+    F: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + 'static,
+{
+    async fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+        self(ctx, next).await
+    }
+}
+
+/// Runs the layers in order, so that the first is the outermost.
+impl<L: Layer> Layer for [L] {
+    async fn handle(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+        match self {
+            [] => next.run(ctx).await,
+            [last] => last.handle(ctx, next).await,
+            [first, layers @ ..] => first.handle(ctx, Next(&Inner { layers, last: next.0 })).await,
+        }
+    }
+}
+
+/// What lies inside one layer of a list.
+struct Inner<'a, L> {
+    layers: &'a [L],
+    last: &'a dyn Erased,
+}
+
+impl<L: Layer> Erased for Inner<'_, L> {
+    fn start<'a>(&'a self, ctx: &'a mut RequestCtx, storage: FutureStorage) -> ErasedFuture<'a> {
+        ErasedFuture::new(storage, || self.layers.handle(ctx, Next(self.last)))
+    }
+}
+
+/// A handler inside a layer. See [`Layer::wrap`] and [`Handler::around`].
+#[derive(Clone)]
+#[must_use = "this is a new handler, and the old one is unchanged"]
+pub struct Around<L, H> {
+    layer: L,
+    inner: H,
+}
+
+impl<L: Layer, H: Handler> Handler for Around<L, H> {
+    fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        self.layer.handle(ctx, Next::new(&self.inner))
+    }
+}
+
+/// What lies inside a [`Layer`]: further layers, and then the handler.
 // The type is erased, at one indirect call. With it as a parameter, nine layers overflow the
 // compiler's depth limit, and one fails to compile around a closure that holds a reference.
 pub struct Next<'a>(&'a dyn Erased);
 
-impl Next<'_> {
+impl<'a> Next<'a> {
+    /// Stands for `handler`, so that a router of your own can call [`Layer::handle`].
+    pub fn new(handler: &'a impl Handler) -> Self {
+        Self(handler)
+    }
+
     /// Runs the inner handler. An error that it returns has not become a response yet.
     ///
     /// Nothing of the response has been sent when this returns, unless the handler has called
@@ -183,7 +271,7 @@ where
 }
 
 /// [`Handler`] in a form that can be a trait object, at no allocation per request.
-pub trait Erased: 'static {
+pub trait Erased {
     fn start<'a>(&'a self, ctx: &'a mut RequestCtx, storage: FutureStorage) -> ErasedFuture<'a>;
 }
 
@@ -204,7 +292,7 @@ pub(crate) async fn run_erased(handler: &(impl Erased + ?Sized), ctx: &mut Reque
     result
 }
 
-impl<M, H> fmt::Debug for Around<M, H> {
+impl<L, H> fmt::Debug for Around<L, H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Around").finish_non_exhaustive()
     }

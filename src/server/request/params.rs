@@ -1,11 +1,14 @@
-//! A route's and a query's parameters as typed values.
+//! What a route gives its request: typed parameters, and an error mapper of its own.
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use http::StatusCode;
 
 use super::ctx::RequestCtx;
+use super::failure::OwnMapper;
+use crate::server::core::config::ErrorMapper;
 use crate::server::core::error::{Error, Result};
 
 /// Routing.
@@ -43,6 +46,12 @@ impl RequestCtx {
     pub fn parse_query<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
         let value = self.request.query(name).filter(|value| !value.is_empty());
         value.map(str::parse).transpose().map_err(|cause| invalid("query", name, &cause))
+    }
+
+    /// Replaces [`Server::map_errors`](crate::Server::map_errors) for this request, as
+    /// [`MapErrors`](crate::handlers::MapErrors) does. It does not reach a detached function.
+    pub fn set_error_mapper(&mut self, mapper: Arc<ErrorMapper>) {
+        self.values.insert(OwnMapper(mapper));
     }
 }
 
