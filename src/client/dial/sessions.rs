@@ -103,7 +103,7 @@ impl ResolvesClientCert for Distinct {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "self-signed"))]
 mod tests {
     use std::time::Duration;
 

@@ -108,7 +108,7 @@ pub(crate) fn webpki_fault(error: &Error) -> Option<&webpki::Error> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "self-signed"))]
 mod tests {
     use rcgen::ExtendedKeyUsagePurpose::{Any, ClientAuth, ServerAuth};
     use rcgen::{CertificateParams, KeyPair, PublicKeyData, date_time_ymd};
