@@ -18,7 +18,6 @@ pub mod blocking;
 mod builder;
 mod call;
 mod connector;
-mod decode;
 mod destination;
 mod dial;
 mod error;

@@ -11,11 +11,9 @@ use brotli::{
     enc::encode::{BrotliEncoderDestroyInstance, BrotliEncoderOperation, BrotliEncoderStateStruct},
 };
 
-use super::{
-    Level, Progress, decoder,
-    encoder::{self, Flush, Mode},
-    recycler::{Recycler, SLACK},
-};
+use super::engine::{DecodeEngine, EncodeEngine, Flush, Mode, Progress};
+use super::kind::Level;
+use super::recycler::{Recycler, SLACK};
 
 const DEFAULT_QUALITY: u8 = 4;
 
@@ -176,7 +174,7 @@ impl Compressor {
     }
 }
 
-impl encoder::Engine for Compressor {
+impl EncodeEngine for Compressor {
     fn run(&mut self, input: &[u8], flush: Flush, out: &mut Vec<u8>) {
         match self.plan.mode {
             Mode::Whole => self.compress(input, flush, out),
@@ -226,7 +224,7 @@ impl Decompressor {
     }
 }
 
-impl decoder::Engine for Decompressor {
+impl DecodeEngine for Decompressor {
     fn step(&mut self, input: &[u8], out: &mut [u8]) -> Option<Progress> {
         let mut progress = Progress::default();
         if !self.ended {

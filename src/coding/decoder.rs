@@ -2,7 +2,8 @@
 
 use std::{fmt, mem};
 
-use super::{CHECKS_MEMORY, Coding, DecodeError};
+use super::engine::{CHECKS_MEMORY, DecodeEngine, Identity, Progress};
+use super::kind::{Coding, DecodeError};
 use crate::spares::{Keyed, Spares};
 
 /// Decodes a body that comes in pieces, into as little room as the caller likes.
@@ -45,53 +46,15 @@ pub struct Decoder {
 
 enum State {
     Unused,
-    Running(Box<dyn Engine>),
+    Running(Box<dyn DecodeEngine>),
     Failed(DecodeError),
-}
-
-/// What one [`Decoder::step`] did.
-#[non_exhaustive]
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-#[must_use]
-pub struct Progress {
-    /// How many bytes of the input it took.
-    pub read: usize,
-    /// How many bytes of the output it filled.
-    pub written: usize,
-}
-
-impl Progress {
-    /// Whether it did nothing, which means that the decoder needs more input.
-    pub fn is_stalled(&self) -> bool {
-        self.read == 0 && self.written == 0
-    }
-}
-
-/// One coding's decompressor.
-pub(super) trait Engine: Send + Sync {
-    /// Does some work, or returns `None` if the input is corrupt. `out` is not empty.
-    fn step(&mut self, input: &[u8], out: &mut [u8]) -> Option<Progress>;
-
-    /// Whether the input may end here.
-    fn is_complete(&self) -> bool;
-
-    /// Whether the next byte starts a frame, which may ask for more memory than those before it.
-    fn is_between_frames(&self) -> bool {
-        false
-    }
-
-    /// Gets ready for a new stream, wherever the last one stopped.
-    fn reset(&mut self);
-
-    /// The heap bytes that it holds now.
-    fn memory(&self) -> u64;
 }
 
 /// The bytes that the unused engines of a thread may hold together.
 const MAX_SPARE_MEMORY: u64 = 4 << 20;
 
 thread_local! {
-    static SPARES: Spares<Keyed<Coding, Box<dyn Engine>>> = const { Spares::new(8) };
+    static SPARES: Spares<Keyed<Coding, Box<dyn DecodeEngine>>> = const { Spares::new(8) };
 }
 
 impl Decoder {
@@ -101,7 +64,7 @@ impl Decoder {
     }
 
     /// Skips white space and NULs behind a whole stream, which some servers leave there.
-    pub(crate) fn with_padding(mut self) -> Self {
+    pub(super) fn with_padding(mut self) -> Self {
         self.allows_padding = true;
         self
     }
@@ -176,14 +139,15 @@ impl Decoder {
             State::Running(_) | State::Unused => return Ok(Progress::default()),
         };
         if CHECKS_MEMORY {
-            let (held, bound) = (self.memory(), self.memory);
+            let held = self.memory();
+            let bound = self.memory;
             assert!(held <= bound, "{self:?} holds {held} bytes, over its bound of {bound}");
         }
         self.count(input, progress).inspect_err(|&error| self.stop(State::Failed(error)))
     }
 
     /// A spare engine that is within the bound on memory, or else a new one.
-    fn engine(&self) -> Box<dyn Engine> {
+    fn engine(&self) -> Box<dyn DecodeEngine> {
         let spare = SPARES.try_with(|spares| spares.take_keyed(&self.coding, self.memory));
         spare.ok().flatten().unwrap_or_else(|| match self.coding {
             Coding::Identity => Box::new(Identity),
@@ -210,6 +174,29 @@ impl Decoder {
         Ok(progress)
     }
 
+    /// Like [`Self::step`], and appends what it decodes to `out`, up to `room` bytes.
+    pub(crate) fn append(
+        &mut self,
+        input: &[u8],
+        out: &mut Vec<u8>,
+        room: usize,
+    ) -> Result<Progress, DecodeError> {
+        // Nothing can come of this step, so the room is not worth zeroing.
+        if input.is_empty() && matches!(self.state, State::Unused) {
+            return Ok(Progress::default());
+        }
+        let start = out.len();
+        out.resize(start + room, 0);
+        let progress = self.step(input, &mut out[start..]);
+        out.truncate(start + progress.map_or(0, |progress| progress.written));
+        progress
+    }
+
+    /// The bytes that it has decoded so far.
+    pub(super) fn written(&self) -> u64 {
+        self.written
+    }
+
     /// Decodes all of `input` and appends the result to `out`, which only the limit bounds.
     ///
     /// # Errors
@@ -219,11 +206,7 @@ impl Decoder {
         // The room must be zeroed first, so it starts small and grows as it is filled.
         let mut room = 1024;
         loop {
-            let start = out.len();
-            out.resize(start + room, 0);
-            let progress = self.step(input, &mut out[start..]);
-            out.truncate(start + progress.map_or(0, |progress| progress.written));
-            let progress = progress?;
+            let progress = self.append(input, out, room)?;
             if progress.is_stalled() {
                 return Ok(());
             }
@@ -251,7 +234,8 @@ impl Decoder {
 
     /// Starts a new stream under the same limit.
     pub fn reset(&mut self) {
-        (self.written, self.memory) = (0, 0);
+        self.written = 0;
+        self.memory = 0;
         self.stop(State::Unused);
     }
 
@@ -291,26 +275,5 @@ impl fmt::Debug for State {
             Self::Running(_) => f.write_str("Running"),
             Self::Failed(error) => f.debug_tuple("Failed").field(error).finish(),
         }
-    }
-}
-
-/// It has no size, so boxing it allocates nothing.
-struct Identity;
-
-impl Engine for Identity {
-    fn step(&mut self, input: &[u8], out: &mut [u8]) -> Option<Progress> {
-        let len = input.len().min(out.len());
-        out[..len].copy_from_slice(&input[..len]);
-        Some(Progress { read: len, written: len })
-    }
-
-    fn is_complete(&self) -> bool {
-        true
-    }
-
-    fn reset(&mut self) {}
-
-    fn memory(&self) -> u64 {
-        0
     }
 }

@@ -2,7 +2,8 @@
 
 use std::{fmt, mem};
 
-use super::{CHECKS_MEMORY, Coding, Level};
+use super::engine::{CHECKS_MEMORY, EncodeEngine, Flush, Identity, Mode};
+use super::kind::{Coding, Level};
 use crate::spares::{Keyed, Spares};
 
 /// Compresses a body that comes in pieces, appending to the caller's buffer.
@@ -25,7 +26,7 @@ use crate::spares::{Keyed, Spares};
 /// Making one is cheap once the thread has dropped another of the same coding and level.
 pub struct Encoder {
     kind: Kind,
-    engine: Box<dyn Engine>,
+    engine: Box<dyn EncodeEngine>,
     /// Whether the engine holds a stream that is not finished.
     in_stream: bool,
 }
@@ -38,39 +39,11 @@ struct Kind {
     mode: Mode,
 }
 
-/// How an engine gets its input.
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) enum Mode {
-    /// In one call. A thread makes one such call at a time, so it may take what memory it likes.
-    Whole,
-    /// In pieces. Thousands of streams may wait for their next, so each has to be small.
-    Stream,
-}
-
-/// One coding's compressor.
-pub(super) trait Engine: Send + Sync {
-    /// Takes all of `input`, then does `flush`.
-    fn run(&mut self, input: &[u8], flush: Flush, out: &mut Vec<u8>);
-
-    /// Gets ready for a new stream, wherever the last one stopped.
-    fn reset(&mut self);
-
-    /// The heap bytes that it holds now.
-    fn memory(&self) -> u64;
-}
-
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) enum Flush {
-    None,
-    Sync,
-    Finish,
-}
-
 /// The bytes that the unused engines of a thread may hold together.
 const MAX_SPARE_MEMORY: u64 = 8 << 20;
 
 thread_local! {
-    static SPARES: Spares<Keyed<Kind, Box<dyn Engine>>> = const { Spares::new(8) };
+    static SPARES: Spares<Keyed<Kind, Box<dyn EncodeEngine>>> = const { Spares::new(8) };
 }
 
 impl Encoder {
@@ -175,20 +148,5 @@ impl fmt::Debug for Encoder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Kind { coding, level, .. } = &self.kind;
         f.debug_struct("Encoder").field("coding", coding).field("level", level).finish()
-    }
-}
-
-/// It has no size, so boxing it allocates nothing.
-struct Identity;
-
-impl Engine for Identity {
-    fn run(&mut self, input: &[u8], _: Flush, out: &mut Vec<u8>) {
-        out.extend_from_slice(input);
-    }
-
-    fn reset(&mut self) {}
-
-    fn memory(&self) -> u64 {
-        0
     }
 }

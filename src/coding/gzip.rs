@@ -2,10 +2,8 @@
 
 use flate2::{Compress, Compression, Crc, Decompress, FlushCompress, FlushDecompress, Status};
 
-use super::{
-    Level, Progress, decoder,
-    encoder::{self, Flush},
-};
+use super::engine::{DecodeEngine, EncodeEngine, Flush, Progress};
+use super::kind::Level;
 
 /// Each takes one block when it is made, of the same size at every level.
 pub(super) const DEFLATER_MEMORY: u64 = 384 << 10;
@@ -31,7 +29,7 @@ fn compression(level: Level) -> Compression {
     Compression::new(level.on_scale(0..=9, 6).into())
 }
 
-impl encoder::Engine for Deflater {
+impl EncodeEngine for Deflater {
     fn run(&mut self, mut input: &[u8], flush: Flush, out: &mut Vec<u8>) {
         let mode = match flush {
             Flush::None => FlushCompress::None,
@@ -92,7 +90,7 @@ impl Inflater {
     }
 }
 
-impl decoder::Engine for Inflater {
+impl DecodeEngine for Inflater {
     fn step(&mut self, input: &[u8], out: &mut [u8]) -> Option<Progress> {
         match (self.stream, input) {
             (Stream::Ended, _) | (Stream::Unknown, []) => return Some(Progress::default()),
@@ -201,7 +199,7 @@ impl GzipInflater {
     }
 }
 
-impl decoder::Engine for GzipInflater {
+impl DecodeEngine for GzipInflater {
     fn step(&mut self, input: &[u8], out: &mut [u8]) -> Option<Progress> {
         let mut progress = Progress::default();
         loop {

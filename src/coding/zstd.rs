@@ -5,10 +5,8 @@ use zstd::zstd_safe::{
     zstd_sys::ZSTD_EndDirective,
 };
 
-use super::{
-    Level, Progress, decoder,
-    encoder::{self, Flush, Mode},
-};
+use super::engine::{DecodeEngine, EncodeEngine, Flush, Mode, Progress};
+use super::kind::Level;
 
 /// HTTP allows a window of 8 MiB (RFC 9659). Levels above 19 would use a larger one.
 const MAX_WINDOW_LOG: u32 = 23;
@@ -56,7 +54,7 @@ impl Compressor {
     }
 }
 
-impl encoder::Engine for Compressor {
+impl EncodeEngine for Compressor {
     fn run(&mut self, input: &[u8], flush: Flush, out: &mut Vec<u8>) {
         let directive = match flush {
             Flush::None => ZSTD_EndDirective::ZSTD_e_continue,
@@ -116,7 +114,7 @@ impl Decompressor {
     }
 }
 
-impl decoder::Engine for Decompressor {
+impl DecodeEngine for Decompressor {
     fn step(&mut self, input: &[u8], out: &mut [u8]) -> Option<Progress> {
         // The library counts calls that achieve nothing, and fails after a few in a row.
         if input.is_empty() && !self.may_hold_output {

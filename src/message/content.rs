@@ -1,8 +1,10 @@
 //! What a body is made of: its media type and its coding.
 
+use http::StatusCode;
+
 use super::text::MediaType;
 use super::{BadResponse, Parts, Request, Response};
-use crate::coding::{self, Coding, DecodeError, Level};
+use crate::coding::{self, Coding, DecodeError, DecoderChain, Level};
 use crate::spare_buffers::with_scratch;
 
 impl Parts {
@@ -101,6 +103,32 @@ impl Response {
             Ok(())
         })
         .map_err(BadResponse)
+    }
+
+    /// What undoes its codings for a client, or `None` if the body stays as it is. A part of a coded body
+    /// cannot be decoded, and a coding that this build lacks is left in place.
+    pub(crate) fn decoders(&self, limit: u64) -> Option<DecoderChain> {
+        if self.status() == StatusCode::PARTIAL_CONTENT {
+            return None;
+        }
+        DecoderChain::new(self.headers().get_all_bytes("content-encoding"), limit)
+    }
+
+    /// Runs the body through its [`decoders`](Self::decoders).
+    pub(crate) fn decompress(&mut self, limit: u64) -> Result<(), DecodeError> {
+        let decoders = self.decoders(limit).filter(|_| !self.body().is_empty());
+        let Some(decoders) = decoders else { return Ok(()) };
+        with_scratch(|decoded| {
+            decoders.decode(self.body(), decoded)?;
+            self.set_body(decoded).mark_decoded();
+            Ok(())
+        })
+    }
+
+    /// Removes the fields that describe the coded bytes.
+    pub(crate) fn mark_decoded(&mut self) {
+        self.headers_mut().remove("content-encoding");
+        self.headers_mut().remove("content-length");
     }
 
     /// Whether `Content-Encoding` names a compression. Some servers put a charset or `none` there.

@@ -8,6 +8,7 @@ use http::Method;
 
 use super::retry::LastAttempt;
 use super::upload;
+use crate::client::Error;
 use crate::client::connector::{Connector, check_time};
 use crate::client::destination::Key;
 use crate::client::exchange::Delivery;
@@ -16,7 +17,6 @@ use crate::client::leased::Leased;
 use crate::client::pool::Lease;
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, TimeLimit};
-use crate::client::{Error, decode};
 use crate::message::{Headers, Request, Response, Uri};
 use crate::transport::{BufferedIo, Outgoing, now_or_never};
 use crate::wire::Framing;
@@ -280,7 +280,9 @@ pub(in crate::client) fn store_cookies_and_decode(
 ) -> Result<(), Error> {
     settings.store_cookies(settings.cookie_url(request).as_deref(), response);
     match delivery {
-        Delivery::Buffered => decode::in_place(response, settings),
-        Delivery::Streamed => Ok(()),
+        Delivery::Buffered if settings.decompress => {
+            response.decompress(settings.read.max_body_size).map_err(Error::undecodable)
+        }
+        _ => Ok(()),
     }
 }

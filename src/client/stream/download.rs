@@ -10,17 +10,20 @@ use std::{fmt, io, mem};
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
 use super::count::CallCount;
-use super::decoding::{Buffer, Decoding};
 use super::duplex::{Duplex, ReadHalf};
 use crate::client::connector::Connector;
 use crate::client::leased::Leased;
 use crate::client::time::TimeLimit;
-use crate::client::{Error, ErrorKind, Phase, decode};
-use crate::coding::DecodeError;
+use crate::client::{Error, ErrorKind, Phase};
+use crate::coding::{DecodeError, DecoderChain};
 use crate::message::{Headers, Response, Source};
 use crate::spare_buffers;
 use crate::sync::lock;
 use crate::transport::{Pipe, Upgraded, poll_read_buffered};
+use crate::wire::ByteQueue;
+
+/// The most that is decoded at a time, however well it was compressed.
+const PIECE: usize = 32 * 1024;
 
 /// The body of a response, read as it arrives.
 ///
@@ -44,13 +47,28 @@ use crate::transport::{Pipe, Upgraded, poll_read_buffered};
 pub struct Download {
     half: ReadHalf,
     /// What has been taken from the connection, or decoded, and not yet delivered.
-    ready: Buffer,
-    decoding: Option<Decoding>,
+    ready: ByteQueue,
+    decoding: Option<Box<Decoding>>,
     trailers: Headers,
     /// What was left on the connection after the last read, if that is known.
     unread: Option<u64>,
     /// Counts it as a balancer's load.
     call: Option<CallCount>,
+}
+
+struct Decoding {
+    decoders: DecoderChain,
+    /// What has been taken from the connection, and not yet decoded.
+    input: ByteQueue,
+}
+
+impl Decoding {
+    /// Does one step, which may fill the empty `out`. False if more input is needed.
+    fn step(&mut self, out: &mut Vec<u8>) -> Result<bool, DecodeError> {
+        let read = self.decoders.step(self.input.unread(), out, PIECE)?;
+        self.input.consume(read.unwrap_or(0));
+        Ok(read.is_some())
+    }
 }
 
 impl Download {
@@ -66,9 +84,10 @@ impl Download {
 
     /// What `response` holds of the body already, having come during the upload, is its start.
     pub(super) fn new(mut half: ReadHalf, response: &mut Response) -> Self {
-        let (mut ready, mut trailers) = (Buffer::default(), Headers::new());
+        let mut ready = ByteQueue::default();
+        let mut trailers = Headers::new();
         if response.try_body().is_some_and(|body| !body.is_empty()) {
-            ready.bytes = mem::take(response.body_mut());
+            ready = mem::take(response.body_mut()).into();
         }
         if !response.trailers().is_empty() {
             trailers = mem::take(response.trailers_mut());
@@ -76,15 +95,15 @@ impl Download {
         let (unread, decoders) = half.with(|duplex| {
             duplex.release_if_done();
             let unread = duplex.remaining();
-            if unread == Some(0) && ready.bytes.is_empty() {
+            if unread == Some(0) && ready.is_empty() {
                 return (unread, None);
             }
             response.parts.body.set_source(Source::Unread);
-            (unread, decode::decoders(response, duplex.settings(), u64::MAX))
+            (unread, duplex.settings().decompress.then(|| response.decoders(u64::MAX)).flatten())
         });
         let decoding = decoders.map(|decoders| {
-            decode::mark_decoded(response);
-            Decoding::new(decoders, mem::take(&mut ready))
+            response.mark_decoded();
+            Box::new(Decoding { decoders, input: mem::take(&mut ready) })
         });
         Self { half, ready, decoding, trailers, unread, call: None }
     }
@@ -104,7 +123,7 @@ impl Download {
     /// Dropping the future loses nothing.
     pub async fn chunk(&mut self) -> Result<Option<&[u8]>, Error> {
         poll_fn(|cx| self.poll_fill(cx)).await?;
-        Ok(Some(self.ready.take_rest()).filter(|chunk| !chunk.is_empty()))
+        Ok(Some(self.ready.take_unread()).filter(|chunk| !chunk.is_empty()))
     }
 
     /// Makes the rest of the body, and its trailers, those of `response`.
@@ -132,7 +151,7 @@ impl Download {
     /// How many bytes are still to come, if the head declared a length and nothing is decoded.
     pub fn remaining(&self) -> Option<u64> {
         let unread = self.unread.filter(|_| self.decoding.is_none())?;
-        Some(unread + self.ready.rest().len() as u64)
+        Some(unread + self.ready.unread().len() as u64)
     }
 
     /// Whether the rest of the body is known to be here, so that reading it will not wait. A
@@ -166,7 +185,7 @@ impl Download {
 
     /// Whether the next bytes are in a socket just as they are to be delivered.
     pub(crate) fn can_fill_pipe(&mut self) -> bool {
-        self.ready.rest().is_empty()
+        self.ready.is_empty()
             && self.remaining().is_some_and(|left| left > 0)
             && self.half.with(Duplex::can_fill_pipe)
     }
@@ -187,14 +206,14 @@ impl Download {
     fn poll_rest(&mut self, cx: &mut Context<'_>, body: &mut Vec<u8>) -> Poll<Result<(), Error>> {
         let limit = self.half.with(|duplex| duplex.settings().read.max_body_size);
         loop {
-            body.extend_from_slice(self.ready.take_rest());
+            body.extend_from_slice(self.ready.take_unread());
             let least = body.len() as u64 + self.remaining().unwrap_or(0);
             if least > limit {
                 return Poll::Ready(Err(self.fail(DecodeError::TooLarge { limit })));
             }
             let is_whole = match self.decoding {
                 None => self.unread == Some(0) || ready!(self.poll_raw(cx, Some(body)))? == 0,
-                Some(_) => ready!(self.poll_fill(cx)).map(|()| self.ready.rest().is_empty())?,
+                Some(_) => ready!(self.poll_fill(cx)).map(|()| self.ready.is_empty())?,
             };
             if is_whole {
                 return Poll::Ready(Ok(()));
@@ -204,18 +223,17 @@ impl Download {
 
     /// Leaves bytes in `ready`, unless the body has ended.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        while self.ready.rest().is_empty() {
-            spare_buffers::borrow(&mut self.ready.bytes);
-            self.ready.clear();
+        while self.ready.is_empty() {
+            spare_buffers::borrow(self.ready.back());
             if let Some(decoding) = &mut self.decoding {
                 // A little input can decode to a great deal, without any read having to wait.
                 ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
-                if decoding.step(&mut self.ready).map_err(|cause| self.fail(cause))? {
+                if decoding.step(self.ready.back()).map_err(|cause| self.fail(cause))? {
                     continue;
                 }
             }
             if ready!(self.poll_raw(cx, None))? == 0 {
-                let finished = self.decoding.as_ref().map_or(Ok(()), Decoding::finish);
+                let finished = self.decoding.as_ref().map_or(Ok(()), |it| it.decoders.finish());
                 return Poll::Ready(finished.map_err(|cause| self.fail(cause)));
             }
         }
@@ -228,8 +246,8 @@ impl Download {
         cx: &mut Context<'_>,
         body: Option<&mut Vec<u8>>,
     ) -> Poll<Result<usize, Error>> {
-        let own = self.decoding.as_mut().map_or(&mut self.ready, Decoding::input);
-        let content = (body.unwrap_or(&mut own.bytes), &mut self.trailers);
+        let own = self.decoding.as_mut().map_or(&mut self.ready, |decoding| &mut decoding.input);
+        let content = (body.unwrap_or(own.back()), &mut self.trailers);
         self.half.with(|duplex| {
             let read = duplex.poll_body(cx, content);
             self.unread = duplex.remaining();
@@ -239,7 +257,8 @@ impl Download {
 
     #[cold]
     fn fail(&mut self, cause: DecodeError) -> Error {
-        (self.decoding, self.unread) = (None, None);
+        self.decoding = None;
+        self.unread = None;
         self.half.with(|duplex| {
             let error = duplex.label(Error::undecodable(cause));
             duplex.fail(error.clone());
@@ -260,15 +279,14 @@ impl Drop for Reading<'_> {
     fn drop(&mut self) {
         if !self.is_over {
             // It waits only when nothing is ready.
-            self.download.ready.clear();
-            mem::swap(&mut self.download.ready.bytes, self.read);
+            mem::swap(self.download.ready.back(), self.read);
         }
     }
 }
 
 impl Drop for Download {
     fn drop(&mut self) {
-        spare_buffers::offer(&mut self.ready.bytes);
+        spare_buffers::offer(self.ready.compact());
     }
 }
 
@@ -276,7 +294,7 @@ impl AsyncBufRead for Download {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let download = self.get_mut();
         ready!(download.poll_fill(cx))?;
-        Poll::Ready(Ok(download.ready.rest()))
+        Poll::Ready(Ok(download.ready.unread()))
     }
 
     fn consume(mut self: Pin<&mut Self>, len: usize) {

@@ -1,7 +1,6 @@
 //! Exchanges whose bodies are streamed.
 
 mod count;
-mod decoding;
 mod download;
 mod duplex;
 mod resend;

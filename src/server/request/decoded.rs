@@ -1,5 +1,6 @@
-//! A request's body with its content coding undone, whole or piece by piece.
+//! A request's body with its content coding undone, whole, piece by piece, or only its start.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{io, mem};
@@ -12,8 +13,10 @@ use super::handle::Handle;
 use super::reader::{BodyReader, Transform};
 use crate::Headers;
 use crate::budget::{Account, Reservation, SMALL};
-use crate::coding::{Coding, DecodeError, Decoder, UndecodableRequest, decode_small};
+use crate::coding::{Coding, DecodeError, Decoder, Progress, UndecodableRequest, decode_small};
 use crate::message::{Source, URLENCODED};
+use crate::transport::misuse;
+use crate::wire::ProtocolError;
 
 /// The size of a decoded piece, in bytes.
 const PIECE: usize = 32 << 10;
@@ -43,10 +46,9 @@ impl RequestCtx {
         }
         let decoding = Decoding {
             body: self.body_reader(),
-            decoder: Decoder::new(coding, self.max_body_size()),
+            decoder: RequestDecoder::new(coding, self.max_body_size(), account),
             limit: self.max_body_size(),
             has_begun: false,
-            memory: Reservation::new(Some(account)),
         };
         Ok(BodyReader::transformed(Handle::new(self.state()), decoding))
     }
@@ -69,8 +71,8 @@ impl RequestCtx {
     pub async fn read_decoded_body(&mut self) -> io::Result<&[u8]> {
         if self.request.content_coding()? != Coding::Identity {
             let mut reader = self.decode_on(self.account())?;
-            let (limit, mut memory) =
-                (self.max_body_size(), Reservation::new(Some(self.account())));
+            let limit = self.max_body_size();
+            let mut memory = Reservation::new(Some(self.account()));
             let body = &mut self.request.parts_mut().body;
             body.set_source(Source::Spent);
             let mut decoded = mem::take(&mut body.buffer);
@@ -111,21 +113,146 @@ impl RequestCtx {
     }
 }
 
+/// Inspection.
+impl RequestCtx {
+    /// The first `len` bytes of the body, or all of a shorter one, with `Content-Encoding` undone.
+    /// Nothing is consumed: whoever reads the body next gets all of it, as it was sent.
+    ///
+    /// ```
+    /// # use zerohttp::{Error, Next, RequestCtx, Result, StatusCode};
+    /// async fn no_scripts(ctx: &mut RequestCtx, next: Next<'_>) -> Result {
+    ///     if ctx.peek_body(8192).await?.windows(7).any(|it| it == b"<script") {
+    ///         return Err(Error::from_status(StatusCode::FORBIDDEN));
+    ///     }
+    ///     next.run(ctx).await
+    /// }
+    /// ```
+    ///
+    /// It waits for those bytes, so it holds up a stream whose client waits for an answer first. It
+    /// allocates only for a coded body. Cancel-safe.
+    ///
+    /// It never gives less than was asked for and is there. It fails as
+    /// [`read_decoded_body`](Self::read_decoded_body) does, and also with 413 if twice `len` and
+    /// 64 KiB of a coded body do not yield enough, as with padding that is meant to hide the rest.
+    pub async fn peek_body(&mut self, len: usize) -> io::Result<&[u8]> {
+        let coding = self.request.content_coding()?;
+        if coding == Coding::Identity {
+            self.read_start(len).await?;
+            let start = self.body_start()?;
+            return Ok(&start[..len.min(start.len())]);
+        }
+        self.values.remove::<DecodedStart>();
+        let decoded = Box::pin(self.decode_start(coding, len)).await?;
+        self.values.insert(decoded);
+        Ok(self.values.get().map_or(&[], |decoded: &DecodedStart| &decoded.bytes))
+    }
+
+    /// As much of the body as is in memory.
+    fn body_start(&self) -> io::Result<&[u8]> {
+        let body = &self.request.parts.body;
+        match self.has_unread_body() {
+            true => Ok(&body.buffer),
+            false => body.bytes().ok_or_else(|| misuse(body.absence())),
+        }
+    }
+
+    async fn decode_start(&mut self, coding: Coding, len: usize) -> io::Result<DecodedStart> {
+        let mut decoder = RequestDecoder::new(coding, self.max_body_size(), self.account());
+        let mut bytes = Vec::new();
+        let mut memory = Reservation::new(Some(self.account()));
+        let mut read = 0;
+        let max_read = len.saturating_mul(2).saturating_add(SMALL);
+        while bytes.len() < len {
+            let room = PIECE.min(len - bytes.len());
+            memory.grow(&mut bytes, room, None, len as u64).await?;
+            let input = &self.body_start()?[read..];
+            let progress = poll_fn(|cx| decoder.poll_step(cx, input, &mut bytes, room)).await?;
+            read += progress.read;
+            if !progress.is_stalled() {
+                continue;
+            } else if !self.has_unread_body() {
+                decoder.finish()?;
+                break;
+            } else if read >= max_read {
+                return Err(ProtocolError::BodyTooLarge { limit: max_read as u64 }.into());
+            }
+            self.read_start(self.body_start()?.len() + 1).await?;
+        }
+        Ok(DecodedStart { bytes, _memory: memory })
+    }
+}
+
+/// The start of a coded body, decoded. It is among the request's values, and ends with them.
+struct DecodedStart {
+    bytes: Vec<u8>,
+    _memory: Reservation,
+}
+
+/// A decoder whose memory is drawn from the budget, and whose faults are the client's.
+struct RequestDecoder {
+    inner: Decoder,
+    memory: Reservation,
+}
+
+impl RequestDecoder {
+    fn new(coding: Coding, limit: u64, account: Account) -> Self {
+        Self { inner: Decoder::new(coding, limit), memory: Reservation::new(Some(account)) }
+    }
+
+    /// Waits until the memory for `input` is granted, and then does [`Decoder::append`].
+    fn poll_step(
+        &mut self,
+        cx: &mut Context<'_>,
+        input: &[u8],
+        out: &mut Vec<u8>,
+        room: usize,
+    ) -> Poll<io::Result<Progress>> {
+        // One read can decode to gigabytes, and other tasks must get their turn.
+        ready!(coop::poll_proceed(cx)).made_progress();
+        let bytes = self.inner.memory_for(input);
+        ready!(self.memory.poll_cover(cx, bytes, bytes))?;
+        Poll::Ready(Ok(self.inner.append(input, out, room).map_err(UndecodableRequest)?))
+    }
+
+    /// A handler may keep its reader for long, so the memory is given back now.
+    fn finish(&mut self) -> io::Result<()> {
+        self.inner.finish().map_err(UndecodableRequest)?;
+        self.inner.reset();
+        self.memory.set(0);
+        Ok(())
+    }
+}
+
+/// Makes the pieces of a decoded body from those of the coded one.
 struct Decoding {
     body: BodyReader,
-    decoder: Decoder,
+    decoder: RequestDecoder,
     limit: u64,
     /// Whether it is too late to decode the body in one go.
     has_begun: bool,
-    /// Covers the decoder.
-    memory: Reservation,
 }
 
 impl Transform for Decoding {
     fn poll_piece(&mut self, cx: &mut Context<'_>, piece: &mut Vec<u8>) -> Poll<io::Result<()>> {
-        let polled = self.poll_decode(cx, piece);
-        piece.truncate(if let Poll::Ready(Ok(len)) = polled { len } else { 0 });
-        polled.map_ok(drop)
+        while piece.is_empty() {
+            ready!(self.body.poll_turn(cx));
+            // What the decoder still holds comes first, since more input may never arrive.
+            if !ready!(self.decoder.poll_step(cx, &[], piece, PIECE))?.is_stalled() {
+                continue;
+            }
+            let input = ready!(Pin::new(&mut self.body).poll_fill_buf(cx))?;
+            if input.is_empty() {
+                return Poll::Ready(self.decoder.finish());
+            }
+            if !self.has_begun && self.decoder.inner.memory_for(input) > SMALL as u64 {
+                ready!(self.poll_small_body(cx, piece))?;
+                continue;
+            }
+            let progress = ready!(self.decoder.poll_step(cx, input, piece, PIECE))?;
+            self.has_begun = true;
+            Pin::new(&mut self.body).consume(progress.read);
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn trailers(&self) -> &Headers {
@@ -134,67 +261,23 @@ impl Transform for Decoding {
 }
 
 impl Decoding {
-    /// Decodes into the front of `piece`, and returns how many bytes those are. None is the end.
-    fn poll_decode(
-        &mut self,
-        cx: &mut Context<'_>,
-        piece: &mut Vec<u8>,
-    ) -> Poll<io::Result<usize>> {
-        loop {
-            // One read can decode to gigabytes, and other connections must get their turn.
-            ready!(coop::poll_proceed(cx)).made_progress();
-            ready!(self.body.poll_turn(cx));
-            piece.resize(PIECE, 0);
-            let mut progress = self.decoder.step(&[], piece).map_err(UndecodableRequest)?;
-            if progress.is_stalled() {
-                let input = ready!(Pin::new(&mut self.body).poll_fill_buf(cx))?;
-                if input.is_empty() {
-                    return Poll::Ready(self.finish().map(|()| 0));
-                }
-                let bytes = self.decoder.memory_for(input);
-                if bytes > SMALL as u64 && !self.has_begun {
-                    match ready!(self.poll_small_body(cx, piece))? {
-                        0 => continue,
-                        len => return Poll::Ready(Ok(len)),
-                    }
-                }
-                ready!(self.memory.poll_cover(cx, bytes, bytes))?;
-                self.has_begun = true;
-                progress = self.decoder.step(input, piece).map_err(UndecodableRequest)?;
-                Pin::new(&mut self.body).consume(progress.read);
-            }
-            if progress.written > 0 {
-                return Poll::Ready(Ok(progress.written));
-            }
-        }
-    }
-
     /// Decodes a body that is small, and stays so, in one go. No decoder is then held while anything
     /// is awaited, so it needs none of the budget however large a window it names.
     fn poll_small_body(
         &mut self,
         cx: &mut Context<'_>,
         piece: &mut Vec<u8>,
-    ) -> Poll<io::Result<usize>> {
+    ) -> Poll<io::Result<()>> {
         let whole = ready!(self.body.poll_small_rest(cx))?;
         self.has_begun = true;
         let limit = self.limit.min(SMALL as u64);
-        piece.clear();
         match whole {
-            Some(whole) if decode_small(self.decoder.coding(), limit, whole, piece) => {
+            Some(whole) if decode_small(self.decoder.inner.coding(), limit, whole, piece) => {
                 let len = whole.len();
                 Pin::new(&mut self.body).consume(len);
-                Poll::Ready(Ok(piece.len()))
             }
-            _ => Poll::Ready(Ok(0)),
+            _ => piece.clear(),
         }
-    }
-
-    /// The handler may keep this reader for long, so the decoder's memory is given back now.
-    fn finish(&mut self) -> io::Result<()> {
-        self.decoder.finish().map_err(UndecodableRequest)?;
-        self.decoder = Decoder::new(self.decoder.coding(), self.limit);
-        self.memory.set(0);
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 }

@@ -27,7 +27,6 @@ mod late_edits;
 mod memory;
 mod metering;
 mod params;
-mod peek;
 mod reader;
 mod record;
 mod relay;
