@@ -23,6 +23,17 @@ pub(crate) struct Age {
     pub(crate) number: u64,
 }
 
+#[cfg(feature = "websocket")]
+impl Age {
+    /// An age for what is no request, such as a WebSocket's message. It is younger than all so far.
+    pub(crate) fn without_request() -> Self {
+        use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self { started: Instant::now(), connection: u64::MAX, number: COUNT.fetch_add(1, Relaxed) }
+    }
+}
+
 /// What a reservation asks for. All three are totals in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Need {

@@ -3,15 +3,13 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::task::{Context, Poll, Waker};
 
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use slab::Slab;
 
-use super::unsent::Claim;
-use super::{AsPayload, Event, Payload};
+use super::message::{Content, Position, SharedMessage};
+use super::payload::{AsPayload, Payload};
 use crate::sync::{Sharded, lock};
 
 /// Sends each message to any number of WebSockets and event streams, on all workers.
@@ -93,7 +91,7 @@ impl Broadcast {
         })
     }
 
-    /// Like [`send`](Self::send), with a [name](Event::name) for event streams. WebSockets get the text.
+    /// Like [`send`](Self::send), with a [name](super::Event::name) for event streams. WebSockets get the text.
     pub fn send_named(&self, name: &str, text: &str) -> usize {
         self.publish(Content::Text { name: Some(name.into()), text: text.into() })
     }
@@ -113,14 +111,20 @@ impl Broadcast {
             ));
             self.0.end.store(number + 1, Ordering::Release);
         }
-        let wake =
-            |shard| lock::<Slab<Waker>>(shard).iter().map(|(_, it)| it.wake_by_ref()).count();
-        self.0.subscribers.iter().map(wake).sum()
+        let mut count = 0;
+        for shard in self.0.subscribers.iter() {
+            for (_, waker) in lock(shard).iter() {
+                waker.wake_by_ref();
+                count += 1;
+            }
+        }
+        count
     }
 
     /// A subscription to the messages from now on.
     pub(crate) fn subscribe(&self) -> Subscription {
-        let (shard, waker) = (self.0.subscribers.local_index(), Waker::noop().clone());
+        let shard = self.0.subscribers.local_index();
+        let waker = Waker::noop().clone();
         let key = lock(self.0.subscribers.get(shard)).insert(waker.clone());
         let next = self.0.end.load(Ordering::Acquire);
         Subscription { channel: Arc::clone(&self.0), next, shard, key, waker }
@@ -236,111 +240,5 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         lock(self.channel.subscribers.get(self.shard)).remove(self.key);
-    }
-}
-
-/// A channel, and the number of the message that a client needs next. Events have it as their id.
-#[derive(Clone, Copy)]
-pub(crate) struct Position {
-    epoch: u64,
-    next: u64,
-}
-
-impl Position {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let (epoch, next) = text.split_once('-')?;
-        Some(Self { epoch: u64::from_str_radix(epoch, 16).ok()?, next: next.parse().ok()? })
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}-{}", self.epoch, self.next)
-    }
-}
-
-/// A message, with each encoding that a subscriber has needed so far.
-pub(crate) struct SharedMessage {
-    content: Content,
-    /// Where a subscriber stands that has taken it.
-    position: Position,
-    event: OnceLock<Box<[u8]>>,
-    #[cfg(feature = "websocket")]
-    compressed: OnceLock<Option<Box<[u8]>>>,
-    claim: Mutex<Weak<Claim>>,
-}
-
-enum Content {
-    Text { name: Option<Box<str>>, text: Box<str> },
-    Binary(Box<[u8]>),
-}
-
-impl SharedMessage {
-    fn new(content: Content, position: Position) -> Self {
-        Self {
-            content,
-            position,
-            event: OnceLock::new(),
-            #[cfg(feature = "websocket")]
-            compressed: OnceLock::new(),
-            claim: Mutex::default(),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn payload(&self) -> Payload<'_> {
-        match &self.content {
-            Content::Text { text, .. } => Payload::Text(text),
-            Content::Binary(bytes) => Payload::Binary(bytes),
-        }
-    }
-
-    pub(crate) fn position(&self) -> Position {
-        self.position
-    }
-
-    /// The bytes in it and in the encodings that have been made.
-    pub(super) fn size(&self) -> usize {
-        let size = self.payload().bytes().len() + self.event.get().map_or(0, |it| it.len());
-        #[cfg(feature = "websocket")]
-        let size = size + self.compressed.get().and_then(Option::as_ref).map_or(0, |it| it.len());
-        size
-    }
-
-    pub(super) fn claim(&self) -> &Mutex<Weak<Claim>> {
-        &self.claim
-    }
-
-    /// The message as an event without an id.
-    fn to_event(&self) -> Event<'_> {
-        match &self.content {
-            Content::Text { name: None, text } => Event::new(&**text),
-            Content::Text { name: Some(name), text } => Event::new(&**text).name(&**name),
-            Content::Binary(bytes) => Event::new(BASE64_STANDARD.encode(bytes)).name("binary"),
-        }
-    }
-
-    /// That event as it is sent, with its position as the id.
-    pub(crate) fn encoded_event(&self) -> &[u8] {
-        self.event.get_or_init(|| {
-            let mut out = Vec::new();
-            self.to_event().id(self.position.to_string()).encode(&mut out);
-            out.into()
-        })
-    }
-
-    /// The lines of the [encoded event](Self::encoded_event) that come before its id, and behind it.
-    pub(super) fn around_id(&self) -> (&[u8], &[u8]) {
-        let event = self.encoded_event();
-        let next_line =
-            |at: usize| memchr::memchr(b'\n', &event[at..]).map_or(at, |len| at + len + 1);
-        let start = if event.starts_with(b"id:") { 0 } else { next_line(0) };
-        (&event[..start], &event[next_line(start)..])
-    }
-
-    /// What `compress` made of it, the first time that this was asked.
-    #[cfg(feature = "websocket")]
-    pub(crate) fn compressed(&self, compress: fn(&[u8]) -> Option<Vec<u8>>) -> Option<&[u8]> {
-        self.compressed.get_or_init(|| compress(self.payload().bytes()).map(Into::into)).as_deref()
     }
 }

@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::broadcast::{Broadcast, Lagged, Position, SharedMessage, Subscription};
+use super::broadcast::{Broadcast, Lagged, Subscription};
+use super::message::{Position, SharedMessage};
 use crate::budget::SMALL;
 
 /// A client remembers only the last id, so that holds a position for each broadcast. It comes back

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Weak};
 
-use super::broadcast::{Lagged, SharedMessage};
+use super::broadcast::Lagged;
+use super::message::{Retained, SharedMessage};
 use crate::budget::{Budget, Reservation};
-use crate::sync::lock;
 
 /// One of a broadcast message's encodings.
 type Encoding = fn(&SharedMessage) -> &[u8];
@@ -20,20 +20,12 @@ enum Source {
         bytes: Vec<u8>,
         _memory: Reservation,
     },
-    /// Without a claim, it lasts only as long as the backlog or another subscriber keeps it.
+    /// Unless it is retained, it lasts only as long as the backlog or another subscriber keeps it.
     Shared {
         message: Weak<SharedMessage>,
         encoding: Encoding,
-        _claim: Option<Arc<Claim>>,
+        _retained: Option<Arc<Retained>>,
     },
-}
-
-/// Keeps a message even if it leaves the backlog. The subscribers that are in the middle of it
-/// share one, so the budget pays once.
-pub(super) struct Claim {
-    _message: Arc<SharedMessage>,
-    size: usize,
-    _memory: Reservation,
 }
 
 impl Unsent {
@@ -51,8 +43,11 @@ impl Unsent {
         left: usize,
         budget: Option<&Arc<Budget>>,
     ) -> Self {
-        let claim = Claim::share(message, budget);
-        let source = Source::Shared { message: Arc::downgrade(message), encoding, _claim: claim };
+        let source = Source::Shared {
+            message: Arc::downgrade(message),
+            encoding,
+            _retained: message.retain(budget),
+        };
         Self { source, left }
     }
 
@@ -74,24 +69,5 @@ impl Unsent {
         let output = take(&mut rest);
         self.left = rest.len();
         Ok(output)
-    }
-}
-
-impl Claim {
-    /// The claim on `message`, unless there is none and memory is short.
-    fn share(message: &Arc<SharedMessage>, budget: Option<&Arc<Budget>>) -> Option<Arc<Self>> {
-        let mut current = lock(message.claim());
-        // It grows with each encoding that a subscriber needs.
-        let size = message.size();
-        if let Some(claim) = current.upgrade().filter(|claim| claim.size >= size) {
-            return Some(claim);
-        }
-        let memory = match budget {
-            Some(budget) => Reservation::optional(budget, size as u64)?,
-            None => Reservation::default(),
-        };
-        let claim = Arc::new(Self { _message: Arc::clone(message), size, _memory: memory });
-        *current = Arc::downgrade(&claim);
-        Some(claim)
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
 
-use super::Error;
+use super::error::Error;
 use crate::budget::SMALL;
 use crate::spare_buffers::sized;
 

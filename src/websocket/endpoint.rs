@@ -5,8 +5,9 @@
 //!   └───────────────────^
 //! ```
 //!
-//! Pings, timeouts, broadcasts and the close are seen to by [`Endpoint::drive`]. On a server the
-//! connection calls that after each poll of the socket's function. On a client, receiving does.
+//! Messages are gathered by an [`Inbox`] and sent by an [`Outbox`]. Pings, timeouts,
+//! broadcasts and the close are seen to by [`Endpoint::drive`]. On a server the connection calls that
+//! after each poll of the socket's function. On a client, receiving does.
 
 use std::io;
 use std::pin::Pin;
@@ -15,26 +16,18 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::AsyncWrite;
 
-use super::assembler::Assembler;
+use super::error::{CloseCode, Error};
+use super::inbox::Inbox;
 use super::liveness::{Due, Liveness};
+use super::message::Message;
 use super::outbox::Outbox;
+use super::scheduling::{Turn, Wakers};
+use super::settings::{Agreed, Settings};
 use super::subscriptions::Subscriptions;
-use super::turn::Turn;
-use super::waiting::Waiting;
-use super::{CloseCode, Error, Message, Settings};
 use crate::budget::{Budget, SMALL};
 use crate::push::{Broadcast, Payload};
 use crate::transport::{BufferedIo, Stream, poll_later};
-use crate::wire::websocket::handshake::Deflate;
 use crate::wire::websocket::{Decoder, Fault, MAX_CONTROL_LEN, Role, Step};
-
-/// What a handshake has settled.
-pub(crate) struct Agreed {
-    pub(crate) settings: Settings,
-    /// The subprotocol, as an index into those of the settings.
-    pub(crate) protocol: Option<usize>,
-    pub(crate) deflate: Option<Deflate>,
-}
 
 /// How far a sender has come with its message.
 #[derive(Clone, Copy)]
@@ -50,24 +43,18 @@ pub(crate) struct Endpoint {
     state: State,
     settings: Settings,
     decoder: Decoder,
-    assembler: Assembler,
-    /// Nothing more is read until this has been received.
-    next: Option<Message>,
-    /// Whether a server's function has asked for a message, or has learnt of the end in another way.
-    /// Until then it is taken to only send: no message is read for it, and it has nothing to finish.
-    is_attended: bool,
-    /// Whether the next message has been asked for.
-    is_asked: bool,
+    inbox: Inbox,
+    /// Whether a server's function is taken to only send, so that no message is read for it and it
+    /// has nothing to finish. That ends when it asks for a message, or learns of the end otherwise.
+    is_send_only: bool,
     /// Whether a close that the function did not ask for waits while that works through the input.
     drains_input: bool,
     peer_close: Option<Box<(CloseCode, String)>>,
     outbox: Outbox,
-    /// Why output has been thrown away, if any has.
-    send_failure: Option<Box<Error>>,
     subscriptions: Subscriptions,
     liveness: Liveness,
     turn: Turn,
-    waiting: Waiting,
+    wakers: Wakers,
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -96,55 +83,50 @@ impl Endpoint {
             role,
             state: State::Open,
             decoder: Decoder::new(role, agreed.deflate.is_some()),
-            assembler: Assembler::new(budget.clone()),
-            next: None,
-            is_attended: role == Role::Client,
-            is_asked: false,
+            inbox: Inbox::new(budget.clone()),
+            is_send_only: role == Role::Server,
             drains_input: false,
             peer_close: None,
             outbox: Outbox::new(role, agreed.deflate, budget),
-            send_failure: None,
             subscriptions: Subscriptions::default(),
             liveness: Liveness::new(agreed.settings.values()),
             settings: agreed.settings,
             turn: Turn::default(),
-            waiting: Waiting::default(),
+            wakers: Wakers::default(),
         }
     }
 
-    #[inline]
     pub(super) fn poll_recv(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Message>, Error>> {
-        self.attend();
-        self.waiting.set_receiver(None);
-        let was_asked = std::mem::replace(&mut self.is_asked, true);
+        self.leave_send_only();
+        self.wakers.set_receiver(None);
+        let is_unblocked = self.inbox.ask();
         match self.role {
             Role::Client => self.drive(cx, false),
             // A half on another task leaves the stream to the connection.
-            Role::Server if self.waiting.is_driver_running() => self.read(cx),
-            Role::Server if self.next.is_some() => self.waiting.wake_driver(),
-            Role::Server if !was_asked && self.assembler.memory().is_waiting() => {
-                self.waiting.wake_driver();
-            }
+            Role::Server if self.wakers.is_driver_running() => self.read(cx),
+            Role::Server if is_unblocked || self.inbox.has_message() => self.wakers.wake_driver(),
             Role::Server => {}
         }
+        if let Some(message) = self.inbox.take() {
+            return Poll::Ready(Ok(Some(message)));
+        }
         match self.state {
-            _ if self.next.is_some() => Poll::Ready(Ok(self.take_next())),
             State::Closed(outcome) => Poll::Ready(outcome.map(|()| None)),
+            // A server's connection finishes the close by itself. On a client this call has to.
             State::Ending { outcome, .. } if self.role == Role::Server => {
                 Poll::Ready(outcome.map(|()| None))
             }
             _ => {
-                self.waiting.set_receiver(Some(cx.waker()));
+                self.wakers.set_receiver(Some(cx.waker()));
                 Poll::Pending
             }
         }
     }
 
     /// Queues a message once there is room. Ready when no more need be done for it.
-    #[inline]
     pub(super) fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
@@ -171,7 +153,7 @@ impl Endpoint {
         // Only now, so that a close which is read meanwhile comes behind the message.
         ready!(self.turn.poll_proceed(cx));
         // What a server's function sends in one go leaves in one write.
-        if self.waiting.is_driver_running() { Poll::Ready(Ok(())) } else { self.poll_sent(cx) }
+        if self.wakers.is_driver_running() { Poll::Ready(Ok(())) } else { self.poll_sent(cx) }
     }
 
     /// Sends a large message from where its sender has it.
@@ -186,50 +168,55 @@ impl Endpoint {
             if !self.outbox.needs_sender() {
                 return Poll::Ready(Err(self.refuse_send()));
             }
-            self.outbox.go_on(cx, &mut self.io, rest).map_err(|error| self.fail_send(error))?;
+            self.outbox
+                .queue_rest(cx, &mut self.io, rest)
+                .map_err(|error| self.fail_send(error))?;
         }
         // Broadcasts may have waited behind it.
-        self.waiting.wake_all();
+        self.wakers.wake_all();
         Poll::Ready(Ok(()))
     }
 
     #[cold]
     fn refuse_send(&mut self) -> Error {
-        self.attend();
-        self.failure().or(self.send_failure.as_deref().copied()).unwrap_or(Error::Closed)
+        self.leave_send_only();
+        match self.state {
+            State::Ending { outcome: Err(error), .. } | State::Closed(Err(error)) => error,
+            _ => self.outbox.failure().unwrap_or(Error::Closed),
+        }
     }
 
     #[cold]
     fn fail_send(&mut self, error: Error) -> Error {
-        self.attend();
+        self.leave_send_only();
         self.fail(error);
         error
     }
 
     /// Ready when all output has left.
     pub(super) fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.waiting.replace_sender(None);
+        self.wakers.replace_sender(None);
         if self.flush(cx).is_pending() {
-            self.waiting.replace_sender(Some(cx.waker().clone()));
+            self.wakers.replace_sender(Some(cx.waker().clone()));
             // The driver takes the wait over, and wakes the sender in the end.
-            self.waiting.wake_driver();
+            self.wakers.wake_driver();
             // A server may ping during a long upload. The stream wakes only one reader.
-            if self.role == Role::Client && !self.waiting.has_receiver_besides(cx.waker()) {
+            if self.role == Role::Client && !self.wakers.has_receiver_besides(cx.waker()) {
                 self.read(cx);
             }
             return Poll::Pending;
         }
         self.io.shed_buffers();
-        let Some(&error) = self.send_failure.as_deref() else { return Poll::Ready(Ok(())) };
-        self.attend();
+        let Some(error) = self.outbox.failure() else { return Poll::Ready(Ok(())) };
+        self.leave_send_only();
         Poll::Ready(Err(error))
     }
 
     /// Drops messages from now on, since the receiver has been dropped.
     pub(super) fn forget_receiver(&mut self) {
-        self.waiting.drop_receiver();
-        self.take_next();
-        self.waiting.wake_driver();
+        self.wakers.set_receiver(None);
+        self.inbox.drop_receiver();
+        self.wakers.wake_driver();
     }
 
     /// Leaves what is queued to the receiver, since the sender's future has been dropped.
@@ -237,17 +224,17 @@ impl Endpoint {
         if let Sending::Rest(rest @ [_, ..]) = sending
             && self.outbox.needs_sender()
         {
-            self.outbox.take_over(rest).unwrap_or_else(|error| self.fail(error));
-            self.waiting.wake_all();
+            self.outbox.copy_rest(rest).unwrap_or_else(|error| self.fail(error));
+            self.wakers.wake_all();
         }
-        if self.waiting.replace_sender(None).is_some() {
-            self.waiting.wake_receiver();
+        if self.wakers.replace_sender(None).is_some() {
+            self.wakers.wake_receiver();
         }
     }
 
     /// Closes the socket for its function, which wants no more of it.
     pub(crate) fn close(&mut self, code: CloseCode, reason: &str) {
-        self.attend();
+        self.leave_send_only();
         self.drains_input = false;
         self.begin_closing(code, reason);
     }
@@ -269,8 +256,8 @@ impl Endpoint {
 
     pub(super) fn subscribe(&mut self, broadcast: &Broadcast) {
         if self.state == State::Open && self.subscriptions.add(broadcast) {
-            self.waiting.wake_driver();
-            self.waiting.wake_receiver();
+            self.wakers.wake_driver();
+            self.wakers.wake_receiver();
         }
     }
 
@@ -282,58 +269,39 @@ impl Endpoint {
         self.peer_close.as_deref().cloned()
     }
 
-    #[inline]
-    fn attend(&mut self) {
-        if !self.is_attended {
-            self.is_attended = true;
-            self.waiting.wake_driver();
+    fn leave_send_only(&mut self) {
+        if self.is_send_only {
+            self.is_send_only = false;
+            // It may have left a message in the input.
+            self.wakers.wake_driver();
         }
     }
 
     /// Whether the input starts with a message that nobody may ever ask for. It is left there, where it
     /// takes nothing from the memory budget.
-    #[inline]
     fn holds_back(&self) -> bool {
         // Control frames have this bit of the opcode set (RFC 6455 §5.5).
-        !self.is_attended
-            && self.waiting.has_receiver()
+        self.is_send_only
+            && self.inbox.has_receiver()
             && self.io.input().first().is_some_and(|first| first & 0x08 == 0)
-    }
-
-    #[inline]
-    fn take_next(&mut self) -> Option<Message> {
-        let message = self.next.take()?;
-        self.assembler.release();
-        self.is_asked = false;
-        Some(message)
-    }
-
-    fn failure(&self) -> Option<Error> {
-        match self.state {
-            State::Ending { outcome, .. } | State::Closed(outcome) => outcome.err(),
-            State::Open | State::Closing => None,
-        }
     }
 }
 
 /// What a server's connection asks of it.
 impl Endpoint {
     /// Notes that the socket's function is about to be polled. True if `cx` has another waker than last time.
-    #[inline]
     pub(crate) fn resume(&mut self, cx: &Context<'_>) -> bool {
         self.turn.restart();
-        self.waiting.resume_driver(cx.waker())
+        self.wakers.resume_driver(cx.waker())
     }
 
     /// Whether it has use for more input, which the driver may then read and [pass on](Self::preload).
     #[cfg(unix)]
-    #[inline]
     pub(crate) fn wants_input(&self) -> bool {
-        self.state == State::Open && self.next.is_none() && !self.io.has_input()
+        self.state == State::Open && !self.inbox.has_message() && !self.io.has_input()
     }
 
     #[cfg(unix)]
-    #[inline]
     pub(crate) fn preload(&mut self, input: &[u8]) {
         self.io.borrow_input();
         self.io.preload(input);
@@ -342,7 +310,6 @@ impl Endpoint {
 
     /// Makes one try at the write that was left to the driver. False if it has to be polled for the rest.
     #[cfg(unix)]
-    #[inline]
     pub(crate) fn write_postponed(&mut self) -> bool {
         if !self.outbox.is_stalled() {
             let mut cx = Context::from_waker(std::task::Waker::noop());
@@ -354,7 +321,6 @@ impl Endpoint {
 
     /// Does what is left after a poll of the function, but for a write that it `may_postpone`. Ready once
     /// the connection has been closed, and the function `has_returned` or has had its time.
-    #[inline]
     pub(crate) fn poll_suspend(
         &mut self,
         cx: &mut Context<'_>,
@@ -364,20 +330,19 @@ impl Endpoint {
         self.drive(cx, may_postpone);
         // A receiver that was moved to another task may outlive the function without being polled. Its
         // messages must not stand in the way of the peer's close.
-        if has_returned && self.take_next().is_some() {
+        if has_returned && self.inbox.take().is_some() {
             cx.waker().wake_by_ref();
         }
-        self.waiting.suspend_driver();
+        self.wakers.suspend_driver();
         match self.state {
             State::Closed(_) if has_returned => Poll::Ready(()),
             State::Closed(_) => {
-                self.liveness.poll_closing(cx, &self.io, self.settings.values(), self.is_attended)
+                self.liveness.poll_closing(cx, &self.io, self.settings.values(), !self.is_send_only)
             }
             _ => Poll::Pending,
         }
     }
 
-    #[inline]
     pub(crate) fn io(&mut self) -> &mut BufferedIo {
         &mut self.io
     }
@@ -388,9 +353,9 @@ impl Endpoint {
         self.begin_closing(CloseCode::GOING_AWAY, "");
     }
 
-    /// Whether the function may have work to finish when the socket ends.
-    pub(crate) fn is_attended(&self) -> bool {
-        self.is_attended
+    /// Whether the function has never received, and so has no work to finish when the socket ends.
+    pub(crate) fn is_send_only(&self) -> bool {
+        self.is_send_only
     }
 
     /// Closes the stream now.
@@ -403,7 +368,6 @@ impl Endpoint {
 /// Moving bytes.
 impl Endpoint {
     /// Does all that can be done without waiting, and has `cx` woken when there is more.
-    #[inline]
     fn drive(&mut self, cx: &mut Context<'_>, may_postpone: bool) {
         self.read(cx);
         if self.state == State::Open {
@@ -415,8 +379,9 @@ impl Endpoint {
             queued.unwrap_or_else(|error| self.fail(error));
         }
         // A client's sender that waits is left to it, since this future may be dropped.
-        let may_flush = self.role == Role::Server || !self.waiting.has_sender();
-        let is_postponed = may_postpone && self.state == State::Open && !self.is_held_up();
+        let may_flush = self.role == Role::Server || !self.wakers.has_sender();
+        let is_postponed =
+            may_postpone && self.state == State::Open && !self.outbox.is_backed_up(&self.io);
         if may_flush && !is_postponed && self.flush(cx).is_ready() && self.state != State::Open {
             self.finish(cx);
         }
@@ -424,9 +389,8 @@ impl Endpoint {
     }
 
     /// Reads until a message is whole, or there is no more.
-    #[inline]
     fn read(&mut self, cx: &mut Context<'_>) {
-        while self.next.is_none() && matches!(self.state, State::Open | State::Closing) {
+        while !self.inbox.has_message() && matches!(self.state, State::Open | State::Closing) {
             match self.poll_step(cx) {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(error)) => self.fail(error),
@@ -435,13 +399,10 @@ impl Endpoint {
         }
     }
 
-    #[inline]
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let is_asked = self.is_asked || !self.waiting.has_receiver();
-        if self.assembler.is_inflating() {
-            let message =
-                ready!(self.assembler.poll_inflate(cx, is_asked, self.settings.values()))?;
-            self.note_part(message);
+        if self.inbox.is_inflating() {
+            ready!(self.inbox.poll_inflate(cx, self.settings.values()))?;
+            self.note_part();
             return Poll::Ready(Ok(()));
         }
         if self.io.has_input() {
@@ -449,10 +410,11 @@ impl Endpoint {
                 return Poll::Pending;
             }
             ready!(self.turn.poll_proceed(cx));
-            let (input, settings) = (self.io.input(), self.settings.values());
+            let input = self.io.input();
+            let settings = self.settings.values();
             let front = &input[..input.len().min(SMALL)];
             if let Some(next) = self.decoder.forecast(front, settings.max_message_size) {
-                ready!(self.assembler.poll_room(cx, next, is_asked, settings))?;
+                ready!(self.inbox.poll_room(cx, next, settings))?;
             }
             if self.take_frame(cx)? {
                 return Poll::Ready(Ok(()));
@@ -468,34 +430,29 @@ impl Endpoint {
     }
 
     /// Acts on the front of the input. False if that is too short.
-    #[inline]
     fn take_frame(&mut self, cx: &mut Context<'_>) -> Result<bool, Error> {
         let limit = self.settings.values().max_message_size;
         // So little at a time that the first part of a message needs no room on the budget.
         let front = self.io.input().len().min(SMALL);
-        let (step, len) = self.decoder.step(&mut self.io.input_mut()[..front], limit).map_err(
-            |fault| match fault {
-                Fault::Protocol(cause) => Error::Protocol(cause),
-                Fault::InvalidUtf8 => Error::InvalidData,
-                Fault::TooLarge => Error::TooLarge { limit },
-            },
-        )?;
+        let input = &mut self.io.input_mut()[..front];
+        let (step, len) = self.decoder.step(input, limit).map_err(|fault| match fault {
+            Fault::Protocol(cause) => Error::Protocol(cause),
+            Fault::InvalidUtf8 => Error::InvalidData,
+            Fault::TooLarge => Error::TooLarge { limit },
+        })?;
         match step {
             Step::NeedMore => return Ok(false),
             Step::Data(part) => {
-                let message = self.assembler.push(&part, self.settings.values())?;
-                self.note_part(message);
+                self.inbox.push(&part, self.settings.values())?;
+                self.note_part();
             }
             // A close that waits behind fragments has not been sent yet.
             Step::Ping(payload) if self.state == State::Open || self.outbox.has_fragments() => {
                 let copy = &mut [0; MAX_CONTROL_LEN][..payload.len()];
                 copy.copy_from_slice(payload);
-                if self.io.is_congested() && !self.waiting.has_sender() {
-                    _ = self.outbox.poll_flush(
-                        cx,
-                        &mut self.io,
-                        self.settings.values().write_timeout,
-                    )?;
+                if self.io.is_congested() && !self.wakers.has_sender() {
+                    let timeout = self.settings.values().write_timeout;
+                    _ = self.outbox.poll_flush(cx, &mut self.io, timeout)?;
                 }
                 self.outbox.pong(&mut self.io, copy)?;
             }
@@ -514,84 +471,65 @@ impl Endpoint {
         Ok(true)
     }
 
-    /// Notes that a message has come further, and keeps it for the receiver if it is `whole`.
-    #[inline]
-    fn note_part(&mut self, whole: Option<Message>) {
-        if self.assembler.has_advanced() {
+    /// Notes that a message has come further, and tells the receiver if it is whole.
+    fn note_part(&mut self) {
+        if self.inbox.has_advanced() {
             self.liveness.note_life();
         }
-        let Some(message) = whole else { return };
+        let Some(len) = self.inbox.message_len() else { return };
         // What it has inflated to counts too.
-        self.turn.count_bytes(message.bytes().len());
-        self.next = Some(message);
-        self.waiting.wake_receiver();
-        if !self.waiting.has_receiver() {
-            self.take_next();
+        self.turn.count_bytes(len);
+        self.wakers.wake_receiver();
+        if !self.inbox.has_receiver() {
+            self.inbox.take();
         }
     }
 
     /// Counts traffic as a sign of life. While a message holds part of the memory budget, only its growth
     /// counts.
-    #[inline]
     fn note_life(&mut self) {
-        if !self.assembler.memory().is_held() {
+        if !self.inbox.is_on_budget() {
             self.liveness.note_life();
         }
     }
 
-    #[inline]
     fn check_liveness(&mut self, cx: &mut Context<'_>) {
         loop {
             // A pong may be waiting behind a message, or a ping behind output, which has its own timeout.
             let is_listening =
-                !self.has_unreceived() && !self.holds_back() && !self.outbox.is_stalled();
-            let done =
-                match self.liveness.poll_open(cx, &self.io, is_listening, self.settings.values()) {
-                    Poll::Pending => return,
-                    Poll::Ready(Due::Ping) if self.is_next_overdue() => {
-                        self.take_next();
-                        Err(Error::Unreceived)
-                    }
-                    Poll::Ready(Due::Ping) => self.outbox.ping(&mut self.io),
-                    Poll::Ready(Due::Timeout) => Err(Error::Timeout),
-                };
+                !self.inbox.is_blocked() && !self.holds_back() && !self.outbox.is_stalled();
+            let settings = self.settings.values();
+            let done = match self.liveness.poll_open(cx, &self.io, is_listening, settings) {
+                Poll::Pending => return,
+                Poll::Ready(Due::Ping)
+                    if self.role == Role::Server
+                        && self.inbox.is_neglected_for(settings.function_timeout) =>
+                {
+                    self.inbox.take();
+                    Err(Error::Unreceived)
+                }
+                Poll::Ready(Due::Ping) => self.outbox.ping(&mut self.io),
+                Poll::Ready(Due::Timeout) => Err(Error::Timeout),
+            };
             if let Err(error) = done {
                 return self.fail(error);
             }
         }
     }
 
-    /// Whether reading has stopped at a message, which is whole or waits for memory.
-    #[inline]
-    fn has_unreceived(&self) -> bool {
-        self.next.is_some() || self.assembler.memory().is_waiting()
-    }
-
-    /// Whether a message that a server's function does not ask for has been on the budget for too long.
-    fn is_next_overdue(&self) -> bool {
-        self.role == Role::Server
-            && (self.next.is_some() || (self.has_unreceived() && !self.is_asked))
-            && self.assembler.memory().has_rested_for(self.settings.values().function_timeout)
-    }
-
-    #[inline]
-    fn is_held_up(&self) -> bool {
-        self.outbox.is_stalled() || self.outbox.has_fragments() || self.io.is_congested()
-    }
-
-    #[inline]
     fn flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let was_held_up = self.is_held_up();
-        if self.io.has_output() || was_held_up {
+        let was_backed_up = self.outbox.is_backed_up(&self.io);
+        if self.io.has_output() || was_backed_up {
             let timeout = self.settings.values().write_timeout;
             match ready!(self.outbox.poll_flush(cx, &mut self.io, timeout)) {
                 Ok(()) => {}
                 Err(Error::Lagged) => return self.flush_lagged(cx),
                 Err(error) => self.fail_write(error),
             }
-            if was_held_up {
+            if was_backed_up {
                 self.note_life();
-                self.waiting.wake_all();
+                self.wakers.wake_all();
+                // Broadcasts that had no room are queued in the next poll.
                 _ = poll_later::<()>(cx);
             }
         }
@@ -626,7 +564,7 @@ impl Endpoint {
     /// A peer that has gone may have sent messages and a close first, so those are still read.
     #[cold]
     fn fail_write(&mut self, error: Error) {
-        self.discard_output(error);
+        self.outbox.discard(&mut self.io, error);
         match self.state {
             _ if error == Error::Timeout => self.fail(error),
             State::Open => {
@@ -637,17 +575,10 @@ impl Endpoint {
         }
     }
 
-    fn discard_output(&mut self, cause: Error) {
-        if self.outbox.discard() || self.io.has_output() {
-            self.io.discard_output();
-            self.send_failure.get_or_insert_with(|| Box::new(cause));
-        }
-    }
-
     /// Takes a close further, once all output has left.
     #[cold]
     fn finish(&mut self, cx: &mut Context<'_>) {
-        let is_busy = self.drains_input && self.has_unreceived();
+        let is_busy = self.drains_input && self.inbox.is_blocked();
         if let State::Ending { outcome, .. } = self.state
             && self.poll_end_of_stream(cx).is_ready()
         {
@@ -684,15 +615,15 @@ impl Endpoint {
         self.state = state;
         self.subscriptions = Subscriptions::default();
         if state != State::Closing {
-            self.assembler.release();
+            self.inbox.discard_partial();
             self.outbox.forget_sender();
         }
         if let State::Closed(outcome) = state {
-            self.discard_output(outcome.err().unwrap_or(Error::Closed));
+            self.outbox.discard(&mut self.io, outcome.err().unwrap_or(Error::Closed));
             self.io.stream = Stream::Closed;
             self.io.clear();
             self.liveness.restart_closing();
         }
-        self.waiting.wake_all();
+        self.wakers.wake_all();
     }
 }

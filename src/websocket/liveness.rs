@@ -66,7 +66,6 @@ impl Liveness {
         }
     }
 
-    #[inline]
     pub(super) fn note_life(&mut self) {
         self.has_heard = true;
     }
@@ -80,7 +79,6 @@ impl Liveness {
     }
 
     /// Ready when something is due. A side that has stopped listening never times out.
-    #[inline]
     pub(super) fn poll_open(
         &mut self,
         cx: &mut Context<'_>,
@@ -92,11 +90,16 @@ impl Liveness {
             self.wait(Wait::NextPing, io, settings);
         }
         loop {
-            ready!(match is_listening {
-                true =>
-                    self.timer.poll_io(cx, None, self.deadline, (&io.stream, Interest::READABLE)),
-                false => self.timer.poll(cx, self.deadline),
-            });
+            if is_listening {
+                ready!(self.timer.poll_io(
+                    cx,
+                    None,
+                    self.deadline,
+                    (&io.stream, Interest::READABLE)
+                ));
+            } else {
+                ready!(self.timer.poll(cx, self.deadline));
+            }
             match self.waits_for {
                 _ if self.has_heard => self.wait(Wait::NextPing, io, settings),
                 Wait::Answer if is_listening => {

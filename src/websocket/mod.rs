@@ -20,22 +20,22 @@
 //! # Ok(()) }
 //! ```
 
-mod assembler;
 mod deflate;
 mod endpoint;
 mod error;
+mod inbox;
 mod liveness;
 mod memory;
 mod message;
 mod outbox;
+mod scheduling;
 mod settings;
 mod socket;
 mod subscriptions;
-mod turn;
-mod waiting;
 
-pub(crate) use self::endpoint::{Agreed, Endpoint};
+pub(crate) use self::endpoint::Endpoint;
 pub use self::error::{CloseCode, Error};
 pub use self::message::Message;
+pub(crate) use self::settings::Agreed;
 pub use self::settings::Settings;
 pub use self::socket::{Receiver, Sender, WebSocket};

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::memory;
-use super::{CloseCode, Error, deflate};
-use crate::budget::{Budget, SMALL};
+use super::deflate;
+use super::error::{CloseCode, Error};
+use crate::budget::{Account, Age, Budget, Reservation, SMALL};
 use crate::push::{Lagged, Payload, SharedMessage, Unsent};
 use crate::spare_buffers::sized;
 use crate::transport::{BufferedIo, MinRate, StallTimer};
@@ -28,6 +28,8 @@ pub(super) struct Outbox {
     rest: Option<Box<Rest>>,
     /// Only while a flush has to wait.
     stall: Option<Box<Stall>>,
+    /// Why output has been thrown away, if any has.
+    failure: Option<Box<Error>>,
 }
 
 /// Where the fragments are that have not been queued.
@@ -59,7 +61,6 @@ impl Kind {
         Self { opcode, is_compressed: false }
     }
 
-    #[inline]
     fn of(payload: Payload<'_>, is_compressed: bool) -> Self {
         let opcode = if let Payload::Text(_) = payload { Opcode::Text } else { Opcode::Binary };
         Self { opcode, is_compressed }
@@ -69,18 +70,16 @@ impl Kind {
 /// Messages. Only whole frames are queued, so a call that is dropped never leaves half of one.
 impl Outbox {
     pub(super) fn new(role: Role, deflate: Option<Deflate>, budget: Option<Arc<Budget>>) -> Self {
-        Self { role, deflate, budget, rest: None, stall: None }
+        Self { role, deflate, budget, rest: None, stall: None, failure: None }
     }
 
     /// Whether another message has to wait.
-    #[inline]
     pub(super) fn is_full(&self, io: &BufferedIo) -> bool {
         io.is_congested() || self.rest.is_some()
     }
 
     /// Takes `payload`, but for an end that it returns, with which the sender has to
-    /// [go on](Self::go_on).
-    #[inline]
+    /// [come back](Self::queue_rest).
     pub(super) fn message<'a>(
         &mut self,
         cx: &mut Context<'_>,
@@ -94,8 +93,10 @@ impl Outbox {
         let compressed = compressed.flatten();
         let bytes = compressed.as_deref().unwrap_or(payload.bytes());
         let kind = Kind::of(payload, compressed.is_some());
-        let queued = data(self.role, cx, io, kind, bytes, true);
-        compressed.into_iter().for_each(sized::give_back);
+        let queued = queue_data(self.role, cx, io, kind, bytes, true);
+        if let Some(buffer) = compressed {
+            sized::give_back(buffer);
+        }
         queued.map(|()| &[][..])
     }
 
@@ -106,21 +107,21 @@ impl Outbox {
         io: &mut BufferedIo,
         payload: Payload<'a>,
     ) -> Result<&'a [u8], Error> {
-        let mut memory = memory::reservation(self.budget.as_ref());
+        let mut memory = self.new_reservation();
         let mut rest = payload.bytes();
         if self.may_compress(payload)
             && memory.try_cover(sized::size_for(rest.len()) as u64)
             && let Some(compressed) = deflate::compress(rest)
         {
             let mut rest = &compressed[..];
-            fragments(self.role, cx, io, Kind::of(payload, true), &mut rest)?;
+            queue_fragments(self.role, cx, io, Kind::of(payload, true), &mut rest)?;
             match rest.len() {
                 0 => sized::give_back(compressed),
                 left => self.keep(Unsent::own(compressed, left, memory)),
             }
             return Ok(&[]);
         }
-        fragments(self.role, cx, io, Kind::of(payload, false), &mut rest)?;
+        queue_fragments(self.role, cx, io, Kind::of(payload, false), &mut rest)?;
         if !memory.try_cover(rest.len() as u64) {
             self.rest = Some(Box::new(Rest::WithSender));
             return Ok(rest);
@@ -132,7 +133,6 @@ impl Outbox {
     }
 
     /// Whether it is in the middle of a message whose end is with the sender.
-    #[inline]
     pub(super) fn needs_sender(&self) -> bool {
         matches!(self.rest.as_deref(), Some(Rest::WithSender))
     }
@@ -143,20 +143,20 @@ impl Outbox {
     }
 
     /// Queues the front of the sender's `rest`.
-    pub(super) fn go_on(
+    pub(super) fn queue_rest(
         &mut self,
         cx: &mut Context<'_>,
         io: &mut BufferedIo,
         rest: &mut &[u8],
     ) -> Result<(), Error> {
-        fragments(self.role, cx, io, Kind::CONTINUATION, rest)?;
+        queue_fragments(self.role, cx, io, Kind::CONTINUATION, rest)?;
         self.rest.take_if(|_| rest.is_empty());
         Ok(())
     }
 
     /// Copies the `rest` of a sender that leaves, if the budget has any room for that.
-    pub(super) fn take_over(&mut self, rest: &[u8]) -> Result<(), Error> {
-        let mut memory = memory::reservation(self.budget.as_ref());
+    pub(super) fn copy_rest(&mut self, rest: &[u8]) -> Result<(), Error> {
+        let mut memory = self.new_reservation();
         if !memory.cover_now(rest.len() as u64) {
             return Err(Error::MemoryBudgetFull);
         }
@@ -164,7 +164,6 @@ impl Outbox {
         Ok(())
     }
 
-    #[inline]
     pub(super) fn shared(
         &mut self,
         cx: &mut Context<'_>,
@@ -181,18 +180,22 @@ impl Outbox {
         let is_compressed = self.may_compress(payload) && !compressed(message).is_empty();
         let encoding = if is_compressed { compressed } else { plain };
         let mut rest = encoding(message);
-        fragments(self.role, cx, io, Kind::of(payload, is_compressed), &mut rest)?;
+        queue_fragments(self.role, cx, io, Kind::of(payload, is_compressed), &mut rest)?;
         if !rest.is_empty() {
             self.keep(Unsent::shared(message, encoding, rest.len(), self.budget.as_ref()));
         }
         Ok(())
     }
 
+    fn new_reservation(&self) -> Reservation {
+        let budget = self.budget.clone();
+        Reservation::new(budget.map(|budget| Account::new(budget, Age::without_request())))
+    }
+
     fn keep(&mut self, unsent: Unsent) {
         self.rest = Some(Box::new(Rest::Kept { unsent, close: None }));
     }
 
-    #[inline]
     fn may_compress(&self, payload: Payload<'_>) -> bool {
         self.deflate.is_some_and(|deflate| deflate.admits(payload.bytes().len()))
     }
@@ -201,13 +204,13 @@ impl Outbox {
 /// Control frames.
 impl Outbox {
     pub(super) fn ping(&self, io: &mut BufferedIo) -> Result<(), Error> {
-        control(self.role, io, Opcode::Ping, b"")
+        queue_control(self.role, io, Opcode::Ping, b"")
     }
 
     pub(super) fn pong(&mut self, io: &mut BufferedIo, ping: &[u8]) -> Result<(), Error> {
         match &mut self.stall {
             Some(stall) if io.is_congested() => stall.last_ping = Some(ping.to_vec()),
-            _ => control(self.role, io, Opcode::Pong, ping)?,
+            _ => queue_control(self.role, io, Opcode::Pong, ping)?,
         }
         Ok(())
     }
@@ -230,32 +233,44 @@ impl Outbox {
             return Ok(());
         }
         self.rest = None;
-        self.stall.iter_mut().for_each(|stall| stall.last_ping = None);
-        control(self.role, io, Opcode::Close, &payload)
+        // A pong that was put off would come behind the close.
+        if let Some(stall) = &mut self.stall {
+            stall.last_ping = None;
+        }
+        queue_control(self.role, io, Opcode::Close, &payload)
     }
 }
 
 /// Writing.
 impl Outbox {
-    #[inline]
     pub(super) fn is_stalled(&self) -> bool {
         self.stall.is_some()
     }
 
     /// Whether it keeps fragments, which a flush sends.
-    #[inline]
     pub(super) fn has_fragments(&self) -> bool {
         matches!(self.rest.as_deref(), Some(Rest::Kept { .. }))
     }
 
-    /// Forgets what waits. True if that cuts a message.
-    pub(super) fn discard(&mut self) -> bool {
+    /// Whether output waits for the peer, so that senders and broadcasts may be waiting too.
+    pub(super) fn is_backed_up(&self, io: &BufferedIo) -> bool {
+        self.is_stalled() || self.has_fragments() || io.is_congested()
+    }
+
+    /// Throws away all that has not been written. If there was any, `cause` is the [failure](Self::failure).
+    pub(super) fn discard(&mut self, io: &mut BufferedIo, cause: Error) {
         self.stall = None;
-        self.rest.take().is_some()
+        if self.rest.take().is_some() || io.has_output() {
+            io.discard_output();
+            self.failure.get_or_insert_with(|| Box::new(cause));
+        }
+    }
+
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.failure.as_deref().copied()
     }
 
     /// Writes out all output. It fails once the peer has taken nothing for `timeout`.
-    #[inline]
     pub(super) fn poll_flush(
         &mut self,
         cx: &mut Context<'_>,
@@ -272,7 +287,6 @@ impl Outbox {
     }
 
     /// Like [`Self::poll_flush`], without a timeout.
-    #[inline]
     pub(super) fn poll_drain(
         &mut self,
         cx: &mut Context<'_>,
@@ -281,31 +295,32 @@ impl Outbox {
         loop {
             ready!(io.poll_flush(cx)).map_err(Error::from_io)?;
             if let Some(ping) = self.stall.as_mut().and_then(|stall| stall.last_ping.take()) {
-                control(self.role, io, Opcode::Pong, &ping)?;
+                queue_control(self.role, io, Opcode::Pong, &ping)?;
             } else if !self.has_fragments() {
                 return Poll::Ready(Ok(()));
             }
-            self.queue_fragments(cx, io)?;
+            self.queue_kept(cx, io)?;
         }
     }
 
-    fn queue_fragments(&mut self, cx: &mut Context<'_>, io: &mut BufferedIo) -> Result<(), Error> {
+    fn queue_kept(&mut self, cx: &mut Context<'_>, io: &mut BufferedIo) -> Result<(), Error> {
         let Some(Rest::Kept { unsent, close }) = self.rest.as_deref_mut() else { return Ok(()) };
         let role = self.role;
-        match unsent.advance(|rest| fragments(role, cx, io, Kind::CONTINUATION, rest)) {
+        match unsent.advance(|rest| queue_fragments(role, cx, io, Kind::CONTINUATION, rest)) {
             Ok(queued) if !unsent.is_empty() => queued,
             Ok(queued) => {
                 let close = close.take();
                 self.rest = None;
                 queued?;
-                close.map_or(Ok(()), |payload| control(role, io, Opcode::Close, &payload))
+                close.map_or(Ok(()), |payload| queue_control(role, io, Opcode::Close, &payload))
             }
             Err(Lagged) => {
                 let is_closing = close.is_some();
                 self.rest = None;
-                match is_closing {
-                    true => self.close(io, CloseCode::TRY_AGAIN_LATER, ""),
-                    false => Err(Error::Lagged),
+                if is_closing {
+                    self.close(io, CloseCode::TRY_AGAIN_LATER, "")
+                } else {
+                    Err(Error::Lagged)
                 }
             }
         }
@@ -313,8 +328,7 @@ impl Outbox {
 }
 
 /// Queues a frame from the front of `rest`, and more for as long as the stream takes them.
-#[inline]
-fn fragments(
+fn queue_fragments(
     role: Role,
     cx: &mut Context<'_>,
     io: &mut BufferedIo,
@@ -323,7 +337,7 @@ fn fragments(
 ) -> Result<(), Error> {
     loop {
         let (front, behind) = rest.split_at(rest.len().min(SMALL));
-        data(role, cx, io, kind, front, behind.is_empty())?;
+        queue_data(role, cx, io, kind, front, behind.is_empty())?;
         *rest = behind;
         if rest.is_empty() || !BufferedIo::is_small(&io.output) {
             return Ok(());
@@ -332,8 +346,7 @@ fn fragments(
     }
 }
 
-#[inline]
-fn data(
+fn queue_data(
     role: Role,
     cx: &mut Context<'_>,
     io: &mut BufferedIo,
@@ -342,18 +355,22 @@ fn data(
     is_last: bool,
 ) -> Result<(), Error> {
     if role == Role::Client || BufferedIo::is_small(bytes) {
-        return copy(role, io, kind, bytes, is_last);
+        return copy_frame(role, io, kind, bytes, is_last);
     }
     header(io.borrow_output(), kind, bytes.len(), is_last, None);
     io.push(cx, bytes, usize::MAX).map(drop).map_err(Error::from_io)
 }
 
-fn control(role: Role, io: &mut BufferedIo, opcode: Opcode, payload: &[u8]) -> Result<(), Error> {
-    copy(role, io, Kind::plain(opcode), payload, true)
+fn queue_control(
+    role: Role,
+    io: &mut BufferedIo,
+    opcode: Opcode,
+    payload: &[u8],
+) -> Result<(), Error> {
+    copy_frame(role, io, Kind::plain(opcode), payload, true)
 }
 
-#[inline]
-fn copy(
+fn copy_frame(
     role: Role,
     io: &mut BufferedIo,
     kind: Kind,
@@ -365,16 +382,15 @@ fn copy(
     header(out, kind, bytes.len(), is_last, mask);
     let start = out.len();
     out.extend_from_slice(bytes);
-    mask.into_iter().for_each(|mask| _ = apply_mask(&mut out[start..], mask));
+    if let Some(mask) = mask {
+        apply_mask(&mut out[start..], mask);
+    }
     Ok(())
 }
 
-#[inline]
 fn header(out: &mut Vec<u8>, kind: Kind, len: usize, is_last: bool, mask: Option<[u8; 4]>) {
-    match is_last {
-        true => write_header(out, kind.opcode, kind.is_compressed, len, mask),
-        false => write_fragment_header(out, kind.opcode, kind.is_compressed, len, mask),
-    }
+    let write = if is_last { write_header } else { write_fragment_header };
+    write(out, kind.opcode, kind.is_compressed, len, mask);
 }
 
 /// A mask that whoever supplies the payload cannot guess (RFC 6455 §10.3). One system call makes 64.

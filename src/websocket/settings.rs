@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::message::normalize_origin;
 use crate::transport::misuse;
 use crate::wire::is_token;
+use crate::wire::websocket::handshake::Deflate;
 
 /// The settings of WebSockets, on a server or a client. Clones are cheap, and sockets share them.
 ///
@@ -180,4 +181,12 @@ impl Default for Settings {
     fn default() -> Self {
         Self::new()
     }
+}
+
+/// What a handshake has settled.
+pub(crate) struct Agreed {
+    pub(crate) settings: Settings,
+    /// The subprotocol, as an index into those of the settings.
+    pub(crate) protocol: Option<usize>,
+    pub(crate) deflate: Option<Deflate>,
 }

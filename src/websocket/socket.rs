@@ -5,8 +5,10 @@ use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use super::endpoint::{Agreed, Endpoint, Sending};
-use super::{CloseCode, Error, Message};
+use super::endpoint::{Endpoint, Sending};
+use super::error::{CloseCode, Error};
+use super::message::Message;
+use super::settings::Agreed;
 use crate::budget::Budget;
 use crate::push::{AsPayload, Broadcast};
 use crate::sync::lock;

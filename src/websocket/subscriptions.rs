@@ -2,9 +2,9 @@
 
 use std::task::{Context, Poll, Waker};
 
-use super::Error;
+use super::error::Error;
 use super::outbox::Outbox;
-use super::turn::Turn;
+use super::scheduling::Turn;
 use crate::push::{Broadcast, Lagged, Subscription};
 use crate::transport::BufferedIo;
 
@@ -12,7 +12,6 @@ use crate::transport::BufferedIo;
 pub(super) struct Subscriptions(Vec<Subscription>);
 
 impl Subscriptions {
-    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -77,7 +76,6 @@ impl Subscriptions {
 }
 
 /// Queues the next message of `subscription`. False if there is none.
-#[inline]
 fn queue_next(
     cx: &mut Context<'_>,
     subscription: &mut Subscription,

@@ -113,8 +113,8 @@ impl Drop for WebSocketConnection {
             return;
         }
         let _entered = self.trace.as_ref().map(|trace| trace.span().enter());
-        let is_attended = self.endpoint().is_attended();
-        if is_attended {
+        let has_received = !self.endpoint().is_send_only();
+        if has_received {
             tracing::warn!(
                 "a WebSocket's function was cut short by `function_timeout` or a shutdown"
             );
