@@ -1,9 +1,10 @@
 //! Handing work to the blocking pool without starting more threads than it needs.
 //!
 //! tokio starts a thread for every job that finds none idle, and each has a stack of 2 MiB. So a flood
-//! waits in a [`Queue`]. That alone is not enough: a thread that wakes the worker with its result
-//! often loses its core before it counts as idle, and the next job then starts another. So [`run`]
-//! leaves a job to any thread that has done its work, which looks for more before it goes back.
+//! waits for permits. That alone is not enough: a thread that wakes the worker with its result
+//! often loses its core before it counts as idle, and the next job then starts another. So
+//! [`run_blocking`] leaves a job to any thread that has done its work, which looks for more before it
+//! goes back.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -13,8 +14,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::runtime;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::sync::lock;
 
@@ -24,70 +24,56 @@ const MAX_FILE_IO: usize = 8;
 /// How long a runner waits for another job. A runtime that shuts down waits as long for the runner.
 const LINGER: Duration = Duration::from_millis(10);
 
-/// Lets only so much of one kind of work run at once.
-#[derive(Clone)]
-pub(crate) struct Queue {
-    permits: Arc<Semaphore>,
-    limit: u16,
-}
-
-pub(crate) type Permit = OwnedSemaphorePermit;
-
-impl Queue {
-    pub(crate) fn new(limit: usize) -> Self {
-        let limit = u16::try_from(limit).unwrap_or(u16::MAX).max(1);
-        Self { permits: Semaphore::new(limit.into()).into(), limit }
-    }
-
-    pub(crate) async fn permit(&self) -> Permit {
-        Arc::clone(&self.permits).acquire_owned().await.expect("the semaphore is never closed")
-    }
-
-    async fn run_in_turn<T: Send + 'static>(
-        self,
-        work: impl FnOnce() -> io::Result<T> + Send + 'static,
-    ) -> io::Result<T> {
-        match Arc::clone(&self.permits).try_acquire_owned() {
-            Ok(permit) => run(permit, work).await?,
-            // On a task, since a waiter that its caller has stopped polling would keep its permit.
-            Err(_) => tokio::spawn(async move { run(self.permit().await, work).await? }).await?,
-        }
-    }
-
-    /// A permit, or `None` if there is none by `deadline`. With `alone` it takes all of them, so
-    /// that no other work runs meanwhile.
-    pub(crate) async fn permit_by(&self, deadline: Instant, alone: bool) -> Option<Permit> {
-        let (permits, count) = (Arc::clone(&self.permits), if alone { self.limit } else { 1 });
-        match Arc::clone(&permits).try_acquire_many_owned(count.into()) {
-            Ok(permit) => Some(permit),
-            Err(_) if Instant::now() >= deadline => None,
-            Err(_) => {
-                timeout_at(deadline, permits.acquire_many_owned(count.into())).await.ok()?.ok()
-            }
-        }
-    }
-}
-
 /// Runs `work`, which reads or writes a slice of a file, once it is its turn.
 pub(crate) async fn file_io<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    thread_local!(static QUEUE: Queue = Queue::new(MAX_FILE_IO));
+    thread_local!(static PERMITS: Arc<Semaphore> = Semaphore::new(MAX_FILE_IO).into());
 
-    QUEUE.with(Queue::clone).run_in_turn(work).await
+    run_with_permit(PERMITS.with(Arc::clone), work).await
 }
 
 /// Like [`file_io`], in a queue of its own, for work that takes as long as the file is large.
 pub(crate) async fn whole_file_io<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    thread_local!(static QUEUE: Queue = Queue::new(MAX_FILE_IO));
+    thread_local!(static PERMITS: Arc<Semaphore> = Semaphore::new(MAX_FILE_IO).into());
 
-    QUEUE.with(Queue::clone).run_in_turn(work).await
+    run_with_permit(PERMITS.with(Arc::clone), work).await
 }
 
-/// Runs `work` on the blocking pool, and then drops `held`. Both happen even if the caller has gone.
-pub(crate) async fn run<T: Send + 'static>(
+async fn run_with_permit<T: Send + 'static>(
+    permits: Arc<Semaphore>,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    if let Ok(permit) = Arc::clone(&permits).try_acquire_owned() {
+        return run_blocking(permit, work).await?;
+    }
+    // On a task, since a waiter that its caller has stopped polling would keep its permit.
+    tokio::spawn(async move { run_blocking(permits.acquire_owned().await, work).await? }).await?
+}
+
+/// Runs `work` on tokio's blocking pool, and then drops `held`. Once the future has been polled, both
+/// happen even if it is dropped.
+///
+/// Unlike `spawn_blocking`, it gives the job to a thread that is just finishing another. So if `held`
+/// is a semaphore's permit, a worker starts no more threads than there are permits.
+///
+/// ```
+/// use std::sync::Arc;
+/// use tokio::sync::Semaphore;
+/// use zerohttp::{RequestCtx, Result, server::run_blocking};
+///
+/// async fn size(permits: &Arc<Semaphore>, ctx: &mut RequestCtx) -> Result {
+///     let permit = Arc::clone(permits).acquire_owned().await?;
+///     let metadata = run_blocking(permit, || std::fs::metadata("report.pdf")).await??;
+///     write!(ctx.response, "{} bytes", metadata.len());
+///     Ok(())
+/// }
+/// ```
+///
+/// It fails if `work` panics, or the runtime is shutting down.
+pub async fn run_blocking<T: Send + 'static>(
     held: impl Send + 'static,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
@@ -101,7 +87,7 @@ pub(crate) async fn run<T: Send + 'static>(
     }));
     match receiver.await {
         Ok(Ok(result)) => Ok(result),
-        Ok(Err(_)) => Err(io::Error::other("work on a file panicked")),
+        Ok(Err(_)) => Err(io::Error::other("blocking work panicked")),
         Err(_) => Err(io::Error::other("the runtime is shutting down")),
     }
 }
@@ -193,11 +179,13 @@ mod tests {
     #[tokio::test]
     async fn a_job_waits_for_no_other_and_survives_its_panic() {
         let (signal, wait) = mpsc::channel();
-        let (first, second) =
-            tokio::join!(run((), move || wait.recv()), run((), move || signal.send(7)));
+        let (first, second) = tokio::join!(
+            run_blocking((), move || wait.recv()),
+            run_blocking((), move || signal.send(7))
+        );
         assert_eq!((first.unwrap(), second.unwrap()), (Ok(7), Ok(())));
-        assert!(run((), || panic!("on purpose")).await.is_err());
-        assert_eq!(run((), || 8).await.unwrap(), 8);
+        assert!(run_blocking((), || panic!("on purpose")).await.is_err());
+        assert_eq!(run_blocking((), || 8).await.unwrap(), 8);
     }
 
     #[tokio::test]
@@ -210,11 +198,11 @@ mod tests {
             }
         }
         let ((worked, has_worked), (resume, resumed)) = (oneshot::channel(), mpsc::channel());
-        let first = run(Slow(Some(worked), resumed), || thread::current().id());
+        let first = run_blocking(Slow(Some(worked), resumed), || thread::current().id());
         let second = async {
             has_worked.await.unwrap();
             let resume = async { resume.send(()).unwrap() };
-            tokio::join!(biased; run((), || thread::current().id()), resume).0
+            tokio::join!(biased; run_blocking((), || thread::current().id()), resume).0
         };
         let (first, second) = tokio::join!(first, second);
         assert_eq!(first.unwrap(), second.unwrap());
@@ -238,18 +226,20 @@ mod tests {
     fn a_job_runs_on_a_thread_of_its_own_runtime() {
         let runtimes = [(); 2].map(|()| Builder::new_current_thread().build().unwrap());
         for runtime in &runtimes {
-            let ran_on = runtime.block_on(run((), || runtime::Handle::current().id()));
+            let ran_on = runtime.block_on(run_blocking((), || runtime::Handle::current().id()));
             assert_eq!(ran_on.unwrap(), runtime.handle().id());
         }
     }
 
     #[test]
     fn a_job_that_its_runtime_will_never_run_lets_go_of_its_permit() {
-        let (queue, runtime) = (Queue::new(1), Builder::new_current_thread().build().unwrap());
-        let (permit, handle) = (runtime.block_on(queue.permit()), runtime.handle().clone());
+        let permits = Arc::new(Semaphore::new(1));
+        let permit = Arc::clone(&permits).try_acquire_owned().unwrap();
+        let runtime = Builder::new_current_thread().build().unwrap();
+        let handle = runtime.handle().clone();
         drop(runtime);
         let _entered = handle.enter();
-        assert!(run(permit, || ()).now_or_never().unwrap().is_err());
-        assert!(queue.permit().now_or_never().is_some());
+        assert!(run_blocking(permit, || ()).now_or_never().unwrap().is_err());
+        assert!(permits.try_acquire().is_ok());
     }
 }

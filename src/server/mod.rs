@@ -45,5 +45,6 @@ pub use self::request::{
 pub(crate) use self::request::{BodySource, MAX_FILTERED_AT_ONCE, Sink};
 #[cfg(feature = "tls")]
 pub use self::tls::{HandOff, Tls, TlsBuilder};
+pub use crate::blocking::run_blocking;
 pub use crate::budget::Reservation;
 pub use crate::sync::Sharded;

@@ -15,9 +15,9 @@ use super::admission::Need;
 use super::cache::{Cache, Key, cores, per_thread};
 use super::entry::{Entry, LazyCopy};
 use super::listing::PagesInUse;
+use super::queue::Queue;
 use super::site::{Cost, Found, Site, is_missing};
-use crate::blocking::{self, Queue};
-use crate::server::Sharded;
+use crate::server::{Sharded, run_blocking};
 use crate::sync::lock;
 
 /// The largest file that is compressed in the queue for small ones.
@@ -85,7 +85,7 @@ impl Loader {
         let held = (guard, first, lookups.all.permit().await);
         let (this, key, began) = (Arc::clone(self), Arc::clone(key), Instant::now());
         // The job holds the lock, so the work stays single if this request is dropped.
-        let found = blocking::run(held, move || this.look_up(&key, known, began));
+        let found = run_blocking(held, move || this.look_up(&key, known, began));
         let found = found.await??;
         if matches!(&found, Found::File(entry) if entry.open_files() > 0) {
             self.keep_sweeping();
@@ -134,7 +134,7 @@ impl Loader {
         let Some(permit) = queue.permit_by(now + MAX_WAIT, runs_alone).await else { return };
         let (this, entry, copy) = (Arc::clone(self), Arc::clone(entry), Arc::clone(copy));
         let key = Arc::clone(key);
-        let compressing = blocking::run((guard, permit), move || {
+        let compressing = run_blocking((guard, permit), move || {
             if let Some(lease) = this.cache.reserve(&key, &claim, memory) {
                 this.site.make_copy(&entry, &copy, level, lease);
             }
@@ -146,7 +146,7 @@ impl Loader {
     pub(super) async fn list(self: &Arc<Self>, key: Key, title: &str) -> io::Result<Option<Bytes>> {
         let permit = self.long_listings.permit().await;
         let (this, title) = (Arc::clone(self), title.to_owned());
-        let page = blocking::run(permit, move || {
+        let page = run_blocking(permit, move || {
             let page = this.site.long_listing(&key)?.page(&title).to_string();
             Ok(this.pages.hold(page.into()))
         });
@@ -185,7 +185,7 @@ impl Loader {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             let Some(this) = this.upgrade() else { return };
             let sweeping = Arc::clone(&this);
-            _ = blocking::run((), move || sweeping.cache.sweep()).await;
+            _ = run_blocking((), move || sweeping.cache.sweep()).await;
             let mut sweeper = lock(&this.sweeper);
             if !this.cache.has_open_files() {
                 *sweeper = None;

@@ -10,6 +10,7 @@ mod listing;
 mod loader;
 mod media;
 pub(crate) mod path;
+mod queue;
 mod respond;
 mod room;
 mod serve;

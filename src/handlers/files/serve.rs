@@ -12,12 +12,13 @@ use super::disk::{self, Node};
 use super::entry::Entry;
 use super::media::{Media, Overrides};
 use super::path::{self, PathRefusal};
+use super::queue::Queue;
 use super::room::Room;
 use super::site::{Found, MAX_LOOKUPS, is_missing};
 use super::tree::Opened;
 use super::{Files, respond};
-use crate::blocking::{self, Queue};
 use crate::handlers::router::rivals;
+use crate::server::run_blocking;
 use crate::{Error, Handler, Request, RequestCtx, Result, StatusCode};
 
 const HTML: &str = "text/html; charset=utf-8";
@@ -215,7 +216,7 @@ impl<N: Handler> Files<N> {
 pub async fn send_file(ctx: &mut RequestCtx, path: impl AsRef<Path>) -> Result {
     let (path, now) = (path.as_ref().to_owned(), Instant::now());
     let permit = LOOKUPS.with(Queue::clone).permit().await;
-    let entry = blocking::run(permit, move || {
+    let entry = run_blocking(permit, move || {
         let load = || {
             let Node::File(file) = disk::open_anywhere(&path)? else {
                 return Err(io::Error::new(io::ErrorKind::NotFound, "it is a directory"));
