@@ -124,12 +124,28 @@ impl WakerSet {
         }
     }
 
+    /// Empties the set without waking anybody.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        match &self.0 {
+            Waiters::None => {}
+            Waiters::One(_) => self.0 = Waiters::None,
+            Waiters::Many(list) => lock(&list.0).clear(),
+        }
+    }
+
     /// Wakes all the tasks, which leaves the set empty.
     #[inline] // Each request calls this, and finds nobody.
     pub(crate) fn wake_all(&mut self) {
         if !matches!(self.0, Waiters::None) {
             self.wake_waiters();
         }
+    }
+
+    /// Whether it is as new: no task is in it, and it has no list.
+    #[inline]
+    pub(crate) fn is_unused(&self) -> bool {
+        matches!(self.0, Waiters::None)
     }
 
     fn wake_waiters(&mut self) {

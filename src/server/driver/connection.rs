@@ -14,18 +14,17 @@ use std::mem::{replace, take};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
+use super::context::PooledContext;
 use super::handshake::{Admitted, HandshakeFuture};
-use super::http1::close_or_keep::Fate;
-use super::http1::detached::DetachedResponse;
+use super::http1::detached::DetachedConnection;
 #[cfg(feature = "http2")]
 use super::http2::connection::Http2Connection;
 use super::linger::Lingering;
-use super::pool::PooledContext;
 use super::pools::Pools;
-use super::released::Released;
 use crate::server::core::panics;
 use crate::server::core::peer::Peer;
 use crate::server::core::worker::Worker;
+use crate::server::protocol::interface::AfterRequest;
 #[cfg(feature = "websocket")]
 use crate::server::protocol::websocket::WebSocketConnection;
 use crate::server::request::state::SharedState;
@@ -40,7 +39,7 @@ pub(super) enum Connection {
     Idle(Stream, Peer),
     /// The stream and the peer are in the context's state.
     Busy(Box<PooledContext>),
-    Detached(Box<DetachedResponse>),
+    Detached(Box<DetachedConnection>),
     /// It is busy, and its streams borrow the contexts.
     #[cfg(feature = "http2")]
     Http2(Box<Http2Connection>),
@@ -97,43 +96,53 @@ impl Connection {
     #[inline]
     fn advance(&mut self, cx: &mut Context<'_>, pool: &Pools, output_room: usize) -> Poll<Status> {
         loop {
-            let fate = match self {
+            let after = match self {
                 Self::Idle(..) => {
                     self.borrow_context(pool, &[]);
                     continue;
                 }
-                Self::Busy(context) => match ready!(context.poll(cx, output_room)) {
-                    Released::Done(Fate::Keep) if context.has_output() => {
-                        return Poll::Ready(Status::Unwritten);
+                Self::Busy(context) => {
+                    context.state().borrow_mut().http1().io().set_output_room(output_room);
+                    let polled = context.poll(cx);
+                    let has_output = {
+                        let mut state = context.state().borrow_mut();
+                        state.http1().count_traffic();
+                        !state.http1().buffered().unwritten().is_empty()
+                    };
+                    match ready!(polled) {
+                        AfterRequest::KeepAlive if has_output => {
+                            return Poll::Ready(Status::Unwritten);
+                        }
+                        AfterRequest::Detached => {
+                            let detached = DetachedConnection::new(context.take_detached());
+                            self.release_context(pool, |_| Self::Detached(detached));
+                            continue;
+                        }
+                        #[cfg(feature = "http2")]
+                        AfterRequest::Http2 => {
+                            self.switch_to_http2(pool);
+                            continue;
+                        }
+                        after => {
+                            self.release_context(pool, Self::idle_from);
+                            after
+                        }
                     }
-                    Released::Done(fate) => {
-                        self.release_context(pool, Self::idle_from);
-                        fate
-                    }
-                    Released::Detached(response) => {
-                        self.release_context(pool, |_, _| Self::Detached(response));
-                        continue;
-                    }
-                    #[cfg(feature = "http2")]
-                    Released::Http2Preface | Released::DetachedStream(_) => {
-                        self.switch_to_http2(pool);
-                        continue;
-                    }
-                },
+                }
                 #[cfg(feature = "http2")]
                 Self::Http2(busy) => match ready!(busy.poll(cx, pool.contexts(), output_room)) {
-                    Fate::Keep if busy.with_io(|io| !io.output.is_empty()) => {
+                    AfterRequest::KeepAlive if busy.with_io(|io| !io.output.is_empty()) => {
                         return Poll::Ready(Status::Unwritten);
                     }
-                    fate => {
+                    after => {
                         self.release_http2(pool);
-                        fate
+                        after
                     }
                 },
-                Self::Detached(response) => {
-                    let fate = ready!(response.poll(cx));
-                    let state = Rc::clone(response.state());
-                    *self = Self::idle_from(&state, pool.worker());
+                Self::Detached(detached) => {
+                    let after = ready!(detached.poll(cx));
+                    let state = Rc::clone(detached.state());
+                    *self = Self::idle_from(&state);
                     #[cfg(feature = "websocket")]
                     if let Some(socket) = state.borrow_mut().http1().take_successor()
                         && let Self::Idle(_, peer) = replace(self, Self::Closed)
@@ -141,12 +150,12 @@ impl Connection {
                         *self = Self::WebSocket(socket, peer);
                         continue;
                     }
-                    if fate == Fate::Keep {
+                    if after == AfterRequest::KeepAlive {
                         // Requests may have been pipelined behind it.
                         self.borrow_context(pool, state.borrow_mut().http1().buffered().input());
                         continue;
                     }
-                    fate
+                    after
                 }
                 Self::Handshaking(future) => {
                     let Some((stream, peer)) = ready!(future.as_mut().poll(cx)) else { break };
@@ -158,13 +167,13 @@ impl Connection {
                 Self::Lingering(lingering, _) => break ready!(lingering.poll(cx, pool.worker())),
                 Self::Closed => break,
             };
-            match fate {
-                Fate::Keep => return Poll::Ready(self.go_idle(pool.worker())),
-                Fate::Linger => self.start_lingering(pool.worker(), |stream, peer| {
+            match after {
+                AfterRequest::KeepAlive => return Poll::Ready(self.go_idle(pool.worker())),
+                AfterRequest::Linger => self.start_lingering(pool.worker(), |stream, peer| {
                     Linger::after_shutdown(stream, peer.may_have_backlog(pool.worker()))
                 }),
-                Fate::Close if self.linger_for_backlog(pool.worker()) => {}
-                Fate::Close => break,
+                AfterRequest::Close if self.linger_for_backlog(pool.worker()) => {}
+                _ => break,
             }
         }
         Poll::Ready(Status::Closed)
@@ -206,11 +215,7 @@ impl Connection {
                 return *self = Self::Http2(busy);
             }
             let context = pool.contexts().take();
-            {
-                let mut state = context.state().borrow_mut();
-                state.http1().swap(stream, peer);
-                state.http1().buffered().preload(input);
-            }
+            context.state().borrow_mut().http1().attach(stream, peer, input);
             *self = Self::Busy(context);
         }
     }
@@ -225,9 +230,9 @@ impl Connection {
             busy.with_io(|io| encode_output(io, pool.worker(), take));
             return self.release_http2(pool);
         }
-        self.release_context(pool, |state, worker| {
-            encode_output(state.borrow_mut().http1().buffered(), worker, take);
-            Self::idle_from(state, worker)
+        self.release_context(pool, |state| {
+            encode_output(state.borrow_mut().http1().buffered(), pool.worker(), take);
+            Self::idle_from(state)
         });
     }
 
@@ -249,16 +254,15 @@ impl Connection {
 
     /// Takes the stream and the peer out of `state`.
     #[inline]
-    fn idle_from(state: &SharedState, worker: &Worker) -> Self {
-        let (mut stream, mut peer) = (Stream::Closed, Peer::vacant(worker));
-        state.borrow_mut().http1().swap(&mut stream, &mut peer);
+    fn idle_from(state: &SharedState) -> Self {
+        let (stream, peer) = state.borrow_mut().http1().detach();
         Self::Idle(stream, peer)
     }
 
     #[inline]
-    fn release_context(&mut self, pool: &Pools, next: impl FnOnce(&SharedState, &Worker) -> Self) {
+    fn release_context(&mut self, pool: &Pools, next: impl FnOnce(&SharedState) -> Self) {
         if let Self::Busy(context) = replace(self, Self::Closed) {
-            *self = next(context.state(), pool.worker());
+            *self = next(context.state());
             pool.contexts().give_back(context);
         }
     }
@@ -267,10 +271,10 @@ impl Connection {
     #[cfg(feature = "http2")]
     #[cold]
     fn switch_to_http2(&mut self, pool: &Pools) {
-        self.release_context(pool, |state, worker| {
-            let mut next = Self::idle_from(state, worker);
+        self.release_context(pool, |state| {
+            let mut next = Self::idle_from(state);
             if let Self::Idle(_, peer) = &mut next {
-                peer.switch_to_http2(worker);
+                peer.switch_to_http2(pool.worker());
             }
             next.borrow_context(pool, state.borrow_mut().http1().buffered().input());
             next
@@ -312,7 +316,7 @@ impl Connection {
     fn flush_once(&mut self, worker: &Worker) {
         if let Some(state) = self.state() {
             let cx = &mut Context::from_waker(Waker::noop());
-            worker.contain("a connection", || _ = state.borrow_mut().poll_flush(cx));
+            worker.contain("a connection", || _ = state.borrow_mut().exchange.poll_flush(cx));
         }
     }
 
@@ -355,7 +359,7 @@ impl Connection {
         if let Self::WebSocket(socket, _) = self {
             socket.endpoint().disconnect();
         }
-        self.state().inspect(|state| state.borrow_mut().disconnect());
+        self.state().inspect(|state| state.borrow_mut().exchange.disconnect());
     }
 
     /// A WebSocket is always reading, so it watches its socket itself, and is polled on each event.
@@ -452,7 +456,7 @@ impl Connection {
         };
         // A cancelled request has been completed by now, for which its state needed the peer.
         if let Some(state) = state {
-            Self::idle_from(&state, worker).close(pool);
+            Self::idle_from(&state).close(pool);
         }
         peer.into_iter().for_each(|mut peer| peer.close(worker));
     }

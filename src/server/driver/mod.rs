@@ -10,6 +10,7 @@ mod accept_loop;
 #[cfg(unix)]
 mod batch;
 mod connection;
+pub(super) mod context;
 #[cfg(unix)]
 mod deadlines;
 pub(super) mod handshake;
@@ -23,11 +24,10 @@ mod linger;
 pub(super) mod listener;
 #[cfg(unix)]
 pub(super) mod poller;
-pub(super) mod pool;
+mod pool;
 pub(super) mod pools;
 mod proxy;
 mod refuse;
-mod released;
 #[cfg(unix)]
 mod run_queue;
 pub(super) mod supervisor;

@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
+use super::context::WorkerHandler;
 #[cfg(feature = "http2")]
 use super::http2::connection::Http2Connection;
-use super::pool::{ContextPool, WorkerHandler};
+use super::pool::ContextPool;
 use crate::server::core::worker::Worker;
 #[cfg(feature = "http2")]
 use crate::spares::Spares;

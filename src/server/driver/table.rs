@@ -3,13 +3,12 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 
 use mio::Registry;
 use mio::event::Event;
 use slab::Slab;
 use socket2::Socket;
-use tokio::task::coop;
 use tokio::time::Instant;
 
 use super::accept::remote_addr;
@@ -281,28 +280,15 @@ impl ConnectionTable {
     #[inline]
     fn poll(&mut self, key: usize, output_room: usize) -> Poll<Status> {
         let entry = &mut self.entries[key];
-        let waker = match entry.waker.take() {
-            Some(waker) => {
-                waker.rearm(key as u32);
-                waker
-            }
-            None => self.wake_queue.lend(key as u32),
-        };
-        let cx = &mut Context::from_waker(waker.waker());
-        // tokio's budget belongs to a task. Dropping this restores it to what it is now, so each
-        // connection has all of it, as on a task of its own. The poller's turn is bounded by time.
-        let budget = coop::poll_proceed(cx);
-        let (clock, overruns) = (self.pool.worker().clock(), std::mem::take(&mut entry.overruns));
+        let clock = self.pool.worker().clock();
         let began = clock.now();
-        let status = entry.connection.poll(cx, &self.pool, output_room);
-        drop(budget);
+        let overruns = std::mem::take(&mut entry.overruns);
+        let status = self.wake_queue.poll(key as u32, &mut entry.waker, |cx| {
+            entry.connection.poll(cx, &self.pool, output_room)
+        });
         // The clock is read within a poll only when that finds a tick gone by.
         if status.is_pending() && clock.now() != began {
             entry.overruns = self.ready.count_overrun(overruns);
-        }
-        match status {
-            Poll::Pending => entry.waker = Some(waker),
-            Poll::Ready(_) => self.wake_queue.give_back(waker),
         }
         status
     }

@@ -10,8 +10,8 @@ use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 
+use super::context::WorkerHandler;
 use super::handshake::Handshake;
-use super::pool::WorkerHandler;
 use super::pools::Pools;
 use crate::select::{Either, select};
 use crate::server::core::shared::ServerShared;

@@ -1,11 +1,13 @@
-//! How a connection or a stream without a task is woken: its waker puts its key in the queue of
-//! whoever polls it.
+//! Polling a connection or a stream that has no task. Its waker puts its key in the queue of whoever
+//! polls it.
 //!
 //! Wakers are pooled, so a handler that waits allocates nothing. They may be used on any thread.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task::{Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
+
+use tokio::task::coop;
 
 use crate::sync::lock;
 
@@ -13,7 +15,6 @@ use crate::sync::lock;
 const DISARMED: u32 = u32::MAX;
 
 /// A poller's lists of keys start with room for this many, and are not shrunk below it.
-#[cfg(any(unix, feature = "http2"))]
 pub(crate) const KEPT_CAPACITY: usize = 1024;
 
 pub(crate) struct WakeQueue {
@@ -50,18 +51,36 @@ impl WakeQueue {
         Self { inbox, taken, spare: Vec::with_capacity(keys) }
     }
 
-    /// A waker for the connection with `key`.
+    /// Calls `poll` as if it were a task of its own. While that is pending, `held` has the waker that puts
+    /// `key` in this queue.
     #[inline]
-    pub(crate) fn lend(&mut self, key: u32) -> Box<KeyWaker> {
-        let waker = self.spare.pop().unwrap_or_else(|| self.build());
-        // Nothing has been given this waker for this connection yet, so nothing can race with this.
-        waker.trigger.key.store(key, Ordering::Relaxed);
-        waker
-    }
-
-    #[inline]
-    pub(crate) fn give_back(&mut self, waker: Box<KeyWaker>) {
-        self.spare.push(waker);
+    pub(crate) fn poll<T>(
+        &mut self,
+        key: u32,
+        held: &mut Option<Box<KeyWaker>>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let waker = if let Some(waker) = held.take() {
+            // A swap, so that the poll sees what was done before a wake-up that found no key.
+            waker.trigger.key.swap(key, Ordering::AcqRel);
+            waker
+        } else {
+            let waker = self.spare.pop().unwrap_or_else(|| self.build());
+            // Nothing has been given this waker for this key yet, so nothing can race with this.
+            waker.trigger.key.store(key, Ordering::Relaxed);
+            waker
+        };
+        let cx = &mut Context::from_waker(&waker.waker);
+        // tokio's budget belongs to a task. Dropping this restores it to what it is now, so each
+        // key has all of it. The caller's turn is bounded by time.
+        let budget = coop::poll_proceed(cx);
+        let polled = poll(cx);
+        drop(budget);
+        match polled {
+            Poll::Pending => *held = Some(waker),
+            Poll::Ready(_) => self.spare.push(waker),
+        }
+        polled
     }
 
     #[cold]
@@ -88,7 +107,6 @@ impl WakeQueue {
     }
 
     /// Frees the wakers beyond `keep`, and the room that a burst took.
-    #[cfg(any(unix, feature = "http2"))]
     pub(crate) fn trim(&mut self, keep: usize) {
         if self.spare.len() > keep {
             self.spare.truncate(keep);
@@ -96,20 +114,6 @@ impl WakeQueue {
             self.taken.shrink_to(KEPT_CAPACITY);
             lock(&self.inbox).keys.shrink_to(KEPT_CAPACITY);
         }
-    }
-}
-
-impl KeyWaker {
-    #[inline]
-    pub(crate) fn waker(&self) -> &Waker {
-        &self.waker
-    }
-
-    /// Gets ready for another wake-up, ahead of a poll.
-    #[inline]
-    pub(crate) fn rearm(&self, key: u32) {
-        // A swap, so that the poll sees what was done before a wake-up that found no key.
-        self.trigger.key.swap(key, Ordering::AcqRel);
     }
 }
 

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use super::detached::{Detached, DetachedFn, DetachedFuture};
+use super::detached::{Detached, DetachedFn, DetachedRequest};
 use super::erased_future::FutureStorage;
 use super::failure;
 use super::filter::ResponseFilter;
@@ -113,18 +113,18 @@ impl RequestCtx {
 
     /// The limit on this request's body, in bytes.
     pub fn max_body_size(&self) -> u64 {
-        self.state.borrow().limits().max_body_size
+        self.state.borrow().exchange.limits().max_body_size
     }
 
     /// Replaces [`Server::max_body_size`](crate::Server::max_body_size) for this request. It has
     /// to come before the body is read: in middleware, or in a streaming handler.
     pub fn set_max_body_size(&mut self, bytes: u64) {
-        self.state.borrow_mut().limits_mut().max_body_size = bytes;
+        self.state.borrow_mut().exchange.limits_mut().max_body_size = bytes;
     }
 
     /// Replaces [`Server::read_timeout`](crate::Server::read_timeout) for this request.
     pub fn set_read_timeout(&mut self, timeout: Duration) {
-        self.state.borrow_mut().limits_mut().read_timeout = timeout;
+        self.state.borrow_mut().exchange.limits_mut().read_timeout = timeout;
     }
 }
 
@@ -150,7 +150,7 @@ impl RequestCtx {
     /// ```
     pub async fn stream(&mut self) -> io::Result<BodyWriter> {
         let writer = if self.source.is_filled() {
-            self.state.borrow().check_unsent()?;
+            self.state.borrow().exchange.check_unsent()?;
             // Boxed, since only middleware that streams behind a relayed body needs room for this.
             Box::pin(self.open_stream()).await.map_err(Error::into_io)?
         } else {
@@ -162,14 +162,23 @@ impl RequestCtx {
 
     /// Whether the response's head has been sent, so that it can no longer be changed.
     pub fn response_has_begun(&self) -> bool {
-        self.state.borrow().response_has_begun()
+        self.state.borrow().exchange.response_has_begun()
     }
 
     /// Sends `103 Early Hints` with the `Link` fields that the response has so far. It does
     /// nothing if there are none, or if the client speaks HTTP/1.0.
     pub async fn early_hints(&mut self) -> io::Result<()> {
-        self.state.borrow_mut().queue_early_hints(self.response.headers())?;
-        poll_fn(|cx| self.state.borrow_mut().poll_flush(cx)).await
+        self.state.borrow().exchange.check_unsent()?;
+        let headers = self.response.headers();
+        if headers.contains("link") {
+            let is_link = |name: &[u8]| name.eq_ignore_ascii_case(b"link");
+            self.state.borrow_mut().exchange.queue_interim(
+                http::StatusCode::EARLY_HINTS,
+                headers,
+                is_link,
+            )?;
+        }
+        poll_fn(|cx| self.state.borrow_mut().exchange.poll_flush(cx)).await
     }
 
     /// Lets `function` finish the response after the handler and its middleware have returned.
@@ -245,7 +254,7 @@ impl RequestCtx {
 
     /// Replaces [`Server::write_timeout`](crate::Server::write_timeout) for this request.
     pub fn set_write_timeout(&mut self, timeout: Duration) {
-        self.state.borrow_mut().limits_mut().write_timeout = timeout;
+        self.state.borrow_mut().exchange.limits_mut().write_timeout = timeout;
     }
 }
 
@@ -270,7 +279,7 @@ impl RequestCtx {
     pub fn client_left(&self) -> impl Future<Output = ()> + use<> {
         let handle = Handle::new(&self.state);
         poll_fn(move |cx| match handle.try_get() {
-            Some(mut state) => state.poll_client_left(cx).map(drop),
+            Some(mut state) => state.exchange.poll_client_left(cx).map(drop),
             None => Poll::Ready(()),
         })
     }
@@ -297,7 +306,7 @@ impl RequestCtx {
     /// The address that the client connected to, or `0.0.0.0:0` where there is none. This asks
     /// the kernel.
     pub fn local_addr(&self) -> SocketAddr {
-        let ask = || self.state.borrow().socket_addr();
+        let ask = || self.state.borrow_mut().exchange.protocol().socket_addr();
         self.connection.local_addr().or_else(ask).map_or(NO_ADDR, canonical)
     }
 
@@ -351,7 +360,7 @@ impl RequestCtx {
 impl RequestCtx {
     pub(crate) fn new(state: SharedState, worker: Rc<Worker>) -> Self {
         let (request, response, values, storage, upstream_messages) = Default::default();
-        let connection = state.borrow().connection().duplicate();
+        let connection = state.borrow().exchange.connection().duplicate();
         let (detached, memory) = (None, ContextMemory::new(&worker));
         Self {
             request,
@@ -447,7 +456,7 @@ impl RequestCtx {
     pub(crate) fn answer_failure(&mut self, result: Result) -> Result {
         let state = self.state.borrow();
         // Only a detached function can send a 101, and it says so if that fails.
-        if state.response_has_begun() || (result.is_ok() && self.is_detached()) {
+        if state.exchange.response_has_begun() || (result.is_ok() && self.is_detached()) {
             return result;
         }
         let Some(mut error) = failure::of_result(&state, result, &self.response) else {
@@ -470,16 +479,16 @@ impl RequestCtx {
     /// Takes up the connection that the state has been given.
     #[inline]
     pub(crate) fn adopt_connection(&mut self) {
-        self.connection = self.state.borrow().connection().duplicate();
+        self.connection = self.state.borrow().exchange.connection().duplicate();
     }
 
     #[inline(always)]
-    pub(super) fn is_detached(&self) -> bool {
+    pub(crate) fn is_detached(&self) -> bool {
         self.detached.is_some()
     }
 
-    /// Moves the request to a state of its own, and returns that with the future that completes it.
-    pub(crate) fn start_detached(&mut self) -> (SharedState, DetachedFuture) {
+    /// Moves the request to a state of its own.
+    pub(crate) fn start_detached(&mut self) -> DetachedRequest {
         let function = self.detached.take().expect("the request was handled as detached");
         let memory = self.memory.detach(&self.response);
         let started = function.start(

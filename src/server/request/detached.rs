@@ -89,19 +89,16 @@ impl Detached {
         make: impl FnOnce(BufferedIo, &Rc<Worker>) -> Box<WebSocketConnection>,
     ) -> io::Result<()> {
         send::before_upgrade(&self.state, Some(self.response.get_or_insert_default())).await?;
-        let (io, worker) = {
-            let mut state = self.state.borrow_mut();
-            (state.http1().take_io(), Rc::clone(state.worker()))
-        };
-        let successor = make(io, &worker);
-        self.state.borrow_mut().http1().set_successor(successor);
-        Ok(())
+        self.state.borrow_mut().exchange.upgrade(|connection| {
+            connection.become_websocket(make);
+            Ok(())
+        })
     }
 
     async fn finish(&mut self, ending: Ending) {
         if let Ending::ClientLeft = ending {
             // A client that has only finished sending is still owed the responses ahead of this one.
-            _ = poll_fn(|cx| self.state.borrow_mut().poll_flush(cx)).await;
+            _ = poll_fn(|cx| self.state.borrow_mut().exchange.poll_flush(cx)).await;
         }
         let (mut response, unknown) = (std::mem::take(self.response()), Request::new());
         let request = self.request.as_deref().unwrap_or(&unknown);
@@ -125,8 +122,14 @@ impl fmt::Debug for Detached {
     }
 }
 
-/// Runs a detached function, and completes its request.
-pub(crate) type DetachedFuture = Pin<Box<dyn Future<Output = ()>>>;
+/// A request that has left its context.
+pub(crate) struct DetachedRequest {
+    pub(crate) state: SharedState,
+    /// Runs the detached function, and completes the request.
+    pub(crate) future: DetachedFuture,
+}
+
+type DetachedFuture = Pin<Box<dyn Future<Output = ()>>>;
 
 /// A detached function, while its handler is still running.
 pub(super) struct DetachedFn {
@@ -161,7 +164,7 @@ impl DetachedFn {
         (request, values): (&mut Request, &mut Values),
         response: &mut Response,
         memory: Option<Box<Reservation>>,
-    ) -> (SharedState, DetachedFuture) {
+    ) -> DetachedRequest {
         let own = state.borrow_mut().split_off();
         let config = own.worker().config();
         let request = config.hooks_need_request().then(|| {
@@ -177,10 +180,10 @@ impl DetachedFn {
         let mut copy = Box::new(response.clone());
         copy.parts.body.source = std::mem::take(&mut response.parts.body.source);
         let state = Rc::new(RefCell::new(own));
-        (
-            Rc::clone(&state),
-            (self.start)(Detached { state, request, values: kept, response: Some(copy), memory }),
-        )
+        let response = Some(copy);
+        let detached =
+            Detached { state: Rc::clone(&state), request, values: kept, response, memory };
+        DetachedRequest { state, future: (self.start)(detached) }
     }
 }
 
@@ -190,6 +193,8 @@ fn until_client_leaves(
 ) -> impl Future<Output = Ending> {
     poll_fn(move |cx| match Pin::new(&mut function).poll(cx) {
         Poll::Ready(outcome) => Poll::Ready(outcome.into()),
-        Poll::Pending => state.borrow_mut().poll_client_left(cx).map(|_| Ending::ClientLeft),
+        Poll::Pending => {
+            state.borrow_mut().exchange.poll_client_left(cx).map(|_| Ending::ClientLeft)
+        }
     })
 }

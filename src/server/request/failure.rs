@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
+use super::exchange::{Declined, Writing};
 use super::send::check_final;
 use super::state::RequestState;
 use crate::server::core::config::ErrorMapper;
 use crate::server::core::error::Error;
 use crate::server::core::values::Values;
-use crate::server::protocol::progress::{Declined, ResponseProgress};
 use crate::transport::misuse;
 use crate::{ProtocolError, Request, Response, Trace};
 
@@ -23,7 +23,7 @@ pub(super) fn of_result(
     response: &Response,
 ) -> Option<Error> {
     match result {
-        Ok(()) if state.response_has_begun() => None,
+        Ok(()) if state.exchange.response_has_begun() => None,
         Ok(()) => {
             let sendable = response.parts.body.check().map_err(misuse);
             Some(check_final(response).and(sendable).err()?.into())
@@ -39,7 +39,7 @@ pub(super) fn of_result(
 
 /// Whether `error` only passes on that the response can have no body.
 fn is_declined_write(state: &RequestState, error: &Error) -> bool {
-    state.progress() == ResponseProgress::Bodiless && error.sources().any(|it| it.is::<Declined>())
+    state.exchange.writing() == Writing::Bodiless && error.sources().any(|it| it.is::<Declined>())
 }
 
 /// Makes `response` the answer to `error`, unless that has been done.
@@ -103,7 +103,7 @@ pub(super) fn log(
     values: &Values,
 ) {
     let _entered = values.get::<Trace>().map(|trace| trace.span().enter());
-    let (connection, status) = (state.connection().id(), status.as_u16());
+    let (connection, status) = (state.exchange.connection().id(), status.as_u16());
     // `?` escapes the control characters that a decoded path or a cause may hold.
     let (method, path, cause) = (request.method(), request.path(), error.with_sources());
     let fault = state.body_failure();
@@ -117,7 +117,7 @@ pub(super) fn log(
     );
     // A mapper that answers a panic with 200 has not made it harmless.
     let is_failure = status >= 500 || (status < 300 && error.status().is_server_error());
-    if is_failure && !error.is_refusal() && state.check_connection().is_ok() {
+    if is_failure && !error.is_refusal() && state.exchange.check_connection().is_ok() {
         tracing::error!(connection, %method, ?path, status, ?cause, "request failed");
     } else {
         tracing::debug!(connection, %method, ?path, status, ?cause, note, "request not served");

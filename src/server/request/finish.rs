@@ -13,7 +13,7 @@ use super::state::{RequestState, SharedState};
 use crate::server::core::error::Error;
 use crate::server::core::panics::catch_async;
 use crate::server::core::values::Values;
-use crate::server::protocol::progress::Delivery;
+use crate::server::protocol::interface::Delivery;
 use crate::{Request, Response};
 
 /// How the handler's part ended.
@@ -70,7 +70,7 @@ pub(super) async fn slow(
     let error = answered.unwrap_or_else(|panic| {
         state.worker().counters().count_panic();
         failure::log(state, &panic, panic.status(), request, values);
-        state.abort();
+        state.exchange.abort();
         Some(panic)
     });
     let left =
@@ -90,7 +90,7 @@ async fn answer(
     let log = |state: &RequestState, error: &Error| {
         failure::log(state, error, error.status(), request, values)
     };
-    if !state.borrow().can_send() {
+    if !state.borrow().exchange.can_send() {
         let state = &mut *state.borrow_mut();
         let unreported =
             state.record_mut().take_failure().map(Error::from).filter(|_| error.is_none());
@@ -108,17 +108,17 @@ async fn answer(
     };
     state.expire_handles();
     log(state, &failure);
-    if !state.response_has_begun() && state.can_send() {
+    if !state.exchange.response_has_begun() && state.exchange.can_send() {
         // A filter failed, or left a head that cannot be sent. The last resort is a 500 that
         // nothing of the handler's has touched.
         response.reset();
         response.set_status(StatusCode::INTERNAL_SERVER_ERROR);
-        state.close_after_response();
+        state.exchange.close_after_response();
         if state.queue_head(response, Some(0), Delivery::Whole).is_ok() {
             _ = state.finish(&mut Context::from_waker(Waker::noop()), response.trailers());
         }
     }
-    state.abort();
+    state.exchange.abort();
     error.or(Some(failure))
 }
 
@@ -136,23 +136,23 @@ fn apply_ending(
         Ending::Panicked(error) => {
             state.worker().counters().count_panic();
             state.expire_handles();
-            state.close_after_response();
+            state.exchange.close_after_response();
             error
         }
         Ending::ClientLeft => {
-            state.disconnect();
+            state.exchange.disconnect();
             return None;
         }
     };
-    let status = if state.response_has_begun() {
+    let status = if state.exchange.response_has_begun() {
         error.status()
     } else {
         failure::answer(state, &mut error, request, values, response);
         response.status()
     };
     failure::log(state, &error, status, request, values);
-    if state.response_has_begun() {
-        state.abort();
+    if state.exchange.response_has_begun() {
+        state.exchange.abort();
     }
     Some(error)
 }

@@ -40,7 +40,8 @@ impl RequestCtx {
             Ok(Form::default())
         } else if self.request.media_type().is_some_and(|media_type| media_type.is(URLENCODED)) {
             let is_plain = self.request.content_coding()? == Coding::Identity;
-            let left = self.state().borrow().body_left().filter(|_| self.has_unread_body());
+            let left =
+                self.state().borrow().exchange.body_left().filter(|_| self.has_unread_body());
             // One that is over the limit is refused at the first read, and waits for nothing.
             let len = left.filter(|&len| is_plain && len <= self.max_body_size());
             let account = self.account();

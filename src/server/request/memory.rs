@@ -42,7 +42,7 @@ impl ContextMemory {
         let mut covered = 0;
         loop {
             let len = request.parts.body.buffer.len();
-            let left = state.borrow().body_left();
+            let left = state.borrow().exchange.body_left();
             if len >= enough && left != Some(0) {
                 return Ok(false);
             }
@@ -93,10 +93,12 @@ impl ContextMemory {
         request: &mut Request,
         left: Option<u64>,
     ) -> io::Result<()> {
-        let limit = state.borrow().limits().max_body_size;
+        let limit = state.borrow().exchange.limits().max_body_size;
         let len = request.parts.body.buffer.len() as u64;
         let total = left.map(|left| left.saturating_add(len));
-        if total.is_some_and(|total| total > limit) || state.borrow().body_is_broken() {
+        if total.is_some_and(|total| total > limit)
+            || state.borrow().exchange.body_failure().is_some()
+        {
             // The read is going to fail, and that must not wait.
             return Ok(());
         }

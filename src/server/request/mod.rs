@@ -1,10 +1,9 @@
 //! One request, whatever protocol carries it.
 //!
 //! [`run`] calls the handler with a [`ctx`], and [`finish`] sends what that has left in the
-//! response, or in a [`source`]. The context and the handles that it gives out share a [`state`], which applies the
-//! request's limits and filters and reaches the connection through [`protocol`]. Only the code that
-//! runs a protocol's connection takes it back out of the state. The [`record`] in the state is what
-//! the completion hook is told.
+//! response, or in a [`source`]. The context and the handles that it gives out share a [`state`], which
+//! applies the request's filters. The [`exchange`] in it knows how far reading and writing have come, and
+//! is alone in calling the protocol. The [`record`] is what the completion hook is told.
 
 mod admission;
 pub(super) mod app_state;
@@ -15,6 +14,7 @@ pub(super) mod detached;
 mod erased_future;
 mod event_writer;
 mod events;
+pub(super) mod exchange;
 mod failure;
 mod filter;
 mod filter_stack;
@@ -36,6 +36,7 @@ mod send;
 mod source;
 mod spawn;
 pub(super) mod state;
+mod waiters;
 #[cfg(feature = "websocket")]
 mod websocket;
 mod writer;

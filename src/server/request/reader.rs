@@ -130,7 +130,7 @@ impl BodyReader {
     #[cfg(feature = "tower")]
     pub(crate) fn set_read_timeout(&self, timeout: std::time::Duration) {
         if let Some(mut state) = self.handle.try_get() {
-            state.limits_mut().read_timeout = timeout;
+            state.exchange.limits_mut().read_timeout = timeout;
         }
     }
 
@@ -147,7 +147,7 @@ impl BodyReader {
         while let Rest::OnConnection = self.rest {
             let mut state = self.handle.get()?;
             let room = SMALL.saturating_sub(self.piece.len()) as u64;
-            if state.body_left().is_none_or(|left| left > room) {
+            if state.exchange.body_left().is_none_or(|left| left > room) {
                 break;
             } else if ready!(state.poll_body(cx, &mut self.piece, &mut self.trailers))? == 0 {
                 self.rest = Rest::Nothing;

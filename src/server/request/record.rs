@@ -24,7 +24,6 @@ pub(super) struct Record {
     /// The scheme, if it has been corrected.
     is_https: Option<bool>,
     status: Option<StatusCode>,
-    bytes_received: u64,
     bytes_sent: u64,
     /// What cut the response while the handler was waiting for something else.
     failure: Option<io::Error>,
@@ -59,7 +58,6 @@ impl Record {
             is_addr_corrected: false,
             is_https: None,
             status: None,
-            bytes_received: 0,
             bytes_sent: 0,
             failure: None,
             is_complete: true,
@@ -70,10 +68,14 @@ impl Record {
     /// Starts on the request with `number` on its connection, and keeps the allocations.
     #[inline(always)]
     pub(super) fn begin(&mut self, number: u64, now: Instant) {
-        (self.number, self.started, self.is_complete) = (number, now, false);
-        (self.is_addr_corrected, self.is_https) = (false, None);
-        (self.status, self.failure) = (None, None);
-        (self.bytes_received, self.bytes_sent) = (0, 0);
+        self.number = number;
+        self.started = now;
+        self.is_complete = false;
+        self.is_addr_corrected = false;
+        self.is_https = None;
+        self.status = None;
+        self.failure = None;
+        self.bytes_sent = 0;
     }
 
     /// Copies the head of `request` for the completion hook, before a handler can edit it.
@@ -99,6 +101,7 @@ impl Record {
         connection: &ConnectionInfo,
         Leftovers { request, response, values }: Leftovers<'_>,
         error: Option<&Error>,
+        bytes_received: u64,
         is_whole: bool,
     ) {
         let Some(hook) = &worker.config().on_complete else { return };
@@ -113,7 +116,7 @@ impl Record {
             upstream: history.map(|it| &it.upstream).filter(|it| it.attempts() > 0),
             status: self.status,
             error,
-            bytes_received: self.bytes_received,
+            bytes_received,
             bytes_sent: self.bytes_sent,
             duration: Instant::now() - self.started,
             whole: is_whole,
@@ -158,15 +161,6 @@ impl Record {
     #[inline(always)]
     pub(super) fn set_status(&mut self, status: StatusCode) {
         self.status = Some(status);
-    }
-
-    pub(super) fn bytes_received(&self) -> u64 {
-        self.bytes_received
-    }
-
-    #[inline(always)]
-    pub(super) fn count_received(&mut self, bytes: u64) {
-        self.bytes_received += bytes;
     }
 
     #[inline(always)]

@@ -6,31 +6,34 @@ use std::task::{Context, Poll, ready};
 use http::StatusCode;
 
 use super::ctx::RequestCtx;
+use crate::message::Known;
 use crate::server::core::error::Result;
 use crate::server::core::upstream::UpstreamInfo;
 use crate::transport::Pipe;
+use crate::wire::is_token;
 use crate::{Headers, Upgraded};
 
 impl RequestCtx {
     /// The length of a body that is still unread, if that is known.
     pub(crate) fn unread_len(&self) -> Option<u64> {
-        let left = self.state().borrow().body_left()?;
+        let left = self.state().borrow().exchange.body_left()?;
         Some(left.saturating_add(self.request.parts.body.buffer.len() as u64))
     }
 
     #[cfg(feature = "tower")]
     pub(crate) fn read_timeout(&self) -> std::time::Duration {
-        self.state().borrow().limits().read_timeout
+        self.state().borrow().exchange.limits().read_timeout
     }
 
     /// Whether the client holds its body back until it gets `100 Continue`.
     pub(crate) fn awaits_continue(&self) -> bool {
-        self.state().borrow().awaits_continue()
+        self.state().borrow().exchange.awaits_continue()
     }
 
     /// Queues a 1xx response, which leaves when the handler waits.
     pub(crate) fn queue_interim(&self, status: StatusCode, headers: &Headers) -> io::Result<()> {
-        self.state().borrow_mut().queue_interim(status, headers)
+        let is_sent = |name: &[u8]| is_token(name) && !Known::of(name).has(Known::FRAMING);
+        self.state().borrow_mut().exchange.queue_interim(status, headers, is_sent)
     }
 
     /// Gives `function` the connection once the middleware has returned, if the response is still a 101.
@@ -55,7 +58,7 @@ impl RequestCtx {
     pub(crate) fn poll_room(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = self.state().borrow_mut();
         ready!(state.poll_room(cx))?;
-        state.poll_flush(cx)
+        state.exchange.poll_flush(cx)
     }
 
     /// Takes all that is in `pipe` for the response's body.
@@ -67,12 +70,12 @@ impl RequestCtx {
     /// shut its side, and still be listening.
     #[inline]
     pub(crate) fn poll_client_left(&self, cx: &mut Context<'_>) -> Poll<bool> {
-        self.state().borrow_mut().poll_client_left(cx)
+        self.state().borrow_mut().exchange.poll_client_left(cx)
     }
 
     /// Ends the request without a response, or without the rest of it.
     pub(crate) fn disconnect(&self) {
-        self.state().borrow_mut().disconnect();
+        self.state().borrow_mut().exchange.disconnect();
     }
 
     /// The value that a request on this connection has [set](Self::set_connection_value).
@@ -84,7 +87,7 @@ impl RequestCtx {
     /// Keeps `value` until the connection closes.
     pub(crate) fn set_connection_value(&self, value: impl std::any::Any) {
         // An HTTP/2 handler can outlive its connection, and nothing would remove the value then.
-        if self.state().borrow().is_client_reachable() {
+        if self.state().borrow().exchange.check_connection().is_ok() {
             self.worker().connection_values().insert(self.connection().id(), value);
         }
     }

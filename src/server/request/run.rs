@@ -11,25 +11,13 @@ use crate::server::core::panics::catch_async;
 use crate::transport::misuse;
 use crate::wire::ProtocolError;
 
-/// What has become of a request.
-pub(crate) enum Handled {
-    /// It is answered, and has left its connection nothing to do but go on.
-    AtOnce,
-    Finished,
-    /// Its handler has left the response to a function, which is to be
-    /// [started](RequestCtx::start_detached).
-    Detached,
-}
-
-/// Has `handler` answer the request in `ctx`.
+/// Has `handler` answer the request in `ctx`. Unless that is then [detached](RequestCtx::is_detached), it is
+/// complete.
 ///
 /// Each protocol's loop has this inlined. On an `async fn`, the attribute would not reach the body.
 #[allow(clippy::manual_async_fn)]
 #[inline(always)]
-pub(crate) fn handle(
-    handler: &impl Handler,
-    ctx: &mut RequestCtx,
-) -> impl Future<Output = Handled> {
+pub(crate) fn handle(handler: &impl Handler, ctx: &mut RequestCtx) -> impl Future<Output = ()> {
     #[inline(always)]
     async move {
         if ctx.worker().config().on_complete.is_some() {
@@ -47,8 +35,7 @@ pub(crate) fn handle(
         if matches!(outcome, Ok(Ok(()))) && ctx.has_only_response() {
             let (state, request, response) = ctx.split_for_finish();
             if finish::fast(state, request, response) {
-                ctx.clear();
-                return Handled::AtOnce;
+                return ctx.clear();
             }
         }
         let mut ending = match (outcome, ctx.check_not_misread()) {
@@ -68,18 +55,17 @@ pub(crate) fn handle(
 }
 
 /// Answers a request whose head is not acceptable.
-pub(crate) async fn refuse(ctx: &mut RequestCtx, error: ProtocolError) -> Handled {
+pub(crate) async fn refuse(ctx: &mut RequestCtx, error: ProtocolError) {
     end(ctx, Ending::Refused(error.into())).await
 }
 
-async fn end(ctx: &mut RequestCtx, ending: Ending) -> Handled {
+async fn end(ctx: &mut RequestCtx, ending: Ending) {
     if ctx.is_detached() && matches!(ending, Ending::Returned) {
-        return Handled::Detached;
+        return;
     }
     ctx.drop_sequels();
     ctx.before_response();
     let (state, request, response) = ctx.split_for_finish();
     finish::slow(state, request, response, ending).await;
     ctx.clear_fully();
-    Handled::Finished
 }

@@ -8,7 +8,7 @@ use super::filter_stack::Stage;
 use super::handle::Handle;
 use super::state::{FILTER_SLICE, SharedState};
 use super::writer::BodyWriter;
-use crate::server::protocol::progress::{Delivery, ResponseProgress};
+use crate::server::protocol::interface::Delivery;
 use crate::transport::{misuse, send_body};
 use crate::{Response, Upgraded};
 
@@ -21,10 +21,10 @@ pub(super) async fn rest(
     response: &mut Response,
     delivery: Delivery,
 ) -> io::Result<()> {
-    if !state.borrow().response_has_begun() {
+    if !state.borrow().exchange.response_has_begun() {
         let len = apply_filters(state, response).await?;
         state.borrow_mut().queue_head(response, len, delivery)?;
-        if state.borrow().progress() == ResponseProgress::InBody {
+        if state.borrow().exchange.is_in_body() {
             send_body(&mut response.parts.body, &mut BodyWriter::new(Handle::new(state))).await?;
         }
     }
@@ -39,7 +39,7 @@ pub(super) async fn open_stream(
     queue_stream_head(state, response)?;
     let opening = Opening::new(state);
     let mut writer = BodyWriter::new(Handle::new(state));
-    if state.borrow().progress() == ResponseProgress::InBody {
+    if state.borrow().exchange.is_in_body() {
         match response.try_body() {
             Some(start) => writer.write_all(start).await?,
             // Boxed, since a waiting event stream should not carry room for this.
@@ -68,9 +68,9 @@ impl Opening {
 impl Drop for Opening {
     fn drop(&mut self) {
         if let Some(Ok(mut state)) = self.0.as_ref().map(|state| state.try_borrow_mut())
-            && state.progress() == ResponseProgress::InBody
+            && state.exchange.is_in_body()
         {
-            state.abort();
+            state.exchange.abort();
         }
     }
 }
@@ -81,7 +81,7 @@ pub(super) async fn hijack(
     response: Option<&mut Response>,
 ) -> io::Result<Upgraded> {
     before_upgrade(state, response).await?;
-    state.borrow_mut().upgrade()
+    state.borrow_mut().exchange.upgrade(|connection| connection.hijack())
 }
 
 /// Sends `response` if there is one, and all other output, as the last of HTTP on the connection.
@@ -89,13 +89,13 @@ pub(super) async fn before_upgrade(
     state: &SharedState,
     response: Option<&mut Response>,
 ) -> io::Result<()> {
-    state.borrow().check_upgrade()?;
+    state.borrow().exchange.check_unsent()?;
     // If this fails, what the client sends next may be meant for the other protocol.
-    state.borrow_mut().close_after_response();
+    state.borrow_mut().exchange.own_connection()?.close_after_response();
     if let Some(response) = response {
         Box::pin(rest(state, response, Delivery::BeforeUpgrade)).await?;
     }
-    poll_fn(|cx| state.borrow_mut().poll_flush(cx)).await
+    poll_fn(|cx| state.borrow_mut().exchange.poll_flush(cx)).await
 }
 
 /// Whether `response` can answer a request without a hijack.
@@ -110,11 +110,11 @@ pub(super) fn check_final(response: &Response) -> io::Result<()> {
 
 fn queue_stream_head(state: &SharedState, response: &mut Response) -> io::Result<()> {
     let state = &mut *state.borrow_mut();
-    state.check_unsent()?;
+    state.exchange.check_unsent()?;
     check_final(response)?;
     if response.status().is_success() {
         // There is no sending this after the head, and the handler may be about to read.
-        state.queue_continue()?;
+        state.exchange.queue_continue()?;
     }
     let declared = response.headers().declared_length().map_err(misuse)?;
     if let Some(filters) = state.filters() {
@@ -129,7 +129,7 @@ async fn apply_filters(state: &SharedState, response: &mut Response) -> io::Resu
     let len = response.body_len();
     {
         let state = &mut *state.borrow_mut();
-        let is_omitted = state.answers_head() && len == Some(0);
+        let is_omitted = state.exchange.answers_head() && len == Some(0);
         let Some(filters) = state.filters() else { return Ok(len) };
         filters.head(response, len.filter(|_| !is_omitted).or(response.content_length()));
         match response.try_body() {
@@ -159,7 +159,7 @@ async fn filter_in_turns(state: &SharedState, body: &[u8]) -> io::Result<Vec<u8>
             tokio::task::yield_now().await;
         }
         let state = &mut *state.borrow_mut();
-        state.check_connection()?;
+        state.exchange.check_connection()?;
         let Some(filters) = state.filters() else { break };
         filtered.append(filters.run(slice, stage)?);
         if stage == Stage::Finish {

@@ -18,7 +18,7 @@ use crate::Trace;
 use crate::budget::Reservation;
 use crate::message::Source;
 use crate::server::core::error::Result;
-use crate::server::protocol::progress::{Delivery, ResponseProgress};
+use crate::server::protocol::interface::Delivery;
 use crate::transport::{BodySink, misuse, send_body, write_all};
 
 /// The rest of a response that is made elsewhere. Dropping it cancels that.
@@ -168,7 +168,7 @@ impl RequestCtx {
     /// If the body has more than `limit` bytes or breaks off, or if the head has been sent. Unless the
     /// body's length was known to be over the limit, the response then has none to send.
     pub async fn read_response_body(&mut self, limit: u64) -> Result<&[u8]> {
-        self.state().borrow().check_unsent()?;
+        self.state().borrow().exchange.check_unsent()?;
         let len = self.response.body_len();
         if len.is_some_and(|len| len > limit) {
             return Err(too_large(limit).into());
@@ -192,7 +192,7 @@ impl RequestCtx {
             send_body(&mut self.response.parts.body, collector).await?;
         }
         if let Target::Memory(Collector { bytes, memory, .. }) = sink.0 {
-            let is_omitted = self.state().borrow().answers_head()
+            let is_omitted = self.state().borrow().exchange.answers_head()
                 || self.response.status() == StatusCode::NOT_MODIFIED;
             if !is_omitted && len.is_some_and(|len| len != bytes.len() as u64) {
                 return Err(misuse("the response's body does not have its declared length").into());
@@ -268,7 +268,7 @@ impl RequestCtx {
         }
         let (state, _, response) = self.split();
         let writer = send::open_stream(state, response).await?;
-        if is_relayed && self.state().borrow().progress() == ResponseProgress::InBody {
+        if is_relayed && self.state().borrow().exchange.is_in_body() {
             let mut sink = Sink(Target::Client(writer.duplicate()));
             let opening = send::Opening::new(self.state());
             self.run_source(Job::Pump(&mut sink)).await?;

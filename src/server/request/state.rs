@@ -1,4 +1,5 @@
-//! The state of the request under way: its limits, its filters, its record and its connection.
+//! The state of the request under way: its exchange, and the filters, the record and the pacing
+//! around that.
 //!
 //! The context, the handles that it gives out and the connection's driver share it in a `RefCell`,
 //! which is borrowed only within a poll.
@@ -6,31 +7,26 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use http::StatusCode;
 use tokio::time::Instant;
 
+use super::exchange::{Exchange, Writing};
 use super::filter::ResponseFilter;
 use super::filter_stack::{FilterStack, Stage};
 use super::metering::Metering;
 use super::record::{Leftovers, Record};
 use crate::budget::{Account, Age, BudgetFull, large_capacity};
-use crate::message::Known;
-use crate::server::core::config::RequestLimits;
 use crate::server::core::error::Error;
-use crate::server::core::hooks::ConnectionInfo;
 use crate::server::core::worker::Worker;
-use crate::server::protocol::Protocol;
 use crate::server::protocol::http1::connection::Http1Connection;
 #[cfg(feature = "http2")]
 use crate::server::protocol::http2::stream::Http2Stream;
-use crate::server::protocol::progress::{Declined, Delivery, ResponseProgress, body_has_ended};
-use crate::transport::{Pipe, misuse, poll_later};
-use crate::wire::is_token;
-use crate::{Headers, Response, Upgraded};
+use crate::server::protocol::interface::Delivery;
+use crate::transport::{Pipe, poll_later};
+use crate::{Headers, Response};
 
 /// The most that filters are given at once, which bounds their time and what they add to the output.
 pub(super) const FILTER_SLICE: usize = 64 * 1024;
@@ -38,11 +34,10 @@ pub(super) const FILTER_SLICE: usize = 64 * 1024;
 pub(crate) type SharedState = Rc<RefCell<RequestState>>;
 
 pub(crate) struct RequestState {
-    protocol: Protocol,
+    pub(crate) exchange: Exchange,
     worker: Rc<Worker>,
     /// Grows whenever a request ends, so that a handle can tell that its own has.
     generation: u64,
-    limits: RequestLimits,
     record: Record,
     filters: Option<Box<FilterStack>>,
     metering: Option<Box<Metering>>,
@@ -57,22 +52,21 @@ enum Pace {
     /// The next read or write goes ahead whatever the time, so that there is always progress.
     Fresh,
     Working,
-    /// A writer has just given way to other connections, and is going to write more.
-    WriterYielded,
+    /// A writer waits for room or has given way to other connections, and is going to write more.
+    WriterWaits,
 }
 
 /// Its life in the pool.
 impl RequestState {
     pub(crate) fn new(worker: &Rc<Worker>) -> Self {
-        Self::with(Protocol::new(Http1Connection::vacant(worker)), worker)
+        Self::with(Exchange::vacant(worker), worker)
     }
 
-    fn with(protocol: Protocol, worker: &Rc<Worker>) -> Self {
+    fn with(exchange: Exchange, worker: &Rc<Worker>) -> Self {
         Self {
-            protocol,
+            exchange,
             worker: Rc::clone(worker),
             generation: 0,
-            limits: worker.config().request_limits,
             record: Record::vacant(worker.clock().now()),
             filters: None,
             metering: None,
@@ -81,32 +75,40 @@ impl RequestState {
         }
     }
 
-    /// The connection, for the code that speaks its protocol.
+    /// For the driver of HTTP/1.
     #[inline(always)]
     pub(crate) fn http1(&mut self) -> &mut Http1Connection {
-        &mut self.protocol.http1
+        self.exchange.protocol().http1()
     }
 
-    /// The stream, if the request has come over HTTP/2.
+    /// For the driver of HTTP/2.
     #[cfg(feature = "http2")]
     #[inline(always)]
-    pub(crate) fn http2(&mut self) -> Option<&mut Http2Stream> {
-        self.protocol.http2.as_mut()
+    pub(crate) fn http2(&mut self) -> &mut Option<Http2Stream> {
+        self.exchange.protocol().http2()
     }
 
-    /// Starts on the request of `stream`, which has `number` on its connection.
+    /// Fills `request` from the head that its stream has just decoded, or says why that is refused.
     #[cfg(feature = "http2")]
     #[inline]
-    pub(crate) fn begin_stream(&mut self, stream: Http2Stream, number: u64) {
-        self.protocol.http2 = Some(stream);
-        self.begin(number);
-    }
+    pub(crate) fn receive_stream(
+        &mut self,
+        request: &mut crate::Request,
+    ) -> Result<(), crate::ProtocolError> {
+        use super::exchange::Reading;
+        use crate::wire::encode::MethodKind;
 
-    /// Gives up the stream of a request that is over.
-    #[cfg(feature = "http2")]
-    #[inline]
-    pub(crate) fn end_stream(&mut self) -> Option<Http2Stream> {
-        self.protocol.http2.take()
+        let Some(stream) = self.http2() else { return Ok(()) };
+        let (method, reading, received) = stream.with_head(|head, has_body| {
+            let method = MethodKind::of(head.method());
+            if let Some(error) = head.refusal() {
+                return (method, Reading::Done, Err(error));
+            }
+            let reading = Reading::new(has_body, head.expects_continue());
+            (method, reading, request.receive_http2(head, has_body))
+        });
+        self.exchange.begin(method, http::Version::HTTP_2, reading);
+        received
     }
 
     /// Starts on the request with `number` on its connection.
@@ -140,23 +142,23 @@ impl RequestState {
     #[inline(always)]
     pub(super) fn expire_handles(&mut self) {
         self.generation += 1;
-        self.protocol.wake_handles();
+        self.exchange.wake_handles();
         if let Some(filters) = &mut self.filters {
             while !self.worker.contain("a filter's destructor", || filters.clear()) {}
         }
     }
 
     fn tell_hook(&self, left: Leftovers<'_>, error: Option<&Error>) {
-        let is_whole = self.progress() == ResponseProgress::Whole;
-        self.record.tell_hook(&self.worker, self.connection(), left, error, is_whole);
+        let is_whole = self.exchange.writing() == Writing::Done;
+        let received = self.exchange.bytes_received();
+        let connection = self.exchange.connection();
+        self.record.tell_hook(&self.worker, connection, left, error, received, is_whole);
     }
 
     /// Moves the request to a state of its own, which has no buffers. Its handles expire.
     pub(super) fn split_off(&mut self) -> Self {
-        self.protocol.wake_handles();
         self.generation += 1;
-        let mut own = Self::with(self.protocol.split_off(), &self.worker);
-        own.limits = self.limits;
+        let mut own = Self::with(self.exchange.split_off(), &self.worker);
         own.filters = self.filters.take();
         std::mem::swap(&mut own.record, &mut self.record);
         own
@@ -185,24 +187,23 @@ impl RequestState {
         cx: &mut Context<'_>,
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
-        state.borrow_mut().protocol.resume();
+        state.borrow_mut().exchange.resume();
         let polled = poll(cx);
-        let mut state = state.borrow_mut();
         if polled.is_pending() {
-            state.suspend(cx);
+            state.borrow_mut().suspend(cx);
         }
-        state.protocol.count_traffic();
         polled
     }
 
     fn suspend(&mut self, cx: &mut Context<'_>) {
+        let mut filtered = Ok(());
         // A writer that is going to write more leaves the filters what they hold.
-        let will_write = self.pace == Pace::WriterYielded || self.protocol.has_waiting_writer();
-        if self.pace == Pace::WriterYielded {
+        if self.pace == Pace::WriterWaits {
             self.pace = Pace::Fresh;
+        } else {
+            filtered = self.flush_filters(cx);
         }
-        let filtered = if will_write { Ok(()) } else { self.flush_filters(cx) };
-        if let Err(error) = filtered.and(self.protocol.suspend(cx, self.limits.write_timeout)) {
+        if let Err(error) = filtered.and(self.exchange.suspend(cx)) {
             self.record.note_failure(error);
         }
     }
@@ -232,32 +233,14 @@ impl RequestState {
     }
 
     #[inline]
-    pub(crate) fn limits(&self) -> &RequestLimits {
-        &self.limits
-    }
-
-    #[inline]
     pub(crate) fn has_default_write_timeout(&self) -> bool {
-        self.limits.write_timeout == self.worker.config().request_limits.write_timeout
+        self.exchange.limits().write_timeout == self.worker.config().request_limits.write_timeout
     }
 
     /// Forgets the limits that the last request may have set for itself.
     #[inline(always)]
     pub(crate) fn reset_limits(&mut self) {
-        self.limits = self.worker.config().request_limits;
-    }
-
-    pub(super) fn limits_mut(&mut self) -> &mut RequestLimits {
-        &mut self.limits
-    }
-
-    #[inline]
-    pub(super) fn connection(&self) -> &ConnectionInfo {
-        self.protocol.info()
-    }
-
-    pub(super) fn is_client_reachable(&self) -> bool {
-        self.protocol.check().is_ok()
+        *self.exchange.limits_mut() = self.worker.config().request_limits;
     }
 
     pub(super) fn record(&self) -> &Record {
@@ -268,38 +251,11 @@ impl RequestState {
     pub(super) fn record_mut(&mut self) -> &mut Record {
         &mut self.record
     }
-
-    /// The socket's own address, which this asks the kernel for.
-    pub(super) fn socket_addr(&self) -> Option<SocketAddr> {
-        self.protocol.socket_addr()
-    }
-
-    /// Fails if the client can no longer be reached.
-    #[inline]
-    pub(crate) fn check_connection(&self) -> io::Result<()> {
-        self.protocol.check()
-    }
-
-    /// Ready when the client has gone. True if it may have only shut its side, and still be listening.
-    #[inline]
-    pub(super) fn poll_client_left(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        self.protocol.poll_closed(cx).map(|is_reset| !is_reset && self.protocol.check().is_ok())
-    }
-
-    /// Drops the connection now, in a way that cannot pass for the end of a body.
-    #[cold]
-    pub(crate) fn disconnect(&mut self) {
-        self.protocol.disconnect(io::ErrorKind::ConnectionAborted);
-    }
-
-    pub(super) fn close_after_response(&mut self) {
-        self.protocol.close_after_response();
-    }
 }
 
 /// The request's body.
 impl RequestState {
-    /// See [`Protocol::poll_body`].
+    /// See [`Exchange::poll_read`].
     #[inline]
     pub(super) fn poll_body(
         &mut self,
@@ -309,9 +265,7 @@ impl RequestState {
     ) -> Poll<io::Result<usize>> {
         ready!(self.poll_turn(cx));
         let deadline = if self.metering.is_some() { self.rate_deadline() } else { None };
-        let read = ready!(self.protocol.poll_body(cx, (body, trailers), &self.limits, deadline))?;
-        self.record.count_received(read as u64);
-        Poll::Ready(Ok(read))
+        self.exchange.poll_read(cx, body, trailers, deadline)
     }
 
     /// Yields if reading has gone on for the worker's turn.
@@ -322,45 +276,27 @@ impl RequestState {
 
     /// See [`Metering::deadline`].
     fn rate_deadline(&mut self) -> Option<Instant> {
-        let rate = (self.worker.config().min_read_progress, self.limits.read_timeout);
+        let rate = (self.worker.config().min_read_progress, self.exchange.limits().read_timeout);
         let age = self.age();
-        self.metering.as_mut()?.deadline(age, self.record.bytes_received(), rate)
-    }
-
-    /// See [`Protocol::body_left`].
-    #[inline]
-    pub(super) fn body_left(&self) -> Option<u64> {
-        self.protocol.body_left()
+        self.metering.as_mut()?.deadline(age, self.exchange.bytes_received(), rate)
     }
 
     /// The request's account with the memory budget.
     pub(super) fn account(&mut self) -> Account {
         let (budget, age) = (self.worker.server().budget(), self.age());
         let metering = self.metering.get_or_insert_with(|| Box::new(Metering::new(budget, age)));
-        metering.open(age).with_timeout(self.limits.read_timeout)
+        metering.open(age).with_timeout(self.exchange.limits().read_timeout)
     }
 
     fn age(&self) -> Age {
         let (started, number) = (self.record.started(), self.record.number());
-        Age { started, connection: self.connection().id(), number }
-    }
-
-    pub(super) fn awaits_continue(&self) -> bool {
-        self.protocol.awaits_continue()
-    }
-
-    pub(super) fn queue_continue(&mut self) -> io::Result<()> {
-        self.protocol.queue_continue(self.limits.max_body_size)
-    }
-
-    pub(super) fn body_is_broken(&self) -> bool {
-        self.protocol.body_failure().is_some()
+        Age { started, connection: self.exchange.connection().id(), number }
     }
 
     /// Why the body could not be read, if it could not.
     pub(super) fn body_failure(&self) -> Option<Error> {
         let was_refused = self.was_refused_memory().then(|| BudgetFull.into());
-        self.protocol.body_failure().map(Error::from).or(was_refused)
+        self.exchange.body_failure().map(Error::from).or(was_refused)
     }
 
     pub(super) fn was_refused_memory(&self) -> bool {
@@ -375,60 +311,11 @@ impl RequestState {
 
 /// The response's head.
 impl RequestState {
-    #[inline]
-    pub(super) fn progress(&self) -> ResponseProgress {
-        self.protocol.progress()
-    }
-
-    pub(super) fn response_has_begun(&self) -> bool {
-        self.progress() != ResponseProgress::Unsent
-    }
-
-    /// Whether what is left of the response can still reach the client.
-    pub(super) fn can_send(&self) -> bool {
-        self.progress() != ResponseProgress::Aborted && self.check_connection().is_ok()
-    }
-
-    pub(super) fn check_unsent(&self) -> io::Result<()> {
-        self.check_connection()?;
-        if self.response_has_begun() {
-            Err(misuse("the response has already begun"))
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(super) fn answers_head(&self) -> bool {
-        self.protocol.answers_head()
-    }
-
-    /// Queues `103 Early Hints` with the `Link` fields of `headers`, if it has any (RFC 8297).
-    pub(super) fn queue_early_hints(&mut self, headers: &Headers) -> io::Result<()> {
-        self.check_unsent()?;
-        if headers.contains("link") {
-            let is_link = |name: &[u8]| name.eq_ignore_ascii_case(b"link");
-            self.protocol.queue_interim(StatusCode::EARLY_HINTS, headers, is_link);
-        }
-        Ok(())
-    }
-
-    /// Queues a 1xx response whose `headers` have none of a connection's own among them.
-    pub(super) fn queue_interim(
-        &mut self,
-        status: StatusCode,
-        headers: &Headers,
-    ) -> io::Result<()> {
-        let is_sent = |name: &[u8]| is_token(name) && !Known::of(name).has(Known::FRAMING);
-        self.check_unsent().map(|()| self.protocol.queue_interim(status, headers, is_sent))
-    }
-
     /// Queues all of `response` if that takes no waiting and leaves nothing more to do.
     #[inline(always)]
     pub(super) fn try_queue_whole(&mut self, response: &Response) -> bool {
         let sent = match response.try_body() {
-            Some(body) if self.filters().is_none() => {
-                self.protocol.try_queue_whole(response, body, &self.limits)
-            }
+            Some(body) if self.filters().is_none() => self.exchange.try_queue_whole(response, body),
             _ => None,
         };
         let Some(sent) = sent else { return false };
@@ -444,7 +331,7 @@ impl RequestState {
         len: Option<u64>,
         delivery: Delivery,
     ) -> io::Result<()> {
-        self.protocol.queue_head(response, len, delivery, &self.limits).map_err(misuse)?;
+        self.exchange.queue_head(response, len, delivery)?;
         self.count_response(response.status());
         Ok(())
     }
@@ -453,15 +340,6 @@ impl RequestState {
     fn count_response(&mut self, status: StatusCode) {
         self.worker.counters().count_response(status);
         self.record.set_status(status);
-    }
-
-    pub(super) fn check_upgrade(&self) -> io::Result<()> {
-        self.check_unsent().and_then(|()| self.protocol.check_upgrade())
-    }
-
-    /// Takes the connection. The output has been flushed.
-    pub(super) fn upgrade(&mut self) -> io::Result<Upgraded> {
-        self.protocol.upgrade()
     }
 }
 
@@ -487,22 +365,24 @@ impl RequestState {
     /// Ready when more of the body may be written.
     #[inline]
     pub(super) fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.check_in_body()?;
-        ready!(self.poll_yield(cx, Pace::WriterYielded));
-        ready!(self.protocol.poll_ready(cx, self.limits.write_timeout))?;
-        self.protocol.wake_driver();
-        Poll::Ready(Ok(()))
+        self.exchange.check_in_body()?;
+        ready!(self.poll_yield(cx, Pace::WriterWaits));
+        let room = self.exchange.poll_room(cx);
+        if room.is_pending() {
+            self.pace = Pace::WriterWaits;
+        }
+        room
     }
 
-    /// Whether the body can be taken from pipes. Under a stream, the HTTP/1 connection is vacant.
+    /// Whether the body can be taken from pipes.
     pub(super) fn can_write_pipes(&mut self) -> bool {
-        self.filters().is_none() && self.protocol.http1.can_write_pipes()
+        self.filters().is_none() && self.exchange.can_write_pipes()
     }
 
     /// Takes all that is in `pipe`, once there is [room](Self::poll_room).
     pub(super) fn write_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
         self.record.count_sent(pipe.len() as u64);
-        self.protocol.http1.write_pipe(cx, pipe)
+        self.exchange.write_pipe(cx, pipe)
     }
 
     /// Takes the front of `bytes`, through the filters.
@@ -516,7 +396,7 @@ impl RequestState {
             let bytes = &bytes[..bytes.len().min(FILTER_SLICE)];
             return Poll::Ready(self.filter(cx, bytes, Stage::Chunk).map(|()| bytes.len()));
         }
-        let written = self.protocol.write(cx, bytes)?;
+        let written = self.exchange.write(cx, bytes)?;
         self.record.count_sent(written as u64);
         Poll::Ready(Ok(written))
     }
@@ -527,7 +407,7 @@ impl RequestState {
             return self.filter(cx, bytes, Stage::Chunk);
         }
         self.record.count_sent(bytes.len() as u64);
-        self.protocol.write_all(cx, bytes)
+        self.exchange.write_all(cx, bytes)
     }
 
     pub(super) fn poll_send_file(
@@ -535,55 +415,34 @@ impl RequestState {
         cx: &mut Context<'_>,
         part: (&File, u64, u64),
     ) -> Poll<io::Result<usize>> {
-        self.check_in_body()?;
+        self.exchange.check_in_body()?;
         if self.filters().is_some() {
             return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
         }
-        let sent = ready!(self.protocol.poll_send_file(cx, part, self.limits.write_timeout))?;
+        let sent = ready!(self.exchange.poll_send_file(cx, part))?;
         self.record.count_sent(sent as u64);
         Poll::Ready(Ok(sent))
     }
 
     /// Sends the end of the body, unless that has been done.
     pub(super) fn finish(&mut self, cx: &mut Context<'_>, trailers: &Headers) -> io::Result<()> {
-        match self.progress() {
-            ResponseProgress::Whole => return Ok(()),
-            ResponseProgress::Bodiless => {}
-            _ => self.check_in_body().and_then(|()| self.filter(cx, &[], Stage::Finish))?,
+        match self.exchange.writing() {
+            Writing::Done => return Ok(()),
+            Writing::Bodiless => {}
+            _ => {
+                self.exchange.check_in_body()?;
+                self.filter(cx, &[], Stage::Finish)?;
+            }
         }
-        self.protocol.wake_driver();
-        self.protocol.finish(trailers)
-    }
-
-    /// Gives up on the rest of the response.
-    pub(super) fn abort(&mut self) {
-        self.protocol.abort();
+        self.exchange.finish(trailers)
     }
 
     /// Makes the filters give up what they are holding back.
     pub(super) fn flush_filters(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        match self.filters().is_some_and(|filters| filters.holds_bytes()) {
-            true if self.progress() == ResponseProgress::InBody => {
-                self.filter(cx, &[], Stage::Flush)
-            }
-            _ => Ok(()),
+        if self.filters().is_some_and(|it| it.holds_bytes()) && self.exchange.is_in_body() {
+            self.filter(cx, &[], Stage::Flush)?;
         }
-    }
-
-    /// Hands all output to the operating system, under the write timeout.
-    #[inline]
-    pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.protocol.poll_flush(cx, self.limits.write_timeout)
-    }
-
-    fn check_in_body(&self) -> io::Result<()> {
-        self.check_connection()?;
-        match self.progress() {
-            ResponseProgress::InBody => Ok(()),
-            // This ends the handler's work, which for an endless stream nothing else would.
-            ResponseProgress::Bodiless => Err(Declined::error()),
-            _ => Err(body_has_ended()),
-        }
+        Ok(())
     }
 
     /// Sends what comes out of the filters, if there are any, when `bytes` go in.
@@ -591,8 +450,8 @@ impl RequestState {
         let Some(filters) = self.filters.as_mut().filter(|it| !it.is_empty()) else {
             return Ok(());
         };
-        let filtered = filters.run(bytes, stage).inspect_err(|_| self.protocol.abort())?;
+        let filtered = filters.run(bytes, stage).inspect_err(|_| self.exchange.abort())?;
         self.record.count_sent(filtered.len() as u64);
-        self.protocol.write_all(cx, filtered)
+        self.exchange.write_all(cx, filtered)
     }
 }

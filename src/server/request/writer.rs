@@ -81,7 +81,7 @@ impl BodyWriter {
 
     /// Gives up on the rest of the body, in a way that the client cannot take for its end.
     pub(super) fn abort(&mut self) -> io::Result<()> {
-        self.handle.get().map(|mut state| state.abort())
+        self.handle.get().map(|mut state| state.exchange.abort())
     }
 
     /// Waits until everything written has been handed to the operating system. Only a handler
@@ -114,7 +114,7 @@ impl BodySink for BodyWriter {
 
     /// The connection flushes whenever it waits. What is left is to stop if that has failed.
     fn idle(&mut self, _: &mut Context<'_>) -> io::Result<()> {
-        self.handle.get()?.check_connection()
+        self.handle.get()?.exchange.check_connection()
     }
 }
 
@@ -131,13 +131,13 @@ impl AsyncWrite for BodyWriter {
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = self.handle.get()?;
         state.flush_filters(cx)?;
-        state.poll_flush(cx)
+        state.exchange.poll_flush(cx)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = self.handle.get()?;
         state.finish(cx, &Headers::new())?;
-        state.poll_flush(cx)
+        state.exchange.poll_flush(cx)
     }
 }
 

@@ -3,25 +3,26 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use super::close_or_keep::{Fate, close_or_keep};
-use crate::server::request::detached::DetachedFuture;
+use super::serve::close_or_keep;
+use crate::server::protocol::interface::AfterRequest;
+use crate::server::request::detached::DetachedRequest;
 use crate::server::request::state::{RequestState, SharedState};
 
 /// It holds no context, and no buffer while it waits.
-pub(crate) struct DetachedResponse {
+pub(crate) struct DetachedConnection {
     state: SharedState,
     step: Step,
 }
 
 enum Step {
-    Responding(DetachedFuture),
-    Ending(Pin<Box<dyn Future<Output = Fate>>>),
+    Responding(Pin<Box<dyn Future<Output = ()>>>),
+    Ending(Pin<Box<dyn Future<Output = AfterRequest>>>),
 }
 
-impl DetachedResponse {
-    pub(super) fn new(state: SharedState, future: DetachedFuture) -> Box<Self> {
+impl DetachedConnection {
+    pub(crate) fn new(DetachedRequest { state, future }: DetachedRequest) -> Box<Self> {
         Box::new(Self { state, step: Step::Responding(future) })
     }
 
@@ -29,22 +30,23 @@ impl DetachedResponse {
         &self.state
     }
 
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Fate> {
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<AfterRequest> {
         self.state.borrow_mut().http1().buffered().borrow_buffers();
-        let fate = RequestState::drive(&self.state, cx, |cx| self.step.poll(cx, &self.state));
+        let after = RequestState::drive(&self.state, cx, |cx| self.step.poll(cx, &self.state));
         let mut state = self.state.borrow_mut();
+        state.http1().count_traffic();
         state.http1().buffered().shed_buffers();
         state.release_over(0);
-        fate
+        after
     }
 }
 
 impl Step {
-    fn poll(&mut self, cx: &mut Context<'_>, state: &SharedState) -> Poll<Fate> {
+    fn poll(&mut self, cx: &mut Context<'_>, state: &SharedState) -> Poll<AfterRequest> {
         loop {
             match self {
                 Self::Responding(future) => {
-                    std::task::ready!(future.as_mut().poll(cx));
+                    ready!(future.as_mut().poll(cx));
                     *self = Self::Ending(Box::pin(end(Rc::clone(state))));
                 }
                 Self::Ending(future) => return future.as_mut().poll(cx),
@@ -53,11 +55,11 @@ impl Step {
     }
 }
 
-async fn end(state: SharedState) -> Fate {
-    let fate = close_or_keep(&state).await;
+async fn end(state: SharedState) -> AfterRequest {
+    let after = close_or_keep(&state).await;
     // A context takes over the stream and the input, so the output has to be gone.
-    match poll_fn(|cx| state.borrow_mut().poll_flush(cx)).await {
-        Ok(()) => fate,
-        Err(_) => Fate::Close,
+    match poll_fn(|cx| state.borrow_mut().exchange.poll_flush(cx)).await {
+        Ok(()) => after,
+        Err(_) => AfterRequest::Close,
     }
 }

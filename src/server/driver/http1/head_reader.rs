@@ -1,28 +1,27 @@
 //! Getting from one request to the head of the next.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::task::{Context, Poll, ready};
 
+use http::Version;
 use tokio::time::Instant;
 
 use crate::Request;
+use crate::server::protocol::interface::{AfterRequest, ReadTimeout};
+use crate::server::request::exchange::Reading;
 use crate::server::request::state::RequestState;
 use crate::transport::deadline_after;
+use crate::wire::encode::MethodKind;
 use crate::wire::{Field, HeadParser, ProtocolError};
 
-#[derive(Clone, Copy)]
-pub(super) enum NextHead {
-    /// A request has begun, and is in the context.
-    Request,
-    /// A request has begun whose head has to be [refused](HeadReader::refusal).
-    Refused,
-    /// Everything is answered, and there is no more input for now. The output has been flushed,
-    /// unless the driver has offered to do that.
-    Idle,
-    Closed,
-    #[cfg(feature = "http2")]
-    Http2Preface,
-}
+/// `Continue` if a request has begun. It is in the context, unless its head is
+/// [refused](HeadReader::take_refusal).
+///
+/// `KeepAlive` says that everything is answered, and there is no more input for now. The output has
+/// then been flushed, unless the driver has offered to do that.
+pub(super) type NextHead = ControlFlow<AfterRequest>;
 
+#[derive(Default)]
 pub(crate) struct HeadReader {
     parser: HeadParser,
     fields: Vec<Field>,
@@ -31,18 +30,14 @@ pub(crate) struct HeadReader {
     /// Whether the input may hold whole requests, which wait for the output to drain.
     awaits_room: bool,
     /// Kept here, so that a [`NextHead`] fits a register.
-    refusal: ProtocolError,
+    refusal: Option<ProtocolError>,
 }
 
 impl HeadReader {
-    pub(crate) fn new() -> Self {
-        let (parser, fields, deadline, awaits_room) = Default::default();
-        Self { parser, fields, deadline, awaits_room, refusal: ProtocolError::IncompleteHead }
-    }
-
-    /// Why the last head was refused.
-    pub(super) fn refusal(&self) -> ProtocolError {
-        self.refusal
+    /// Why the head of the request that has just begun is refused, if it is.
+    #[inline]
+    pub(super) fn take_refusal(&mut self) -> Option<ProtocolError> {
+        self.refusal.take()
     }
 
     /// Begins a request if the input starts with a whole head, and the output has room to answer.
@@ -104,8 +99,10 @@ impl HeadReader {
             Ok(Some(head)) => match request.receive(head, input, &mut self.fields) {
                 Ok(()) => {
                     let number = state.http1().begin(head);
+                    let reading = Reading::new(head.framing.has_content(), head.expects_continue);
+                    state.exchange.begin(MethodKind::of(&head.method), head.version, reading);
                     state.begin(number);
-                    return Some(NextHead::Request);
+                    return Some(Continue(()));
                 }
                 Err(error) => error,
             },
@@ -122,37 +119,37 @@ impl HeadReader {
         cx: &mut Context<'_>,
         state: &mut RequestState,
     ) -> Poll<Result<Option<NextHead>, ProtocolError>> {
-        let end = |next| Poll::Ready(Ok(Some(next)));
+        let end = |after| Poll::Ready(Ok(Some(Break(after))));
         if state.http1().io().is_broken() {
-            return end(NextHead::Closed);
+            return end(AfterRequest::Close);
         }
         // The driver knows of no timeout but the server's own.
         if state.http1().io().can_leave_output_to_driver() && state.has_default_write_timeout() {
-            return end(NextHead::Idle);
+            return end(AfterRequest::KeepAlive);
         }
         // Remembered, since the driver may do the rest of this flush before the next poll.
         self.awaits_room |= state.http1().buffered().is_congested();
-        if state.http1().buffered().has_output() && ready!(state.poll_flush(cx)).is_err() {
-            return end(NextHead::Closed);
+        if state.http1().buffered().has_output() && ready!(state.exchange.poll_flush(cx)).is_err() {
+            return end(AfterRequest::Close);
         }
         if std::mem::take(&mut self.awaits_room) {
             return Poll::Ready(Ok(None));
         }
         let io = state.http1().buffered();
         if !io.has_input() && io.stream.awaits_event() {
-            return end(NextHead::Idle);
+            return end(AfterRequest::KeepAlive);
         }
         match io.poll_fill(cx) {
             Poll::Ready(Ok(1..)) => Poll::Ready(Ok(None)),
             Poll::Ready(Ok(0)) if io.has_input() => Poll::Ready(Err(ProtocolError::IncompleteHead)),
             Poll::Ready(_) => {
                 io.stream.announce_close(cx);
-                end(NextHead::Closed)
+                end(AfterRequest::Close)
             }
             Poll::Pending if io.has_input() => {
                 self.poll_timeout(cx, state).map(|()| Err(ProtocolError::HeadTimeout))
             }
-            Poll::Pending => end(NextHead::Idle),
+            Poll::Pending => end(AfterRequest::KeepAlive),
         }
     }
 
@@ -160,7 +157,7 @@ impl HeadReader {
     fn poll_timeout(&mut self, cx: &mut Context<'_>, state: &mut RequestState) -> Poll<()> {
         let timeout = state.worker().config().head_timeout;
         let deadline = self.deadline.get_or_insert_with(|| deadline_after(Instant::now(), timeout));
-        state.http1().io().poll_read_deadline(cx, *deadline)
+        state.http1().io().poll_read_timeout(cx, ReadTimeout::At(*deadline))
     }
 
     #[cold]
@@ -173,12 +170,16 @@ impl HeadReader {
         self.parser.reset();
         #[cfg(feature = "http2")]
         if state.http1().has_http2_preface() {
-            return NextHead::Http2Preface;
+            return Break(AfterRequest::Http2);
         }
         request.reset();
+        // The head is still at the front of the input.
+        let is_head = state.http1().buffered().input().starts_with(b"HEAD ");
+        let method = if is_head { MethodKind::Head } else { MethodKind::Other };
         let number = state.http1().begin_refused();
+        state.exchange.begin(method, Version::HTTP_11, Reading::Done);
         state.begin(number);
-        self.refusal = error;
-        NextHead::Refused
+        self.refusal = Some(error);
+        Continue(())
     }
 }

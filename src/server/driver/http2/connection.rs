@@ -21,10 +21,10 @@ use super::runners::Runners;
 use crate::server::core::kept_buffers::KeptBuffers;
 use crate::server::core::peer::Peer;
 use crate::server::core::worker::Worker;
-use crate::server::driver::http1::close_or_keep::Fate;
 use crate::server::driver::pool::ContextPool;
 use crate::server::protocol::http2::shared::Shared;
 use crate::server::protocol::http2::stream::Http2Stream;
+use crate::server::protocol::interface::AfterRequest;
 use crate::transport::{BufferedIo, StallTimer, Stream, Timer, deadline_after, poll_later};
 use crate::wire::http2::{CALM_SIZE, Closing, ErrorCode, Event, StreamKey};
 
@@ -49,7 +49,7 @@ pub(crate) struct Http2Connection {
     /// so without a bound a crowd could take all memory within those seconds.
     kept: KeptBuffers,
     /// What is to become of it once its last request is over, if its socket is done with.
-    fate: Option<Fate>,
+    after: Option<AfterRequest>,
     stopping: Pin<Box<dyn Future<Output = ()>>>,
     /// The bytes read and written that the counters have been told about.
     counted: (u64, u64),
@@ -82,7 +82,7 @@ impl Http2Connection {
             review_timer: Timer::default(),
             abandoned: Abandoned::new(worker),
             kept: worker.kept_buffers(),
-            fate: None,
+            after: None,
             stopping: Box::pin(worker.stopping()),
             counted: (0, 0),
         })
@@ -92,7 +92,7 @@ impl Http2Connection {
     #[inline]
     pub(crate) fn attach(&mut self, stream: &mut Stream, peer: &mut Peer, input: &[u8]) {
         self.swap(stream, peer);
-        (self.head_wait, self.close_wait, self.fate) = (None, None, None);
+        (self.head_wait, self.close_wait, self.after) = (None, None, None);
         self.write_timer.reset();
         let mut shared = self.shared.borrow_mut();
         shared.begin(self.worker.config().request_limits.write_timeout);
@@ -134,7 +134,7 @@ impl Http2Connection {
         let mut shared = self.shared.borrow_mut();
         shared.endpoint.disconnect();
         shared.wake_changed_streams();
-        self.fate = Some(Fate::Close);
+        self.after = Some(AfterRequest::Close);
         if shared.io.has_output() {
             shared.io.stream.abort();
         }
@@ -160,7 +160,7 @@ impl Http2Connection {
         cx: &mut Context<'_>,
         pool: &ContextPool,
         output_room: usize,
-    ) -> Poll<Fate> {
+    ) -> Poll<AfterRequest> {
         {
             let endpoint = &mut self.shared.borrow_mut().endpoint;
             endpoint.resume(self.worker.clock().now().into_std());
@@ -183,7 +183,7 @@ impl Http2Connection {
         cx: &mut Context<'_>,
         pool: &ContextPool,
         output_room: usize,
-    ) -> Poll<Fate> {
+    ) -> Poll<AfterRequest> {
         for _ in 0..MAX_ROUNDS {
             // Before any frame, so that a stream which the client has seen end has left its place.
             let mut input = match self.runners.poll_woken(pool) {
@@ -198,26 +198,26 @@ impl Http2Connection {
 
             let is_idle = input == Input::WouldBlock && self.is_quiet();
             if is_idle && self.leave_output(output_room) {
-                return Poll::Ready(Fate::Keep);
+                return Poll::Ready(AfterRequest::KeepAlive);
             }
             let is_flushed = self.poll_send(cx).is_ready();
             self.abandoned.note_requests(self.runners.len());
             // A client that has only shut its side could still read, but nearly all such have left.
-            let has_left = self.fate.is_some() || self.shared.borrow().has_input_ended();
+            let has_left = self.after.is_some() || self.shared.borrow().has_input_ended();
             if has_left && !self.abandoned.take_all(self.runners.len()) {
                 self.cancel(pool);
                 continue;
             }
-            match self.fate {
-                Some(fate) if self.runners.is_empty() => return Poll::Ready(fate),
-                None if is_idle && is_flushed => return Poll::Ready(Fate::Keep),
+            match self.after {
+                Some(after) if self.runners.is_empty() => return Poll::Ready(after),
+                None if is_idle && is_flushed => return Poll::Ready(AfterRequest::KeepAlive),
                 _ => {}
             }
             let has_work = self.poll_review(cx).is_ready()
                 || self.poll_deadlines(cx).is_ready()
                 || input == Input::MayHaveMore
                 || (is_flushed
-                    && self.fate.is_none()
+                    && self.after.is_none()
                     && (input == Input::OutputFull || self.shared.borrow().has_output()));
             if input == Input::TurnIsOver || self.worker.clock().should_yield() {
                 break;
@@ -245,7 +245,7 @@ impl Http2Connection {
 
     fn is_input_over(&self) -> bool {
         let shared = self.shared.borrow();
-        self.fate.is_some()
+        self.after.is_some()
             || shared.has_input_ended()
             || shared.endpoint.session().closing() == Closing::Closed
     }
@@ -325,7 +325,7 @@ impl Http2Connection {
     /// Writes the output, and shuts the write side behind the last of it. Then the streams that
     /// have waited fill the output again.
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.fate.is_some() {
+        if self.after.is_some() {
             return Poll::Ready(());
         }
         let mut shared = self.shared.borrow_mut();
@@ -340,10 +340,10 @@ impl Http2Connection {
             if shared.has_input_ended() || shared.endpoint.session().awaited_receipt().is_none() {
                 sent = Pin::new(&mut shared.io.stream).poll_shutdown(cx);
             }
-            self.fate = sent.is_ready().then_some(if shared.has_input_ended() {
-                Fate::Close
+            self.after = sent.is_ready().then_some(if shared.has_input_ended() {
+                AfterRequest::Close
             } else {
-                Fate::Linger
+                AfterRequest::Linger
             });
         }
         shared.endpoint.sender().take_turns();

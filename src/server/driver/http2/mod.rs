@@ -3,4 +3,3 @@
 mod abandoned;
 pub(super) mod connection;
 mod runners;
-pub(super) mod serve;

@@ -4,14 +4,13 @@
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use tokio::task::coop;
-
-use super::serve::DetachedStream;
 use crate::server::core::panics;
-use crate::server::driver::pool::{ContextPool, PooledContext};
-use crate::server::driver::released::Released;
+use crate::server::driver::context::PooledContext;
+use crate::server::driver::pool::ContextPool;
 use crate::server::driver::wake_queue::{KeyWaker, WakeQueue};
 use crate::server::protocol::http2::stream::Http2Stream;
+use crate::server::protocol::interface::AfterRequest;
+use crate::server::request::detached::DetachedRequest;
 use crate::server::request::state::{RequestState, SharedState};
 use crate::wire::http2::StreamKey;
 
@@ -25,7 +24,7 @@ pub(super) struct Runners {
 
 enum Runner {
     Handling(Box<PooledContext>),
-    Detached(Box<DetachedStream>),
+    Detached(DetachedRequest),
     /// The request is over, and waits for the end of its response to leave, or its own to come.
     Finishing(Http2Stream, Duration),
     Done,
@@ -68,16 +67,19 @@ impl Runners {
         number: u64,
         pool: &ContextPool,
     ) {
-        let (context, waker) = (pool.take(), self.wake_queue.lend(key));
-        context.state().borrow_mut().begin_stream(stream, number);
-        self.run(key, Runner::Handling(context), waker, pool);
+        let context = pool.take();
+        {
+            let mut state = context.state().borrow_mut();
+            *state.http2() = Some(stream);
+            state.begin(number);
+        }
+        self.run(key, Runner::Handling(context), None, pool);
     }
 
     pub(super) fn poll(&mut self, key: StreamKey, pool: &ContextPool) {
         if let Some((runner, waker)) = self.waiting.get_mut(key as usize).and_then(Option::take) {
             self.len -= 1;
-            waker.rearm(key);
-            self.run(key, runner, waker, pool);
+            self.run(key, runner, Some(waker), pool);
         }
     }
 
@@ -120,26 +122,23 @@ impl Runners {
         &mut self,
         key: StreamKey,
         mut runner: Runner,
-        waker: Box<KeyWaker>,
+        mut waker: Option<Box<KeyWaker>>,
         pool: &ContextPool,
     ) {
-        let cx = &mut Context::from_waker(waker.waker());
-        // Dropping this restores tokio's budget, so each stream has all of it.
-        let budget = coop::poll_proceed(cx);
-        // Handlers and hooks are contained further in. This is for a filter that is flushed.
-        let polled = panics::catch(|| runner.poll(cx, pool)).unwrap_or_else(|panic| {
-            pool.worker().report_panic("a stream", &panic);
-            runner.cancel(pool);
-            Poll::Ready(())
+        _ = self.wake_queue.poll(key, &mut waker, |cx| {
+            // Handlers and hooks are contained further in. This is for a filter that is flushed.
+            panics::catch(|| runner.poll(cx, pool)).unwrap_or_else(|panic| {
+                pool.worker().report_panic("a stream", &panic);
+                runner.cancel(pool);
+                Poll::Ready(())
+            })
         });
-        drop(budget);
-        if polled.is_ready() {
-            return self.wake_queue.give_back(waker);
-        }
+        let Some(waker) = waker else { return };
         if self.waiting.len() <= key as usize {
             self.waiting.resize_with(key as usize + 1, || None);
         }
-        (self.waiting[key as usize], self.len) = (Some((runner, waker)), self.len + 1);
+        self.waiting[key as usize] = Some((runner, waker));
+        self.len += 1;
     }
 
     /// Ends every request where it stands.
@@ -154,12 +153,11 @@ impl Runner {
     fn poll(&mut self, cx: &mut Context<'_>, pool: &ContextPool) -> Poll<()> {
         loop {
             let next = match self {
-                Self::Handling(context) => match ready!(context.poll(cx, 0)) {
-                    Released::DetachedStream(detached) => Self::Detached(detached),
+                Self::Handling(context) => match ready!(context.poll(cx)) {
+                    AfterRequest::Detached => Self::Detached(context.take_detached()),
                     _ => Self::finishing(context.state()),
                 },
-                Self::Detached(detached) => {
-                    let DetachedStream(state, future) = &mut **detached;
+                Self::Detached(DetachedRequest { state, future }) => {
                     let polled = RequestState::drive(state, cx, |cx| future.as_mut().poll(cx));
                     state.borrow_mut().release_over(0);
                     ready!(polled);
@@ -182,8 +180,8 @@ impl Runner {
     #[inline]
     fn finishing(state: &SharedState) -> Self {
         let mut state = state.borrow_mut();
-        let timeout = state.limits().write_timeout;
-        state.end_stream().map_or(Self::Done, |stream| Self::Finishing(stream, timeout))
+        let timeout = state.exchange.limits().write_timeout;
+        state.http2().take().map_or(Self::Done, |stream| Self::Finishing(stream, timeout))
     }
 
     #[cold]
@@ -195,14 +193,13 @@ impl Runner {
                 pool.discard(context);
                 state
             }
-            Self::Detached(detached) => {
-                let DetachedStream(state, future) = *detached;
+            Self::Detached(DetachedRequest { state, future }) => {
                 pool.worker().contain("the destructor of a cancelled future", || drop(future));
                 state
             }
             Self::Finishing(stream, _) => return stream.release(),
             Self::Done => return,
         };
-        state.borrow_mut().end_stream().into_iter().for_each(Http2Stream::release);
+        state.borrow_mut().http2().take().into_iter().for_each(Http2Stream::release);
     }
 }

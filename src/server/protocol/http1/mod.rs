@@ -2,4 +2,3 @@
 
 pub(crate) mod connection;
 mod timed_io;
-mod wakers;

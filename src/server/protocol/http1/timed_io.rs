@@ -1,17 +1,14 @@
-//! A busy connection's bytes: its stream and buffers, the timeouts on them, and who waits for them.
+//! A busy connection's bytes: its stream and buffers, and the timeouts on them.
 //!
 //! Nothing here knows how far a request or a response has come.
 
 use std::io;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::wakers::Wakers;
 use crate::server::core::stats::Counters;
 use crate::server::core::worker::Worker;
-use crate::server::protocol::progress::write_timed_out;
+use crate::server::protocol::interface::{ReadTimeout, write_timed_out};
 use crate::transport::{BufferedIo, StallTimer};
 
 #[derive(Default)]
@@ -21,7 +18,6 @@ pub(crate) struct TimedIo {
     write_timer: StallTimer,
     /// Counts the writes that were finished, which is progress however short they were.
     writes: u64,
-    wakers: Wakers,
     /// Why the stream was closed in the middle of a request.
     broken: Option<io::ErrorKind>,
     /// The bytes read and written that the counters have been told about.
@@ -40,11 +36,6 @@ impl TimedIo {
     #[inline]
     pub(crate) fn buffered_mut(&mut self) -> &mut BufferedIo {
         &mut self.buffered
-    }
-
-    #[inline]
-    pub(crate) fn wakers(&mut self) -> &mut Wakers {
-        &mut self.wakers
     }
 
     /// Gets ready for another connection, keeping buffers of up to `max` bytes.
@@ -91,48 +82,18 @@ impl TimedIo {
             self.buffered.stream.abort();
         }
         self.buffered.stream = Default::default();
-        self.wakers.wake_handles();
     }
 }
 
 /// Reading.
 impl TimedIo {
-    /// Polls `read` for a handle, which may not be the only one that waits for input.
-    #[inline]
-    pub(crate) fn poll_shared_input<T>(
+    /// For a read that is pending: ready when its time is up.
+    pub(crate) fn poll_read_timeout(
         &mut self,
         cx: &mut Context<'_>,
-        mut read: impl FnMut(&mut BufferedIo, &mut Context<'_>) -> Poll<T>,
-    ) -> Poll<T> {
-        let mut output = read(&mut self.buffered, cx);
-        if output.is_pending()
-            && let Some(all) = self.wakers.add_reader(cx.waker())
-        {
-            output = read(&mut self.buffered, &mut Context::from_waker(&all));
-        }
-        if output.is_ready() {
-            // A watcher may have stopped reading for want of room.
-            self.wakers.wake_readers();
-        }
-        output
-    }
-
-    /// For a read that is pending: ready once nothing has arrived for `timeout`.
-    pub(crate) fn poll_read_stalled(
-        &mut self,
-        cx: &mut Context<'_>,
-        timeout: Duration,
+        timeout: ReadTimeout,
     ) -> Poll<()> {
-        self.read_timer.poll_read(cx, &self.buffered.stream, self.buffered.bytes_read(), timeout)
-    }
-
-    /// For a read that is pending: ready at `deadline`.
-    pub(crate) fn poll_read_deadline(
-        &mut self,
-        cx: &mut Context<'_>,
-        deadline: Instant,
-    ) -> Poll<()> {
-        self.read_timer.poll_read_deadline(cx, &self.buffered.stream, deadline)
+        timeout.poll(cx, &mut self.read_timer, &self.buffered.stream, self.buffered.bytes_read())
     }
 
     /// Ready when the client has closed its side. What it sends meanwhile is kept, up to
@@ -145,16 +106,14 @@ impl TimedIo {
         if self.is_broken() {
             return Poll::Ready(Ok(()));
         }
-        self.poll_shared_input(cx, |buffered, cx| {
-            if buffered.input().len() < max_input {
-                if ready!(buffered.poll_fill_sparingly(cx))? == 0 {
-                    return Poll::Ready(Ok(()));
-                }
-                // Look again, and let a body reader find the new bytes.
-                cx.waker().wake_by_ref();
+        if self.buffered.input().len() < max_input {
+            if ready!(self.buffered.poll_fill_sparingly(cx))? == 0 {
+                return Poll::Ready(Ok(()));
             }
-            Poll::Pending
-        })
+            // Look again, and let a body reader find the new bytes.
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
     }
 }
 
@@ -202,36 +161,11 @@ impl TimedIo {
         worker: &Worker,
         timeout: Duration,
     ) -> Poll<io::Error> {
-        self.wakers.replace_writer(Some(cx.waker().clone()));
-        // A writer on another task may give up, so the driver takes the wait over.
-        self.wakers.wake_driver();
-        // Or a few bytes now and then would keep a response in memory for ever.
+        // Counted in steps, or a few bytes now and then would keep a response in memory for ever.
         let steps = self.buffered.bytes_written() / worker.config().min_write_rate.progress;
         let count = steps + self.writes;
         let rate = || worker.min_write_rate();
         ready!(self.write_timer.poll_write(cx, &self.buffered.stream, count, timeout, rate));
         Poll::Ready(write_timed_out())
-    }
-
-    /// Flushes for the driver, which is about to sleep in the middle of a request. It returns the
-    /// error of a flush that fails.
-    pub(crate) fn flush_before_sleep(
-        &mut self,
-        cx: &mut Context<'_>,
-        worker: &Worker,
-        timeout: Duration,
-    ) -> io::Result<()> {
-        let writer = self.wakers.replace_writer(None);
-        let mut flushed = Poll::Ready(Ok(()));
-        if self.buffered.has_output() && !self.is_broken() {
-            flushed = self.poll_write(cx, worker, timeout, BufferedIo::poll_flush);
-            match flushed {
-                // The stream and the timer now wake the driver, and no longer the writer.
-                Poll::Pending => drop(self.wakers.replace_writer(writer)),
-                Poll::Ready(_) => writer.into_iter().for_each(Waker::wake),
-            }
-        }
-        self.wakers.suspend_driver(cx.waker());
-        if let Poll::Ready(Err(error)) = flushed { Err(error) } else { Ok(()) }
     }
 }

@@ -13,6 +13,8 @@ use super::memory::{Holding, Memory};
 use crate::Headers;
 use crate::budget::Budget;
 use crate::server::core::worker::Worker;
+use crate::server::protocol::interface::ReadTimeout;
+use crate::sync::WakerSet;
 use crate::transport::{BufferedIo, StallTimer};
 use crate::wire::http2::{
     CALM_SIZE, Endpoint, ErrorCode, Event, Fault, Holdup, Session, StreamKey,
@@ -34,8 +36,8 @@ pub(crate) struct Shared {
 #[derive(Default)]
 pub(crate) struct Slot {
     /// Its handles that wait for anything. Any news wakes them all.
-    waiters: Vec<Waker>,
-    /// Its runner, while that sleeps.
+    waiters: WakerSet,
+    /// Its runner, once that has had to wait. It is woken only by a reset.
     runner: Option<Waker>,
     read_timer: StallTimer,
     write_timer: StallTimer,
@@ -56,28 +58,13 @@ impl AsMut<Holding> for Slot {
 }
 
 impl Slot {
-    #[inline]
-    pub(crate) fn wake_waiters(&mut self) {
-        if !self.waiters.is_empty() {
-            self.waiters.drain(..).for_each(Waker::wake);
-        }
+    /// Has the next news of the stream wake the task of `cx`.
+    pub(super) fn wait(&mut self, cx: &Context<'_>) {
+        self.waiters.register(cx.waker());
     }
 
-    pub(crate) fn wait<T>(&mut self, cx: &mut Context<'_>) -> Poll<T> {
-        if !self.waiters.iter().any(|waiter| waiter.will_wake(cx.waker())) {
-            self.waiters.push(cx.waker().clone());
-        }
-        Poll::Pending
-    }
-
-    #[inline]
-    pub(crate) fn set_runner(&mut self, runner: Option<&Waker>) {
-        self.runner = runner.cloned();
-    }
-
-    #[inline]
-    pub(crate) fn wake_runner(&mut self) {
-        self.runner.take().into_iter().for_each(Waker::wake);
+    pub(super) fn set_runner(&mut self, runner: &Waker) {
+        self.runner.get_or_insert_with(|| runner.clone());
     }
 
     pub(crate) fn trailers(&self) -> &Headers {
@@ -147,10 +134,12 @@ impl Shared {
     #[inline]
     pub(crate) fn wake_changed_streams(&mut self) {
         self.endpoint.take_news(|stream| {
-            stream.user.wake_waiters();
+            stream.user.waiters.wake_all();
             // One that waits for its body's source is not among the waiters.
-            if stream.reset().is_some() {
-                stream.user.wake_runner();
+            if stream.reset().is_some()
+                && let Some(runner) = stream.user.runner.take()
+            {
+                runner.wake();
             }
         });
     }
@@ -165,7 +154,7 @@ impl Shared {
     /// if the connection has been calm.
     pub(crate) fn review(&mut self, now: Instant) -> bool {
         // A trim frees places, so no key of a stream that has ended may be left.
-        self.flushers.drain(..).for_each(|key| self.endpoint[key].user.wake_waiters());
+        self.flushers.drain(..).for_each(|key| self.endpoint[key].user.waiters.wake_all());
         let is_calm = self.endpoint.review();
         if is_calm {
             // After the last review, only long-lived streams are left.
@@ -201,7 +190,7 @@ impl Shared {
             }
             ready!(self.io.poll_flush(cx))?;
             self.flushed = self.endpoint.totals().taken;
-            self.flushers.drain(..).for_each(|key| self.endpoint[key].user.wake_waiters());
+            self.flushers.drain(..).for_each(|key| self.endpoint[key].user.waiters.wake_all());
         }
         Poll::Ready(Ok(()))
     }
@@ -240,19 +229,16 @@ impl Shared {
         self.endpoint.sender().write(key, bytes, is_last)
     }
 
-    /// For a reader that waits: ready at `deadline`, or else when nothing has come for `timeout`.
-    pub(crate) fn poll_read_stalled(
+    /// Has a reader wait for news. Ready when its time is up.
+    pub(super) fn poll_read_timeout(
         &mut self,
         cx: &mut Context<'_>,
         key: StreamKey,
-        (deadline, timeout): (Option<Instant>, Duration),
+        timeout: ReadTimeout,
     ) -> Poll<()> {
         let stream = &mut self.endpoint[key];
-        let timer = &mut stream.user.read_timer;
-        match deadline {
-            Some(deadline) => timer.poll_read_deadline(cx, &self.io.stream, deadline),
-            None => timer.poll_read(cx, &self.io.stream, stream.inbox.received(), timeout),
-        }
+        stream.user.wait(cx);
+        timeout.poll(cx, &mut stream.user.read_timer, &self.io.stream, stream.inbox.received())
     }
 
     /// For a writer that waits: ready when whatever holds it up has not moved for `timeout`.

@@ -19,9 +19,6 @@ use crate::wire::short::append;
 /// The end of a line, and on its own the end of a head.
 pub const CRLF: &[u8; 2] = b"\r\n";
 
-/// The interim response that asks for a request's body (RFC 9110 §10.1.1).
-pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
-
 /// The chunk that ends a chunked body. Trailers and an empty line follow it.
 pub const LAST_CHUNK: &[u8; 3] = b"0\r\n";
 

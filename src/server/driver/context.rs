@@ -1,0 +1,129 @@
+//! [`PooledContext`]: all that a request needs while it runs, lent to one connection or stream after
+//! another.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::http1;
+use super::http1::head_reader::HeadReader;
+use crate::server::core::worker::Worker;
+use crate::server::protocol::interface::AfterRequest;
+use crate::server::request::ctx::RequestCtx;
+use crate::server::request::detached::DetachedRequest;
+use crate::server::request::handler::Handler;
+use crate::server::request::state::{RequestState, SharedState};
+
+/// A worker's handler with its type erased: it builds the future of a pooled context.
+pub(crate) struct WorkerHandler(Box<dyn Fn(RequestCtx, Rc<Outcome>) -> ContextFuture>);
+
+type ContextFuture = Pin<Box<dyn Future<Output = ()>>>;
+
+impl WorkerHandler {
+    pub(crate) fn new<H: Handler>(handler: Arc<H>) -> Self {
+        Self(Box::new(move |ctx, outcome| Box::pin(serve_all(Arc::clone(&handler), ctx, outcome))))
+    }
+}
+
+pub(super) struct PooledContext {
+    state: SharedState,
+    /// Runs [`serve_all`], and owns the `RequestCtx`.
+    future: ContextFuture,
+    outcome: Rc<Outcome>,
+}
+
+/// What the future leaves for the driver when a connection or a stream no longer needs the context.
+#[derive(Default)]
+struct Outcome {
+    after: Cell<Option<AfterRequest>>,
+    detached: Cell<Option<DetachedRequest>>,
+}
+
+impl PooledContext {
+    #[cold]
+    pub(super) fn new(worker: &Rc<Worker>, handler: &WorkerHandler) -> Box<Self> {
+        let state = Rc::new(RefCell::new(RequestState::new(worker)));
+        let ctx = RequestCtx::new(Rc::clone(&state), Rc::clone(worker));
+        let outcome = Rc::default();
+        Box::new(Self { state, future: (handler.0)(ctx, Rc::clone(&outcome)), outcome })
+    }
+
+    #[inline]
+    pub(super) fn state(&self) -> &SharedState {
+        &self.state
+    }
+
+    /// Serves the connection or the stream in the state, until that no longer needs a context.
+    #[inline]
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<AfterRequest> {
+        RequestState::drive(&self.state, cx, |cx| {
+            // The future is always pending, since it goes on to serve the next connection.
+            _ = self.future.as_mut().poll(cx);
+            self.outcome.after.take().map_or(Poll::Pending, Poll::Ready)
+        })
+    }
+
+    /// The request that has left, after [`AfterRequest::Detached`].
+    pub(super) fn take_detached(&self) -> DetachedRequest {
+        self.outcome.detached.take().expect("the poll has ended with a detached request")
+    }
+}
+
+/// The future of a pooled context. It never ends: each time that it is done with a connection or a
+/// stream it says so in `outcome`, and its next poll is for whichever has borrowed it by then.
+/// The handler's future is part of it, so a request builds that in place.
+async fn serve_all<H: Handler>(handler: Arc<H>, mut ctx: RequestCtx, outcome: Rc<Outcome>) {
+    let mut heads = HeadReader::default();
+    loop {
+        ctx.adopt_connection();
+        #[cfg(feature = "http2")]
+        let is_stream = ctx.state().borrow_mut().http2().is_some();
+        let after = match () {
+            #[cfg(feature = "http2")]
+            () if is_stream => serve_stream(&*handler, &mut ctx).await,
+            () => http1::serve::serve(&*handler, &mut ctx, &mut heads).await,
+        };
+        if after == AfterRequest::Detached {
+            outcome.detached.set(Some(ctx.start_detached()));
+        }
+        ctx.shrink();
+        outcome.after.set(Some(after));
+        next_poll().await;
+    }
+}
+
+/// Answers the HTTP/2 request whose head has just been decoded, so the first poll has to come at once.
+#[cfg(feature = "http2")]
+#[inline]
+async fn serve_stream(handler: &impl Handler, ctx: &mut RequestCtx) -> AfterRequest {
+    use crate::server::request::run;
+
+    let (state, request, _) = ctx.split();
+    let received = state.borrow_mut().receive_stream(request);
+    if let Err(error) = received {
+        request.reset();
+        run::refuse(ctx, error).await;
+        return AfterRequest::KeepAlive;
+    }
+    if ctx.has_unread_body() {
+        // Lets the connection go on through its input. A small body is usually there, and is then
+        // read without a wait or a timer.
+        poll_fn(|cx| Poll::Ready(cx.waker().wake_by_ref())).await;
+        next_poll().await;
+    }
+    run::handle(handler, ctx).await;
+    if ctx.is_detached() { AfterRequest::Detached } else { AfterRequest::KeepAlive }
+}
+
+/// Pending once, without asking for the next poll.
+fn next_poll() -> impl Future<Output = ()> {
+    let mut has_waited = false;
+    poll_fn(
+        move |_| {
+            if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }
+        },
+    )
+}
