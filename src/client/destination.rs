@@ -58,7 +58,8 @@ impl Destination {
         Key { tls: self.tls, port: self.port, host: &self.host }
     }
 
-    pub(crate) fn scheme(&self) -> &'static str {
+    /// `https` or `http`.
+    pub fn scheme(&self) -> &'static str {
         if self.tls { "https" } else { "http" }
     }
 
@@ -94,13 +95,9 @@ impl<'a> Key<'a> {
 }
 
 /// The address of a host or a proxy as a URL, which is `http` unless it has a scheme.
-pub(crate) fn address_to_url(address: &str) -> String {
-    let scheme = if address.contains("://") { "" } else { "http://" };
-    format!("{scheme}{}", address.trim())
-}
-
 pub(super) fn parse_address(address: &str) -> Result<Uri, Error> {
-    let url = address_to_url(address);
+    let scheme = if address.contains("://") { "" } else { "http://" };
+    let url = format!("{scheme}{}", address.trim());
     Uri::parse_lenient(&url).map_err(|cause| Error::unparsed(url.as_bytes(), cause))
 }
 

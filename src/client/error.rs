@@ -126,6 +126,12 @@ impl Error {
         Self::new(ErrorKind::Other, Phase::Prepare, cause)
     }
 
+    /// An error of the kind [`ErrorKind::InvalidUrl`], for code that takes URLs on a client's behalf.
+    #[cold]
+    pub fn invalid_url(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self::new(ErrorKind::InvalidUrl, Phase::Prepare, cause)
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -220,14 +226,9 @@ impl Error {
         Self::new(ErrorKind::InvalidRequest, Phase::Prepare, cause)
     }
 
-    #[cold]
-    pub(crate) fn invalid_url(cause: impl Into<Cause>) -> Self {
-        Self::new(ErrorKind::InvalidUrl, Phase::Prepare, cause)
-    }
-
     /// Refuses `url`, naming its host if that is sure to be no part of a password, a path or a query.
     #[cold]
-    pub(crate) fn unparsed(url: &[u8], cause: UriError) -> Self {
+    pub(super) fn unparsed(url: &[u8], cause: UriError) -> Self {
         Self::invalid_url(cause).named(plain_host(&String::from_utf8_lossy(url)))
     }
 

@@ -1,17 +1,19 @@
 //! The addresses that a [`HostClient`](super::HostClient) sends every request to.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::destination::{Key, parse_address};
 use super::{Destination, Error};
 use crate::message::{Request, Uri};
 
+#[derive(Clone)]
 pub(super) struct FixedHost {
     /// At least one, and all of one scheme.
     addresses: Vec<Destination>,
     /// Each address as a `Host` field has it.
     hosts: Vec<String>,
-    turn: AtomicUsize,
+    turn: Arc<AtomicUsize>,
 }
 
 impl FixedHost {
@@ -21,7 +23,7 @@ impl FixedHost {
             return Err(Error::invalid_url("the addresses mix `http` and `https`").at(odd));
         }
         let hosts = addresses.iter().map(Destination::authority).collect();
-        Ok(Self { addresses, hosts, turn: AtomicUsize::new(0) })
+        Ok(Self { addresses, hosts, turn: Arc::default() })
     }
 
     /// The address that names the pool.

@@ -64,9 +64,23 @@ impl LoginSession {
         request.login_session = Some(Arc::downgrade(&self.0) as _);
     }
 
-    /// From now on a connection is kept only between the legs of a handshake.
-    pub(crate) fn mark_shared(&self) {
+    /// Says that its calls may be those of several users, as on a front proxy's connection. From now on a
+    /// connection is kept only between the legs of a handshake, so nobody inherits another's login.
+    pub fn mark_shared(&self) {
         self.0.is_shared.store(true, Relaxed);
+    }
+
+    /// Whether `request` logs its connection in, or begins to, and so needs a session.
+    ///
+    /// ```
+    /// use zerohttp::{Request, client::LoginSession};
+    ///
+    /// let mut request = Request::new();
+    /// assert!(LoginSession::is_login(request.set_header("Authorization", "NTLM TlRM")));
+    /// assert!(!LoginSession::is_login(request.set_header("Authorization", "Bearer 1")));
+    /// ```
+    pub fn is_login(request: &Request) -> bool {
+        has_login(request.headers())
     }
 }
 
@@ -116,7 +130,7 @@ impl Drop for Session {
 
 /// Whether the fields of a request log its connection in, or begin to.
 #[inline]
-pub(crate) fn has_login(fields: &Headers) -> bool {
+pub(super) fn has_login(fields: &Headers) -> bool {
     fields.iter_bytes().any(|(name, value)| {
         let is_named = |known: &[u8]| name.eq_ignore_ascii_case(known);
         (is_named(b"authorization") || is_named(b"proxy-authorization"))

@@ -14,7 +14,7 @@ use crate::message::{Headers, Request, Response, Uri};
 use crate::transport::LingerLimits;
 use crate::wire::HeadLimits;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Settings {
     /// Where every request goes, whatever its URL.
     pub(super) fixed: Option<FixedHost>,
@@ -90,6 +90,13 @@ impl Settings {
         Budget::current()
     }
 
+    pub(super) fn offers_http2(&self) -> bool {
+        #[cfg(feature = "http2")]
+        return self.http2.is_enabled;
+        #[cfg(not(feature = "http2"))]
+        false
+    }
+
     pub(super) fn has_jar(&self) -> bool {
         #[cfg(feature = "cookie-jar")]
         return self.jar.is_some();
@@ -97,22 +104,21 @@ impl Settings {
         false
     }
 
-    /// The URL that the cookies of the response to `request` belong to, if there is a jar.
-    pub(super) fn cookie_url<'a>(&self, request: &'a Request) -> Option<Cow<'a, Uri>> {
-        self.has_jar().then(|| self.url_of(request))
-    }
-
-    pub(super) fn store_cookies(&self, url: Option<&Uri>, response: &Response) {
+    /// Puts the cookies of the `response` to `request` in the jar, if there is one.
+    pub(super) fn store_cookies(&self, request: &Request, response: &Response) {
         #[cfg(feature = "cookie-jar")]
-        if let Some((jar, url)) = self.jar.as_ref().zip(url) {
-            let fields = response.headers().get_all_bytes("set-cookie");
-            fields.for_each(|field| jar.receive(url, field));
+        if let Some(jar) = &self.jar {
+            let url = self.url_of(request);
+            for field in response.headers().get_all_bytes("set-cookie") {
+                jar.receive(&url, field);
+            }
         }
-        _ = (url, response);
+        _ = (request, response);
     }
 }
 
 #[cfg(feature = "http2")]
+#[derive(Clone)]
 pub(super) struct Http2Options {
     pub(super) is_enabled: bool,
     pub(super) has_prior_knowledge: bool,

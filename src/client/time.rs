@@ -140,11 +140,6 @@ impl Stall {
         self.awaited = len;
     }
 
-    /// Starts the timeout anew, for another connection.
-    pub(super) fn restart(&mut self) {
-        self.progress = Progress::default();
-    }
-
     /// Starts the timeout anew if the count of `traffic` has grown.
     pub(super) fn note_traffic(&mut self, traffic: u64) {
         self.progress.since(traffic);

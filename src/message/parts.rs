@@ -35,9 +35,15 @@ impl Parts {
     }
 
     pub(crate) fn copy_from(&mut self, other: &Self) {
-        (self.version, self.is_relayed) = (other.version, other.is_relayed);
-        self.headers.clone_from(&other.headers);
+        self.copy_head(other);
         self.body.copy_from(&other.body);
+    }
+
+    /// Copies all but the body. The trailers are included, since the head announces them.
+    pub(crate) fn copy_head(&mut self, other: &Self) {
+        self.version = other.version;
+        self.is_relayed = other.is_relayed;
+        self.headers.clone_from(&other.headers);
         self.trailers.clone_from(&other.trailers);
     }
 

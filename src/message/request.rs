@@ -117,6 +117,21 @@ impl Request {
         self.header("upgrade").filter(|_| asked)
     }
 
+    /// Whether its `Content-Type` is that of a gRPC call. gRPC-Web is not meant: it is ordinary HTTP.
+    ///
+    /// ```
+    /// let mut request = zerohttp::Request::new();
+    /// assert!(request.set_content_type("application/grpc+proto").is_grpc());
+    /// assert!(!request.set_content_type("application/grpc-web").is_grpc());
+    /// ```
+    pub fn is_grpc(&self) -> bool {
+        const GRPC: &[u8] = b"application/grpc";
+        let content_type = self.headers().get_bytes("content-type").unwrap_or_default();
+        content_type.split_at_checked(GRPC.len()).is_some_and(|(start, rest)| {
+            start.eq_ignore_ascii_case(GRPC) && matches!(rest, [] | [b'+' | b';', ..])
+        })
+    }
+
     /// Whether `modified` is later than `If-Modified-Since`, in whole seconds. True if that
     /// field is absent or is not a date, or if `If-None-Match` overrides it (RFC 9110 §13.1.3).
     pub fn modified_since(&self, modified: SystemTime) -> bool {
@@ -141,6 +156,21 @@ impl Request {
         self.route.clear();
         self.login_session = None;
         self.parts_mut().reset();
+    }
+
+    /// A copy of all but the body.
+    pub(crate) fn clone_head(&self) -> Self {
+        let mut copy = Self::new();
+        copy.copy_head(self);
+        copy
+    }
+
+    fn copy_head(&mut self, source: &Self) {
+        self.method.clone_from(&source.method);
+        self.uri.clone_from(&source.uri);
+        self.route.copy_from(&source.route);
+        self.login_session.clone_from(&source.login_session);
+        self.parts_mut().copy_head(&source.parts);
     }
 
     /// Becomes the request whose head a parser found at the front of `input`.
@@ -258,11 +288,8 @@ impl Clone for Request {
     }
 
     fn clone_from(&mut self, source: &Self) {
-        self.method.clone_from(&source.method);
-        self.uri.clone_from(&source.uri);
-        self.route.copy_from(&source.route);
-        self.login_session.clone_from(&source.login_session);
-        self.parts_mut().copy_from(&source.parts);
+        self.copy_head(source);
+        self.parts.body.copy_from(&source.parts.body);
     }
 }
 

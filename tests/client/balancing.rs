@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
-use zerohttp::client::{BalancedClient, Error, ErrorKind, HostClient};
+use tokio::time::{Instant, sleep};
+use zerohttp::client::{BalancedClient, Error, ErrorKind, HostClient, UpstreamLog};
 use zerohttp::{Client, Method, Response};
 
 use crate::support::*;
@@ -290,4 +290,132 @@ async fn a_backend_that_probes_ejected_returns_once_nobody_probes() {
     drop(probing);
     sleep(secs(2)).await;
     assert_eq!(client.available(), 2);
+}
+
+fn tried(log: &UpstreamLog) -> String {
+    let mut names = String::new();
+    log.drain(|upstream| names += upstream.host());
+    names
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_in_one_expression_fail_over_too() {
+    let set = || {
+        let backends = [backend("x", REFUSING).0, backend("y", CLOSING).0, healthy("a")];
+        BalancedClient::new(backends).round_robin()
+    };
+    let log = UpstreamLog::new();
+    let client = set().with_upstream_log(&log);
+    assert_eq!(text(client.get("/").await), "a");
+    assert_eq!(tried(&log), "xya");
+    assert_eq!(failure(client.post("/").body("once").await).0, ErrorKind::Closed);
+    assert_eq!(tried(&log), "xy");
+    assert_eq!((client.stats().requests, client.stats().dials_failed), (5, 2));
+
+    let (_, mut download) = set().put("/").stream().await.unwrap();
+    assert_eq!(download.upstream().unwrap().host(), "a");
+    assert_eq!(download.chunk().await.unwrap(), Some(&b"a"[..]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_is_each_backends_and_a_deadline_the_whole_calls() {
+    let set = || {
+        let unreachable = Client::builder()
+            .dialer(|_| std::future::pending::<std::io::Result<tokio::io::DuplexStream>>());
+        let client = unreachable.build_balanced(["x", "y"]).unwrap().eject_after(1);
+        client.add(healthy("a"));
+        client
+    };
+    let start = Instant::now();
+    assert_eq!(text(set().with_timeout(secs(2)).get("/").await), "a");
+    assert_eq!(start.elapsed(), secs(4));
+
+    let client = set();
+    let hurried = client.with_deadline((Instant::now() + secs(2)).into_std());
+    assert_eq!(hurried.get("/").await.unwrap_err().host(), Some("x:80"));
+    assert!(hurried.get("/").await.unwrap_err().is_timeout());
+    assert_eq!(client.available(), 2, "backends that were never asked are ejected");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redirect_stays_on_its_backend_and_the_next_gets_the_first_request() {
+    let (first, _) = in_memory(async |mut peer| {
+        peer.request().await.filter(|seen| seen.target() == "/old")?;
+        peer.send(reply(302, "Location: /new\r\n", "")).await
+    });
+    let (second, _) = answering(|seen| ok(seen.target()));
+    let backends = [first.build_host("x").unwrap(), second.build_host("a").unwrap()];
+    assert_eq!(text(BalancedClient::new(backends).get("/old").await), "/old");
+}
+
+#[tokio::test]
+async fn backends_from_one_builder_share_their_dns_cache() {
+    let mocks = [Mock::answering(|_| ok("a")).await, Mock::answering(|_| ok("b")).await];
+    let addresses = mocks.each_ref().map(|mock| mock.addr);
+    let lookups = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&lookups);
+    let builder = Client::builder().resolver(move |destination| {
+        counted.fetch_add(1, SeqCst);
+        std::future::ready(Ok(vec![addresses[usize::from(destination.host() == "b")]]))
+    });
+    let client = builder.build_balanced(["a", "b", "a"]).unwrap().round_robin();
+    assert_eq!(names(&client, Way::Buffered, 3).await, "aba");
+    assert_eq!((lookups.load(SeqCst), client.stats().dials), (2, 3));
+    assert_eq!(client.retain(|it| it.destination().host() == "b" && it.stats().dials == 1), 1);
+    client.close_idle();
+    assert_eq!(client.stats().connections_open, 0);
+}
+
+/// Writes `len` bytes in pieces, and only then reads.
+async fn upload(client: &Client, method: Method, len: usize, kept: usize) -> Result<String, Error> {
+    let mut exchange = client.open_with_replay(&request(method, "/"), kept).await?;
+    for piece in prose(len).as_bytes().chunks(1000) {
+        if exchange.upload().write_all(piece).await.is_err() {
+            break;
+        }
+    }
+    let mut response = Response::new();
+    exchange.response(&mut response).await?.read_body(&mut response).await?;
+    Ok(format!("{} {}", response.status().as_u16(), brief(&response).1))
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exchange_that_keeps_its_body_fails_over_like_any_call() {
+    const LEN: usize = 500_000;
+    // What the first backend says behind the head before it closes, unless it reads the whole body.
+    let cases = [
+        (Some(""), Method::PUT, LEN, 100_000, Ok("200 true")),
+        (None, Method::PUT, 5000, 5000, Ok("200 true")),
+        (None, Method::PUT, 5000, 4999, Err(ErrorKind::Closed)),
+        (Some(""), Method::POST, LEN, 100_000, Err(ErrorKind::Closed)),
+        (
+            Some("HTTP/1.1 413 X\r\nContent-Length: 2\r\n\r\nno"),
+            Method::PUT,
+            LEN,
+            LEN,
+            Ok("413 no"),
+        ),
+    ];
+    for (early, method, len, kept, expected) in cases {
+        let (first, _) = in_memory(move |mut peer| async move {
+            let Some(early) = early else { return peer.request().await.map(drop) };
+            peer.head().await?;
+            peer.send(early).await
+        });
+        let (second, _) = answering(move |seen| ok(&(seen.body == prose(len)).to_string()));
+        let backends = [first.build_host("x").unwrap(), second.build_host("a").unwrap()];
+        let result = upload(&BalancedClient::new(backends), method, len, kept).await;
+        assert_eq!(result.as_deref().map_err(Error::kind), expected, "{early:?} {len} {kept}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resent_body_that_is_not_read_times_out_after_its_writer_has_gone() {
+    let (deaf, _) = in_memory(async |_peer| std::future::pending::<Option<()>>().await);
+    let client = BalancedClient::new([backend("x", CLOSING).0, deaf.build_host("y").unwrap()]);
+    let exchange = client.open_with_replay(&request(Method::PUT, "/"), usize::MAX).await.unwrap();
+    let mut exchange = exchange.with_upload_timeout(secs(5));
+    exchange.upload().write_all(prose(140_000)).await.unwrap();
+    let error = exchange.response(&mut Response::new()).await.unwrap_err();
+    assert_eq!((error.kind(), error.host()), (ErrorKind::Timeout, Some("y:80")));
 }

@@ -57,3 +57,16 @@ async fn it_can_be_made_and_dropped_in_async_code_and_used_from_a_blocking_task(
         "fine"
     );
 }
+
+#[test]
+fn a_set_of_upstreams_fails_over() {
+    let server = start_workers(1, Server::new(answer));
+    let (_socket, dead) = closed_port();
+    let addresses = [dead, server.local_addr()].map(|address| address.to_string());
+    let set = zerohttp::Client::builder().build_balanced(addresses).unwrap().round_robin();
+    let client = Client::from_async(set.clone()).unwrap();
+    assert_eq!(text(client.post("/").body("one").send()), "one");
+    let (_, download) = client.post("/").body("two").stream().unwrap();
+    assert_eq!(std::io::read_to_string(download).unwrap(), "two");
+    assert_eq!(set.stats().dials_failed, 2);
+}

@@ -31,7 +31,7 @@ impl Sender for PipelineClient {
 
 impl Sender for BalancedClient {
     async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
-        Self::send(self, request, response).await
+        Client::send(self, request, response).await
     }
 }
 

@@ -105,3 +105,34 @@ fn a_request_under_way_finishes_on_the_handler_that_was_replaced() {
         assert_eq!(visitor.answer().await.body, "new");
     });
 }
+
+#[test]
+fn hooks_of_one_kind_run_in_order_until_one_answers() {
+    in_each_setup(async |setup| {
+        let (proxy, log) = proxy_to_mirror();
+        let proxy = proxy
+            .on_request(async |ctx, request| {
+                request.set_header("X-Hooks", "first");
+                Ok(if ctx.request.path() == "/own" { Verdict::Answered } else { Verdict::Pass })
+            })
+            .on_response(async |_, response| {
+                response.set_header("X-Hooks", "third");
+                Ok(Verdict::Pass)
+            })
+            .on_request(async |ctx, request| {
+                assert_ne!(ctx.request.path(), "/own");
+                let both = format!("{} second", request.header("x-hooks").unwrap());
+                request.set_header("X-Hooks", both);
+                Ok(Verdict::Pass)
+            })
+            .on_response(async |_, response| {
+                let both = format!("{} fourth", response.header("x-hooks").unwrap());
+                response.set_header("X-Hooks", both);
+                Ok(Verdict::Pass)
+            });
+        let gateway = setup.serve(Server::new(proxy));
+        assert_eq!((gateway.status("/own").await.as_u16(), log.connections()), (200, 0));
+        assert_eq!(gateway.get("/").await.header("x-hooks"), Some("third fourth"));
+        assert_eq!(log.last().field("x-hooks"), Some("first second"));
+    });
+}

@@ -130,3 +130,19 @@ async fn wss_works_where_both_sides_also_speak_http2() {
     assert!(next_text(&mut socket).await == text);
     socket.close(zerohttp::websocket::CloseCode::NORMAL, "").await.unwrap();
 }
+
+#[tokio::test]
+async fn it_fails_over_in_a_set_of_upstreams() {
+    let (_socket, dead) = closed_port();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let addresses = [dead, listener.local_addr().unwrap()].map(|address| address.to_string());
+    let set = Client::builder().build_balanced(addresses).unwrap();
+    let server = async {
+        let mut socket =
+            tokio_tungstenite::accept_async(listener.accept().await.unwrap().0).await.unwrap();
+        socket.next().await.unwrap().unwrap()
+    };
+    let client = async { set.websocket("/chat").await.unwrap().send("hello").await.unwrap() };
+    assert_eq!(tokio::join!(server, client).0, Message::text("hello"));
+    assert_eq!(set.stats().dials_failed, 1);
+}

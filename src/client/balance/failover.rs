@@ -1,117 +1,155 @@
-//! One call's way through a balancer's backends.
+//! One call's way through the members of a set.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::{Arc, Mutex};
 
-use super::member::{HealthRules, Member};
-use super::set::{MemberSet, Strategy};
-use crate::client::stream::CallCount;
-use crate::client::{Download, Error, ErrorKind, HostClient, Phase};
+use super::balancer::Balancer;
+use super::member::{Choice, Member};
+use crate::client::attempt::Backend;
+use crate::client::{Destination, Error, ErrorKind, Phase};
 use crate::message::{Request, Response};
+use crate::sync::lock;
 
-pub(super) type HealthCheck = dyn Fn(&Request, Result<&Response, &Error>) -> bool + Send + Sync;
-
-/// The backends that one call has tried.
-pub(crate) struct Failover<'a> {
-    set: &'a MemberSet,
-    strategy: &'a Strategy,
-    health: HealthPolicy<'a>,
-    /// How many more of them may receive the request.
-    attempts_left: usize,
-    was_received: bool,
+/// The member that a call is at, and those that it has left.
+pub(in crate::client) struct Failover<'a> {
+    balancer: Cow<'a, Arc<Balancer>>,
+    log: Option<Cow<'a, UpstreamLog>>,
+    choice: Choice,
     tried: Vec<Arc<Member>>,
-    error: Option<Error>,
-}
-
-/// The backend for one attempt, which counts as its load meanwhile.
-pub(crate) struct Choice(Arc<Member>, CallCount);
-
-/// Tells a member what an outcome means for its health.
-#[derive(Clone, Copy)]
-pub(super) struct HealthPolicy<'a> {
-    /// `None` finds every response healthy, and no error.
-    pub(super) check: Option<&'a HealthCheck>,
-    pub(super) rules: HealthRules,
+    /// How many of those may have received the request.
+    receivers: usize,
 }
 
 impl<'a> Failover<'a> {
-    pub(super) fn new(
-        set: &'a MemberSet,
-        strategy: &'a Strategy,
-        health: HealthPolicy<'a>,
-        attempts_left: usize,
-    ) -> Self {
-        let (was_received, tried, error) = Default::default();
-        Self { set, strategy, health, attempts_left, was_received, tried, error }
-    }
-
-    /// The next backend, or the last one's error if none is left.
-    pub(crate) fn next(&mut self, request: &Request) -> Result<Choice, Error> {
-        let chosen = self.set.choose(request, self.strategy, self.health.rules, &self.tried);
-        chosen.map(|(member, call)| Choice(member, call)).ok_or_else(|| {
-            let none = || Error::new(ErrorKind::Unavailable, Phase::Prepare, "there is no backend");
-            self.error.take().unwrap_or_else(none)
+    /// Chooses the first member.
+    pub(in crate::client) fn start(
+        balancer: &'a Arc<Balancer>,
+        log: Option<&'a UpstreamLog>,
+        request: &Request,
+    ) -> Result<Self, Error> {
+        let Some(choice) = balancer.choose(request, &[]) else {
+            return Err(Error::new(ErrorKind::Unavailable, Phase::Prepare, "there is no backend"));
+        };
+        if let Some(log) = log {
+            log.push(&choice);
+        }
+        Ok(Self {
+            balancer: Cow::Borrowed(balancer),
+            log: log.map(Cow::Borrowed),
+            choice,
+            tried: Vec::new(),
+            receivers: 0,
         })
     }
 
-    pub(crate) fn succeeded(&self, choice: &Choice, request: &Request, response: &Response) {
-        self.health.report(&choice.0, request, Ok(response));
+    pub(in crate::client) fn into_owned(self) -> Failover<'static> {
+        Failover {
+            balancer: Cow::Owned(self.balancer.into_owned()),
+            log: self.log.map(|log| Cow::Owned(log.into_owned())),
+            choice: self.choice,
+            tried: self.tried,
+            receivers: self.receivers,
+        }
     }
 
-    /// Notes a failure, and returns it unless another backend may be tried.
+    pub(in crate::client) fn backend(&self) -> &Backend {
+        &self.choice.member().upstream.backend
+    }
+
+    /// Ends the call with the current member's `response`.
+    pub(in crate::client) fn succeed(self, request: &Request, response: &Response) -> Choice {
+        self.balancer.report(self.choice.member(), request, Ok(response));
+        self.choice
+    }
+
+    /// Notes that the current member has failed. Returns `error` as the caller is to get it.
     #[cold]
-    pub(crate) fn failed(
+    pub(in crate::client) fn fail(&mut self, request: &Request, error: Error) -> Error {
+        if is_upstreams_fault(&error) {
+            self.balancer.report(self.choice.member(), request, Err(&error));
+        }
+        self.receivers += usize::from(error.may_have_been_received());
+        error.sent(self.receivers > 0)
+    }
+
+    /// Like [`Self::fail`], and goes on to the next member if that is safe and one is left.
+    #[cold]
+    pub(in crate::client) fn fail_over(
         &mut self,
-        Choice(member, _): Choice,
         request: &Request,
         error: Error,
     ) -> Result<(), Error> {
-        use ErrorKind::{Closed, Other, Protocol};
-        self.health.report(&member, request, Err(&error));
-        let is_safe = if error.may_have_been_received() {
-            (self.was_received, self.attempts_left) = (true, self.attempts_left.saturating_sub(1));
-            // The backend's own retry may have ended while it was connecting again.
-            (matches!(error.kind(), Closed | Protocol) || error.phase().is_connecting())
+        let was_received = error.may_have_been_received();
+        let error = self.fail(request, error);
+        let is_safe = if was_received {
+            // The member's own retry may have ended while it was connecting again.
+            let has_broken = matches!(error.kind(), ErrorKind::Closed | ErrorKind::Protocol)
+                || error.phase().is_connecting();
+            has_broken
                 && request.method().is_idempotent()
-                && self.attempts_left > 0
+                && self.receivers < self.balancer.max_attempts
         } else {
             // An error of the program's own does not say whether the request has left.
-            !error.is_callers_fault() && error.kind() != Other
+            is_upstreams_fault(&error) && error.kind() != ErrorKind::Other
         };
-        let error = error.sent(self.was_received);
         if !is_safe || request.parts.body.is_spent() {
             return Err(error);
         }
-        self.tried.push(member);
-        self.error = Some(error);
+        self.tried.push(Arc::clone(self.choice.member()));
+        self.choice = self.balancer.choose(request, &self.tried).ok_or(error)?;
+        if let Some(log) = &self.log {
+            log.push(&self.choice);
+        }
         Ok(())
     }
 }
 
-impl Choice {
-    pub(crate) fn backend(&self) -> &HostClient {
-        &self.0.backend
+/// An upstream can help neither a bad request nor a call that had no time left to ask it.
+fn is_upstreams_fault(error: &Error) -> bool {
+    let was_late = error.is_timeout() && error.phase() == Phase::Prepare;
+    !was_late && !error.is_callers_fault()
+}
+
+/// Lists the upstreams that calls go to, as they are chosen. It can be read while a call is under
+/// way, and after the call has failed or been dropped.
+///
+/// ```no_run
+/// use zerohttp::client::{BalancedClient, UpstreamLog};
+///
+/// # async fn example(search: BalancedClient) {
+/// let log = UpstreamLog::new();
+/// let found = search.with_upstream_log(&log).get("/?q=tea").await;
+/// log.drain(|upstream| println!("tried {upstream}"));
+/// # }
+/// ```
+///
+/// Only calls to a [set of upstreams](crate::client::BalancedClient) are listed, and a retry on the
+/// same upstream is not. Clones are the same log. It grows until it is drained, and then keeps its room.
+#[derive(Clone, Default)]
+pub struct UpstreamLog(Arc<Mutex<Vec<Arc<Member>>>>);
+
+impl UpstreamLog {
+    /// An empty log.
+    pub fn new() -> Self {
+        Self::default()
     }
 
-    /// Has `download` count as the backend's load until it is dropped.
-    pub(super) fn count(self, download: Download) -> Download {
-        download.counted(self.1)
+    /// Empties the log, and shows `visit` the first address of each upstream in it, the oldest first.
+    /// The log is locked meanwhile.
+    pub fn drain(&self, mut visit: impl FnMut(&Destination)) {
+        for member in lock(&self.0).drain(..) {
+            visit(&member.upstream.origin.destination);
+        }
     }
 
-    pub(super) fn into_parts(self) -> (Arc<Member>, CallCount) {
-        (self.0, self.1)
+    fn push(&self, choice: &Choice) {
+        lock(&self.0).push(Arc::clone(choice.member()));
     }
 }
 
-impl HealthPolicy<'_> {
-    pub(super) fn report(
-        self,
-        member: &Member,
-        request: &Request,
-        outcome: Result<&Response, &Error>,
-    ) {
-        if !outcome.is_err_and(Error::is_callers_fault) {
-            let is_healthy = self.check.map_or(outcome.is_ok(), |check| check(request, outcome));
-            member.report_call(is_healthy, self.rules);
-        }
+impl fmt::Debug for UpstreamLog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UpstreamLog").finish_non_exhaustive()
     }
 }

@@ -1,4 +1,4 @@
-//! One backend of a balancer: its load, and whether it is healthy.
+//! One upstream of a set: its load, and whether it is healthy.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -7,26 +7,36 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::client::HostClient;
-use crate::client::stream::CallCount;
+use crate::client::Destination;
+use crate::client::attempt::Backend;
+use crate::client::pool::Origin;
 use crate::sync::lock;
 use crate::transport::deadline_after;
 
 /// The most failures that count as load at a time.
 const MAX_PENALTY: usize = 300;
 
-/// What failures lead to.
-#[derive(Clone, Copy)]
-pub(super) struct HealthRules {
-    pub(super) eject_after: usize,
-    pub(super) penalty_time: Duration,
+/// A service at fixed addresses.
+#[derive(Clone)]
+pub(in crate::client) struct Upstream {
+    pub(in crate::client) backend: Arc<Backend>,
+    /// Keeps the pool, and so a limit that was changed, while no connection is open.
+    pub(in crate::client) origin: Arc<Origin>,
 }
 
-pub(super) struct Member {
-    pub(super) backend: HostClient,
+/// What failures lead to.
+#[derive(Clone, Copy)]
+pub(in crate::client) struct HealthRules {
+    pub(in crate::client) eject_after: usize,
+    pub(in crate::client) penalty_time: Duration,
+}
+
+pub(in crate::client) struct Member {
+    pub(in crate::client) upstream: Upstream,
     /// What consistent hashing knows it by.
     pub(super) id: u64,
-    calls: CallCount,
+    /// How many [`Choice`]s of it there are.
+    calls: AtomicUsize,
     /// The number of the last call that it was chosen for.
     last_turn: AtomicU64,
     /// False while `failures` has nothing in it, which spares a healthy member the lock and the clock.
@@ -52,11 +62,11 @@ struct Failures {
 }
 
 impl Member {
-    pub(super) fn new(backend: HostClient, id: u64) -> Arc<Self> {
+    pub(super) fn new(upstream: Upstream, id: u64) -> Arc<Self> {
         Arc::new(Self {
-            backend,
+            upstream,
             id,
-            calls: CallCount::default(),
+            calls: AtomicUsize::new(0),
             last_turn: AtomicU64::new(0),
             has_failures: AtomicBool::new(false),
             failures: Mutex::default(),
@@ -67,14 +77,15 @@ impl Member {
     pub(super) fn status(&self, rules: HealthRules) -> Status {
         let is_down = self.failed_probes.load(Relaxed) >= rules.eject_after;
         if !self.has_failures.load(Relaxed) {
-            return Status { is_ejected: is_down, load: self.calls.get() };
+            return Status { is_ejected: is_down, load: self.calls.load(Relaxed) };
         }
-        let (mut failures, now) = (lock(&self.failures), Instant::now());
+        let mut failures = lock(&self.failures);
+        let now = Instant::now();
         let forgiven = failures.penalties.partition_point(|&until| until <= now);
         failures.penalties.drain(..forgiven);
         self.has_failures.store(failures.in_a_row + failures.penalties.len() > 0, Relaxed);
         let is_ejected = is_down || failures.next_trial.is_some_and(|trial| now < trial);
-        Status { is_ejected, load: self.calls.get() + failures.penalties.len() }
+        Status { is_ejected, load: self.calls.load(Relaxed) + failures.penalties.len() }
     }
 
     pub(super) fn last_turn(&self) -> u64 {
@@ -83,14 +94,15 @@ impl Member {
 
     /// Counts a call as under way until the result is dropped. To an ejected member it is the
     /// trial, and the next has to wait.
-    pub(super) fn begin_call(&self, turn: u64, rules: HealthRules) -> CallCount {
+    pub(super) fn begin_call(self: &Arc<Self>, turn: u64, rules: HealthRules) -> Choice {
         self.last_turn.store(turn, Relaxed);
         if self.has_failures.load(Relaxed)
             && let Some(trial) = &mut lock(&self.failures).next_trial
         {
             *trial = deadline_after(Instant::now(), rules.penalty_time);
         }
-        self.calls.clone()
+        self.calls.fetch_add(1, Relaxed);
+        Choice(Arc::clone(self))
     }
 
     pub(super) fn report_call(&self, is_healthy: bool, rules: HealthRules) {
@@ -108,8 +120,8 @@ impl Member {
         self.has_failures.store(true, Relaxed);
     }
 
-    /// Probes have their own count, so that a backend which still serves can ask to be drained.
-    pub(super) fn report_probe(&self, is_healthy: bool, rules: HealthRules) {
+    /// Probes have their own count, so that an upstream which still serves can ask to be drained.
+    pub(in crate::client) fn report_probe(&self, is_healthy: bool, rules: HealthRules) {
         if !is_healthy {
             self.failed_probes.fetch_add(1, Relaxed);
         } else if self.failed_probes.swap(0, Relaxed) > 0 || self.status(rules).is_ejected {
@@ -117,7 +129,7 @@ impl Member {
         }
     }
 
-    pub(super) fn forget_probes(&self) {
+    pub(in crate::client) fn forget_probes(&self) {
         self.failed_probes.store(0, Relaxed);
     }
 
@@ -129,5 +141,24 @@ impl Member {
                 failures.penalties.clear();
             }
         }
+    }
+}
+
+/// The member that a call has gone to. The call counts as its load until this is dropped.
+pub(in crate::client) struct Choice(Arc<Member>);
+
+impl Choice {
+    pub(super) fn member(&self) -> &Arc<Member> {
+        &self.0
+    }
+
+    pub(in crate::client) fn destination(&self) -> &Destination {
+        &self.0.upstream.origin.destination
+    }
+}
+
+impl Drop for Choice {
+    fn drop(&mut self) {
+        self.0.calls.fetch_sub(1, Relaxed);
     }
 }

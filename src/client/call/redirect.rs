@@ -2,15 +2,22 @@
 
 use http::Method;
 
+use super::attempts::Next;
+use crate::client::attempt::CallState;
 use crate::client::destination::Key;
 use crate::client::exchange::cross_origin::is_about_body;
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
-use crate::message::{Request, Response};
+use crate::message::{Request, Response, Uri};
+
+#[inline]
+pub(super) fn is_redirect(response: &Response) -> bool {
+    location(response).is_some()
+}
 
 /// Where `response` redirects to. Without a `Location` it is a response like any other.
 #[inline]
-pub(super) fn location(response: &Response) -> Option<&[u8]> {
+fn location(response: &Response) -> Option<&[u8]> {
     match response.status().as_u16() {
         301..=303 | 307 | 308 => response.headers().get_bytes("location"),
         _ => None,
@@ -18,80 +25,119 @@ pub(super) fn location(response: &Response) -> Option<&[u8]> {
 }
 
 /// The redirects of one call.
-pub(super) struct Redirects<'a> {
+pub(super) struct Redirects {
+    /// The request that the last of them has asked for.
+    pub(super) request: Request,
+    /// Its whole URL.
+    url: Uri,
+    /// Whether it is sent with a bare target, so that each of a fixed host's addresses gets its own `Host`.
+    is_hostless: bool,
     followed: usize,
     max: usize,
     keeps_post: bool,
-    settings: &'a Settings,
 }
 
-/// Where the next request goes.
-pub(super) enum Next {
-    /// Nowhere: the response is final.
-    Stop,
+/// Where a redirect leads.
+enum Hop {
+    /// Away from a fixed host, so it is not followed.
+    Outside,
     SameOrigin,
     OtherOrigin,
 }
 
-impl<'a> Redirects<'a> {
-    pub(super) fn new(max: usize, keeps_post: bool, settings: &'a Settings) -> Self {
-        Self { followed: 0, max, keeps_post, settings }
+impl Redirects {
+    pub(super) fn new(
+        first: &Request,
+        max: usize,
+        keeps_post: bool,
+        settings: &Settings,
+    ) -> Box<Self> {
+        Box::new(Self {
+            request: first.clone(),
+            url: settings.url_of(first).into_owned(),
+            is_hostless: settings.fixed.is_some() && !first.uri().has_destination(),
+            followed: 0,
+            max,
+            keeps_post,
+        })
     }
 
-    /// Turns `request` into the one that `response` asks for.
-    pub(super) fn next(
+    /// Makes the request that `response` asks for. If that is the last response, it gets its URL.
+    pub(super) fn follow(
         &mut self,
-        request: &mut Request,
-        response: &Response,
+        state: &mut CallState<'_>,
+        response: &mut Response,
     ) -> Result<Next, Error> {
-        let Some(location) = location(response) else { return Ok(Next::Stop) };
-        let from = request.uri().authority().map(Box::<str>::from);
-        let next = match self.followed < self.max {
-            true => self.redirect(request, response.status().as_u16(), location),
+        // An interceptor has sent the request elsewhere.
+        if let Some(sent) = response.uri() {
+            self.url.clone_from(sent);
+        }
+        match self.next_hop(response, &state.connector().settings)? {
+            None | Some(Hop::Outside) => {
+                std::mem::swap(response.uri_slot(), &mut self.url);
+                return Ok(Next::Done);
+            }
+            Some(Hop::SameOrigin) => {}
+            Some(Hop::OtherOrigin) => state.leave_origin(),
+        }
+        match self.is_hostless {
+            true => self.request.set_uri(self.url.target())?,
+            false => self.request.uri_mut().clone_from(&self.url),
+        }
+        state.discard_body(response);
+        Ok(Next::Redirect)
+    }
+
+    fn next_hop(&mut self, response: &Response, settings: &Settings) -> Result<Option<Hop>, Error> {
+        let Some(location) = location(response) else { return Ok(None) };
+        let from = self.url.authority().map(Box::<str>::from);
+        let hop = match self.followed < self.max {
+            true => self.redirect(response.status().as_u16(), location, settings),
             false => Err(format!("got more than {} redirects; see `max_redirects`", self.max)),
         };
         self.followed += 1;
-        next.map_err(|cause| {
+        hop.map(Some).map_err(|cause| {
             Error::new(ErrorKind::Redirect, Phase::Redirect, cause).named(from).sent(true)
         })
     }
 
     fn redirect(
-        &self,
-        request: &mut Request,
+        &mut self,
         status: u16,
         location: &[u8],
-    ) -> Result<Next, String> {
-        let mut uri = request.uri().clone();
+        settings: &Settings,
+    ) -> Result<Hop, String> {
+        let request = &mut self.request;
+        let mut uri = self.url.clone();
         uri.resolve(location).map_err(|cause| format!("Location is not usable: {cause}"))?;
         uri.remove_default_port();
         let to = Key::of(&uri).map_err(|_| "Location is not an http or https URL")?;
 
         // The addresses of a fixed host are one service.
-        let is_fixed = |key| self.settings.fixed.as_ref().is_some_and(|it| it.includes(key));
-        let is_same = |from| match self.settings.fixed {
+        let is_fixed = |key| settings.fixed.as_ref().is_some_and(|it| it.includes(key));
+        let is_same = |from| match settings.fixed {
             Some(_) => from == to || (is_fixed(from) && is_fixed(to)),
             None => from == to || is_upgrade(from, to),
         };
-        let next = if Key::of(request.uri()).is_ok_and(is_same) {
+        let hop = if Key::of(&self.url).is_ok_and(is_same) {
             if uri.username().is_none() {
-                uri.copy_userinfo(request.uri());
+                uri.copy_userinfo(&self.url);
             }
-            Next::SameOrigin
-        } else if self.settings.fixed.is_some() {
-            return Ok(Next::Stop);
+            Hop::SameOrigin
+        } else if settings.fixed.is_some() {
+            return Ok(Hop::Outside);
         } else {
             let fields = request.headers_mut();
-            fields.retain(|name, _| self.settings.harmless_fields.include(name));
-            if self.settings.verbatim_headers {
+            fields.retain(|name, _| settings.harmless_fields.include(name));
+            if settings.verbatim_headers {
                 fields.set("Host", uri.authority().unwrap_or_default());
             }
-            Next::OtherOrigin
+            Hop::OtherOrigin
         };
         if uri.fragment().is_none() {
-            uri.set_fragment(request.uri().fragment());
+            uri.set_fragment(self.url.fragment());
         }
-        *request.uri_mut() = uri;
+        self.url = uri;
 
         let becomes_get = match status {
             301 | 302 => *request.method() == Method::POST && !self.keeps_post,
@@ -106,7 +152,7 @@ impl<'a> Redirects<'a> {
         } else if request.parts.body.is_spent() {
             return Err(format!("a {status} asks for the body again, but it was a stream"));
         }
-        Ok(next)
+        Ok(hop)
     }
 }
 
@@ -133,8 +179,13 @@ mod tests {
             let mut request = Request::new();
             request.set_header("X-Api-Key", "1").set_uri(from).unwrap();
             let settings = Settings::default();
-            Redirects::new(1, false, &settings).redirect(&mut request, 301, to.as_bytes()).unwrap();
-            assert_eq!(request.headers().contains("x-api-key"), is_kept, "{from} to {to}");
+            let mut redirects = Redirects::new(&request, 1, false, &settings);
+            redirects.redirect(301, to.as_bytes(), &settings).unwrap();
+            assert_eq!(
+                redirects.request.headers().contains("x-api-key"),
+                is_kept,
+                "{from} to {to}"
+            );
         }
     }
 }

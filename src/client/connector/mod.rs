@@ -16,8 +16,9 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::destination::Key;
-use super::dial::{Dialer, Dialled, Protocols, Target};
+use super::dial::{DialCounts, Dialer, Dialled, Protocols, Target};
 use super::exchange::{Delivery, Http1};
+use super::fixed::FixedHost;
 use super::leased::Leased;
 use super::login::Session;
 use super::pool::{Lease, Origin, Pool};
@@ -31,16 +32,30 @@ use crate::transport::{deadline_after, now_or_never, timeout_at, timeout_with_gr
 pub(super) struct Connector {
     pub(super) settings: Settings,
     pub(super) pool: Pool,
-    pub(super) dialer: Dialer,
+    pub(super) dialer: Arc<Dialer>,
+    dials: DialCounts,
     retries: AtomicU64,
     timeouts: AtomicU64,
     late_responses: AtomicU64,
 }
 
 impl Connector {
-    pub(super) fn new(settings: Settings, pool: Pool, dialer: Dialer) -> Arc<Self> {
-        let [retries, timeouts, late_responses] = Default::default();
-        Arc::new(Self { settings, pool, dialer, retries, timeouts, late_responses })
+    pub(super) fn new(settings: Settings, pool: Pool, dialer: Arc<Dialer>) -> Arc<Self> {
+        Arc::new(Self {
+            settings,
+            pool,
+            dialer,
+            dials: DialCounts::default(),
+            retries: AtomicU64::new(0),
+            timeouts: AtomicU64::new(0),
+            late_responses: AtomicU64::new(0),
+        })
+    }
+
+    /// One with the same settings and dialer, and an empty pool whose connections all lead to `fixed`.
+    pub(super) fn for_host(&self, fixed: FixedHost) -> Arc<Self> {
+        let settings = Settings { fixed: Some(fixed), ..self.settings.clone() };
+        Self::new(settings, self.pool.empty_copy(), Arc::clone(&self.dialer))
     }
 
     /// A connection or a stream for `request`. `is_repeatable` says that it is sure to get another
@@ -81,7 +96,7 @@ impl Connector {
         let logs_in = self.settings.logs_in(request);
         // All else goes by HTTP/1.1, since Windows servers refuse these logins over HTTP/2.
         #[cfg(feature = "http2")]
-        if self.settings.http2.covers(key, request) && super::is_grpc(request) {
+        if self.settings.http2.covers(key, request) && request.is_grpc() {
             return match logs_in {
                 true => self.dial_alone(request, key, deadline).await.map(Some),
                 false => Ok(None),
@@ -212,8 +227,15 @@ impl Connector {
             None => (std::slice::from_ref(&origin.destination), 0),
         };
         let proxy = origin.proxy.as_ref().map_err(|error| error.clone().at(&origin.destination))?;
-        let (proxy, share) = (proxy.as_deref(), &origin.dial_share);
-        self.dialer.dial(Target { addresses, first, proxy, share, protocols }, phase).await
+        let target = Target {
+            addresses,
+            first,
+            proxy: proxy.as_deref(),
+            share: &origin.dial_share,
+            counts: &self.dials,
+            protocols,
+        };
+        self.dialer.dial(target, phase).await
     }
 
     /// Pools the connection if its exchange has ended well, and closes it otherwise. A stream is freed.
@@ -252,14 +274,13 @@ impl Connector {
         self.timeouts.fetch_add(error.is_timeout().into(), Relaxed);
     }
 
-    pub(super) fn stats(&self) -> Stats {
-        let (dials, dials_failed) = self.dialer.counts();
-        let mut stats = self.pool.stats();
-        (stats.dials, stats.dials_failed) = (dials, dials_failed);
-        stats.retries = self.retries.load(Relaxed);
-        stats.timeouts = self.timeouts.load(Relaxed);
-        stats.late_responses = self.late_responses.load(Relaxed);
-        stats
+    pub(super) fn add_to(&self, stats: &mut Stats) {
+        self.pool.add_to(stats);
+        stats.dials += self.dials.begun.load(Relaxed);
+        stats.dials_failed += self.dials.failed.load(Relaxed);
+        stats.retries += self.retries.load(Relaxed);
+        stats.timeouts += self.timeouts.load(Relaxed);
+        stats.late_responses += self.late_responses.load(Relaxed);
     }
 }
 

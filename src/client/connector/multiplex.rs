@@ -15,7 +15,7 @@ use crate::client::exchange::http2::{Connection, Driver, Http2Stream};
 use crate::client::leased::Leased;
 use crate::client::pool::{Lease, Origin, SharedDial};
 use crate::client::time::Deadline;
-use crate::client::{Error, Phase, PoolSettings, is_grpc};
+use crate::client::{Error, Phase, PoolSettings};
 use crate::message::Request;
 use crate::select::{Either, select};
 use crate::sync::lock;
@@ -243,7 +243,7 @@ impl Connector {
 #[inline]
 fn needs_http1(request: &Request, origin: &Origin) -> bool {
     let shared = &origin.multiplexed;
-    shared.is_http1() || (shared.learned.requires_http1() && !is_grpc(request))
+    shared.is_http1() || (shared.learned.requires_http1() && !request.is_grpc())
 }
 
 /// What the server has chosen to speak.

@@ -52,8 +52,12 @@ pub(super) struct Dialer {
     pub(super) custom: Option<CustomDialer>,
     #[cfg(feature = "tls")]
     pub(super) tls: Tls,
-    dials: AtomicU64,
-    failures: AtomicU64,
+}
+
+#[derive(Default)]
+pub(super) struct DialCounts {
+    pub(super) begun: AtomicU64,
+    pub(super) failed: AtomicU64,
 }
 
 /// What to connect to.
@@ -65,6 +69,7 @@ pub(super) struct Target<'a> {
     pub(super) first: usize,
     pub(super) proxy: Option<&'a Hop>,
     pub(super) share: &'a DialShare,
+    pub(super) counts: &'a DialCounts,
     pub(super) protocols: Protocols,
 }
 
@@ -96,8 +101,6 @@ impl Default for Dialer {
             custom: None,
             #[cfg(feature = "tls")]
             tls: Tls::default(),
-            dials: AtomicU64::new(0),
-            failures: AtomicU64::new(0),
         }
     }
 }
@@ -120,7 +123,7 @@ impl Dialer {
         address: usize,
         reported: &Mutex<Phase>,
     ) -> Result<Dialled, Error> {
-        self.dials.fetch_add(1, Relaxed);
+        target.counts.begun.fetch_add(1, Relaxed);
         let (destination, start) = (&target.addresses[address], Instant::now());
         let (phase, timings) = (Phase::Connect, Timings::default());
         let mut dial =
@@ -135,13 +138,8 @@ impl Dialer {
             Some(Err(cause)) => failure(dial.phase, cause),
             None => Error::timeout(dial.phase),
         };
-        self.failures.fetch_add(1, Relaxed);
+        target.counts.failed.fetch_add(1, Relaxed);
         Err(error.at(destination))
-    }
-
-    /// The numbers of dials, and of those that failed.
-    pub(super) fn counts(&self) -> (u64, u64) {
-        (self.dials.load(Relaxed), self.failures.load(Relaxed))
     }
 }
 

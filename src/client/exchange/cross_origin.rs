@@ -47,7 +47,7 @@ const ABOUT_ANSWER: [&str; 23] = [
 ];
 
 /// The names that a program has added to the harmless ones.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::client) struct HarmlessFields(Vec<Box<str>>);
 
 impl HarmlessFields {

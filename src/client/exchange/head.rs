@@ -167,14 +167,6 @@ pub(in crate::client) fn is_last(request: &Request, known: Known) -> bool {
     }
 }
 
-/// gRPC-Web is not meant: it is ordinary HTTP.
-pub(crate) fn is_grpc(request: &Request) -> bool {
-    let content_type = request.headers().get_bytes("content-type").unwrap_or_default();
-    content_type.split_at_checked("application/grpc".len()).is_some_and(|(start, rest)| {
-        start.eq_ignore_ascii_case(b"application/grpc") && matches!(rest, [] | [b'+' | b';', ..])
-    })
-}
-
 /// The target of a CONNECT, or of a request that a proxy forwards.
 #[cold]
 fn proxy_target<'a>(request: &'a Request, route: Route<'_>, settings: &'a Settings) -> Target<'a> {
@@ -249,7 +241,7 @@ pub(in crate::client) fn write_basic_field(
 }
 
 /// Appends `Basic` and the encoded credentials (RFC 7617).
-pub(crate) fn write_basic_value(out: &mut Vec<u8>, user: &[u8], password: &[u8]) {
+pub(in crate::client) fn write_basic_value(out: &mut Vec<u8>, user: &[u8], password: &[u8]) {
     out.extend_from_slice(b"Basic ");
     let mut encoder = EncoderWriter::new(out, &BASE64_STANDARD);
     // Writing to a `Vec` cannot fail, and dropping the encoder finishes it.

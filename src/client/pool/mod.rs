@@ -34,7 +34,7 @@ use super::exchange::http2::Http2Stream;
 use super::login::Session;
 use crate::sync::lock;
 
-type MakeOrigin = Box<dyn Fn(Destination) -> Origin + Send + Sync>;
+type MakeOrigin = Arc<dyn Fn(Destination) -> Origin + Send + Sync>;
 
 pub(super) struct Pool {
     idle: Arc<Shards>,
@@ -45,6 +45,11 @@ pub(super) struct Pool {
 impl Pool {
     pub(super) fn new(make_origin: MakeOrigin) -> Self {
         Self { idle: Arc::new(Shards::new()), origins: Mutex::default(), make_origin }
+    }
+
+    /// A pool with the same settings.
+    pub(super) fn empty_copy(&self) -> Self {
+        Self::new(Arc::clone(&self.make_origin))
     }
 
     /// A live idle connection of this runtime, or else the origin to [wait](Self::wait) for.
@@ -210,22 +215,20 @@ impl Pool {
         lock(&self.origins).values().filter_map(Weak::upgrade).collect()
     }
 
-    /// The gauges, and the count of requests.
-    pub(super) fn stats(&self) -> Stats {
-        let mut stats = Stats::default();
-        self.idle.iter().for_each(|shard| lock(shard).add_to(&mut stats));
+    /// Adds the gauges, and the count of requests.
+    pub(super) fn add_to(&self, stats: &mut Stats) {
+        self.idle.iter().for_each(|shard| lock(shard).add_to(stats));
         for origin in lock(&self.origins).values().filter_map(Weak::upgrade) {
             let Usage { open, waiting } = origin.permits.usage();
             #[cfg(feature = "http2")]
             let waiting = {
-                origin.multiplexed.add_to(&mut stats);
+                origin.multiplexed.add_to(stats);
                 waiting.max(origin.multiplexed.waiting())
             };
             stats.connections_open += open as u64;
             stats.connections_idle += origin.logins.idle_count() as u64;
             stats.calls_waiting += waiting as u64;
         }
-        stats
     }
 }
 

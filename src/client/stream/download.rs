@@ -2,21 +2,19 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::{fmt, io, mem};
 
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
-use super::count::CallCount;
 use super::duplex::{Duplex, ReadHalf};
-use crate::client::connector::Connector;
+use crate::client::balance::Choice;
+use crate::client::call::Call;
 use crate::client::leased::Leased;
-use crate::client::time::TimeLimit;
-use crate::client::{Error, ErrorKind, Phase};
+use crate::client::{Destination, Error, ErrorKind, Phase};
 use crate::coding::{DecodeError, DecoderChain};
-use crate::message::{Headers, Response, Source};
+use crate::message::{Headers, Request, Response, Source};
 use crate::spare_buffers;
 use crate::sync::lock;
 use crate::transport::{Pipe, Upgraded, poll_read_buffered};
@@ -52,8 +50,8 @@ pub struct Download {
     trailers: Headers,
     /// What was left on the connection after the last read, if that is known.
     unread: Option<u64>,
-    /// Counts it as a balancer's load.
-    call: Option<CallCount>,
+    /// Counts it as the load of an upstream in a set.
+    choice: Option<Choice>,
 }
 
 struct Decoding {
@@ -74,16 +72,17 @@ impl Decoding {
 impl Download {
     /// Takes over from a call that has read the head into `response`.
     pub(in crate::client) fn after(
-        connector: &Arc<Connector>,
-        limit: TimeLimit,
+        call: Call<'_>,
         lease: Option<Leased>,
+        request: &Request,
         response: &mut Response,
     ) -> Self {
-        Self::new(ReadHalf::Sole(Duplex::new(connector, limit, lease)), response)
+        let half = ReadHalf::Sole(Duplex::new(&call, lease));
+        Self::new(half, call.succeed(request, response), response)
     }
 
     /// What `response` holds of the body already, having come during the upload, is its start.
-    pub(super) fn new(mut half: ReadHalf, response: &mut Response) -> Self {
+    pub(super) fn new(mut half: ReadHalf, choice: Option<Choice>, response: &mut Response) -> Self {
         let mut ready = ByteQueue::default();
         let mut trailers = Headers::new();
         if response.try_body().is_some_and(|body| !body.is_empty()) {
@@ -105,16 +104,18 @@ impl Download {
             response.mark_decoded();
             Box::new(Decoding { decoders, input: mem::take(&mut ready) })
         });
-        Self { half, ready, decoding, trailers, unread, call: None }
+        Self { half, ready, decoding, trailers, unread, choice }
     }
 
-    pub(in crate::client) fn counted(mut self, call: CallCount) -> Self {
-        self.call = Some(call);
-        self
+    /// The first address of the upstream that has answered, if the call went to a
+    /// [set](crate::client::BalancedClient) of them.
+    pub fn upstream(&self) -> Option<&Destination> {
+        self.choice.as_ref().map(Choice::destination)
     }
 
-    /// Replaces the client's [stall timeout](crate::client::ClientBuilder::stall_timeout).
-    pub(crate) fn set_stall_timeout(&mut self, timeout: Duration) {
+    /// Replaces the client's [stall timeout](crate::client::ClientBuilder::stall_timeout) for the rest of
+    /// this body.
+    pub fn set_stall_timeout(&mut self, timeout: Duration) {
         self.half.with(|duplex| duplex.set_stall_timeout(timeout));
     }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::resend::{Resend, Resending};
+use super::opening::{OpenCall, Resending};
+use crate::client::call::Call;
 use crate::client::connector::Connector;
 use crate::client::exchange::{Delivery, Step};
 use crate::client::leased::Leased;
@@ -41,7 +42,8 @@ impl Drop for ReadHalf {
         let Self::Shared(duplex) = self else { return };
         let mut duplex = lock(duplex);
         duplex.lease.take_if(|lease| !lease.is_response_done());
-        (duplex.resend, duplex.resending) = (None, None);
+        duplex.call = None;
+        duplex.resending = None;
         let writer = duplex.writer.take();
         drop(duplex);
         writer.into_iter().for_each(Waker::wake);
@@ -58,9 +60,9 @@ pub(super) struct Duplex {
     upload_timeout: Option<Duration>,
     /// `None` once the connection has been pooled, closed or upgraded.
     lease: Option<Leased>,
-    /// Until the response begins, if the server may refuse the request.
-    resend: Option<Box<Resend>>,
-    /// Takes the place of both while a refused request waits for another stream.
+    /// Until the response begins, if the caller writes the body and the call has more to do.
+    call: Option<Box<OpenCall>>,
+    /// Takes the place of both while the call makes another attempt.
     resending: Option<Box<Resending>>,
     stall: Stall,
     /// Why the exchange is over, which each half reports from then on.
@@ -75,14 +77,15 @@ pub(super) struct Duplex {
 }
 
 impl Duplex {
-    pub(super) fn new(connector: &Arc<Connector>, limit: TimeLimit, lease: Option<Leased>) -> Self {
+    pub(super) fn new(call: &Call<'_>, lease: Option<Leased>) -> Self {
+        let connector = &call.backend().connector;
         Self {
             connector: Arc::clone(connector),
-            limit,
+            limit: call.time_limit(),
             stall_timeout: connector.settings.stall_timeout,
             upload_timeout: None,
             lease,
-            resend: None,
+            call: None,
             resending: None,
             stall: Stall::new(connector.settings.read.linger.rate),
             failure: None,
@@ -93,12 +96,12 @@ impl Duplex {
         }
     }
 
-    pub(super) fn with_resend(self, resend: Option<Box<Resend>>) -> Self {
-        Self { resend, ..self }
+    pub(super) fn keep_call(&mut self, make: impl FnOnce(&Leased) -> Option<Box<OpenCall>>) {
+        self.call = self.lease.as_ref().and_then(make);
     }
 
-    pub(super) fn replay_limit(&self) -> usize {
-        self.lease.as_ref().map_or(0, Leased::replay_limit)
+    pub(super) fn take_call(&mut self) -> Option<Box<OpenCall>> {
+        self.call.take()
     }
 
     pub(super) fn settings(&self) -> &Settings {
@@ -147,7 +150,7 @@ impl Duplex {
                 stall.poll(cx, io, timer, limit)
             })
         }))?;
-        self.resend = None;
+        self.forget_body();
         // A gateway ends an upload that is refused, and with it both connections. The next leg of a
         // login needs them, so its challenge waits for the end of the upload.
         let lease = self.upload_timeout.and(self.lease.as_ref());
@@ -208,6 +211,7 @@ impl Duplex {
             Poll::Ready(Ok(_)) => self.release_if_done(),
             Poll::Ready(Err(error)) => {
                 if self.begin_resending(cx, error) {
+                    self.reader = Some(cx.waker().clone());
                     return Poll::Pending;
                 }
                 self.fail(error.clone());
@@ -255,14 +259,18 @@ impl Duplex {
         self.stall.note_traffic(exchange.traffic());
         match &polled {
             Poll::Ready(Ok(len)) => {
-                if let Some(resend) = &mut self.resend {
-                    resend.record(step, *len, exchange);
+                if let Some(call) = &mut self.call {
+                    call.record(step, *len, exchange);
                 }
             }
             Poll::Ready(Err(error)) => {
-                if self.begin_resending(cx, error) {
+                if exchange.was_refused() && self.begin_resending(cx, error) {
+                    return Poll::Pending;
+                } else if self.may_resend(error) {
+                    self.await_reading_side(cx);
                     return Poll::Pending;
                 }
+                self.forget_body();
                 self.connector.count_failure(error);
                 self.release_if_done();
             }
@@ -289,19 +297,47 @@ impl Duplex {
         }
     }
 
-    /// Leaves a stream that has ended with `error`, if the request can be sent again. The caller is
-    /// then woken to go on with that.
+    /// Has a writer whose connection has broken wait for what comes of reading it, since a server that
+    /// turns an upload down may close behind its response (RFC 9112 §9.5).
+    #[cold]
+    fn await_reading_side(&mut self, cx: &mut Context<'_>) {
+        self.writer = Some(cx.waker().clone());
+        if self.reader.is_none() {
+            let mut early = self.early.take().unwrap_or_default();
+            if self.poll_head(cx, &mut early).is_ready() {
+                cx.waker().wake_by_ref();
+            }
+            self.early = Some(early);
+            self.reader = None;
+        }
+    }
+
+    fn may_resend(&self, error: &Error) -> bool {
+        match (&self.call, &self.lease) {
+            (Some(call), Some(lease)) => call.may_resend(lease, error),
+            _ => false,
+        }
+    }
+
+    fn forget_body(&mut self) {
+        if let Some(call) = &mut self.call {
+            call.forget_body();
+        }
+    }
+
+    /// Hands an attempt that has ended with `error` back to the call, if there may be another. The
+    /// caller is then woken to go on with that.
     #[cold]
     fn begin_resending(&mut self, cx: &mut Context<'_>, error: &Error) -> bool {
-        let is_refused =
-            !error.is_callers_fault() && self.lease.as_ref().is_some_and(Leased::was_refused);
-        let resend = self.resend.take().filter(|_| is_refused);
-        self.resending = resend.and_then(|it| it.start(error, &self.connector, self.limit));
-        if self.resending.is_some() {
-            self.lease = None;
+        if self.may_resend(error)
+            && let Some(call) = self.call.take()
+            && let Some(lease) = self.lease.take()
+        {
+            self.resending = Some(call.resend(lease, error.clone()));
             cx.waker().wake_by_ref();
+            return true;
         }
-        self.resending.is_some()
+        false
     }
 
     #[cold]
@@ -309,13 +345,22 @@ impl Duplex {
         let Some(resending) = &mut self.resending else { return Poll::Ready(()) };
         let resent = ready!(resending.poll([self.reader.clone(), self.writer.clone()]));
         self.resending = None;
-        // The other half has yet to wait on the new stream.
-        [&self.reader, &self.writer].into_iter().flatten().for_each(Waker::wake_by_ref);
-        match resent {
-            Ok((lease, resend)) => (self.lease, self.resend) = (Some(lease), Some(resend)),
-            Err(error) => self.fail(error),
+        // The other half has yet to wait on the new connection.
+        for waker in [&self.reader, &self.writer].into_iter().flatten() {
+            waker.wake_by_ref();
         }
-        self.stall.restart();
+        match resent {
+            Ok((lease, open)) => {
+                // This may be another upstream, with settings of its own.
+                self.connector = Arc::clone(&open.call().backend().connector);
+                self.limit = open.call().time_limit();
+                self.stall_timeout = self.connector.settings.stall_timeout;
+                self.stall = Stall::new(self.connector.settings.read.linger.rate);
+                self.lease = lease;
+                self.call = Some(open);
+            }
+            Err(error) => self.failure = Some(error),
+        }
         Poll::Ready(())
     }
 
@@ -331,8 +376,10 @@ impl Duplex {
     /// The writing half is gone. Returns the reading half's waker if that has to take over.
     pub(super) fn leave_writing(&mut self, is_whole: bool) -> Option<Waker> {
         self.writer = None;
+        // No write will time out any more, so the reading half must, even while a resent body leaves.
+        self.upload_timeout = None;
         if !is_whole {
-            self.resend = None;
+            self.forget_body();
             if self.resending.take().is_some() {
                 self.fail(Error::upload_ended());
             }
@@ -367,8 +414,9 @@ impl Duplex {
     pub(super) fn fail(&mut self, error: Error) {
         self.connector.count_failure(&error);
         self.was_sent = self.is_request_sent();
-        (self.lease, self.failure) = (None, Some(error));
-        self.resend = None;
+        self.lease = None;
+        self.failure = Some(error);
+        self.forget_body();
         self.release_if_done();
     }
 

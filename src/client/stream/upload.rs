@@ -59,16 +59,7 @@ impl Upload {
         poll_fn(|cx| self.poll_finish(cx)).await
     }
 
-    /// How much of the body is worth keeping, in case an HTTP/2 server refuses the stream.
-    pub(crate) fn replay_limit(&self) -> usize {
-        lock(&self.duplex).replay_limit()
-    }
-
-    pub(crate) fn poll_queue(
-        &mut self,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<Result<usize, Error>> {
+    fn poll_queue(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize, Error>> {
         let mut duplex = lock(&self.duplex);
         let taken = ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::Bytes(bytes)))?;
         if self.outgoing == NOTHING {
@@ -77,7 +68,7 @@ impl Upload {
         Poll::Ready(Ok(taken))
     }
 
-    pub(crate) fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let mut duplex = lock(&self.duplex);
         if !duplex.is_request_sent() {
             ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::Flush))?;
@@ -86,7 +77,7 @@ impl Upload {
         Poll::Ready(Ok(()))
     }
 
-    pub(crate) fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if self.outgoing != NOTHING {
             let mut duplex = lock(&self.duplex);
             ready!(duplex.poll_writing(cx, &mut self.outgoing, Step::End(&self.trailers)))?;

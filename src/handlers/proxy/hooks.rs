@@ -18,8 +18,12 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug)]
 pub struct NoHook;
 
-/// An `async fn(&mut RequestCtx, &mut M) -> Result<Verdict>`, or [`NoHook`]. It cannot be implemented
-/// outside this crate.
+/// Two hooks. The second runs only if the first has let the message pass.
+#[derive(Clone, Copy, Debug)]
+pub struct Chain<A, B>(pub(super) A, pub(super) B);
+
+/// An `async fn(&mut RequestCtx, &mut M) -> Result<Verdict>`, [`NoHook`] or a [`Chain`] of them. It cannot be
+/// implemented outside this crate.
 pub trait Hook<M>: Call<M> {}
 
 impl<M, H: Call<M>> Hook<M> for H {}
@@ -32,6 +36,15 @@ impl<M> Call<M> for NoHook {
     #[inline]
     fn call(&self, _: &mut RequestCtx, _: &mut M) -> impl Future<Output = Result<Verdict>> {
         std::future::ready(Ok(Verdict::Pass))
+    }
+}
+
+impl<M, A: Call<M>, B: Call<M>> Call<M> for Chain<A, B> {
+    async fn call(&self, ctx: &mut RequestCtx, message: &mut M) -> Result<Verdict> {
+        match self.0.call(ctx, message).await? {
+            Verdict::Pass => self.1.call(ctx, message).await,
+            Verdict::Answered => Ok(Verdict::Answered),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Keeping an upstream's connection that has logged in for the one visitor who did (RFC 4559 §6).
 
-use crate::client::{LoginSession, has_login};
+use crate::client::LoginSession;
 use crate::handlers::trusted_proxies::Vouched;
 use crate::{Request, RequestCtx};
 
@@ -11,7 +11,7 @@ const SIGNS_OF_A_PROXY: [&str; 4] = ["forwarded", "via", "x-forwarded-for", "x-r
 #[inline]
 pub(super) fn attach_session(ctx: &RequestCtx, request: &mut Request) {
     let session = ctx.connection_value::<LoginSession>();
-    if session.is_some() || has_login(request.headers()) {
+    if session.is_some() || LoginSession::is_login(request) {
         attach(ctx, session, request);
     }
 }

@@ -19,13 +19,14 @@ use std::fmt;
 use std::time::Duration;
 
 use self::exchange::Proxied;
-pub use self::hooks::{Hook, NoHook, Verdict};
+pub use self::hooks::{Chain, Hook, NoHook, Verdict};
 use self::settings::{HostField, Settings};
-use crate::client::{self, BalancedClient, ClientBuilder};
+use crate::client::{self, BalancedClient, Client, ClientBuilder, UpstreamLog};
 use crate::{Handler, Request, RequestCtx, Response, Result};
 
 /// The most room that the upstream's messages keep in a context, for each of their parts.
 const MAX_KEPT: usize = 32 * 1024;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Passes each request on to an upstream server, and its response back.
 ///
@@ -52,7 +53,7 @@ const MAX_KEPT: usize = 32 * 1024;
 #[derive(Clone)]
 #[must_use = "a proxy does nothing until it is served"]
 pub struct ReverseProxy<Q = NoHook, R = NoHook> {
-    upstreams: BalancedClient,
+    upstreams: Client,
     settings: Settings,
     on_request: Q,
     on_response: R,
@@ -88,8 +89,8 @@ impl ReverseProxy {
     /// again](Self::max_replay_size). Its own timeouts replace the clients' `timeout` and
     /// `stall_timeout`, and it follows no redirect.
     pub fn over(upstreams: impl Into<BalancedClient>) -> Self {
-        let (upstreams, settings) = (upstreams.into(), Settings::default());
-        Self { upstreams, settings, on_request: NoHook, on_response: NoHook }
+        let upstreams = upstreams.into().with_max_redirects(0).with_timeout(DEFAULT_TIMEOUT);
+        Self { upstreams, settings: Settings::default(), on_request: NoHook, on_response: NoHook }
     }
 
     /// A set with a [client](Self::client_builder) for each of `addresses`. Each is `host:port`, or a URL as for
@@ -101,8 +102,7 @@ impl ReverseProxy {
     pub fn upstreams(
         addresses: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<BalancedClient, client::Error> {
-        let backends = addresses.into_iter().map(|it| upstreams::from_address(it.as_ref()));
-        Ok(BalancedClient::new(backends.collect::<Result<Vec<_>, _>>()?))
+        upstreams::from_addresses(addresses)
     }
 
     /// The settings of the clients that this type makes, as a start for your own. They have no limit on
@@ -201,7 +201,7 @@ impl<Q, R> ReverseProxy<Q, R> {
     /// How long an upstream has for the head of its response, connecting included. While a body is
     /// streamed to it, the time does not run. Default: 30 s. Then the visitor gets 504.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.settings.timeouts.head = timeout;
+        self.upstreams = self.upstreams.with_timeout(timeout);
         self
     }
 
@@ -244,8 +244,9 @@ impl<Q, R> ReverseProxy<Q, R> {
     }
 }
 
-/// Hooks. Each gets the context, with the visitor's request, and the upstream's message.
-impl<R> ReverseProxy<NoHook, R> {
+/// Hooks. Each gets the context, with the visitor's request, and the upstream's message. Those of one kind
+/// run in the order in which they were added, until one answers or fails.
+impl<Q, R> ReverseProxy<Q, R> {
     /// Lets `hook` edit the request just before it leaves, or answer in the upstream's place.
     ///
     /// ```
@@ -265,43 +266,44 @@ impl<R> ReverseProxy<NoHook, R> {
     ///
     /// The body is not in `request`, but in the [context](RequestCtx::read_body).
     /// It follows, unless the hook sets another. The visitor's `Content-Encoding` is then dropped.
-    pub fn on_request<F>(self, hook: F) -> ReverseProxy<F, R>
+    pub fn on_request<F>(self, hook: F) -> ReverseProxy<Chain<Q, F>, R>
     where
         F: AsyncFn(&mut RequestCtx, &mut Request) -> Result<Verdict> + 'static,
     {
-        let Self { upstreams, settings, on_response, .. } = self;
-        ReverseProxy { upstreams, settings, on_request: hook, on_response }
+        let Self { upstreams, settings, on_request, on_response } = self;
+        ReverseProxy { upstreams, settings, on_request: Chain(on_request, hook), on_response }
     }
-}
 
-impl<Q> ReverseProxy<Q, NoHook> {
     /// Lets `hook` edit the head of the upstream's response before it returns, or answer in its place.
     ///
     /// The body is not in `response`: middleware can [read it](RequestCtx::read_response_body). It follows,
     /// unless the hook sets another. `Content-Encoding`, `Content-Range` and `ETag` are then dropped.
-    pub fn on_response<F>(self, hook: F) -> ReverseProxy<Q, F>
+    pub fn on_response<F>(self, hook: F) -> ReverseProxy<Q, Chain<R, F>>
     where
         F: AsyncFn(&mut RequestCtx, &mut Response) -> Result<Verdict> + 'static,
     {
-        let Self { upstreams, settings, on_request, .. } = self;
-        ReverseProxy { upstreams, settings, on_request, on_response: hook }
+        let Self { upstreams, settings, on_request, on_response } = self;
+        ReverseProxy { upstreams, settings, on_request, on_response: Chain(on_response, hook) }
     }
 }
 
 impl<Q: Hook<Request>, R: Hook<Response>> Handler for ReverseProxy<Q, R> {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let mut messages = ctx.upstream_messages().take().unwrap_or_default();
-        let (request, response) = &mut *messages;
+        let kept = ctx.upstream_messages().take().and_then(|kept| kept.downcast().ok());
+        let mut messages: Box<(Request, Response, UpstreamLog)> = kept.unwrap_or_default();
+        let (request, response, log) = &mut *messages;
         let result = async {
             request::prepare(&self.settings, ctx, request)?;
             if self.on_request.call(ctx, request).await? == Verdict::Answered {
                 return Ok(());
             }
             let proxied =
-                Proxied::new(&self.upstreams, &self.settings, &self.on_response, &ctx.request);
+                Proxied::new(&self.upstreams, log, &self.settings, &self.on_response, &ctx.request);
             proxied.run(ctx, request, response).await
         }
         .await;
+        // The upload, too, may have led the call to an upstream since the log was last read.
+        log.drain(|address| ctx.note_upstream(|info| info.note_attempt(address)));
         ctx.note_upstream(|upstream| upstream.note_end());
         request.release_over(MAX_KEPT);
         response.reset();

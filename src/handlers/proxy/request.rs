@@ -6,7 +6,6 @@ use super::forwarded;
 use super::reserved::Reserved;
 use super::settings::{HostField, Settings};
 use crate::budget::SMALL;
-pub(super) use crate::client::is_grpc;
 use crate::handlers::hosts::{NOT_A_HOST, is_plain_host};
 use crate::handlers::router::rivals;
 use crate::message::Source;
@@ -207,7 +206,7 @@ fn is_body_in_doubt(ctx: &RequestCtx) -> bool {
     is_length_undeclared(&ctx.request)
         && !encode::expects_body(ctx.request.method())
         && !ctx.awaits_continue()
-        && !is_grpc(&ctx.request)
+        && !ctx.request.is_grpc()
 }
 
 /// Whether only the end of its HTTP/2 stream says how long the body of `request` is.

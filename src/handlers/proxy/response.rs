@@ -4,11 +4,11 @@ use std::pin::pin;
 
 use super::download::Relay;
 use super::hooks::{Hook, Verdict};
-use super::request::{is_grpc, protocol_name, upgrades};
+use super::request::{protocol_name, upgrades};
 use super::settings::{Settings, Timeouts};
 use super::visitor::Visitor;
 use super::{rewrite, tunnel};
-use crate::client::{Destination, Download};
+use crate::client::Download;
 use crate::handlers::cors;
 use crate::handlers::relay::yield_to_relayed;
 use crate::message::Source;
@@ -21,7 +21,6 @@ pub(super) struct Responder<'a> {
     pub(super) settings: &'a Settings,
     pub(super) timeouts: Timeouts,
     pub(super) visitor: Visitor,
-    pub(super) upstream: &'a Destination,
     pub(super) is_grpc: bool,
 }
 
@@ -59,7 +58,9 @@ impl Responder<'_> {
         if let Some(protocols) = &protocols {
             response.set_header("Connection", "upgrade").set_header("Upgrade", protocols);
         }
-        rewrite::apply(self.settings, ctx, self.upstream, response);
+        if let Some(upstream) = download.upstream() {
+            rewrite::apply(self.settings, ctx, upstream, response);
+        }
         response.parts.body.set_source(Source::Unread);
         let verdict = self.visitor.while_uploading(pin!(hook.call(ctx, response))).await??;
         response.parts.body.check_not_misread().map_err(misuse)?;
@@ -76,7 +77,7 @@ impl Responder<'_> {
         } else if protocols.is_some() && response.status() == StatusCode::SWITCHING_PROTOCOLS {
             adopt_head(&mut ctx.response, response);
             Ok(Rest::Tunnel)
-        } else if download.has_arrived() && (!self.visitor.is_uploading() || is_grpc(&ctx.request))
+        } else if download.has_arrived() && (!self.visitor.is_uploading() || ctx.request.is_grpc())
         {
             // This also keeps a gRPC response without a message in one block, as it has to be.
             let earlier = Some(ctx.response.trailers()).filter(|it| !it.is_empty()).cloned();
@@ -88,7 +89,7 @@ impl Responder<'_> {
             Ok(Rest::Nothing)
         } else {
             let may_have_trailers = response.version() == Version::HTTP_2
-                && (response.headers().contains("trailer") || is_grpc(&ctx.request));
+                && (response.headers().contains("trailer") || ctx.request.is_grpc());
             if may_have_trailers {
                 // HTTP/1.1 has trailers only behind chunks.
                 response.headers_mut().remove("content-length");

@@ -37,7 +37,6 @@ pub(super) struct Rewrites {
 
 #[derive(Clone, Copy)]
 pub(super) struct Timeouts {
-    pub(super) head: Duration,
     pub(super) stall: Duration,
     pub(super) quiet: Duration,
     pub(super) half_close: Duration,
@@ -63,8 +62,6 @@ impl Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let [head, stall, quiet, half_close, expect] =
-            [30, 30, 3600, 1, 1].map(Duration::from_secs);
         Self {
             host: HostField::Upstream,
             strips_prefix: false,
@@ -72,7 +69,12 @@ impl Default for Settings {
             passes_encoded_slashes: false,
             max_replay_size: 64 * 1024,
             rewrites: Rewrites::default(),
-            timeouts: Timeouts { head, stall, quiet, half_close, expect },
+            timeouts: Timeouts {
+                stall: Duration::from_secs(30),
+                quiet: Duration::from_secs(3600),
+                half_close: Duration::from_secs(1),
+                expect: Duration::from_secs(1),
+            },
         }
     }
 }

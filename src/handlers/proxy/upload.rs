@@ -1,25 +1,23 @@
 //! Streaming the visitor's body to an upstream.
 
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::AsyncBufRead;
+use tokio::io::{AsyncBufRead, AsyncWrite};
 use tokio::time::Sleep;
 
 use super::request::copy_trailers;
-use crate::budget::Budget;
-use crate::client::{self, Replay, Upload};
+use crate::client::{self, Upload};
 use crate::server::BodyReader;
 use crate::{Headers, Result};
 
-/// The visitor's body, on its way to one upstream after another.
+/// The visitor's body, on its way to the upstream.
 pub(super) struct Uploader {
     /// The upstream request's fields, by which trailers are vetted.
     head: Headers,
     body: BodyReader,
-    replay: Replay,
-    max_replay_size: usize,
     /// `None` until there is a connection, and once the upload has ended.
     upload: Option<Upload>,
     state: State,
@@ -35,22 +33,14 @@ enum State {
 }
 
 impl Uploader {
-    pub(super) fn new(head: Headers, body: BodyReader, max_replay_size: usize) -> Self {
-        Self {
-            head,
-            body,
-            replay: Replay::new(Budget::current()),
-            max_replay_size,
-            upload: None,
-            state: State::Copying,
-        }
+    pub(super) fn new(head: Headers, body: BodyReader) -> Self {
+        Self { head, body, upload: None, state: State::Copying }
     }
 
-    /// Leaves the last upstream. False if the start of the body is lost, so that no other can have it.
-    pub(super) fn rewind(&mut self) -> bool {
+    /// Leaves an exchange that has been given none of the body.
+    pub(super) fn leave(&mut self) {
         self.upload = None;
         self.state = State::Copying;
-        self.replay.rewind()
     }
 
     /// Starts on `upload`. With a `continue_timeout`, the visitor is not asked for its body until the
@@ -71,7 +61,6 @@ impl Uploader {
 
     /// The head of the response has come. Unless it accepts the request, no more of the body is wanted.
     pub(super) fn answered(&mut self, is_accepted: bool) {
-        self.replay.forget();
         match is_accepted {
             true => self.proceed(),
             false => self.state = State::Ended,
@@ -88,13 +77,14 @@ impl Uploader {
         let sent = ready!(self.poll_send(cx));
         self.upload = None;
         self.state = State::Ended;
-        Poll::Ready(
-            sent?.or_else(|error| if error.is_timeout() { Err(error.into()) } else { Ok(()) }),
-        )
+        Poll::Ready(match sent?.map_err(io::Error::downcast::<client::Error>) {
+            Err(Ok(error)) if error.is_timeout() => Err(error.into()),
+            _ => Ok(()),
+        })
     }
 
     /// The outer error is the visitor's, and the inner one the upstream's.
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<Result<(), client::Error>>> {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<io::Result<()>>> {
         let Some(upload) = &mut self.upload else { return Poll::Pending };
         loop {
             let next = match &mut self.state {
@@ -102,33 +92,21 @@ impl Uploader {
                     ready!(timeout.as_mut().poll(cx));
                     Ok(State::Copying)
                 }
-                State::Flushing => ready!(upload.poll_send(cx)).map(|()| State::Copying),
-                State::Copying if !self.replay.unsent().is_empty() => {
-                    ready!(upload.poll_queue(cx, self.replay.unsent())).map(|len| {
-                        self.replay.advance(len);
-                        if self.replay.unsent().is_empty() {
-                            State::Flushing
-                        } else {
-                            State::Copying
-                        }
-                    })
+                State::Flushing => {
+                    ready!(Pin::new(&mut *upload).poll_flush(cx)).map(|()| State::Copying)
                 }
                 State::Copying => match ready!(Pin::new(&mut self.body).poll_fill_buf(cx))? {
                     [] => {
                         copy_trailers(&self.head, self.body.trailers(), upload.trailers_mut());
-                        ready!(upload.poll_finish(cx)).map(|()| State::Ended)
+                        ready!(Pin::new(&mut *upload).poll_shutdown(cx)).map(|()| State::Ended)
                     }
-                    piece => match ready!(upload.poll_queue(cx, piece)) {
-                        Ok(len) => {
-                            let is_all = len == piece.len();
-                            self.replay.record(&piece[..len], |len| {
-                                len <= self.max_replay_size || len <= upload.replay_limit()
-                            });
+                    piece => {
+                        let available = piece.len();
+                        ready!(Pin::new(&mut *upload).poll_write(cx, piece)).map(|len| {
                             Pin::new(&mut self.body).consume(len);
-                            Ok(if is_all { State::Flushing } else { State::Copying })
-                        }
-                        Err(error) => Err(error),
-                    },
+                            if len == available { State::Flushing } else { State::Copying }
+                        })
+                    }
                 },
                 State::Ended => return Poll::Ready(Ok(Ok(()))),
             };

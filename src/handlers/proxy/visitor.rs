@@ -6,12 +6,19 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::upload::Uploader;
+use crate::client::UpstreamLog;
 use crate::handlers::CLIENT_CLOSED_REQUEST;
 use crate::message::Interims;
 use crate::{Error, RequestCtx, Result, StatusCode, Version};
 
 /// The fields that browsers read in `103 Early Hints`.
 const HINTS: [&str; 3] = ["content-security-policy", "link", "referrer-policy"];
+
+/// What a call comes across before the head of its response.
+pub(super) struct Progress<'a> {
+    pub(super) upstreams: &'a UpstreamLog,
+    pub(super) interims: Interims,
+}
 
 pub(super) struct Visitor {
     half_close_timeout: Duration,
@@ -41,21 +48,21 @@ impl Visitor {
         poll_fn(move |cx| self.poll_both(cx, |_, cx| main.as_mut().poll(cx)))
     }
 
-    /// Like [`Self::while_uploading`], and passes on the `interims` that `upstream` comes across. It fails
+    /// Like [`Self::while_uploading`], and passes on the `progress` that `upstream` makes. It fails
     /// if the visitor leaves first, and the request then gets no response.
     #[inline]
     pub(super) fn wait_for<F: Future>(
         &mut self,
         ctx: &RequestCtx,
         mut upstream: Pin<&mut F>,
-        interims: Option<&Interims>,
+        progress: Option<&Progress<'_>>,
     ) -> impl Future<Output = Result<F::Output>> {
         let mut grace = None;
         poll_fn(move |cx| {
             let polled = self.poll_both(cx, |visitor, cx| {
                 let polled = upstream.as_mut().poll(cx);
-                if let Some(interims) = interims {
-                    visitor.pass_on(ctx, interims);
+                if let Some(progress) = progress {
+                    visitor.pass_on(ctx, progress);
                 }
                 polled
             });
@@ -92,8 +99,9 @@ impl Visitor {
     }
 
     #[inline]
-    fn pass_on(&mut self, ctx: &RequestCtx, interims: &Interims) {
-        for (status, mut headers) in interims.take() {
+    fn pass_on(&mut self, ctx: &RequestCtx, progress: &Progress<'_>) {
+        progress.upstreams.drain(|address| ctx.note_upstream(|info| info.note_attempt(address)));
+        for (status, mut headers) in progress.interims.take() {
             if status != StatusCode::CONTINUE {
                 headers.strip_hop_by_hop();
                 // Go repeats the final response's fields here, where no middleware could remove one.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::client::is_grpc;
 use crate::{RequestCtx, Version};
 
 /// Each message starts with a flag and four bytes of length.
@@ -26,7 +25,7 @@ const BETWEEN: Place = Place::Prefix { seen: 0, len: 0 };
 impl Pauses {
     /// `None` unless the request in `ctx` is a gRPC call.
     pub(super) fn of(ctx: &RequestCtx, quiet_timeout: Duration) -> Option<Self> {
-        (ctx.request.version() == Version::HTTP_2 && is_grpc(&ctx.request)).then(|| {
+        (ctx.request.version() == Version::HTTP_2 && ctx.request.is_grpc()).then(|| {
             let within = ctx.read_timeout();
             Self { place: BETWEEN, within, between: quiet_timeout.max(within) }
         })

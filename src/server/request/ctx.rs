@@ -69,7 +69,7 @@ pub struct RequestCtx {
     /// inside each other get the same room each time.
     storage: Vec<FutureStorage>,
     /// The reverse proxy's request to its upstream, and the response, between uses.
-    upstream_messages: Option<Box<(Request, Response)>>,
+    upstream_messages: Option<Box<dyn std::any::Any>>,
 }
 
 /// The request's body.
@@ -472,7 +472,7 @@ impl RequestCtx {
     }
 
     #[inline]
-    pub(crate) fn upstream_messages(&mut self) -> &mut Option<Box<(Request, Response)>> {
+    pub(crate) fn upstream_messages(&mut self) -> &mut Option<Box<dyn std::any::Any>> {
         &mut self.upstream_messages
     }
 

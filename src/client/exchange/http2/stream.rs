@@ -99,7 +99,7 @@ impl Http2Stream {
         settings: &Settings,
     ) -> Result<(), Unfit> {
         let Self { connection, exchange } = self;
-        if connection.learned.requires_http1() && !head::is_grpc(request) {
+        if connection.learned.requires_http1() && !request.is_grpc() {
             return Err(Unfit::NeedsHttp1);
         }
         let mut text = spare_buffers::take();

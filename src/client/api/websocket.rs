@@ -4,8 +4,10 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use http::{Method, StatusCode};
 
-use super::{Client, Error, ErrorKind, IntoUrl, Phase};
+use super::client::Client;
+use super::request::IntoUrl;
 use crate::budget::Budget;
+use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Request, Response};
 use crate::websocket::{Agreed, Settings, WebSocket};
 use crate::wire::websocket::Role;
@@ -24,7 +26,7 @@ impl Client {
     /// [response's](Error::response) head.
     pub async fn websocket(&self, url: impl IntoUrl) -> Result<WebSocket, Error> {
         let mut request = Request::new();
-        *request.uri_mut() = url.complete(self.base_url())?;
+        *request.uri_mut() = url.complete(self.base_url().as_deref())?;
         self.websocket_with(&Settings::new(), &mut request, &mut Response::new()).await
     }
 

@@ -177,16 +177,14 @@ impl fmt::Debug for Attempt<'_, '_> {
 }
 
 /// Makes one attempt, through `interceptors`.
-pub(super) async fn attempt(
+pub(in crate::client) async fn through_interceptors(
     interceptors: &[Box<dyn Interceptor>],
     call: &mut CallState<'_>,
     request: &mut Request,
     response: &mut Response,
 ) -> Result<(), Error> {
-    if interceptors.is_empty() {
-        return call.attempt(request, response).await;
-    }
-    let (url, mut copy) = (request.uri().clone(), RequestCopy::of(request));
+    let url = request.uri().clone();
+    let mut copy = RequestCopy::of(request);
     let deadline = Some(call.deadline.at());
     let report = Mutex::new(Report { deadline, body_len: None, may_have_left: false });
     let start = call.deadline.now();

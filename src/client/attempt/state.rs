@@ -6,7 +6,6 @@ use std::task::Poll;
 
 use http::Method;
 
-use super::retry::LastAttempt;
 use super::upload;
 use crate::client::Error;
 use crate::client::connector::{Connector, check_time};
@@ -24,15 +23,26 @@ use crate::wire::Framing;
 /// The longest body of an unwanted response that is read to keep its connection.
 const MAX_DISCARDED: u64 = 64 * 1024;
 
-pub(super) struct CallState<'a> {
+pub(in crate::client) struct CallState<'a> {
     connector: &'a Arc<Connector>,
-    pub(super) deadline: Deadline<'a>,
+    pub(in crate::client) deadline: Deadline<'a>,
     delivery: Delivery,
     /// Whether a redirect has led away from the origin that the caller named.
     is_cross_origin: bool,
     /// Whether the method that an interceptor sent is idempotent. `None` without interceptors.
     is_idempotent: Option<bool>,
     lease: Held,
+}
+
+/// What is known of the attempt that might be repeated.
+#[derive(Clone, Copy)]
+pub(super) struct LastAttempt {
+    /// Goes by the method that was sent, which an interceptor may have changed.
+    pub(super) is_idempotent: bool,
+    /// Whether it had a connection, on which not a byte came back.
+    pub(super) was_unanswered: bool,
+    /// Whether an HTTP/2 server has said that it was not acted on.
+    pub(super) was_refused: bool,
 }
 
 #[derive(Default)]
@@ -47,7 +57,7 @@ enum Held {
 
 impl<'a> CallState<'a> {
     #[inline]
-    pub(super) fn new(
+    pub(in crate::client) fn new(
         connector: &'a Arc<Connector>,
         limit: &'a TimeLimit,
         delivery: Delivery,
@@ -63,38 +73,26 @@ impl<'a> CallState<'a> {
         }
     }
 
-    pub(super) fn connector(&self) -> &'a Connector {
+    pub(in crate::client) fn connector(&self) -> &'a Connector {
         self.connector
     }
 
     /// One exchange on one connection.
     #[inline]
-    pub(super) async fn attempt(
+    pub(in crate::client) async fn attempt(
         &mut self,
         request: &mut Request,
         response: &mut Response,
     ) -> Result<(), Error> {
-        let (connector, settings) = (self.connector, &self.connector.settings);
+        let connector = self.connector;
+        let settings = &connector.settings;
         let key = settings.key(request.uri())?;
         let framing = head::framing(request, settings).map_err(|error| error.at(key))?;
-        let lease = if let Held::None = self.lease {
-            let is_repeatable = settings.retries_safe_requests
-                && request.method().is_safe()
-                && framing == Framing::None;
-            connector.lease_for(request, key, &mut self.deadline, is_repeatable).await?
-        } else {
-            Box::pin(self.renew(request, key)).await?
-        };
-
-        let mut exchange = self.lease.start_using(lease);
-        if let Err(unfit) = exchange.begin(request, framing, self.is_cross_origin, settings) {
-            self.lease = Held::None;
-            let (is_cross_origin, deadline) = (self.is_cross_origin, &mut self.deadline);
-            let rerouted =
-                Box::pin(connector.reroute(unfit, request, framing, is_cross_origin, deadline));
-            exchange = self.lease.start_using(rerouted.await?);
-        }
-        let (deadline, delivery) = (&mut self.deadline, self.delivery);
+        let is_repeatable = settings.retries_safe_requests
+            && request.method().is_safe()
+            && framing == Framing::None;
+        let delivery = self.delivery;
+        let (exchange, deadline) = self.begin(request, key, framing, is_repeatable).await?;
         match request.try_body() {
             Some([]) if framing != Framing::Chunked => exchange.end_request(),
             Some(body) if BufferedIo::is_small(body) && framing != Framing::Chunked => {
@@ -120,6 +118,37 @@ impl<'a> CallState<'a> {
             connector.release(lease, || self.deadline.now());
         }
         Ok(())
+    }
+
+    /// Gets a connection or a stream, and queues the head of `request` on it. `is_repeatable` says that
+    /// the request is sure to get another attempt if its connection turns out closed.
+    #[inline]
+    pub(in crate::client) async fn begin(
+        &mut self,
+        request: &Request,
+        key: Key<'_>,
+        framing: Framing,
+        is_repeatable: bool,
+    ) -> Result<(&mut Leased, &mut Deadline<'a>), Error> {
+        let connector = self.connector;
+        let mut lease = if let Held::None = self.lease {
+            connector.lease_for(request, key, &mut self.deadline, is_repeatable).await?
+        } else {
+            Box::pin(self.renew(request, key)).await?
+        };
+        let is_cross_origin = self.is_cross_origin;
+        if let Err(unfit) = lease.begin(request, framing, is_cross_origin, &connector.settings) {
+            drop(lease);
+            let deadline = &mut self.deadline;
+            let rerouted = connector.reroute(unfit, request, framing, is_cross_origin, deadline);
+            lease = Box::pin(rerouted).await?;
+        }
+        Ok((self.lease.start_using(lease), &mut self.deadline))
+    }
+
+    /// Takes back the `lease` of an attempt that has failed after the call had handed it out.
+    pub(in crate::client) fn take_back(&mut self, lease: Leased) {
+        self.lease.start_using(lease);
     }
 
     /// The lease for a call that may hold one already. A retry dials in the place of the failed
@@ -174,7 +203,7 @@ impl<'a> CallState<'a> {
     }
 
     /// Notes that the next request goes to another origin than the caller named.
-    pub(super) fn leave_origin(&mut self) {
+    pub(in crate::client) fn leave_origin(&mut self) {
         self.is_cross_origin = true;
     }
 
@@ -205,9 +234,10 @@ impl<'a> CallState<'a> {
 
     /// The lease of the last attempt, if that failed or has a body to deliver.
     #[inline]
-    pub(super) fn take_lease(&mut self) -> Option<Leased> {
+    pub(in crate::client) fn take_lease(&mut self) -> Option<Leased> {
         match std::mem::take(&mut self.lease) {
             Held::Used(lease) => Some(lease),
+            Held::None => None,
             other => {
                 self.dispose(other);
                 None
@@ -217,7 +247,7 @@ impl<'a> CallState<'a> {
 
     /// Lets go of a streamed response that is not the final one. Its connection is pooled if the
     /// rest of its body has arrived already.
-    pub(super) fn discard_body(&mut self, response: &mut Response) {
+    pub(in crate::client) fn discard_body(&mut self, response: &mut Response) {
         let Some(mut exchange) = self.take_lease() else { return };
         if exchange.remaining().is_none_or(|left| left <= MAX_DISCARDED) {
             now_or_never(poll_fn(|cx| {
@@ -278,7 +308,7 @@ pub(in crate::client) fn store_cookies_and_decode(
     delivery: Delivery,
     settings: &Settings,
 ) -> Result<(), Error> {
-    settings.store_cookies(settings.cookie_url(request).as_deref(), response);
+    settings.store_cookies(request, response);
     match delivery {
         Delivery::Buffered if settings.decompress => {
             response.decompress(settings.read.max_body_size).map_err(Error::undecodable)

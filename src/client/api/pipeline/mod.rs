@@ -13,10 +13,12 @@ use tokio::time::Instant;
 
 use self::driver::Pipeline;
 use self::queue::Queue;
-use super::call::store_cookies_and_decode;
-use super::exchange::{Delivery, head};
-use super::time::TimeLimit;
-use super::{Client, Error, HostClient, Phase};
+use super::host::HostClient;
+use crate::client::attempt::store_cookies_and_decode;
+use crate::client::connector::Connector;
+use crate::client::exchange::{Delivery, head};
+use crate::client::time::TimeLimit;
+use crate::client::{Error, Phase};
 use crate::message::{Request, Response};
 use crate::transport::timeout_with_grace;
 use crate::wire::Framing;
@@ -41,7 +43,7 @@ use crate::wire::Framing;
 /// behind a `Connection: close`, which the server has promised to ignore, are sent again. After a
 /// failed dial the next one waits, for 50 ms at first and for 1 s at most.
 ///
-/// A request that [logs its connection in](super::LoginSession), or belongs to such a session, is
+/// A request that [logs its connection in](crate::client::LoginSession), or belongs to such a session, is
 /// not pipelined: the [`HostClient`] sends it.
 ///
 /// Timeouts, limits, TLS and the rest are those of the [`HostClient`]. Bodies must be in memory.
@@ -80,24 +82,24 @@ impl PipelineClient {
     /// If the future is dropped, the request is left out unless it has been sent, and the other
     /// calls on its connection go on.
     pub async fn send(&self, request: &Request, response: &mut Response) -> Result<(), Error> {
-        if self.host.connector().settings.involves_login(request) {
+        if self.connector().settings.involves_login(request) {
             return Box::pin(self.send_alone(request, response)).await;
         }
         self.call(request, response).await.map_err(|error| {
             response.reset();
-            self.host.connector().count_failure(&error);
+            self.connector().count_failure(&error);
             error.at(self.host.destination())
         })
     }
 
     #[cold]
     async fn send_alone(&self, request: &Request, response: &mut Response) -> Result<(), Error> {
-        let client = Client { limit: self.limit, ..self.host.with_max_redirects(0) };
+        let client = self.host.with_timeout(self.limit.timeout).with_max_redirects(0);
         client.send(&mut request.clone(), response).await
     }
 
     async fn call(&self, request: &Request, response: &mut Response) -> Result<(), Error> {
-        let settings = &self.host.connector().settings;
+        let settings = &self.connector().settings;
         settings.key(request.uri())?;
         let framing = head::framing(request, settings)?;
         if request.try_body().is_none() || framing == Framing::Chunked {
@@ -124,7 +126,7 @@ impl PipelineClient {
         store_cookies_and_decode(request, response, Delivery::Buffered, settings)
     }
 
-    /// This client, with another timeout for each call. See [`Client::with_timeout`].
+    /// This client, with another timeout for each call. See [`Client::with_timeout`](crate::Client::with_timeout).
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { limit: self.limit.with_timeout(timeout), ..self.clone() }
@@ -133,6 +135,10 @@ impl PipelineClient {
     /// The requests that are queued or await their response.
     pub fn pending(&self) -> u64 {
         self.pipelines.iter().map(|it| it.queue.pending() as u64).sum()
+    }
+
+    fn connector(&self) -> &Connector {
+        &self.host.upstream().backend.connector
     }
 }
 
@@ -164,11 +170,13 @@ impl PipelineBuilder {
     /// Makes the client.
     pub fn build(self) -> PipelineClient {
         let Self { host, connections, max_pending, batch_delay } = self;
+        let backend = &host.upstream().backend;
+        let limit = host.limits.time(&backend.policy);
         let pipeline = |_| {
-            let (queue, connector) = (Queue::new(max_pending), Arc::clone(host.connector()));
-            Arc::new(Pipeline { queue, connector, limit: host.limit, batch_delay })
+            let connector = Arc::clone(&backend.connector);
+            Arc::new(Pipeline { queue: Queue::new(max_pending), connector, limit, batch_delay })
         };
         let pipelines = (0..connections.max(1)).map(pipeline).collect();
-        PipelineClient { pipelines, limit: host.limit, host }
+        PipelineClient { pipelines, limit, host }
     }
 }

@@ -2,18 +2,22 @@
 
 use std::fs::File;
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, Cursor};
+use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::rewind::Rewindable;
+use tokio::io::{AsyncRead, AsyncReadExt as _};
+
+use super::replay::Replay;
 use crate::client::exchange::{Delivery, Step};
 use crate::client::leased::Leased;
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, Stall, TimeLimit};
 use crate::client::{Error, ErrorKind, Phase};
-use crate::message::{Request, Response};
-use crate::transport::{BodySink, LONG_OUTPUT, Outgoing, send_body};
+use crate::message::{Body, Request, Response, Source};
+use crate::transport::{BodySink, LONG_OUTPUT, Outgoing, send_body, send_reader, write_all};
 use crate::wire::Framing;
 
 /// How long a server that has sent its whole response may leave the upload unread.
@@ -35,10 +39,11 @@ pub(super) async fn send(
         true => deadline.limit().at_most(settings.stall_timeout),
         false => TimeLimit { timeout: Duration::MAX, cutoff: Some(deadline.at()) },
     };
-    let (outgoing, stall) = (Outgoing::new(framing), Stall::new(settings.read.linger.rate));
+    let outgoing = Outgoing::new(framing);
+    let stall = Stall::new(settings.read.linger.rate);
     let mut sink = Sink { exchange, response, outgoing, limit, stall, failure: None };
     let body = &mut request.parts.body;
-    let may_be_refused = is_stream && sink.replay_limit() > 0;
+    let may_be_refused = is_stream && sink.exchange.replay_limit() > 0;
     let mut reader = may_be_refused.then(|| Rewindable::take(body, settings)).flatten();
     let mut sent = match &mut reader {
         Some(reader) => reader.send(body, &mut sink).await,
@@ -71,7 +76,7 @@ pub(super) async fn send(
     }
 }
 
-pub(super) struct Sink<'a> {
+struct Sink<'a> {
     exchange: &'a mut Leased,
     response: &'a mut Response,
     outgoing: Outgoing,
@@ -83,10 +88,6 @@ pub(super) struct Sink<'a> {
 }
 
 impl Sink<'_> {
-    pub(super) fn replay_limit(&self) -> usize {
-        self.exchange.replay_limit()
-    }
-
     /// A long upload is not over when it has left, since the kernels hold megabytes of it. Only the
     /// head of the response shows its end, so this waits for that while the server goes on reading.
     async fn wait_until_read(&mut self, limit: TimeLimit) -> Result<(), Error> {
@@ -150,5 +151,67 @@ impl BodySink for Sink<'_> {
             Poll::Ready(result) => result.map(drop),
             Poll::Pending => Ok(()),
         }
+    }
+}
+
+/// A body that is a reader, sent in such a way that it can be put back if the server refuses it.
+struct Rewindable {
+    /// `None` once it has ended, after which it must not be read.
+    reader: Option<Pin<Box<dyn AsyncRead + Send>>>,
+    len: Option<u64>,
+    replay: Replay,
+}
+
+impl Rewindable {
+    /// Takes the reader out of `body`, if it has one.
+    fn take(body: &mut Body, settings: &Settings) -> Option<Box<Self>> {
+        match std::mem::replace(&mut body.source, Source::Spent) {
+            Source::Reader { reader, len } => {
+                let reader = Some(reader.into_inner().unwrap_or_else(PoisonError::into_inner));
+                Some(Box::new(Self { reader, len, replay: Replay::new(settings.budget()) }))
+            }
+            other => {
+                body.source = other;
+                None
+            }
+        }
+    }
+
+    /// Like [`send_body`](crate::transport::send_body), for the `body` that it was taken from.
+    async fn send(&mut self, body: &mut Body, sink: &mut Sink<'_>) -> io::Result<()> {
+        if let Some(reader) = &mut self.reader {
+            let mut recorder = Recorder { sink, replay: &mut self.replay };
+            send_reader(reader, self.len, &mut body.buffer, &mut recorder).await?;
+        }
+        self.reader = None;
+        write_all(sink, &body.tail).await
+    }
+
+    /// Leaves `body` as good as unread, unless its start is lost.
+    fn put_back(mut self, body: &mut Body) {
+        if self.replay.rewind() {
+            let rest = self.reader.unwrap_or_else(|| Box::pin(tokio::io::empty()));
+            let reader = Box::pin(Cursor::new(self.replay).chain(rest));
+            body.source = Source::Reader { reader: Mutex::new(reader), len: self.len };
+        }
+    }
+}
+
+struct Recorder<'a, 'b> {
+    sink: &'a mut Sink<'b>,
+    replay: &'a mut Replay,
+}
+
+impl BodySink for Recorder<'_, '_> {
+    fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = ready!(self.sink.poll_write(cx, bytes));
+        // After a failure these are all that has been read and not written.
+        let len = *written.as_ref().unwrap_or(&bytes.len());
+        self.replay.record(&bytes[..len], |len| len <= self.sink.exchange.replay_limit());
+        Poll::Ready(written)
+    }
+
+    fn idle(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        self.sink.idle(cx)
     }
 }

@@ -4,10 +4,13 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::fixed::FixedHost;
-use super::login::Session;
-use super::pool::Origin;
-use super::{Client, ClientBuilder, Destination, Error};
+use super::builder::ClientBuilder;
+use super::client::Client;
+use crate::client::attempt::Backend;
+use crate::client::balance::Upstream;
+use crate::client::call::Target;
+use crate::client::fixed::FixedHost;
+use crate::client::{Destination, Error};
 
 /// A [`Client`] that sends every request to one service, whatever host its URL names.
 ///
@@ -27,8 +30,7 @@ use super::{Client, ClientBuilder, Destination, Error};
 #[derive(Clone)]
 pub struct HostClient {
     client: Client,
-    /// Keeps the pool, and so a limit that was changed, while no connection is open.
-    origin: Arc<Origin>,
+    upstream: Upstream,
 }
 
 impl HostClient {
@@ -37,20 +39,55 @@ impl HostClient {
         Client::builder().build_host(addresses)
     }
 
+    /// A client for another service, at `addresses`. It has a pool and [`stats`](Client::stats) of its own,
+    /// and shares this one's settings, DNS cache, TLS sessions and limit on dials.
+    ///
+    /// ```
+    /// let first = zerohttp::client::HostClient::new("cache-a")?;
+    /// let second = first.with_addresses("cache-b")?;
+    /// assert_eq!(second.destination().host(), "cache-b");
+    /// # Ok::<(), zerohttp::client::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`ClientBuilder::build_host`].
+    pub fn with_addresses(&self, addresses: &str) -> Result<Self, Error> {
+        Self::sharing(&self.upstream.backend, addresses)
+    }
+
     /// Changes the [limit on connections](ClientBuilder::max_connections_per_origin). Surplus
     /// ones are closed as they come free.
     pub fn set_max_connections(&self, max: usize) {
-        self.client.connector().pool.set_max_connections(&self.origin, max);
+        self.upstream.backend.connector.pool.set_max_connections(&self.upstream.origin, max);
     }
 
-    /// Whether an idle connection has logged in for `session`.
-    pub(super) fn has_login(&self, session: &Session) -> bool {
-        self.origin.logins.has(session)
+    /// The first of its addresses.
+    pub fn destination(&self) -> &Destination {
+        &self.upstream.origin.destination
     }
 
-    /// The first address.
-    pub(crate) fn destination(&self) -> &Destination {
-        &self.origin.destination
+    pub(super) fn sharing(model: &Backend, addresses: &str) -> Result<Self, Error> {
+        let fixed = FixedHost::parse(addresses)?;
+        let first = fixed.first().clone();
+        let connector = model.connector.for_host(fixed);
+        let origin = connector.pool.origin(first.key());
+        let backend = Arc::new(Backend { connector, policy: Arc::clone(&model.policy) });
+        Ok(Self::of(Upstream { backend, origin }))
+    }
+
+    pub(super) fn of(upstream: Upstream) -> Self {
+        Self { client: Client::to(Target::One(Arc::clone(&upstream.backend))), upstream }
+    }
+
+    pub(super) fn upstream(&self) -> &Upstream {
+        &self.upstream
+    }
+}
+
+impl From<HostClient> for Client {
+    fn from(host: HostClient) -> Self {
+        host.client
     }
 }
 
@@ -77,9 +114,6 @@ impl ClientBuilder {
     ///
     /// If there is no address, one is malformed or has a path or a user, or their schemes differ.
     pub fn build_host(self, addresses: &str) -> Result<HostClient, Error> {
-        let fixed = FixedHost::parse(addresses)?;
-        let first = fixed.first().clone();
-        let client = self.build_for(Some(fixed));
-        Ok(HostClient { origin: client.connector().pool.origin(first.key()), client })
+        HostClient::sharing(&self.into_backend(), addresses)
     }
 }

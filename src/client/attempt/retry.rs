@@ -4,14 +4,84 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 
+use super::state::{CallState, LastAttempt};
 use crate::client::{Error, ErrorKind};
 use crate::message::{Request, Response};
+use crate::transport::deadline_after;
 #[cfg(feature = "http2")]
-use crate::{client::is_grpc, wire::http2::ErrorCode};
+use crate::wire::http2::ErrorCode;
 
 /// How often a request is sent again that a server has refused unread. Many calls can be refused
 /// together by one GOAWAY after another, and none of that is their failure.
 const MAX_RESENDS: usize = 16;
+
+/// How often one request has been repeated on one backend.
+#[derive(Default)]
+pub(in crate::client) struct Retries {
+    failures: usize,
+    /// After a status that asks for patience.
+    status_retries: usize,
+    /// After an HTTP/2 server has refused it unread. These cost no attempt.
+    resends: usize,
+    was_received: bool,
+}
+
+impl Retries {
+    /// The pause before `request` is repeated after `error`, or else the error to give up with.
+    /// Without a `policy`, only a request that was refused unread is repeated.
+    #[cold]
+    pub(in crate::client) fn after_failure(
+        &mut self,
+        policy: Option<&RetryPolicy>,
+        state: &mut CallState<'_>,
+        request: &Request,
+        error: Error,
+    ) -> Result<Duration, Error> {
+        state.deadline.waited();
+        let has_time = !state.deadline.has_passed();
+        let last = state.last_attempt(request);
+        if last.was_refused
+            && has_time
+            && let Some(pause) = resend_pause(request, &error, self.resends + 1)
+        {
+            self.resends += 1;
+            return Ok(pause);
+        }
+        // Whether to repeat goes by all attempts so far, as the caller's choice would.
+        let error = error.sent(self.was_received);
+        self.was_received = error.may_have_been_received();
+        self.failures += 1;
+        if has_time && policy.is_some_and(|it| it.may_retry(request, &error, self.failures, last)) {
+            return Ok(retry_pause(&error));
+        }
+        Err(error.named(request.uri().host()))
+    }
+
+    /// The pause before `request` is repeated, if the status of `response` calls for that and there is
+    /// time.
+    #[cold]
+    pub(in crate::client) fn after_response(
+        &mut self,
+        policy: &RetryPolicy,
+        state: &mut CallState<'_>,
+        request: &Request,
+        response: &Response,
+    ) -> Option<Duration> {
+        let last = state.last_attempt(request);
+        let pause = policy.delay(request, response, self.status_retries, last)?;
+        if deadline_after(state.deadline.now(), pause) >= state.deadline.at() {
+            return None;
+        }
+        self.status_retries += 1;
+        self.was_received = true;
+        Some(pause)
+    }
+
+    /// Whether the server may have seen one of the attempts that were repeated.
+    pub(in crate::client) fn was_received(&self) -> bool {
+        self.was_received
+    }
+}
 
 type RetryIf = Box<dyn Fn(&Request, &Error) -> bool + Send + Sync>;
 
@@ -21,17 +91,6 @@ pub(in crate::client) struct RetryPolicy {
     pub(in crate::client) max_status_retries: usize,
     pub(in crate::client) first_backoff: Duration,
     pub(in crate::client) max_backoff: Duration,
-}
-
-/// What is known of the attempt that might be repeated.
-#[derive(Clone, Copy)]
-pub(super) struct LastAttempt {
-    /// Goes by the method that was sent, which an interceptor may have changed.
-    pub(super) is_idempotent: bool,
-    /// Whether it had a connection, on which not a byte came back.
-    pub(super) was_unanswered: bool,
-    /// Whether an HTTP/2 server has said that it was not acted on.
-    pub(super) was_refused: bool,
 }
 
 impl Default for RetryPolicy {
@@ -56,7 +115,7 @@ impl RetryPolicy {
     ///
     /// A server may close an idle connection just as a request sets out. Nothing can prevent
     /// that, so the request is repeated if that can do no harm (RFC 9112 §9.3.1).
-    pub(super) fn may_retry(
+    fn may_retry(
         &self,
         request: &Request,
         error: &Error,
@@ -76,13 +135,13 @@ impl RetryPolicy {
 
     /// Whether a response with `status` may lead to a retry.
     #[inline]
-    pub(super) fn covers(&self, status: StatusCode) -> bool {
+    pub(in crate::client) fn covers(&self, status: StatusCode) -> bool {
         self.max_status_retries > 0 && matches!(status.as_u16(), 429 | 503)
     }
 
     /// How long to wait before repeating `request`, if `response` calls for that. `retries` such
     /// responses came before it.
-    pub(super) fn delay(
+    fn delay(
         &self,
         request: &Request,
         response: &Response,
@@ -109,10 +168,10 @@ impl RetryPolicy {
 
 /// The wait before `request`, which a server has refused unread with `error`, is sent for the `nth`
 /// time more (RFC 9113 §8.7). `None` if it is not to be.
-pub(crate) fn resend_pause(request: &Request, error: &Error, nth: usize) -> Option<Duration> {
+fn resend_pause(request: &Request, error: &Error, nth: usize) -> Option<Duration> {
     // gRPC cannot do without HTTP/2, so it would only be refused again.
     #[cfg(feature = "http2")]
-    if error.http2_code() == Some(ErrorCode::HTTP_1_1_REQUIRED) && is_grpc(request) {
+    if error.http2_code() == Some(ErrorCode::HTTP_1_1_REQUIRED) && request.is_grpc() {
         return None;
     }
     // A server that goes on refusing is overloaded, and each time costs it a connection.
@@ -122,7 +181,7 @@ pub(crate) fn resend_pause(request: &Request, error: &Error, nth: usize) -> Opti
 }
 
 /// The least wait before a request that has failed with `error` goes to the same server again.
-pub(crate) fn retry_pause(error: &Error) -> Duration {
+fn retry_pause(error: &Error) -> Duration {
     #[cfg(feature = "http2")]
     if error.http2_code() == Some(ErrorCode::ENHANCE_YOUR_CALM) {
         // Calls that were turned away together must not come back together.

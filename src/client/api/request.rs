@@ -7,14 +7,61 @@ use std::time::Duration;
 use http::Method;
 use tokio::io::AsyncRead;
 
-use super::IntoUrl;
+use super::client::Client;
+use crate::client::call::Limits;
 use crate::client::exchange::head;
-use crate::client::time::TimeLimit;
-use crate::client::{Client, Download, Error, LoginSession};
-use crate::message::{Args, Request, Response};
+use crate::client::{Download, Error, LoginSession};
+use crate::message::{Args, Request, Response, Uri, UriError, is_whole_url};
 
 /// How many redirects are followed unless the client or the call says otherwise.
 const DEFAULT_REDIRECTS: usize = 16;
+
+/// Defines the methods that start a request, on a client that has `request`.
+macro_rules! request_methods {
+    () => {
+        /// Starts a GET.
+        pub fn get(&self, url: impl IntoUrl) -> RequestBuilder<'_, Self> {
+            self.request(Method::GET, url)
+        }
+
+        /// Starts a HEAD.
+        pub fn head(&self, url: impl IntoUrl) -> RequestBuilder<'_, Self> {
+            self.request(Method::HEAD, url)
+        }
+
+        /// Starts a POST.
+        pub fn post(&self, url: impl IntoUrl) -> RequestBuilder<'_, Self> {
+            self.request(Method::POST, url)
+        }
+
+        /// Starts a PUT.
+        pub fn put(&self, url: impl IntoUrl) -> RequestBuilder<'_, Self> {
+            self.request(Method::PUT, url)
+        }
+
+        /// Starts a PATCH.
+        pub fn patch(&self, url: impl IntoUrl) -> RequestBuilder<'_, Self> {
+            self.request(Method::PATCH, url)
+        }
+
+        /// Starts a DELETE.
+        pub fn delete(&self, url: impl IntoUrl) -> RequestBuilder<'_, Self> {
+            self.request(Method::DELETE, url)
+        }
+    };
+}
+#[cfg(feature = "blocking")]
+pub(super) use request_methods;
+
+/// Calls in one expression. Each gives a [`RequestBuilder`], which is sent when it is awaited.
+impl Client {
+    request_methods!();
+
+    /// Starts a request with any method.
+    pub fn request(&self, method: Method, url: impl IntoUrl) -> RequestBuilder<'_> {
+        RequestBuilder::new(self, self, method, url)
+    }
+}
 
 /// A request that is being put together. Awaiting it sends it, and gives the whole response.
 ///
@@ -35,25 +82,19 @@ pub struct RequestBuilder<'a, C = Client> {
     client: &'a C,
     /// The first mistake takes its place.
     request: Result<Request, Error>,
-    limit: TimeLimit,
-    max_redirects: usize,
+    limits: Limits,
 }
 
 impl<'a, C> RequestBuilder<'a, C> {
     /// Starts a request that `client` will send, with the settings of `settings`.
-    pub(in crate::client) fn new(
-        client: &'a C,
-        settings: &Client,
-        method: Method,
-        url: impl IntoUrl,
-    ) -> Self {
-        let request = url.complete(settings.base_url()).map(|uri| {
+    pub(super) fn new(client: &'a C, settings: &Client, method: Method, url: impl IntoUrl) -> Self {
+        let request = url.complete(settings.base_url().as_deref()).map(|uri| {
             let mut request = Request::new();
             *request.set_method(method).uri_mut() = uri;
             request
         });
-        let max_redirects = settings.max_redirects.unwrap_or(DEFAULT_REDIRECTS);
-        Self { client, request, limit: settings.limit, max_redirects }
+        let limits = Limits { default_redirects: DEFAULT_REDIRECTS, ..settings.limits };
+        Self { client, request, limits }
     }
 
     /// Adds one argument to the query. The value may be text, a number or anything that displays.
@@ -89,8 +130,12 @@ impl<'a, C> RequestBuilder<'a, C> {
 
     /// Sets `Authorization: Basic` (RFC 7617). It does not follow a redirect to another origin.
     pub fn basic_auth(self, user: impl fmt::Display, password: impl fmt::Display) -> Self {
-        let (user, password, mut value) = (user.to_string(), password.to_string(), Vec::new());
-        head::write_basic_value(&mut value, user.as_bytes(), password.as_bytes());
+        let mut value = Vec::new();
+        head::write_basic_value(
+            &mut value,
+            user.to_string().as_bytes(),
+            password.to_string().as_bytes(),
+        );
         self.header("Authorization", value)
     }
 
@@ -148,13 +193,13 @@ impl<'a, C> RequestBuilder<'a, C> {
 
     /// The time for this call, in place of the client's [timeout](crate::client::ClientBuilder::timeout).
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.limit = self.limit.with_timeout(timeout);
+        self.limits.timeout = Some(timeout);
         self
     }
 
     /// The [limit on redirects](crate::client::ClientBuilder::max_redirects) for this call.
     pub fn max_redirects(mut self, max: usize) -> Self {
-        self.max_redirects = max;
+        self.limits.max_redirects = Some(max);
         self
     }
 
@@ -166,8 +211,8 @@ impl<'a, C> RequestBuilder<'a, C> {
         })
     }
 
-    /// The request alone, for [`Client::send`] or a [balancer](crate::client::BalancedClient). The
-    /// timeout and the limit on redirects are not part of it: those of its sender apply.
+    /// The request alone, for [`Client::send`]. The timeout and the limit on redirects are not part of it:
+    /// those of its sender apply.
     ///
     /// # Errors
     ///
@@ -198,12 +243,12 @@ impl<'a, C> RequestBuilder<'a, C> {
 
     /// The same request for another client. Also returns the one that it was for.
     #[cfg(feature = "blocking")]
-    pub(in crate::client) fn through(
+    pub(super) fn through(
         self,
         inner: impl FnOnce(&'a C) -> &'a Client,
     ) -> (&'a C, RequestBuilder<'a>) {
-        let Self { client, request, limit, max_redirects } = self;
-        (client, RequestBuilder { client: inner(client), request, limit, max_redirects })
+        let Self { client, request, limits } = self;
+        (client, RequestBuilder { client: inner(client), request, limits })
     }
 }
 
@@ -211,17 +256,12 @@ impl RequestBuilder<'_> {
     /// Sends the request, and gives the response's head and the download of its body. See
     /// [`Client::send_streaming`].
     pub async fn stream(self) -> Result<(Response, Download), Error> {
-        let client = self.sender();
+        let client = self.client.with_limits(self.limits);
         let mut request = self.request?;
         let mut response = Response::new();
         let download = client.send_streaming(&mut request, &mut response).await?;
         note_url(&mut request, &mut response);
         Ok((response, download))
-    }
-
-    /// The client, with this call's limits.
-    fn sender(&self) -> Client {
-        Client { limit: self.limit, ..self.client.with_max_redirects(self.max_redirects) }
     }
 }
 
@@ -232,7 +272,7 @@ impl IntoFuture for RequestBuilder<'_> {
     // So that all of a call is compiled only into the programs that make one.
     #[inline]
     fn into_future(self) -> Self::IntoFuture {
-        let client = self.sender();
+        let client = self.client.with_limits(self.limits);
         let request = self.request;
         Box::pin(async move {
             let mut request = request?;
@@ -247,7 +287,7 @@ impl IntoFuture for RequestBuilder<'_> {
 impl<C> fmt::Debug for RequestBuilder<'_, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RequestBuilder")
-            .field("timeout", &self.limit.timeout)
+            .field("timeout", &self.limits.timeout)
             .finish_non_exhaustive()
     }
 }
@@ -257,4 +297,55 @@ fn note_url(request: &mut Request, response: &mut Response) {
     if response.uri().is_none() {
         std::mem::swap(response.uri_slot(), request.uri_mut());
     }
+}
+
+/// A URL as text or bytes, which is [parsed leniently](Uri::parse_lenient), or as a [`Uri`].
+pub trait IntoUrl: Sealed {}
+
+impl<T: AsRef<[u8]>> IntoUrl for T {}
+impl IntoUrl for Uri {}
+impl IntoUrl for &Uri {}
+
+pub trait Sealed {
+    /// The URL, under `base` unless it is whole.
+    fn complete(self, base: Option<&Uri>) -> Result<Uri, Error>;
+}
+
+impl<T: AsRef<[u8]>> Sealed for T {
+    fn complete(self, base: Option<&Uri>) -> Result<Uri, Error> {
+        let url = self.as_ref();
+        let parsed = match base {
+            Some(base) if !is_whole_url(url) => join(base, url.trim_ascii()),
+            _ => Uri::parse_lenient(url),
+        };
+        parsed.map_err(|cause| Error::unparsed(url, cause))
+    }
+}
+
+impl Sealed for Uri {
+    fn complete(self, base: Option<&Uri>) -> Result<Uri, Error> {
+        match base {
+            Some(base) if self.host().is_none() => Ok(join(base, self.target())?),
+            _ => Ok(self),
+        }
+    }
+}
+
+impl Sealed for &Uri {
+    fn complete(self, base: Option<&Uri>) -> Result<Uri, Error> {
+        self.clone().complete(base)
+    }
+}
+
+/// Appends `relative` to the path of `base`, with one slash between them. Nothing in it can change
+/// the host.
+fn join(base: &Uri, relative: &[u8]) -> Result<Uri, UriError> {
+    let path = base.raw_path();
+    let target = match relative {
+        [] | [b'?' | b'#', ..] => [path, relative].concat(),
+        [b'/', rest @ ..] | rest => [path.strip_suffix(b"/").unwrap_or(path), b"/", rest].concat(),
+    };
+    let mut uri = Uri::parse_lenient(target)?;
+    uri.set_origin(base);
+    Ok(uri)
 }

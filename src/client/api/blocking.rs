@@ -19,8 +19,8 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt as _, AsyncReadExt as _};
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
-use super::request::request_methods;
-use super::{Error, IntoUrl, RequestBuilder};
+use super::request::{IntoUrl, RequestBuilder, request_methods};
+use crate::client::Error;
 use crate::message::{Headers, Request, Response};
 
 /// A [`Client`](super::Client) whose calls block the thread.
@@ -54,18 +54,19 @@ impl Client {
         Self::from_async(super::Client::new())
     }
 
-    /// A client with the settings and the pool of `client`, which may be a clone of a
-    /// [`HostClient`](super::HostClient)'s.
+    /// A client with the settings and the pool of `client`, which may also be a
+    /// [`HostClient`](super::HostClient) or a [`BalancedClient`](super::BalancedClient).
     ///
     /// # Errors
     ///
     /// If its thread or runtime cannot be started.
-    pub fn from_async(client: super::Client) -> io::Result<Self> {
+    pub fn from_async(client: impl Into<super::Client>) -> io::Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        let (handle, (alive, dropped)) = (runtime.handle().clone(), oneshot::channel());
+        let handle = runtime.handle().clone();
+        let (alive, dropped) = oneshot::channel();
         let thread = std::thread::Builder::new().name("zerohttp-client".into());
         thread.spawn(move || _ = runtime.block_on(dropped))?;
-        Ok(Self { client, runtime: Arc::new(Runtime { handle, _alive: alive }) })
+        Ok(Self { client: client.into(), runtime: Arc::new(Runtime { handle, _alive: alive }) })
     }
 
     request_methods!();
@@ -101,7 +102,7 @@ impl RequestBuilder<'_, Client> {
 /// The body of a response, as a blocking reader. A body that is cut short is an error, never an end.
 #[derive(Debug)]
 pub struct Download {
-    download: super::Download,
+    download: crate::client::Download,
     runtime: Arc<Runtime>,
 }
 

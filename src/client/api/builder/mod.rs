@@ -10,17 +10,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::Policy;
-use super::connector::Connector;
-use super::destination::Key;
-use super::dial::Dialer;
-use super::fixed::FixedHost;
-use super::pool::{Origin, Pool};
-use super::settings::{ReadSettings, Settings};
-use super::time::TimeLimit;
-use super::{Client, Destination, Error, Interceptor, IntoUrl, PoolSettings, Proxy, Shared};
+use super::client::Client;
+use super::request::IntoUrl;
+use crate::client::attempt::{Backend, Policy};
+use crate::client::call::Target;
+use crate::client::connector::Connector;
+use crate::client::destination::Key;
+use crate::client::dial::Dialer;
+use crate::client::login::has_login;
+use crate::client::pool::{Origin, Pool};
+use crate::client::settings::{ReadSettings, Settings};
+use crate::client::{Destination, Error, Interceptor, PoolSettings, Proxy};
 use crate::coding::Coding;
-use crate::message::{Known, Request, Uri};
+use crate::message::{Known, Request};
 use crate::transport::LingerLimits;
 use crate::wire::encode;
 
@@ -42,9 +44,6 @@ type ConfigurePool = Box<dyn Fn(&Destination, &mut PoolSettings) + Send + Sync>;
 /// ```
 #[must_use]
 pub struct ClientBuilder {
-    timeout: Duration,
-    max_redirects: Option<usize>,
-    base_url: Option<Uri>,
     settings: Settings,
     policy: Policy,
     pool: PoolSettings,
@@ -75,9 +74,6 @@ impl ClientBuilder {
     /// The default settings.
     pub fn new() -> Self {
         let builder = Self {
-            timeout: Duration::from_secs(30),
-            max_redirects: None,
-            base_url: None,
             settings: Settings {
                 stall_timeout: STALL_TIMEOUT,
                 read: ReadSettings {
@@ -90,7 +86,7 @@ impl ClientBuilder {
                 },
                 ..Settings::default()
             },
-            policy: Policy::default(),
+            policy: Policy { timeout: Duration::from_secs(30), ..Policy::default() },
             pool: PoolSettings::default(),
             configure_pool: None,
             proxy: Proxy::default(),
@@ -101,12 +97,11 @@ impl ClientBuilder {
 
     /// Makes the client.
     pub fn build(self) -> Client {
-        self.build_for(None)
+        Client::to(Target::One(Arc::new(self.into_backend())))
     }
 
-    pub(super) fn build_for(self, fixed: Option<FixedHost>) -> Client {
-        let Self { mut settings, policy, pool, configure_pool, proxy, dialer, .. } = self;
-        settings.fixed = fixed;
+    pub(super) fn into_backend(self) -> Backend {
+        let Self { mut settings, policy, pool, configure_pool, proxy, dialer } = self;
         if let Some(name) = settings.default_headers.get_bytes("user-agent") {
             if !name.is_empty() {
                 encode::field(&mut settings.user_agent_line, b"User-Agent", name);
@@ -118,14 +113,14 @@ impl ClientBuilder {
             let line = &mut settings.accept_encoding_line;
             encode::field(line, b"Accept-Encoding", names.join(", ").as_bytes());
         }
-        settings.has_default_login = super::has_login(&settings.default_headers);
+        settings.has_default_login = has_login(&settings.default_headers);
         settings.retries_safe_requests = policy.retry.retries_safe_requests();
         settings.has_extras = settings.decompress
             || settings.propagates_trace
             || settings.has_jar()
             || !settings.default_headers.is_empty();
 
-        let pool = Pool::new(Box::new(move |destination| {
+        let pool = Pool::new(Arc::new(move |destination| {
             let mut settings = pool.clone();
             if let Some(configure) = &configure_pool {
                 configure(&destination, &mut settings);
@@ -133,15 +128,8 @@ impl ClientBuilder {
             let proxy = proxy.choose(&destination);
             Origin::new(destination, settings, proxy)
         }));
-        Client {
-            shared: Arc::new(Shared {
-                connector: Connector::new(settings, pool, dialer),
-                policy,
-                base_url: self.base_url,
-            }),
-            limit: TimeLimit { timeout: self.timeout, cutoff: None },
-            max_redirects: self.max_redirects,
-        }
+        let connector = Connector::new(settings, pool, Arc::new(dialer));
+        Backend { connector, policy: Arc::new(policy) }
     }
 }
 
@@ -154,7 +142,7 @@ impl ClientBuilder {
     /// This or any other timeout that passes while the process is stopped or the thread is blocked
     /// is put off by up to a second, so that the call can take what has arrived meanwhile.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
+        self.policy.timeout = timeout;
         self
     }
 
@@ -268,7 +256,8 @@ impl ClientBuilder {
     /// The wait before a [retry by status](Self::max_status_retries). It starts at `first` and
     /// doubles up to `max`, by default from 200 ms to 10 s. Up to half of it is left out at random.
     pub fn retry_backoff(mut self, first: Duration, max: Duration) -> Self {
-        (self.policy.retry.first_backoff, self.policy.retry.max_backoff) = (first, max);
+        self.policy.retry.first_backoff = first;
+        self.policy.retry.max_backoff = max;
         self
     }
 
@@ -277,7 +266,7 @@ impl ClientBuilder {
     ///
     /// Another origin gets only the fields that are [known to be harmless](Self::keep_header_on_redirect).
     pub fn max_redirects(mut self, max: usize) -> Self {
-        self.max_redirects = Some(max);
+        self.policy.max_redirects = Some(max);
         self
     }
 
@@ -322,7 +311,7 @@ impl ClientBuilder {
         if url.raw_query().is_some() {
             return Err(Error::invalid_url("a base URL cannot have a query").named(url.host()));
         }
-        self.base_url = Some(url);
+        self.policy.base_url = Some(Arc::new(url));
         Ok(self)
     }
 
@@ -356,7 +345,7 @@ impl ClientBuilder {
     /// Keeps the cookies that servers set in `jar`, and sends them back. By default none are kept.
     /// Needs the feature `cookie-jar`.
     #[cfg(feature = "cookie-jar")]
-    pub fn cookie_jar(mut self, jar: super::CookieJar) -> Self {
+    pub fn cookie_jar(mut self, jar: crate::client::CookieJar) -> Self {
         self.settings.jar = Some(jar);
         self
     }
@@ -393,7 +382,7 @@ impl Default for ClientBuilder {
 impl fmt::Debug for ClientBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ClientBuilder")
-            .field("timeout", &self.timeout)
+            .field("timeout", &self.policy.timeout)
             .field("pool", &self.pool)
             .field("proxy", &self.proxy)
             .finish_non_exhaustive()

@@ -63,6 +63,10 @@ impl Replay {
         self.advance(0);
     }
 
+    pub(crate) fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
     /// Starts on another attempt. False if the start of the body is lost.
     pub(crate) fn rewind(&mut self) -> bool {
         if self.is_whole {

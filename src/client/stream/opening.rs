@@ -1,0 +1,235 @@
+//! The call of an exchange whose body the caller writes.
+//!
+//! An attempt of such a call only queues the head, so its failure comes later, to one of the exchange's
+//! halves. That half then runs the call again, with as much of the body as has been written. The caller
+//! sees nothing of that.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
+use crate::client::Error;
+use crate::client::attempt::{CallState, Policy, Replay};
+use crate::client::balance::Choice;
+use crate::client::call::{Call, Transfer};
+use crate::client::exchange::{Delivery, Step, head};
+use crate::client::leased::Leased;
+use crate::message::{Headers, Request, Response, Source};
+use crate::sync::lock;
+use crate::transport::Outgoing;
+use crate::wire::Framing;
+
+/// Queues the head of a request, and what there is of its body.
+pub(super) struct Opening<'a> {
+    request: &'a Request,
+    start: &'a [u8],
+    /// Set if the body ends there.
+    trailers: Option<&'a Headers>,
+    is_retried: bool,
+    /// How the first attempt has framed the body, which the writing half holds to.
+    framing: Option<Framing>,
+    /// How the rest of the body is framed.
+    outgoing: Outgoing,
+    /// An attempt that has failed already. It is the first that the call is told of.
+    failed: Option<(Leased, Error)>,
+}
+
+impl<'a> Opening<'a> {
+    pub(super) fn new(request: &'a Request, is_retried: bool) -> Self {
+        Self {
+            request,
+            start: request.try_body().unwrap_or_default(),
+            trailers: None,
+            is_retried,
+            framing: None,
+            outgoing: Outgoing::Sized { left: 0 },
+            failed: None,
+        }
+    }
+
+    pub(super) fn outgoing(&self) -> Outgoing {
+        self.outgoing
+    }
+}
+
+impl Transfer for Opening<'_> {
+    fn delivery(&self) -> Delivery {
+        Delivery::Streamed
+    }
+
+    fn is_retried(&self) -> bool {
+        self.is_retried
+    }
+
+    fn request(&self) -> &Request {
+        self.request
+    }
+
+    async fn attempt(&mut self, state: &mut CallState<'_>, _: &Policy) -> Result<(), Error> {
+        if let Some((lease, error)) = self.failed.take() {
+            state.take_back(lease);
+            return Err(error);
+        }
+        let settings = &state.connector().settings;
+        let key = settings.key(self.request.uri())?;
+        let framing = head::open_framing(self.request, settings).map_err(|error| error.at(key))?;
+        if self.framing.is_some_and(|first| first != framing) {
+            let cause =
+                "the upstreams differ in `verbatim_headers`, and so in how to frame the body";
+            return Err(Error::invalid_request(cause).at(key));
+        }
+        let (exchange, _) = state.begin(self.request, key, framing, false).await?;
+        self.framing = Some(framing);
+        self.outgoing = match framing {
+            Framing::None => Outgoing::Sized { left: 0 },
+            _ => Outgoing::new(framing),
+        };
+        exchange.queue(&mut self.outgoing, self.start).map_err(Error::invalid_request)?;
+        if let Some(trailers) = self.trailers {
+            let step = Step::End(trailers);
+            let end = poll_fn(|cx| {
+                exchange.poll_write(cx, &mut self.outgoing, step, |_, _, _| Poll::Pending)
+            });
+            // This never waits. If it fails the stream has ended, which its reader finds out.
+            _ = end.await;
+        }
+        if self.trailers.is_some() || self.outgoing == (Outgoing::Sized { left: 0 }) {
+            exchange.end_request();
+        }
+        Ok(())
+    }
+}
+
+/// The call of an exchange until its response begins, and what it takes to send the request again.
+pub(super) struct OpenCall {
+    call: Call<'static>,
+    head: Request,
+    framing: Option<Framing>,
+    replay: Replay,
+    /// Set if the request is retried after any failure, and not only when it is refused unread.
+    max_replay_size: Option<usize>,
+    /// Set once the body has ended.
+    trailers: Option<Headers>,
+}
+
+impl OpenCall {
+    /// For a `call` whose `opening` has been queued on `lease`. `None` if it has nothing left to do.
+    pub(super) fn new(
+        call: Call<'_>,
+        opening: &Opening<'_>,
+        lease: &Leased,
+        max_replay_size: Option<usize>,
+    ) -> Option<Box<Self>> {
+        let settings = &call.backend().connector.settings;
+        let may_resend = max_replay_size.is_some() || lease.replay_limit() > 0;
+        if !may_resend && !call.is_balanced() && !settings.has_jar() {
+            return None;
+        }
+        let mut head = opening.request.clone_head();
+        if opening.framing != Some(Framing::None) {
+            head.parts.body.set_source(Source::Unread);
+        }
+        let mut open = Box::new(Self {
+            replay: Replay::new(settings.budget()),
+            call: call.into_owned(),
+            head,
+            framing: opening.framing,
+            max_replay_size,
+            trailers: None,
+        });
+        open.record(Step::Bytes(opening.start), opening.start.len(), lease);
+        Some(open)
+    }
+
+    pub(super) fn call(&self) -> &Call<'static> {
+        &self.call
+    }
+
+    /// Notes a `step` that has taken `len` bytes.
+    pub(super) fn record(&mut self, step: Step<'_>, len: usize, lease: &Leased) {
+        match step {
+            Step::Bytes(bytes) => {
+                let own_limit = self.max_replay_size.unwrap_or(0);
+                let is_wanted = |len| len <= own_limit || len <= lease.replay_limit();
+                self.replay.record(&bytes[..len], is_wanted);
+            }
+            Step::End(trailers) => self.trailers = Some(trailers.clone()),
+            Step::File(..) | Step::Flush | Step::Idle => {}
+        }
+    }
+
+    /// Notes that the request is not going to be sent again.
+    pub(super) fn forget_body(&mut self) {
+        self.replay.forget();
+    }
+
+    /// Whether there may be another attempt, now that the one on `lease` has met `error`.
+    pub(super) fn may_resend(&self, lease: &Leased, error: &Error) -> bool {
+        self.replay.is_whole()
+            && !error.is_callers_fault()
+            && !error.is_timeout()
+            && !lease.has_head()
+            && (self.max_replay_size.is_some() || lease.was_refused())
+    }
+
+    /// Runs the call again, after the attempt on `lease` has failed with `error`.
+    pub(super) fn resend(mut self: Box<Self>, lease: Leased, error: Error) -> Box<Resending> {
+        if self.max_replay_size.is_some() && !self.replay.as_ref().is_empty() {
+            // The body no longer waits to be asked for, and a 417 could not be made good.
+            self.head.headers_mut().remove("expect");
+        }
+        let future = Box::pin(async move {
+            let mut opening = Opening {
+                start: self.replay.as_ref(),
+                trailers: self.trailers.as_ref(),
+                framing: self.framing,
+                failed: Some((lease, error)),
+                ..Opening::new(&self.head, self.max_replay_size.is_some())
+            };
+            let lease = self.call.run(&mut opening).await?;
+            Ok((lease, self))
+        });
+        Box::new(Resending { future: Mutex::new(future), halves: Arc::default() })
+    }
+
+    /// Ends the call with the head of its `response`. See [`Call::succeed`].
+    pub(super) fn succeed(self, response: &Response) -> Option<Choice> {
+        self.call.backend().connector.settings.store_cookies(&self.head, response);
+        self.call.succeed(&self.head, response)
+    }
+
+    pub(super) fn fail(self, error: Error) -> Error {
+        self.call.fail(&self.head, error)
+    }
+}
+
+type Resent = Result<(Option<Leased>, Box<OpenCall>), Error>;
+
+/// The wait for the next attempt, which either half of the exchange may drive.
+pub(super) struct Resending {
+    /// The mutex is never locked. It makes the exchange `Sync`.
+    future: Mutex<Pin<Box<dyn Future<Output = Resent> + Send>>>,
+    halves: Arc<Halves>,
+}
+
+impl Resending {
+    /// `waiting` has the wakers of both halves.
+    pub(super) fn poll(&mut self, waiting: [Option<Waker>; 2]) -> Poll<Resent> {
+        *lock(&self.halves.0) = waiting;
+        let waker = Waker::from(Arc::clone(&self.halves));
+        let future = self.future.get_mut().unwrap_or_else(PoisonError::into_inner);
+        future.as_mut().poll(&mut Context::from_waker(&waker))
+    }
+}
+
+/// Wakes both halves, since the one that polled last may have stopped waiting.
+#[derive(Default)]
+struct Halves(Mutex<[Option<Waker>; 2]>);
+
+impl Wake for Halves {
+    fn wake(self: Arc<Self>) {
+        let waiting = std::mem::take(&mut *lock(&self.0));
+        waiting.into_iter().flatten().for_each(Waker::wake);
+    }
+}
