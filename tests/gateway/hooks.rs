@@ -131,7 +131,7 @@ fn hooks_of_one_kind_run_in_order_until_one_answers() {
                 Ok(Verdict::Pass)
             });
         let gateway = setup.serve(Server::new(proxy));
-        assert_eq!((gateway.status("/own").await.as_u16(), log.connections()), (200, 0));
+        assert_eq!((gateway.status("/own").await, log.connections()), (200, 0));
         assert_eq!(gateway.get("/").await.header("x-hooks"), Some("third fourth"));
         assert_eq!(log.last().field("x-hooks"), Some("first second"));
     });
