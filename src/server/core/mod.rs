@@ -4,10 +4,8 @@
 //! [`peer`] for each of its connections.
 
 pub(super) mod addr;
-mod caps;
 pub(super) mod clock;
 pub(super) mod config;
-mod connection_values;
 pub(super) mod error;
 pub(super) mod hooks;
 pub(super) mod kept_buffers;
@@ -21,5 +19,4 @@ pub(super) mod stats;
 pub(super) mod tls_info;
 pub(super) mod upstream;
 pub(super) mod values;
-mod warning_limit;
 pub(super) mod worker;

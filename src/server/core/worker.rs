@@ -1,21 +1,22 @@
 //! [`Worker`]: what everything on one worker's thread has at hand.
 
-use std::cell::Cell;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::config::Config;
-use super::connection_values::ConnectionValues;
 use super::error::Error;
 use super::kept_buffers::KeptBuffers;
 use super::panics;
 use super::shared::{ServerShared, WorkerShared};
 use super::shutdown::Shutdown;
 use super::stats::Counters;
-use super::warning_limit::WarningLimit;
 use crate::transport::{MinRate, deadline_after};
 #[cfg(feature = "http2")]
 use crate::wire::http2::{Role, Session};
@@ -181,4 +182,40 @@ impl Worker {
 pub(crate) enum Wait {
     FirstRequest,
     NextRequest,
+}
+
+/// A value for each of a worker's connections that has one, by its id. Few do, so the others do not
+/// pay for a field.
+#[derive(Default)]
+pub(crate) struct ConnectionValues(RefCell<BTreeMap<u64, Box<dyn Any>>>);
+
+impl ConnectionValues {
+    #[inline]
+    pub(crate) fn get<T: Clone + 'static>(&self, id: u64) -> Option<T> {
+        self.0.borrow().get(&id)?.downcast_ref().cloned()
+    }
+
+    pub(crate) fn insert(&self, id: u64, value: impl Any) {
+        self.0.borrow_mut().insert(id, Box::new(value));
+    }
+
+    #[inline]
+    pub(crate) fn remove(&self, id: u64) {
+        self.0.borrow_mut().remove(&id);
+    }
+}
+
+/// Allows one warning a minute, so that a lasting trouble does not flood the log.
+#[derive(Default)]
+pub(crate) struct WarningLimit(Cell<Option<Instant>>);
+
+impl WarningLimit {
+    pub(crate) fn allows_another(&self) -> bool {
+        let now = Instant::now();
+        let is_due = self.0.get().is_none_or(|last| now - last >= Duration::from_secs(60));
+        if is_due {
+            self.0.set(Some(now));
+        }
+        is_due
+    }
 }

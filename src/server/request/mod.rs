@@ -5,7 +5,6 @@
 //! applies the request's filters. The [`exchange`] in it knows how far reading and writing have come, and
 //! is alone in calling the protocol. The [`record`] is what the completion hook is told.
 
-mod admission;
 pub(super) mod app_state;
 pub(super) mod boxed;
 pub(super) mod ctx;

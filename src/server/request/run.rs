@@ -3,12 +3,16 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use super::admission::admit;
+use http::StatusCode;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
 use super::ctx::RequestCtx;
 use super::finish::{self, Ending};
 use super::handler::Handler;
+use crate::server::core::error::Error;
 use crate::server::core::panics::catch_async;
-use crate::transport::misuse;
+use crate::transport::{deadline_after, misuse, timeout_at};
 use crate::wire::ProtocolError;
 
 /// Has `handler` answer the request in `ctx`. Unless that is then [detached](RequestCtx::is_detached), it is
@@ -68,4 +72,27 @@ async fn end(ctx: &mut RequestCtx, ending: Ending) {
     let (state, request, response) = ctx.split_for_finish();
     finish::slow(state, request, response, ending).await;
     ctx.clear_fully();
+}
+
+/// Waits for one of the `places` under the cap on requests, in order of arrival. Nothing of the body is read meanwhile.
+async fn admit(
+    ctx: &mut RequestCtx,
+    places: Arc<Semaphore>,
+) -> Result<OwnedSemaphorePermit, Error> {
+    let timeout = ctx.worker().config().queue_timeout;
+    let place = match Arc::clone(&places).try_acquire_owned() {
+        Ok(place) => Some(place),
+        Err(_) if timeout.is_zero() => None,
+        Err(_) => {
+            let deadline = deadline_after(Instant::now(), timeout);
+            timeout_at(deadline, places.acquire_owned()).await.and_then(Result::ok)
+        }
+    };
+    place.ok_or_else(|| {
+        let (state, _, response) = ctx.split();
+        let state = state.borrow();
+        state.worker().counters().shed.add(1);
+        state.worker().config().set_retry_after(response);
+        Error::refusal(StatusCode::SERVICE_UNAVAILABLE, "the server is busy; try again later")
+    })
 }
