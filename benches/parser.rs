@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 
 use criterion::{Criterion, Throughput};
 use zerohttp::Method;
-use zerohttp::internals::{HeadLimits, HeadParser};
+use zerohttp::internals::{HeadLimits, RequestParser, ResponseParser};
 
 /// What a desktop browser sends for a page: 16 fields.
 const BROWSER: &[u8] = b"GET /articles/2026/the-life-of-a-request?ref=front-page HTTP/1.1\r\n\
@@ -65,10 +65,10 @@ fn request(criterion: &mut Criterion, name: &str, wire: &[u8]) {
     let mut group = criterion.benchmark_group(name);
     group.throughput(Throughput::Bytes(wire.len() as u64));
     group.bench_function("zerohttp", |bencher| {
-        let (mut parser, mut fields) = (HeadParser::default(), Vec::new());
+        let (mut parser, mut fields) = (RequestParser::default(), Vec::new());
         let limits = black_box(HeadLimits::default());
         bencher.iter(|| {
-            let head = parser.request(black_box(wire), &mut fields, limits);
+            let head = parser.parse(black_box(wire), &mut fields, limits);
             assert!(matches!(&head, Ok(Some(head)) if head.len == wire.len()));
             black_box((&head, &fields));
         });
@@ -90,10 +90,10 @@ fn response(criterion: &mut Criterion, name: &str, wire: &[u8]) {
     group.throughput(Throughput::Bytes(wire.len() as u64));
     group.bench_function("zerohttp", |bencher| {
         let (mut parser, mut fields, mut input) =
-            (HeadParser::default(), Vec::new(), wire.to_vec());
+            (ResponseParser::default(), Vec::new(), wire.to_vec());
         let (limits, method) = black_box((HeadLimits::default(), Method::GET));
         bencher.iter(|| {
-            let head = parser.response(black_box(&mut input), &mut fields, limits, &method);
+            let head = parser.parse(black_box(&mut input), &mut fields, limits, &method);
             assert!(matches!(&head, Ok(Some(head)) if head.len == wire.len()));
             black_box((&head, &fields));
         });

@@ -10,6 +10,6 @@ pub use crate::server::local::serve_listener;
 pub use crate::wire::http2;
 pub use crate::wire::syntax::is_dropped_trailer;
 pub use crate::wire::{
-    ChunkStep, ChunkedDecoder, Field, Framing, HeadLimits, HeadParser, ProxyError, ProxyStep,
-    Relayed, RequestHead, ResponseHead, Span, Strictness,
+    ChunkStep, ChunkedDecoder, Field, Framing, HeadLimits, ProxyError, ProxyStep, Relayed,
+    RequestHead, RequestParser, ResponseHead, ResponseParser, Span, Strictness, TrailerParser,
 };

@@ -3,13 +3,13 @@
 #![no_main]
 
 use httparse::Status;
-use zerohttp::internals::{Framing, HeadLimits, HeadParser, RequestHead};
+use zerohttp::internals::{Framing, HeadLimits, RequestHead, RequestParser};
 use zerohttp::{ProtocolError, Version};
 use zerohttp_fuzz::{Case, Cuts, Fields, oracle, sound_fields};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some(case) = Case::new(data) else { return };
-    let (wire, limits, parser) = (case.bytes, case.head_limits(), &mut HeadParser::default());
+    let (wire, limits, parser) = (case.bytes, case.head_limits(), &mut RequestParser::default());
     let ours = parse(parser, wire, limits, Cuts::NONE);
     if ours == Ok(None) {
         assert!(wire.len() < limits.max_size, "still waiting at the limit");
@@ -25,11 +25,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
 type Parsed = Result<Option<(RequestHead, Fields)>, ProtocolError>;
 
-fn parse(parser: &mut HeadParser, wire: &[u8], limits: HeadLimits, cuts: Cuts) -> Parsed {
+fn parse(parser: &mut RequestParser, wire: &[u8], limits: HeadLimits, cuts: Cuts) -> Parsed {
     // With room for fields, as in a warm server, since the fast path takes no others.
     let mut fields = Vec::with_capacity(wire.len() % 32);
     for end in cuts.ends(wire.len()) {
-        if let Some(head) = parser.request(&wire[..end], &mut fields, limits)? {
+        if let Some(head) = parser.parse(&wire[..end], &mut fields, limits)? {
             return Ok(Some((head, sound_fields(&fields, wire))));
         }
     }

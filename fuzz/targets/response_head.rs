@@ -3,7 +3,9 @@
 #![no_main]
 
 use httparse::Status;
-use zerohttp::internals::{Framing, HeadParser, ResponseHead, Strictness, is_dropped_trailer};
+use zerohttp::internals::{
+    Framing, ResponseHead, ResponseParser, Strictness, TrailerParser, is_dropped_trailer,
+};
 use zerohttp::{Method, ProtocolError};
 use zerohttp_fuzz::{Case, Cuts, Fields, oracle, sound_fields};
 
@@ -38,10 +40,10 @@ type Parsed<T> = Result<Option<(T, Fields)>, ProtocolError>;
 
 fn head(case: Case<'_>, cuts: Cuts) -> Parsed<ResponseHead> {
     let method = &[Method::GET, Method::GET, Method::HEAD, Method::CONNECT][case.knob as usize % 4];
-    let (mut parser, mut wire) = (HeadParser::default(), case.bytes.to_vec());
+    let (mut parser, mut wire) = (ResponseParser::default(), case.bytes.to_vec());
     let (mut fields, limits) = (Vec::with_capacity(wire.len() % 32), case.head_limits());
     for end in cuts.ends(wire.len()) {
-        if let Some(head) = parser.response(&mut wire[..end], &mut fields, limits, method)? {
+        if let Some(head) = parser.parse(&mut wire[..end], &mut fields, limits, method)? {
             assert!(head.len <= limits.max_size && fields.len() <= limits.max_fields);
             assert_eq!(wire[head.len..], case.bytes[head.len..], "the body was edited");
             assert!(!(head.persistent && head.framing == Framing::UntilClose));
@@ -53,9 +55,10 @@ fn head(case: Case<'_>, cuts: Cuts) -> Parsed<ResponseHead> {
 }
 
 fn trailers(case: Case<'_>, cuts: Cuts, strictness: Strictness) -> Parsed<usize> {
-    let (mut parser, mut fields, limits) = (HeadParser::default(), Vec::new(), case.head_limits());
+    let (mut parser, mut fields, limits) =
+        (TrailerParser::default(), Vec::new(), case.head_limits());
     for end in cuts.ends(case.bytes.len()) {
-        if let Some(len) = parser.trailers(&case.bytes[..end], &mut fields, limits, strictness)? {
+        if let Some(len) = parser.parse(&case.bytes[..end], &mut fields, limits, strictness)? {
             let fields = sound_fields(&fields, case.bytes);
             for name in ["content-length", "transfer-encoding", "host"] {
                 assert!(oracle::field(&fields, name).is_none());

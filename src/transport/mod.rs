@@ -8,6 +8,7 @@ mod buffered_io;
 mod grace;
 mod incoming;
 mod linger;
+mod message_reader;
 mod network;
 mod outgoing;
 mod pipe;
@@ -29,6 +30,7 @@ pub(crate) use self::buffered_io::BufferedIo;
 pub(crate) use self::grace::{Grace, timeout_with_grace};
 pub(crate) use self::incoming::Incoming;
 pub(crate) use self::linger::{LONG_OUTPUT, Linger, LingerLimits, Receipt};
+pub use self::message_reader::MessageReader;
 pub(crate) use self::network::{ClientKey, Network, TrustedNetworks};
 pub(crate) use self::outgoing::{Outgoing, misuse};
 pub(crate) use self::pipe::Pipe;
@@ -38,36 +40,7 @@ pub(crate) use self::polled::{PolledSocket, Registration, SocketKind};
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};
 pub(crate) use self::source::{BodySink, send_body, send_reader, write_all};
 pub(crate) use self::stall::{Activity, MinRate, Progress, StallTimer};
-pub use self::standalone::MessageReader;
 pub(crate) use self::stream::Stream;
 pub(crate) use self::timer::{Timer, deadline_after, timeout_at};
 pub use self::upgraded::Upgraded;
-use crate::wire::ProtocolError;
-
-/// Wraps a peer's fault for callers that deal in I/O errors.
-impl From<ProtocolError> for std::io::Error {
-    #[cold]
-    fn from(error: ProtocolError) -> Self {
-        use std::io::ErrorKind;
-        let kind = match error {
-            ProtocolError::HeadTimeout | ProtocolError::BodyTimeout => ErrorKind::TimedOut,
-            ProtocolError::IncompleteHead | ProtocolError::IncompleteBody => {
-                ErrorKind::UnexpectedEof
-            }
-            _ => ErrorKind::InvalidData,
-        };
-        Self::new(kind, error)
-    }
-}
-
-/// Takes a close without TLS's closing alert for an ordinary end of the stream. Use it only where
-/// framing shows whether a message is whole.
-#[inline]
-fn ignore_missing_alert(error: std::io::Error) -> std::io::Result<usize> {
-    if error.kind() == std::io::ErrorKind::UnexpectedEof { Ok(0) } else { Err(error) }
-}
-
-/// The peer's fault inside `error`, if that is what it is.
-pub(crate) fn protocol_error(error: &std::io::Error) -> Option<ProtocolError> {
-    error.get_ref()?.downcast_ref().copied()
-}
+pub(crate) use crate::wire::protocol_error;

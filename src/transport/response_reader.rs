@@ -5,9 +5,12 @@ use std::task::{Context, Poll, ready};
 
 use http::{Method, StatusCode};
 
-use super::{BufferedIo, Incoming, Pipe, ignore_missing_alert};
+use super::incoming::{self, ignore_missing_alert};
+use super::{BufferedIo, Pipe};
 use crate::message::{Headers, Response};
-use crate::wire::{Field, Framing, HeadLimits, HeadParser, ProtocolError, Strictness};
+use crate::wire::{
+    BodyDecoder, Field, Framing, HeadLimits, ProtocolError, ResponseParser, Strictness,
+};
 
 /// A peer that sends more interim responses than this is not going to send a final one.
 const MAX_INTERIM: u8 = 100;
@@ -15,13 +18,13 @@ const MAX_INTERIM: u8 = 100;
 /// Reads the response to one request after another.
 #[derive(Default)]
 pub(crate) struct ResponseReader {
-    parser: HeadParser,
+    parser: ResponseParser,
     fields: Vec<Field>,
     method: Method,
     interim: u8,
     /// `None` until the final head has arrived.
     after: Option<AfterResponse>,
-    body: Incoming,
+    body: BodyDecoder,
 }
 
 /// What follows a response on its connection.
@@ -45,7 +48,8 @@ impl ResponseReader {
         if self.method != *method {
             self.method = method.clone();
         }
-        (self.interim, self.after) = (0, None);
+        self.interim = 0;
+        self.after = None;
     }
 
     /// Reads up to the end of the final head, which `response` becomes. Interim responses other
@@ -59,28 +63,27 @@ impl ResponseReader {
         limits: HeadLimits,
     ) -> Poll<io::Result<()>> {
         while self.after.is_none() {
-            if io.input().is_empty() || !self.parse(io, response, limits)? {
-                let read = ready!(io.poll_fill(cx)).or_else(ignore_missing_alert)?;
-                if read == 0 {
-                    return Poll::Ready(Err(ProtocolError::IncompleteHead.into()));
-                }
+            if io.has_input()
+                && let Some(len) = self.parse(io.input_mut(), response, limits)?
+            {
+                io.consume(len);
+            } else if ready!(io.poll_fill(cx)).or_else(ignore_missing_alert)? == 0 {
+                return Poll::Ready(Err(ProtocolError::IncompleteHead.into()));
             }
         }
         Poll::Ready(Ok(()))
     }
 
-    /// Takes one head from the input, if a whole one is there.
+    /// Takes one head from the front of `input` if a whole one is there, and returns its length.
     #[inline]
-    fn parse(
+    pub(super) fn parse(
         &mut self,
-        io: &mut BufferedIo,
+        input: &mut [u8],
         response: &mut Response,
         limits: HeadLimits,
-    ) -> io::Result<bool> {
-        let input = io.input_mut();
-        let Some(head) = self.parser.response(input, &mut self.fields, limits, &self.method)?
-        else {
-            return Ok(false);
+    ) -> io::Result<Option<usize>> {
+        let Some(head) = self.parser.parse(input, &mut self.fields, limits, &self.method)? else {
+            return Ok(None);
         };
         let switches = head.status == StatusCode::SWITCHING_PROTOCOLS;
         if head.status.is_informational() && !switches {
@@ -89,12 +92,10 @@ impl ResponseReader {
                 headers.adopt(&input[..head.len], &mut self.fields);
                 interims.push(head.status, headers);
             }
-            io.consume(head.len);
-            return self.count_interim().map(|()| true);
+            return self.count_interim().map(|()| Some(head.len));
         }
         response.receive(&head, input, &mut self.fields);
-        io.consume(head.len);
-        self.body = Incoming::new(head.framing, Strictness::Lenient, limits);
+        self.body = BodyDecoder::new(head.framing, Strictness::Lenient, limits);
         self.after = Some(match head.framing {
             _ if switches || (self.method == Method::CONNECT && head.status.is_success()) => {
                 AfterResponse::Upgrade
@@ -103,7 +104,7 @@ impl ResponseReader {
             _ if head.persistent => AfterResponse::Another,
             _ => AfterResponse::Close,
         });
-        Ok(true)
+        Ok(Some(head.len))
     }
 
     #[cold]
@@ -116,7 +117,7 @@ impl ResponseReader {
         Ok(())
     }
 
-    /// Appends the next bytes of the body. See [`Incoming::poll_append`].
+    /// Appends the next bytes of the body. See [`incoming::poll_body`].
     #[inline]
     pub(crate) fn poll_body(
         &mut self,
@@ -126,17 +127,17 @@ impl ResponseReader {
         trailers: &mut Headers,
         limit: u64,
     ) -> Poll<io::Result<usize>> {
-        self.body.poll_append(cx, io, body, trailers, limit)
+        incoming::poll_body(cx, io, &mut self.body, body, trailers, limit)
     }
 
-    /// See [`Incoming::poll_fill_pipe`].
+    /// See [`incoming::poll_fill_pipe`].
     pub(crate) fn poll_fill_pipe(
         &mut self,
         cx: &mut Context<'_>,
         io: &mut BufferedIo,
         pipe: &mut Pipe,
     ) -> Poll<io::Result<usize>> {
-        self.body.poll_fill_pipe(cx, io, pipe)
+        incoming::poll_fill_pipe(cx, io, &mut self.body, pipe)
     }
 
     /// What will follow the response, once its head is there.
@@ -158,6 +159,10 @@ impl ResponseReader {
 
     /// Takes the body as whole where it stands.
     pub(crate) fn end_body(&mut self) {
-        self.body = Incoming::default();
+        self.body = BodyDecoder::default();
+    }
+
+    pub(super) fn body_decoder(&mut self) -> &mut BodyDecoder {
+        &mut self.body
     }
 }

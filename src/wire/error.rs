@@ -209,6 +209,27 @@ fn exceeds(
     if f.alternate() { Ok(()) } else { write!(f, "; raise `{setting}` to accept it") }
 }
 
+/// Wraps a peer's fault for callers that deal in I/O errors.
+impl From<ProtocolError> for std::io::Error {
+    #[cold]
+    fn from(error: ProtocolError) -> Self {
+        use std::io::ErrorKind;
+        let kind = match error {
+            ProtocolError::HeadTimeout | ProtocolError::BodyTimeout => ErrorKind::TimedOut,
+            ProtocolError::IncompleteHead | ProtocolError::IncompleteBody => {
+                ErrorKind::UnexpectedEof
+            }
+            _ => ErrorKind::InvalidData,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// The peer's fault inside `error`, if that is what it is.
+pub fn protocol_error(error: &std::io::Error) -> Option<ProtocolError> {
+    error.get_ref()?.downcast_ref().copied()
+}
+
 #[cfg(test)]
 mod tests {
     use super::ProtocolError::*;

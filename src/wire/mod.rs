@@ -19,28 +19,16 @@ mod testing;
 #[cfg(feature = "websocket")]
 pub mod websocket;
 
-pub use error::ProtocolError;
+pub use error::{ProtocolError, protocol_error};
 pub use field::{Field, Span};
 pub use http1::{
-    ChunkStep, ChunkedDecoder, Framing, HeadLimits, HeadParser, RequestHead, ResponseHead, encode,
+    BodyDecoder, ChunkStep, ChunkedDecoder, Framing, HeadLimits, RequestHead, RequestParser,
+    ResponseHead, ResponseParser, TrailerParser, encode,
 };
 pub use proxy::{ProxyError, ProxyStep, Relayed};
 pub use queue::ByteQueue;
+pub use short::rarely;
 pub use syntax::{
-    has_prefix, is_cgi_twin, is_field_value, is_forbidden_trailer, is_host, is_token, list_items,
-    parse_decimal,
+    Strictness, has_prefix, is_cgi_twin, is_field_value, is_forbidden_trailer, is_host, is_token,
+    list_items, parse_decimal,
 };
-
-/// How much sloppiness a peer is allowed.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Strictness {
-    /// The grammar as written. For requests, where a second reading means smuggling.
-    Strict,
-    /// Also the common mistakes that cannot move the end of a message. For responses.
-    Lenient,
-}
-
-/// Tells the optimiser that the branch it stands in is seldom taken.
-#[cold]
-#[inline]
-pub fn rarely() {}

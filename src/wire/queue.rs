@@ -16,7 +16,6 @@ impl ByteQueue {
     }
 
     /// Like [`Self::unread`], for work in place.
-    #[cfg(feature = "tls")]
     pub fn unread_mut(&mut self) -> &mut [u8] {
         &mut self.bytes[self.consumed..]
     }

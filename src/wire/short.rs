@@ -83,6 +83,11 @@ fn lower(word: u64) -> u64 {
     word | capitals >> 2
 }
 
+/// Tells the optimiser that the branch it stands in is seldom taken.
+#[cold]
+#[inline]
+pub fn rarely() {}
+
 #[cfg(test)]
 mod tests {
     use super::*;

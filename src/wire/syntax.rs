@@ -2,6 +2,18 @@
 
 use std::net::Ipv6Addr;
 
+/// The end of a line, and on its own the end of a head.
+pub const CRLF: &[u8; 2] = b"\r\n";
+
+/// How much sloppiness a peer is allowed.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Strictness {
+    /// The grammar as written. For requests, where a second reading means smuggling.
+    Strict,
+    /// Also the common mistakes that cannot move the end of a message. For responses.
+    Lenient,
+}
+
 /// A set of bytes, as a table.
 struct ByteSet([bool; 256]);
 

@@ -1,11 +1,11 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::wire::{HeadLimits, HeadParser};
+use crate::wire::{HeadLimits, RequestParser};
 
 fn received(head: &[u8]) -> Headers {
     let (mut headers, mut fields) = (Headers::new(), Vec::new());
-    HeadParser::default().request(head, &mut fields, HeadLimits::default()).unwrap().unwrap();
+    RequestParser::default().parse(head, &mut fields, HeadLimits::default()).unwrap().unwrap();
     headers.adopt(head, &mut fields);
     headers
 }

@@ -3,7 +3,4 @@
 //! The caller's stream is only borrowed, so it cannot sit in a [`BufferedIo`](super::BufferedIo). Both
 //! directions work on a connection that has no stream, and carry its bytes across.
 
-mod reader;
 mod writer;
-
-pub use self::reader::MessageReader;

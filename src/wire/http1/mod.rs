@@ -1,11 +1,15 @@
 //! HTTP/1.0 and HTTP/1.1: heads, framing and the chunked coding (RFC 9112).
 
+mod body;
 mod chunked;
 pub mod encode;
 mod framing;
 mod head;
 mod sloppy;
 
+pub use body::BodyDecoder;
 pub use chunked::{ChunkStep, ChunkedDecoder};
 pub use framing::Framing;
-pub use head::{HeadLimits, HeadParser, RequestHead, ResponseHead};
+pub use head::{
+    HeadLimits, RequestHead, RequestParser, ResponseHead, ResponseParser, TrailerParser,
+};

@@ -15,11 +15,11 @@ use std::time::Instant;
 use super::error::{ErrorCode, Fault, Reset};
 use super::frame::{self, DEFAULT_WINDOW, MAX_31_BITS};
 use super::receiver::{Event, GoAway, ReceiveState, Receiver};
-use super::review::{CALM_SIZE, Reviews};
 use super::section::Section;
 use super::sender::Sender;
 use super::session::{Closing, Role, Session};
-use super::streams::{Stream, StreamKey, Streams};
+use super::streams::{Stream, StreamKey, Streams, Totals};
+use super::windows::{CALM_SIZE, Reviews};
 
 /// Enough for a head whose fields are not in the table yet, as when the date has changed.
 const MIN_OUTPUT_ROOM: usize = 1024;
@@ -42,19 +42,6 @@ pub enum Holdup {
     Credit(u64),
     /// The output, which has to leave first.
     Output,
-}
-
-/// Sums over the streams, in bytes.
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    /// What waits in inboxes.
-    pub unread: u64,
-    /// What the windows have grown by.
-    pub growth: u64,
-    /// All the bodies that have arrived.
-    pub received: u64,
-    /// All the output that has been taken.
-    pub taken: u64,
 }
 
 /// The connection.

@@ -2,15 +2,14 @@
 
 use http::StatusCode;
 
-use super::endpoint::Totals;
 use super::error::{ErrorCode, Fault, Reset, violation};
 use super::fragments::Fragments;
 use super::frame::{self, Frame};
 use super::inbox::{AFTER_END, Receiving};
-use super::review::{CALM_SIZE, Reviews};
 use super::section::{Kind, Section};
 use super::session::{Closing, Role, Session};
-use super::streams::{Stream, StreamKey, Streams};
+use super::streams::{Stream, StreamKey, Streams, Totals};
+use super::windows::{CALM_SIZE, Reviews};
 
 /// What the owner has to act on before the next frame. All else is
 /// [news](super::Endpoint::take_news).

@@ -3,9 +3,9 @@
 use super::error::Reset;
 use super::frame::{self, MAX_PAYLOAD};
 use super::hpack::{self, Block};
-use super::review::Reviews;
 use super::session::{Closing, Session};
 use super::streams::{StreamKey, Streams};
+use super::windows::Reviews;
 use crate::wire::is_forbidden_trailer;
 
 /// Bodies are framed until this much output waits.

@@ -2,7 +2,7 @@
 
 use std::arch::aarch64::*;
 
-use super::{Class, Job, Scan, WIDTH};
+use super::portable::{Class, Job, Scan, WIDTH};
 
 /// The scan that needs no detection.
 pub const BASELINE: Neon = Neon;

@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
-use super::{Class, Job, Scan, WIDTH};
+use super::portable::{Class, Job, Scan, WIDTH};
 
 /// The scan that needs no detection.
 pub const BASELINE: Sse2 = Sse2;

@@ -12,7 +12,7 @@ use crate::server::request::exchange::Reading;
 use crate::server::request::state::RequestState;
 use crate::transport::deadline_after;
 use crate::wire::encode::MethodKind;
-use crate::wire::{Field, HeadParser, ProtocolError};
+use crate::wire::{Field, ProtocolError, RequestParser};
 
 /// `Continue` if a request has begun. It is in the context, unless its head is
 /// [refused](HeadReader::take_refusal).
@@ -23,7 +23,7 @@ pub(super) type NextHead = ControlFlow<AfterRequest>;
 
 #[derive(Default)]
 pub(crate) struct HeadReader {
-    parser: HeadParser,
+    parser: RequestParser,
     fields: Vec<Field>,
     /// Set when a head first has to wait for more of itself.
     deadline: Option<Instant>,
@@ -95,7 +95,7 @@ impl HeadReader {
         }
         let input = state.http1().buffered().input();
         // Matched by reference: moving the head out would stall on the stores that have just made it.
-        let error = match &self.parser.request(input, &mut self.fields, limits) {
+        let error = match &self.parser.parse(input, &mut self.fields, limits) {
             Ok(Some(head)) => match request.receive(head, input, &mut self.fields) {
                 Ok(()) => {
                     let number = state.http1().begin(head);

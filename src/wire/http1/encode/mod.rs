@@ -15,9 +15,7 @@ pub use self::response::{
 };
 use super::Framing;
 use crate::wire::short::append;
-
-/// The end of a line, and on its own the end of a head.
-pub const CRLF: &[u8; 2] = b"\r\n";
+pub use crate::wire::syntax::CRLF;
 
 /// The chunk that ends a chunked body. Trailers and an empty line follow it.
 pub const LAST_CHUNK: &[u8; 3] = b"0\r\n";

@@ -4,9 +4,9 @@ use std::fmt;
 
 use http::{Method, Version};
 
-use super::CRLF;
 use crate::wire::Framing;
 use crate::wire::short::append;
+use crate::wire::syntax::CRLF;
 
 /// A request target in one of its forms (RFC 9112 §3.2).
 #[derive(Clone, Copy, Debug)]

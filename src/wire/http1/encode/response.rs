@@ -2,9 +2,9 @@
 
 use http::{Method, StatusCode, Version};
 
-use super::CRLF;
 use crate::wire::Framing;
 use crate::wire::short::append;
+use crate::wire::syntax::CRLF;
 
 pub(super) const OK: &[u8] = b"HTTP/1.1 200 OK\r\n";
 

@@ -6,6 +6,45 @@ use crate::wire::scan::{BASELINE, CONTROL, Scan};
 use crate::wire::syntax::{is_whitespace, token_len};
 use crate::wire::{Field, ProtocolError, Span};
 
+/// The bounds on one head or one trailer section.
+#[derive(Clone, Copy, Debug)]
+pub struct HeadLimits {
+    /// Bytes, from the first through the empty line. At most `u32::MAX` takes effect.
+    pub max_size: usize,
+    /// Fields, repeated ones included.
+    pub max_fields: usize,
+}
+
+impl Default for HeadLimits {
+    fn default() -> Self {
+        Self { max_size: 32 * 1024, max_fields: 128 }
+    }
+}
+
+impl HeadLimits {
+    #[inline(always)]
+    pub(super) fn size(self) -> usize {
+        self.max_size.min(u32::MAX as usize)
+    }
+
+    /// The part of `input` in which the head has to end.
+    #[inline(always)]
+    pub(super) fn clip(self, input: &[u8]) -> &[u8] {
+        &input[..input.len().min(self.size())]
+    }
+
+    pub(super) fn push(self, fields: &mut Vec<Field>, field: Field) -> Result<(), ProtocolError> {
+        if fields.len() >= self.max_fields {
+            return Err(ProtocolError::TooManyFields { limit: self.max_fields });
+        }
+        fields.push(field);
+        Ok(())
+    }
+}
+
+/// A whole head, or `None` if the input ends inside it.
+pub type Parsed<T> = Result<Option<T>, ProtocolError>;
+
 /// How far a head has been read. The input is no longer than `u32::MAX`, so offsets fit.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {
@@ -107,6 +146,69 @@ impl Line {
             Err(ProtocolError::FoldedField)
         } else {
             Err(ProtocolError::InvalidFieldName)
+        }
+    }
+}
+
+/// What reading one line by the whole grammar led to.
+pub enum Progress {
+    /// The line was taken in, and another follows.
+    Continue,
+    /// The input ends inside the line.
+    NeedMore,
+    /// It was the empty line.
+    End,
+}
+
+/// Waits for the rest of a line, if more input can help.
+pub fn wait(stop: Stop, input: &[u8], limits: HeadLimits) -> Result<Progress, ProtocolError> {
+    match stop {
+        Stop::ControlByte => Err(ProtocolError::InvalidFieldValue),
+        Stop::NeedMore if input.len() < limits.size() => Ok(Progress::NeedMore),
+        Stop::NeedMore => Err(ProtocolError::HeadTooLarge { limit: limits.size() }),
+    }
+}
+
+/// What a lenient parser makes of lines that are not fields (RFC 9112 §5.2). It joins folded lines to
+/// their field, and leaves out every other odd line.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Folding {
+    /// Where the last line that was left out starts. What continues it is left out too.
+    dropped: u32,
+    /// Whether some value spans several lines.
+    is_folded: bool,
+}
+
+impl Folding {
+    /// Adds `line` to the field that it continues, or else leaves it out.
+    #[cold]
+    pub fn odd_line(&mut self, input: &[u8], line: Line, fields: &mut [Field]) {
+        match fields.last_mut() {
+            Some(field) if is_whitespace(input[line.start]) && field.name.start >= self.dropped => {
+                let more = Span::trimmed(input, line.start, line.end);
+                if field.value.of(input).is_empty() {
+                    field.value = more;
+                } else if !more.of(input).is_empty() {
+                    field.value.end = more.end;
+                    self.is_folded = true;
+                }
+            }
+            _ => self.dropped = line.start as u32,
+        }
+    }
+
+    /// Turns the line breaks inside values into spaces.
+    #[inline(always)]
+    pub fn unfold(self, input: &mut [u8], fields: &[Field]) {
+        if !self.is_folded {
+            return;
+        }
+        for Field { value, .. } in fields {
+            for byte in &mut input[value.start as usize..value.end as usize] {
+                if matches!(byte, b'\r' | b'\n') {
+                    *byte = b' ';
+                }
+            }
         }
     }
 }

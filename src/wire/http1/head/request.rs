@@ -1,17 +1,64 @@
 //! Request heads, read strictly.
 
-use http::Method;
+use http::{Method, Version};
 
-use super::lines::{Cursor, Stop};
+use super::lines::{Cursor, HeadLimits, Parsed, Progress, Stop, wait};
+use super::plain;
 use super::start_line::RequestLine;
-use super::{HeadLimits, HeadParser, Parsed, Progress, RequestHead, plain, wait};
 use crate::wire::http1::framing::KnownFields;
-use crate::wire::scan::{BASELINE, Job, Scan};
-use crate::wire::{Field, ProtocolError};
+use crate::wire::scan::{self, BASELINE, Job, Scan};
+use crate::wire::{Field, Framing, ProtocolError, Span};
 
-/// One call of [`HeadParser::request`].
+/// A request head that has passed every check but the URI grammar.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct RequestHead {
+    /// The size in bytes, with the empty line.
+    pub len: usize,
+    /// The method.
+    pub method: Method,
+    /// Not empty, and free of spaces and control bytes. `*` comes only with `OPTIONS`.
+    pub target: Span,
+    /// HTTP/1.0 or HTTP/1.1.
+    pub version: Version,
+    /// Never [`Framing::UntilClose`].
+    pub framing: Framing,
+    /// Whether another request may follow. Never after a head with bare LFs.
+    pub persistent: bool,
+    /// Whether the client waits for `100 Continue`. Never in HTTP/1.0.
+    pub expects_continue: bool,
+}
+
+/// Parses one request head after another, and resumes an unfinished one where it stopped.
+#[derive(Clone, Debug, Default)]
+pub struct RequestParser {
+    pub(super) cursor: Cursor,
+    request_line: RequestLine,
+    known: KnownFields,
+}
+
+impl RequestParser {
+    /// Parses the head at the front of `input`, or asks for more of it.
+    #[inline]
+    pub fn parse(
+        &mut self,
+        input: &[u8],
+        fields: &mut Vec<Field>,
+        limits: HeadLimits,
+    ) -> Parsed<RequestHead> {
+        scan::with_best(RequestJob { parser: self, input, fields, limits })
+    }
+
+    /// Forgets an unfinished head.
+    #[inline]
+    pub fn reset(&mut self) {
+        // The rest is overwritten when the first line of the next head is read.
+        self.cursor = Cursor::default();
+    }
+}
+
+/// One call of [`RequestParser::parse`].
 pub struct RequestJob<'a> {
-    pub parser: &'a mut HeadParser,
+    pub parser: &'a mut RequestParser,
     pub input: &'a [u8],
     pub fields: &'a mut Vec<Field>,
     pub limits: HeadLimits,
@@ -57,7 +104,7 @@ impl Job for RequestJob<'_> {
 #[cold]
 #[inline(never)]
 fn resume(
-    parser: &mut HeadParser,
+    parser: &mut RequestParser,
     input: &[u8],
     fields: &mut Vec<Field>,
     limits: HeadLimits,
@@ -73,16 +120,10 @@ fn resume(
                 return Ok(None);
             }
         }
-        let (known, line) = (&mut parser.known, parser.request_line);
-        cursor.move_to(plain_fields(
-            BASELINE,
-            known,
-            line,
-            input,
-            cursor.offset(),
-            fields,
-            limits,
-        )?);
+        let line = parser.request_line;
+        let start = cursor.offset();
+        let next = plain_fields(BASELINE, &mut parser.known, line, input, start, fields, limits)?;
+        cursor.move_to(next);
     }
 
     let has_bare_lfs = cursor.bare_line_feeds() > 0;
@@ -144,7 +185,7 @@ fn conclude(
 
 /// Reads the next line by the whole grammar.
 fn any_line(
-    parser: &mut HeadParser,
+    parser: &mut RequestParser,
     cursor: &mut Cursor,
     input: &[u8],
     fields: &mut Vec<Field>,

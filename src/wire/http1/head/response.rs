@@ -1,18 +1,67 @@
 //! Response heads, read leniently wherever that cannot move the end of the message.
 
-use http::Method;
+use http::{Method, StatusCode, Version};
 
-use super::folding::Folding;
-use super::lines::{Cursor, Stop};
+use super::lines::{Cursor, Folding, HeadLimits, Parsed, Progress, Stop, wait};
+use super::plain;
 use super::start_line::StatusLine;
-use super::{HeadLimits, HeadParser, Parsed, Progress, ResponseHead, plain, wait};
 use crate::wire::http1::framing;
-use crate::wire::scan::{BASELINE, Job, Scan};
-use crate::wire::{Field, ProtocolError};
+use crate::wire::scan::{self, BASELINE, Job, Scan};
+use crate::wire::{Field, Framing, ProtocolError, Span};
 
-/// One call of [`HeadParser::response`].
+/// The head of a final or an interim response.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct ResponseHead {
+    /// The size in bytes, with the empty line.
+    pub len: usize,
+    /// The status code.
+    pub status: StatusCode,
+    /// The reason phrase, which may be empty.
+    pub reason: Span,
+    /// HTTP/1.0 or HTTP/1.1.
+    pub version: Version,
+    /// [`Framing::None`] for 1xx, 204 and 304, after `HEAD`, and for 2xx after `CONNECT`.
+    pub framing: Framing,
+    /// Whether another response may follow.
+    pub persistent: bool,
+}
+
+/// Parses one response head after another, and resumes an unfinished one where it stopped.
+#[derive(Clone, Debug, Default)]
+pub struct ResponseParser {
+    pub(super) cursor: Cursor,
+    status_line: StatusLine,
+    folding: Folding,
+}
+
+impl ResponseParser {
+    /// Parses the head of a response to `request_method` at the front of `input`, or asks for more of it.
+    ///
+    /// Lines may end in a bare LF. The line breaks of a folded value become spaces in `input`.
+    /// A line that does not start with a token and a colon is left out, so that it can neither
+    /// frame this message nor be sent on to somebody for whom it would.
+    #[inline]
+    pub fn parse(
+        &mut self,
+        input: &mut [u8],
+        fields: &mut Vec<Field>,
+        limits: HeadLimits,
+        request_method: &Method,
+    ) -> Parsed<ResponseHead> {
+        scan::with_best(ResponseJob { parser: self, input, fields, limits, request_method })
+    }
+
+    /// Forgets an unfinished head.
+    #[inline]
+    pub fn reset(&mut self) {
+        // The rest is overwritten when the first line of the next head is read.
+        self.cursor = Cursor::default();
+    }
+}
+
+/// One call of [`ResponseParser::parse`].
 pub struct ResponseJob<'a> {
-    pub parser: &'a mut HeadParser,
+    pub parser: &'a mut ResponseParser,
     pub input: &'a mut [u8],
     pub fields: &'a mut Vec<Field>,
     pub limits: HeadLimits,
@@ -46,7 +95,7 @@ impl Job for ResponseJob<'_> {
 #[cold]
 #[inline(never)]
 fn resume(
-    parser: &mut HeadParser,
+    parser: &mut ResponseParser,
     input: &mut [u8],
     fields: &mut Vec<Field>,
     limits: HeadLimits,
@@ -100,7 +149,7 @@ fn conclude(
 
 /// Reads the next line by the whole grammar.
 fn any_line(
-    parser: &mut HeadParser,
+    parser: &mut ResponseParser,
     cursor: &mut Cursor,
     input: &[u8],
     fields: &mut Vec<Field>,

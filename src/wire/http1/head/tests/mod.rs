@@ -7,19 +7,28 @@ mod trailers;
 
 use std::fmt::Debug;
 
+use http::{Method, Version};
+
+use super::lines::Parsed;
+use super::request::RequestJob;
+use super::response::ResponseJob;
 use super::*;
 use crate::wire::testing::{AnyScan, latin1};
+use crate::wire::{Field, Framing, ProtocolError, Span, Strictness};
 
-/// One of the parser's three entry points.
+/// One of the three parsers.
 trait Entry: Copy {
+    type Parser: Default;
     type Head: Debug + PartialEq;
 
-    fn call(self, call: Call<'_>) -> Parsed<Self::Head>;
+    fn is_fresh(parser: &Self::Parser) -> bool;
+
+    fn call(self, call: Call<'_, Self::Parser>) -> Parsed<Self::Head>;
 }
 
-struct Call<'a> {
+struct Call<'a, P> {
     scan: AnyScan,
-    parser: &'a mut HeadParser,
+    parser: &'a mut P,
     input: &'a mut [u8],
     fields: &'a mut Vec<Field>,
     limits: HeadLimits,
@@ -29,9 +38,17 @@ struct Call<'a> {
 struct Request;
 
 impl Entry for Request {
+    type Parser = RequestParser;
     type Head = RequestHead;
 
-    fn call(self, Call { scan, parser, input, fields, limits }: Call<'_>) -> Parsed<RequestHead> {
+    fn is_fresh(parser: &RequestParser) -> bool {
+        parser.cursor.is_fresh()
+    }
+
+    fn call(
+        self,
+        Call { scan, parser, input, fields, limits }: Call<'_, Self::Parser>,
+    ) -> Parsed<RequestHead> {
         scan.run(RequestJob { parser, input, fields, limits })
     }
 }
@@ -40,9 +57,17 @@ impl Entry for Request {
 struct ResponseTo<'a>(&'a Method);
 
 impl Entry for ResponseTo<'_> {
+    type Parser = ResponseParser;
     type Head = ResponseHead;
 
-    fn call(self, Call { scan, parser, input, fields, limits }: Call<'_>) -> Parsed<ResponseHead> {
+    fn is_fresh(parser: &ResponseParser) -> bool {
+        parser.cursor.is_fresh()
+    }
+
+    fn call(
+        self,
+        Call { scan, parser, input, fields, limits }: Call<'_, Self::Parser>,
+    ) -> Parsed<ResponseHead> {
         scan.run(ResponseJob { parser, input, fields, limits, request_method: self.0 })
     }
 }
@@ -51,10 +76,18 @@ impl Entry for ResponseTo<'_> {
 struct Trailers(Strictness);
 
 impl Entry for Trailers {
+    type Parser = TrailerParser;
     type Head = usize;
 
-    fn call(self, Call { parser, input, fields, limits, .. }: Call<'_>) -> Parsed<usize> {
-        parser.trailers(input, fields, limits, self.0)
+    fn is_fresh(parser: &TrailerParser) -> bool {
+        parser.cursor.is_fresh()
+    }
+
+    fn call(
+        self,
+        Call { parser, input, fields, limits, .. }: Call<'_, Self::Parser>,
+    ) -> Parsed<usize> {
+        parser.parse(input, fields, limits, self.0)
     }
 }
 
@@ -69,14 +102,14 @@ fn parse_cut<E: Entry>(
     limits: HeadLimits,
     cuts: impl IntoIterator<Item = usize>,
 ) -> Outcome<E> {
-    let mut parser = HeadParser::default();
+    let mut parser = E::Parser::default();
     // As after an earlier head: stale, and with the room that the fast path needs.
     let mut fields = vec![Field::default(); 200];
     for cut in cuts.into_iter().chain([wire.len()]) {
         let input = &mut wire[..cut];
         let parsed =
             entry.call(Call { scan, parser: &mut parser, input, fields: &mut fields, limits });
-        assert!(matches!(parsed, Ok(None)) || parser.cursor.is_fresh());
+        assert!(matches!(parsed, Ok(None)) || E::is_fresh(&parser));
         if let Some(head) = parsed? {
             let text = |span: Span| latin1(span.of(wire));
             let fields = fields.iter().map(|f| format!("{}={}", text(f.name), text(f.value)));

@@ -243,24 +243,25 @@ fn the_list_of_fields_grows_when_it_is_full() {
     for capacity in 0..=4 {
         let mut fields = Vec::with_capacity(capacity);
         let head =
-            HeadParser::default().request(wire.as_bytes(), &mut fields, HeadLimits::default());
+            RequestParser::default().parse(wire.as_bytes(), &mut fields, HeadLimits::default());
         assert_eq!((head.unwrap().unwrap().framing, fields.len()), (Framing::Length(7), 4));
     }
 }
 
 #[test]
 fn nothing_is_carried_from_one_head_to_the_next() {
-    let (mut parser, mut fields, limits) = (HeadParser::default(), vec![], HeadLimits::default());
+    let (mut parser, mut fields, limits) =
+        (RequestParser::default(), vec![], HeadLimits::default());
     let first =
         with_fields("1.1", "Connection: close\r\nExpect: 100-continue\r\nContent-Length: 5");
     let second = with_line("GET / HTTP/1.1");
     let (expected, _) = accept(Request, &second);
     for cut in 0..=first.len() {
-        let whole = parser.request(&first.as_bytes()[..cut], &mut fields, limits);
+        let whole = parser.parse(&first.as_bytes()[..cut], &mut fields, limits);
         if whole.unwrap().is_none() {
             parser.reset();
         }
-        let head = parser.request(second.as_bytes(), &mut fields, limits);
+        let head = parser.parse(second.as_bytes(), &mut fields, limits);
         assert_eq!((head, fields.len()), (Ok(Some(expected.clone())), 1), "cut at {cut}");
     }
 }
@@ -268,9 +269,10 @@ fn nothing_is_carried_from_one_head_to_the_next() {
 #[test]
 fn bytes_that_were_searched_are_not_searched_again() {
     let mut wire = with_fields("1.1", &format!("Cookie: {}", "a".repeat(500))).into_bytes();
-    let (mut parser, mut fields, limits) = (HeadParser::default(), vec![], HeadLimits::default());
-    assert_eq!(parser.request(&wire[..400], &mut fields, limits), Ok(None));
+    let (mut parser, mut fields, limits) =
+        (RequestParser::default(), vec![], HeadLimits::default());
+    assert_eq!(parser.parse(&wire[..400], &mut fields, limits), Ok(None));
     // A second look would find this and refuse the head.
     wire[100..400].fill(0);
-    assert_eq!(parser.request(&wire, &mut fields, limits).unwrap().unwrap().len, wire.len());
+    assert_eq!(parser.parse(&wire, &mut fields, limits).unwrap().unwrap().len, wire.len());
 }

@@ -1,17 +1,16 @@
-//! [`MessageReader`].
+//! [`MessageReader`]: messages from any stream or buffer, with no server or client around them.
 
-use std::future::poll_fn;
-use std::task::{Context, Poll, ready};
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 use http::Method;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
-use crate::message::{BadResponse, Request, Response, Source};
-use crate::transport::{
-    BufferedIo, Incoming, ResponseReader, Stream, now_or_never, protocol_error,
+use super::{ResponseReader, now_or_never};
+use crate::message::{BadResponse, Parts, Request, Response, Source};
+use crate::wire::{
+    BodyDecoder, ByteQueue, Field, HeadLimits, ProtocolError, RequestParser, Strictness,
+    protocol_error,
 };
-use crate::wire::{Field, HeadLimits, HeadParser, ProtocolError, Strictness};
 
 /// The most that is copied from the caller's buffer at a time, since it may hold many messages.
 const SLICE: usize = 4 * 1024;
@@ -43,17 +42,24 @@ const SLICE: usize = 4 * 1024;
 pub struct MessageReader {
     head_limits: HeadLimits,
     max_body_size: u64,
-    io: BufferedIo,
+    /// A copy of the stream's bytes, since a head may span several of its buffers.
+    input: ByteQueue,
     fields: Vec<Field>,
-    request_body: Incoming,
+    request_body: BodyDecoder,
     responses: ResponseReader,
 }
 
 impl MessageReader {
     /// A reader with the default limits. It keeps its buffers from one message to the next.
     pub fn new() -> Self {
-        let (head_limits, io, fields, request_body, responses) = Default::default();
-        Self { head_limits, max_body_size: 4 << 20, io, fields, request_body, responses }
+        Self {
+            head_limits: HeadLimits::default(),
+            max_body_size: 4 << 20,
+            input: ByteQueue::default(),
+            fields: Vec::new(),
+            request_body: BodyDecoder::default(),
+            responses: ResponseReader::default(),
+        }
     }
 
     /// The most bytes in a head, and in trailers, 32 KiB by default. More is an error.
@@ -108,35 +114,30 @@ impl MessageReader {
         stream: &mut (impl AsyncBufRead + Unpin),
         request: &mut Request,
     ) -> io::Result<bool> {
-        let (mut parser, mut may_skip_line) = (HeadParser::default(), true);
-        let Self { head_limits, io, fields, request_body, .. } = self;
-        feed(io, stream, |cx, io| {
-            loop {
-                match io.input() {
-                    [] | [b'\r'] => {}
-                    // Old clients end a body with an extra line (RFC 9112 §2.2).
-                    [b'\r', b'\n', ..] if std::mem::take(&mut may_skip_line) => {
-                        io.consume(2);
-                        continue;
-                    }
-                    input => {
-                        if let Some(head) = parser.request(input, fields, *head_limits)? {
-                            request.receive(&head, input, fields)?;
-                            io.consume(head.len);
-                            *request_body =
-                                Incoming::new(head.framing, Strictness::Strict, *head_limits);
-                            return Poll::Ready(Ok(true));
-                        }
-                    }
-                }
-                match ready!(io.poll_fill(cx))? {
-                    0 if io.input().is_empty() => return Poll::Ready(Ok(false)),
-                    0 => return Poll::Ready(Err(ProtocolError::IncompleteHead.into())),
-                    _ => {}
-                }
+        let limits = self.head_limits;
+        let mut parser = RequestParser::default();
+        let mut may_skip_line = true;
+        let is_whole = feed(&mut self.input, stream, |input| {
+            // Old clients end a body with an extra line (RFC 9112 §2.2).
+            if input.unread().starts_with(b"\r\n") && mem::take(&mut may_skip_line) {
+                input.consume(2);
             }
+            if let [] | [b'\r'] = input.unread() {
+                return Ok(false);
+            }
+            let Some(head) = parser.parse(input.unread(), &mut self.fields, limits)? else {
+                return Ok(false);
+            };
+            request.receive(&head, input.unread(), &mut self.fields)?;
+            input.consume(head.len);
+            self.request_body = BodyDecoder::new(head.framing, Strictness::Strict, limits);
+            Ok(true)
         })
-        .await
+        .await?;
+        if !is_whole && !self.input.is_empty() {
+            return Err(ProtocolError::IncompleteHead.into());
+        }
+        Ok(is_whole)
     }
 
     /// Reads the body and the trailers of the request whose head was read last.
@@ -145,15 +146,8 @@ impl MessageReader {
         stream: &mut (impl AsyncBufRead + Unpin),
         request: &mut Request,
     ) -> io::Result<()> {
-        let (parts, limit) = (request.parts_mut(), self.max_body_size);
-        let (body, trailers) = (&mut parts.body.buffer, &mut parts.trailers);
-        feed(&mut self.io, stream, |cx, io| {
-            while ready!(self.request_body.poll_append(cx, io, body, trailers, limit))? > 0 {}
-            Poll::Ready(Ok(()))
-        })
-        .await?;
-        parts.body.source = Source::Buffer;
-        Ok(())
+        let decoder = &mut self.request_body;
+        read_body(&mut self.input, stream, decoder, request.parts_mut(), self.max_body_size).await
     }
 }
 
@@ -193,10 +187,18 @@ impl MessageReader {
     ) -> io::Result<()> {
         response.reset();
         self.responses.expect(method);
-        let head = feed(&mut self.io, stream, |cx, io| {
-            self.responses.poll_head(cx, io, response, self.head_limits)
+        let head = feed(&mut self.input, stream, |input| {
+            while self.responses.after().is_none() && !input.is_empty() {
+                match self.responses.parse(input.unread_mut(), response, self.head_limits)? {
+                    Some(len) => input.consume(len),
+                    None => break,
+                }
+            }
+            Ok(self.responses.after().is_some())
         });
-        head.await.map_err(in_response)?;
+        if !head.await.map_err(in_response)? {
+            return Err(in_response(ProtocolError::IncompleteHead.into()));
+        }
         if !self.responses.is_done() {
             response.parts.body.source = Source::Unread;
         }
@@ -209,15 +211,10 @@ impl MessageReader {
         stream: &mut (impl AsyncBufRead + Unpin),
         response: &mut Response,
     ) -> io::Result<()> {
-        let (parts, limit) = (response.parts_mut(), self.max_body_size);
-        let (body, trailers) = (&mut parts.body.buffer, &mut parts.trailers);
-        let read = feed(&mut self.io, stream, |cx, io| {
-            while ready!(self.responses.poll_body(cx, io, body, trailers, limit))? > 0 {}
-            Poll::Ready(Ok(()))
-        });
-        read.await.map_err(in_response)?;
-        parts.body.source = Source::Buffer;
-        Ok(())
+        let decoder = self.responses.body_decoder();
+        let read =
+            read_body(&mut self.input, stream, decoder, response.parts_mut(), self.max_body_size);
+        read.await.map_err(in_response)
     }
 }
 
@@ -236,31 +233,47 @@ impl fmt::Debug for MessageReader {
     }
 }
 
-/// Runs `step` to its end. Whenever it tries to read, which a connection without a stream refuses as
-/// `NotConnected`, the connection gets a copy of more bytes. `stream` loses only those that are used.
-async fn feed<T>(
-    io: &mut BufferedIo,
+async fn read_body(
+    input: &mut ByteQueue,
     stream: &mut (impl AsyncBufRead + Unpin),
-    mut step: impl FnMut(&mut Context<'_>, &mut BufferedIo) -> Poll<io::Result<T>>,
-) -> io::Result<T> {
-    io.clear();
-    io.stream = Stream::Closed;
-    let mut copied = 0usize;
-    loop {
-        match poll_fn(|cx| step(cx, io)).await {
-            Err(error) if error.kind() == io::ErrorKind::NotConnected => stream.consume(copied),
-            result => {
-                stream.consume(copied.saturating_sub(io.input().len()));
-                return result;
-            }
-        }
-        let bytes = stream.fill_buf().await?;
-        copied = bytes.len().min(SLICE);
-        match copied {
-            0 => io.stream = Stream::other(tokio::io::empty()),
-            _ => io.preload(&bytes[..copied]),
-        }
+    decoder: &mut BodyDecoder,
+    message: &mut Parts,
+    limit: u64,
+) -> io::Result<()> {
+    let is_whole = feed(input, stream, |input| {
+        let on_trailers = |section: &[u8], fields: &mut _| message.trailers.adopt(section, fields);
+        let used = decoder.decode(input.unread(), &mut message.body.buffer, limit, on_trailers)?;
+        input.consume(used);
+        decoder.check(limit)?;
+        Ok(decoder.is_done())
+    });
+    if !is_whole.await? {
+        decoder.end_input()?;
     }
+    message.body.source = Source::Buffer;
+    Ok(())
+}
+
+/// Copies more of `stream` to `input` until `parse` says that it is done. False if the stream ends first.
+/// `stream` keeps the bytes that `parse` has not consumed by then.
+async fn feed(
+    input: &mut ByteQueue,
+    stream: &mut (impl AsyncBufRead + Unpin),
+    mut parse: impl FnMut(&mut ByteQueue) -> io::Result<bool>,
+) -> io::Result<bool> {
+    input.consume(usize::MAX);
+    let mut copied = 0;
+    while !parse(input)? {
+        stream.consume(copied);
+        let bytes = stream.fill_buf().await?;
+        if bytes.is_empty() {
+            return Ok(false);
+        }
+        copied = bytes.len().min(SLICE);
+        input.compact().extend_from_slice(&bytes[..copied]);
+    }
+    stream.consume(copied.saturating_sub(input.unread().len()));
+    Ok(true)
 }
 
 /// The result of reading from a slice, which never waits.
