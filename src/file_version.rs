@@ -8,7 +8,7 @@ use xxhash_rust::xxh64::xxh64;
 
 /// A file that was written to less than this long ago may be in the middle of a copy. It is longer
 /// than a tick of the clock that dates files, so a later write gets another date.
-pub(crate) const QUIET: Duration = Duration::from_millis(20);
+const QUIET: Duration = Duration::from_millis(20);
 /// Where its stamp leaves a doubt, a file is compared by samples of this many bytes: one at each end, and
 /// between them one for each `SAMPLE_SPACING` bytes, spread evenly.
 const SAMPLE_LEN: usize = 512;
@@ -17,18 +17,19 @@ const MAX_SAMPLES: u64 = 16;
 /// A file that grows by more bytes than this in a second is taken for a copy under way, and not for a log.
 const MAX_LOG_RATE: f64 = 4e6;
 
-/// Tells one version of a file from another without reading it.
-#[derive(Clone, Copy, Eq, Hash, PartialEq)]
-pub(crate) struct Stamp {
-    pub(crate) len: u64,
-    pub(crate) modified: Option<SystemTime>,
+/// Tells one version of a file from another without reading it. Its hash can serve as an `ETag`.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct FileStamp {
+    len: u64,
+    modified: Option<SystemTime>,
     /// The inode and its change time, which give away an edit whose date was set back.
     #[cfg(unix)]
     change: (u64, i64, i64),
 }
 
-impl Stamp {
-    pub(crate) fn of(file: &File) -> io::Result<Self> {
+impl FileStamp {
+    /// The stamp that `file` has now.
+    pub fn of(file: &File) -> io::Result<Self> {
         #[cfg(unix)]
         use std::os::unix::fs::MetadataExt;
         let metadata = file.metadata()?;
@@ -40,46 +41,71 @@ impl Stamp {
         })
     }
 
-    /// How long ago the file was written to, unless its date lies ahead.
-    pub(crate) fn age(&self) -> Option<Duration> {
-        self.modified?.elapsed().ok()
+    /// The file's length in bytes.
+    pub fn size(&self) -> u64 {
+        self.len
     }
 
-    /// Whether the file was already this version at `time`, and the second of its date was over.
-    pub(crate) fn was_settled_at(&self, time: SystemTime) -> bool {
+    /// When the file was last written to, if the platform says.
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.modified
+    }
+
+    /// When its inode last changed, on Unix. Unlike the [date](Self::modified), that cannot be set back.
+    pub fn changed(&self) -> Option<SystemTime> {
         #[cfg(unix)]
-        if let Ok(time) = time.duration_since(SystemTime::UNIX_EPOCH)
-            && (self.change.1, self.change.2) > (time.as_secs() as i64, time.subsec_nanos().into())
-        {
-            return false;
+        if let (_, seconds @ 0.., nanos) = self.change {
+            return SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds as u64, nanos as u32));
         }
-        // FAT counts in steps of two seconds.
-        let age = self.modified.and_then(|modified| time.duration_since(modified).ok());
-        age.is_some_and(|age| age >= Duration::from_secs(2))
+        None
     }
 }
 
-/// An open file as it was when its length was announced.
-#[derive(Clone, Copy)]
-pub(crate) struct FileVersion {
-    pub(crate) stamp: Stamp,
+/// An open file as it was when its length and its validators were announced.
+///
+/// A file server that keeps files open makes one for each, and sends it by
+/// [`set_body_file_version`](crate::Response::set_body_file_version). The response is then aborted if the bytes
+/// are no longer those that its head describes.
+///
+/// ```
+/// use std::{fs::File, sync::Arc};
+/// use zerohttp::{FileVersion, Response};
+///
+/// let file = Arc::new(File::open("Cargo.toml")?);
+/// let version = Arc::new(FileVersion::of(&file)?);
+/// let len = version.stamp().size();
+///
+/// let mut response = Response::new();
+/// response.set_body_file_version(file, version, 0..len);
+/// assert_eq!(response.body_len(), Some(len));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct FileVersion {
+    stamp: FileStamp,
     /// A hash of its samples.
     samples: u64,
     was_quiet: bool,
 }
 
 impl FileVersion {
-    /// Blocks.
-    pub(crate) fn of(file: &File) -> io::Result<Self> {
-        let stamp = Stamp::of(file)?;
-        let was_quiet = stamp.age().is_some_and(|age| age >= QUIET);
+    /// The version that `file` is now. It blocks, to read up to 8 KiB of samples.
+    pub fn of(file: &File) -> io::Result<Self> {
+        let stamp = FileStamp::of(file)?;
+        let was_quiet =
+            stamp.modified.is_some_and(|time| time.elapsed().is_ok_and(|age| age >= QUIET));
         Ok(Self { stamp, samples: hash_samples(file, stamp.len)?, was_quiet })
+    }
+
+    /// Its length and dates.
+    pub fn stamp(&self) -> FileStamp {
+        self.stamp
     }
 
     /// Fails unless what has been read from `file` so far is of this version. A write changes the
     /// stamp before it changes the bytes, so this comes after the read. Blocks if the stamp differs.
     pub(crate) fn check(&self, file: &File) -> io::Result<()> {
-        let (then, now) = (self.stamp, Stamp::of(file)?);
+        let (then, now) = (self.stamp, FileStamp::of(file)?);
         if now == then {
             return Ok(());
         }

@@ -59,6 +59,8 @@
     allow(dead_code, unused_imports)
 )]
 
+#[cfg(feature = "axum")]
+mod axum_server;
 mod blocking;
 mod budget;
 #[cfg(feature = "client")]
@@ -91,8 +93,11 @@ pub use rustls;
 
 #[cfg(feature = "client")]
 pub use self::client::Client;
+pub use self::file_version::{FileStamp, FileVersion};
 #[cfg(feature = "serde")]
 pub use self::message::ArgsError;
+#[cfg(feature = "tower")]
+pub use self::message::ConvertError;
 #[cfg(feature = "secure-cookies")]
 pub use self::message::CookieKey;
 #[cfg(feature = "json")]
@@ -100,8 +105,8 @@ pub use self::message::JsonError;
 #[cfg(feature = "multipart")]
 pub use self::message::multipart;
 pub use self::message::{
-    Args, BadResponse, ByteRange, Cookie, FormError, Headers, InvalidField, PathParams, Request,
-    Response, SameSite, Uri, UriError, text,
+    Args, BadResponse, ByteRange, Cookie, FormError, Headers, Interims, InvalidField, PathParams,
+    Request, Response, SameSite, Uri, UriError, text,
 };
 #[cfg(feature = "server")]
 pub use self::server::{Error, Handler, Layer, Next, RequestCtx, Result, Server, State, streaming};

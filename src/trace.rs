@@ -70,8 +70,18 @@ impl Trace {
     }
 
     /// Continues the trace that `fields` name, or starts one. The request's id is `given_id` if that is
-    /// valid, and otherwise its span id.
-    pub(crate) fn new(
+    /// valid, and otherwise its span id. `make_span` can read the ids.
+    ///
+    /// A layer of your own puts it among the request's values, and runs the handler in its [scope](Self::scope).
+    ///
+    /// ```
+    /// # use zerohttp::{Headers, Trace};
+    /// let trace = Trace::new(&Headers::new(), Some("job-7"), |trace| {
+    ///     tracing::info_span!("job", id = trace.request_id())
+    /// });
+    /// assert_eq!(trace.request_id(), "job-7");
+    /// ```
+    pub fn new(
         fields: &Headers,
         given_id: Option<&str>,
         make_span: impl FnOnce(&Self) -> Span,

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-use crate::message::normalize_origin;
+use super::util::starts_in_any_case;
 use crate::server::ResponseFilter;
-use crate::wire::has_prefix;
 use crate::{
-    Error, Handler, Headers, Layer, Method, Next, Request, RequestCtx, Response, Result, StatusCode,
+    Error, Handler, Headers, Layer, Method, Next, Request, RequestCtx, Response, Result,
+    StatusCode, Uri,
 };
 
 type OriginTest = dyn Fn(&str) -> bool + Send + Sync;
@@ -74,7 +74,7 @@ impl<H> Cors<H> {
     /// If `origin` is not a scheme, a host and perhaps a port, since it would never match.
     #[track_caller]
     pub fn allow_origin(self, origin: &str) -> Self {
-        let Some(origin) = normalize_origin(origin) else {
+        let Some(origin) = Uri::normalize_origin(origin) else {
             panic!(
                 "`{origin}` is not an origin such as `https://example.com`; for more than one, \
                  use `allow_origin_if` or `allow_any_origin`"
@@ -224,7 +224,7 @@ pub(super) fn is_in_force(ctx: &RequestCtx) -> bool {
 }
 
 pub(super) fn is_cors_field(name: &str) -> bool {
-    has_prefix(name.as_bytes(), "access-control-")
+    starts_in_any_case(name, "access-control-")
 }
 
 impl Policy {

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::{fmt, io};
 
+use super::util::invalid;
 use crate::server::{AnyThread, BoxHandler, Holds, OneThread, Threading};
-use crate::transport::misuse;
-use crate::wire::is_host;
-use crate::{Error, Handler, RequestCtx, Result, StatusCode};
+use crate::{Error, Handler, RequestCtx, Result, StatusCode, Uri};
 
 /// The longest name that DNS has room for.
 const MAX_NAME: usize = 253;
@@ -76,7 +75,7 @@ impl<T: Threading> Hosts<T> {
     {
         let key = pattern.trim().trim_end_matches('.').to_ascii_lowercase();
         let name = key.strip_prefix("*.").unwrap_or(&key);
-        let fault = if !is_host(name.as_bytes()) || !is_name(name) || without_port(name) != name {
+        let fault = if !is_host(name) || !is_name(name) || without_port(name) != name {
             "is not a name without a port, or `*.` and such a name"
         } else if self
             .handlers
@@ -87,7 +86,7 @@ impl<T: Threading> Hosts<T> {
         } else {
             return Ok(self);
         };
-        Err(misuse(format!("the host `{pattern}` {fault}")))
+        Err(invalid(format!("the host `{pattern}` {fault}")))
     }
 
     /// Gives `handler` the requests for any other host, and those that name none.
@@ -122,6 +121,11 @@ fn is_name(name: &str) -> bool {
 pub(super) fn is_plain_host(host: &[u8]) -> bool {
     let is_plain = |byte: &u8| matches!(byte, b'-' | b'.' | b'_' | b':' | b'[' | b']');
     host.iter().all(|byte| byte.is_ascii_alphanumeric() || is_plain(byte))
+}
+
+/// Whether `text` is a host with perhaps a port, as the `Host` field has it.
+pub(super) fn is_host(text: &str) -> bool {
+    text.is_ascii() && Uri::new().set_host(text).is_ok()
 }
 
 fn without_port(host: &str) -> &str {

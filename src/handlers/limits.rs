@@ -2,14 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use crate::server::ErrorMapper;
-use crate::transport::{deadline_after, timeout_with_grace};
+use crate::server::{ErrorMapper, timeout};
 use crate::{
     Error, Handler, Layer, Next, ProtocolError, Request, RequestCtx, Response, Result, StatusCode,
 };
@@ -72,9 +68,7 @@ impl<H> Timeout<H> {
     }
 
     async fn run(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
-        let start = Instant::now();
-        let handling = pin!(next.run(ctx));
-        let outcome = timeout_with_grace(start, deadline_after(start, self.limit), handling).await;
+        let outcome = timeout(self.limit, next.run(ctx)).await;
         outcome.unwrap_or_else(|| Err(Error::public(self.status, &*self.message)))
     }
 }

@@ -3,7 +3,6 @@
 mod access_log;
 mod compress;
 mod cors;
-mod escape;
 #[cfg(feature = "files")]
 pub(crate) mod files;
 mod hosts;
@@ -19,6 +18,7 @@ mod router;
 pub mod tower;
 mod traced;
 mod trusted_proxies;
+mod util;
 
 pub use self::access_log::{AccessLog, LogFormat};
 pub use self::compress::Compress;
@@ -33,8 +33,6 @@ pub use self::proxy::ReverseProxy;
 pub use self::rate_limit::RateLimit;
 pub use self::reloadable::Reloadable;
 pub use self::router::Router;
+pub use self::router::rivals::check_forwarded_path;
 pub use self::traced::Traced;
 pub use self::trusted_proxies::TrustedProxies;
-
-/// The status that is recorded for a request that got no response. It is nginx's, and is never sent.
-const CLIENT_CLOSED_REQUEST: u16 = 499;

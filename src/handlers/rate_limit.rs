@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::sync::lock;
-use crate::transport::ClientKey;
+use crate::handlers::util::lock;
 use crate::{Error, Handler, Layer, Next, RequestCtx, Result, StatusCode};
 
 /// How many keys a set has room for.
@@ -161,8 +161,12 @@ impl Table {
     }
 }
 
-fn client(ctx: &RequestCtx) -> ClientKey {
-    ctx.remote_addr().ip().into()
+fn client(ctx: &RequestCtx) -> IpAddr {
+    match ctx.remote_addr().ip().to_canonical() {
+        // One subscriber has a whole /64 to choose addresses from (RFC 6177).
+        IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
+        ip => ip,
+    }
 }
 
 fn nanos(time: Duration) -> u64 {

@@ -1,6 +1,6 @@
 //! Rules for a response that was made elsewhere: by a proxy's upstream, or by a tower service.
 
-use crate::{Headers, Response};
+use crate::Headers;
 
 /// Leaves in `ours`, which middleware has set, what stays beside the fields of a relayed response.
 /// `is_theirs` says whether that has a field of some name, which then replaces ours as a rule.
@@ -11,8 +11,4 @@ pub(super) fn yield_to_relayed(ours: &mut Headers, is_theirs: impl Fn(&str) -> b
         let is = |other: &str| other.eq_ignore_ascii_case(name);
         is("set-cookie") || is("vary") || (has_cookie && is("cache-control")) || !is_theirs(name)
     });
-}
-
-pub(super) fn is_event_stream(response: &Response) -> bool {
-    response.media_type().is_some_and(|it| it.is("text/event-stream"))
 }

@@ -4,8 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use super::hosts::is_plain_host;
-use crate::transport::TrustedNetworks;
-use crate::wire::list_items;
+use crate::server::Networks;
 use crate::{Handler, Headers, Layer, Next, RequestCtx, Result};
 
 /// Takes the client's address and scheme from `X-Forwarded-For` and `X-Forwarded-Proto`, but only as
@@ -30,7 +29,7 @@ use crate::{Handler, Headers, Layer, Next, RequestCtx, Result};
 #[derive(Clone, Debug)]
 pub struct TrustedProxies<H = ()> {
     inner: H,
-    trusted: TrustedNetworks,
+    trusted: Networks,
     family: Family,
     trusts_all_fields: bool,
 }
@@ -70,7 +69,7 @@ impl<H> TrustedProxies<H> {
     ) -> io::Result<Self> {
         Ok(Self {
             inner: handler,
-            trusted: TrustedNetworks::parse(networks)?,
+            trusted: Networks::parse(networks)?,
             family: Family::XForwarded,
             trusts_all_fields: false,
         })
@@ -96,7 +95,7 @@ impl<H> TrustedProxies<H> {
         let (mut first, mut len) = (0, 0);
         for address in family.addresses(headers) {
             match address {
-                Some(address) if self.trusted.include(address.ip()) => {}
+                Some(address) if self.trusted.contains(address.ip()) => {}
                 Some(_) => first = len,
                 None => first = len + 1,
             }
@@ -117,7 +116,7 @@ impl<H> TrustedProxies<H> {
 
     async fn run(&self, ctx: &mut RequestCtx, next: Next<'_>) -> Result {
         let peer = ctx.connection();
-        if self.trusted.include_peer(peer.remote_addr().ip(), peer.is_unix_socket()) {
+        if peer.is_unix_socket() || self.trusted.contains(peer.remote_addr().ip()) {
             self.correct(ctx);
         }
         next.run(ctx).await
@@ -195,7 +194,7 @@ impl Family {
 /// The item that has `later` others behind it, or else the first. Some proxies append to such a list,
 /// and most replace it or leave it.
 fn from_the_end<'a>(headers: &'a Headers, name: &'a str, later: usize) -> Option<&'a [u8]> {
-    let items = || headers.get_all_bytes(name).flat_map(list_items);
+    let items = || headers.get_list(name);
     items().nth(items().count().saturating_sub(later + 1))
 }
 

@@ -173,6 +173,10 @@ impl Body {
         }
     }
 
+    pub(crate) fn keep_misreading_of(&mut self, other: &Self) {
+        *self.is_misread.get_mut() |= other.is_misread.load(Relaxed);
+    }
+
     /// Empties it for another message.
     #[inline]
     pub(crate) fn reset(&mut self) {

@@ -7,14 +7,16 @@ use http::StatusCode;
 use super::Headers;
 use crate::sync::lock;
 
-/// The most that wait to be passed on. Any more are dropped.
 const MAX_WAITING: usize = 16;
 
-/// A queue that its clones share, since it is read while a call has borrowed the response.
-#[derive(Clone, Default)]
-pub(crate) struct Interims(Arc<Mutex<InterimList>>);
+/// The interim (1xx) responses that have come before a final one. See
+/// [`Response::collect_interims`](super::Response::collect_interims).
+///
+/// It is a queue that its clones share, so that it can be read while a call has borrowed the response.
+#[derive(Clone, Debug, Default)]
+pub struct Interims(Arc<Mutex<InterimList>>);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct InterimList(Vec<(StatusCode, Headers)>);
 
 impl Interims {
@@ -23,7 +25,8 @@ impl Interims {
         lock(&self.0).push(status, headers);
     }
 
-    pub(crate) fn take(&self) -> impl Iterator<Item = (StatusCode, Headers)> + use<> {
+    /// Takes out those that have come. Up to 16 wait for this, and any more are dropped.
+    pub fn take(&self) -> impl Iterator<Item = (StatusCode, Headers)> + use<> {
         lock(&self.0).take()
     }
 }

@@ -3,6 +3,8 @@
 mod args;
 mod body;
 mod content;
+#[cfg(feature = "tower")]
+mod convert;
 mod cookie;
 mod disposition;
 mod form;
@@ -13,11 +15,11 @@ mod lazy;
 mod lossy;
 #[cfg(feature = "multipart")]
 pub mod multipart;
-mod origin;
 mod params;
 mod parts;
 mod percent;
 mod range;
+mod relay;
 mod request;
 mod response;
 mod route;
@@ -27,6 +29,8 @@ mod timings;
 mod typed;
 mod uri;
 
+#[cfg(feature = "tower")]
+pub use self::convert::ConvertError;
 #[cfg(feature = "secure-cookies")]
 pub use self::cookie::CookieKey;
 #[cfg(feature = "http2")]
@@ -40,6 +44,7 @@ pub use self::{
     cookie::{Cookie, SameSite},
     form::FormError,
     headers::{Headers, InvalidField},
+    interim::Interims,
     range::ByteRange,
     request::Request,
     response::{BadResponse, Response},
@@ -52,12 +57,9 @@ pub(crate) use self::{
     form::URLENCODED,
     head::{DefaultFields, ResponseEncoder},
     headers::Known,
-    interim::Interims,
     lazy::Lazy,
-    origin::normalize_origin,
     parts::{Parts, check_trailers, sent_trailers},
-    route::Rival,
-    uri::{PathReading, lenient::is_whole_url},
+    uri::lenient::is_whole_url,
 };
 
 /// Settings that make a property test repeat exactly.

@@ -283,6 +283,52 @@ macro_rules! message_methods {
                 self
             }
 
+            /// Like [`set_body_file`](Self::set_body_file), and the message is aborted unless the file is still
+            /// that [`version`](crate::FileVersion).
+            pub fn set_body_file_version(
+                &mut self,
+                file: std::sync::Arc<std::fs::File>,
+                version: std::sync::Arc<$crate::FileVersion>,
+                range: std::ops::Range<u64>,
+            ) -> &mut Self {
+                let source = $crate::message::Source::File { file, range, version: Some(version) };
+                self.parts_mut().body.set_source(source);
+                self
+            }
+
+            /// The whole body without a copy, if it is in memory. The message keeps it too, and gives up
+            /// its buffer, so for a small body a copy is cheaper.
+            pub fn share_body(&mut self) -> Option<bytes::Bytes> {
+                self.parts.body.share()
+            }
+
+            /// Drops the body, and marks it as one that is still on its way. Until another is set, the message
+            /// cannot be sent, and [`body`](Self::body) fails it.
+            ///
+            /// A gateway does this before it shows a head to a hook.
+            pub fn defer_body(&mut self) -> &mut Self {
+                self.parts_mut().body.set_source($crate::message::Source::Unread);
+                self
+            }
+
+            /// Whether the body is still on its way, and [no other has been set](Self::defer_body).
+            ///
+            /// # Errors
+            ///
+            /// If [`body`](Self::body) has taken it for an empty one meanwhile.
+            pub fn is_body_deferred(&self) -> std::io::Result<bool> {
+                let misuse = |cause| std::io::Error::new(std::io::ErrorKind::InvalidInput, cause);
+                self.parts.body.check_not_misread().map_err(misuse)?;
+                Ok(matches!(self.parts.body.source, $crate::message::Source::Unread))
+            }
+
+            /// [Resets](Self::reset) the message, and frees the buffers of its fields, body and trailers that have
+            /// grown past `max` bytes. Use it on one that is kept for reuse.
+            pub fn reset_and_shrink(&mut self, max: usize) {
+                self.reset();
+                self.parts.release_over(max);
+            }
+
             /// Appends formatted text to the body. This is what `write!` calls, and since it
             /// cannot fail there is no result to handle.
             ///

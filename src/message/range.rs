@@ -58,17 +58,10 @@ impl Request {
         // A weak tag does not promise the same bytes (RFC 9110 §13.1.5).
         let is_strong = !validator.is_empty() && !validator.starts_with("W/");
         let mut conditions = self.headers().get_all_bytes("if-range");
-        match conditions.all(|condition| is_strong && condition == validator.as_bytes()) {
-            true => self.unconditional_range(len),
-            false => ByteRange::Whole,
-        }
-    }
-
-    /// What `Range` asks, for a caller that checks `If-Range` itself.
-    pub(crate) fn unconditional_range(&self, len: u64) -> ByteRange {
+        let is_same = conditions.all(|condition| is_strong && condition == validator.as_bytes());
         let mut values = self.headers().get_all_bytes("range");
         match values.next() {
-            Some(value) if self.method() == Method::GET && values.next().is_none() => {
+            Some(value) if is_same && self.method() == Method::GET && values.next().is_none() => {
                 ByteRange::parse(value, len)
             }
             _ => ByteRange::Whole,

@@ -172,8 +172,10 @@ impl Response {
         }
     }
 
-    /// Returns a queue, in which a client will put the interim responses that come before this one.
-    pub(crate) fn collect_interims(&mut self) -> Interims {
+    /// Returns a queue, in which a client will put the interim responses, such as `103 Early Hints`, that come
+    /// before this one. It serves every later call that fills this response. To see them as they come, look after
+    /// each poll of the call.
+    pub fn collect_interims(&mut self) -> Interims {
         self.provenance.get_or_insert_default().interims.get_or_insert_default().clone()
     }
 

@@ -89,18 +89,6 @@ impl fmt::Debug for PathParams {
     }
 }
 
-/// Whether the path has another handler, when it is [read](super::PathReading) as other servers do.
-#[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) enum Rival {
-    #[default]
-    None,
-    /// Only one that would match any value with a slash in it, such as a fallback.
-    Loose,
-    /// One that it has only if case is ignored.
-    InOtherCase,
-    Strong,
-}
-
 #[derive(Default)]
 pub(super) struct Route {
     params: PathParams,
@@ -109,7 +97,6 @@ pub(super) struct Route {
     pattern: String,
     /// Whether the last router has found a handler.
     has_matched: bool,
-    rival: Rival,
 }
 
 impl Route {
@@ -118,7 +105,6 @@ impl Route {
         self.params.entries.clear();
         self.mount_depth = 0;
         self.pattern.clear();
-        self.rival = Rival::None;
     }
 
     pub(super) fn copy_from(&mut self, source: &Self) {
@@ -126,7 +112,6 @@ impl Route {
         self.mount_depth = source.mount_depth;
         self.pattern.clone_from(&source.pattern);
         self.has_matched = source.has_matched;
-        self.rival = source.rival;
     }
 }
 
@@ -148,9 +133,17 @@ impl Request {
         Some(&*self.route.pattern).filter(|pattern| self.route.has_matched && !pattern.is_empty())
     }
 
-    /// Notes that `pattern` has matched below the mount, or that nothing has.
+    /// Names the [route](Self::route), for a router of your own: `pattern` has matched below the
+    /// [mount](Self::mount_depth), or nothing has. The patterns of the routers further out stay before it.
+    ///
+    /// ```
+    /// let mut request = zerohttp::Request::new();
+    /// request.set_route(Some("/api"));
+    /// request.set_mount_depth(1).set_route(Some("/orders/{id}"));
+    /// assert_eq!(request.route(), Some("/api/orders/{id}"));
+    /// ```
     #[inline]
-    pub(crate) fn set_route(&mut self, pattern: Option<&str>) {
+    pub fn set_route(&mut self, pattern: Option<&str>) {
         let Route { pattern: whole, mount_depth, has_matched, .. } = &mut self.route;
         *has_matched = pattern.is_some();
         let Some(pattern) = pattern else { return };
@@ -162,15 +155,6 @@ impl Request {
         if whole.is_empty() || pattern != "/" {
             whole.push_str(pattern);
         }
-    }
-
-    /// The strongest rival that any router has found.
-    pub(crate) fn rival(&self) -> Rival {
-        self.route.rival
-    }
-
-    pub(crate) fn note_rival(&mut self, rival: Rival) {
-        self.route.rival = self.route.rival.max(rival);
     }
 
     /// Every parameter of the route.

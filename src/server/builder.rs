@@ -17,7 +17,7 @@ use super::local::LocalServer;
 use super::request::handler::Handler;
 #[cfg(feature = "tls")]
 use super::tls::settings::Tls;
-use crate::transport::TrustedNetworks;
+use crate::transport::Networks;
 use crate::{Request, Response, wire};
 
 /// An HTTP server, ready to be configured and started.
@@ -146,7 +146,7 @@ impl Server {
         mut self,
         trusted: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> io::Result<Self> {
-        self.handshake.proxies = Some(TrustedNetworks::parse(trusted)?);
+        self.handshake.proxies = Some(Networks::parse(trusted)?);
         Ok(self)
     }
 }

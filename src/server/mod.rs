@@ -21,6 +21,7 @@ mod handle;
 pub(crate) mod local;
 mod protocol;
 mod request;
+mod timeout;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -43,8 +44,10 @@ pub use self::request::{
     BodyReader, BodyWriter, Detached, EventStream, MemoryBudget, RequestCtx, ResponseFilter,
 };
 pub(crate) use self::request::{BodySource, MAX_FILTERED_AT_ONCE, Sink};
+pub use self::timeout::timeout;
 #[cfg(feature = "tls")]
 pub use self::tls::{HandOff, Tls, TlsBuilder};
 pub use crate::blocking::run_blocking;
 pub use crate::budget::Reservation;
 pub use crate::sync::Sharded;
+pub use crate::transport::Networks;

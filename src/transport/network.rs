@@ -8,12 +8,20 @@ use ipnet::IpNet;
 
 use super::misuse;
 
-/// The networks whose peers are trusted to say who the client is.
+/// A set of IP networks, such as those whose peers are trusted. Clones share it.
+///
+/// ```
+/// let office = zerohttp::server::Networks::parse(["10.0.0.0/8", "::1"])?;
+/// assert!(office.contains("::ffff:10.1.2.3".parse().unwrap()));
+/// assert!(!office.contains("192.0.2.1".parse().unwrap()));
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Debug)]
-pub(crate) struct TrustedNetworks(Arc<[Network]>);
+pub struct Networks(Arc<[Network]>);
 
-impl TrustedNetworks {
-    pub(crate) fn parse(networks: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<Self> {
+impl Networks {
+    /// Reads addresses and CIDR blocks. The error names the first that is malformed.
+    pub fn parse(networks: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<Self> {
         let parse = |text: &str| {
             Network::parse(text)
                 .ok_or_else(|| misuse(format!("{text:?} is not an IP address or a CIDR block")))
@@ -23,10 +31,11 @@ impl TrustedNetworks {
 
     /// A peer on a Unix socket is trusted, since the permissions of its file say who may be one.
     pub(crate) fn include_peer(&self, ip: IpAddr, is_unix_socket: bool) -> bool {
-        is_unix_socket || self.include(ip)
+        is_unix_socket || self.contains(ip)
     }
 
-    pub(crate) fn include(&self, ip: IpAddr) -> bool {
+    /// Whether `ip` is in one of the networks. An IPv4 address that is mapped to IPv6 counts as itself.
+    pub fn contains(&self, ip: IpAddr) -> bool {
         self.0.iter().any(|network| network.contains(ip.to_canonical()))
     }
 }

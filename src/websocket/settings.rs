@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use crate::message::normalize_origin;
+use crate::message::Uri;
 use crate::transport::misuse;
 use crate::wire::is_token;
 use crate::wire::websocket::handshake::Deflate;
@@ -85,7 +85,7 @@ impl Settings {
     /// If `origin` is not a scheme, a host and perhaps a port, it would never match. Each handshake
     /// with these settings then fails and says so.
     pub fn allow_origin(self, origin: &str) -> Self {
-        let Some(origin) = normalize_origin(origin) else {
+        let Some(origin) = Uri::normalize_origin(origin) else {
             return self
                 .refuse(format!("{origin:?} is not an origin such as `https://example.com`"));
         };

@@ -5,8 +5,7 @@ use std::io::Write as _;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::handlers::CLIENT_CLOSED_REQUEST;
-use crate::handlers::escape::json_string;
+use crate::handlers::util::{CLIENT_CLOSED_REQUEST, json_string};
 use crate::server::{Completion, UpstreamInfo};
 use crate::text::HttpDate;
 use crate::{Request, StatusCode, Version};

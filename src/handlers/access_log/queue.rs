@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use super::LogFormat;
-use crate::sync::lock;
+use crate::handlers::util::lock;
 
 /// What each of the two buffers starts with. Only a sink that falls behind makes them grow.
 const BUFFER_SIZE: usize = 256 * 1024;

@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use super::admission::{Claim, History, Need};
 use super::entry::Entry;
 use super::room::{Lease, Room};
+use crate::handlers::util::lock;
 use crate::server::Sharded;
-use crate::sync::lock;
 
 /// How many entries are looked at to find one that has not been used lately.
 const SEARCH_LEN: usize = 16;

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use crate::text::parse_http_date;
-use crate::{ByteRange, Headers, Request};
+use crate::{ByteRange, Headers, Method, Request};
 
 /// The representation that a request's conditions are held against.
 pub(super) struct Representation<'a> {
@@ -34,7 +34,8 @@ impl Representation<'_> {
         if !headers.iter_bytes().any(|(name, _)| may_be_condition(name)) {
             return Outcome::Send(ByteRange::Whole);
         }
-        let changed_since = |name| Some(self.modified? > only_date(headers, name)?);
+        let changed_since =
+            |name| Some(self.modified? > parse_http_date(only_value(headers, name)?)?);
 
         let is_expected = (self.is_listed(headers, "if-match", Comparison::Strong))
             .or_else(|| changed_since("if-unmodified-since").map(|changed| !changed));
@@ -46,8 +47,10 @@ impl Representation<'_> {
         if is_known == Some(true) {
             return Outcome::NotModified;
         }
-        Outcome::Send(match request.unconditional_range(self.len) {
-            range if range != ByteRange::Whole && self.matches_if_range(headers) => range,
+        Outcome::Send(match only_value(headers, "range") {
+            Some(range) if request.method() == Method::GET && self.matches_if_range(headers) => {
+                ByteRange::parse(range, self.len)
+            }
             _ => ByteRange::Whole,
         })
     }
@@ -80,7 +83,7 @@ fn may_be_condition(name: &[u8]) -> bool {
     matches!(name, [b'I' | b'i', b'F' | b'f', b'-', ..]) || name.eq_ignore_ascii_case(b"range")
 }
 
-fn only_date(headers: &Headers, name: &str) -> Option<SystemTime> {
+fn only_value<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
     let mut values = headers.get_all_bytes(name);
-    parse_http_date(values.next().filter(|_| values.next().is_none())?)
+    values.next().filter(|_| values.next().is_none())
 }

@@ -5,20 +5,22 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::room::Lease;
 use super::tree::Opened;
-use crate::Response;
-use crate::file_version::{FileVersion, QUIET, Stamp};
-use crate::message::Source;
+use crate::{FileStamp, FileVersion, Response};
 
 /// The default for the largest file that is served from memory.
 pub(super) const MAX_MEMORY_FILE_SIZE: u64 = 64 * 1024;
 /// Less than this is copied into the response, since sharing it would have every core write to one
 /// reference count.
 const SHARE_FROM: usize = 16 * 1024;
+/// A file that was written to less than this long ago may be in the middle of a copy. It is longer
+/// than a tick of the clock that dates files, so a later write gets another date.
+const QUIET: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub(super) struct Content {
@@ -26,7 +28,7 @@ pub(super) struct Content {
     pub(super) etag: Box<str>,
     place: Place,
     /// The file as it was when this was made from it.
-    pub(super) stamp: Option<Stamp>,
+    pub(super) stamp: Option<FileStamp>,
 }
 
 #[derive(Clone)]
@@ -56,7 +58,7 @@ impl Content {
         let Some((bytes, stamp)) = read_if_small(&file, max_in_memory)? else {
             let version = FileVersion::of(&file)?;
             let place = Place::Disk(file.into(), version.into());
-            return Ok(Self { etag: etag(&version.stamp), place, stamp: Some(version.stamp) });
+            return Ok(Self { etag: etag(&version.stamp()), place, stamp: Some(version.stamp()) });
         };
         if let Some(known @ Self { place: Place::Memory(held), .. }) = known
             && *held == bytes
@@ -70,7 +72,7 @@ impl Content {
             None if bytes.len() < SHARE_FROM => Place::Uncounted(bytes.into()),
             None => {
                 let version = FileVersion::of(&file)?;
-                if version.stamp != stamp {
+                if version.stamp() != stamp {
                     // The file has changed since, and `bytes` alone are what the tag describes.
                     Place::Uncounted(bytes.into())
                 } else {
@@ -88,7 +90,7 @@ impl Content {
     pub(super) fn len(&self) -> u64 {
         match &self.place {
             Place::Memory(bytes) | Place::Uncounted(bytes) => bytes.len() as u64,
-            Place::Disk(..) | Place::Closed => self.stamp.map_or(0, |stamp| stamp.len),
+            Place::Disk(..) | Place::Closed => self.stamp.map_or(0, |stamp| stamp.size()),
         }
     }
 
@@ -128,7 +130,7 @@ impl Content {
     pub(super) fn is_intact(&self) -> bool {
         match &self.place {
             Place::Memory(_) | Place::Uncounted(_) => true,
-            Place::Disk(file, _) => Stamp::of(file).ok() == self.stamp,
+            Place::Disk(file, _) => FileStamp::of(file).ok() == self.stamp,
             Place::Closed => false,
         }
     }
@@ -137,9 +139,7 @@ impl Content {
     pub(super) fn attach(&self, range: Range<u64>, response: &mut Response) {
         match &self.place {
             Place::Disk(file, version) => {
-                let version = Some(Arc::clone(version));
-                let source = Source::File { file: Arc::clone(file), range, version };
-                response.parts.body.set_source(source);
+                response.set_body_file_version(Arc::clone(file), Arc::clone(version), range);
             }
             Place::Memory(bytes) | Place::Uncounted(bytes) => {
                 match range.start as usize..range.end as usize {
@@ -157,9 +157,9 @@ impl Content {
 pub(super) fn wait_until_quiet(file: &File, max_len: u64) -> io::Result<()> {
     // A log may never be quiet.
     for _ in 0..3 {
-        let stamp = Stamp::of(file)?;
-        match stamp.age() {
-            Some(age) if age < QUIET && stamp.len <= max_len => std::thread::sleep(QUIET - age),
+        let stamp = FileStamp::of(file)?;
+        match stamp.modified().and_then(|time| time.elapsed().ok()) {
+            Some(age) if age < QUIET && stamp.size() <= max_len => std::thread::sleep(QUIET - age),
             _ => break,
         }
     }
@@ -167,10 +167,10 @@ pub(super) fn wait_until_quiet(file: &File, max_len: u64) -> io::Result<()> {
 }
 
 /// A file that is written to under every attempt counts as large.
-fn read_if_small(file: &File, max_len: u64) -> io::Result<Option<(Vec<u8>, Stamp)>> {
+fn read_if_small(file: &File, max_len: u64) -> io::Result<Option<(Vec<u8>, FileStamp)>> {
     for _ in 0..3 {
-        let stamp = Stamp::of(file)?;
-        if stamp.len > max_len {
+        let stamp = FileStamp::of(file)?;
+        if stamp.size() > max_len {
             break;
         } else if let Some(bytes) = read_version(file, stamp)? {
             return Ok(Some((bytes, stamp)));
@@ -180,12 +180,12 @@ fn read_if_small(file: &File, max_len: u64) -> io::Result<Option<(Vec<u8>, Stamp
 }
 
 /// All of `file`, unless it is no longer the version that `stamp` describes. Blocks.
-pub(super) fn read_version(mut file: &File, stamp: Stamp) -> io::Result<Option<Vec<u8>>> {
+pub(super) fn read_version(mut file: &File, stamp: FileStamp) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(usize::try_from(stamp.len).unwrap_or(usize::MAX))?;
+    bytes.try_reserve_exact(usize::try_from(stamp.size()).unwrap_or(usize::MAX))?;
     file.rewind()?;
-    file.take(stamp.len).read_to_end(&mut bytes)?;
-    Ok((Stamp::of(file)? == stamp).then_some(bytes))
+    file.take(stamp.size()).read_to_end(&mut bytes)?;
+    Ok((FileStamp::of(file)? == stamp).then_some(bytes))
 }
 
 /// The hasher has fixed keys, so every process of one build makes the same tag.

@@ -64,7 +64,7 @@ pub(super) struct Choice<'a> {
 impl Entry {
     /// An entry with no coded forms.
     pub(super) fn new(path: &[u8], plain: Content, media: Media, checked: Instant) -> Self {
-        let modified = plain.stamp.and_then(|stamp| last_modified(stamp.modified?));
+        let modified = plain.stamp.and_then(|stamp| last_modified(stamp.modified()?));
         Self {
             path: path.into(),
             media,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::room::{Counted, Room};
 use super::tree::Child;
-use crate::sync::lock;
+use crate::handlers::util::lock;
 use crate::text::{Html, HttpDate, PercentEncoded};
 
 /// The least memory for long pages. They are not cached, so a small cache is no reason for less.

@@ -17,8 +17,8 @@ use super::entry::{Entry, LazyCopy};
 use super::listing::PagesInUse;
 use super::queue::Queue;
 use super::site::{Cost, Found, Site, is_missing};
+use crate::handlers::util::lock;
 use crate::server::{Sharded, run_blocking};
-use crate::sync::lock;
 
 /// The largest file that is compressed in the queue for small ones.
 const SMALL_FILE: u64 = 256 * 1024;

@@ -95,7 +95,7 @@ impl FieldWriter {
     #[inline(always)]
     fn set(&self, response: &mut Response, name: &'static str, value: &str) {
         if self.is_blank {
-            response.headers_mut().append_literal(name, value.as_bytes());
+            response.headers_mut().append(name, value);
         } else {
             response.set_header(name, value);
         }
@@ -104,7 +104,7 @@ impl FieldWriter {
     #[inline(always)]
     fn set_unless_present(&self, response: &mut Response, name: &'static str, value: &str) {
         if self.is_blank || !response.headers().contains(name) {
-            response.headers_mut().append_literal(name, value.as_bytes());
+            response.headers_mut().append(name, value);
         }
     }
 }

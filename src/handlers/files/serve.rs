@@ -43,7 +43,7 @@ impl<N: Handler> Handler for Files<N> {
             ctx.response.set_header("Allow", "GET, HEAD");
             return Ok(());
         }
-        rivals::check_case_on_disk(&ctx.request)?;
+        rivals::check_case_on_disk(ctx)?;
         let site = &self.loader.site;
         let chosen_by = if site.only_file.is_some() { ChosenBy::Program } else { ChosenBy::Client };
         let map = |request: &Request, path: &mut Vec<u8>| match &site.only_file {
@@ -79,7 +79,7 @@ impl<N: Handler> Files<N> {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub async fn send(&self, ctx: &mut RequestCtx, path: &str) -> Result {
-        rivals::check_file(&ctx.request, path)?;
+        rivals::check_file(ctx, path)?;
         let literally = |_: &Request, own: &mut Vec<u8>| {
             path.as_bytes().clone_into(own);
             path::normalize_slashes(own);

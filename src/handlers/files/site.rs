@@ -16,8 +16,8 @@ use super::media::{Media, Overrides};
 use super::path::{PathMapping, names};
 use super::room::Lease;
 use super::tree::{OpenTree, Opened, Tree};
+use crate::FileStamp;
 use crate::coding::{self, Coding, Encoder, Level};
-use crate::file_version::Stamp;
 use crate::handlers::compress::{MIN_SIZE, is_compressible};
 
 /// The default for how many lookups one worker has under way.
@@ -193,7 +193,7 @@ impl Site {
         }
         // Some compressors copy the original's date without its fraction.
         let second = |content: &Content| {
-            Some(content.stamp?.modified?.duration_since(UNIX_EPOCH).ok()?.as_secs())
+            Some(content.stamp?.modified()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
         };
         for (coding, suffix) in SIBLINGS {
             let known = known.and_then(|known| known.variant(coding)?.content().ok()?);
@@ -230,7 +230,7 @@ impl Site {
     fn has_strong_date(&self, entry: &Entry) -> bool {
         entry.variants.is_empty()
             && !is_worth_compressing(entry)
-            && entry.plain.stamp.is_some_and(|stamp| stamp.was_settled_at(self.created))
+            && entry.plain.stamp.is_some_and(|stamp| was_settled_at(stamp, self.created))
     }
 
     /// An encoder counts as a quarter of the cache at most, or the highest levels would never fit.
@@ -266,7 +266,7 @@ impl Site {
     fn read_again(&self, entry: &Entry) -> Option<Bytes> {
         let tree = self.open_tree().ok()?;
         let Ok(Node::File(Opened::Disk(file))) = tree.open(&entry.path) else { return None };
-        let stamp = Stamp::of(&file).ok().filter(|&stamp| Some(stamp) == entry.plain.stamp)?;
+        let stamp = FileStamp::of(&file).ok().filter(|&stamp| Some(stamp) == entry.plain.stamp)?;
         content::read_version(&file, stamp).ok()?.map(Bytes::from)
     }
 }
@@ -281,6 +281,14 @@ fn encoder_memory(coding: Coding, level: Level, len: u64) -> u64 {
         "zstd" => stream + 4 * len,
         _ => stream,
     }
+}
+
+/// Whether the file was already this version at `time`, and the second of its date was over.
+fn was_settled_at(stamp: FileStamp, time: SystemTime) -> bool {
+    let age = stamp.modified().and_then(|modified| time.duration_since(modified).ok());
+    // FAT counts in steps of two seconds.
+    age.is_some_and(|age| age >= Duration::from_secs(2))
+        && stamp.changed().is_none_or(|changed| changed <= time)
 }
 
 fn is_worth_compressing(entry: &Entry) -> bool {

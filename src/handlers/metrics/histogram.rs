@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use crate::handlers::util::lock;
 use crate::server::Sharded;
-use crate::sync::lock;
 
 /// Counts values by size, for [`Report::histogram`](super::Report::histogram).
 ///

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::io::Write as _;
 
 use super::histogram::{Counts, Histogram};
-use crate::handlers::escape::json_string;
+use crate::handlers::util::json_string;
 
 type Labels = BTreeMap<String, String>;
 

@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use super::histogram::{Bounds, Counts};
 use super::report::Report;
-use crate::handlers::CLIENT_CLOSED_REQUEST;
+use crate::handlers::util::{CLIENT_CLOSED_REQUEST, lock};
 use crate::server::Completion;
 use crate::server::Sharded;
-use crate::sync::lock;
 
 /// Any other is counted as `other`, so that a client cannot make up labels.
 const METHODS: [&str; 9] =

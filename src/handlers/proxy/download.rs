@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::visitor::Visitor;
 use crate::client::Download;
-use crate::handlers::relay::is_event_stream;
+use crate::handlers::util::is_event_stream;
 use crate::select::{Either, only_if, select};
 use crate::server::{BodySource, Sink};
 use crate::transport::Pipe;

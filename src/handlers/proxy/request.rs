@@ -23,7 +23,7 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
     if received.method() == Method::CONNECT {
         return Err(Error::refusal(StatusCode::NOT_IMPLEMENTED, "this is a reverse proxy"));
     }
-    check_path(settings, received)?;
+    check_path(settings, ctx)?;
     let host = received.host().filter(|host| !host.is_empty());
     if let Some(fault) = head_fault(received, host) {
         return Err(Error::public(StatusCode::BAD_REQUEST, fault));
@@ -88,8 +88,9 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
 }
 
 /// Fails if an upstream might read the path otherwise than the guards did.
-fn check_path(settings: &Settings, request: &Request) -> Result {
-    rivals::check_case(request)?;
+fn check_path(settings: &Settings, ctx: &RequestCtx) -> Result {
+    rivals::check_case(ctx)?;
+    let request = &ctx.request;
     let path = request.uri().raw_path();
     if !path.iter().any(|byte| matches!(byte, b'%' | b'\\' | b';' | b'#')) {
         return Ok(());
@@ -99,7 +100,7 @@ fn check_path(settings: &Settings, request: &Request) -> Result {
     } else if !settings.passes_encoded_slashes && request.uri().has_encoded_slash() {
         "the path has an encoded slash or a backslash in it"
     } else {
-        return rivals::check_path(request);
+        return rivals::check_path(ctx);
     };
     Err(Error::public(StatusCode::BAD_REQUEST, fault))
 }
@@ -218,5 +219,5 @@ fn is_length_undeclared(request: &Request) -> bool {
 /// that the gateway has set in `head` or removed from it.
 pub(super) fn copy_trailers(head: &Headers, from: &Headers, to: &mut Headers) {
     to.clone_from(from);
-    to.strip_hop_by_hop_and(|name| Reserved::of(name).is_some() || head.has_claimed(name));
+    to.strip_hop_by_hop_and(|name| Reserved::of(name).is_some() || head.is_edited(name));
 }

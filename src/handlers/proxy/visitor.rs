@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::upload::Uploader;
 use crate::client::UpstreamLog;
-use crate::handlers::CLIENT_CLOSED_REQUEST;
+use crate::handlers::util::CLIENT_CLOSED_REQUEST;
 use crate::message::Interims;
 use crate::{Error, RequestCtx, Result, StatusCode, Version};
 

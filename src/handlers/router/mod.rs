@@ -1,14 +1,16 @@
 //! [`Router`]: choosing a handler by method and path.
 
 mod pattern;
+mod readings;
 pub(super) mod rivals;
 mod tree;
 
 use std::cell::Cell;
 use std::{fmt, io};
 
-use self::pattern::{Pattern, Piece, split_segment};
+use self::pattern::{Pattern, Piece, below};
 use self::tree::{Node, Route, Scope};
+use super::util::invalid;
 use crate::server::{AnyThread, BoxHandler, BoxLayer, Holds, OneThread, Threading};
 use crate::{Error, Handler, Layer, Method, Next, Request, RequestCtx, Result, StatusCode};
 
@@ -346,10 +348,6 @@ impl<T: Threading> Router<T> {
     }
 }
 
-fn invalid(cause: String) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, cause)
-}
-
 #[track_caller]
 fn or_panic<T>(result: io::Result<T>) -> T {
     match result {
@@ -361,24 +359,24 @@ fn or_panic<T>(result: io::Result<T>) -> T {
 impl<T: Threading> Router<T> {
     /// Chooses the handler, and gives the request its parameters and its mount depth.
     #[inline]
-    fn choose(&self, request: &mut Request) -> Result<&Endpoint<T>> {
+    fn choose(&self, ctx: &mut RequestCtx) -> Result<&Endpoint<T>> {
+        let request = &mut ctx.request;
         let mut params = std::mem::take(request.params_mut());
-        let plain = request.uri().plain_path();
-        let is_plain = plain.is_some();
         let mut had_near_miss = false;
-        let path = below(plain.unwrap_or_else(|| request.path()), request.mount_depth());
+        let path = below(request.path(), request.mount_depth());
         let route = self.root.find(request.method(), path, &mut had_near_miss);
         if let Some(route) = route.filter(|route| route.pattern.has_params()) {
             route.pattern.capture(path, request, &mut params);
         }
         *request.params_mut() = params;
         if had_near_miss {
-            rivals::note_other_case(&self.root, request);
+            rivals::note_other_case(&self.root, ctx);
         }
-        if !is_plain {
-            self.look_for_rivals(route, request)?;
+        if readings::has_other_readings(ctx.request.uri()) {
+            self.look_for_rivals(route, ctx)?;
         }
 
+        let request = &mut ctx.request;
         let Some(route) = route else { return self.miss(request) };
         request.set_route(Some(route.pattern.as_str()));
         if let Scope::Subtree = route.scope {
@@ -387,15 +385,12 @@ impl<T: Threading> Router<T> {
         Ok(&route.handler)
     }
 
-    #[inline(never)]
-    fn look_for_rivals(&self, route: Option<&Route<Endpoint<T>>>, request: &mut Request) -> Result {
-        if !request.uri().has_other_readings() {
-            return Ok(());
-        }
-        request.note_rival(rivals::find(&self.root, self.fallback.is_some(), route, request));
+    #[cold]
+    fn look_for_rivals(&self, route: Option<&Route<Endpoint<T>>>, ctx: &mut RequestCtx) -> Result {
+        rivals::find(&self.root, self.fallback.is_some(), route, &ctx.request).note(ctx);
         match route.and_then(|route| route.pattern.pieces.last()) {
             // Its value is a path, in which an encoded slash has become a real one.
-            Some(Piece::Rest(_)) => rivals::check_path(request),
+            Some(Piece::Rest(_)) => rivals::check_path(ctx),
             _ => Ok(()),
         }
     }
@@ -449,23 +444,11 @@ impl Handler for Refusal {
     }
 }
 
-/// What follows the first `depth` segments of `path`, which are the prefix at which a router is nested.
-#[inline]
-fn below(mut path: &str, depth: usize) -> &str {
-    for _ in 0..depth {
-        match split_segment(path.get(1..).unwrap_or_default()) {
-            (_, "") => return "/",
-            (_, rest) => path = rest,
-        }
-    }
-    path
-}
-
 impl<T: Threading> Handler for Router<T> {
     #[inline]
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
         let depth = ctx.request.mount_depth();
-        let result = match self.choose(&mut ctx.request) {
+        let result = match self.choose(ctx) {
             Ok(endpoint) if self.layers.is_empty() && endpoint.layers.is_empty() => {
                 endpoint.handler.handle(ctx).await
             }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::wire::has_prefix;
+use crate::handlers::util::starts_in_any_case;
 use crate::{PathParams, Request, text};
 
 pub(super) struct Pattern {
@@ -182,10 +182,10 @@ impl Affixes {
 
     /// Whether `segment` would have a value if case were ignored.
     pub(super) fn fits_in_any_case(&self, segment: &str) -> bool {
-        let (segment, prefix, suffix) = (segment.as_bytes(), &*self.prefix, self.suffix.as_bytes());
+        let suffix = self.suffix.as_bytes();
         segment.len() > self.weight().0
-            && has_prefix(segment, prefix)
-            && segment[segment.len() - suffix.len()..].eq_ignore_ascii_case(suffix)
+            && starts_in_any_case(segment, &self.prefix)
+            && segment.as_bytes()[segment.len() - suffix.len()..].eq_ignore_ascii_case(suffix)
     }
 
     /// Of two that fit the same segment, the heavier is tried first.
@@ -199,4 +199,16 @@ impl Affixes {
 #[inline(always)]
 pub(super) fn split_segment(path: &str) -> (&str, &str) {
     path.split_at(path.bytes().position(|byte| byte == b'/').unwrap_or(path.len()))
+}
+
+/// What follows the first `depth` segments of `path`, which are the prefix at which a router is nested.
+#[inline]
+pub(super) fn below(mut path: &str, depth: usize) -> &str {
+    for _ in 0..depth {
+        match split_segment(path.get(1..).unwrap_or_default()) {
+            (_, "") => return "/",
+            (_, rest) => path = rest,
+        }
+    }
+    path
 }

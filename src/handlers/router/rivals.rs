@@ -5,11 +5,35 @@
 //! the path has another handler: a rival. What passes the path on whole then refuses it, while a
 //! handler that takes `{id}` for a name is not troubled.
 
-use super::below;
-use super::pattern::Piece;
+use super::pattern::{Piece, below};
+use super::readings::{PathReading, for_other_readings, has_other_readings, hides_dot_segment};
 use super::tree::{Node, Route, Scope};
-use crate::message::{PathReading, Rival};
-use crate::{Error, Request, Result, StatusCode};
+use crate::{Error, Request, RequestCtx, Result, StatusCode};
+
+/// Whether the path has another handler, when it is [read](PathReading) as other servers do. The strongest that
+/// any router has found is among the request's values.
+#[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Rival {
+    #[default]
+    None,
+    /// Only one that would match any value with a slash in it, such as a fallback.
+    Loose,
+    /// One that it has only if case is ignored.
+    InOtherCase,
+    Strong,
+}
+
+impl Rival {
+    fn of(ctx: &RequestCtx) -> Self {
+        ctx.values.get().copied().unwrap_or_default()
+    }
+
+    pub(super) fn note(self, ctx: &mut RequestCtx) {
+        if self > Self::of(ctx) {
+            ctx.values.insert(self);
+        }
+    }
+}
 
 /// The strongest rival of `chosen` among the routes of `root`. `None` stands for the fallback.
 pub(super) fn find<H>(
@@ -41,11 +65,11 @@ pub(super) fn find<H>(
     let depth = request.mount_depth();
     let mut strongest = Rival::None;
     // An upstream may get the whole path, in which a reading can move the end of the prefix.
-    request.uri().for_other_readings(0, |reading, path| {
+    for_other_readings(request.uri(), 0, |reading, path| {
         strongest = strongest.max(judge(reading, below(path, depth)));
     });
     if depth > 0 {
-        request.uri().for_other_readings(depth, |reading, path| {
+        for_other_readings(request.uri(), depth, |reading, path| {
             strongest = strongest.max(judge(reading, path));
         });
     }
@@ -54,9 +78,9 @@ pub(super) fn find<H>(
 
 /// Notes if the path itself has a route of `root` in another case.
 #[cold]
-pub(super) fn note_other_case<H>(root: &Node<H>, request: &mut Request) {
-    if root.has_route_in_other_case(below(request.path(), request.mount_depth()), false) {
-        request.note_rival(Rival::InOtherCase);
+pub(super) fn note_other_case<H>(root: &Node<H>, ctx: &mut RequestCtx) {
+    if root.has_route_in_other_case(below(ctx.request.path(), ctx.request.mount_depth()), false) {
+        Rival::InOtherCase.note(ctx);
     }
 }
 
@@ -71,15 +95,32 @@ fn is_looser<H>(other: &Route<H>, chosen: &Route<H>) -> bool {
         && first_difference.is_none_or(|(their, our)| their.rank() < our.rank())
 }
 
-/// Fails if whoever is given the whole path of `request` might find in it a place that the routers
+/// Fails with 400 if another server might read the request's path as one that the routers have not let it
+/// into, as `/admin%2Fusers`, `/admin;x/users` and `/ADMIN/users` are beside a guarded `/admin`.
+///
+/// [`ReverseProxy`](crate::handlers::ReverseProxy) checks this. Call it in a handler of your own that passes
+/// the path on.
+///
+/// ```
+/// async fn forward(ctx: &mut zerohttp::RequestCtx) -> zerohttp::Result {
+///     zerohttp::handlers::check_forwarded_path(ctx)?;
+///     // The path can now be sent to an upstream.
+///     Ok(())
+/// }
+/// ```
+pub fn check_forwarded_path(ctx: &RequestCtx) -> Result {
+    check_case(ctx)?;
+    check_path(ctx)
+}
+
+/// Fails if whoever is given the whole path might find in it a place that the routers
 /// have not let it into.
-#[inline]
-pub(crate) fn check_path(request: &Request) -> Result {
-    let cause = if !request.uri().has_other_readings() {
+pub(crate) fn check_path(ctx: &RequestCtx) -> Result {
+    let cause = if !has_other_readings(ctx.request.uri()) {
         return Ok(());
-    } else if request.uri().hides_dot_segment() {
+    } else if hides_dot_segment(ctx.request.uri()) {
         "the path has a disguised `.` or `..` in it"
-    } else if request.rival() == Rival::Strong {
+    } else if Rival::of(ctx) == Rival::Strong {
         ANOTHER_ROUTE
     } else {
         return Ok(());
@@ -88,9 +129,8 @@ pub(crate) fn check_path(request: &Request) -> Result {
 }
 
 /// Fails if whoever ignores case, as Express, ASP.NET and some file systems do, might find such a place.
-#[inline]
-pub(crate) fn check_case(request: &Request) -> Result {
-    if request.rival() == Rival::InOtherCase {
+pub(crate) fn check_case(ctx: &RequestCtx) -> Result {
+    if Rival::of(ctx) == Rival::InOtherCase {
         let cause = "the path differs from another route's only in upper and lower case";
         return Err(Error::public(StatusCode::BAD_REQUEST, cause));
     }
@@ -98,24 +138,22 @@ pub(crate) fn check_case(request: &Request) -> Result {
 }
 
 /// [`check_case`], on the systems whose files have names like that by default.
-#[inline]
-pub(crate) fn check_case_on_disk(request: &Request) -> Result {
-    if cfg!(any(windows, target_os = "macos")) { check_case(request) } else { Ok(()) }
+pub(crate) fn check_case_on_disk(ctx: &RequestCtx) -> Result {
+    if cfg!(any(windows, target_os = "macos")) { check_case(ctx) } else { Ok(()) }
 }
 
-/// Fails if `file` might be one that the routers have not let `request` have. A file's path is sure to be
+/// Fails if `file` might be one that the routers have not let the request have. A file's path is sure to be
 /// split at a slash that came in a parameter, so here any rival counts.
-#[inline]
-pub(crate) fn check_file(request: &Request, file: &str) -> Result {
-    check_case_on_disk(request)?;
-    if !request.uri().has_encoded_slash() {
+pub(crate) fn check_file(ctx: &RequestCtx, file: &str) -> Result {
+    check_case_on_disk(ctx)?;
+    if !ctx.request.uri().has_encoded_slash() {
         return Ok(());
     }
     let is_split = |(_, value): (_, &str)| value.contains('/') && file.contains(value);
-    if request.rival() != Rival::None && request.params().iter().any(is_split) {
+    if Rival::of(ctx) != Rival::None && ctx.request.params().iter().any(is_split) {
         return Err(Error::public(StatusCode::BAD_REQUEST, ANOTHER_ROUTE));
     }
-    check_path(request)
+    check_path(ctx)
 }
 
 const ANOTHER_ROUTE: &str =

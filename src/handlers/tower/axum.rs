@@ -8,32 +8,31 @@ use http::Version;
 use super::handler::ServiceHandler;
 use super::upgrade::PendingUpgrade;
 use super::uri::push_escaped;
-use crate::{Handler, RequestCtx, Result, Server, StatusCode};
+use crate::{Handler, RequestCtx, Result, StatusCode};
 
-/// axum. Needs the feature `axum`.
-impl Server {
-    /// A server for `app`, which behaves as it does under `axum::serve`.
-    ///
-    /// ```no_run
-    /// let app = axum::Router::new().route("/", axum::routing::get(async || "Hello from axum!"));
-    /// zerohttp::Server::axum(app).stop_on_signals().serve("127.0.0.1:8080")?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
-    ///
-    /// The app gets the path as it was sent, `ConnectInfo<SocketAddr>`, and upgrades such as
-    /// `WebSocketUpgrade`. Its future is dropped when the client closes its side. The server's limits,
-    /// timeouts, TLS and hooks apply, so raise [`max_body_size`](Self::max_body_size) for large uploads.
-    ///
-    /// To run an app beside this crate's routers and middleware, use [`ServiceHandler`].
-    pub fn axum(app: axum::Router) -> Self {
+/// The handler of [`Server::axum`](crate::Server::axum), for a program that puts layers around it.
+///
+/// ```
+/// use zerohttp::handlers::{Traced, tower::AxumHandler};
+///
+/// let app = AxumHandler::new(axum::Router::new());
+/// let server = zerohttp::Server::new(Traced::new(app)).default_content_type(None);
+/// ```
+///
+/// The app gets the path as it was sent, which may not be the one that a guard here has seen. So behind a
+/// `Router`, use [`ServiceHandler`].
+#[derive(Debug)]
+pub struct AxumHandler(ServiceHandler<axum::Router>);
+
+impl AxumHandler {
+    /// Wraps `app`.
+    pub fn new(app: axum::Router) -> Self {
         // This builds the routes now, and not for each request.
-        Self::new(App(ServiceHandler::new(app.with_state::<()>(())))).default_content_type(None)
+        Self(ServiceHandler::new(app.with_state::<()>(())))
     }
 }
 
-struct App(ServiceHandler<axum::Router>);
-
-impl Handler for App {
+impl Handler for AxumHandler {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
         let (request, mut uri) = (&ctx.request, String::new());
         if let Some(host) = request.host().filter(|_| request.version() == Version::HTTP_2) {

@@ -9,15 +9,13 @@ use http::{Extensions, Version};
 use http_body::Body;
 use tower_service::Service;
 
-use super::convert::{append_fields, request_head};
 use super::grpc::Pauses;
+use super::request_body::{BoxError, RequestBody};
 use super::service_body::{ServiceBody, client_left, failure};
 use super::uri::routed_uri;
-use super::{BoxError, RequestBody};
 use crate::handlers::cors;
-use crate::handlers::relay::yield_to_relayed;
-use crate::select::{Either, only_if, select};
-use crate::{Error, Handler, RequestCtx, Result, StatusCode};
+use crate::handlers::util::until;
+use crate::{ConvertError, Error, Handler, Headers, Request, RequestCtx, Result, StatusCode};
 
 type Extender = dyn Fn(&RequestCtx, &mut Extensions) + Send + Sync;
 
@@ -95,7 +93,7 @@ where
     B: Body<Error: Into<BoxError>> + 'static,
 {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let head = self.head(ctx, &routed_uri(&ctx.request)?)?;
+        let head = self.head(ctx, &routed_uri(ctx)?)?;
         // Over HTTP/2 a client that cancels says so, and a service expects to be dropped then.
         self.call(ctx, head, ctx.request.version() == Version::HTTP_2).await
     }
@@ -124,37 +122,41 @@ where
     ) -> Result {
         let pauses = Pauses::of(ctx, self.quiet_timeout);
         let (body, mut feed) = RequestBody::take(ctx, pauses);
-        let left = only_if(ends_with_client, ctx.client_left());
+        let left = ends_with_client.then(|| ctx.client_left());
         let answering = pin!(async {
             let mut service = self.service.clone();
             poll_fn(|cx| service.poll_ready(cx)).await.map_err(failure)?;
             service.call(head.map(|()| body)).await.map_err(failure)
         });
-        let (mut head, body) = match select(feed.during(answering), left).await {
-            Either::First(response) => response?.into_parts(),
-            Either::Second(()) => return Err(client_left(ctx)),
+        let Some(response) = until(left, feed.during(answering)).await else {
+            return Err(client_left(ctx));
         };
+        let (head, body) = response?.into_parts();
+        let mut theirs = Headers::try_from(&head.headers)?;
         if cors::is_in_force(ctx) {
-            let marks = head.headers.keys().filter(|name| cors::is_cors_field(name.as_str()));
-            for name in Vec::from_iter(marks.cloned()) {
-                head.headers.remove(name);
-            }
+            theirs.retain(|name, _| !cors::is_cors_field(name));
         }
-        let fields = ctx.response.set_status(head.status).headers_mut();
-        if !fields.is_empty() {
-            yield_to_relayed(fields, |name| head.headers.contains_key(name));
-        }
-        let ours = fields.len();
-        append_fields(&head.headers, fields)?;
-        match feed.fault() {
+        ctx.response.set_status(head.status).headers_mut().extend_relayed(&theirs);
+        let attached = match feed.fault() {
             // The service knows only that reading failed, and would say 400 or 500.
-            Some(fault) if head.status.as_u16() >= 400 => return Err(fault.into()),
-            _ => ServiceBody::attach(ctx, body, feed, ends_with_client).await?,
+            Some(fault) if head.status.as_u16() >= 400 => Err(fault.into()),
+            _ => ServiceBody::attach(ctx, body, feed, ends_with_client).await,
+        };
+        if attached.is_err() {
+            // As a copy they count as ours, so the error keeps the service's fields, as of its CORS layer.
+            *ctx.response.headers_mut() = Headers::from_iter(ctx.response.headers().iter());
         }
-        // Only now, so that an error of its own keeps the service's fields, as of its CORS layer.
-        ctx.response.headers_mut().mark_as_peers_from(ours);
-        Ok(())
+        attached
     }
+}
+
+fn request_head(request: &Request, uri: &str) -> Result<http::Request<()>, ConvertError> {
+    let mut head = http::Request::new(());
+    *head.method_mut() = request.method().clone();
+    *head.uri_mut() = uri.parse().map_err(|_| ConvertError::InvalidUri)?;
+    *head.version_mut() = request.version();
+    *head.headers_mut() = request.headers().try_into()?;
+    Ok(head)
 }
 
 impl<S> fmt::Debug for ServiceHandler<S> {

@@ -11,7 +11,6 @@
 
 #[cfg(feature = "axum")]
 mod axum;
-mod convert;
 mod grpc;
 mod handler;
 mod request_body;
@@ -21,9 +20,9 @@ mod service_body;
 mod upgrade;
 mod uri;
 
-pub use self::convert::ConvertError;
+#[cfg(feature = "axum")]
+pub use self::axum::AxumHandler;
 pub use self::handler::ServiceHandler;
 pub use self::request_body::RequestBody;
 pub use self::service::{HandlerService, ResponseBody};
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub use crate::ConvertError;

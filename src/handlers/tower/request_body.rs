@@ -9,13 +9,16 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http::HeaderMap;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http_body::{Body, Frame, SizeHint};
 use tokio::sync::{mpsc, oneshot};
 
-use super::convert::header_map;
 use super::grpc::Pauses;
 use crate::server::BodyReader;
-use crate::{Headers, ProtocolError, RequestCtx};
+use crate::{ConvertError, Headers, ProtocolError, RequestCtx};
+
+pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A frame, a failure, or `None` for the body's true end.
 type Piece = Option<io::Result<Frame<Bytes>>>;
@@ -161,6 +164,14 @@ pub(super) fn data_frame(bytes: &[u8]) -> Frame<Bytes> {
 }
 
 pub(super) fn trailer_frame(trailers: &Headers) -> Piece {
-    let convert = || header_map(trailers).map(Frame::trailers).map_err(io::Error::other);
+    let convert = || HeaderMap::try_from(trailers).map(Frame::trailers).map_err(io::Error::other);
     (!trailers.is_empty()).then(convert)
+}
+
+/// A service cannot know that this crate refuses a framing field there, so that is left out and the rest arrive.
+pub(super) fn append_trailers(map: &HeaderMap, trailers: &mut Headers) -> Result<(), ConvertError> {
+    let mut sent =
+        map.iter().filter(|(name, _)| ![CONTENT_LENGTH, TRANSFER_ENCODING].contains(name));
+    let appended = sent.try_for_each(|(name, value)| trailers.try_append(name, value));
+    appended.map_err(|_| ConvertError::InvalidField)
 }

@@ -16,10 +16,9 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 use tower_service::Service;
 
-use super::convert::{append_fields, append_trailers, response_head};
-use super::request_body::{data_frame, trailer_frame};
+use super::request_body::{BoxError, append_trailers, data_frame, trailer_frame};
 use crate::client::{Download, Upload};
-use crate::select::{Either, select};
+use crate::handlers::util::until;
 use crate::{Client, Request, Response, Server};
 
 const PIPE_SIZE: usize = 64 * 1024;
@@ -86,10 +85,10 @@ async fn serve(server: Server, mut arrivals: mpsc::UnboundedReceiver<DuplexStrea
     let server = server.into_local();
     let mut trims = tokio::time::interval(Duration::from_secs(1));
     loop {
-        match select(trims.tick(), arrivals.recv()).await {
-            Either::First(_) => server.trim(),
-            Either::Second(Some(pipe)) => drop(spawn_local(server.serve_connection(pipe))),
-            Either::Second(None) => return,
+        match until(Some(pin!(trims.tick())), pin!(arrivals.recv())).await {
+            Some(Some(pipe)) => drop(spawn_local(server.serve_connection(pipe))),
+            Some(None) => return,
+            None => server.trim(),
         }
     }
 }
@@ -123,12 +122,12 @@ where
 async fn exchange<B: Body<Data: Send> + Send + 'static>(
     client: &Client,
     theirs: http::Request<B>,
-) -> Result<http::Response<ResponseBody>, super::BoxError> {
+) -> Result<http::Response<ResponseBody>, BoxError> {
     let ((head, body), mut request) = (theirs.into_parts(), Request::new());
     request.set_uri(head.uri.path_and_query().map_or("/", |target| target.as_str()))?;
     request.set_method(head.method).uri_mut().set_host("localhost")?;
     let fields = request.headers_mut();
-    append_fields(&head.headers, fields)?;
+    *fields = (&head.headers).try_into()?;
     // A field that it lists may by now be one that a layer has set, and this call is no hop anyway.
     fields.remove("connection");
     fields.strip_hop_by_hop();
@@ -148,7 +147,10 @@ async fn exchange<B: Body<Data: Send> + Send + 'static>(
     let mut response = Response::new();
     let download = Some(reply.response(&mut response).await?);
     response.headers_mut().strip_hop_by_hop();
-    Ok(response_head(&response)?.map(|()| ResponseBody { download, _uploading: uploading }))
+    let mut theirs = http::Response::new(ResponseBody { download, _uploading: uploading });
+    *theirs.status_mut() = response.status();
+    *theirs.headers_mut() = response.headers().try_into()?;
+    Ok(theirs)
 }
 
 /// After a failure the upload is dropped unfinished, which the handler sees as a cut body.

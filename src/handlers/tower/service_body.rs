@@ -7,12 +7,10 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http_body::Body;
+use tokio::time::timeout;
 
-use super::BoxError;
-use super::convert::append_trailers;
-use super::request_body::Feed;
-use crate::handlers::relay::is_event_stream;
-use crate::select::{Either, only_if, race, select};
+use super::request_body::{BoxError, Feed, append_trailers};
+use crate::handlers::util::{is_event_stream, until};
 use crate::server::{BodySource, Sink};
 use crate::{Error, Method, ProtocolError, RequestCtx, Response, Result, StatusCode};
 
@@ -76,7 +74,7 @@ impl<B: Body<Error: Into<BoxError>> + 'static> ServiceBody<B> {
         // A client that has only finished sending looks like one that has left. So as a rule just the one
         // kind of body that may stay silent for ever is given up on that sign.
         let ends_with_client = ends_with_client || is_event_stream(response);
-        let front = response.parts.body.share().unwrap_or_default();
+        let front = response.share_body().unwrap_or_default();
         let len = response.content_length();
         ctx.set_body_source(Self { front, rest, feed, has_all, ends_with_client }, len);
         Ok(())
@@ -86,18 +84,14 @@ impl<B: Body<Error: Into<BoxError>> + 'static> ServiceBody<B> {
 impl<B: Body<Error: Into<BoxError>> + 'static> BodySource for ServiceBody<B> {
     async fn pump(&mut self, ctx: &mut RequestCtx, sink: &mut Sink) -> Result {
         let Self { front, rest, feed, has_all, ends_with_client } = self;
-        let left = only_if(*ends_with_client, ctx.client_left());
+        let left = ends_with_client.then(|| ctx.client_left());
         {
             let copying = pin!(async {
                 sink.write_all(&std::mem::take(front)).await?;
                 loop {
                     let next = poll_fn(|cx| poll_data(rest.as_mut(), cx, &mut ctx.response));
                     let data = if *has_all {
-                        let timeout = async {
-                            Box::pin(tokio::time::sleep(TRAILERS_TIMEOUT)).await;
-                            Ok(None)
-                        };
-                        race(next, timeout).await?
+                        Box::pin(timeout(TRAILERS_TIMEOUT, next)).await.unwrap_or(Ok(None))?
                     } else {
                         next.await?
                     };
@@ -106,7 +100,7 @@ impl<B: Body<Error: Into<BoxError>> + 'static> BodySource for ServiceBody<B> {
                     tokio::task::coop::consume_budget().await;
                 }
             });
-            if let Either::First(copied) = select(feed.during(copying), left).await {
+            if let Some(copied) = until(left, feed.during(copying)).await {
                 return copied;
             }
         }

@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::io;
 use std::pin::Pin;
 use std::sync::mpsc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use http::{Extensions, StatusCode};
 use hyper::upgrade::OnUpgrade;
@@ -17,7 +17,6 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 
 use crate::Upgraded;
-use crate::transport::now_or_never;
 
 const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: any\r\n\r\n";
 
@@ -41,7 +40,7 @@ impl PendingUpgrade {
         let stream = TokioIo::new(Prelude { request: REQUEST, coming, connection: None });
         let serving = hyper::server::conn::http1::Builder::new().serve_connection(stream, accept);
         let mut hyper = Box::pin(serving.with_upgrades());
-        now_or_never(&mut hyper);
+        _ = hyper.as_mut().poll(&mut Context::from_waker(Waker::noop()));
         extensions.insert(offered.try_recv().ok()?);
         Some(Self { hyper, connection })
     }

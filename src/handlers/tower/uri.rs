@@ -3,12 +3,13 @@
 use std::fmt::Write as _;
 
 use crate::handlers::router::rivals;
-use crate::{Request, Result, Uri};
+use crate::{RequestCtx, Result};
 
 /// The URI with the path that was routed, below the mount. With the path as it was sent, `/admin/../x`
 /// would pass a guard here as `/x` and then match `/admin/{*rest}` in the service.
-pub(super) fn routed_uri(request: &Request) -> Result<String> {
-    rivals::check_path(request)?;
+pub(super) fn routed_uri(ctx: &RequestCtx) -> Result<String> {
+    rivals::check_path(ctx)?;
+    let request = &ctx.request;
     let uri = request.uri();
     let mut out = String::with_capacity(uri.target().len());
     if !uri.target().starts_with(b"/") {
@@ -23,8 +24,7 @@ pub(super) fn routed_uri(request: &Request) -> Result<String> {
         return Ok(out);
     }
 
-    let mut stripped = Uri::new();
-    stripped.copy_target(uri);
+    let mut stripped = uri.clone();
     stripped.strip_segments(request.mount_depth());
     // That may leave `//`, which a router reads as one slash.
     let path = stripped.raw_path();

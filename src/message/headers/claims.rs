@@ -67,18 +67,33 @@ impl Headers {
         self.author = Author::Peer;
     }
 
-    /// Notes that the fields from the one with the index `first` on are a peer's.
-    #[cfg(feature = "tower")]
-    pub(crate) fn mark_as_peers_from(&mut self, first: usize) {
+    /// Appends the fields of a response that was made elsewhere, such as a service's. An error that takes the
+    /// response's place later has none of them.
+    ///
+    /// A field that is here already, as from middleware, stays unless `theirs` has one of its name. `Set-Cookie`
+    /// and `Vary` always stay, and so does the `Cache-Control` beside a cookie.
+    ///
+    /// ```
+    /// use zerohttp::Headers;
+    ///
+    /// let mut headers = Headers::from_iter([("Server", "ours"), ("Vary", "Origin")]);
+    /// headers.extend_relayed(&Headers::from_iter([("Server", "theirs"), ("Vary", "Accept")]));
+    /// assert!(headers.get_all("server").eq(["theirs"]));
+    /// assert!(headers.get_all("vary").eq(["Origin", "Accept"]));
+    /// ```
+    pub fn extend_relayed(&mut self, theirs: &Self) {
+        self.yield_to(theirs);
+        let ours = self.len();
+        self.extend(theirs.iter());
         self.mark_as_peers();
-        if first == 0 {
+        if ours == 0 {
             return;
         }
         let mut claims = self.claims.take().unwrap_or_default();
         claims.clear();
-        for (name, _) in self.iter_bytes().take(first) {
+        for (name, _) in self.iter_bytes().take(ours) {
             if claims.position(name).is_none() {
-                let own = self.positions(name).take_while(|&index| index < first).count();
+                let own = self.positions(name).take_while(|&index| index < ours).count();
                 claims.push(name, own..self.positions(name).count());
             }
         }
@@ -86,8 +101,22 @@ impl Headers {
         self.author = Author::Both;
     }
 
-    /// The fields that the program has put among a peer's.
-    pub(crate) fn added_by_program(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+    /// Keeps the fields that [stay](Self::extend_relayed) beside those of a relayed response.
+    pub(crate) fn yield_to(&mut self, theirs: &Self) {
+        // What keeps our cookie out of shared caches is not for the upstream to lift.
+        let has_cookie = self.contains("set-cookie");
+        self.retain(|name, _| {
+            let is = |other: &str| other.eq_ignore_ascii_case(name);
+            is("set-cookie")
+                || is("vary")
+                || (has_cookie && is("cache-control"))
+                || !theirs.contains(name)
+        });
+    }
+
+    /// The names and values that the program has set or appended since a peer's fields were received or
+    /// [relayed](Self::extend_relayed). A gateway can trust these where it would not trust a visitor's own.
+    pub fn added_by_program(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.claimed().flat_map(|(name, peers)| {
             let values = self.get_all_bytes(name).enumerate();
             values
@@ -115,9 +144,10 @@ impl Headers {
         self.claim(name, Edit::Adds);
     }
 
-    /// Whether the program has claimed `name`, in any spelling.
-    pub(crate) fn has_claimed(&self, name: &[u8]) -> bool {
-        self.claimed().any(|(claimed, _)| is_cgi_twin(claimed, name))
+    /// Whether the program has set, appended or removed `name` among a peer's fields, in
+    /// [any spelling](Self#a-visitors-fields).
+    pub fn is_edited(&self, name: impl AsRef<[u8]>) -> bool {
+        self.claimed().any(|(claimed, _)| is_cgi_twin(claimed, name.as_ref()))
     }
 
     fn claimed(&self) -> impl Iterator<Item = (&[u8], Range<usize>)> {
@@ -152,9 +182,15 @@ impl Headers {
         if std::mem::replace(&mut self.author, Author::Both) == Author::Peer {
             claims.clear();
         }
+        let is_concerned =
+            |other: &[u8]| is_cgi_twin(other, name) || eq_ignore_case(other, b"connection");
         match claims.position(name) {
             Some(index) if edit == Edit::Replaces => claims.entries[index].peers = 0..0,
             Some(_) => {}
+            // One pass settles the usual case, as a proxy's forwarding fields are: the name is a new one.
+            None if !self.iter_bytes().any(|(other, _)| is_concerned(other)) => {
+                claims.push(name, 0..0)
+            }
             None => {
                 let was_listed = self.unlist(name);
                 let is_displaced = |other: &[u8]| match eq_ignore_case(other, name) {

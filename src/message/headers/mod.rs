@@ -123,6 +123,17 @@ impl Headers {
         self.positions(name).map(|index| self.fields[index].value.of(&self.bytes))
     }
 
+    /// The items of the comma-separated list in the `name` fields, trimmed and without the empty ones
+    /// (RFC 9110 §5.6.1). It is meant for tokens: a comma inside a quoted string separates too.
+    ///
+    /// ```
+    /// let headers = zerohttp::Headers::from_iter([("Vary", "Origin, Accept"), ("Vary", "Cookie")]);
+    /// assert!(headers.get_list("vary").eq([&b"Origin"[..], b"Accept", b"Cookie"]));
+    /// ```
+    pub fn get_list(&self, name: impl AsRef<[u8]>) -> impl Iterator<Item = &[u8]> {
+        self.get_all_bytes(name).flat_map(wire::list_items)
+    }
+
     /// Whether there is a field called `name`.
     #[inline]
     pub fn contains(&self, name: impl AsRef<[u8]>) -> bool {

@@ -80,6 +80,25 @@ impl Uri {
         Ok(uri)
     }
 
+    /// `origin` as a browser writes it in the `Origin` field: in lower case, without a final slash or its
+    /// scheme's own port (RFC 6454 §6.2). `None` if it is more or less than a scheme, a host and a port.
+    ///
+    /// ```
+    /// # use zerohttp::Uri;
+    /// assert_eq!(Uri::normalize_origin("HTTPS://Example.com:443/").unwrap(), "https://example.com");
+    /// assert_eq!(Uri::normalize_origin("https://example.com/app"), None);
+    /// ```
+    pub fn normalize_origin(origin: &str) -> Option<String> {
+        let uri: Self = origin.parse().ok()?;
+        let is_bare = uri.target() == b"/" && uri.username().is_none() && uri.fragment().is_none();
+        let host = match (uri.scheme(), uri.port()) {
+            ("http", Some(80)) | ("https", Some(443)) => uri.host()?,
+            _ => uri.authority()?,
+        };
+        let is_valid = is_bare && origin.contains("://") && !host.contains('*');
+        is_valid.then(|| format!("{}://{host}", uri.scheme()))
+    }
+
     pub(crate) fn remove_default_port(&mut self) {
         if let ("http" | "ws", Some(80)) | ("https" | "wss", Some(443)) =
             (self.scheme(), self.port())

@@ -73,6 +73,18 @@ impl Uri {
         path::prepend(target, prefix, &RAW_PATH);
     }
 
+    /// Whether the path has a `%2F`, a `%5C` or a backslash. None of them ends a segment here, but
+    /// some servers take them for slashes.
+    pub fn has_encoded_slash(&self) -> bool {
+        let path = self.raw_path();
+        memchr::memchr2_iter(b'%', b'\\', path).any(|at| {
+            matches!(
+                path[at..],
+                [b'\\', ..] | [_, b'2', b'f' | b'F', ..] | [_, b'5', b'c' | b'C', ..]
+            )
+        })
+    }
+
     pub(super) fn has_dot_segments(&self) -> bool {
         path::plain(&self.target).is_none() && pieces(self.raw_path()).any(|it| dots(it) > 0)
     }

@@ -6,7 +6,6 @@ mod forward;
 pub(super) mod lenient;
 mod origin;
 mod path;
-mod readings;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -14,7 +13,6 @@ mod tests;
 use std::{fmt, hash, str::FromStr};
 
 pub use self::error::UriError;
-pub(crate) use self::readings::PathReading;
 use self::{
     origin::{OptionalText, Origin, SetBy},
     path::CleanPath,
@@ -226,7 +224,7 @@ impl Uri {
 
     /// The path, if it needs no cleaning and every server reads it alike.
     #[inline]
-    pub(crate) fn plain_path(&self) -> Option<&str> {
+    fn plain_path(&self) -> Option<&str> {
         match self.target.as_slice() {
             target @ [b'/', ..] => path::plain(target),
             _ => as_utf8(self.raw_path()),

@@ -4,7 +4,7 @@ use crate::message::{lossy::Lossy, percent, text::split_at_first};
 use crate::wire::short::splat;
 
 /// The path of `target`, if it is its own clean form: no escape, no `//`, no segment that starts
-/// with a dot, and only ASCII. Nor has it a `;` or a `\`, which [others](super::readings) act on.
+/// with a dot, and only ASCII. Nor has it a `;` or a `\`, which other servers act on.
 #[inline]
 #[allow(unsafe_code, reason = "checking for UTF-8 again would double the instructions")]
 pub(super) fn plain(target: &[u8]) -> Option<&str> {

@@ -84,8 +84,9 @@ impl Error {
         Self::with(status, None, Kind::Private)
     }
 
-    /// Turns a request down, for a `cause` that is no failure of the server's.
-    pub(crate) fn refusal(status: StatusCode, cause: impl Into<Cause>) -> Self {
+    /// Like [`public`](Self::public), for a request that is turned down through no failure of the server's, as
+    /// when load is shed. Even with a 5xx it is logged only at `DEBUG`. The client is told `{cause:#}`.
+    pub fn refusal(status: StatusCode, cause: impl Into<Cause>) -> Self {
         Self::with(status, Some(cause.into()), Kind::Refusal)
     }
 
@@ -142,8 +143,8 @@ impl Error {
         std::iter::successors(self.cause().and_then(|cause| cause.source()), |error| error.source())
     }
 
-    /// The cause and the errors behind it, for the log.
-    pub(crate) fn with_sources(&self) -> String {
+    /// The cause and the errors behind it in one line, for a log. It may hold what a client should not see.
+    pub fn with_sources(&self) -> String {
         let mut text = self.cause().map_or_else(|| self.to_string(), ToString::to_string);
         for source in self.sources() {
             // Some errors repeat their source in their own message.

@@ -74,7 +74,7 @@ impl ConnectionInfo {
     }
 
     /// Whether the peer is on a Unix socket that the server listens on, and speaks for itself.
-    pub(crate) fn is_unix_socket(&self) -> bool {
+    pub fn is_unix_socket(&self) -> bool {
         let is_other = |info: &HandshakeInfo| info.is_anonymous || info.proxy_addr.is_some();
         self.remote_addr.ip().is_unspecified() && !self.handshake.as_deref().is_some_and(is_other)
     }

@@ -22,12 +22,12 @@ use crate::server::tls::{
     hand_off::AlpnHandler,
     settings::{Tls, TlsOutcome},
 };
-use crate::transport::{Stream, TrustedNetworks, deadline_after, timeout_with_grace};
+use crate::transport::{Networks, Stream, deadline_after, timeout_with_grace};
 
 /// What a listener's connections begin with.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Handshake {
-    pub(crate) proxies: Option<TrustedNetworks>,
+    pub(crate) proxies: Option<Networks>,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<Tls>,
 }

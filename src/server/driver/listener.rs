@@ -14,7 +14,7 @@ use super::inherit::{Inheritance, Predecessor};
 use crate::server::core::error::about;
 #[cfg(feature = "tls")]
 use crate::server::tls::settings::Tls;
-use crate::transport::{TrustedNetworks, misuse};
+use crate::transport::{Networks, misuse};
 
 /// The longest silence before TCP keep-alive probes that Linux allows (`MAX_TCP_KEEPIDLE`).
 const MAX_KEEPALIVE: Duration = Duration::from_secs(32_767);
@@ -194,7 +194,7 @@ impl Listener {
         mut self,
         trusted: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> io::Result<Self> {
-        self.handshake.proxies = Some(TrustedNetworks::parse(trusted)?);
+        self.handshake.proxies = Some(Networks::parse(trusted)?);
         Ok(self)
     }
 

@@ -5,8 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::wire::is_forbidden_trailer;
-use crate::{Headers, Request, Response};
+use super::{Headers, Request, Response};
 
 /// Why a message could not be converted to or from the `http` crate's.
 ///
@@ -53,8 +52,13 @@ impl TryFrom<&Request> for http::Request<Bytes> {
 
     fn try_from(request: &Request) -> Result<Self, ConvertError> {
         let body = request.try_body().ok_or(ConvertError::BodyNotInMemory)?;
-        let head = request_head(request, &request.uri().to_request_target())?;
-        Ok(head.map(|()| Bytes::copy_from_slice(body)))
+        let mut theirs = Self::new(Bytes::copy_from_slice(body));
+        let uri = request.uri().to_request_target();
+        *theirs.method_mut() = request.method().clone();
+        *theirs.uri_mut() = uri.parse().map_err(|_| ConvertError::InvalidUri)?;
+        *theirs.version_mut() = request.version();
+        *theirs.headers_mut() = request.headers().try_into()?;
+        Ok(theirs)
     }
 }
 
@@ -64,7 +68,11 @@ impl TryFrom<&Response> for http::Response<Bytes> {
 
     fn try_from(response: &Response) -> Result<Self, ConvertError> {
         let body = response.try_body().ok_or(ConvertError::BodyNotInMemory)?;
-        Ok(response_head(response)?.map(|()| Bytes::copy_from_slice(body)))
+        let mut theirs = Self::new(Bytes::copy_from_slice(body));
+        *theirs.status_mut() = response.status();
+        *theirs.version_mut() = response.version();
+        *theirs.headers_mut() = response.headers().try_into()?;
+        Ok(theirs)
     }
 }
 
@@ -73,10 +81,11 @@ impl<B: Into<Bytes>> TryFrom<http::Request<B>> for Request {
     type Error = ConvertError;
 
     fn try_from(theirs: http::Request<B>) -> Result<Self, ConvertError> {
-        let ((head, body), mut request) = (theirs.into_parts(), Self::new());
+        let (head, body) = theirs.into_parts();
+        let mut request = Self::new();
         request.set_uri(head.uri.to_string()).map_err(|_| ConvertError::InvalidUri)?;
         request.set_method(head.method).set_version(head.version).set_body_shared(body);
-        append_fields(&head.headers, request.headers_mut())?;
+        *request.headers_mut() = Headers::try_from(&head.headers)?;
         Ok(request)
     }
 }
@@ -86,54 +95,37 @@ impl<B: Into<Bytes>> TryFrom<http::Response<B>> for Response {
     type Error = ConvertError;
 
     fn try_from(theirs: http::Response<B>) -> Result<Self, ConvertError> {
-        let ((head, body), mut response) = (theirs.into_parts(), Self::new());
+        let (head, body) = theirs.into_parts();
+        let mut response = Self::new();
         response.set_status(head.status).set_body_shared(body);
-        append_fields(&head.headers, response.headers_mut())?;
+        *response.headers_mut() = Headers::try_from(&head.headers)?;
         Ok(response)
     }
 }
 
-pub(super) fn request_head(
-    request: &Request,
-    uri: &str,
-) -> Result<http::Request<()>, ConvertError> {
-    let mut head = http::Request::new(());
-    *head.method_mut() = request.method().clone();
-    *head.uri_mut() = uri.parse().map_err(|_| ConvertError::InvalidUri)?;
-    *head.version_mut() = request.version();
-    *head.headers_mut() = header_map(request.headers())?;
-    Ok(head)
+impl TryFrom<&Headers> for HeaderMap {
+    type Error = ConvertError;
+
+    fn try_from(fields: &Headers) -> Result<Self, ConvertError> {
+        let convert = || {
+            fields.check().ok()?;
+            let mut map = Self::try_with_capacity(fields.len()).ok()?;
+            for (name, value) in fields.iter() {
+                let name = HeaderName::from_bytes(name.as_bytes()).ok()?;
+                map.try_append(name, HeaderValue::from_bytes(value).ok()?).ok()?;
+            }
+            Some(map)
+        };
+        convert().ok_or(ConvertError::InvalidField)
+    }
 }
 
-pub(super) fn response_head(response: &Response) -> Result<http::Response<()>, ConvertError> {
-    let mut head = http::Response::new(());
-    *head.status_mut() = response.status();
-    *head.version_mut() = response.version();
-    *head.headers_mut() = header_map(response.headers())?;
-    Ok(head)
-}
+impl TryFrom<&HeaderMap> for Headers {
+    type Error = ConvertError;
 
-pub(super) fn header_map(fields: &Headers) -> Result<HeaderMap, ConvertError> {
-    let convert = || {
-        fields.check().ok()?;
-        let mut map = HeaderMap::try_with_capacity(fields.len()).ok()?;
-        for (name, value) in fields.iter() {
-            let name = HeaderName::from_bytes(name.as_bytes()).ok()?;
-            map.try_append(name, HeaderValue::from_bytes(value).ok()?).ok()?;
-        }
-        Some(map)
-    };
-    convert().ok_or(ConvertError::InvalidField)
-}
-
-pub(super) fn append_fields(map: &HeaderMap, fields: &mut Headers) -> Result<(), ConvertError> {
-    let appended = map.iter().try_for_each(|(name, value)| fields.try_append(name, value));
-    appended.map_err(|_| ConvertError::InvalidField)
-}
-
-/// A service cannot know which trailers this crate refuses, so those are left out and the rest arrive.
-pub(super) fn append_trailers(map: &HeaderMap, trailers: &mut Headers) -> Result<(), ConvertError> {
-    let mut sent = map.iter().filter(|(name, _)| !is_forbidden_trailer(name.as_ref()));
-    let appended = sent.try_for_each(|(name, value)| trailers.try_append(name, value));
-    appended.map_err(|_| ConvertError::InvalidField)
+    fn try_from(map: &HeaderMap) -> Result<Self, ConvertError> {
+        let fields = Self::from_iter(map);
+        fields.check().map_err(|_| ConvertError::InvalidField)?;
+        Ok(fields)
+    }
 }

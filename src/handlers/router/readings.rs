@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 
-use super::Uri;
+use crate::Uri;
 
 /// A set of the bytes that some server acts on, and this one does not.
 #[derive(Clone, Copy)]
-pub(crate) struct PathReading(u8);
+pub(super) struct PathReading(u8);
 
 const ESCAPED_SLASH: u8 = 1;
 const BACKSLASH: u8 = 1 << 1;
@@ -20,12 +20,19 @@ const SEMICOLONS: u8 = SEMICOLON | ESCAPED_SEMICOLON;
 const SPLITS_FIRST: u8 = 1 << 5;
 
 thread_local! {
-    static SCRATCH: Cell<Option<Box<(Uri, Uri)>>> = const { Cell::new(None) };
+    static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
+}
+
+#[derive(Default)]
+struct Scratch {
+    forwarded: Uri,
+    respelled: Vec<u8>,
+    read: Uri,
 }
 
 impl PathReading {
     /// Whether it takes anything for a slash that is not one.
-    pub(crate) fn splits(self) -> bool {
+    pub(super) fn splits(self) -> bool {
         self.0 & SLASHES != 0
     }
 
@@ -70,48 +77,41 @@ fn kind_of(path: &[u8]) -> (u8, usize) {
     }
 }
 
-/// Other servers' readings.
-impl Uri {
-    /// Whether the path has a `%2F`, a `%5C` or a backslash. None of them ends a segment here, but
-    /// some servers take them for slashes.
-    pub fn has_encoded_slash(&self) -> bool {
-        let path = self.raw_path();
-        memchr::memchr2_iter(b'%', b'\\', path).any(|at| kind_of(&path[at..]).0 & SLASHES != 0)
-    }
+/// Whether the path has a byte that servers read in different ways.
+pub(super) fn has_other_readings(uri: &Uri) -> bool {
+    // The whole target is searched, since most have none of these, and finding the query costs as much.
+    let target = uri.target();
+    memchr::memchr3_iter(b'%', b'\\', b';', target)
+        .find(|&at| kind_of(&target[at..]).0 != 0)
+        .is_some_and(|at| at < uri.raw_path().len())
+}
 
-    /// Whether the path has a byte that servers read in different ways.
-    pub(crate) fn has_other_readings(&self) -> bool {
-        let path = self.raw_path();
-        memchr::memchr3_iter(b'%', b'\\', b';', path).any(|at| kind_of(&path[at..]).0 != 0)
-    }
+/// Whether a server that splits at an encoded slash, or drops what follows a semicolon, would
+/// find a dot segment.
+pub(super) fn hides_dot_segment(uri: &Uri) -> bool {
+    let is_dots =
+        |piece: &[u8]| matches!(piece, b"." | b".." | [b'.', b';', ..] | [b'.', b'.', b';', ..]);
+    uri.segments_bytes().any(|it| it.split(|byte| matches!(byte, b'/' | b'\\')).any(is_dots))
+}
 
-    /// Whether a server that splits at an encoded slash, or drops what follows a semicolon, would
-    /// find a dot segment.
-    pub(crate) fn hides_dot_segment(&self) -> bool {
-        let is_dots = |piece: &[u8]| {
-            matches!(piece, b"." | b".." | [b'.', b';', ..] | [b'.', b'.', b';', ..])
-        };
-        self.segments_bytes().any(|it| it.split(|byte| matches!(byte, b'/' | b'\\')).any(is_dots))
+/// Shows `visit` each other reading of the path below its first `skipped` segments, in the form
+/// of [`Uri::path`]. There are at most 52, and one for a path with one kind of disputed byte.
+pub(super) fn for_other_readings(
+    uri: &Uri,
+    skipped: usize,
+    mut visit: impl FnMut(PathReading, &str),
+) {
+    let mut scratch = SCRATCH.take().unwrap_or_default();
+    let Scratch { forwarded, respelled, read } = &mut *scratch;
+    forwarded.clone_from(uri);
+    forwarded.strip_segments(skipped);
+    for reading in PathReading::all_of(forwarded.raw_path()) {
+        respelled.clear();
+        reading.respell(forwarded.raw_path(), respelled);
+        read.set_raw_path(&respelled);
+        visit(reading, read.path());
     }
-
-    /// Shows `visit` each other reading of the path below its first `skipped` segments, in the form
-    /// of [`path`](Self::path). There are at most 52, and one for a path with one kind of disputed byte.
-    pub(crate) fn for_other_readings(
-        &self,
-        skipped: usize,
-        mut visit: impl FnMut(PathReading, &str),
-    ) {
-        let mut scratch = SCRATCH.take().unwrap_or_default();
-        let (forwarded, read) = &mut *scratch;
-        forwarded.copy_target(self);
-        forwarded.strip_segments(skipped);
-        for reading in PathReading::all_of(forwarded.raw_path()) {
-            read.reset();
-            reading.respell(forwarded.raw_path(), read.target_mut());
-            visit(reading, read.path());
-        }
-        SCRATCH.set(Some(scratch));
-    }
+    SCRATCH.set(Some(scratch));
 }
 
 #[cfg(test)]
@@ -129,14 +129,14 @@ mod tests {
             ("/a;../b%252F/..c?%2F..%2F", false, false),
         ] {
             let uri: Uri = target.parse().unwrap();
-            assert_eq!((uri.has_encoded_slash(), uri.hides_dot_segment()), (has_slash, hides_dots));
+            assert_eq!((uri.has_encoded_slash(), hides_dot_segment(&uri)), (has_slash, hides_dots));
         }
     }
 
     fn readings(target: &str, skipped: usize) -> Vec<String> {
         let uri: Uri = target.parse().unwrap();
         let mut paths = Vec::new();
-        uri.for_other_readings(skipped, |_, path| paths.push(path.to_owned()));
+        for_other_readings(&uri, skipped, |_, path| paths.push(path.to_owned()));
         paths
     }
 
