@@ -1,15 +1,14 @@
 //! Applies the rules of [`encode`] to a [`Request`] or a [`Response`].
 
-use std::error::Error;
 use std::io;
 
 use http::{StatusCode, Version};
 
-use super::{InvalidField, Known, Parts, Request, Response, Source};
-use crate::wire::Framing;
+use super::{Headers, InvalidField, Known, Parts, Request, Response, Source};
 use crate::wire::encode::{self, DateLine, MethodKind, Persistence, ResponseFraming};
 #[cfg(feature = "http2")]
 use crate::wire::http2::{hpack::Block, is_connection_specific};
+use crate::wire::{Framing, Outgoing, misuse};
 
 /// A response whose framing is decided. The sender reads from it what becomes of the connection,
 /// and then writes the head.
@@ -179,39 +178,48 @@ impl Request {
     #[inline]
     pub(crate) fn framing(&self) -> io::Result<Framing> {
         let Parts { version, body, trailers, .. } = &self.parts;
-        self.parts.check().map_err(invalid)?;
-        body.check_not_misread().map_err(invalid)?;
+        self.parts.check().map_err(misuse)?;
+        body.check_not_misread().map_err(misuse)?;
         match body.len() {
             Some(len) => {
                 Ok(encode::request_framing(self.method(), *version, len, !trailers.is_empty()))
             }
             None if matches!(body.source, Source::Reader { .. }) => self.stream_framing(),
-            None => Err(invalid(body.absence())),
+            None => Err(misuse(body.absence())),
         }
     }
 
     /// Decides how a body is sent whose length only the fields can tell.
     pub(crate) fn stream_framing(&self) -> io::Result<Framing> {
-        let declared = self.headers().declared_length().map_err(invalid)?;
+        let declared = self.headers().declared_length().map_err(misuse)?;
         encode::stream_framing(self.version(), declared, !self.trailers().is_empty())
-            .map_err(invalid)
+            .map_err(misuse)
     }
 
     /// The framing that the fields announce, for a caller who wrote them itself.
     pub(crate) fn announced_framing(&self) -> io::Result<Framing> {
         let headers = self.headers();
         encode::announced_framing(
-            headers.declared_length().map_err(invalid)?,
+            headers.declared_length().map_err(misuse)?,
             headers.known().has(Known::TRANSFER_ENCODING),
             headers.has_token("transfer-encoding", "chunked"),
         )
-        .map_err(invalid)
+        .map_err(misuse)
     }
 }
 
-#[cold]
-fn invalid(cause: impl Into<Box<dyn Error + Send + Sync>>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, cause)
+/// Appends the end of a body. Fails if that is shorter than was declared, or if `trailers` cannot be sent.
+pub(crate) fn end_body(out: &mut Vec<u8>, encoder: Outgoing, trailers: &Headers) -> io::Result<()> {
+    encoder.check_end()?;
+    if encoder == Outgoing::Chunked {
+        super::check_trailers(trailers).map_err(misuse)?;
+        out.extend_from_slice(encode::LAST_CHUNK);
+        for (name, value) in super::sent_trailers(trailers) {
+            encode::field(out, name.as_bytes(), value);
+        }
+        out.extend_from_slice(encode::CRLF);
+    }
+    Ok(())
 }
 
 #[cfg(test)]

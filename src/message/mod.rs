@@ -55,7 +55,7 @@ pub use self::{
 pub(crate) use self::{
     body::{Body, Source},
     form::URLENCODED,
-    head::{DefaultFields, ResponseEncoder},
+    head::{DefaultFields, ResponseEncoder, end_body},
     headers::Known,
     lazy::Lazy,
     parts::{Parts, check_trailers, sent_trailers},

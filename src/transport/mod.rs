@@ -4,13 +4,12 @@
 //! Everything here is polled rather than awaited, so that a caller can hold its state behind a
 //! borrow that lasts one poll, and so that dropping a future never loses bytes.
 
+pub(crate) mod body;
 mod buffered_io;
 mod grace;
-mod incoming;
 mod linger;
 mod message_reader;
 mod network;
-mod outgoing;
 mod pipe;
 mod poll;
 #[cfg(unix)]
@@ -28,12 +27,10 @@ mod upgraded;
 
 pub(crate) use self::buffered_io::BufferedIo;
 pub(crate) use self::grace::{Grace, timeout_with_grace};
-pub(crate) use self::incoming::Incoming;
 pub(crate) use self::linger::{LONG_OUTPUT, Linger, LingerLimits, Receipt};
 pub use self::message_reader::MessageReader;
 pub use self::network::Networks;
 pub(crate) use self::network::{ClientKey, Network};
-pub(crate) use self::outgoing::{Outgoing, misuse};
 pub(crate) use self::pipe::Pipe;
 pub(crate) use self::poll::{now_or_never, poll_later, poll_read_buffered};
 #[cfg(unix)]
@@ -44,4 +41,4 @@ pub(crate) use self::stall::{Activity, MinRate, Progress, StallTimer};
 pub(crate) use self::stream::Stream;
 pub(crate) use self::timer::{Timer, deadline_after, timeout_at};
 pub use self::upgraded::Upgraded;
-pub(crate) use crate::wire::protocol_error;
+pub(crate) use crate::wire::{Outgoing, misuse, protocol_error};

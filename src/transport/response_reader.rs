@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use http::{Method, StatusCode};
 
-use super::incoming::{self, ignore_missing_alert};
+use super::body::{self, ignore_missing_alert};
 use super::{BufferedIo, Pipe};
 use crate::message::{Headers, Response};
 use crate::wire::{
@@ -117,7 +117,7 @@ impl ResponseReader {
         Ok(())
     }
 
-    /// Appends the next bytes of the body. See [`incoming::poll_body`].
+    /// Appends the next bytes of the body. See [`body::poll_read`].
     #[inline]
     pub(crate) fn poll_body(
         &mut self,
@@ -127,17 +127,17 @@ impl ResponseReader {
         trailers: &mut Headers,
         limit: u64,
     ) -> Poll<io::Result<usize>> {
-        incoming::poll_body(cx, io, &mut self.body, body, trailers, limit)
+        body::poll_read(cx, io, &mut self.body, body, trailers, limit)
     }
 
-    /// See [`incoming::poll_fill_pipe`].
+    /// See [`body::poll_fill_pipe`].
     pub(crate) fn poll_fill_pipe(
         &mut self,
         cx: &mut Context<'_>,
         io: &mut BufferedIo,
         pipe: &mut Pipe,
     ) -> Poll<io::Result<usize>> {
-        incoming::poll_fill_pipe(cx, io, &mut self.body, pipe)
+        body::poll_fill_pipe(cx, io, &mut self.body, pipe)
     }
 
     /// What will follow the response, once its head is there.

@@ -18,13 +18,12 @@ use crate::message::{Body, Source};
 /// How much is read from a reader or a file at a time.
 const SLICE: usize = 64 * 1024;
 
-/// Where a body goes: an [`Outgoing`](super::Outgoing) and its connection, with the owner's
-/// timeouts around them.
+/// Where a body goes: a connection or a stream, with its framing and its owner's timeouts.
 pub(crate) trait BodySink {
-    /// See [`Outgoing::poll_write`](super::Outgoing::poll_write).
+    /// Takes the front of `bytes`, and says how much.
     fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
 
-    /// See [`Outgoing::poll_send_file`](super::Outgoing::poll_send_file). Without it, the file is read.
+    /// Sends some of the `len` bytes at `offset` uncopied. If that is `Unsupported`, the file is read.
     fn poll_send_file(
         &mut self,
         _cx: &mut Context<'_>,

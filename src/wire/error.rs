@@ -230,6 +230,12 @@ pub fn protocol_error(error: &std::io::Error) -> Option<ProtocolError> {
     error.get_ref()?.downcast_ref().copied()
 }
 
+/// An error that is the caller's doing, not the peer's or the network's.
+#[cold]
+pub fn misuse(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidInput, cause)
+}
+
 #[cfg(test)]
 mod tests {
     use super::ProtocolError::*;

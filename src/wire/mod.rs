@@ -19,11 +19,11 @@ mod testing;
 #[cfg(feature = "websocket")]
 pub mod websocket;
 
-pub use error::{ProtocolError, protocol_error};
+pub use error::{ProtocolError, misuse, protocol_error};
 pub use field::{Field, Span};
 pub use http1::{
-    BodyDecoder, ChunkStep, ChunkedDecoder, Framing, HeadLimits, RequestHead, RequestParser,
-    ResponseHead, ResponseParser, TrailerParser, encode,
+    BodyDecoder, ChunkStep, ChunkedDecoder, Framing, HeadLimits, Outgoing, RequestHead,
+    RequestParser, ResponseHead, ResponseParser, TrailerParser, encode,
 };
 pub use proxy::{ProxyError, ProxyStep, Relayed};
 pub use queue::ByteQueue;

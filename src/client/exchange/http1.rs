@@ -15,10 +15,10 @@ use tokio::time::Instant;
 use super::step::{Delivery, Step, Timeout, Written};
 use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error, ErrorKind, Phase, login};
-use crate::message::{Headers, Response, Timings};
+use crate::message::{Headers, Response, Timings, end_body};
 use crate::transport::{
     AfterResponse, BufferedIo, LONG_OUTPUT, Linger, Outgoing, Pipe, ResponseReader, Stream, Timer,
-    Upgraded, now_or_never,
+    Upgraded, body, now_or_never,
 };
 
 pub(in crate::client) struct Http1 {
@@ -193,7 +193,7 @@ impl Http1 {
         bytes: &[u8],
     ) -> io::Result<()> {
         self.io.borrow_buffers();
-        outgoing.queue(&mut self.io, bytes)
+        outgoing.encode(&mut self.io.output, bytes)
     }
 
     /// Notes that the whole request has been queued.
@@ -220,9 +220,13 @@ impl Http1 {
         let io = &mut self.io;
         io.borrow_buffers();
         let written = match step {
-            Step::Bytes(bytes) => outgoing.poll_write(cx, io, bytes),
-            Step::File(file, offset, len) => outgoing.poll_send_file(cx, io, file, offset, len),
-            Step::End(trailers) => Poll::Ready(outgoing.finish(io, trailers).map(|()| 0)),
+            Step::Bytes(bytes) => body::poll_write(cx, io, outgoing, bytes),
+            Step::File(file, offset, len) => {
+                body::poll_send_file(cx, io, outgoing, file, offset, len)
+            }
+            Step::End(trailers) => {
+                Poll::Ready(end_body(&mut io.output, *outgoing, trailers).map(|()| 0))
+            }
             Step::Flush | Step::Idle => match io.poll_flush(cx) {
                 Poll::Ready(Ok(())) if matches!(step, Step::Idle) => Poll::Pending,
                 flushed => flushed.map_ok(|()| 0),

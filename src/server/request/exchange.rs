@@ -453,7 +453,8 @@ impl Exchange {
         else {
             return Err(body_has_ended());
         };
-        body.write_pipe(cx, connection.buffered(), pipe).map_err(|error| self.fail_write(error))
+        crate::transport::body::write_pipe(cx, connection.buffered(), body, pipe)
+            .map_err(|error| self.fail_write(error))
     }
 
     /// Queues the end of the body.

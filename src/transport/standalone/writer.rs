@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use http::{Method, Version};
 use tokio::io::AsyncWrite;
 
-use crate::message::{Known, Parts, Request, Response, ResponseEncoder};
+use crate::message::{Known, Parts, Request, Response, ResponseEncoder, end_body};
 use crate::transport::{BodySink, BufferedIo, Outgoing, misuse, send_body};
 use crate::wire::encode::{self, MethodKind, Target};
 
@@ -76,8 +76,8 @@ macro_rules! writing_methods {
                 let body = self.try_body().ok_or_else(|| misuse(self.parts.body.absence()))?;
                 let mut io = BufferedIo::default();
                 let mut outgoing = self.encode_head(&mut io.output)?;
-                outgoing.queue(&mut io, body)?;
-                outgoing.finish(&mut io, self.trailers()).map(|()| io.output)
+                outgoing.encode(&mut io.output, body)?;
+                end_body(&mut io.output, outgoing, self.trailers()).map(|()| io.output)
             }
 
             /// Writes the whole message to `stream`, and flushes that. A body that is a reader is
@@ -108,7 +108,7 @@ impl<W: AsyncWrite + Unpin> Sink<'_, W> {
     async fn send(mut self, parts: &mut Parts) -> io::Result<()> {
         if self.outgoing != Outgoing::Discard {
             send_body(&mut parts.body, &mut self).await?;
-            self.outgoing.finish(&mut self.io, &parts.trailers)?;
+            end_body(&mut self.io.output, self.outgoing, &parts.trailers)?;
         }
         poll_fn(|cx| self.poll_flush(cx)).await
     }
@@ -131,7 +131,7 @@ impl<W: AsyncWrite + Unpin> BodySink for Sink<'_, W> {
             ready!(self.poll_flush(cx))?;
         }
         let bytes = &bytes[..bytes.len().min(SLICE)];
-        Poll::Ready(self.outgoing.queue(&mut self.io, bytes).map(|()| bytes.len()))
+        Poll::Ready(self.outgoing.encode(&mut self.io.output, bytes).map(|()| bytes.len()))
     }
 
     fn idle(&mut self, cx: &mut Context<'_>) -> io::Result<()> {

@@ -1,9 +1,12 @@
-//! Finding a body in the bytes behind its head, whatever its framing (RFC 9112 §6).
+//! Bodies in and out, whatever their framing (RFC 9112 §6).
+
+use std::io;
 
 use super::chunked::{ChunkStep, ChunkedDecoder};
+use super::encode;
 use super::framing::Framing;
 use super::head::{HeadLimits, TrailerParser};
-use crate::wire::{Field, ProtocolError, Strictness};
+use crate::wire::{Field, ProtocolError, Strictness, misuse};
 
 /// How far one message's body has been read. The default is at its end.
 #[derive(Default)]
@@ -212,6 +215,74 @@ impl BodyDecoder {
         }
         self.state = State::Done;
         Ok(())
+    }
+}
+
+/// How the rest of one message's body is to be framed.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Outgoing {
+    Sized {
+        left: u64,
+    },
+    Chunked,
+    UntilClose,
+    /// The message has no body on the wire, as in an answer to HEAD.
+    Discard,
+}
+
+impl Outgoing {
+    pub fn new(framing: Framing) -> Self {
+        match framing {
+            Framing::None => Self::Discard,
+            Framing::Length(left) => Self::Sized { left },
+            Framing::Chunked => Self::Chunked,
+            Framing::UntilClose => Self::UntilClose,
+        }
+    }
+
+    /// Appends all of `bytes` to `out`, framed.
+    pub fn encode(&mut self, out: &mut Vec<u8>, bytes: &[u8]) -> io::Result<()> {
+        self.admit(bytes.len() as u64)?;
+        match self {
+            // An empty chunk would end the body.
+            Self::Chunked if !bytes.is_empty() => {
+                encode::chunk_size(out, bytes.len());
+                out.extend_from_slice(bytes);
+                out.extend_from_slice(encode::CRLF);
+            }
+            Self::Discard => {}
+            _ => out.extend_from_slice(bytes),
+        }
+        self.count(bytes.len());
+        Ok(())
+    }
+
+    /// Fails if the body is shorter than was declared.
+    pub fn check_end(self) -> io::Result<()> {
+        match self {
+            Self::Sized { left: left @ 1.. } => {
+                Err(misuse(format!("the body ended {left} bytes short of its declared length")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if `len` more bytes would make the body longer than was declared.
+    pub fn admit(self, len: u64) -> io::Result<()> {
+        match self {
+            Self::Sized { left } if len > left => {
+                Err(misuse("the body is longer than its declared length"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Notes that `sent` bytes have been taken, and returns that number.
+    pub fn count(&mut self, sent: usize) -> usize {
+        if let Self::Sized { left } = self {
+            *left -= sent as u64;
+        }
+        sent
     }
 }
 

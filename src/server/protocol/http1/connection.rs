@@ -15,6 +15,7 @@ use http::{Method, StatusCode};
 
 use super::timed_io::TimedIo;
 use crate::message::Source;
+use crate::message::end_body;
 use crate::server::core::hooks::ConnectionInfo;
 use crate::server::core::peer::Peer;
 use crate::server::core::worker::Worker;
@@ -24,9 +25,9 @@ use crate::server::protocol::interface::{
 #[cfg(feature = "websocket")]
 use crate::server::protocol::websocket::WebSocketConnection;
 use crate::spare_buffers;
-use crate::transport::{BufferedIo, Incoming, Outgoing, Stream, misuse};
+use crate::transport::{self, BufferedIo, Outgoing, Stream, misuse};
 use crate::wire::encode::{self, Persistence};
-use crate::wire::{Framing, ProtocolError, RequestHead, Strictness};
+use crate::wire::{BodyDecoder, Framing, ProtocolError, RequestHead, Strictness};
 use crate::{Headers, Response, Upgraded};
 
 /// The most bytes of empty lines between two requests.
@@ -36,7 +37,7 @@ pub(crate) struct Http1Connection {
     io: TimedIo,
     peer: Peer,
     worker: Rc<Worker>,
-    incoming: Incoming,
+    incoming: BodyDecoder,
     /// Whether the request's body is being thrown away, so that no handle may read it.
     is_discarding: bool,
     after: AfterRequest,
@@ -54,7 +55,7 @@ impl Http1Connection {
             io: TimedIo::default(),
             peer: Peer::vacant(worker),
             worker: Rc::clone(worker),
-            incoming: Incoming::default(),
+            incoming: BodyDecoder::default(),
             is_discarding: false,
             after: AfterRequest::KeepAlive,
             is_close_delimited: false,
@@ -135,7 +136,7 @@ impl Http1Connection {
         let config = self.worker.config();
         let has_body = head.framing.has_content();
         if has_body || !self.incoming.is_done() {
-            self.incoming = Incoming::new(head.framing, Strictness::Strict, config.head_limits);
+            self.incoming = BodyDecoder::new(head.framing, Strictness::Strict, config.head_limits);
             self.is_discarding = false;
         }
         // What follows a CONNECT is meant for the tunnel, even if that is refused: a client may send
@@ -276,15 +277,16 @@ impl Http1Connection {
         limit: u64,
         timeout: ReadTimeout,
     ) -> Poll<io::Result<usize>> {
-        let read = self.incoming.poll_append(cx, self.io.buffered_mut(), body, trailers, limit);
+        let io = self.io.buffered_mut();
+        let read = transport::body::poll_read(cx, io, &mut self.incoming, body, trailers, limit);
         Poll::Ready(match read {
             Poll::Pending => {
                 ready!(self.io.poll_read_timeout(cx, timeout));
-                Err(self.incoming.fail(ProtocolError::BodyTimeout))
+                Err(self.incoming.fail(ProtocolError::BodyTimeout).into())
             }
             // A reset is the client's doing as much as a close is, and no error of the handler's.
             Poll::Ready(Err(_)) if self.incoming.failure().is_none() => {
-                Err(self.incoming.fail(ProtocolError::IncompleteBody))
+                Err(self.incoming.fail(ProtocolError::IncompleteBody).into())
             }
             Poll::Ready(read) => read,
         })
@@ -353,12 +355,12 @@ impl Protocol for Http1Connection {
         body: &mut Outgoing,
         bytes: &[u8],
     ) -> io::Result<usize> {
-        body.write(cx, self.buffered(), bytes)
+        transport::body::write(cx, self.buffered(), body, bytes)
     }
 
     fn finish(&mut self, body: Outgoing, trailers: &Headers) -> io::Result<()> {
         self.is_close_delimited = false;
-        body.finish(self.buffered(), trailers)
+        end_body(&mut self.buffered().output, body, trailers)
     }
 
     #[inline]
@@ -414,7 +416,7 @@ impl Http1Connection {
         false
     }
 
-    /// See [`Outgoing::poll_send_file`].
+    /// See [`transport::body::poll_send_file`].
     pub(crate) fn poll_send_file(
         &mut self,
         cx: &mut Context<'_>,
@@ -423,7 +425,7 @@ impl Http1Connection {
         timeout: Duration,
     ) -> Poll<io::Result<usize>> {
         self.io.poll_write(cx, &self.worker, timeout, |io, cx| {
-            body.poll_send_file(cx, io, file, offset, len)
+            transport::body::poll_send_file(cx, io, body, file, offset, len)
         })
     }
 

@@ -1,57 +1,25 @@
-//! Reading a body from a connection, whatever its framing.
+//! Reading and writing a body on an HTTP/1 connection. [`wire`](crate::wire) does the framing.
 
+use std::fs::File;
 use std::io;
 use std::task::{Context, Poll, ready};
 
 use super::{BufferedIo, Pipe};
 use crate::message::Headers;
-use crate::wire::{BodyDecoder, Framing, HeadLimits, ProtocolError, Strictness};
+use crate::wire::{BodyDecoder, Outgoing, encode};
 
-#[derive(Default)]
-pub(crate) struct Incoming(BodyDecoder);
-
-impl std::ops::Deref for Incoming {
-    type Target = BodyDecoder;
-
-    fn deref(&self) -> &BodyDecoder {
-        &self.0
-    }
-}
-
-impl Incoming {
-    #[inline]
-    pub(crate) fn new(framing: Framing, strictness: Strictness, limits: HeadLimits) -> Self {
-        Self(BodyDecoder::new(framing, strictness, limits))
-    }
-
-    pub(crate) fn fail(&mut self, error: ProtocolError) -> io::Error {
-        self.0.fail(error).into()
-    }
-
-    pub(crate) fn check(&mut self, limit: u64) -> io::Result<()> {
-        Ok(self.0.check(limit)?)
-    }
-
-    /// See [`poll_body`].
-    #[inline]
-    pub(crate) fn poll_append(
-        &mut self,
-        cx: &mut Context<'_>,
-        io: &mut BufferedIo,
-        body: &mut Vec<u8>,
-        trailers: &mut Headers,
-        limit: u64,
-    ) -> Poll<io::Result<usize>> {
-        poll_body(cx, io, &mut self.0, body, trailers, limit)
-    }
-}
+/// The most that one write takes on.
+const WRITE_SLICE: usize = 256 * 1024;
+/// The most that a write without chunks copies if the socket does not accept it, so that a peer which
+/// has stopped reading holds little. A chunk whose size has been sent has to be taken whole.
+const MAX_COPY: usize = 64 * 1024;
 
 /// Appends the next bytes of the body to `body` and returns their number. Zero means that
 /// the body is whole, and that `trailers` has been filled if there were any.
 ///
 /// A body that is cut short, malformed or longer than `limit` is an error.
 #[inline]
-pub(crate) fn poll_body(
+pub(crate) fn poll_read(
     cx: &mut Context<'_>,
     io: &mut BufferedIo,
     decoder: &mut BodyDecoder,
@@ -66,10 +34,10 @@ pub(crate) fn poll_body(
         io.consume(len);
         return Poll::Ready(Ok(len));
     }
-    poll_any_body(cx, io, decoder, body, trailers, limit)
+    poll_read_any(cx, io, decoder, body, trailers, limit)
 }
 
-fn poll_any_body(
+fn poll_read_any(
     cx: &mut Context<'_>,
     io: &mut BufferedIo,
     decoder: &mut BodyDecoder,
@@ -122,4 +90,69 @@ pub(super) fn poll_fill_pipe(
 /// framing shows whether a message is whole.
 pub(super) fn ignore_missing_alert(error: io::Error) -> io::Result<usize> {
     if error.kind() == io::ErrorKind::UnexpectedEof { Ok(0) } else { Err(error) }
+}
+
+/// Takes the front of `bytes` and says how much. Waits only while the connection is congested.
+///
+/// Whatever is taken is queued whole, so a dropped write never leaves half a chunk.
+pub(crate) fn poll_write(
+    cx: &mut Context<'_>,
+    io: &mut BufferedIo,
+    encoder: &mut Outgoing,
+    bytes: &[u8],
+) -> Poll<io::Result<usize>> {
+    if io.is_congested() {
+        ready!(io.poll_flush(cx))?;
+    }
+    Poll::Ready(write(cx, io, encoder, bytes))
+}
+
+/// Like [`poll_write`], for a caller that has dealt with congestion.
+pub(crate) fn write(
+    cx: &mut Context<'_>,
+    io: &mut BufferedIo,
+    encoder: &mut Outgoing,
+    bytes: &[u8],
+) -> io::Result<usize> {
+    encoder.admit(bytes.len() as u64)?;
+    if bytes.is_empty() || *encoder == Outgoing::Discard {
+        return Ok(bytes.len());
+    }
+    let bytes = &bytes[..bytes.len().min(WRITE_SLICE)];
+    if *encoder == Outgoing::Chunked {
+        encode::chunk_size(&mut io.output, bytes.len());
+        io.push(cx, bytes, WRITE_SLICE)?;
+        io.output.extend_from_slice(encode::CRLF);
+        return Ok(bytes.len());
+    }
+    let taken = io.push(cx, bytes, MAX_COPY)?;
+    Ok(encoder.count(taken))
+}
+
+/// See [`BufferedIo::poll_send_file`].
+pub(crate) fn poll_send_file(
+    cx: &mut Context<'_>,
+    io: &mut BufferedIo,
+    encoder: &mut Outgoing,
+    file: &File,
+    offset: u64,
+    len: u64,
+) -> Poll<io::Result<usize>> {
+    encoder.admit(len)?;
+    if let Outgoing::Chunked | Outgoing::Discard = encoder {
+        return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
+    }
+    io.poll_send_file(cx, file, offset, len).map_ok(|sent| encoder.count(sent))
+}
+
+/// Takes all that is in `pipe`, for a body of declared length. See [`BufferedIo::push_pipe`].
+pub(crate) fn write_pipe(
+    cx: &mut Context<'_>,
+    io: &mut BufferedIo,
+    encoder: &mut Outgoing,
+    pipe: &mut Pipe,
+) -> io::Result<()> {
+    encoder.admit(pipe.len() as u64)?;
+    encoder.count(pipe.len());
+    io.push_pipe(cx, pipe)
 }
