@@ -361,7 +361,7 @@ impl fmt::Display for Error {
         }
         write!(f, "while {}: {}", self.phase(), self.0.cause)?;
         #[cfg(feature = "tls")]
-        if let Some(advice) = self.0.cause.downcast_ref().and_then(super::tls_errors::advice) {
+        if let Some(advice) = self.0.cause.downcast_ref().and_then(tls_advice) {
             write!(f, ": {advice}")?;
         }
         if self.0.sent && matches!(self.phase(), Phase::Send | Phase::Head) {
@@ -407,4 +407,48 @@ impl From<Error> for io::Error {
         };
         Self::new(kind, error)
     }
+}
+
+/// What to add to a failure that rustls reports by a code. The error itself is left as it is, since
+/// programs downcast it.
+#[cfg(feature = "tls")]
+fn tls_advice(error: &io::Error) -> Option<&'static str> {
+    use rustls::AlertDescription::{AccessDenied, HandshakeFailure, NoApplicationProtocol};
+    use rustls::CertificateError::*;
+    use rustls::Error;
+
+    use crate::transport::tls::x509::webpki_fault;
+
+    let cause: &Error = error.get_ref()?.downcast_ref()?;
+    Some(match (cause, webpki_fault(cause)) {
+        // What OpenSSL and rustls send when the client can use none of the server's keys.
+        (Error::AlertReceived(HandshakeFailure | AccessDenied), _) => {
+            "the server refuses this client, or shares no cipher or kind of key with it"
+        }
+        (Error::InvalidCertificate(UnsupportedSignatureAlgorithmContext { .. }), _) => {
+            "the server's certificate is signed by an unsupported algorithm"
+        }
+        // rustls has several ways to report a certificate that nobody vouches for.
+        (
+            Error::InvalidCertificate(
+                UnknownIssuer
+                | BadSignature
+                | UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+            ),
+            _,
+        )
+        | (_, Some(webpki::Error::CaUsedAsEndEntity)) => {
+            "the server's certificate is not signed by a trusted root"
+        }
+        (Error::AlertReceived(NoApplicationProtocol), _) => {
+            "the server may speak only HTTP/2; set `http2`"
+        }
+        (Error::InvalidCertificate(InvalidPurpose), _) => {
+            "the server's certificate does not allow server authentication"
+        }
+        (_, Some(webpki::Error::UnsupportedCertVersion)) => {
+            "the server's certificate is of version 1 or 2; reissue it with a `subjectAltName`"
+        }
+        _ => return None,
+    })
 }

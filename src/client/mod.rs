@@ -8,13 +8,13 @@
 //! | write a body while reading the response | [`Client::open`] |
 //! | talk to one service at fixed addresses | [`HostClient`] |
 //! | send without waiting for earlier responses | [`PipelineClient`] |
-//! | spread calls over several services, and fail over | [`BalancedClient`] |
+//! | spread calls of any form over several services, and fail over | [`BalancedClient`] |
 //! | log in by NTLM or Negotiate | [`LoginSession`] |
 //! | call without a runtime (feature `blocking`) | `blocking::Client` |
 
 // Each of these imports only from those that are named before it:
 //
-//   error, destination, time, login, jar, settings   values and settings
+//   error, time, auth, cross_origin, destination, jar, settings
 //   dial        making a connection
 //   exchange    one request and its response, over HTTP/1 or HTTP/2
 //   pool        keeping connections
@@ -27,24 +27,21 @@
 
 mod api;
 mod attempt;
+mod auth;
 mod balance;
 mod call;
 mod connector;
+mod cross_origin;
 mod destination;
 mod dial;
 mod error;
 mod exchange;
-mod fixed;
 #[cfg(feature = "cookie-jar")]
 mod jar;
-mod leased;
-mod login;
 mod pool;
 mod settings;
 mod stream;
 mod time;
-#[cfg(feature = "tls")]
-mod tls_errors;
 
 #[cfg(feature = "blocking")]
 pub use self::api::blocking;
@@ -53,13 +50,13 @@ pub use self::api::{
     RequestBuilder,
 };
 pub use self::attempt::{Attempt, Intercepted, Interceptor};
+pub use self::auth::LoginSession;
 pub use self::balance::UpstreamLog;
 pub use self::destination::Destination;
 pub use self::dial::{Proxy, is_public_address};
 pub use self::error::{Error, ErrorKind, Phase};
 #[cfg(feature = "cookie-jar")]
 pub use self::jar::CookieJar;
-pub use self::login::LoginSession;
 pub use self::pool::{PoolSettings, ReuseOrder, Stats};
 pub use self::stream::{Download, Exchange, Reply, Upload};
 pub use crate::message::Timings;

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Error;
-use super::destination::Key;
-use super::exchange::cross_origin::HarmlessFields;
-use super::fixed::FixedHost;
-use super::login::has_login;
+use super::auth::has_login;
+use super::cross_origin::HarmlessFields;
+use super::destination::{FixedHost, Key};
 use crate::budget::Budget;
 use crate::message::{Headers, Request, Response, Uri};
 use crate::transport::LingerLimits;
@@ -129,25 +128,22 @@ pub(super) struct Http2Options {
     pub(super) max_shared_field_size: usize,
     pub(super) max_replay_size: usize,
     /// For the connections whose first call is not made on a server's worker.
-    pub(super) budget: std::sync::Arc<crate::budget::Budget>,
+    pub(super) budget: Arc<Budget>,
 }
 
 #[cfg(feature = "http2")]
 impl Default for Http2Options {
     fn default() -> Self {
-        let (is_enabled, has_prior_knowledge, settings) = Default::default();
-        let (ping_interval, ping_timeout) = (Duration::MAX, Duration::from_secs(10));
-        let budget = crate::budget::Budget::new(crate::budget::DEFAULT_LIMIT);
         Self {
-            is_enabled,
-            has_prior_knowledge,
-            settings,
-            ping_interval,
-            ping_timeout,
+            is_enabled: false,
+            has_prior_knowledge: false,
+            settings: crate::Http2Settings::default(),
+            ping_interval: Duration::MAX,
+            ping_timeout: Duration::from_secs(10),
             max_resets: 64,
             max_shared_field_size: 4 * 1024,
             max_replay_size: 2 * 1024 * 1024,
-            budget,
+            budget: Budget::new(crate::budget::DEFAULT_LIMIT),
         }
     }
 }

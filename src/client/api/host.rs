@@ -9,7 +9,7 @@ use super::client::Client;
 use crate::client::attempt::Backend;
 use crate::client::balance::Upstream;
 use crate::client::call::Target;
-use crate::client::fixed::FixedHost;
+use crate::client::destination::FixedHost;
 use crate::client::{Destination, Error};
 
 /// A [`Client`] that sends every request to one service, whatever host its URL names.

@@ -8,7 +8,6 @@ mod client;
 mod host;
 mod pipeline;
 mod request;
-mod response;
 #[cfg(feature = "websocket")]
 mod websocket;
 

@@ -8,8 +8,8 @@ use http::Method;
 use tokio::io::AsyncRead;
 
 use super::client::Client;
+use crate::client::auth::write_basic_value;
 use crate::client::call::Limits;
-use crate::client::exchange::head;
 use crate::client::{Download, Error, LoginSession};
 use crate::message::{Args, Request, Response, Uri, UriError, is_whole_url};
 
@@ -131,11 +131,7 @@ impl<'a, C> RequestBuilder<'a, C> {
     /// Sets `Authorization: Basic` (RFC 7617). It does not follow a redirect to another origin.
     pub fn basic_auth(self, user: impl fmt::Display, password: impl fmt::Display) -> Self {
         let mut value = Vec::new();
-        head::write_basic_value(
-            &mut value,
-            user.to_string().as_bytes(),
-            password.to_string().as_bytes(),
-        );
+        write_basic_value(&mut value, user.to_string().as_bytes(), password.to_string().as_bytes());
         self.header("Authorization", value)
     }
 
@@ -227,7 +223,9 @@ impl<'a, C> RequestBuilder<'a, C> {
             let own = request.content_type().filter(|_| request.body_len() == Some(0));
             let own = own.map(str::to_owned);
             set(request)?;
-            own.inspect(|own| _ = request.set_content_type(own));
+            if let Some(own) = own {
+                request.set_content_type(own);
+            }
             Ok(())
         })
     }
@@ -348,4 +346,43 @@ fn join(base: &Uri, relative: &[u8]) -> Result<Uri, UriError> {
     let mut uri = Uri::parse_lenient(target)?;
     uri.set_origin(base);
     Ok(uri)
+}
+
+// These give a client's error, which `message/` cannot name, and callers use them without importing a trait.
+/// For callers of a [`Client`](crate::Client).
+impl Response {
+    /// Turns a 4xx or 5xx into an error, which still [has the response](Error::response).
+    ///
+    /// ```no_run
+    /// # async fn example(client: zerohttp::Client) -> Result<(), zerohttp::client::Error> {
+    /// let page = client.get("https://example.com/").await?.error_for_status()?;
+    /// # Ok(()) }
+    /// ```
+    pub fn error_for_status(self) -> Result<Self, Error> {
+        match self.status().as_u16() {
+            400..600 => Err(Error::for_status(self)),
+            _ => Ok(self),
+        }
+    }
+
+    /// The body as text, by its byte order mark, or else the `charset` of its `Content-Type`, or
+    /// else as UTF-8. Bytes that are not valid in it become U+FFFD. Needs the feature `charset`.
+    ///
+    /// # Errors
+    ///
+    /// If the body is not in memory, or has a `Content-Encoding` that was not undone.
+    #[cfg(feature = "charset")]
+    pub fn text(&self) -> Result<String, Error> {
+        use crate::client::{ErrorKind, Phase};
+
+        let unreadable = |cause| Error::new(ErrorKind::Decode, Phase::Body, cause).sent(true);
+        let body = self.try_body().ok_or_else(|| unreadable(self.parts.body.absence()))?;
+        if !body.is_empty() && self.is_compressed() {
+            return Err(unreadable("the body is still compressed; set `decompress`"));
+        }
+        let label = self.media_type().and_then(|media_type| media_type.param("charset"));
+        let encoding =
+            label.and_then(|it| encoding_rs::Encoding::for_label_no_replacement(&it.value_bytes()));
+        Ok(encoding.unwrap_or(encoding_rs::UTF_8).decode(body).0.into_owned())
+    }
 }

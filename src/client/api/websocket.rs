@@ -62,7 +62,8 @@ fn offer(settings: &Settings, request: &mut Request) -> Result<String, Error> {
     }
     let mut nonce = [0; 16];
     getrandom::fill(&mut nonce).map_err(Error::other)?;
-    let (key, values) = (BASE64_STANDARD.encode(nonce), settings.values());
+    let key = BASE64_STANDARD.encode(nonce);
+    let values = settings.values();
     let fields = request.set_method(Method::GET).headers_mut();
     fields.set("Connection", "Upgrade").set("Upgrade", "websocket");
     fields.set("Sec-WebSocket-Version", "13").set("Sec-WebSocket-Key", &key);

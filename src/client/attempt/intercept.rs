@@ -9,7 +9,7 @@ use std::task::Poll;
 use tokio::time::Instant;
 
 use super::state::CallState;
-use crate::client::exchange::cross_origin::HarmlessFields;
+use crate::client::cross_origin::HarmlessFields;
 use crate::client::{Error, Phase};
 use crate::message::{Headers, Request, Response, Source, Uri};
 use crate::sync::lock;

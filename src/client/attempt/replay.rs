@@ -8,10 +8,8 @@ use crate::budget::{Budget, Reservation, SMALL};
 /// the slice that wait behind it. So a full budget fails no upload that such a server has refused.
 const UNCOUNTED: usize = 2 * SMALL + 16 * 1024;
 
-pub(crate) struct Replay {
+pub(in crate::client) struct Replay {
     bytes: Vec<u8>,
-    /// How many of them the attempt under way has taken.
-    sent: usize,
     /// False once any of the body has been taken and not kept.
     is_whole: bool,
     /// Covers the room beyond [`UNCOUNTED`].
@@ -20,18 +18,21 @@ pub(crate) struct Replay {
 
 impl Replay {
     /// Without a `budget` it keeps only what is [`UNCOUNTED`].
-    pub(crate) fn new(budget: Option<Arc<Budget>>) -> Self {
+    pub(in crate::client) fn new(budget: Option<Arc<Budget>>) -> Self {
         let memory = budget.map(Reservation::on_budget);
-        Self { bytes: Vec::new(), sent: 0, is_whole: true, memory }
+        Self { bytes: Vec::new(), is_whole: true, memory }
     }
 
     /// Keeps `piece`, which has just been taken from the body. All is lost unless the new length
     /// `is_wanted`, and the budget has plenty of room.
-    pub(crate) fn record(&mut self, piece: &[u8], is_wanted: impl FnOnce(usize) -> bool) {
+    pub(in crate::client) fn record(
+        &mut self,
+        piece: &[u8],
+        is_wanted: impl FnOnce(usize) -> bool,
+    ) {
         let len = self.bytes.len() + piece.len();
         if self.is_whole && is_wanted(len) && self.make_room(len) {
             self.bytes.extend_from_slice(piece);
-            self.sent = len;
         } else {
             self.forget();
         }
@@ -57,36 +58,16 @@ impl Replay {
         true
     }
 
-    /// Notes that there will be no other attempt. What this one has yet to take stays until then.
-    pub(crate) fn forget(&mut self) {
+    /// Notes that there will be no other attempt.
+    pub(in crate::client) fn forget(&mut self) {
         self.is_whole = false;
-        self.advance(0);
+        self.bytes = Vec::new();
+        self.memory = None;
     }
 
-    pub(crate) fn is_whole(&self) -> bool {
+    /// Whether it has all that has been taken from the body.
+    pub(in crate::client) fn is_whole(&self) -> bool {
         self.is_whole
-    }
-
-    /// Starts on another attempt. False if the start of the body is lost.
-    pub(crate) fn rewind(&mut self) -> bool {
-        if self.is_whole {
-            self.sent = 0;
-        }
-        self.is_whole
-    }
-
-    /// What has to be sent before any more of the body.
-    pub(crate) fn unsent(&self) -> &[u8] {
-        &self.bytes[self.sent..]
-    }
-
-    pub(crate) fn advance(&mut self, len: usize) {
-        self.sent += len;
-        if !self.is_whole && self.unsent().is_empty() {
-            self.bytes = Vec::new();
-            self.sent = 0;
-            self.memory = None;
-        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 
+use super::backend::RetryPolicy;
 use super::state::{CallState, LastAttempt};
 use crate::client::{Error, ErrorKind};
 use crate::message::{Request, Response};
@@ -51,7 +52,7 @@ impl Retries {
         let error = error.sent(self.was_received);
         self.was_received = error.may_have_been_received();
         self.failures += 1;
-        if has_time && policy.is_some_and(|it| it.may_retry(request, &error, self.failures, last)) {
+        if has_time && policy.is_some_and(|it| self.may_retry(it, request, &error, last)) {
             return Ok(retry_pause(&error));
         }
         Err(error.named(request.uri().host()))
@@ -68,7 +69,7 @@ impl Retries {
         response: &Response,
     ) -> Option<Duration> {
         let last = state.last_attempt(request);
-        let pause = policy.delay(request, response, self.status_retries, last)?;
+        let pause = self.delay(policy, request, response, last)?;
         if deadline_after(state.deadline.now(), pause) >= state.deadline.at() {
             return None;
         }
@@ -81,51 +82,22 @@ impl Retries {
     pub(in crate::client) fn was_received(&self) -> bool {
         self.was_received
     }
-}
 
-type RetryIf = Box<dyn Fn(&Request, &Error) -> bool + Send + Sync>;
-
-pub(in crate::client) struct RetryPolicy {
-    pub(in crate::client) max_attempts: usize,
-    pub(in crate::client) retry_if: Option<RetryIf>,
-    pub(in crate::client) max_status_retries: usize,
-    pub(in crate::client) first_backoff: Duration,
-    pub(in crate::client) max_backoff: Duration,
-}
-
-impl Default for RetryPolicy {
-    fn default() -> Self {
-        Self {
-            max_attempts: 2,
-            retry_if: None,
-            max_status_retries: 0,
-            first_backoff: Duration::from_millis(200),
-            max_backoff: Duration::from_secs(10),
-        }
-    }
-}
-
-impl RetryPolicy {
-    /// Whether a GET on a connection that turns out closed is sure to get another attempt.
-    pub(in crate::client) fn retries_safe_requests(&self) -> bool {
-        self.max_attempts > 1 && self.retry_if.is_none()
-    }
-
-    /// Whether to go on after `failures` failed attempts, of which `error` ended the last.
+    /// Whether to go on after the failed attempts so far, of which `error` ended the last.
     ///
     /// A server may close an idle connection just as a request sets out. Nothing can prevent
     /// that, so the request is repeated if that can do no harm (RFC 9112 §9.3.1).
     fn may_retry(
         &self,
+        policy: &RetryPolicy,
         request: &Request,
         error: &Error,
-        failures: usize,
         last: LastAttempt,
     ) -> bool {
-        if failures >= self.max_attempts || request.parts.body.is_spent() {
+        if self.failures >= policy.max_attempts || request.parts.body.is_spent() {
             return false;
         }
-        if let Some(retry_if) = &self.retry_if {
+        if let Some(retry_if) = &policy.retry_if {
             return retry_if(request, error);
         }
         error.kind() == ErrorKind::Closed
@@ -133,22 +105,15 @@ impl RetryPolicy {
             && (last.is_idempotent || !error.may_have_been_received())
     }
 
-    /// Whether a response with `status` may lead to a retry.
-    #[inline]
-    pub(in crate::client) fn covers(&self, status: StatusCode) -> bool {
-        self.max_status_retries > 0 && matches!(status.as_u16(), 429 | 503)
-    }
-
-    /// How long to wait before repeating `request`, if `response` calls for that. `retries` such
-    /// responses came before it.
+    /// How long to wait before repeating `request`, if `response` calls for that.
     fn delay(
         &self,
+        policy: &RetryPolicy,
         request: &Request,
         response: &Response,
-        retries: usize,
         last: LastAttempt,
     ) -> Option<Duration> {
-        if !self.covers(response.status()) || retries >= self.max_status_retries {
+        if !policy.covers(response.status()) || self.status_retries >= policy.max_status_retries {
             return None;
         }
         // A 429 turns a request away unread, but a gateway may send 503 after it was acted on.
@@ -158,8 +123,8 @@ impl RetryPolicy {
         if !is_harmless || request.parts.body.is_spent() {
             return None;
         }
-        let factor = 2u32.saturating_pow(retries.try_into().unwrap_or(u32::MAX));
-        let half = self.first_backoff.saturating_mul(factor).min(self.max_backoff) / 2;
+        let factor = 2u32.saturating_pow(self.status_retries.try_into().unwrap_or(u32::MAX));
+        let half = policy.first_backoff.saturating_mul(factor).min(policy.max_backoff) / 2;
         // Clients that were refused together must not come back together, even when told a time.
         let jitter = half.mul_f64(fastrand::f64());
         Some(retry_after(response).unwrap_or_default().max(half).saturating_add(jitter))

@@ -8,11 +8,11 @@ use http::Method;
 
 use super::upload;
 use crate::client::Error;
+use crate::client::connector::Leased;
 use crate::client::connector::{Connector, check_time};
 use crate::client::destination::Key;
 use crate::client::exchange::Delivery;
 use crate::client::exchange::head::{self, Route};
-use crate::client::leased::Leased;
 use crate::client::pool::Lease;
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, TimeLimit};

@@ -11,8 +11,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt as _};
 
 use super::replay::Replay;
+use crate::client::connector::Leased;
 use crate::client::exchange::{Delivery, Step};
-use crate::client::leased::Leased;
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, Stall, TimeLimit};
 use crate::client::{Error, ErrorKind, Phase};
@@ -188,8 +188,8 @@ impl Rewindable {
     }
 
     /// Leaves `body` as good as unread, unless its start is lost.
-    fn put_back(mut self, body: &mut Body) {
-        if self.replay.rewind() {
+    fn put_back(self, body: &mut Body) {
+        if self.replay.is_whole() {
             let rest = self.reader.unwrap_or_else(|| Box::pin(tokio::io::empty()));
             let reader = Box::pin(Cursor::new(self.replay).chain(rest));
             body.source = Source::Reader { reader: Mutex::new(reader), len: self.len };

@@ -8,7 +8,7 @@ use xxhash_rust::xxh64::xxh64;
 
 use super::member::{Choice, HealthRules, Member, Status, Upstream};
 use crate::client::Error;
-use crate::client::login::Session;
+use crate::client::auth::Session;
 use crate::message::{Request, Response};
 
 type KeyOf = dyn Fn(&Request) -> &[u8] + Send + Sync;

@@ -21,8 +21,8 @@ use tokio::time::Instant;
 use crate::client::Error;
 use crate::client::attempt::{Backend, CallState, Policy, Retries};
 use crate::client::balance::{Balancer, Choice, Failover, UpstreamLog};
+use crate::client::connector::Leased;
 use crate::client::exchange::Delivery;
-use crate::client::leased::Leased;
 use crate::client::time::TimeLimit;
 use crate::message::{Request, Response};
 

@@ -4,8 +4,8 @@ use http::Method;
 
 use super::attempts::Next;
 use crate::client::attempt::CallState;
+use crate::client::cross_origin::is_about_body;
 use crate::client::destination::Key;
-use crate::client::exchange::cross_origin::is_about_body;
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Request, Response, Uri};

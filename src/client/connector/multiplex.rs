@@ -8,11 +8,11 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use super::{Connector, pool_is_full};
+use super::connections::{Connector, pool_is_full};
+use super::leased::Leased;
 use crate::client::destination::Key;
 use crate::client::dial::Protocols;
-use crate::client::exchange::http2::{Connection, Driver, Http2Stream};
-use crate::client::leased::Leased;
+use crate::client::exchange::http2::{Connection, Driver, Http2Stream, Lifetime};
 use crate::client::pool::{Lease, Origin, SharedDial};
 use crate::client::time::Deadline;
 use crate::client::{Error, Phase, PoolSettings};
@@ -75,11 +75,14 @@ impl Connector {
         origin: &Arc<Origin>,
         deadline: &mut Deadline<'_>,
     ) -> Result<Option<Http2Stream>, Error> {
-        let (shared, runtime, start) =
-            (&origin.multiplexed, Handle::current().id(), deadline.now());
+        let shared = &origin.multiplexed;
+        let runtime = Handle::current().id();
+        let start = deadline.now();
         let _waiting = (shared.waiters.for_stream.join(), shared.add_demand(runtime));
-        let (mut dial, mut may_redial) = (None::<Arc<SharedDial>>, true);
-        let (mut must_queue, mut front) = (shared.waiters.has_queue(), None);
+        let mut dial = None::<Arc<SharedDial>>;
+        let mut may_redial = true;
+        let mut must_queue = shared.waiters.has_queue();
+        let mut front = None;
         loop {
             let end = deadline_after(start, origin.settings.queue_timeout).min(deadline.at());
             if must_queue && front.is_none() {
@@ -147,7 +150,8 @@ impl Connector {
     /// Spawns the task that dials, and then drives the connection under the permit of `lease`.
     fn start_dial(self: &Arc<Self>, mut lease: Box<Lease>) -> Option<Arc<SharedDial>> {
         lease.exchange.close();
-        let (connector, origin) = (Arc::clone(self), Arc::clone(lease.origin()));
+        let connector = Arc::clone(self);
+        let origin = Arc::clone(lease.origin());
         let max_streams = self.settings.http2.settings.max_concurrent_streams;
         let dial = origin.multiplexed.begin_dial(lease.runtime(), max_streams)?;
         let task = DialTask { origin, dial: Arc::clone(&dial) };
@@ -195,8 +199,54 @@ impl Connector {
         }
     }
 
+    /// The only stream of a connection. If that is new, `publish` gets what adds it to the pool.
+    pub(super) async fn lease_alone(
+        &self,
+        origin: &Arc<Origin>,
+        deadline: &mut Deadline<'_>,
+        publish: &mut Option<Box<dyn FnOnce() + Send>>,
+    ) -> Result<Leased, Error> {
+        let shared = &origin.multiplexed;
+        let runtime = Handle::current().id();
+        let idle = shared
+            .open(runtime, deadline.now(), |it| it.runtime() == runtime && it.stream_count() == 0);
+        if let Some((stream, _)) = idle {
+            return Ok(Leased::Stream(stream));
+        }
+        let mut lease = {
+            let mut queue = pin!(self.queue(origin, deadline));
+            match now_or_never(queue.as_mut()) {
+                Some(lease) => lease?,
+                None => {
+                    // A connection that is shared may never fall idle, so one gives up its place.
+                    shared.retire_one();
+                    queue.await?
+                }
+            }
+        };
+        lease.exchange.close();
+        let dial = Arc::new(SharedDial::new(runtime));
+        match self.establish_for_call(lease, &dial, &origin.settings, deadline).await? {
+            Established::Http1(lease) => Ok(Leased::Connection(lease)),
+            Established::Http2(connection, driver) => {
+                let stream = Http2Stream::open(&connection, runtime, deadline.now());
+                let stream =
+                    stream.ok_or_else(|| connection.closed_unused().at(&origin.destination))?;
+                let task = DialTask { origin: Arc::clone(origin), dial };
+                *publish = Some(Box::new(move || {
+                    task.origin.multiplexed.end_dial(&task.dial, Ok(connection));
+                    tokio::spawn(async move {
+                        driver.run().await;
+                        drop(task);
+                    });
+                }));
+                Ok(Leased::Stream(stream))
+            }
+        }
+    }
+
     /// Dials for one call, and no longer than until its deadline.
-    pub(super) async fn establish_for_call(
+    async fn establish_for_call(
         &self,
         lease: Box<Lease>,
         dial: &SharedDial,
@@ -217,8 +267,9 @@ impl Connector {
         dial: &SharedDial,
         pool: &PoolSettings,
     ) -> Result<Established, Error> {
-        let (origin, settings, start) =
-            (Arc::clone(lease.origin()), &self.settings, Instant::now());
+        let origin = Arc::clone(lease.origin());
+        let settings = &self.settings;
+        let start = Instant::now();
         let dialled = self.dial_origin(&origin, Protocols::Both, &dial.phase).await?;
         if dialled.is_forwarded
             || (origin.destination.is_tls() && !dialled.stream.has_chosen_http2())
@@ -228,9 +279,11 @@ impl Connector {
         }
         dial.note_connected();
         let Origin { destination, multiplexed, .. } = &*origin;
-        let (waiters, learned) = (&multiplexed.waiters, &multiplexed.learned);
+        let waiters = &multiplexed.waiters;
+        let learned = &multiplexed.learned;
+        let lifetime = Lifetime::new(pool.max_connection_age, pool.idle_timeout, learned);
         let connection =
-            Connection::new(&dialled, destination, pool, settings, waiters, learned, lease);
+            Connection::new(&dialled, destination, lifetime, settings, waiters, learned, lease);
         let mut driver = Driver::new(&connection, dialled.stream, settings);
         let end = deadline_after(start, self.dialer.timeout);
         let established = timeout_with_grace(start, end, pin!(driver.establish())).await;
@@ -248,15 +301,15 @@ fn needs_http1(request: &Request, origin: &Origin) -> bool {
 
 /// What the server has chosen to speak.
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
-pub(super) enum Established {
+enum Established {
     Http1(Box<Lease>),
     Http2(Arc<Connection>, Driver),
 }
 
 /// Leaves nothing behind for calls to wait for or to use, however the task ends.
-pub(super) struct DialTask {
-    pub(super) origin: Arc<Origin>,
-    pub(super) dial: Arc<SharedDial>,
+struct DialTask {
+    origin: Arc<Origin>,
+    dial: Arc<SharedDial>,
 }
 
 impl Drop for DialTask {

@@ -1,15 +1,12 @@
 //! Making a connection: the name, the socket, a proxy's tunnel, and TLS.
 
 mod dns;
-mod permits;
 mod proxy;
 mod public;
 #[cfg(feature = "tls")]
 mod roots;
 #[cfg(feature = "tls")]
 mod sessions;
-mod socks;
-mod stagger;
 mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
@@ -24,10 +21,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, io};
 
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use self::dns::{Dns, IoFuture};
-pub(super) use self::permits::{DialPermits, DialShare};
 pub(super) use self::proxy::Hop;
 use self::proxy::Protocol;
 pub use self::proxy::Proxy;
@@ -36,6 +33,7 @@ pub use self::public::is_public_address;
 use self::tls::Tls;
 use super::{Destination, Error, ErrorKind, Phase};
 use crate::message::Timings;
+use crate::select::race;
 use crate::sync::lock;
 use crate::transport::{Stream, deadline_after, timeout_with_grace};
 
@@ -114,7 +112,7 @@ impl Dialer {
     ) -> Result<Dialled, Error> {
         let count = target.addresses.len();
         let dials = (0..count).map(|n| self.dial_one(target, (target.first + n) % count, phase));
-        stagger::first_success(dials).await.map_err(|mut errors| errors.swap_remove(count - 1))
+        tcp::first_success(dials).await.map_err(|mut errors| errors.swap_remove(count - 1))
     }
 
     async fn dial_one(
@@ -124,8 +122,10 @@ impl Dialer {
         reported: &Mutex<Phase>,
     ) -> Result<Dialled, Error> {
         target.counts.begun.fetch_add(1, Relaxed);
-        let (destination, start) = (&target.addresses[address], Instant::now());
-        let (phase, timings) = (Phase::Connect, Timings::default());
+        let destination = &target.addresses[address];
+        let start = Instant::now();
+        let phase = Phase::Connect;
+        let timings = Timings::default();
         let mut dial =
             Dial { dialer: self, reported, phase, since: start, timings, is_forwarded: false };
         let deadline = deadline_after(start, self.timeout);
@@ -270,9 +270,9 @@ impl Dial<'_> {
         self.is_forwarded = may_forward && proxy.forwards(destination).is_some();
         match &proxy.protocol {
             Protocol::Http { .. } if self.is_forwarded => Ok(stream),
-            Protocol::Http { lines } => tunnel::open(stream, destination, lines).await,
+            Protocol::Http { lines } => tunnel::open_http(stream, destination, lines).await,
             Protocol::Socks { credentials, .. } => {
-                socks::open(&mut stream, destination, credentials.as_ref()).await?;
+                tunnel::open_socks(&mut stream, destination, credentials.as_ref()).await?;
                 Ok(stream)
             }
         }
@@ -311,7 +311,9 @@ impl Dial<'_> {
             _ => &mut self.timings.connect,
         };
         *total.get_or_insert_default() += now - self.since;
-        (self.phase, self.since, *lock(self.reported)) = (phase, now, phase);
+        self.phase = phase;
+        self.since = now;
+        *lock(self.reported) = phase;
     }
 }
 
@@ -330,5 +332,39 @@ impl std::error::Error for Forbidden {}
 impl From<Forbidden> for io::Error {
     fn from(cause: Forbidden) -> Self {
         Self::new(io::ErrorKind::PermissionDenied, cause)
+    }
+}
+
+/// One permit in this many is reserved.
+const RESERVED_PART: usize = 4;
+/// The most reserved permits that one origin holds.
+const SHARE: usize = 4;
+
+/// The limit on dials under way, shared so that hosts which do not answer cannot use it up.
+pub(super) struct DialPermits {
+    common: Semaphore,
+    reserved: Semaphore,
+}
+
+/// An origin's claim on the reserved permits.
+pub(super) struct DialShare(Semaphore);
+
+impl DialPermits {
+    pub(super) fn new(max: usize) -> Self {
+        let max = max.clamp(1, Semaphore::MAX_PERMITS);
+        let reserved = max / RESERVED_PART;
+        Self { common: Semaphore::new(max - reserved), reserved: Semaphore::new(reserved) }
+    }
+
+    /// Waits for whichever comes first: a common permit, or a reserved one within `share`.
+    async fn acquire<'a>(&'a self, share: &'a DialShare) -> [Option<SemaphorePermit<'a>>; 2] {
+        let reserved = async { [share.0.acquire().await.ok(), self.reserved.acquire().await.ok()] };
+        race(async { [self.common.acquire().await.ok(), None] }, reserved).await
+    }
+}
+
+impl Default for DialShare {
+    fn default() -> Self {
+        Self(Semaphore::new(SHARE))
     }
 }

@@ -4,9 +4,9 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::socks::Credentials;
+use super::tunnel::Credentials;
+use crate::client::auth::write_basic_field;
 use crate::client::destination::{Key, is_within, parse_address};
-use crate::client::exchange::head;
 use crate::client::{Destination, Error};
 use crate::transport::Network;
 
@@ -123,7 +123,7 @@ impl Hop {
             "http" | "https" => {
                 let mut lines = Vec::new();
                 if let Some((user, password)) = uri.credentials() {
-                    head::write_basic_field(&mut lines, "Proxy-Authorization", user, password);
+                    write_basic_field(&mut lines, "Proxy-Authorization", user, password);
                 }
                 (Protocol::Http { lines }, uri.port_or_default())
             }
@@ -136,7 +136,8 @@ impl Hop {
                 return Err(Error::invalid_url(cause).named(uri.host()));
             }
         };
-        let (tls, port) = (uri.scheme() == "https", uri.port().unwrap_or(default_port));
+        let tls = uri.scheme() == "https";
+        let port = uri.port().unwrap_or(default_port);
         let address = Key { tls, port, host: uri.host().unwrap_or_default() }.to_destination();
         Ok(Self { address, protocol })
     }

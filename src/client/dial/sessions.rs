@@ -129,7 +129,8 @@ mod tests {
             params.self_signed(&key).unwrap().der().clone()
         });
         let cache = SessionCache::default();
-        let (a, b) = (get(&cache, "a", 0), get(&cache, "b", 0));
+        let a = get(&cache, "a", 0);
+        let b = get(&cache, "b", 0);
         a.end_with(&chain);
         assert!(Arc::ptr_eq(&a, &get(&cache, "a", YEAR_2000)));
         assert!(!Arc::ptr_eq(&a, &get(&cache, "a", YEAR_2000 + 1)));

@@ -7,8 +7,7 @@ use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 
-use crate::client::tls_errors::is_authority;
-use crate::transport::tls::x509::Certificate;
+use crate::transport::tls::x509::{Certificate, webpki_fault};
 
 /// `openssl req -x509` marks a self-signed certificate as an authority, and rustls lets no server
 /// show one of those. This accepts one that the program has itself added as a root, byte for byte.
@@ -65,4 +64,8 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.webpki_verifier.supported_verify_schemes()
     }
+}
+
+fn is_authority(error: &Error) -> bool {
+    matches!(webpki_fault(error), Some(webpki::Error::CaUsedAsEndEntity))
 }

@@ -1,14 +1,10 @@
 //! The head of a request as it is sent: the caller's fields, and those that the client adds.
 
-use std::io::Write as _;
-
-use base64::prelude::BASE64_STANDARD;
-use base64::write::EncoderWriter;
 use http::{Method, Version};
 
-use super::Http1;
 use crate::Trace;
 use crate::client::Error;
+use crate::client::auth::write_basic_field;
 use crate::client::settings::Settings;
 use crate::message::{Headers, Known, Request, Source};
 use crate::wire::Framing;
@@ -59,20 +55,6 @@ pub(in crate::client) fn open_framing(
         Ok(Framing::None)
     }
     .map_err(Error::invalid_request)
-}
-
-/// Starts `exchange` by queueing the head of `request`.
-#[inline]
-pub(in crate::client) fn begin(
-    exchange: &mut Http1,
-    request: &Request,
-    framing: Framing,
-    route: Route<'_>,
-    settings: &Settings,
-) {
-    let known = request.headers().known();
-    exchange.begin(request.method(), is_last(request, known));
-    write(exchange.output(), request, known, framing, route, settings);
 }
 
 /// The fields of the head that [`write`] makes.
@@ -170,7 +152,8 @@ pub(in crate::client) fn is_last(request: &Request, known: Known) -> bool {
 /// The target of a CONNECT, or of a request that a proxy forwards.
 #[cold]
 fn proxy_target<'a>(request: &'a Request, route: Route<'_>, settings: &'a Settings) -> Target<'a> {
-    let (uri, address) = (request.uri(), route.address);
+    let uri = request.uri();
+    let address = route.address;
     let own = uri.authority().map(|authority| (authority, uri.port_or_default()));
     let fixed = settings.fixed.as_ref().map(|it| (it.host(address), it.port(address)));
     if *request.method() == Method::CONNECT {
@@ -225,25 +208,4 @@ pub(in crate::client) fn needs_trace(request: &Request, settings: &Settings) -> 
         && !settings.verbatim_headers
         && !request.headers().contains("traceparent")
         && !settings.default_headers.contains("traceparent")
-}
-
-/// Appends a field line with `Basic` credentials.
-pub(in crate::client) fn write_basic_field(
-    out: &mut Vec<u8>,
-    name: &str,
-    user: &[u8],
-    password: &[u8],
-) {
-    out.extend_from_slice(name.as_bytes());
-    out.extend_from_slice(b": ");
-    write_basic_value(out, user, password);
-    out.extend_from_slice(encode::CRLF);
-}
-
-/// Appends `Basic` and the encoded credentials (RFC 7617).
-pub(in crate::client) fn write_basic_value(out: &mut Vec<u8>, user: &[u8], password: &[u8]) {
-    out.extend_from_slice(b"Basic ");
-    let mut encoder = EncoderWriter::new(out, &BASE64_STANDARD);
-    // Writing to a `Vec` cannot fail, and dropping the encoder finishes it.
-    _ = [user, b":", password].into_iter().try_for_each(|part| encoder.write_all(part));
 }

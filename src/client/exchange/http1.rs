@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::step::{Delivery, Step, Timeout, Written};
 use crate::client::settings::ReadSettings;
-use crate::client::{Destination, Error, ErrorKind, Phase, login};
+use crate::client::{Destination, Error, ErrorKind, Phase, auth};
 use crate::message::{Headers, Response, Timings, end_body};
 use crate::transport::{
     AfterResponse, BufferedIo, LONG_OUTPUT, Linger, Outgoing, Pipe, ResponseReader, Stream, Timer,
@@ -33,7 +33,7 @@ pub(in crate::client) struct Http1 {
     is_write_pending: bool,
     /// Whether a read has failed, other than by timing out.
     has_failed: bool,
-    /// Whether the last response was one leg of a [login]'s handshake.
+    /// Whether the last response was one leg of a [login](auth)'s handshake.
     is_challenged: bool,
     /// The connection's count of bytes read when the exchange began.
     read_before: u64,
@@ -104,8 +104,10 @@ impl Http1 {
         self.ends = stream.ends();
         self.stopwatch =
             settings.record_timings.then(|| Box::new(Stopwatch { timings, began: None }));
-        (self.io.stream, self.settings) = (stream, settings);
-        (self.has_failed, self.is_write_pending) = (false, false);
+        self.io.stream = stream;
+        self.settings = settings;
+        self.has_failed = false;
+        self.is_write_pending = false;
     }
 
     pub(in crate::client) fn close(&mut self) {
@@ -134,7 +136,8 @@ impl Http1 {
 
     /// Drops the timers, which belong to the runtime on which they first waited.
     pub(in crate::client) fn drop_timers(&mut self) {
-        (self.read_timer, self.write_timer) = Default::default();
+        self.read_timer = Timer::default();
+        self.write_timer = Timer::default();
     }
 
     pub(in crate::client) fn io(&self) -> &BufferedIo {
@@ -159,7 +162,8 @@ impl Http1 {
     #[inline]
     pub(in crate::client) fn begin(&mut self, method: &Method, is_last: bool) {
         self.reader.expect(method);
-        (self.read_before, self.written_before) = (self.io.bytes_read(), self.io.bytes_written());
+        self.read_before = self.io.bytes_read();
+        self.written_before = self.io.bytes_written();
         self.writing = Writing::Body { is_last };
         if let Some(stopwatch) = &mut self.stopwatch {
             stopwatch.began = Some(Instant::now());
@@ -397,11 +401,13 @@ impl Http1 {
         response: &mut Response,
     ) -> Poll<Result<(), Error>> {
         let polled = self.reader.poll_head(cx, &mut self.io, response, self.settings.head_limits);
-        if self.stopwatch.is_some() && self.has_received() {
-            self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.stop());
+        if let Some(stopwatch) = &mut self.stopwatch
+            && self.io.bytes_read() > self.read_before
+        {
+            stopwatch.stop();
         }
         ready!(polled).map_err(|error| self.head_failed(error))?;
-        self.is_challenged = login::is_challenge(response);
+        self.is_challenged = auth::is_challenge(response);
         let stopwatch =
             self.stopwatch.as_ref().filter(|_| !matches!(self.writing, Writing::Pipelined));
         response.set_provenance(self.ends, stopwatch.map(|it| &it.timings));

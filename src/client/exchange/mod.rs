@@ -4,7 +4,6 @@
 //! rules: when a response ends an upload, which failure is reported, and when the connection can
 //! be used again. They differ only in the [`Timeout`] that they pass.
 
-pub(super) mod cross_origin;
 pub(super) mod head;
 mod http1;
 #[cfg(feature = "http2")]
@@ -12,4 +11,4 @@ pub(super) mod http2;
 mod step;
 
 pub(super) use self::http1::Http1;
-pub(super) use self::step::{Delivery, Step, Timeout, Unfit, Written};
+pub(super) use self::step::{Delivery, Step, Timeout, Written};

@@ -16,19 +16,6 @@ pub(in crate::client) trait Timeout:
 
 impl<F: FnOnce(&mut Context<'_>, Activity<'_>, &mut Timer) -> Poll<()>> Timeout for F {}
 
-/// Why a head has not been queued on a stream. A whole connection takes any.
-pub(in crate::client) enum Unfit {
-    /// It is over the limit that the server has named.
-    #[cfg(feature = "http2")]
-    TooLarge(Error),
-    /// The server might end the connection for its size, and other calls are on that.
-    #[cfg(feature = "http2")]
-    Untried(super::http2::HeadSize),
-    /// The server has asked for HTTP/1.1.
-    #[cfg(feature = "http2")]
-    NeedsHttp1,
-}
-
 /// What becomes of the response's body.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(in crate::client) enum Delivery {

@@ -49,7 +49,8 @@ impl Store {
     }
 
     pub(super) fn visit(&mut self, url: &Uri, mut visit: impl FnMut(&[u8])) {
-        let (host, now) = (url.host().unwrap_or_default(), SystemTime::now());
+        let host = url.host().unwrap_or_default();
+        let now = SystemTime::now();
         self.clock += 1;
         self.found.clear();
         for start in [0].into_iter().chain(host.match_indices('.').map(|(dot, _)| dot + 1)) {
@@ -57,7 +58,8 @@ impl Store {
             for (index, stored) in self.domains.get_mut(domain).into_iter().flatten().enumerate() {
                 if stored.entry.is_for(url, domain) && !stored.entry.is_expired(now) {
                     stored.used = self.clock;
-                    let (path_len, created) = (Reverse(stored.entry.path_len()), stored.created);
+                    let path_len = Reverse(stored.entry.path_len());
+                    let created = stored.created;
                     self.found.push(Found { path_len, created, place: (start, index) });
                 }
             }

@@ -5,17 +5,21 @@
 
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
 
 use tokio::runtime;
 use tokio::time::Instant;
 
+use super::lease::{Lease, Origin};
 use super::permits::Usage;
-use super::{Lease, Origin, ReuseOrder, Stats};
+use super::settings::{ReuseOrder, Stats};
 use crate::client::destination::Key;
 #[cfg(feature = "http2")]
 use crate::client::exchange::http2::{Connection, Http2Stream};
+use crate::spare_buffers;
 use crate::sync::{Sharded, lock};
+use crate::transport::Pipe;
 
 /// Runtimes are numbered in order, so up to this many that start together get a shard each. A
 /// prime, because other things take numbers in between.
@@ -242,5 +246,46 @@ impl Hasher for IdHasher {
 
     fn finish(&self) -> u64 {
         self.0
+    }
+}
+
+/// A call never takes an expired connection, so this bounds only how long its socket lingers.
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+
+/// The one task of a runtime that closes expired connections. The runtime drops it when it shuts down,
+/// which closes the rest.
+struct Sweeper {
+    shards: Weak<Shards>,
+    runtime: runtime::Id,
+}
+
+pub(super) fn spawn_sweeper(shards: &Arc<Shards>, runtime: runtime::Id) {
+    let mut sweeper = Sweeper { shards: Arc::downgrade(shards), runtime };
+    tokio::spawn(async move {
+        while sweeper.shards.strong_count() > 0 {
+            tokio::time::sleep(SWEEP_PERIOD).await;
+            sweeper.sweep();
+        }
+        spare_buffers::free_all();
+        Pipe::close_spare();
+    });
+}
+
+impl Sweeper {
+    fn sweep(&mut self) {
+        let Some(shards) = self.shards.upgrade() else { return };
+        let mut expired = VecDeque::new();
+        if !shards.lock(self.runtime).sweep(self.runtime, &mut expired) {
+            // The next call makes new lists with a new sweeper, which this one must leave alone.
+            self.shards = Weak::new();
+        }
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        let Some(shards) = self.shards.upgrade() else { return };
+        let lists = shards.lock(self.runtime).remove(self.runtime);
+        drop(lists);
     }
 }

@@ -6,13 +6,11 @@
 
 mod idle;
 mod lease;
-mod logins;
 #[cfg(feature = "http2")]
 mod multiplexed;
 mod permits;
 mod settings;
 mod socket;
-mod sweeper;
 
 use std::collections::HashMap;
 use std::future::poll_fn;
@@ -28,10 +26,10 @@ pub(super) use self::multiplexed::SharedDial;
 use self::permits::Usage;
 pub use self::settings::{PoolSettings, ReuseOrder, Stats};
 use super::Destination;
+use super::auth::Session;
 use super::destination::Key;
 #[cfg(feature = "http2")]
 use super::exchange::http2::Http2Stream;
-use super::login::Session;
 use crate::sync::lock;
 
 type MakeOrigin = Arc<dyn Fn(Destination) -> Origin + Send + Sync>;
@@ -194,7 +192,7 @@ impl Pool {
     fn add_list(&self, runtime: runtime::Id, key: Key<'_>) -> Arc<Origin> {
         let origin = self.origin(key);
         if self.idle.lock(runtime).add_list(runtime, &origin) {
-            sweeper::spawn(&self.idle, runtime);
+            idle::spawn_sweeper(&self.idle, runtime);
         }
         origin
     }
@@ -217,7 +215,9 @@ impl Pool {
 
     /// Adds the gauges, and the count of requests.
     pub(super) fn add_to(&self, stats: &mut Stats) {
-        self.idle.iter().for_each(|shard| lock(shard).add_to(stats));
+        for shard in self.idle.iter() {
+            lock(shard).add_to(stats);
+        }
         for origin in lock(&self.origins).values().filter_map(Weak::upgrade) {
             let Usage { open, waiting } = origin.permits.usage();
             #[cfg(feature = "http2")]

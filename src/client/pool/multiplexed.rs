@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::runtime;
 use tokio::time::Instant;
 
-use super::Stats;
+use super::settings::Stats;
 use crate::client::exchange::http2::{Connection, Http2Stream, Learned, Waiters};
 use crate::client::{Error, ErrorKind, Phase};
 use crate::sync::lock;
@@ -152,8 +152,8 @@ impl Multiplexed {
     /// For a call that waits for a whole connection: until the result is dropped, one that is or
     /// becomes idle here closes, and so frees its place under the origin's limit.
     pub(in crate::client) fn reclaim_idle(&self) -> impl Drop {
-        let (claim, connections) =
-            (self.waiters.for_connection.join(), lock(&self.connections).clone());
+        let claim = self.waiters.for_connection.join();
+        let connections = lock(&self.connections).clone();
         _ = connections.iter().any(|it| it.close_for_waiter());
         claim
     }

@@ -76,7 +76,9 @@ impl<C> Permits<C> {
             false if state.waiting() > 0 => (false, state.serve(offered.take())),
             is_surplus => (is_surplus, None),
         });
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
         offered.filter(|_| !is_surplus)
     }
 

@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 use super::duplex::{Duplex, ReadHalf};
 use crate::client::balance::Choice;
 use crate::client::call::Call;
-use crate::client::leased::Leased;
+use crate::client::connector::Leased;
 use crate::client::{Destination, Error, ErrorKind, Phase};
 use crate::coding::{DecodeError, DecoderChain};
 use crate::message::{Headers, Request, Response, Source};

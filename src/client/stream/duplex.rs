@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use super::opening::{OpenCall, Resending};
 use crate::client::call::Call;
 use crate::client::connector::Connector;
+use crate::client::connector::Leased;
 use crate::client::exchange::{Delivery, Step};
-use crate::client::leased::Leased;
 use crate::client::settings::Settings;
 use crate::client::time::{Stall, TimeLimit};
 use crate::client::{Error, Phase};
@@ -46,7 +46,9 @@ impl Drop for ReadHalf {
         duplex.resending = None;
         let writer = duplex.writer.take();
         drop(duplex);
-        writer.into_iter().for_each(Waker::wake);
+        if let Some(waker) = writer {
+            waker.wake();
+        }
     }
 }
 
@@ -133,7 +135,7 @@ impl Duplex {
     ) -> Poll<Result<(), Error>> {
         if self.resending.is_some() {
             self.reader = Some(cx.waker().clone());
-            ready!(self.poll_resending());
+            ready!(self.poll_resending(cx));
         }
         // The box is blank if the writing half looked and found nothing, and is then overwritten.
         if let Some(mut early) = self.early.take() {
@@ -232,7 +234,7 @@ impl Duplex {
         self.read_early_response(cx);
         if self.resending.is_some() {
             self.writer = Some(cx.waker().clone());
-            ready!(self.poll_resending());
+            ready!(self.poll_resending(cx));
             self.writer = None;
         }
         let limit = match self.upload_timeout {
@@ -341,9 +343,9 @@ impl Duplex {
     }
 
     #[cold]
-    fn poll_resending(&mut self) -> Poll<()> {
+    fn poll_resending(&mut self, cx: &Context<'_>) -> Poll<()> {
         let Some(resending) = &mut self.resending else { return Poll::Ready(()) };
-        let resent = ready!(resending.poll([self.reader.clone(), self.writer.clone()]));
+        let resent = ready!(resending.poll(cx, [&self.reader, &self.writer]));
         self.resending = None;
         // The other half has yet to wait on the new connection.
         for waker in [&self.reader, &self.writer].into_iter().flatten() {
@@ -366,7 +368,9 @@ impl Duplex {
 
     /// Notes that the whole request has been queued.
     pub(super) fn end_request(&mut self) {
-        self.lease.iter_mut().for_each(Leased::end_request);
+        if let Some(lease) = &mut self.lease {
+            lease.end_request();
+        }
     }
 
     pub(super) fn is_request_sent(&self) -> bool {
@@ -406,7 +410,9 @@ impl Duplex {
             self.connector.release(lease, Instant::now);
         }
         if self.lease.as_ref().is_none_or(Leased::is_request_stopped) {
-            self.writer.take().into_iter().for_each(Waker::wake);
+            if let Some(waker) = self.writer.take() {
+                waker.wake();
+            }
         }
     }
 

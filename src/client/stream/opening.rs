@@ -6,17 +6,17 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll, Wake, Waker};
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, Waker};
 
 use crate::client::Error;
 use crate::client::attempt::{CallState, Policy, Replay};
 use crate::client::balance::Choice;
 use crate::client::call::{Call, Transfer};
+use crate::client::connector::Leased;
 use crate::client::exchange::{Delivery, Step, head};
-use crate::client::leased::Leased;
 use crate::message::{Headers, Request, Response, Source};
-use crate::sync::lock;
+use crate::sync::WakerSet;
 use crate::transport::Outgoing;
 use crate::wire::Framing;
 
@@ -190,7 +190,7 @@ impl OpenCall {
             let lease = self.call.run(&mut opening).await?;
             Ok((lease, self))
         });
-        Box::new(Resending { future: Mutex::new(future), halves: Arc::default() })
+        Box::new(Resending { future: Mutex::new(future), halves: WakerSet::default() })
     }
 
     /// Ends the call with the head of its `response`. See [`Call::succeed`].
@@ -210,26 +210,17 @@ type Resent = Result<(Option<Leased>, Box<OpenCall>), Error>;
 pub(super) struct Resending {
     /// The mutex is never locked. It makes the exchange `Sync`.
     future: Mutex<Pin<Box<dyn Future<Output = Resent> + Send>>>,
-    halves: Arc<Halves>,
+    halves: WakerSet,
 }
 
 impl Resending {
-    /// `waiting` has the wakers of both halves.
-    pub(super) fn poll(&mut self, waiting: [Option<Waker>; 2]) -> Poll<Resent> {
-        *lock(&self.halves.0) = waiting;
-        let waker = Waker::from(Arc::clone(&self.halves));
+    /// Also wakes the halves that are `waiting`, since the one that polls now may then stop waiting.
+    pub(super) fn poll(&mut self, cx: &Context<'_>, waiting: [&Option<Waker>; 2]) -> Poll<Resent> {
+        for waker in waiting.into_iter().flatten() {
+            self.halves.register(waker);
+        }
+        let both = self.halves.combined();
         let future = self.future.get_mut().unwrap_or_else(PoisonError::into_inner);
-        future.as_mut().poll(&mut Context::from_waker(&waker))
-    }
-}
-
-/// Wakes both halves, since the one that polled last may have stopped waiting.
-#[derive(Default)]
-struct Halves(Mutex<[Option<Waker>; 2]>);
-
-impl Wake for Halves {
-    fn wake(self: Arc<Self>) {
-        let waiting = std::mem::take(&mut *lock(&self.0));
-        waiting.into_iter().flatten().for_each(Waker::wake);
+        future.as_mut().poll(&mut Context::from_waker(both.as_ref().unwrap_or(cx.waker())))
     }
 }

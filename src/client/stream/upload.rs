@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 use tokio::io::AsyncWrite;
@@ -109,7 +109,9 @@ impl AsyncWrite for Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         let reader = lock(&self.duplex).leave_writing(self.outgoing == NOTHING);
-        reader.into_iter().for_each(Waker::wake);
+        if let Some(waker) = reader {
+            waker.wake();
+        }
     }
 }
 

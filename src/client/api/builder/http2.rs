@@ -18,7 +18,8 @@ impl ClientBuilder {
     /// [logins](crate::client::LoginSession) by NTLM or Negotiate stay on HTTP/1. A gRPC call with
     /// such a login gets a connection to itself.
     pub fn http2(mut self, settings: Http2Settings) -> Self {
-        (self.settings.http2.is_enabled, self.settings.http2.settings) = (true, settings);
+        self.settings.http2.is_enabled = true;
+        self.settings.http2.settings = settings;
         self
     }
 
@@ -75,7 +76,8 @@ impl ClientBuilder {
     /// By default the only ping follows a call that gave up on a silent connection, and has 10 s.
     pub fn http2_ping(mut self, interval: Duration, timeout: Duration) -> Self {
         let interval = interval.max(Duration::from_millis(1));
-        (self.settings.http2.ping_interval, self.settings.http2.ping_timeout) = (interval, timeout);
+        self.settings.http2.ping_interval = interval;
+        self.settings.http2.ping_timeout = timeout;
         self
     }
 }

@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::queue::Queue;
 use crate::client::connector::Connector;
+use crate::client::connector::Leased;
 use crate::client::exchange::{Delivery, Http1, head};
-use crate::client::leased::Leased;
 use crate::client::pool::Lease;
 use crate::client::time::{Deadline, TimeLimit};
 use crate::client::{Error, ErrorKind, Phase};
@@ -46,7 +46,8 @@ struct Driver {
 impl Driver {
     async fn run(mut self) {
         let Pipeline { queue, connector, batch_delay, .. } = &*self.pipeline;
-        let (mut timer, mut backoff) = (Timer::default(), FIRST_BACKOFF);
+        let mut timer = Timer::default();
+        let mut backoff = FIRST_BACKOFF;
         let mut response = Response::new();
         loop {
             let end = Instant::now() + LINGER;
@@ -100,7 +101,8 @@ struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     async fn start(pipeline: &'a Pipeline) -> Result<Self, Error> {
-        let (connector, target) = (&pipeline.connector, Uri::new());
+        let connector = &pipeline.connector;
+        let target = Uri::new();
         let key = connector.settings.key(&target)?;
         let mut lease = connector.lease(key, &mut Deadline::start(&pipeline.limit)).await?;
         lease.exchange.begin_pipeline();
@@ -143,10 +145,12 @@ impl<'a> Batch<'a> {
         response: &mut Response,
     ) -> Poll<Result<(), Error>> {
         let Pipeline { queue, connector, limit, batch_delay } = self.pipeline;
-        let (retires, mut has_unsent) = (self.lease.retires(), false);
+        let retires = self.lease.retires();
+        let mut has_unsent = false;
         let exchange = &mut self.lease.exchange;
         let polled = exchange.poll_response(cx, response, Delivery::Buffered, |cx, io, timer| {
-            let (waiting, since) = (queue.watch(cx), self.progress.since(io.read));
+            let waiting = queue.watch(cx);
+            let since = self.progress.since(io.read);
             has_unsent = waiting.has_unsent;
             self.is_closing |= since >= retires;
             match (waiting.for_next_response, waiting.for_any_response) {
@@ -173,7 +177,8 @@ impl<'a> Batch<'a> {
             return;
         }
         self.pipeline.queue.write_unsent(|request, framing| {
-            let (out, known) = (exchange.output(), request.headers().known());
+            let out = exchange.output();
+            let known = request.headers().known();
             head::write(out, request, known, framing, route, &self.pipeline.connector.settings);
             out.extend_from_slice(request.body());
             self.is_closing = head::is_last(request, known);

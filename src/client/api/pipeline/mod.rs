@@ -111,8 +111,8 @@ impl PipelineClient {
         let pipeline = pipeline.unwrap_or(&self.pipelines[0]);
         let mut queued = None;
         let answer = async {
-            let (adds_trace, spawn) =
-                (head::needs_trace(request, settings), || driver::spawn(pipeline));
+            let adds_trace = head::needs_trace(request, settings);
+            let spawn = || driver::spawn(pipeline);
             let call = pipeline.queue.push(request, framing, adds_trace, spawn).await;
             let call = queued.insert(call);
             poll_fn(|cx| call.poll(cx, response)).await

@@ -85,25 +85,35 @@ impl Queue {
         adds_trace: bool,
         spawn_driver: impl FnOnce(),
     ) -> QueuedCall<'_> {
-        self.permits.acquire().await.into_iter().for_each(|permit| permit.forget());
+        if let Ok(permit) = self.permits.acquire().await {
+            permit.forget();
+        }
         let mut state = lock(&self.state);
         let index = state.free.pop().unwrap_or(state.entries.len());
         if index == state.entries.len() {
-            let (request, response, caller) = Default::default();
-            state.entries.push(Entry { request, framing, response, caller });
+            let entry = Entry {
+                request: Request::new(),
+                framing,
+                response: Response::new(),
+                caller: Caller::None,
+            };
+            state.entries.push(entry);
         }
         let entry = &mut state.entries[index];
         entry.request.clone_from(request);
         if adds_trace {
             Trace::pass_on(|name, value| _ = entry.request.headers_mut().append(name, value));
         }
-        (entry.framing, entry.caller) = (framing, Caller::Waiting(None));
+        entry.framing = framing;
+        entry.caller = Caller::Waiting(None);
         state.unsent.push_back(index);
-        let (had_driver, waker) = (mem::replace(&mut state.has_driver, true), state.driver.take());
+        let had_driver = mem::replace(&mut state.has_driver, true);
+        let waker = state.driver.take();
         drop(state);
-        match had_driver {
-            true => waker.into_iter().for_each(Waker::wake),
-            false => spawn_driver(),
+        if !had_driver {
+            spawn_driver();
+        } else if let Some(waker) = waker {
+            waker.wake();
         }
         QueuedCall { queue: self, index }
     }
@@ -184,26 +194,35 @@ impl Queue {
     /// Queues the requests that were sent to be written again.
     pub(super) fn resend(&self) {
         let state = &mut *lock(&self.state);
-        state.sent.drain(..).rev().for_each(|index| state.unsent.push_front(index));
+        for index in state.sent.drain(..).rev() {
+            state.unsent.push_front(index);
+        }
     }
 
     pub(super) fn fail_sent(&self, error: &Error) {
         let failed = mem::take(&mut lock(&self.state).sent);
-        failed.into_iter().for_each(|index| self.answer(index, Err(error.clone())));
+        for index in failed {
+            self.answer(index, Err(error.clone()));
+        }
     }
 
     pub(super) fn fail_unsent(&self, error: &Error) {
         let failed = mem::take(&mut lock(&self.state).unsent);
-        failed.into_iter().for_each(|index| self.answer(index, Err(error.clone())));
+        for index in failed {
+            self.answer(index, Err(error.clone()));
+        }
     }
 
     /// Fails every call, for a driver that has been dropped.
     pub(super) fn lose_driver(&self, error: &Error) {
         let mut state = lock(&self.state);
         let failed = [mem::take(&mut state.sent), mem::take(&mut state.unsent)];
-        (state.has_driver, state.driver) = (false, None);
+        state.has_driver = false;
+        state.driver = None;
         drop(state);
-        failed.into_iter().flatten().for_each(|index| self.answer(index, Err(error.clone())));
+        for index in failed.into_iter().flatten() {
+            self.answer(index, Err(error.clone()));
+        }
     }
 
     /// Ends the call at `index`, which has left the lists.
@@ -216,7 +235,9 @@ impl Queue {
         };
         *caller = Caller::Answered(result.map(|answer| mem::swap(response, answer)));
         drop(state);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 }
 
@@ -266,6 +287,8 @@ impl Drop for QueuedCall<'_> {
         if is_answered {
             self.queue.free(self.index);
         }
-        driver.into_iter().for_each(Waker::wake);
+        if let Some(waker) = driver {
+            waker.wake();
+        }
     }
 }

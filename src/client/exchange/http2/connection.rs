@@ -2,26 +2,23 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::{Context, Waker};
+use std::task::Waker;
 
-use http::StatusCode;
 use tokio::runtime;
 use tokio::time::Instant;
 
 use super::learned::Learned;
 use super::lifetime::Lifetime;
 use super::liveness::Liveness;
-use super::memory::Memory;
+use super::responses::{Memory, StreamData, Waiter};
 use super::trial::{HeadSize, Trial, is_rejecting_code, is_rejecting_status};
 use super::waiters::Waiters;
 use crate::budget::Budget;
 use crate::client::dial::Dialled;
 use crate::client::settings::{ReadSettings, Settings};
-use crate::client::{Destination, Error, PoolSettings};
-use crate::message::{Headers, InterimList, Timings};
+use crate::client::{Destination, Error};
+use crate::message::Timings;
 use crate::sync::lock;
-use crate::transport::Timer;
-use crate::wire::ProtocolError;
 use crate::wire::http2::{
     Closing, Endpoint, ErrorCode, Event, GoAway, Reset, Role, Session, StreamKey,
 };
@@ -65,45 +62,12 @@ pub(super) struct State {
     pub(super) is_pacing: bool,
 }
 
-/// What the client keeps with a stream.
-#[derive(Default)]
-pub(super) struct StreamData {
-    /// The status of the final response once it has come, or why its head is refused.
-    pub(super) status: Option<Result<StatusCode, ProtocolError>>,
-    /// Whether its head is on trial, or has failed that.
-    pub(super) is_on_trial: bool,
-    /// Whether a proxy passes its response on, and for how many reviews that has taken nothing.
-    pub(super) is_relayed: bool,
-    pub(super) silent_reviews: u8,
-    pub(super) interims: InterimList,
-    pub(super) headers: Headers,
-    pub(super) trailers: Headers,
-    /// The two directions may be driven by two tasks.
-    pub(super) reader: Waiter,
-    pub(super) writer: Waiter,
-    /// The runtime that the timers belong to.
-    runtime: Option<runtime::Id>,
-}
-
-#[derive(Default)]
-pub(super) struct Waiter {
-    pub(super) waker: Option<Waker>,
-    pub(super) timer: Timer,
-}
-
-impl Waiter {
-    #[inline]
-    pub(super) fn register(&mut self, cx: &Context<'_>) {
-        self.waker.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
-    }
-}
-
 impl Connection {
     /// The state for a stream that has just been dialled on the current runtime.
     pub(in crate::client) fn new(
         dialled: &Dialled,
         destination: &Destination,
-        pool: &PoolSettings,
+        lifetime: Lifetime,
         settings: &Settings,
         waiters: &Arc<Waiters>,
         learned: &Arc<Learned>,
@@ -120,7 +84,7 @@ impl Connection {
         Arc::new(Self {
             state: Mutex::new(State {
                 endpoint: Endpoint::new(session),
-                lifetime: Lifetime::new(now, pool, learned.max_requests()),
+                lifetime,
                 liveness: Liveness::default(),
                 memory: Memory::new(Arc::clone(&settings.http2.budget)),
                 timings: dialled.timings,
@@ -161,7 +125,9 @@ impl Connection {
         let driver = if state.needs_driver() { state.driver.take() } else { None };
         let permit = state.take_unneeded_permit();
         drop((state, permit));
-        driver.into_iter().for_each(Waker::wake);
+        if let Some(waker) = driver {
+            waker.wake();
+        }
         result
     }
 
@@ -184,7 +150,8 @@ impl Connection {
             data.is_on_trial = false;
             data.silent_reviews = 0;
             if data.runtime.replace(runtime) != Some(runtime) {
-                (data.reader, data.writer) = Default::default();
+                data.reader = Waiter::default();
+                data.writer = Waiter::default();
             }
             Some((key, std::mem::take(&mut state.timings)))
         })
@@ -195,7 +162,8 @@ impl Connection {
     pub(super) fn release(&self, key: StreamKey, reads: Option<u64>) {
         self.with(|state| {
             let data = &mut state.endpoint[key].user;
-            (data.reader.waker, data.writer.waker) = (None, None);
+            data.reader.waker = None;
+            data.writer.waker = None;
             drop(data.interims.take());
             if !data.trailers.is_empty() {
                 data.trailers.clear();

@@ -120,10 +120,12 @@ impl Driver {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let (connection, now) = (Arc::clone(&self.connection), Instant::now());
+        let connection = Arc::clone(&self.connection);
+        let now = Instant::now();
         // The second round usually finds nothing to read. After it, the calls get their turn.
         for _ in 0..2 {
-            let (read, mut state) = (self.io.poll_fill_frames(cx), connection.lock());
+            let read = self.io.poll_fill_frames(cx);
+            let mut state = connection.lock();
             let has_read = read.is_ready();
             state.endpoint.resume(now.into_std());
             let had_room = state.has_room();
@@ -136,7 +138,8 @@ impl Driver {
             self.poll_timers(cx, &mut state, now);
             self.poll_review(cx, &mut state, now);
             self.take_output(&mut state);
-            let (is_over, has_more) = (state.is_over(), state.endpoint.wants_to_send());
+            let is_over = state.is_over();
+            let has_more = state.endpoint.wants_to_send();
             state.driver = Some(cx.waker().clone());
             self.unlock_and_wake(state);
 
@@ -160,7 +163,8 @@ impl Driver {
             }
             _ => return self.lose(state, None),
         }
-        (self.pings.last_heard, self.pings.unanswered_since) = (now, None);
+        self.pings.last_heard = now;
+        self.pings.unanswered_since = None;
         state.liveness.note_read();
         let earlier_go_away = state.endpoint.go_away();
         let mut input = self.io.input();
@@ -178,8 +182,8 @@ impl Driver {
                     state.liveness.note_response();
                 }
                 Ok(Some(Event::Interim(key))) => {
-                    let ((head, data), mut headers) =
-                        (state.endpoint.section_for(key), Headers::new());
+                    let (head, data) = state.endpoint.section_for(key);
+                    let mut headers = Headers::new();
                     if head.refusal().is_none() {
                         headers.copy_lines(head.fields());
                         data.interims.push(head.status(), headers);

@@ -5,12 +5,22 @@ use std::io;
 use super::connection::State;
 use super::learned::Learned;
 use super::trial::HeadSize;
-use crate::client::exchange::{Unfit, head};
+use crate::client::exchange::head;
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Known, Request};
 use crate::transport::misuse;
 use crate::wire::http2::is_connection_specific;
+
+/// Why a head has not been queued on a stream.
+pub(in crate::client) enum Unfit {
+    /// It is over the limit that the server has named.
+    TooLarge(Error),
+    /// The server might end the connection for its size, and other calls are on that.
+    Untried(HeadSize),
+    /// The server has asked for HTTP/1.1.
+    NeedsHttp1,
+}
 
 pub(super) struct Head<'a> {
     pub(super) request: &'a Request,
@@ -66,7 +76,9 @@ impl Head<'_> {
 
 pub(super) fn check_trailers_size(trailers: &Headers, state: &State) -> io::Result<()> {
     let mut size = HeadSize::default();
-    trailers.iter_bytes().for_each(|(name, value)| size.add(name, value));
+    for (name, value) in trailers.iter_bytes() {
+        size.add(name, value);
+    }
     match state.endpoint.session().peer_max_head_size() {
         Some(limit) if size.list > limit => Err(misuse(over_limit("trailers have", size, limit))),
         _ => Ok(()),

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::client::PoolSettings;
+use super::learned::Learned;
 use crate::transport::deadline_after;
 
 /// However short the idle timeout is, the calls that a connection was dialled for get this long.
 pub(super) const FIRST_USE: Duration = Duration::from_secs(1);
 
-pub(super) struct Lifetime {
+pub(in crate::client) struct Lifetime {
     retires: Instant,
     last_active: Instant,
     idle_timeout: Duration,
@@ -19,13 +19,18 @@ pub(super) struct Lifetime {
 }
 
 impl Lifetime {
-    pub(super) fn new(now: Instant, pool: &PoolSettings, max_requests: u32) -> Self {
+    pub(in crate::client) fn new(
+        max_age: Duration,
+        idle_timeout: Duration,
+        learned: &Learned,
+    ) -> Self {
+        let now = Instant::now();
         Self {
-            retires: deadline_after(now, pool.max_connection_age),
+            retires: deadline_after(now, max_age),
             last_active: now,
-            idle_timeout: pool.idle_timeout,
+            idle_timeout,
             requests: 0,
-            max_requests,
+            max_requests: learned.max_requests(),
         }
     }
 

@@ -9,14 +9,15 @@ mod fields;
 mod learned;
 mod lifetime;
 mod liveness;
-mod memory;
+mod responses;
 mod stream;
 mod trial;
 mod waiters;
 
 pub(in crate::client) use self::connection::Connection;
 pub(in crate::client) use self::driver::Driver;
+pub(in crate::client) use self::fields::Unfit;
 pub(in crate::client) use self::learned::Learned;
+pub(in crate::client) use self::lifetime::Lifetime;
 pub(in crate::client) use self::stream::Http2Stream;
-pub(in crate::client) use self::trial::HeadSize;
 pub(in crate::client) use self::waiters::Waiters;

@@ -8,12 +8,13 @@ use http::{Method, Version};
 use tokio::runtime;
 use tokio::time::Instant;
 
-use super::connection::{Connection, Permit, State, StreamData, Waiter};
-use super::fields::{Head, check_trailers_size};
+use super::connection::{Connection, Permit, State};
+use super::fields::{Head, Unfit, check_trailers_size};
+use super::responses::{StreamData, Waiter};
 use super::trial::is_rejecting_code;
 use crate::budget::SMALL;
 use crate::client::exchange::head::{self, Route};
-use crate::client::exchange::step::{Delivery, Step, Timeout, Unfit, Written};
+use crate::client::exchange::step::{Delivery, Step, Timeout, Written};
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Request, Response, Timings, check_trailers};
@@ -124,7 +125,9 @@ impl Http2Stream {
             Ok(())
         });
         spare_buffers::offer(&mut text);
-        exchange.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.began = Instant::now());
+        if let Some(stopwatch) = &mut exchange.stopwatch {
+            stopwatch.began = Instant::now();
+        }
         begun
     }
 
@@ -139,7 +142,8 @@ impl Http2Stream {
 
     /// How much of the body is worth keeping, in case the server refuses the stream.
     pub(in crate::client) fn replay_limit(&self) -> usize {
-        let (key, max) = (self.exchange.key, self.connection.max_replay_size);
+        let key = self.exchange.key;
+        let max = self.connection.max_replay_size;
         self.connection.with(|state| match state.endpoint[key].user.status {
             Some(_) => 0,
             // A server gives no credit to a stream that its GOAWAY leaves out.
@@ -419,7 +423,8 @@ impl StreamState {
         if self.reading == Reading::Head {
             std::task::ready!(self.read_head(state, connection, response))?;
         }
-        let (inbox, limit) = (&state.endpoint[self.key].inbox, connection.settings.max_body_size);
+        let inbox = &state.endpoint[self.key].inbox;
+        let limit = connection.settings.max_body_size;
         if delivery == Delivery::Buffered && inbox.least_len() > limit {
             return Poll::Ready(Err(Error::from_io(
                 Phase::Body,

@@ -21,9 +21,14 @@ pub(in crate::client) struct Waiters {
 
 impl Default for Waiters {
     fn default() -> Self {
-        let (notify, for_stream, for_connection) = Default::default();
         let trials = Arc::new(Semaphore::new(MAX_TRIALS));
-        Self { notify, front: Semaphore::new(1), trials, for_stream, for_connection }
+        Self {
+            notify: Notify::new(),
+            front: Semaphore::new(1),
+            trials,
+            for_stream: Count::default(),
+            for_connection: Count::default(),
+        }
     }
 }
 

@@ -1,16 +1,21 @@
-//! Logins that hold for a connection rather than for a request: NTLM and Negotiate (RFC 4559 §6).
+//! Credentials: `Basic` ones, and logins by NTLM and Negotiate, which hold for a connection rather than
+//! for a request (RFC 4559 §6).
 //!
 //! The server takes every later request on such a connection for that user's. So the connection
 //! never returns to the pool that all calls draw on. It is kept for the request's [`LoginSession`],
 //! or else closed.
 
 use std::fmt;
+use std::io::Write as _;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::pool::Origin;
+use base64::prelude::BASE64_STANDARD;
+use base64::write::EncoderWriter;
+
 use crate::message::{Headers, Request, Response};
 use crate::sync::lock;
+use crate::wire::encode;
 
 /// Those for which Windows servers and proxies remember the user.
 const SCHEMES: [&[u8]; 4] = [b"NTLM", b"Negotiate", b"Kerberos", b"Nego2"];
@@ -45,7 +50,13 @@ pub(super) struct Session {
     /// Whether its calls may be those of several users.
     is_shared: AtomicBool,
     /// Where it may have idle connections.
-    origins: Mutex<Vec<Weak<Origin>>>,
+    origins: Mutex<Vec<Weak<dyn KeepsLogins>>>,
+}
+
+/// The pool of an origin, as a session knows it.
+pub(super) trait KeepsLogins: Send + Sync {
+    /// Closes the idle connections of the session with `id`.
+    fn close_session(&self, id: u64);
 }
 
 impl LoginSession {
@@ -111,11 +122,11 @@ impl Session {
     }
 
     /// Has the session's connections to `origin` close when it ends.
-    pub(super) fn note_origin(&self, origin: &Arc<Origin>) {
+    pub(super) fn note_origin(&self, origin: Weak<dyn KeepsLogins>) {
         let mut origins = lock(&self.origins);
-        if !origins.iter().any(|known| known.as_ptr() == Arc::as_ptr(origin)) {
+        if !origins.iter().any(|known| known.ptr_eq(&origin)) {
             origins.retain(|known| known.strong_count() > 0);
-            origins.push(Arc::downgrade(origin));
+            origins.push(origin);
         }
     }
 }
@@ -123,7 +134,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         for origin in lock(&self.origins).iter().filter_map(Weak::upgrade) {
-            origin.logins.close_session(self.id);
+            origin.close_session(self.id);
         }
     }
 }
@@ -161,4 +172,22 @@ fn after_scheme(value: &[u8]) -> Option<&[u8]> {
         let (start, rest) = value.trim_ascii().split_at_checked(scheme.len())?;
         start.eq_ignore_ascii_case(scheme).then_some(rest)
     })
+}
+
+/// Appends a field line with `Basic` credentials.
+pub(super) fn write_basic_field(out: &mut Vec<u8>, name: &str, user: &[u8], password: &[u8]) {
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b": ");
+    write_basic_value(out, user, password);
+    out.extend_from_slice(encode::CRLF);
+}
+
+/// Appends `Basic` and the encoded credentials (RFC 7617).
+pub(super) fn write_basic_value(out: &mut Vec<u8>, user: &[u8], password: &[u8]) {
+    out.extend_from_slice(b"Basic ");
+    let mut encoder = EncoderWriter::new(out, &BASE64_STANDARD);
+    // Writing to a `Vec` cannot fail, and dropping the encoder finishes it.
+    for part in [user, b":", password] {
+        _ = encoder.write_all(part);
+    }
 }

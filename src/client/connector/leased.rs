@@ -3,17 +3,24 @@
 use std::io;
 use std::task::{Context, Poll};
 
-use super::Error;
+use crate::client::Error;
 #[cfg(feature = "http2")]
-use super::exchange::http2::Http2Stream;
-use super::exchange::{Delivery, Http1, Step, Timeout, Unfit, Written, head};
-use super::pool::Lease;
-use super::settings::Settings;
+use crate::client::exchange::http2::Http2Stream;
+use crate::client::exchange::{Delivery, Http1, Step, Timeout, Written, head};
+use crate::client::pool::Lease;
+use crate::client::settings::Settings;
 use crate::message::{Headers, Request, Response};
 use crate::transport::{AfterResponse, Outgoing, Upgraded};
 use crate::wire::Framing;
 
-pub(super) enum Leased {
+#[cfg(feature = "http2")]
+pub(super) use crate::client::exchange::http2::Unfit;
+
+/// A whole connection takes any head.
+#[cfg(not(feature = "http2"))]
+pub(in crate::client) enum Unfit {}
+
+pub(in crate::client) enum Leased {
     Connection(Box<Lease>),
     #[cfg(feature = "http2")]
     Stream(Http2Stream),
@@ -23,7 +30,7 @@ pub(super) enum Leased {
 macro_rules! forward {
     ($(fn $name:ident(self: $self:ty $(, $arg:ident: $type:ty)*) $(-> $output:ty)?;)*) => {
         $(#[inline(always)]
-        pub(super) fn $name(self: $self $(, $arg: $type)*) $(-> $output)? {
+        pub(in crate::client) fn $name(self: $self $(, $arg: $type)*) $(-> $output)? {
             match self {
                 Self::Connection(lease) => lease.exchange.$name($($arg),*),
                 #[cfg(feature = "http2")]
@@ -83,7 +90,7 @@ impl Leased {
 
     /// Starts the exchange by queueing the head of `request`.
     #[inline(always)]
-    pub(super) fn begin(
+    pub(in crate::client) fn begin(
         &mut self,
         request: &Request,
         framing: Framing,
@@ -93,7 +100,9 @@ impl Leased {
         match self {
             Self::Connection(lease) => {
                 let (exchange, route) = lease.route(is_cross_origin);
-                head::begin(exchange, request, framing, route, settings);
+                let known = request.headers().known();
+                exchange.begin(request.method(), head::is_last(request, known));
+                head::write(exchange.output(), request, known, framing, route, settings);
                 Ok(())
             }
             #[cfg(feature = "http2")]
@@ -102,7 +111,7 @@ impl Leased {
     }
 
     /// How much of a streamed body is worth keeping, in case the server [refuses](Self::was_refused) it.
-    pub(super) fn replay_limit(&self) -> usize {
+    pub(in crate::client) fn replay_limit(&self) -> usize {
         match self {
             Self::Connection(_) => 0,
             #[cfg(feature = "http2")]
@@ -111,7 +120,7 @@ impl Leased {
     }
 
     /// Which of a fixed host's addresses it leads to.
-    pub(super) fn address(&self) -> usize {
+    pub(in crate::client) fn address(&self) -> usize {
         match self {
             Self::Connection(lease) => lease.address(),
             #[cfg(feature = "http2")]
@@ -120,7 +129,7 @@ impl Leased {
     }
 
     /// The exchange, if it has a connection to itself.
-    pub(super) fn http1(&mut self) -> Option<&mut Http1> {
+    pub(in crate::client) fn http1(&mut self) -> Option<&mut Http1> {
         match self {
             Self::Connection(lease) => Some(&mut lease.exchange),
             #[cfg(feature = "http2")]
@@ -129,23 +138,23 @@ impl Leased {
     }
 
     /// Whether the response has switched the connection to another protocol.
-    pub(super) fn has_switched(&self) -> bool {
+    pub(in crate::client) fn has_switched(&self) -> bool {
         matches!(self, Self::Connection(it) if it.exchange.after() == Some(AfterResponse::Upgrade))
     }
 
     /// Whether the response is one leg of a login's handshake.
-    pub(super) fn is_challenged(&self) -> bool {
+    pub(in crate::client) fn is_challenged(&self) -> bool {
         matches!(self, Self::Connection(it) if it.exchange.is_challenged())
     }
 
     /// The connection, if it [has switched](Self::has_switched).
-    pub(super) fn upgrade(&mut self) -> Option<Upgraded> {
+    pub(in crate::client) fn upgrade(&mut self) -> Option<Upgraded> {
         self.http1()?.upgrade()
     }
 
     /// The lease on the connection, if that is what this is. A stream is reset or freed.
     #[inline(always)]
-    pub(super) fn into_connection(self) -> Option<Box<Lease>> {
+    pub(in crate::client) fn into_connection(self) -> Option<Box<Lease>> {
         match self {
             Self::Connection(lease) => Some(lease),
             #[cfg(feature = "http2")]

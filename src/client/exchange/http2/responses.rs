@@ -1,18 +1,57 @@
-//! What a connection's responses draw on the budget.
+//! What a connection holds of each response, and what that draws on the budget.
 //!
 //! Each stream's own window bounds what waits for its reader, and the connection's has no limit. So
 //! a reader that stalls holds up no other.
 
 use std::sync::Arc;
+use std::task::{Context, Waker};
 
-use super::connection::StreamData;
+use http::StatusCode;
+use tokio::runtime;
+
 use crate::budget::{Budget, ConnectionMemory};
+use crate::message::{Headers, InterimList};
+use crate::transport::Timer;
+use crate::wire::ProtocolError;
 use crate::wire::http2::{Endpoint, Stream, StreamKey};
 
 /// A reader with no more than this unread may just not have had its turn yet.
 const BURST: usize = 256 * 1024;
 /// How many reviews, a second apart, a proxy's upstream waits for a sign of life.
 const MAX_SILENT_REVIEWS: u8 = 10;
+
+/// What the client keeps with a stream.
+#[derive(Default)]
+pub(super) struct StreamData {
+    /// The status of the final response once it has come, or why its head is refused.
+    pub(super) status: Option<Result<StatusCode, ProtocolError>>,
+    /// Whether its head is on trial, or has failed that.
+    pub(super) is_on_trial: bool,
+    /// Whether a proxy passes its response on, and for how many reviews that has taken nothing.
+    pub(super) is_relayed: bool,
+    pub(super) silent_reviews: u8,
+    pub(super) interims: InterimList,
+    pub(super) headers: Headers,
+    pub(super) trailers: Headers,
+    /// The two directions may be driven by two tasks.
+    pub(super) reader: Waiter,
+    pub(super) writer: Waiter,
+    /// The runtime that the timers belong to.
+    pub(super) runtime: Option<runtime::Id>,
+}
+
+#[derive(Default)]
+pub(super) struct Waiter {
+    pub(super) waker: Option<Waker>,
+    pub(super) timer: Timer,
+}
+
+impl Waiter {
+    #[inline]
+    pub(super) fn register(&mut self, cx: &Context<'_>) {
+        self.waker.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+    }
+}
 
 pub(super) struct Memory(ConnectionMemory);
 
