@@ -20,8 +20,19 @@ pub fn ascii(bytes: &[u8]) -> Option<&str> {
 }
 
 /// Whether `left` and `right` differ in nothing but the case of ASCII letters.
-#[inline(always)]
+#[inline]
 pub fn eq_ignore_case(left: &[u8], right: &[u8]) -> bool {
+    // The lengths decide most comparisons. The rest is much code to compile again for each caller.
+    #[inline(never)]
+    fn compare(left: &[u8], right: &[u8]) -> bool {
+        eq_literal(left, right)
+    }
+    left.len() == right.len() && compare(left, right)
+}
+
+/// [`eq_ignore_case`] for a hot path on which one side is a literal, whose words become constants.
+#[inline(always)]
+pub fn eq_literal(left: &[u8], right: &[u8]) -> bool {
     left.len() == right.len()
         && all_words(left, right, |left, right| left == right || lower(left) == lower(right))
 }

@@ -121,7 +121,26 @@ fn after_reg_name(bytes: &[u8]) -> Option<&[u8]> {
 ///
 /// Meant for lists of tokens: a comma inside a quoted string separates too.
 pub fn list_items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+    ListItems(value)
+}
+
+/// What is left of a list. A chain of adapters would be compiled again for each of its many users.
+struct ListItems<'a>(&'a [u8]);
+
+impl<'a> Iterator for ListItems<'a> {
+    type Item = &'a [u8];
+
+    fn next(&mut self) -> Option<&'a [u8]> {
+        while !self.0.is_empty() {
+            let end = self.0.iter().position(|&byte| byte == b',').unwrap_or(self.0.len());
+            let item = self.0[..end].trim_ascii();
+            self.0 = self.0.get(end + 1..).unwrap_or_default();
+            if !item.is_empty() {
+                return Some(item);
+            }
+        }
+        None
+    }
 }
 
 /// Reads `1*DIGIT`. A sign, whitespace or an overflow gives `None`.

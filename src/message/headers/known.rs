@@ -2,7 +2,7 @@
 
 use std::ops::BitOr;
 
-use crate::wire::short::eq_ignore_case;
+use crate::wire::short::eq_literal;
 
 /// A set of field names. One name is a set of one; any other name is the empty set.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -25,14 +25,14 @@ impl Known {
     #[inline(always)]
     pub(crate) fn of(name: &[u8]) -> Self {
         match name.len() {
-            4 if eq_ignore_case(name, b"Date") => Self::DATE,
-            4 if eq_ignore_case(name, b"Host") => Self::HOST,
-            6 if eq_ignore_case(name, b"Server") => Self::SERVER,
-            10 if eq_ignore_case(name, b"Connection") => Self::CONNECTION,
-            10 if eq_ignore_case(name, b"User-Agent") => Self::USER_AGENT,
-            12 if eq_ignore_case(name, b"Content-Type") => Self::CONTENT_TYPE,
-            14 if eq_ignore_case(name, b"Content-Length") => Self::CONTENT_LENGTH,
-            17 if eq_ignore_case(name, b"Transfer-Encoding") => Self::TRANSFER_ENCODING,
+            4 if eq_literal(name, b"Date") => Self::DATE,
+            4 if eq_literal(name, b"Host") => Self::HOST,
+            6 if eq_literal(name, b"Server") => Self::SERVER,
+            10 if eq_literal(name, b"Connection") => Self::CONNECTION,
+            10 if eq_literal(name, b"User-Agent") => Self::USER_AGENT,
+            12 if eq_literal(name, b"Content-Type") => Self::CONTENT_TYPE,
+            14 if eq_literal(name, b"Content-Length") => Self::CONTENT_LENGTH,
+            17 if eq_literal(name, b"Transfer-Encoding") => Self::TRANSFER_ENCODING,
             _ => Self::NONE,
         }
     }

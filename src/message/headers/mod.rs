@@ -74,6 +74,9 @@ pub struct Headers {
     lossy: OnceLock<Box<Lossy>>,
 }
 
+/// Is shown a field's name and value, and the bytes past the lines.
+type KeepField<'a> = dyn FnMut(&[u8], &[u8], &[u8]) -> bool + 'a;
+
 #[derive(Clone, Copy)]
 enum Layout {
     /// `bytes` is exactly the field lines as they will be sent, and has these known names.
@@ -259,7 +262,7 @@ impl Headers {
             let listed = self.bytes.split_off(lines);
             wire::list_items(&listed).map(<[u8]>::to_ascii_lowercase).collect::<HashSet<_>>()
         });
-        self.compact(lines, |name, _, listed| {
+        self.compact(lines, &mut |name, _, listed| {
             let is_named = |hop: &[u8]| eq_ignore_case(hop, name);
             !is_hop_by_hop(name)
                 && (listed.is_empty() || !wire::list_items(listed).any(is_named))
@@ -377,12 +380,12 @@ impl Headers {
     }
 
     fn retain_bytes(&mut self, mut keep: impl FnMut(&[u8], &[u8]) -> bool) {
-        self.compact(self.bytes.len(), |name, value, _| keep(name, value));
+        self.compact(self.bytes.len(), &mut |name, value, _| keep(name, value));
     }
 
     /// Moves the kept lines to the front, so that editing a reused message never grows it.
     /// `keep` also sees the bytes past `lines`, which are cut off afterwards.
-    fn compact(&mut self, lines: usize, mut keep: impl FnMut(&[u8], &[u8], &[u8]) -> bool) {
+    fn compact(&mut self, lines: usize, keep: &mut KeepField<'_>) {
         let (mut kept, mut end, mut known) = (0, 0, Known::NONE);
         let mut are_lines = true;
         for index in 0..self.fields.len() {

@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 
 use super::error::{Fault, violation};
 use crate::wire::encode;
-use crate::wire::short::eq_ignore_case;
+use crate::wire::short::eq_literal;
 use crate::wire::syntax::{
     is_dropped_trailer, is_field_value, is_forbidden_trailer, is_host, is_token_byte,
     is_value_byte, list_items, parse_decimal,
@@ -246,7 +246,7 @@ impl Section {
                 self.summary.host = Some(self.keep(b"host", value))
             }
             None => return Err(violation("the authority is not a host with an optional port")),
-            Some(first) if eq_ignore_case(first.of(&self.lines), value) => {}
+            Some(first) if eq_literal(first.of(&self.lines), value) => {}
             Some(_) => return Err(violation("the request names two different hosts")),
         }
         Ok(())
@@ -273,7 +273,7 @@ impl Section {
     #[cold]
     fn expect(&mut self, value: &[u8]) {
         for expectation in list_items(value) {
-            match eq_ignore_case(expectation, b"100-continue") {
+            match eq_literal(expectation, b"100-continue") {
                 true => self.summary.expects_continue = true,
                 false => self.summary.refusal = Some(ProtocolError::UnsupportedExpectation),
             }
@@ -329,9 +329,9 @@ fn is_visible(bytes: &[u8]) -> bool {
 /// Whether a field belongs to an HTTP/1 connection, and so may not be sent over HTTP/2 (§8.2.2).
 #[inline]
 pub fn is_connection_specific(name: &[u8], value: &[u8]) -> bool {
-    let is = |known: &[u8]| eq_ignore_case(name, known);
+    let is = |known: &[u8]| eq_literal(name, known);
     match name.len() {
-        2 => is(b"te") && !eq_ignore_case(value, b"trailers"),
+        2 => is(b"te") && !eq_literal(value, b"trailers"),
         7 => is(b"upgrade"),
         10 => is(b"connection") || is(b"keep-alive"),
         16 => is(b"proxy-connection"),

@@ -4,7 +4,7 @@ use http::StatusCode;
 
 use super::huffman;
 use super::table::{DEFAULT_SIZE, DynamicTable, ENTRY_OVERHEAD, STATIC};
-use crate::wire::short::eq_ignore_case;
+use crate::wire::short::eq_literal;
 
 /// How much of the peer's table is used. The peer need not know: it keeps older entries, which are
 /// never referred to.
@@ -86,7 +86,7 @@ impl Block<'_> {
             (b":scheme", b"http") => Some(6),
             (b":scheme", b"https") => Some(7),
             _ => self.table.find((name.len(), value.len()), |(known_name, known_value)| {
-                known_value == value && eq_ignore_case(known_name, name)
+                known_value == value && eq_literal(known_name, name)
             }),
         };
         match index {
@@ -134,7 +134,7 @@ fn representation(index: usize, value: &[u8]) -> u8 {
 fn static_index(name: &[u8]) -> usize {
     STATIC
         .iter()
-        .position(|(known, _)| eq_ignore_case(known.as_bytes(), name))
+        .position(|(known, _)| eq_literal(known.as_bytes(), name))
         .map_or(0, |at| at + 1)
 }
 
