@@ -31,16 +31,18 @@
 //!
 //! | Feature | Adds | Default |
 //! |---|---|---|
-//! | `server` | [`Server`], and the [`handlers`] that have no feature of their own | yes |
+//! | `server` | [`Server`] | yes |
 //! | `client` | [`Client`] | yes |
-//! | `files` | The handlers for static files, and `server` | yes |
-//! | `proxy` | The reverse proxy, and both sides | yes |
+//! | `handlers` | The router and the ready-made middleware in [`handlers`], and `server` | yes |
+//! | `files` | Static files, and `handlers` | yes |
+//! | `proxy` | The reverse proxy, `handlers` and `client` | yes |
 //! | `multipart` | [Forms with files](multipart) on both sides, and `RequestCtx::form` | yes |
+//! | `push` | [Broadcasts and server-sent events](push) | yes |
 //! | `tls` | HTTPS on both sides, by rustls | yes |
 //! | `gzip` | The gzip and deflate codings | yes |
 //! | `brotli` | The br coding | yes |
 //! | `charset` | `Response::text`, by encoding_rs | yes |
-//! | `websocket` | WebSockets on both sides | yes |
+//! | `websocket` | WebSockets on both sides, and `push` | yes |
 //! | `cookie-jar` | `CookieJar`, with the list of public suffixes, and `client` | yes |
 //! | `http2` | HTTP/2 on both sides, for a server or a client that is set to | no |
 //! | `zstd` | The zstd coding | no |
@@ -49,13 +51,13 @@
 //! | `secure-cookies` | Signed and encrypted cookies | no |
 //! | `blocking` | A client for programs without a runtime, and `client` | no |
 //! | `idna` | International domain names in URLs | no |
-//! | `tower` | Tower services as handlers, conversions to the `http` crate's messages, and both sides | no |
+//! | `tower` | Tower services as handlers, conversions to the `http` crate's messages, `handlers` and `client` | no |
 //! | `axum` | `Server::axum`, and `tower` | no |
 //! | `self-signed` | Certificates for tests and first runs | no |
 
 // The lower layers hold what only one of these parts uses. A build with all of them finds what none does.
 #![cfg_attr(
-    not(all(feature = "files", feature = "proxy", feature = "multipart")),
+    not(all(feature = "files", feature = "proxy", feature = "multipart", feature = "push")),
     allow(dead_code, unused_imports)
 )]
 
@@ -67,12 +69,12 @@ mod budget;
 pub mod client;
 pub mod coding;
 mod file_version;
-#[cfg(feature = "server")]
+#[cfg(feature = "handlers")]
 pub mod handlers;
 #[doc(hidden)]
 pub mod internals;
 mod message;
-#[cfg(any(feature = "server", feature = "websocket"))]
+#[cfg(feature = "push")]
 pub mod push;
 mod select;
 #[cfg(feature = "server")]

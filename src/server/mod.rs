@@ -37,11 +37,13 @@ pub use self::core::values::Values;
 pub use self::driver::listener::Listener;
 pub use self::handle::ServerHandle;
 pub use self::local::LocalServer;
+#[cfg(feature = "push")]
+pub use self::request::EventStream;
 pub use self::request::app_state::State;
 pub use self::request::boxed::{AnyThread, BoxHandler, BoxLayer, Holds, OneThread, Threading};
 pub use self::request::handler::{Around, Handler, Layer, Next, Streaming, streaming};
 pub use self::request::{
-    BodyReader, BodyWriter, Detached, EventStream, MemoryBudget, RequestCtx, ResponseFilter,
+    BodyReader, BodyWriter, Detached, MemoryBudget, RequestCtx, ResponseFilter,
 };
 pub(crate) use self::request::{BodySource, MAX_FILTERED_AT_ONCE, Sink};
 pub use self::timeout::timeout;

@@ -364,12 +364,12 @@ impl Options {
 /// dropped. A directory that cannot be read, or that some other program keeps locked, is left as it is.
 #[cfg(unix)]
 fn lock_directory_of(path: &std::path::Path) -> Option<std::fs::File> {
-    use rustix::fs::{FlockOperation, flock};
-
     let directory = std::fs::File::open(path.with_file_name(".")).ok()?;
     for _ in 0..1000 {
-        match flock(&directory, FlockOperation::NonBlockingLockExclusive) {
-            Err(rustix::io::Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(1)),
+        match crate::transport::sys::try_lock(&directory) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                std::thread::sleep(Duration::from_millis(1))
+            }
             locked => return locked.ok().map(|()| directory),
         }
     }

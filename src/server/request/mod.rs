@@ -11,7 +11,9 @@ pub(super) mod ctx;
 mod decoded;
 pub(super) mod detached;
 mod erased_future;
+#[cfg(feature = "push")]
 mod event_writer;
+#[cfg(feature = "push")]
 mod events;
 pub(super) mod exchange;
 mod failure;
@@ -42,6 +44,7 @@ mod writer;
 
 pub use self::ctx::RequestCtx;
 pub use self::detached::Detached;
+#[cfg(feature = "push")]
 pub use self::events::EventStream;
 pub use self::filter::ResponseFilter;
 pub use self::reader::BodyReader;

@@ -59,6 +59,15 @@ pub(crate) fn pass_descriptors(
     Ok(())
 }
 
+/// Locks `file` until it is closed, or fails with `WouldBlock`. `File::try_lock` needs Rust 1.89.
+pub(crate) fn try_lock(file: &std::fs::File) -> io::Result<()> {
+    // SAFETY: the descriptor is borrowed, and the call takes no pointer.
+    match unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// A close-on-exec copy of `fd`, with the lowest free number from `lowest` on.
 fn duplicate(fd: BorrowedFd<'_>, lowest: RawFd) -> io::Result<OwnedFd> {
     Ok(rustix::io::fcntl_dupfd_cloexec(fd, lowest)?)

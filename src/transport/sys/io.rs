@@ -63,7 +63,13 @@ pub(crate) fn send_file(
     len: usize,
 ) -> io::Result<usize> {
     #[cfg(target_os = "linux")]
-    return Ok(rustix::fs::sendfile(socket, file, Some(&mut { offset }), len)?);
+    {
+        let mut offset = i64::try_from(offset).map_err(|_| io::ErrorKind::InvalidInput)?;
+        // SAFETY: both descriptors are borrowed, and the call touches no memory but `offset`.
+        let sent =
+            unsafe { libc::sendfile64(socket.as_raw_fd(), file.as_raw_fd(), &mut offset, len) };
+        usize::try_from(sent).map_err(|_| io::Error::last_os_error())
+    }
     #[cfg(not(target_os = "linux"))]
     {
         _ = (socket, file, offset, len);

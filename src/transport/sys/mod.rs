@@ -1,4 +1,7 @@
 //! System calls that differ between platforms, or that no dependency offers safely.
+//!
+//! rustix offers some of these under its features `fs`, `process` and `thread`. Those would add a tenth to
+//! a clean build of the server, for five calls.
 
 #![allow(unsafe_code)]
 

@@ -132,10 +132,7 @@ fn representation(index: usize, value: &[u8]) -> u8 {
 
 /// Where the static table has `name`, or zero.
 fn static_index(name: &[u8]) -> usize {
-    STATIC
-        .iter()
-        .position(|(known, _)| eq_literal(known.as_bytes(), name))
-        .map_or(0, |at| at + 1)
+    STATIC.iter().position(|(known, _)| eq_literal(known.as_bytes(), name)).map_or(0, |at| at + 1)
 }
 
 fn write_strings(out: &mut Vec<u8>, name_index: usize, name: &[u8], value: &[u8]) {
