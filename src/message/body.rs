@@ -195,6 +195,10 @@ impl Body {
         self.source = source;
     }
 
+    pub(crate) fn set_reader(&mut self, reader: Pin<Box<dyn AsyncRead + Send>>, len: Option<u64>) {
+        self.set_source(Source::Reader { reader: Mutex::new(reader), len });
+    }
+
     #[inline]
     pub(crate) fn clear(&mut self) {
         self.buffer.clear();

@@ -1,29 +1,15 @@
 //! The file name in a `Content-Disposition` field, of a response or of a form's part.
 
+use super::percent;
 use super::text::{Param, Params};
-use super::{Response, percent};
 
-/// Downloads.
-impl Response {
-    /// The name that `Content-Disposition` suggests for the body (RFC 6266), decoded and made safe
-    /// to join to a directory as [that of a part](crate::multipart::PartHead::file_name) is. `None`
-    /// if there is none, or if nothing is left of it. It allocates.
-    ///
-    /// ```
-    /// let mut response = zerohttp::Response::new();
-    /// response.set_header("Content-Disposition", "attachment; filename*=UTF-8''caf%C3%A9.pdf");
-    /// assert_eq!(response.file_name().as_deref(), Some("café.pdf"));
-    /// ```
-    ///
-    /// It is still the server's choice: it may be `.profile`, or the name of a file that exists.
-    /// [`File::create_new`](std::fs::File::create_new) replaces nothing.
-    pub fn file_name(&self) -> Option<String> {
-        let params = Params::of_disposition(self.headers().get_bytes("content-disposition")?);
-        let find = |name| params.clone().find(|param| param.name().eq_ignore_ascii_case(name));
-        let plain = find("filename").map(|param| param.value().into_owned());
-        let name = make_safe(&choose_name(find("filename*"), plain)?);
-        (!name.is_empty()).then_some(name)
-    }
+/// The safe name in a response's `Content-Disposition`, unless nothing is left of it.
+pub(super) fn file_name(field: &[u8]) -> Option<String> {
+    let params = Params::of_disposition(field);
+    let find = |name| params.clone().find(|param| param.name().eq_ignore_ascii_case(name));
+    let plain = find("filename").map(|param| param.value().into_owned());
+    let name = make_safe(&choose_name(find("filename*"), plain)?);
+    (!name.is_empty()).then_some(name)
 }
 
 /// Chooses between `filename*` and `filename`. The first is `UTF-8''na%C3%AFve` (RFC 8187), and
@@ -68,6 +54,7 @@ fn make_safe_on_windows(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Response;
 
     #[test]
     fn a_download_is_named_as_servers_write_it() {

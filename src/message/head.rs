@@ -1,10 +1,10 @@
-//! Applies the rules of [`encode`] to a [`Request`] or a [`Response`].
+//! Applies the rules of [`encode`] to a response's head, and to the trailers of either message.
 
 use std::io;
 
 use http::{StatusCode, Version};
 
-use super::{Headers, InvalidField, Known, Parts, Request, Response, Source};
+use super::{Headers, InvalidField, Known, Parts};
 use crate::wire::encode::{self, DateLine, MethodKind, Persistence, ResponseFraming};
 #[cfg(feature = "http2")]
 use crate::wire::http2::{hpack::Block, is_connection_specific};
@@ -14,7 +14,9 @@ use crate::wire::{Framing, Outgoing, misuse};
 /// and then writes the head.
 #[derive(Clone, Copy)]
 pub(crate) struct ResponseEncoder<'a> {
-    response: &'a Response,
+    status: StatusCode,
+    reason: &'a [u8],
+    parts: &'a Parts,
     /// The request's.
     version: Version,
     known: Known,
@@ -31,23 +33,23 @@ pub(crate) struct DefaultFields<'a> {
 }
 
 impl<'a> ResponseEncoder<'a> {
-    /// Checks and frames the response to a request with `method` and `version`. Its body has `len`
-    /// bytes, if that is known.
     #[inline(always)]
-    pub(crate) fn new(
-        response: &'a Response,
+    pub(super) fn new(
+        status: StatusCode,
+        reason: &'a [u8],
+        parts: &'a Parts,
         method: MethodKind,
         version: Version,
         len: Option<u64>,
     ) -> Result<Self, InvalidField> {
-        response.parts.check()?;
-        let Parts { headers, trailers, .. } = &response.parts;
-        let (status, has_trailers) = (response.status(), !trailers.is_empty());
+        parts.check()?;
+        let Parts { headers, trailers, .. } = parts;
+        let has_trailers = !trailers.is_empty();
         let declared = || headers.declared_length();
         let framing = ResponseFraming::new(status, method, version, len, has_trailers, declared)?;
         let known = headers.known();
-        let says_close = known.has(Known::CONNECTION) && response.connection_close();
-        Ok(Self { response, version, known, framing, says_close })
+        let says_close = known.has(Known::CONNECTION) && headers.has_token("connection", "close");
+        Ok(Self { status, reason, parts, version, known, framing, says_close })
     }
 
     /// How the bytes that follow the head are framed. It is [`Framing::None`] if none follow.
@@ -71,10 +73,10 @@ impl<'a> ResponseEncoder<'a> {
         defaults: DefaultFields<'_>,
     ) {
         debug_assert!(persistence != Persistence::KeepAlive || !self.must_close());
-        let Self { response, known, .. } = self;
-        let (status, announced) = (response.status(), self.framing.announced);
+        let Self { status, reason, parts, known, .. } = self;
+        let announced = self.framing.announced;
         let date = defaults.date.filter(|_| !known.has(Known::DATE));
-        encode::start_response(out, status, &response.reason, date);
+        encode::start_response(out, status, reason, date);
         if let Some(name) = defaults.server.filter(|_| !known.has(Known::SERVER)) {
             encode::field(out, b"Server", name.as_bytes());
         }
@@ -82,31 +84,31 @@ impl<'a> ResponseEncoder<'a> {
             encode::field(out, b"Content-Type", media_type.as_bytes());
         }
         let connection = encode::connection_line(persistence, self.version, self.says_close);
-        match (response.headers().as_lines(Known::FRAMING), connection, announced) {
+        match (parts.headers.as_lines(Known::FRAMING), connection, announced) {
             (Some(lines), None, Framing::Length(_)) => encode::end_head(out, lines, announced),
-            _ => end_any_response(out, &response.parts, connection, announced),
+            _ => end_any_response(out, parts, connection, announced),
         }
     }
 
     #[inline(always)]
     pub(crate) fn status(&self) -> StatusCode {
-        self.response.status()
+        self.status
     }
 
     #[inline(always)]
     fn lacks_type(&self) -> bool {
         !self.known.has(Known::CONTENT_TYPE)
-            && !self.response.parts.is_relayed
+            && !self.parts.is_relayed
             && self.framing.announced.has_content()
-            && self.status() != StatusCode::NOT_MODIFIED
+            && self.status != StatusCode::NOT_MODIFIED
     }
 
     /// Writes the head as a server sends it over HTTP/2, where frames mark the end of the body.
     #[cfg(feature = "http2")]
     #[inline]
     pub(crate) fn write_http2(self, block: &mut Block<'_>, defaults: DefaultFields<'_>) {
-        let Self { response, known, .. } = self;
-        block.status(response.status());
+        let Self { status, parts, known, .. } = self;
+        block.status(status);
         if let Some(line) = defaults.date.filter(|_| !known.has(Known::DATE)) {
             block.field(b"date", line["Date:".len()..].trim_ascii());
         }
@@ -116,7 +118,7 @@ impl<'a> ResponseEncoder<'a> {
         if let Some(media_type) = defaults.content_type.filter(|_| self.lacks_type()) {
             block.field(b"content-type", media_type.as_bytes().trim_ascii());
         }
-        for (name, value) in response.headers().iter_bytes() {
+        for (name, value) in parts.headers.iter_bytes() {
             if !Known::of(name).has(Known::FRAMING) && !is_connection_specific(name, value) {
                 block.field(name, value.trim_ascii());
             }
@@ -128,25 +130,9 @@ impl<'a> ResponseEncoder<'a> {
 
     /// Appends the head with no field added but the one that frames the body.
     pub(crate) fn write_bare(self, out: &mut Vec<u8>) {
-        encode::start_response(out, self.response.status(), &self.response.reason, None);
-        self.response.headers().encode(out, Known::FRAMING);
+        encode::start_response(out, self.status, self.reason, None);
+        self.parts.headers.encode(out, Known::FRAMING);
         encode::end_head(out, b"", self.framing.announced);
-    }
-}
-
-impl Response {
-    /// The field lines, if they are all that [`ResponseEncoder`] would write between `Date` and
-    /// `Content-Length` for a kept HTTP/1.1 connection, given no default `Server`. That is the usual
-    /// `200 OK`, and [`encode::whole_ok`] then writes it in 100 fewer instructions.
-    #[inline(always)]
-    pub(crate) fn usual_lines(&self) -> Option<&[u8]> {
-        let Parts { headers, trailers, .. } = &self.parts;
-        let is_usual = self.status() == StatusCode::OK
-            && self.reason.is_empty()
-            && trailers.is_empty()
-            && self.parts.check().is_ok();
-        let lines = headers.as_lines(Known::FRAMING | Known::CONNECTION | Known::DATE);
-        lines.filter(|_| is_usual && headers.known().has(Known::CONTENT_TYPE))
     }
 }
 
@@ -157,55 +143,6 @@ fn end_any_response(out: &mut Vec<u8>, parts: &Parts, connection: Option<&[u8]>,
     out.extend_from_slice(connection.unwrap_or_default());
     parts.announce_trailers(out, framing);
     encode::end_head(out, b"", framing);
-}
-
-impl Parts {
-    /// Appends a `Trailer` field for each trailer, unless the message has its own.
-    #[inline]
-    pub(crate) fn announce_trailers(&self, out: &mut Vec<u8>, framing: Framing) {
-        if !self.trailers.is_empty() && !self.headers.contains("trailer") {
-            encode::announce_trailers(
-                out,
-                framing,
-                super::sent_trailers(&self.trailers).map(|(name, _)| name),
-            );
-        }
-    }
-}
-
-impl Request {
-    /// Decides how the body that is set is sent, or says why the request cannot be.
-    #[inline]
-    pub(crate) fn framing(&self) -> io::Result<Framing> {
-        let Parts { version, body, trailers, .. } = &self.parts;
-        self.parts.check().map_err(misuse)?;
-        body.check_not_misread().map_err(misuse)?;
-        match body.len() {
-            Some(len) => {
-                Ok(encode::request_framing(self.method(), *version, len, !trailers.is_empty()))
-            }
-            None if matches!(body.source, Source::Reader { .. }) => self.stream_framing(),
-            None => Err(misuse(body.absence())),
-        }
-    }
-
-    /// Decides how a body is sent whose length only the fields can tell.
-    pub(crate) fn stream_framing(&self) -> io::Result<Framing> {
-        let declared = self.headers().declared_length().map_err(misuse)?;
-        encode::stream_framing(self.version(), declared, !self.trailers().is_empty())
-            .map_err(misuse)
-    }
-
-    /// The framing that the fields announce, for a caller who wrote them itself.
-    pub(crate) fn announced_framing(&self) -> io::Result<Framing> {
-        let headers = self.headers();
-        encode::announced_framing(
-            headers.declared_length().map_err(misuse)?,
-            headers.known().has(Known::TRANSFER_ENCODING),
-            headers.has_token("transfer-encoding", "chunked"),
-        )
-        .map_err(misuse)
-    }
 }
 
 /// Appends the end of a body. Fails if that is shorter than was declared, or if `trailers` cannot be sent.
@@ -225,11 +162,12 @@ pub(crate) fn end_body(out: &mut Vec<u8>, encoder: Outgoing, trailers: &Headers)
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Response;
 
     /// The field lines that a server writes for `response`, joined by `|`.
     fn fields(response: &Response, version: Version, persistence: Persistence) -> String {
         let defaults = DefaultFields { date: None, server: Some("s"), content_type: Some("t") };
-        let head = ResponseEncoder::new(response, MethodKind::Other, version, response.body_len());
+        let head = response.encoder(MethodKind::Other, version, response.body_len());
         let mut out = Vec::new();
         head.unwrap().write(&mut out, persistence, defaults);
         let head = str::from_utf8(&out).unwrap().strip_suffix("\r\n\r\n").unwrap();
@@ -280,8 +218,7 @@ mod tests {
             for body in [0, 9, 10, 99, 100].map(|len| vec![b'x'; len]) {
                 let (mut usual, mut general, len) = (Vec::new(), Vec::new(), body.len() as u64);
                 encode::whole_ok(&mut usual, date, lines, &body);
-                let head =
-                    ResponseEncoder::new(&response, MethodKind::Other, Version::HTTP_11, Some(len));
+                let head = response.encoder(MethodKind::Other, Version::HTTP_11, Some(len));
                 head.unwrap().write(&mut general, Persistence::KeepAlive, defaults);
                 assert_eq!(usual, [general, body].concat());
             }

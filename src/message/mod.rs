@@ -2,7 +2,6 @@
 
 mod args;
 mod body;
-mod content;
 #[cfg(feature = "tower")]
 mod convert;
 mod cookie;
@@ -10,21 +9,21 @@ mod disposition;
 mod form;
 mod head;
 mod headers;
-mod interim;
 mod lazy;
 mod lossy;
+mod methods;
 #[cfg(feature = "multipart")]
 pub mod multipart;
 mod params;
 mod parts;
 mod percent;
+mod provenance;
 mod range;
-mod relay;
 mod request;
 mod response;
 mod route;
+mod send;
 pub mod text;
-mod timings;
 #[cfg(feature = "serde")]
 mod typed;
 mod uri;
@@ -34,7 +33,7 @@ pub use self::convert::ConvertError;
 #[cfg(feature = "secure-cookies")]
 pub use self::cookie::CookieKey;
 #[cfg(feature = "http2")]
-pub(crate) use self::interim::InterimList;
+pub(crate) use self::provenance::InterimList;
 #[cfg(feature = "serde")]
 pub use self::typed::ArgsError;
 #[cfg(feature = "json")]
@@ -44,12 +43,11 @@ pub use self::{
     cookie::{Cookie, SameSite},
     form::FormError,
     headers::{Headers, InvalidField},
-    interim::Interims,
+    provenance::{Interims, Timings},
     range::ByteRange,
     request::Request,
     response::{BadResponse, Response},
     route::PathParams,
-    timings::Timings,
     uri::{Uri, UriError},
 };
 pub(crate) use self::{
@@ -59,6 +57,7 @@ pub(crate) use self::{
     headers::Known,
     lazy::Lazy,
     parts::{Parts, check_trailers, sent_trailers},
+    send::{BodySink, send_body, send_reader, write_all},
     uri::lenient::is_whole_url,
 };
 

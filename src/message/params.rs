@@ -2,8 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use super::text::split_at_first;
-use crate::wire::syntax::token_len;
+use crate::wire::syntax::{split_at_first, token_len};
 
 /// A media type with its parameters, as in `Content-Type` (RFC 9110 §8.3.1).
 ///

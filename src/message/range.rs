@@ -2,10 +2,8 @@
 
 use std::ops::{Bound, Range, RangeBounds};
 
-use http::Method;
-
 use super::text::parse_decimal_saturating;
-use super::{InvalidField, Request, Response};
+use super::{Headers, InvalidField};
 
 /// What a `Range` field asks of a representation.
 ///
@@ -41,81 +39,6 @@ pub enum ByteRange {
     Unsatisfiable,
 }
 
-/// Ranges.
-impl Request {
-    /// What the `Range` field asks of a representation of `len` bytes. Only a GET asks for less than
-    /// the whole.
-    ///
-    /// With an `If-Range` it is the whole, since the client may hold the start of another version. To let
-    /// such a download resume, use [`byte_range_if`](Self::byte_range_if).
-    pub fn byte_range(&self, len: u64) -> ByteRange {
-        self.byte_range_if(len, "")
-    }
-
-    /// Like [`byte_range`](Self::byte_range), for the representation that has this `ETag`, quotes included,
-    /// or else this `Last-Modified`. A part is given only if `If-Range` is absent or has that `validator`.
-    pub fn byte_range_if(&self, len: u64, validator: &str) -> ByteRange {
-        // A weak tag does not promise the same bytes (RFC 9110 §13.1.5).
-        let is_strong = !validator.is_empty() && !validator.starts_with("W/");
-        let mut conditions = self.headers().get_all_bytes("if-range");
-        let is_same = conditions.all(|condition| is_strong && condition == validator.as_bytes());
-        let mut values = self.headers().get_all_bytes("range");
-        match values.next() {
-            Some(value) if is_same && self.method() == Method::GET && values.next().is_none() => {
-                ByteRange::parse(value, len)
-            }
-            _ => ByteRange::Whole,
-        }
-    }
-
-    /// Asks for only these bytes of the representation, such as `0..1024` or `4096..`
-    /// (RFC 9110 §14.1.2). HTTP cannot ask for an empty range, so one is
-    /// [refused](crate::Headers#refused-fields).
-    pub fn set_byte_range(&mut self, range: impl RangeBounds<u64>) -> &mut Self {
-        let first = match range.start_bound() {
-            Bound::Included(&first) => Some(first),
-            Bound::Excluded(before) => before.checked_add(1),
-            Bound::Unbounded => Some(0),
-        };
-        let last = match range.end_bound() {
-            Bound::Included(&last) => Some(last),
-            Bound::Excluded(end) => end.checked_sub(1),
-            Bound::Unbounded => Some(u64::MAX),
-        };
-        let headers = self.headers_mut();
-        match first.zip(last).filter(|(first, last)| first <= last) {
-            Some((first, u64::MAX)) => headers.set_display("Range", format_args!("bytes={first}-")),
-            Some((first, last)) => {
-                headers.set_display("Range", format_args!("bytes={first}-{last}"))
-            }
-            None => headers.remember(Err(InvalidField::EmptyRange)),
-        };
-        self
-    }
-
-    /// Asks for only the last `len` bytes of the representation.
-    pub fn set_byte_suffix(&mut self, len: u64) -> &mut Self {
-        self.headers_mut().set_display("Range", format_args!("bytes=-{len}"));
-        self
-    }
-}
-
-/// Ranges.
-impl Response {
-    /// Says in `Content-Range` that the body is `part` of a representation of `len` bytes. With an
-    /// empty `part` it states only the length, as a 416 does. The status stays as it is.
-    pub fn set_content_range(&mut self, part: Range<u64>, len: u64) -> &mut Self {
-        let headers = self.headers_mut();
-        if part.is_empty() {
-            headers.set_display("Content-Range", format_args!("bytes */{len}"));
-        } else {
-            let (first, last) = (part.start, part.end - 1);
-            headers.set_display("Content-Range", format_args!("bytes {first}-{last}/{len}"));
-        }
-        self
-    }
-}
-
 impl ByteRange {
     /// Reads the `value` of a `Range` field for a representation of `len` bytes.
     pub fn parse(value: impl AsRef<[u8]>, len: u64) -> Self {
@@ -133,6 +56,38 @@ impl ByteRange {
     }
 }
 
+/// What the fields of a GET ask of the representation that has `len` bytes and this `validator`.
+pub(super) fn requested(headers: &Headers, len: u64, validator: &str) -> ByteRange {
+    // A weak tag does not promise the same bytes (RFC 9110 §13.1.5).
+    let is_strong = !validator.is_empty() && !validator.starts_with("W/");
+    let mut conditions = headers.get_all_bytes("if-range");
+    let is_same = conditions.all(|condition| is_strong && condition == validator.as_bytes());
+    let mut values = headers.get_all_bytes("range");
+    match values.next() {
+        Some(value) if is_same && values.next().is_none() => ByteRange::parse(value, len),
+        _ => ByteRange::Whole,
+    }
+}
+
+/// Sets the `Range` field.
+pub(super) fn request(headers: &mut Headers, range: impl RangeBounds<u64>) {
+    let first = match range.start_bound() {
+        Bound::Included(&first) => Some(first),
+        Bound::Excluded(before) => before.checked_add(1),
+        Bound::Unbounded => Some(0),
+    };
+    let last = match range.end_bound() {
+        Bound::Included(&last) => Some(last),
+        Bound::Excluded(end) => end.checked_sub(1),
+        Bound::Unbounded => Some(u64::MAX),
+    };
+    match first.zip(last).filter(|(first, last)| first <= last) {
+        Some((first, u64::MAX)) => headers.set_display("Range", format_args!("bytes={first}-")),
+        Some((first, last)) => headers.set_display("Range", format_args!("bytes={first}-{last}")),
+        None => headers.remember(Err(InvalidField::EmptyRange)),
+    };
+}
+
 /// What stands before and after the dash, if `value` is one range of bytes.
 fn only_range(value: &[u8]) -> Option<(&[u8], &[u8])> {
     let (unit, list) = value.split_at_checked("bytes=".len())?;
@@ -147,7 +102,7 @@ fn only_range(value: &[u8]) -> Option<(&[u8], &[u8])> {
 #[cfg(test)]
 mod tests {
     use super::ByteRange::{self, Part, Unsatisfiable, Whole};
-    use super::{Method, Request};
+    use crate::{Method, Request};
 
     #[test]
     fn reads_one_range_and_ignores_the_rest() {

@@ -1,18 +1,29 @@
 //! The request, on the server and in the client alike.
 
 use std::any::Any;
-use std::fmt;
+use std::ops::RangeBounds;
 use std::sync::{OnceLock, Weak};
 use std::time::SystemTime;
+use std::{fmt, io};
 
 use http::{Method, Version};
 
+use super::cookie::fields as cookie;
 use super::lazy::forget_cached;
-use super::parts::message_methods;
-use super::route::Route;
-use super::{Args, Lazy, Parts, Source, Uri, UriError};
+use super::lossy::as_utf8;
+use super::methods::message_methods;
+use super::route::{PathParams, Route};
+#[cfg(feature = "json")]
+use super::typed::json::{self, JsonError};
+#[cfg(feature = "serde")]
+use super::typed::{self, ArgsError};
+use super::{
+    Args, ByteRange, FormError, Known, Lazy, Parts, Source, URLENCODED, Uri, UriError, range,
+};
 use crate::budget::SMALL;
-use crate::wire::{Field, ProtocolError, RequestHead};
+use crate::coding::{self, Coding, DecodeError};
+use crate::wire::encode::{self, Target};
+use crate::wire::{Field, Framing, Outgoing, ProtocolError, RequestHead, misuse};
 
 /// An HTTP request. It owns its bytes, and keeps their capacity when it is reused.
 ///
@@ -32,8 +43,8 @@ pub struct Request {
     method: Method,
     uri: Uri,
     pub(crate) parts: Parts,
-    pub(super) form: Lazy<Args>,
-    pub(super) route: Route,
+    form: Lazy<Args>,
+    route: Route,
     /// Filled only for a `Host` that has capitals in it.
     lower_case_host: OnceLock<Box<str>>,
     /// The client's `LoginSession` that it is part of.
@@ -279,6 +290,444 @@ impl Request {
 
 message_methods!(Request);
 
+/// Routing.
+impl Request {
+    /// The part of the path that the route calls `{name}` or `{*name}`, decoded once.
+    ///
+    /// A `{name}` is data, and may hold any character, `/` among them if that was sent as `%2F`. A
+    /// `{*name}` has no `.` or `..` segment. To serve a file by either, use
+    /// [`Files::send`](crate::handlers::Files::send).
+    #[inline]
+    pub fn param(&self, name: &str) -> Option<&str> {
+        self.route.params.get(name)
+    }
+
+    /// The pattern of the route that has matched, such as `/api/orders/{id}`, with the prefixes that it is
+    /// nested at. There are only so many, which makes it a label for metrics and logs.
+    pub fn route(&self) -> Option<&str> {
+        self.route.pattern()
+    }
+
+    /// Names the [route](Self::route), for a router of your own: `pattern` has matched below the
+    /// [mount](Self::mount_depth), or nothing has. The patterns of the routers further out stay before it.
+    ///
+    /// ```
+    /// let mut request = zerohttp::Request::new();
+    /// request.set_route(Some("/api"));
+    /// request.set_mount_depth(1).set_route(Some("/orders/{id}"));
+    /// assert_eq!(request.route(), Some("/api/orders/{id}"));
+    /// ```
+    #[inline]
+    pub fn set_route(&mut self, pattern: Option<&str>) {
+        self.route.set_pattern(pattern);
+    }
+
+    /// Every parameter of the route.
+    #[inline]
+    pub fn params(&self) -> &PathParams {
+        &self.route.params
+    }
+
+    /// The parameters, for a router to fill. To copy values from the path, move them out with
+    /// [`std::mem::take`] meanwhile.
+    #[inline]
+    pub fn params_mut(&mut self) -> &mut PathParams {
+        &mut self.route.params
+    }
+
+    /// How many leading [segments](crate::Uri::segments) of the path are the prefix under which
+    /// the handler is mounted. It is 0 unless a router has set it.
+    ///
+    /// Mounting leaves the path whole, so that logs and redirects stay true. A handler that can be
+    /// mounted skips the prefix itself:
+    ///
+    /// ```
+    /// let mut request = zerohttp::Request::new();
+    /// request.set_uri("/assets/css/site.css")?;
+    /// request.set_mount_depth(1);
+    ///
+    /// let own = request.uri().segments().skip(request.mount_depth());
+    /// assert!(own.eq(["css", "site.css"]));
+    /// # Ok::<(), zerohttp::UriError>(())
+    /// ```
+    #[inline]
+    pub fn mount_depth(&self) -> usize {
+        self.route.mount_depth
+    }
+
+    /// Sets the [`mount_depth`](Self::mount_depth).
+    #[inline]
+    pub fn set_mount_depth(&mut self, segments: usize) -> &mut Self {
+        self.route.mount_depth = segments;
+        self
+    }
+}
+
+/// Cookies.
+impl Request {
+    /// The value of the first cookie called `name`.
+    ///
+    /// ```
+    /// let mut request = zerohttp::Request::new();
+    /// request.set_cookie("sid", "7").set_cookie("theme", "dark");
+    /// assert_eq!(request.header("cookie"), Some("sid=7; theme=dark"));
+    /// assert_eq!(request.cookie("theme"), Some("dark"));
+    /// ```
+    ///
+    /// Quotes around it are dropped, and nothing is percent-decoded. What is not UTF-8 reads as
+    /// U+FFFD, which allocates.
+    pub fn cookie(&self, name: &str) -> Option<&str> {
+        let lossy = || self.cookies().find(|(other, _)| *other == name).map(|(_, text)| text);
+        as_utf8(self.cookie_bytes(name)?).or_else(lossy)
+    }
+
+    /// Like [`cookie`](Self::cookie), as exact bytes.
+    pub fn cookie_bytes(&self, name: &str) -> Option<&[u8]> {
+        cookie::find(self.headers(), name)
+    }
+
+    /// The name and value of every cookie, in order, duplicates included. An item without `=` is
+    /// a value with an empty name, as browsers mean it.
+    pub fn cookies(&self) -> impl Iterator<Item = (&str, &str)> {
+        cookie::pairs(self.headers())
+    }
+
+    /// Sends the cookie `name` with this one value.
+    ///
+    /// A `;` or a control byte in either, or a `=` in the name, is
+    /// [refused](crate::Headers#refused-fields).
+    pub fn set_cookie(&mut self, name: &str, value: impl AsRef<[u8]>) -> &mut Self {
+        cookie::set_pair(self.headers_mut(), name, value.as_ref());
+        self
+    }
+
+    /// Removes every cookie called `name`, and says whether there was one.
+    pub fn remove_cookie(&mut self, name: &str) -> bool {
+        let present = self.cookie_bytes(name).is_some();
+        if present {
+            cookie::rewrite_pairs(self.headers_mut(), name, None);
+        }
+        present
+    }
+}
+
+/// Signed and encrypted cookies. Needs the feature `secure-cookies`.
+#[cfg(feature = "secure-cookies")]
+impl Request {
+    /// The value of the cookie `name`, if `key` has [signed](super::CookieKey::sign) it and it has not expired.
+    pub fn signed_cookie(&self, name: &str, key: &super::CookieKey) -> Option<String> {
+        key.verify(self.headers(), name)
+    }
+
+    /// The value of the cookie `name`, if `key` has [encrypted](super::CookieKey::encrypt) it and it has not expired.
+    pub fn encrypted_cookie(&self, name: &str, key: &super::CookieKey) -> Option<String> {
+        key.decrypt(self.headers(), name)
+    }
+}
+
+/// Ranges.
+impl Request {
+    /// What the `Range` field asks of a representation of `len` bytes. Only a GET asks for less than
+    /// the whole.
+    ///
+    /// With an `If-Range` it is the whole, since the client may hold the start of another version. To let
+    /// such a download resume, use [`byte_range_if`](Self::byte_range_if).
+    pub fn byte_range(&self, len: u64) -> ByteRange {
+        self.byte_range_if(len, "")
+    }
+
+    /// Like [`byte_range`](Self::byte_range), for the representation that has this `ETag`, quotes included,
+    /// or else this `Last-Modified`. A part is given only if `If-Range` is absent or has that `validator`.
+    pub fn byte_range_if(&self, len: u64, validator: &str) -> ByteRange {
+        if self.method() != Method::GET {
+            return ByteRange::Whole;
+        }
+        range::requested(self.headers(), len, validator)
+    }
+
+    /// Asks for only these bytes of the representation, such as `0..1024` or `4096..`
+    /// (RFC 9110 §14.1.2). HTTP cannot ask for an empty range, so one is
+    /// [refused](crate::Headers#refused-fields).
+    pub fn set_byte_range(&mut self, range: impl RangeBounds<u64>) -> &mut Self {
+        range::request(self.headers_mut(), range);
+        self
+    }
+
+    /// Asks for only the last `len` bytes of the representation.
+    pub fn set_byte_suffix(&mut self, len: u64) -> &mut Self {
+        self.headers_mut().set_display("Range", format_args!("bytes=-{len}"));
+        self
+    }
+}
+
+/// Content codings.
+impl Request {
+    /// The coding that `Content-Encoding` names.
+    ///
+    /// # Errors
+    ///
+    /// Fails if this build lacks it, or if there are several.
+    pub fn content_coding(&self) -> Result<Coding, DecodeError> {
+        self.parts.content_coding()
+    }
+
+    /// Whether `Accept-Encoding` allows the coding `name`, itself or through `*`, with a weight
+    /// above zero. Without that field only `identity` is allowed.
+    pub fn accepts_encoding(&self, name: &str) -> bool {
+        self.encoding_weight(name) > 0
+    }
+
+    /// The weight that `Accept-Encoding` gives the coding `name`, from 0 (refused) to 1000.
+    pub fn encoding_weight(&self, name: &str) -> u16 {
+        coding::weight(self.headers().get_all_bytes("accept-encoding"), name)
+    }
+
+    /// The coding that `Accept-Encoding` weighs highest among those `offered`; of equals, the one
+    /// offered first. `None` if it allows none of them.
+    pub fn preferred_encoding(&self, offered: &[Coding]) -> Option<Coding> {
+        let weighed = offered.iter().map(|&coding| (coding, self.encoding_weight(coding.as_str())));
+        let best = weighed.rev().max_by_key(|&(_, weight)| weight);
+        best.filter(|&(_, weight)| weight > 0).map(|(coding, _)| coding)
+    }
+}
+
+/// Forms.
+impl Request {
+    /// The fields of an `application/x-www-form-urlencoded` body, parsed on first use. It allocates
+    /// nothing once warm. A request without a body has no fields.
+    ///
+    /// ```
+    /// let mut request = zerohttp::Request::new();
+    /// request.set_form(&[("user", "Ann Lee")].into_iter().collect());
+    /// assert_eq!(request.body(), b"user=Ann+Lee");
+    /// assert_eq!(request.form()?.get("user"), Some("Ann Lee"));
+    /// # Ok::<(), zerohttp::FormError>(())
+    /// ```
+    ///
+    /// A plain handler is given the body read and decoded. Middleware first awaits
+    /// [`read_decoded_body`](crate::RequestCtx::read_decoded_body).
+    /// [`RequestCtx::form`](crate::RequestCtx::form) also reads multipart forms.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the body is of another type, is not in memory, or is still encoded.
+    pub fn form(&self) -> Result<&Args, FormError> {
+        if self.lacks_form() {
+            return Ok(self.form.get_or_fill(Args::clear));
+        }
+        if !self.media_type().is_some_and(|media_type| media_type.is(URLENCODED)) {
+            return Err(FormError::NotUrlencoded);
+        }
+        let absent = || misuse(self.parts.body.absence());
+        let body = self.try_body().ok_or_else(|| FormError::Body(absent()))?;
+        if self.content_coding()? != Coding::Identity {
+            return Err(FormError::StillEncoded);
+        }
+        Ok(self.form.get_or_fill(|fields| fields.parse(body)))
+    }
+
+    /// Whether it has no body, so that no field is lost by giving none. A multipart form is never that
+    /// short unless it was cut.
+    pub(crate) fn lacks_form(&self) -> bool {
+        self.body_len() == Some(0)
+            && !self.media_type().is_some_and(|media_type| media_type.is("multipart/form-data"))
+    }
+
+    /// Replaces the body with `fields`, urlencoded, and sets `Content-Type`. The method stays as
+    /// it is.
+    pub fn set_form(&mut self, fields: &Args) -> &mut Self {
+        fields.encode_into(self.parts_mut().replace_content(URLENCODED));
+        self
+    }
+
+    /// Replaces the body with `form`, and sets `Content-Type`. The method stays as it is.
+    ///
+    /// A part's type with a control byte in it is [refused](crate::Headers#refused-fields).
+    #[cfg(feature = "multipart")]
+    pub fn set_multipart(&mut self, form: super::multipart::Writer) -> &mut Self {
+        form.finish(self.parts_mut());
+        self
+    }
+}
+
+/// Typed queries and forms. Needs the feature `serde`.
+#[cfg(feature = "serde")]
+impl Request {
+    /// Parses the query as a `T`, which may borrow from it.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize)]
+    /// struct Search {
+    ///     limit: Option<u32>,
+    ///     #[serde(default)]
+    ///     tag: Vec<String>,
+    /// }
+    ///
+    /// async fn search(ctx: &mut zerohttp::RequestCtx) -> zerohttp::Result {
+    ///     let Search { limit, tag } = ctx.request.query_as()?;
+    ///     write!(ctx.response, "{} results for {tag:?}", limit.unwrap_or(20));
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// | Type | Takes |
+    /// |---|---|
+    /// | `Vec` | Every value of the name. For any other type but `bool`, a repeated name is an error |
+    /// | `Option` | A blank value as `None`, except that `Option<String>` keeps it, and `Option<Option<T>>` leaves it to the inner one |
+    /// | `bool` | What [`Args::is_true`] does, and `0`, `f`, `false`, `n`, `no` or `off`. A box that is not ticked sends nothing, so give it `#[serde(default)]` |
+    ///
+    /// serde does not tell the types in a `#[serde(flatten)]` struct, so they are found by trial: the
+    /// input is read again for each such field that is not text, up to 64 times in all.
+    pub fn query_as<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, ArgsError> {
+        typed::parse("query", self.uri().args())
+    }
+
+    /// Parses the [`form`](Self::form) as a `T`, as [`query_as`](Self::query_as) does a query.
+    pub fn form_as<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, ArgsError> {
+        let form = self.form().map_err(|error| ArgsError::unreadable(&error))?;
+        typed::parse("form", form)
+    }
+}
+
+/// JSON. Needs the feature `json`.
+#[cfg(feature = "json")]
+impl Request {
+    /// Parses the body as JSON. The value may borrow from it.
+    ///
+    /// ```
+    /// let mut request = zerohttp::Request::new();
+    /// request.set_json(&("answer", 42))?;
+    /// assert_eq!(request.json::<(&str, u8)>()?, ("answer", 42));
+    /// # Ok::<(), zerohttp::JsonError>(())
+    /// ```
+    ///
+    /// A plain handler is given the body read and decoded. Middleware first awaits
+    /// [`read_decoded_body`](crate::RequestCtx::read_decoded_body).
+    ///
+    /// # Errors
+    ///
+    /// Fails if the body does not parse as a `T`, is not in memory, or is still encoded. It also fails
+    /// unless `Content-Type` says JSON, because any web page can make a browser post other types here.
+    pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, JsonError> {
+        json::parse_request(&self.parts)
+    }
+
+    /// Replaces the body with `value` as JSON, and sets `Content-Type`. The method stays as it is.
+    ///
+    /// # Errors
+    ///
+    /// Fails, changing nothing, if the value cannot be written as JSON.
+    pub fn set_json(&mut self, value: &(impl serde::Serialize + ?Sized)) -> Result<(), JsonError> {
+        json::write(value, self.parts_mut())
+    }
+}
+
+/// Relaying.
+impl Request {
+    /// Becomes the head that a gateway sends on for `received`: its method, its target
+    /// [without dot segments](crate::Uri::remove_dot_segments), and its end-to-end fields.
+    ///
+    /// It has no origin and no `Host`, `Expect` or `HTTP2-Settings`, and no field whose name `is_withheld`. A client
+    /// adds no `User-Agent` or `Content-Type` to it. Its body is [deferred](Self::defer_body), so set one.
+    ///
+    /// ```
+    /// use zerohttp::Request;
+    ///
+    /// let mut received = Request::new();
+    /// received.set_uri("/a/../b?c")?;
+    /// received.headers_mut().extend([("Host", "a"), ("Keep-Alive", "5"), ("Cookie", "c"), ("Accept", "*/*")]);
+    ///
+    /// let mut upstream = Request::new();
+    /// upstream.relay_from(&received, |name| name.eq_ignore_ascii_case(b"cookie")).set_body("");
+    /// assert_eq!(upstream.target(), b"/b?c");
+    /// assert!(upstream.headers().iter().eq([("Accept", &b"*/*"[..])]));
+    /// # Ok::<(), zerohttp::UriError>(())
+    /// ```
+    pub fn relay_from(
+        &mut self,
+        received: &Self,
+        is_withheld: impl Fn(&[u8]) -> bool,
+    ) -> &mut Self {
+        // `HTTP2-Settings` is the other half of `Upgrade: h2c`.
+        const OWN: [&[u8]; 3] = [b"host", b"expect", b"http2-settings"];
+
+        self.reset();
+        self.set_method(received.method().clone());
+        self.parts.is_relayed = true;
+        self.parts.body.source = Source::Unread;
+        self.uri_mut().copy_target(received.uri());
+        self.uri_mut().remove_dot_segments();
+        self.parts.headers.clone_from(received.headers());
+        self.parts.headers.strip_hop_by_hop_and(|name| {
+            OWN.iter().any(|own| own.eq_ignore_ascii_case(name)) || is_withheld(name)
+        });
+        self
+    }
+}
+
+/// Sending.
+impl Request {
+    /// Decides how the body that is set is sent, or says why the request cannot be.
+    #[inline]
+    pub(crate) fn framing(&self) -> io::Result<Framing> {
+        let Parts { version, body, trailers, .. } = &self.parts;
+        self.parts.check().map_err(misuse)?;
+        body.check_not_misread().map_err(misuse)?;
+        match body.len() {
+            Some(len) => {
+                Ok(encode::request_framing(self.method(), *version, len, !trailers.is_empty()))
+            }
+            None if matches!(body.source, Source::Reader { .. }) => self.stream_framing(),
+            None => Err(misuse(body.absence())),
+        }
+    }
+
+    /// Decides how a body is sent whose length only the fields can tell.
+    pub(crate) fn stream_framing(&self) -> io::Result<Framing> {
+        let declared = self.headers().declared_length().map_err(misuse)?;
+        encode::stream_framing(self.version(), declared, !self.trailers().is_empty())
+            .map_err(misuse)
+    }
+
+    /// The framing that the fields announce, for a caller who wrote them itself.
+    pub(crate) fn announced_framing(&self) -> io::Result<Framing> {
+        let headers = self.headers();
+        encode::announced_framing(
+            headers.declared_length().map_err(misuse)?,
+            headers.known().has(Known::TRANSFER_ENCODING),
+            headers.has_token("transfer-encoding", "chunked"),
+        )
+        .map_err(misuse)
+    }
+
+    /// Appends the head, and says how the body follows it.
+    fn encode_head(&self, out: &mut Vec<u8>) -> io::Result<Outgoing> {
+        let framing = match self.body_len() {
+            Some(_) => self.framing()?,
+            None => self.parts.check().map_err(misuse).and_then(|()| self.stream_framing())?,
+        };
+        let uri = self.uri();
+        let authority = uri.authority();
+        let target = match authority {
+            Some(authority) if self.method() == Method::CONNECT => {
+                Target::Authority { authority, default_port: uri.port_or_default() }
+            }
+            _ => Target::Origin(uri.target()),
+        };
+        encode::request_line(out, self.method(), target, self.version());
+        let mut skip = Known::FRAMING;
+        if let Some(authority) = authority {
+            encode::host(out, authority);
+            skip = skip | Known::HOST;
+        } else if self.version() != Version::HTTP_10 && !self.headers().contains("host") {
+            return Err(misuse("an HTTP/1.1 request needs a whole URL or a Host field"));
+        }
+        self.headers().encode(out, skip);
+        encode::end_head(out, b"", framing);
+        Ok(Outgoing::new(framing))
+    }
+}
+
 /// A body that is a stream cannot be copied: the copy has none, and refuses to be sent.
 impl Clone for Request {
     fn clone(&self) -> Self {
@@ -301,5 +750,37 @@ impl fmt::Debug for Request {
             .field("headers", &self.parts.headers)
             .field("body", &self.parts.body)
             .finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_content_type_decides_whether_there_is_a_form() {
+        let mut request = Request::new();
+        assert!(request.form().unwrap().is_empty());
+        assert_eq!(request.set_body("a=1").form().unwrap_err().status(), 415);
+        request.set_content_type("Application/X-WWW-Form-Urlencoded; charset=UTF-8");
+        assert_eq!(request.form().unwrap().get("a"), Some("1"));
+        request.set_header("Content-Encoding", "gzip");
+        assert_eq!(request.form().unwrap_err().status(), 415);
+    }
+
+    #[cfg(feature = "gzip")]
+    #[test]
+    fn weights_choose_a_coding_and_the_offer_breaks_ties() {
+        let cases = [
+            ("deflate, gzip", Some(Coding::Gzip)),
+            ("gzip;q=0.5, *", Some(Coding::Deflate)),
+            ("br, gzip;q=0", None),
+        ];
+        for (accepted, expected) in cases {
+            let mut request = Request::new();
+            request.set_header("Accept-Encoding", accepted);
+            assert_eq!(request.preferred_encoding(&[Coding::Gzip, Coding::Deflate]), expected);
+            assert_eq!(request.accepts_encoding("gzip"), expected.is_some());
+        }
     }
 }

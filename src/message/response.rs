@@ -1,14 +1,23 @@
 //! The response, on the server and in the client alike.
 
-use std::fmt;
+use std::borrow::Borrow;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::time::SystemTime;
+use std::{fmt, io};
 
-use http::StatusCode;
+use http::{StatusCode, Version};
 
-use super::parts::message_methods;
-use super::{Interims, InvalidField, Parts, Source, Timings, Uri};
-use crate::wire::{self, Field, ResponseHead};
+use super::cookie::{Cookie, fields as cookie};
+use super::methods::message_methods;
+use super::provenance::{Interims, Provenance, Timings};
+#[cfg(feature = "json")]
+use super::typed::json::{self, JsonError};
+use super::{InvalidField, Known, Parts, ResponseEncoder, Source, Uri, disposition};
+use crate::coding::{self, Coding, DecodeError, DecoderChain};
+use crate::spare_buffers::with_scratch;
+use crate::wire::encode::MethodKind;
+use crate::wire::{self, Field, Outgoing, ResponseHead, misuse};
 
 /// An HTTP response. It owns its bytes, and keeps their capacity when it is reused.
 ///
@@ -29,17 +38,6 @@ pub struct Response {
     pub(crate) parts: Parts,
     /// Boxed, so that a response which no client has filled pays one word for it.
     provenance: Option<Box<Provenance>>,
-}
-
-/// Where a client got a response.
-#[derive(Default)]
-struct Provenance {
-    /// The remote and the local address.
-    addrs: Option<(SocketAddr, SocketAddr)>,
-    /// Has no host while it is unknown.
-    uri: Uri,
-    timings: Option<Timings>,
-    interims: Option<Interims>,
 }
 
 impl Response {
@@ -165,7 +163,8 @@ impl Response {
     ) {
         if self.provenance.is_some() || addrs.is_some() || timings.is_some() {
             let provenance = self.provenance.get_or_insert_default();
-            (provenance.addrs, provenance.timings) = (addrs, timings.copied());
+            provenance.addrs = addrs;
+            provenance.timings = timings.copied();
             if provenance.uri.authority().is_some() {
                 provenance.uri.reset();
             }
@@ -260,6 +259,247 @@ impl Response {
 
 message_methods!(Response);
 
+/// Cookies.
+impl Response {
+    /// The cookie called `name` that this response sets; the last, if there are several.
+    pub fn cookie(&self, name: &str) -> Option<Cookie<'_>> {
+        self.cookies().filter(|cookie| cookie.name() == name).last()
+    }
+
+    /// Every cookie that this response sets, in order. A field that names none is skipped.
+    pub fn cookies(&self) -> impl Iterator<Item = Cookie<'_>> {
+        cookie::parse_all(self.headers())
+    }
+
+    /// Sets a cookie, in place of an earlier one with the same name, domain and path.
+    ///
+    /// A `;` or a control byte anywhere in it, or a `=` in its name, is
+    /// [refused](crate::Headers#refused-fields). So is a cookie that browsers would drop: one with over
+    /// 4096 bytes of name and value, over 1024 of path or domain, or a scope that its
+    /// [prefix](Cookie#prefixes) forbids.
+    pub fn set_cookie<'a>(&mut self, cookie: impl Borrow<Cookie<'a>>) -> &mut Self {
+        cookie::set(self.headers_mut(), cookie.borrow());
+        self
+    }
+
+    /// Tells the client to delete the cookie of this name, domain and path. Its value and lifetime do
+    /// not matter.
+    ///
+    /// Without a path, it is deleted both in the request's directory and at `/`, where signed and
+    /// encrypted ones are, unless this response sets it there.
+    pub fn expire_cookie<'a>(&mut self, cookie: impl Borrow<Cookie<'a>>) -> &mut Self {
+        cookie::expire(self.headers_mut(), cookie.borrow());
+        self
+    }
+
+    /// Takes every cookie called `name` out of this response, and says whether there was one. The
+    /// client keeps what it has; see [`expire_cookie`](Self::expire_cookie).
+    pub fn remove_cookie(&mut self, name: &str) -> bool {
+        cookie::remove(self.headers_mut(), |cookie| cookie.name() == name)
+    }
+}
+
+/// Ranges.
+impl Response {
+    /// Says in `Content-Range` that the body is `part` of a representation of `len` bytes. With an
+    /// empty `part` it states only the length, as a 416 does. The status stays as it is.
+    pub fn set_content_range(&mut self, part: Range<u64>, len: u64) -> &mut Self {
+        let headers = self.headers_mut();
+        if part.is_empty() {
+            headers.set_display("Content-Range", format_args!("bytes */{len}"));
+        } else {
+            let first = part.start;
+            let last = part.end - 1;
+            headers.set_display("Content-Range", format_args!("bytes {first}-{last}/{len}"));
+        }
+        self
+    }
+}
+
+/// Content codings. A server's request is decoded by [`read_decoded_body`](crate::RequestCtx::read_decoded_body).
+impl Response {
+    /// The coding that `Content-Encoding` names.
+    ///
+    /// # Errors
+    ///
+    /// Fails if this build lacks it, or if there are several.
+    pub fn content_coding(&self) -> Result<Coding, BadResponse<DecodeError>> {
+        self.parts.content_coding().map_err(BadResponse)
+    }
+
+    /// Undoes the body's `Content-Encoding` and removes that field. The result may have at most `limit`
+    /// bytes. Up to 1 MiB it allocates nothing once warm.
+    ///
+    /// # Errors
+    ///
+    /// Fails, changing nothing, on an unsupported coding, on a body that is corrupt, cut or not in
+    /// memory, and at the limit.
+    pub fn decode_body(&mut self, limit: u64) -> Result<(), BadResponse<DecodeError>> {
+        let coding = self.content_coding()?;
+        with_scratch(|decoded| {
+            let absent = || DecodeError::NotInMemory(self.parts.body.absence());
+            let body = self.try_body().ok_or_else(absent)?;
+            if coding != Coding::Identity || body.len() as u64 > limit {
+                coding::decode(coding, limit, body, decoded)?;
+                self.parts.set_coded(Coding::Identity, decoded);
+            }
+            Ok(())
+        })
+        .map_err(BadResponse)
+    }
+
+    /// What undoes its codings for a client, or `None` if the body stays as it is. A part of a coded body
+    /// cannot be decoded, and a coding that this build lacks is left in place.
+    pub(crate) fn decoders(&self, limit: u64) -> Option<DecoderChain> {
+        if self.status() == StatusCode::PARTIAL_CONTENT {
+            return None;
+        }
+        DecoderChain::new(self.headers().get_all_bytes("content-encoding"), limit)
+    }
+
+    /// Runs the body through its [`decoders`](Self::decoders).
+    pub(crate) fn decompress(&mut self, limit: u64) -> Result<(), DecodeError> {
+        let decoders = self.decoders(limit).filter(|_| !self.body().is_empty());
+        let Some(decoders) = decoders else { return Ok(()) };
+        with_scratch(|decoded| {
+            decoders.decode(self.body(), decoded)?;
+            self.set_body(decoded).mark_decoded();
+            Ok(())
+        })
+    }
+
+    /// Removes the fields that describe the coded bytes.
+    pub(crate) fn mark_decoded(&mut self) {
+        self.headers_mut().remove("content-encoding");
+        self.headers_mut().remove("content-length");
+    }
+}
+
+/// JSON. Needs the feature `json`.
+#[cfg(feature = "json")]
+impl Response {
+    /// Parses the body as JSON, whatever `Content-Type` says. The value may borrow from it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the body does not parse as a `T`, is not in memory, or is still encoded.
+    pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, JsonError> {
+        json::parse_response(&self.parts)
+    }
+
+    /// Replaces the body with `value` as JSON, and sets `Content-Type`.
+    ///
+    /// # Errors
+    ///
+    /// Fails, changing nothing, if the value cannot be written as JSON.
+    pub fn set_json(&mut self, value: &(impl serde::Serialize + ?Sized)) -> Result<(), JsonError> {
+        json::write(value, self.parts_mut())
+    }
+}
+
+/// Downloads.
+impl Response {
+    /// The name that `Content-Disposition` suggests for the body (RFC 6266), decoded and made safe
+    /// to join to a directory as [that of a part](crate::multipart::PartHead::file_name) is. `None`
+    /// if there is none, or if nothing is left of it. It allocates.
+    ///
+    /// ```
+    /// let mut response = zerohttp::Response::new();
+    /// response.set_header("Content-Disposition", "attachment; filename*=UTF-8''caf%C3%A9.pdf");
+    /// assert_eq!(response.file_name().as_deref(), Some("café.pdf"));
+    /// ```
+    ///
+    /// It is still the server's choice: it may be `.profile`, or the name of a file that exists.
+    /// [`File::create_new`](std::fs::File::create_new) replaces nothing.
+    pub fn file_name(&self) -> Option<String> {
+        disposition::file_name(self.headers().get_bytes("content-disposition")?)
+    }
+}
+
+/// Relaying.
+impl Response {
+    /// Takes the status and the fields of `upstream`, and its body and trailers unless those are still on their
+    /// way. Its own fields [that stay](crate::Headers::extend_relayed) follow. A server adds no `Content-Type` to it.
+    ///
+    /// [Strip the hop-by-hop fields](crate::Headers::strip_hop_by_hop) first. Buffers are swapped and not copied, so
+    /// `upstream` is left fit only for reuse.
+    ///
+    /// ```
+    /// use zerohttp::{Response, StatusCode};
+    ///
+    /// let mut upstream = Response::new();
+    /// upstream.set_status(StatusCode::CREATED).set_header("Server", "theirs").set_body("made");
+    ///
+    /// let mut response = Response::new();
+    /// response.set_header("Server", "ours").set_header("X-Request-Id", "7");
+    /// response.relay_from(&mut upstream);
+    /// assert_eq!((response.header("server"), response.header("x-request-id")), (Some("theirs"), Some("7")));
+    /// assert_eq!((response.status(), response.body()), (StatusCode::CREATED, &b"made"[..]));
+    /// ```
+    pub fn relay_from(&mut self, upstream: &mut Self) -> &mut Self {
+        self.set_status(upstream.status());
+        std::mem::swap(&mut self.reason, &mut upstream.reason);
+        self.parts.is_relayed = true;
+        std::mem::swap(&mut self.parts.headers, &mut upstream.parts.headers);
+        self.parts.headers.mark_as_peers();
+        let earlier = &mut upstream.parts.headers;
+        if !earlier.is_empty() {
+            earlier.yield_to(&self.parts.headers);
+            self.parts.headers.extend(earlier.iter());
+        }
+        if !matches!(upstream.parts.body.source, Source::Unread) {
+            std::mem::swap(&mut self.parts.body, &mut upstream.parts.body);
+            // A misreading of the old body still has to fail the request.
+            self.parts.body.keep_misreading_of(&upstream.parts.body);
+            self.parts.trailers.extend(upstream.trailers().iter());
+        }
+        self
+    }
+}
+
+/// Sending.
+impl Response {
+    /// Checks and frames it, as the response to a request with `method` and `version`. Its body has `len`
+    /// bytes, if that is known.
+    #[inline(always)]
+    pub(crate) fn encoder(
+        &self,
+        method: MethodKind,
+        version: Version,
+        len: Option<u64>,
+    ) -> Result<ResponseEncoder<'_>, InvalidField> {
+        ResponseEncoder::new(self.status, &self.reason, &self.parts, method, version, len)
+    }
+
+    /// The field lines, if they are all that [`ResponseEncoder`] would write between `Date` and
+    /// `Content-Length` for a kept HTTP/1.1 connection, given no default `Server`. That is the usual
+    /// `200 OK`, and [`whole_ok`](wire::encode::whole_ok) then writes it in 100 fewer instructions.
+    #[inline(always)]
+    pub(crate) fn usual_lines(&self) -> Option<&[u8]> {
+        let Parts { headers, trailers, .. } = &self.parts;
+        let is_usual = self.status() == StatusCode::OK
+            && self.reason.is_empty()
+            && trailers.is_empty()
+            && self.parts.check().is_ok();
+        let lines = headers.as_lines(Known::FRAMING | Known::CONNECTION | Known::DATE);
+        lines.filter(|_| is_usual && headers.known().has(Known::CONTENT_TYPE))
+    }
+
+    /// Appends the head, and says how the body follows it.
+    fn encode_head(&self, out: &mut Vec<u8>) -> io::Result<Outgoing> {
+        let len = self.body_len();
+        // There is no request to go by. A response that declares a length for a body that it
+        // leaves out is taken to answer HEAD.
+        let omits_body = len == Some(0)
+            && self.trailers().is_empty()
+            && self.headers().known().has(Known::CONTENT_LENGTH);
+        let method = if omits_body { MethodKind::Head } else { MethodKind::Other };
+        let head = self.encoder(method, Version::HTTP_11, len).map_err(misuse)?;
+        head.write_bare(out);
+        Ok(Outgoing::new(head.body()))
+    }
+}
+
 /// A body that is a stream cannot be copied: the copy has none, and refuses to be sent.
 impl Clone for Response {
     fn clone(&self) -> Self {
@@ -308,5 +548,32 @@ impl<E: std::error::Error> std::error::Error for BadResponse<E> {}
 impl<E: std::error::Error + Send + Sync + 'static> From<BadResponse<E>> for std::io::Error {
     fn from(error: BadResponse<E>) -> Self {
         Self::new(std::io::ErrorKind::InvalidData, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::coding::Level;
+
+    fn too_large<T>(limit: u64) -> Result<T, BadResponse<DecodeError>> {
+        Err(BadResponse(DecodeError::TooLarge { limit }))
+    }
+
+    #[test]
+    fn a_body_is_decoded_under_its_limit() {
+        for &coding in Coding::ALL {
+            let mut response = Response::new();
+            response.set_body([b'x'; 500]).set_content_length(500);
+            response.encode_body(coding, Level::Default).encode_body(coding, Level::Default);
+            assert_eq!(response.content_coding(), Ok(coding));
+            assert_eq!(response.content_length(), response.body_len());
+
+            assert_eq!(response.decode_body(499), too_large(499));
+            response.decode_body(500).unwrap();
+            assert_eq!((response.body(), response.content_length()), (&[b'x'; 500][..], Some(500)));
+            assert!(!response.headers().contains("content-encoding"));
+            assert_eq!(response.decode_body(9), too_large(9));
+        }
     }
 }

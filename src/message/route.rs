@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use super::Request;
-
 /// The parts of a path that a route has named, in the order of the path.
 ///
 /// ```
@@ -91,8 +89,8 @@ impl fmt::Debug for PathParams {
 
 #[derive(Default)]
 pub(super) struct Route {
-    params: PathParams,
-    mount_depth: usize,
+    pub(super) params: PathParams,
+    pub(super) mount_depth: usize,
     /// The patterns that have matched, end to end.
     pattern: String,
     /// Whether the last router has found a handler.
@@ -100,51 +98,13 @@ pub(super) struct Route {
 }
 
 impl Route {
+    pub(super) fn pattern(&self) -> Option<&str> {
+        Some(&*self.pattern).filter(|pattern| self.has_matched && !pattern.is_empty())
+    }
+
     #[inline]
-    pub(super) fn clear(&mut self) {
-        self.params.entries.clear();
-        self.mount_depth = 0;
-        self.pattern.clear();
-    }
-
-    pub(super) fn copy_from(&mut self, source: &Self) {
-        self.params.clone_from(&source.params);
-        self.mount_depth = source.mount_depth;
-        self.pattern.clone_from(&source.pattern);
-        self.has_matched = source.has_matched;
-    }
-}
-
-/// Routing.
-impl Request {
-    /// The part of the path that the route calls `{name}` or `{*name}`, decoded once.
-    ///
-    /// A `{name}` is data, and may hold any character, `/` among them if that was sent as `%2F`. A
-    /// `{*name}` has no `.` or `..` segment. To serve a file by either, use
-    /// [`Files::send`](crate::handlers::Files::send).
-    #[inline]
-    pub fn param(&self, name: &str) -> Option<&str> {
-        self.route.params.get(name)
-    }
-
-    /// The pattern of the route that has matched, such as `/api/orders/{id}`, with the prefixes that it is
-    /// nested at. There are only so many, which makes it a label for metrics and logs.
-    pub fn route(&self) -> Option<&str> {
-        Some(&*self.route.pattern).filter(|pattern| self.route.has_matched && !pattern.is_empty())
-    }
-
-    /// Names the [route](Self::route), for a router of your own: `pattern` has matched below the
-    /// [mount](Self::mount_depth), or nothing has. The patterns of the routers further out stay before it.
-    ///
-    /// ```
-    /// let mut request = zerohttp::Request::new();
-    /// request.set_route(Some("/api"));
-    /// request.set_mount_depth(1).set_route(Some("/orders/{id}"));
-    /// assert_eq!(request.route(), Some("/api/orders/{id}"));
-    /// ```
-    #[inline]
-    pub fn set_route(&mut self, pattern: Option<&str>) {
-        let Route { pattern: whole, mount_depth, has_matched, .. } = &mut self.route;
+    pub(super) fn set_pattern(&mut self, pattern: Option<&str>) {
+        let Self { pattern: whole, mount_depth, has_matched, .. } = self;
         *has_matched = pattern.is_some();
         let Some(pattern) = pattern else { return };
         if !whole.is_empty() {
@@ -157,43 +117,17 @@ impl Request {
         }
     }
 
-    /// Every parameter of the route.
     #[inline]
-    pub fn params(&self) -> &PathParams {
-        &self.route.params
+    pub(super) fn clear(&mut self) {
+        self.params.entries.clear();
+        self.mount_depth = 0;
+        self.pattern.clear();
     }
 
-    /// The parameters, for a router to fill. To copy values from the path, move them out with
-    /// [`std::mem::take`] meanwhile.
-    #[inline]
-    pub fn params_mut(&mut self) -> &mut PathParams {
-        &mut self.route.params
-    }
-
-    /// How many leading [segments](crate::Uri::segments) of the path are the prefix under which
-    /// the handler is mounted. It is 0 unless a router has set it.
-    ///
-    /// Mounting leaves the path whole, so that logs and redirects stay true. A handler that can be
-    /// mounted skips the prefix itself:
-    ///
-    /// ```
-    /// let mut request = zerohttp::Request::new();
-    /// request.set_uri("/assets/css/site.css")?;
-    /// request.set_mount_depth(1);
-    ///
-    /// let own = request.uri().segments().skip(request.mount_depth());
-    /// assert!(own.eq(["css", "site.css"]));
-    /// # Ok::<(), zerohttp::UriError>(())
-    /// ```
-    #[inline]
-    pub fn mount_depth(&self) -> usize {
-        self.route.mount_depth
-    }
-
-    /// Sets the [`mount_depth`](Self::mount_depth).
-    #[inline]
-    pub fn set_mount_depth(&mut self, segments: usize) -> &mut Self {
-        self.route.mount_depth = segments;
-        self
+    pub(super) fn copy_from(&mut self, source: &Self) {
+        self.params.clone_from(&source.params);
+        self.mount_depth = source.mount_depth;
+        self.pattern.clone_from(&source.pattern);
+        self.has_matched = source.has_matched;
     }
 }

@@ -18,6 +18,7 @@ use std::{
 
 pub use super::params::{MediaType, Param, Params};
 use super::percent;
+pub(super) use crate::wire::syntax::split_at_first;
 
 /// What `Debug` shows in place of a value that may be a secret.
 pub(super) const HIDDEN: &str = "(hidden)";
@@ -122,15 +123,6 @@ impl fmt::Display for HttpDate {
 /// Reads a date in any of the three forms of RFC 9110 §5.6.7.
 pub fn parse_http_date(date: impl AsRef<[u8]>) -> Option<SystemTime> {
     httpdate::parse_http_date(str::from_utf8(date.as_ref()).ok()?).ok()
-}
-
-/// Splits `input` around its first `delimiter`.
-#[inline]
-pub(super) fn split_at_first(input: &[u8], delimiter: u8) -> (&[u8], Option<&[u8]>) {
-    match input.iter().position(|&byte| byte == delimiter) {
-        Some(at) => (&input[..at], Some(&input[at + 1..])),
-        None => (input, None),
-    }
 }
 
 /// Like [`parse_decimal`], but a number that overflows is `u64::MAX`.

@@ -15,9 +15,7 @@ mod poll;
 #[cfg(unix)]
 mod polled;
 mod response_reader;
-mod source;
 mod stall;
-mod standalone;
 mod stream;
 pub(crate) mod sys;
 mod timer;
@@ -36,9 +34,9 @@ pub(crate) use self::poll::{now_or_never, poll_later, poll_read_buffered};
 #[cfg(unix)]
 pub(crate) use self::polled::{PolledSocket, Registration, SocketKind};
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};
-pub(crate) use self::source::{BodySink, send_body, send_reader, write_all};
 pub(crate) use self::stall::{Activity, MinRate, Progress, StallTimer};
 pub(crate) use self::stream::Stream;
 pub(crate) use self::timer::{Timer, deadline_after, timeout_at};
 pub use self::upgraded::Upgraded;
+pub(crate) use crate::message::{BodySink, send_body, send_reader, write_all};
 pub(crate) use crate::wire::{Outgoing, misuse, protocol_error};

@@ -236,6 +236,15 @@ pub fn has_prefix(name: &[u8], prefix: &str) -> bool {
     name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
 }
 
+/// Splits `input` around its first `delimiter`.
+#[inline]
+pub fn split_at_first(input: &[u8], delimiter: u8) -> (&[u8], Option<&[u8]>) {
+    match input.iter().position(|&byte| byte == delimiter) {
+        Some(at) => (&input[..at], Some(&input[at + 1..])),
+        None => (input, None),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use http::{HeaderName, HeaderValue};

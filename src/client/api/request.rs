@@ -377,7 +377,7 @@ impl Response {
 
         let unreadable = |cause| Error::new(ErrorKind::Decode, Phase::Body, cause).sent(true);
         let body = self.try_body().ok_or_else(|| unreadable(self.parts.body.absence()))?;
-        if !body.is_empty() && self.is_compressed() {
+        if !body.is_empty() && self.parts.is_compressed() {
             return Err(unreadable("the body is still compressed; set `decompress`"));
         }
         let label = self.media_type().and_then(|media_type| media_type.param("charset"));

@@ -1,9 +1,11 @@
-//! Cookies (RFC 6265): the `Set-Cookie` value here, and the methods of messages in [`fields`].
+//! Cookies (RFC 6265): the `Set-Cookie` value here, and the fields of messages in [`fields`].
 
 mod date;
-mod fields;
+pub(super) mod fields;
 #[cfg(feature = "secure-cookies")]
-mod sealed;
+mod key;
+#[cfg(feature = "secure-cookies")]
+mod seal;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +15,7 @@ use std::io::{self, Write as _};
 use std::time::{Duration, SystemTime};
 
 #[cfg(feature = "secure-cookies")]
-pub use self::sealed::CookieKey;
+pub use self::key::CookieKey;
 use super::InvalidField;
 use super::text::{HIDDEN, HttpDate, parse_decimal_saturating, split_at_first};
 use crate::spare_buffers::with_scratch;
@@ -69,7 +71,7 @@ pub struct Cookie<'a> {
     path: Option<Text<'a>>,
     attributes: Attributes,
     #[cfg(feature = "secure-cookies")]
-    seal: Option<Box<sealed::Seal>>,
+    seal: Option<Box<seal::Seal>>,
 }
 
 /// A part of a cookie. It is written as the bytes that it was made from.
@@ -296,6 +298,14 @@ impl<'a> Cookie<'a> {
         #[cfg(feature = "secure-cookies")]
         self.apply_seal();
         self
+    }
+
+    /// If it is sealed, makes its value anew for the lifetime that it has now.
+    #[cfg(feature = "secure-cookies")]
+    fn apply_seal(&mut self) {
+        if let Some(seal) = &self.seal {
+            self.value = Text::new(seal.value(self.name(), self.max_age(), self.expires()));
+        }
     }
 
     /// Says when the cookie goes along with requests that other sites start.

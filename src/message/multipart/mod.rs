@@ -30,7 +30,6 @@ mod form;
 mod head;
 mod limits;
 mod parser;
-mod preamble;
 mod reader;
 mod storage;
 #[cfg(test)]

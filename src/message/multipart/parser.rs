@@ -10,9 +10,8 @@
 use std::fmt;
 use std::ops::Range;
 
-use memchr::memmem::Finder;
+use memchr::memmem::{self, Finder};
 
-use super::preamble::Preamble;
 use super::transfer::Decoder;
 use super::{FormError, Limits, PartHead};
 use crate::message::text::MediaType;
@@ -373,5 +372,40 @@ impl fmt::Debug for Event<'_> {
             Self::Data(bytes) => write!(f, "Data({} bytes)", bytes.len()),
             Self::PartEnd => f.write_str("PartEnd"),
         }
+    }
+}
+
+/// How much of the preamble is searched at once.
+const PREAMBLE_WINDOW: usize = 1024;
+
+/// What comes before the first delimiter. It is ignored, unless that would lose a part.
+#[derive(Debug, Default)]
+struct Preamble {
+    has_text: bool,
+    /// Its end, in which a boundary's line may have begun.
+    tail: Vec<u8>,
+}
+
+impl Preamble {
+    /// Takes its next bytes. `boundary` has its leading `--`.
+    ///
+    /// It fails at a line that ends in the boundary but does not start with it, as behind a byte
+    /// order mark or a bare LF: the part that the line was meant to open would vanish.
+    fn skip(&mut self, bytes: &[u8], boundary: &[u8]) -> Result<(), FormError> {
+        self.has_text = self.has_text || !bytes.trim_ascii().is_empty();
+        for window in bytes.chunks(PREAMBLE_WINDOW) {
+            self.tail.extend_from_slice(window);
+            if memmem::find_iter(&self.tail, b"\r\n").any(|at| self.tail[..at].ends_with(boundary))
+            {
+                return Err(FormError::MissingBoundary);
+            }
+            self.tail.drain(..self.tail.len().saturating_sub(boundary.len() + 1));
+        }
+        Ok(())
+    }
+
+    /// Whether there was anything but whitespace.
+    fn has_text(&self) -> bool {
+        self.has_text
     }
 }

@@ -10,12 +10,12 @@ use std::{fmt, mem};
 
 use tokio::io::{AsyncRead, ReadBuf};
 
-use crate::message::{InvalidField, Request};
+use crate::message::{InvalidField, Parts, Source};
 use crate::wire;
 
 type Reader = Pin<Box<dyn AsyncRead + Send>>;
 
-/// Builds a `multipart/form-data` body for [`Request::set_multipart`].
+/// Builds a `multipart/form-data` body for [`Request::set_multipart`](crate::Request::set_multipart).
 ///
 /// ```no_run
 /// use zerohttp::{Method, Request, multipart::Writer};
@@ -147,6 +147,20 @@ impl Writer {
         self
     }
 
+    /// Closes the form, and makes it the body of `message`.
+    pub(in crate::message) fn finish(mut self, message: &mut Parts) {
+        let boundary = mem::take(&mut self.boundary);
+        self.push(&["--", &boundary, "--\r\n"]);
+        message.replace_content(&format!("multipart/form-data; boundary={boundary}"));
+        message.headers.remember(self.validity);
+        if self.streamed.is_empty() {
+            message.body.set_source(Source::Shared(self.buffer.into()));
+        } else {
+            self.stream_buffer();
+            message.body.set_reader(Box::pin(Chain(self.streamed)), self.streamed_len);
+        }
+    }
+
     fn push(&mut self, pieces: &[&str]) {
         pieces.iter().for_each(|piece| self.buffer.extend_from_slice(piece.as_bytes()));
     }
@@ -172,24 +186,6 @@ impl Default for Writer {
 impl fmt::Debug for Writer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Writer").field("boundary", &self.boundary).finish_non_exhaustive()
-    }
-}
-
-/// Multipart forms.
-impl Request {
-    /// Replaces the body with `form`, and sets `Content-Type`. The method stays as it is.
-    ///
-    /// A part's type with a control byte in it is [refused](crate::Headers#refused-fields).
-    pub fn set_multipart(&mut self, mut form: Writer) -> &mut Self {
-        let boundary = mem::take(&mut form.boundary);
-        form.push(&["--", &boundary, "--\r\n"]);
-        self.parts_mut().replace_content(&format!("multipart/form-data; boundary={boundary}"));
-        self.headers_mut().remember(form.validity);
-        if form.streamed.is_empty() {
-            return self.set_body_shared(form.buffer);
-        }
-        form.stream_buffer();
-        self.set_body_reader(Chain(form.streamed), form.streamed_len)
     }
 }
 

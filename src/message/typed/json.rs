@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::mismatch::{Found, Mismatch};
 use super::probe::Probe;
 use crate::coding::Coding;
-use crate::message::{Parts, Request, Response};
+use crate::message::Parts;
 use crate::spare_buffers::with_scratch;
 
 /// Why a JSON body could not be read or written.
@@ -72,75 +72,33 @@ impl From<JsonError> for io::Error {
     }
 }
 
-/// JSON. Needs the feature `json`.
-impl Request {
-    /// Parses the body as JSON. The value may borrow from it.
-    ///
-    /// ```
-    /// let mut request = zerohttp::Request::new();
-    /// request.set_json(&("answer", 42))?;
-    /// assert_eq!(request.json::<(&str, u8)>()?, ("answer", 42));
-    /// # Ok::<(), zerohttp::JsonError>(())
-    /// ```
-    ///
-    /// A plain handler is given the body read and decoded. Middleware first awaits
-    /// [`read_decoded_body`](crate::RequestCtx::read_decoded_body).
-    ///
-    /// # Errors
-    ///
-    /// Fails if the body does not parse as a `T`, is not in memory, or is still encoded. It also fails
-    /// unless `Content-Type` says JSON, because any web page can make a browser post other types here.
-    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, JsonError> {
-        let unsupported = StatusCode::UNSUPPORTED_MEDIA_TYPE;
-        if !self.media_type().is_some_and(|media_type| media_type.is_json()) {
-            return Err(JsonError::new(unsupported, "Content-Type must be application/json"));
-        }
-        let body = body_of(&self.parts)?;
-        let coding =
-            self.content_coding().map_err(|unknown| JsonError::new(unsupported, unknown))?;
-        if coding != Coding::Identity {
-            return Err(JsonError::still_encoded(unsupported));
-        }
-        parse(body, StatusCode::BAD_REQUEST)
+pub(in crate::message) fn parse_request<'a, T: Deserialize<'a>>(
+    parts: &'a Parts,
+) -> Result<T, JsonError> {
+    let unsupported = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+    if !parts.media_type().is_some_and(|media_type| media_type.is_json()) {
+        return Err(JsonError::new(unsupported, "Content-Type must be application/json"));
     }
-
-    /// Replaces the body with `value` as JSON, and sets `Content-Type`. The method stays as it is.
-    ///
-    /// # Errors
-    ///
-    /// Fails, changing nothing, if the value cannot be written as JSON.
-    pub fn set_json(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), JsonError> {
-        write(value, self.parts_mut())
+    let body = body_of(parts)?;
+    let coding = parts.content_coding().map_err(|unknown| JsonError::new(unsupported, unknown))?;
+    if coding != Coding::Identity {
+        return Err(JsonError::still_encoded(unsupported));
     }
+    parse(body, StatusCode::BAD_REQUEST)
 }
 
-/// JSON. Needs the feature `json`.
-impl Response {
-    /// Parses the body as JSON, whatever `Content-Type` says. The value may borrow from it.
-    ///
-    /// # Errors
-    ///
-    /// Fails if the body does not parse as a `T`, is not in memory, or is still encoded.
-    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, JsonError> {
-        let status = StatusCode::INTERNAL_SERVER_ERROR;
-        let body = body_of(&self.parts)?;
-        if self.is_compressed() {
-            return Err(JsonError::still_encoded(status));
-        }
-        parse(body, status).map_err(|error| match self.content_coding() {
-            Ok(Coding::Identity) => error,
-            _ => JsonError::still_encoded(status),
-        })
+pub(in crate::message) fn parse_response<'a, T: Deserialize<'a>>(
+    parts: &'a Parts,
+) -> Result<T, JsonError> {
+    let status = StatusCode::INTERNAL_SERVER_ERROR;
+    let body = body_of(parts)?;
+    if parts.is_compressed() {
+        return Err(JsonError::still_encoded(status));
     }
-
-    /// Replaces the body with `value` as JSON, and sets `Content-Type`.
-    ///
-    /// # Errors
-    ///
-    /// Fails, changing nothing, if the value cannot be written as JSON.
-    pub fn set_json(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), JsonError> {
-        write(value, self.parts_mut())
-    }
+    parse(body, status).map_err(|error| match parts.content_coding() {
+        Ok(Coding::Identity) => error,
+        _ => JsonError::still_encoded(status),
+    })
 }
 
 fn body_of(parts: &Parts) -> Result<&[u8], JsonError> {
@@ -171,7 +129,10 @@ fn find_mismatch<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Mismatch {
     }
 }
 
-fn write(value: &(impl Serialize + ?Sized), parts: &mut Parts) -> Result<(), JsonError> {
+pub(in crate::message) fn write(
+    value: &(impl Serialize + ?Sized),
+    parts: &mut Parts,
+) -> Result<(), JsonError> {
     with_scratch(|json| {
         serde_json::to_writer(&mut *json, value).map_err(|error| {
             let message = format!("value cannot be written as JSON: {error}");
@@ -187,6 +148,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+    use crate::message::{Request, Response};
 
     #[derive(Debug, PartialEq, serde::Deserialize)]
     struct Login {

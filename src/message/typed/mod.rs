@@ -2,7 +2,7 @@
 
 mod fields;
 #[cfg(feature = "json")]
-mod json;
+pub(super) mod json;
 mod mismatch;
 #[cfg(feature = "json")]
 mod probe;
@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 #[cfg(feature = "json")]
 pub use self::json::JsonError;
-use super::{Args, Request};
+use super::{Args, FormError};
 
 /// Why a query or a form does not fit its type. `?` answers with 400 or 415, and the cause.
 ///
@@ -37,6 +37,10 @@ impl ArgsError {
     pub fn field(&self) -> Option<&str> {
         self.field.as_deref()
     }
+
+    pub(super) fn unreadable(error: &FormError) -> Self {
+        Self { status: error.status(), message: error.to_string(), field: None }
+    }
 }
 
 impl fmt::Display for ArgsError {
@@ -47,49 +51,7 @@ impl fmt::Display for ArgsError {
 
 impl std::error::Error for ArgsError {}
 
-/// Typed queries and forms. Needs the feature `serde`.
-impl Request {
-    /// Parses the query as a `T`, which may borrow from it.
-    ///
-    /// ```
-    /// #[derive(serde::Deserialize)]
-    /// struct Search {
-    ///     limit: Option<u32>,
-    ///     #[serde(default)]
-    ///     tag: Vec<String>,
-    /// }
-    ///
-    /// async fn search(ctx: &mut zerohttp::RequestCtx) -> zerohttp::Result {
-    ///     let Search { limit, tag } = ctx.request.query_as()?;
-    ///     write!(ctx.response, "{} results for {tag:?}", limit.unwrap_or(20));
-    ///     Ok(())
-    /// }
-    /// ```
-    ///
-    /// | Type | Takes |
-    /// |---|---|
-    /// | `Vec` | Every value of the name. For any other type but `bool`, a repeated name is an error |
-    /// | `Option` | A blank value as `None`, except that `Option<String>` keeps it, and `Option<Option<T>>` leaves it to the inner one |
-    /// | `bool` | What [`Args::is_true`] does, and `0`, `f`, `false`, `n`, `no` or `off`. A box that is not ticked sends nothing, so give it `#[serde(default)]` |
-    ///
-    /// serde does not tell the types in a `#[serde(flatten)]` struct, so they are found by trial: the
-    /// input is read again for each such field that is not text, up to 64 times in all.
-    pub fn query_as<'a, T: Deserialize<'a>>(&'a self) -> Result<T, ArgsError> {
-        parse("query", self.uri().args())
-    }
-
-    /// Parses the [`form`](Self::form) as a `T`, as [`query_as`](Self::query_as) does a query.
-    pub fn form_as<'a, T: Deserialize<'a>>(&'a self) -> Result<T, ArgsError> {
-        let form = self.form().map_err(|error| ArgsError {
-            status: error.status(),
-            message: error.to_string(),
-            field: None,
-        })?;
-        parse("form", form)
-    }
-}
-
-fn parse<'a, T: Deserialize<'a>>(what: &str, args: &'a Args) -> Result<T, ArgsError> {
+pub(super) fn parse<'a, T: Deserialize<'a>>(what: &str, args: &'a Args) -> Result<T, ArgsError> {
     trial::deserialize(args).map_err(|mismatch| {
         let mut message = format!("the {what} is invalid");
         if let Some(field) = &mismatch.field {

@@ -1,7 +1,6 @@
 //! URLs and request targets: the type and its getters. The setters are in [`edit`] and [`forward`].
 
 mod edit;
-mod error;
 mod forward;
 pub(super) mod lenient;
 mod origin;
@@ -12,7 +11,7 @@ mod tests;
 
 use std::{fmt, hash, str::FromStr};
 
-pub use self::error::UriError;
+pub use self::syntax::UriError;
 use self::{
     origin::{OptionalText, Origin, SetBy},
     path::CleanPath,

@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::linger::Lingering;
 use crate::Response;
-use crate::message::{DefaultFields, ResponseEncoder};
+use crate::message::DefaultFields;
 use crate::server::core::worker::Worker;
 use crate::transport::{Linger, Stream};
 use crate::wire::encode::{MethodKind, Persistence};
@@ -59,7 +59,8 @@ fn answer(worker: &Worker, status: StatusCode, cause: &str) -> Vec<u8> {
     response.set_status(status);
     let content_type = Some("text/plain; charset=utf-8");
     let defaults = DefaultFields { date: Some(&date), server: None, content_type };
-    ResponseEncoder::new(&response, MethodKind::Other, Version::HTTP_11, Some(cause.len() as u64))
+    response
+        .encoder(MethodKind::Other, Version::HTTP_11, Some(cause.len() as u64))
         .expect("a response without fields has none to refuse")
         .write(&mut answer, Persistence::Close, defaults);
     answer.extend_from_slice(cause.as_bytes());

@@ -17,7 +17,6 @@ use http::{StatusCode, Version};
 use tokio::time::Instant;
 
 use super::waiters::Waiters;
-use crate::message::ResponseEncoder;
 use crate::server::core::config::RequestLimits;
 use crate::server::core::hooks::ConnectionInfo;
 use crate::server::core::worker::Worker;
@@ -323,7 +322,7 @@ impl Exchange {
             return None;
         }
         let len = Some(body.len() as u64);
-        let encoder = ResponseEncoder::new(response, self.method, self.version, len).ok()?;
+        let encoder = response.encoder(self.method, self.version, len).ok()?;
         let body = if encoder.body().has_content() { body } else { &[] };
         self.protocol.send_head(Head {
             encoder,
@@ -343,8 +342,7 @@ impl Exchange {
         len: Option<u64>,
         delivery: Delivery,
     ) -> io::Result<()> {
-        let encoder =
-            ResponseEncoder::new(response, self.method, self.version, len).map_err(misuse)?;
+        let encoder = response.encoder(self.method, self.version, len).map_err(misuse)?;
         let incoming_limit = self.incoming_limit();
         self.protocol.send_head(Head {
             encoder,

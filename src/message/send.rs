@@ -6,16 +6,16 @@ use std::io;
 use std::ops::Range;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
-use super::misuse;
+use super::{Body, Parts, Source, end_body};
 use crate::blocking;
 use crate::file_version::{FileVersion, read_at};
-use crate::message::{Body, Source};
+use crate::wire::{Outgoing, misuse};
 
-/// How much is read from a reader or a file at a time.
+/// How much is read from a reader or a file at a time, and gathered for a stream.
 const SLICE: usize = 64 * 1024;
 
 /// Where a body goes: a connection or a stream, with its framing and its owner's timeouts.
@@ -107,7 +107,8 @@ async fn send_file(
 ) -> io::Result<()> {
     let mut zero_copy = true;
     while !range.is_empty() {
-        let (offset, len) = (range.start, range.end - range.start);
+        let offset = range.start;
+        let len = range.end - range.start;
         let sent = if !zero_copy {
             read_slice(file, offset, len, *version, scratch).await?;
             write_all(sink, scratch).await?;
@@ -150,7 +151,8 @@ async fn read_slice(
     version: FileVersion,
     scratch: &mut Vec<u8>,
 ) -> io::Result<()> {
-    let (file, mut buffer) = (Arc::clone(file), std::mem::take(scratch));
+    let file = Arc::clone(file);
+    let mut buffer = std::mem::take(scratch);
     let read = blocking::file_io(move || {
         buffer.resize(len.min(SLICE as u64) as usize, 0);
         let read = read_at(&file, &mut buffer, offset)?;
@@ -160,4 +162,102 @@ async fn read_slice(
     });
     *scratch = read.await?;
     Ok(())
+}
+
+/// Writes `head` to `stream`, then the body and the trailers of `message`, and flushes that.
+pub(super) async fn write_message(
+    stream: &mut (impl AsyncWrite + Unpin),
+    head: Vec<u8>,
+    outgoing: Outgoing,
+    message: &mut Parts,
+) -> io::Result<()> {
+    let mut sink = StreamSink { stream, output: head, outgoing };
+    if outgoing != Outgoing::Discard {
+        send_body(&mut message.body, &mut sink).await?;
+        end_body(&mut sink.output, sink.outgoing, &message.trailers)?;
+    }
+    poll_fn(|cx| sink.poll_flush(cx)).await
+}
+
+/// A caller's stream, with the output that is gathered for it.
+struct StreamSink<'a, W> {
+    stream: &'a mut W,
+    output: Vec<u8>,
+    outgoing: Outgoing,
+}
+
+impl<W: AsyncWrite + Unpin> StreamSink<'_, W> {
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut stream = Pin::new(&mut *self.stream);
+        let output = &mut self.output;
+        while !output.is_empty() {
+            match ready!(stream.as_mut().poll_write(cx, output))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => drop(output.drain(..written)),
+            }
+        }
+        stream.poll_flush(cx)
+    }
+}
+
+impl<W: AsyncWrite + Unpin> BodySink for StreamSink<'_, W> {
+    fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        if self.output.len() >= SLICE {
+            ready!(self.poll_flush(cx))?;
+        }
+        let bytes = &bytes[..bytes.len().min(SLICE)];
+        Poll::Ready(self.outgoing.encode(&mut self.output, bytes).map(|()| bytes.len()))
+    }
+
+    fn idle(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        match self.poll_flush(cx) {
+            Poll::Ready(flushed) => flushed,
+            Poll::Pending => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Method, Request, Response, StatusCode};
+
+    #[test]
+    fn a_request_names_its_host_as_a_client_does() {
+        let cases = [
+            (Method::CONNECT, "https://a.test", "CONNECT a.test:443", "a.test"),
+            (Method::CONNECT, "http://a.test", "CONNECT a.test:80", "a.test"),
+            (Method::CONNECT, "https://a.test:81", "CONNECT a.test:81", "a.test:81"),
+            (Method::CONNECT, "https://[fe80::1%25lo]", "CONNECT [fe80::1]:443", "[fe80::1]"),
+            (Method::GET, "http://[fe80::1%25lo]:81/a", "GET /a", "[fe80::1]:81"),
+        ];
+        for (method, url, start, host) in cases {
+            let mut request = Request::new();
+            request.set_method(method).set_uri(url).unwrap();
+            let wire = String::from_utf8(request.to_bytes().unwrap()).unwrap();
+            assert_eq!(wire, format!("{start} HTTP/1.1\r\nHost: {host}\r\n\r\n"));
+        }
+    }
+
+    #[test]
+    fn a_response_is_framed_as_a_server_does() {
+        let cases = [
+            (200, "hi", "9", "Content-Length: 2\r\n\r\nhi"),
+            (200, "hi", "many", "Content-Length: 2\r\n\r\nhi"),
+            (200, "", "9", "Content-Length: 9\r\n\r\n"),
+            (204, "hi", "9", "\r\n"),
+            (205, "hi", "9", "Content-Length: 0\r\n\r\n"),
+            (205, "", "9", "Content-Length: 0\r\n\r\n"),
+            (304, "hi", "9", "Content-Length: 9\r\n\r\n"),
+        ];
+        for (code, body, declared, rest) in cases {
+            let mut response = Response::new();
+            response.set_status(StatusCode::from_u16(code).unwrap()).set_body(body);
+            let wire = response.set_header("Content-Length", declared).to_bytes().unwrap();
+            assert_eq!(
+                str::from_utf8(&wire).unwrap().split_once("\r\n").unwrap().1,
+                rest,
+                "{code}"
+            );
+        }
+    }
 }
