@@ -183,3 +183,18 @@ async fn an_upgrade_yields_the_connection_with_its_early_bytes() {
     let download = client.send_streaming(&mut request, &mut Response::new()).await.unwrap();
     assert_eq!(download.upgrade().unwrap_err().kind(), ErrorKind::Protocol);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_download_can_be_given_its_own_stall_timeout() {
+    let (client, _) = in_memory(async |mut peer| {
+        peer.request().await?;
+        peer.send("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n").await?;
+        peer.hang().await
+    });
+    let (_, mut download) = client.build().get("http://a/").stream().await.unwrap();
+    assert_eq!(download.upstream(), None);
+    download.set_stall_timeout(secs(100));
+    let start = tokio::time::Instant::now();
+    assert!(download.chunk().await.unwrap_err().is_timeout());
+    assert_eq!(start.elapsed(), secs(100));
+}

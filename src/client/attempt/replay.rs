@@ -14,13 +14,15 @@ pub(in crate::client) struct Replay {
     is_whole: bool,
     /// Covers the room beyond [`UNCOUNTED`].
     memory: Option<Reservation>,
+    /// Whether a connection has been given a copy of all the bytes at once, which no other account covers.
+    is_copied: bool,
 }
 
 impl Replay {
     /// Without a `budget` it keeps only what is [`UNCOUNTED`].
     pub(in crate::client) fn new(budget: Option<Arc<Budget>>) -> Self {
         let memory = budget.map(Reservation::on_budget);
-        Self { bytes: Vec::new(), is_whole: true, memory }
+        Self { bytes: Vec::new(), is_whole: true, memory, is_copied: false }
     }
 
     /// Keeps `piece`, which has just been taken from the body. All is lost unless the new length
@@ -62,7 +64,15 @@ impl Replay {
     pub(in crate::client) fn forget(&mut self) {
         self.is_whole = false;
         self.bytes = Vec::new();
-        self.memory = None;
+        if !self.is_copied {
+            self.memory = None;
+        }
+    }
+
+    /// Notes that the bytes are about to be queued on a connection. They stay on the budget until this is
+    /// dropped.
+    pub(in crate::client) fn note_copy(&mut self) {
+        self.is_copied = true;
     }
 
     /// Whether it has all that has been taken from the body.

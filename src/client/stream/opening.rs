@@ -179,6 +179,7 @@ impl OpenCall {
             // The body no longer waits to be asked for, and a 417 could not be made good.
             self.head.headers_mut().remove("expect");
         }
+        self.replay.note_copy();
         let future = Box::pin(async move {
             let mut opening = Opening {
                 start: self.replay.as_ref(),
