@@ -21,6 +21,8 @@ mod manual {
     struct Push;
     #[doc = include_str!("../docs/gateway.md")]
     struct Gateway;
+    #[doc = include_str!("../docs/extending.md")]
+    struct Extending;
     #[cfg(feature = "http2")]
     #[doc = include_str!("../docs/http2.md")]
     struct Http2;

@@ -3,7 +3,6 @@
 //! `tokio::select!` would do, but tokio's `macros` feature adds `syn` to every user's build. These
 //! behave as it does with `biased`: the first future is polled first, and the loser is dropped.
 
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -18,14 +17,6 @@ pub(crate) fn select<A: Future, B: Future>(first: A, second: B) -> Select<A, B> 
 /// Waits until one of two futures with the same output ends.
 pub(crate) fn race<A: Future, B: Future<Output = A::Output>>(first: A, second: B) -> Race<A, B> {
     Race { select: select(first, second) }
-}
-
-/// `future` if it is `enabled`, and otherwise one that never ends.
-pub(crate) fn only_if<F: Future + Unpin>(
-    enabled: bool,
-    mut future: F,
-) -> impl Future<Output = F::Output> {
-    poll_fn(move |cx| if enabled { Pin::new(&mut future).poll(cx) } else { Poll::Pending })
 }
 
 pub(crate) enum Either<A, B> {

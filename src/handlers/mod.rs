@@ -11,7 +11,6 @@ mod metrics;
 #[cfg(feature = "proxy")]
 pub mod proxy;
 mod rate_limit;
-mod relay;
 mod reloadable;
 mod router;
 #[cfg(feature = "tower")]

@@ -269,11 +269,6 @@ impl Request {
         self.parts_mut().body.buffer_mut()
     }
 
-    pub(crate) fn head_mut(&mut self) -> (&mut Uri, &mut super::Headers) {
-        self.forget_derived();
-        (&mut self.uri, &mut self.parts.headers)
-    }
-
     /// The parts for editing, which outdates whatever was derived from them.
     #[inline]
     pub(crate) fn parts_mut(&mut self) -> &mut Parts {

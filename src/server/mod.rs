@@ -43,9 +43,9 @@ pub use self::request::app_state::State;
 pub use self::request::boxed::{AnyThread, BoxHandler, BoxLayer, Holds, OneThread, Threading};
 pub use self::request::handler::{Around, Handler, Layer, Next, Streaming, streaming};
 pub use self::request::{
-    BodyReader, BodyWriter, Detached, MemoryBudget, RequestCtx, ResponseFilter,
+    BodyReader, BodySource, BodyWriter, ClientLeft, Detached, MAX_FILTERED_AT_ONCE, MemoryBudget,
+    RequestCtx, ResponseFilter, Sink,
 };
-pub(crate) use self::request::{BodySource, MAX_FILTERED_AT_ONCE, Sink};
 pub use self::timeout::timeout;
 #[cfg(feature = "tls")]
 pub use self::tls::{HandOff, Tls, TlsBuilder};

@@ -21,6 +21,7 @@ pub(crate) mod sys;
 mod timer;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
+mod tunnel;
 mod upgraded;
 
 pub(crate) use self::buffered_io::BufferedIo;

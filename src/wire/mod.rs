@@ -29,6 +29,6 @@ pub use proxy::{ProxyError, ProxyStep, Relayed};
 pub use queue::ByteQueue;
 pub use short::rarely;
 pub use syntax::{
-    Strictness, is_cgi_twin, is_field_value, is_forbidden_trailer, is_host, is_token, list_items,
+    Strictness, is_cgi_twin, is_field_value, is_forbidden_trailer, is_token, list_items,
     parse_decimal,
 };

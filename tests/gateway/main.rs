@@ -3,6 +3,7 @@
 mod endings;
 mod exchanges;
 mod expectations;
+mod extending;
 mod failover;
 mod fields;
 mod hooks;

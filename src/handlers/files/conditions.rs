@@ -31,7 +31,7 @@ impl Representation<'_> {
     /// How to answer a GET or HEAD `request`.
     pub(super) fn evaluate(&self, request: &Request) -> Outcome {
         let headers = request.headers();
-        if !headers.iter_bytes().any(|(name, _)| may_be_condition(name)) {
+        if !headers.iter().any(|(name, _)| may_be_condition(name.as_bytes())) {
             return Outcome::Send(ByteRange::Whole);
         }
         let changed_since =

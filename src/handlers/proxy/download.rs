@@ -2,15 +2,12 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::task::{Poll, ready};
 use std::time::Duration;
 
 use super::visitor::Visitor;
 use crate::client::Download;
-use crate::handlers::util::is_event_stream;
-use crate::select::{Either, only_if, select};
+use crate::handlers::util::{is_event_stream, until};
 use crate::server::{BodySource, Sink};
-use crate::transport::Pipe;
 use crate::{Error, Method, RequestCtx, Result, StatusCode};
 
 /// A shorter body is copied, which takes no more system calls.
@@ -30,37 +27,26 @@ impl Relay {
         // A subscription has no end for a shutdown to wait for, and its client asks again.
         let is_endless = ctx.request.method() == Method::GET && is_event_stream(&ctx.response);
         let mut stopping = pin!(ctx.stopping());
-        let mut may_splice = !is_endless
-            && self.download.remaining().is_some_and(|len| len >= MIN_SPLICED)
-            && ctx.can_write_pipes();
+        let mut may_splice =
+            !is_endless && self.download.remaining().is_some_and(|len| len >= MIN_SPLICED);
         loop {
-            if may_splice && self.download.can_fill_pipe() {
-                may_splice = self.splice(ctx).await?;
+            if may_splice && sink.can_splice(&mut self.download) {
+                // A visitor that is slow to read has not left, even if it has finished sending.
+                self.visitor.while_uploading(pin!(sink.drain())).await??;
+                let splice = pin!(sink.splice(&mut self.download));
+                may_splice = self.visitor.wait_for(ctx, splice, None).await??;
                 continue;
             }
+            // An upstream that always has more would never let the wait below notice this.
+            if is_endless && ctx.is_stopping() {
+                return Err(shutting_down());
+            }
             let chunk = pin!(self.download.chunk());
-            let stopping = only_if(is_endless, &mut stopping);
-            let chunk = match select(stopping, self.visitor.wait_for(ctx, chunk, None)).await {
-                Either::First(()) => return Err(shutting_down()),
-                Either::Second(chunk) => chunk??,
-            };
-            let Some(chunk) = chunk else { return Ok(()) };
+            let stopping = is_endless.then_some(&mut stopping);
+            let chunk = until(stopping, self.visitor.wait_for(ctx, chunk, None)).await;
+            let Some(chunk) = chunk.ok_or_else(shutting_down)??? else { return Ok(()) };
             self.visitor.while_uploading(pin!(sink.write_all(chunk))).await??;
         }
-    }
-
-    /// Moves the next bytes from socket to socket, inside the kernel. False if there is no pipe.
-    async fn splice(&mut self, ctx: &RequestCtx) -> Result<bool> {
-        self.visitor.while_uploading(pin!(poll_fn(|cx| ctx.poll_room(cx)))).await??;
-        let moved = pin!(poll_fn(|cx| {
-            let moved = Pipe::lend(|pipe| {
-                ready!(self.download.poll_fill_pipe(cx, pipe))?;
-                ctx.write_pipe(cx, pipe)?;
-                Poll::Ready(Ok(true))
-            });
-            moved.unwrap_or(Poll::Ready(Ok(false)))
-        }));
-        self.visitor.wait_for(ctx, moved, None).await?
     }
 }
 

@@ -1,5 +1,6 @@
 //! Telling an upstream who the client is, in `Forwarded` (RFC 7239) and `X-Forwarded-*`.
 
+use std::cell::Cell;
 use std::io::Write as _;
 use std::net::IpAddr;
 
@@ -27,7 +28,7 @@ pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
     };
     let (client, scheme) = (ctx.remote_addr().ip(), ctx.scheme());
 
-    out.append_with(b"Forwarded", |out| {
+    append_with(out, "Forwarded", |out| {
         write_node(out, client);
         if let Some(host) = host {
             [b";host=\"", host, b"\""].iter().for_each(|part| out.extend_from_slice(part));
@@ -38,7 +39,7 @@ pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
             write_node(out, proxy);
         }
     });
-    out.append_with(b"X-Forwarded-For", |out| {
+    append_with(out, "X-Forwarded-For", |out| {
         write_ip(out, client);
         for proxy in proxies() {
             out.extend_from_slice(b", ");
@@ -46,9 +47,20 @@ pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
         }
     });
     if let Some(host) = host {
-        out.append_literal("X-Forwarded-Host", host);
+        out.append("X-Forwarded-Host", host);
     }
-    out.append_literal("X-Forwarded-Proto", scheme.as_bytes());
+    out.append("X-Forwarded-Proto", scheme);
+}
+
+/// Adds a field with the value that `write` makes, in a buffer that the thread reuses.
+pub(super) fn append_with(headers: &mut Headers, name: &str, write: impl FnOnce(&mut Vec<u8>)) {
+    thread_local!(static VALUE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+
+    let mut value = VALUE.take();
+    value.clear();
+    write(&mut value);
+    headers.append(name, &value);
+    VALUE.set(value);
 }
 
 fn write_node(out: &mut Vec<u8>, ip: IpAddr) {

@@ -10,7 +10,6 @@ mod reserved;
 mod response;
 mod rewrite;
 mod settings;
-mod tunnel;
 mod upload;
 mod upstreams;
 mod visitor;
@@ -127,7 +126,7 @@ impl<Q, R> ReverseProxy<Q, R> {
     /// If `host` is not a host with perhaps a port.
     #[track_caller]
     pub fn host(mut self, host: &str) -> Self {
-        assert!(crate::wire::is_host(host.as_bytes()), "`{host}` cannot be sent as `Host`");
+        assert!(super::hosts::is_host(host), "`{host}` cannot be sent as `Host`");
         self.settings.host = HostField::Fixed(host.into());
         self
     }
@@ -287,11 +286,18 @@ impl<Q, R> ReverseProxy<Q, R> {
     }
 }
 
+/// The upstream's side of an exchange, which a context keeps for the next.
+#[derive(Default)]
+struct Messages {
+    request: Request,
+    response: Response,
+    log: UpstreamLog,
+}
+
 impl<Q: Hook<Request>, R: Hook<Response>> Handler for ReverseProxy<Q, R> {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let kept = ctx.upstream_messages().take().and_then(|kept| kept.downcast().ok());
-        let mut messages: Box<(Request, Response, UpstreamLog)> = kept.unwrap_or_default();
-        let (request, response, log) = &mut *messages;
+        let mut messages = ctx.take_reusable::<Messages>();
+        let Messages { request, response, log } = &mut *messages;
         let result = async {
             request::prepare(&self.settings, ctx, request)?;
             if self.on_request.call(ctx, request).await? == Verdict::Answered {
@@ -305,10 +311,9 @@ impl<Q: Hook<Request>, R: Hook<Response>> Handler for ReverseProxy<Q, R> {
         // The upload, too, may have led the call to an upstream since the log was last read.
         log.drain(|address| ctx.note_upstream(|info| info.note_attempt(address)));
         ctx.note_upstream(|upstream| upstream.note_end());
-        request.release_over(MAX_KEPT);
-        response.reset();
-        response.parts.release_over(MAX_KEPT);
-        *ctx.upstream_messages() = Some(messages);
+        request.reset_and_shrink(MAX_KEPT);
+        response.reset_and_shrink(MAX_KEPT);
+        ctx.keep_reusable(messages);
         result
     }
 }

@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use super::forwarded;
 use super::reserved::Reserved;
+use super::rewrite::raw_prefix;
 use super::settings::{HostField, Settings};
-use crate::budget::SMALL;
 use crate::handlers::hosts::{NOT_A_HOST, is_plain_host};
 use crate::handlers::router::rivals;
-use crate::message::Source;
-use crate::transport::misuse;
-use crate::wire::{encode, list_items};
 use crate::{Error, Headers, Method, Request, RequestCtx, Result, StatusCode, Version};
 
 /// A body of up to this many bytes is read first, and leaves in one write with its head.
 const SMALL_BODY: usize = 16 * 1024;
+/// So is one of up to this many that has arrived without a length. It draws nothing on the memory budget.
+const SMALL_UNDECLARED_BODY: usize = 64 * 1024;
 
 /// Gives `request` its head. Its body is left unread, for [`take_body`].
 #[inline]
@@ -28,20 +27,11 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
     if let Some(fault) = head_fault(received, host) {
         return Err(Error::public(StatusCode::BAD_REQUEST, fault));
     }
-    request.reset();
-    request.set_method(received.method().clone());
-    request.parts.is_relayed = true;
-    request.parts.body.source = Source::Unread;
-
-    let ((uri, headers), is_vouched_for) = (request.head_mut(), forwarded::is_vouched_for(ctx));
+    let is_vouched_for = forwarded::is_vouched_for(ctx);
     let is_withheld = |reserved| !(is_vouched_for && reserved == Reserved::Trusted);
-    headers.clone_from(received.headers());
-    // `Expect` comes back if the body is still held back, and `HTTP2-Settings` is the other half of
-    // `Upgrade: h2c`.
-    headers.strip_hop_by_hop_and(|name| {
-        [&b"host"[..], b"expect", b"http2-settings"].iter().any(|it| it.eq_ignore_ascii_case(name))
-            || Reserved::of(name).is_some_and(is_withheld)
-    });
+    // This leaves out `Expect`, which comes back if the body is still held back.
+    request.relay_from(received, |name| Reserved::of(name).is_some_and(is_withheld));
+    let headers = request.headers_mut();
     // What middleware has set is the gateway's own word.
     for (name, value) in received.headers().added_by_program() {
         if Reserved::of(name).is_some_and(|it| is_withheld(it) && it != Reserved::Rewritten) {
@@ -49,14 +39,13 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
         }
     }
     match (&settings.host, host) {
-        (HostField::Fixed(host), _) => headers.append_literal("Host", host.as_bytes()),
-        (HostField::Visitor, Some(host)) => headers.append_literal("Host", host.as_bytes()),
+        (HostField::Fixed(host), _) => _ = headers.append("Host", host.as_bytes()),
+        (HostField::Visitor, Some(host)) => _ = headers.append("Host", host.as_bytes()),
         _ => {}
     }
     forwarded::write(ctx, host, headers);
     if received.headers().has_token("te", "trailers") {
-        headers.append_literal("TE", b"trailers");
-        headers.append_literal("Connection", b"TE");
+        headers.append("TE", "trailers").append("Connection", "TE");
     }
     if upgrades(received).next().is_some() {
         let protocols = Vec::from_iter(upgrades(received)).join(&b", "[..]);
@@ -66,23 +55,22 @@ pub(super) fn prepare(settings: &Settings, ctx: &RequestCtx, request: &mut Reque
     }
 
     let depth = settings.stripped_segments(received);
-    uri.copy_target(received.uri());
     if depth > 0 {
-        // `raw_prefix` needs this first.
-        uri.remove_dot_segments();
         headers.remove("x-forwarded-prefix");
+        let uri = std::mem::take(request.uri_mut());
         // Without empty segments, since a redirect that starts with `//` leads to another host.
-        headers.append_with(b"X-Forwarded-Prefix", |out| {
-            for segment in uri.raw_prefix(depth).split(|&byte| byte == b'/') {
+        forwarded::append_with(request.headers_mut(), "X-Forwarded-Prefix", |out| {
+            for segment in raw_prefix(&uri, depth).split(|&byte| byte == b'/') {
                 if !segment.is_empty() {
                     out.push(b'/');
                     out.extend_from_slice(segment);
                 }
             }
         });
-        uri.strip_segments(depth);
+        *request.uri_mut() = uri;
+        request.uri_mut().strip_segments(depth);
     }
-    uri.prepend_path(settings.prefix());
+    request.uri_mut().prepend_path(settings.prefix());
     super::login::attach_session(ctx, request);
     Ok(())
 }
@@ -112,8 +100,7 @@ fn head_fault(request: &Request, host: Option<&str>) -> Option<&'static str> {
     };
     if !host.is_none_or(|host| is_plain_host(host.as_bytes())) {
         Some(NOT_A_HOST)
-    } else if request.headers().get_all_bytes("connection").flat_map(list_items).any(describes_body)
-    {
+    } else if request.headers().get_list("connection").any(describes_body) {
         Some("`Connection` names a field that describes the body")
     } else {
         None
@@ -123,8 +110,8 @@ fn head_fault(request: &Request, host: Option<&str>) -> Option<&'static str> {
 /// The protocols that `request` may switch to. In a tunnel that carries HTTP, no guard would see the
 /// requests.
 pub(super) fn upgrades(request: &Request) -> impl Iterator<Item = &[u8]> {
-    let offered = request.upgrade().map(|_| request.headers().get_all_bytes("upgrade"));
-    offered.into_iter().flatten().flat_map(list_items).filter(|protocol| {
+    let offered = request.upgrade().map(|_| request.headers().get_list("upgrade"));
+    offered.into_iter().flatten().filter(|protocol| {
         let name = protocol_name(protocol);
         ![&b"h2c"[..], b"h2", b"http", b"tls"].iter().any(|it| it.eq_ignore_ascii_case(name))
     })
@@ -147,17 +134,16 @@ pub(super) async fn take_body(
     request: &mut Request,
     patience: Duration,
 ) -> Result<BodyPlace> {
-    request.parts.body.check_not_misread().map_err(misuse)?;
-    if !matches!(request.parts.body.source, Source::Unread) {
+    if !request.is_body_deferred()? {
         if ctx.request.headers().contains("content-encoding") {
             request.headers_mut().remove("content-encoding");
         }
         return Ok(BodyPlace::InRequest);
     }
-    request.parts.body.clear();
+    request.set_body("");
     if ctx.has_unread_body() && is_body_in_doubt(ctx) {
         // The wait has an end, since such a visitor may want to hear from the upstream first.
-        Box::pin(tokio::time::timeout(patience, ctx.read_start(1))).await.unwrap_or(Ok(()))?;
+        Box::pin(tokio::time::timeout(patience, ctx.peek_body(1))).await.unwrap_or(Ok(&[]))?;
     }
     if ctx.has_unread_body() {
         // Over HTTP/2 trailers can follow a declared length. Without one, the length is known only
@@ -166,7 +152,7 @@ pub(super) async fn take_body(
         let may_have_trailers = is_undeclared
             || (ctx.request.version() == Version::HTTP_2
                 && ctx.request.headers().contains("trailer"));
-        let max_read = if is_undeclared { SMALL } else { SMALL_BODY };
+        let max_read = if is_undeclared { SMALL_UNDECLARED_BODY } else { SMALL_BODY };
         match ctx.unread_len() {
             // One that is over the limit fails here, before an upstream is troubled with it.
             Some(len) if len > ctx.max_body_size() => _ = ctx.read_body().await?,
@@ -188,15 +174,16 @@ pub(super) async fn take_body(
     }
     match ctx.request.try_body() {
         Some(body) if body.len() <= SMALL_BODY => _ = request.set_body(body),
-        _ => {
-            let body = &mut ctx.request.parts.body;
-            let shared = body.share().ok_or_else(|| body.absence())?;
-            request.set_body_shared(shared);
-        }
+        _ => match ctx.request.share_body() {
+            Some(shared) => _ = request.set_body_shared(shared),
+            // Middleware has consumed it, and this fails with the cause.
+            None => _ = request.set_body(ctx.read_body().await?),
+        },
     }
     if !ctx.request.trailers().is_empty() {
-        let parts = request.parts_mut();
-        copy_trailers(&parts.headers, ctx.request.trailers(), &mut parts.trailers);
+        let mut trailers = std::mem::take(request.trailers_mut());
+        copy_trailers(request.headers(), ctx.request.trailers(), &mut trailers);
+        *request.trailers_mut() = trailers;
     }
     Ok(BodyPlace::InRequest)
 }
@@ -204,8 +191,12 @@ pub(super) async fn take_body(
 /// Whether a request that seldom has a body may just not have ended yet. Some HTTP/2 clients end a
 /// GET with a frame of its own, and many servers refuse a GET that is chunked.
 fn is_body_in_doubt(ctx: &RequestCtx) -> bool {
+    const SELDOM: [Method; 5] =
+        [Method::GET, Method::HEAD, Method::DELETE, Method::OPTIONS, Method::TRACE];
+
     is_length_undeclared(&ctx.request)
-        && !encode::expects_body(ctx.request.method())
+        && SELDOM.contains(ctx.request.method())
+        && !ctx.request.headers().contains("content-encoding")
         && !ctx.awaits_continue()
         && !ctx.request.is_grpc()
 }
@@ -219,5 +210,6 @@ fn is_length_undeclared(request: &Request) -> bool {
 /// that the gateway has set in `head` or removed from it.
 pub(super) fn copy_trailers(head: &Headers, from: &Headers, to: &mut Headers) {
     to.clone_from(from);
-    to.strip_hop_by_hop_and(|name| Reserved::of(name).is_some() || head.is_edited(name));
+    to.strip_hop_by_hop();
+    to.retain(|name, _| Reserved::of(name.as_bytes()).is_none() && !head.is_edited(name));
 }

@@ -1,7 +1,5 @@
 //! The fields that an upstream takes for its gateway's own word, and that a visitor may not send it.
 
-use crate::wire::is_cgi_twin;
-
 /// What becomes of such a field.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Reserved {
@@ -105,12 +103,20 @@ impl Reserved {
     }
 
     fn look_up(name: &[u8]) -> Option<Self> {
-        let fate = match NAMES.iter().find(|(known, _)| is_cgi_twin(name, known.as_bytes())) {
+        let fate = match NAMES.iter().find(|(known, _)| reads_as(name, known.as_bytes())) {
             Some(&(_, fate)) => fate,
-            None if is_cgi_twin(name.get(..FAMILY.len())?, FAMILY) => Some(Self::Trusted),
+            None if reads_as(name.get(..FAMILY.len())?, FAMILY) => Some(Self::Trusted),
             None => return None,
         };
         let is_twin = name.iter().any(|&byte| byte != b'-' && !byte.is_ascii_alphanumeric());
         if is_twin { Some(Self::Dropped) } else { fate }
     }
+}
+
+/// Whether a server that follows CGI takes `name` for `known`. It ignores case, and makes `_` of `-`
+/// (RFC 3875 §4.1.18). Some do so with every other sign too.
+fn reads_as(name: &[u8], known: &[u8]) -> bool {
+    let fold =
+        |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
+    name.len() == known.len() && name.iter().map(fold).eq(known.iter().copied())
 }

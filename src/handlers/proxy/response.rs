@@ -5,16 +5,13 @@ use std::pin::pin;
 use super::download::Relay;
 use super::hooks::{Hook, Verdict};
 use super::request::{protocol_name, upgrades};
+use super::rewrite;
 use super::settings::{Settings, Timeouts};
 use super::visitor::Visitor;
-use super::{rewrite, tunnel};
 use crate::client::Download;
 use crate::handlers::cors;
-use crate::handlers::relay::yield_to_relayed;
-use crate::message::Source;
-use crate::transport::misuse;
-use crate::wire::list_items;
-use crate::{Error, RequestCtx, Response, Result, StatusCode, Version};
+use crate::handlers::util::until;
+use crate::{Error, RequestCtx, Response, Result, StatusCode, Upgraded, Version};
 
 /// Passes the response of one upstream on.
 pub(super) struct Responder<'a> {
@@ -61,21 +58,20 @@ impl Responder<'_> {
         if let Some(upstream) = download.upstream() {
             rewrite::apply(self.settings, ctx, upstream, response);
         }
-        response.parts.body.set_source(Source::Unread);
+        response.defer_body();
         let verdict = self.visitor.while_uploading(pin!(hook.call(ctx, response))).await??;
-        response.parts.body.check_not_misread().map_err(misuse)?;
+        let has_own_body = !response.is_body_deferred()?;
 
         if verdict == Verdict::Answered {
             Ok(Rest::Upload)
-        } else if !matches!(response.parts.body.source, Source::Unread) {
+        } else if has_own_body {
             for name in ["content-encoding", "content-range", "etag"] {
                 response.headers_mut().remove(name);
             }
-            adopt_head(&mut ctx.response, response);
-            std::mem::swap(&mut ctx.response.parts.body, &mut response.parts.body);
+            ctx.response.relay_from(response);
             Ok(Rest::Upload)
         } else if protocols.is_some() && response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            adopt_head(&mut ctx.response, response);
+            ctx.response.relay_from(response);
             Ok(Rest::Tunnel)
         } else if download.has_arrived() && (!self.visitor.is_uploading() || ctx.request.is_grpc())
         {
@@ -85,7 +81,7 @@ impl Responder<'_> {
             if let Some(earlier) = earlier {
                 ctx.response.trailers_mut().extend(earlier.iter());
             }
-            adopt_head(&mut ctx.response, response);
+            ctx.response.relay_from(response);
             Ok(Rest::Nothing)
         } else {
             let may_have_trailers = response.version() == Version::HTTP_2
@@ -94,7 +90,7 @@ impl Responder<'_> {
                 // HTTP/1.1 has trailers only behind chunks.
                 response.headers_mut().remove("content-length");
             }
-            adopt_head(&mut ctx.response, response);
+            ctx.response.relay_from(response);
             Ok(Rest::Body)
         }
     }
@@ -111,7 +107,7 @@ impl Responder<'_> {
                 let len = download.remaining();
                 ctx.set_body_source(self.into_relay(download), len);
             }
-            Rest::Tunnel => tunnel::open(ctx, download.upgrade()?, self.timeouts),
+            Rest::Tunnel => open_tunnel(ctx, download.upgrade()?, self.timeouts),
         }
         Ok(())
     }
@@ -135,23 +131,30 @@ fn chosen_protocols(ctx: &RequestCtx, response: &Response) -> Result<Vec<u8>> {
         upgrades(&ctx.request)
             .any(|it| protocol_name(it).eq_ignore_ascii_case(protocol_name(chosen)))
     };
-    match response.headers().get_bytes("upgrade") {
-        Some(chosen) if list_items(chosen).next().is_some_and(is_offered) => Ok(chosen.to_vec()),
+    let headers = response.headers();
+    match headers.get_bytes("upgrade").filter(|chosen| !chosen.is_empty()) {
+        Some(chosen) if headers.get_list("upgrade").next().is_some_and(is_offered) => {
+            Ok(chosen.to_vec())
+        }
         _ => Err(Error::new(StatusCode::BAD_GATEWAY, "the upstream switched protocols unasked")),
     }
 }
 
-/// Gives `response` the head of `upstream`, and [what stays](yield_to_relayed) of its own.
-#[inline]
-fn adopt_head(response: &mut Response, upstream: &mut Response) {
-    response.set_status(upstream.status());
-    std::mem::swap(&mut response.reason, &mut upstream.reason);
-    std::mem::swap(response.headers_mut(), upstream.headers_mut());
-    response.parts.is_relayed = true;
-    let (headers, earlier) = (response.headers_mut(), upstream.headers_mut());
-    headers.mark_as_peers();
-    if !earlier.is_empty() {
-        yield_to_relayed(earlier, |name| headers.contains(name));
-        headers.extend(earlier.iter());
-    }
+/// Has the response sent after the middleware, and then leaves the tunnel to a task, so that it holds no
+/// context. A shutdown cuts it, since it has no end to wait for.
+#[cold]
+fn open_tunnel(ctx: &mut RequestCtx, upstream: Upgraded, timeouts: Timeouts) {
+    let stopping = ctx.stopping();
+    ctx.response.set_body("");
+    ctx.upgrade_later(async move |visitor| {
+        let mut tunnel = visitor.tunnel(upstream, timeouts.stall, timeouts.quiet);
+        tokio::spawn(async move {
+            match until(Some(pin!(stopping)), &mut tunnel).await {
+                Some(Ok(())) => {}
+                Some(Err(error)) => tracing::debug!(%error, "a tunnel was cut"),
+                None => tracing::debug!(error = "the server is shutting down", "a tunnel was cut"),
+            }
+        });
+        Ok(())
+    });
 }

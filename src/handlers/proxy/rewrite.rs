@@ -86,7 +86,7 @@ fn map_location(
         if origin.is_empty() { Owner::Proxy } else { owner_of(settings, ctx, upstream, origin)? };
     let mut received = ctx.request.uri().clone();
     received.remove_dot_segments();
-    let mount = received.raw_prefix(settings.stripped_segments(&ctx.request));
+    let mount = raw_prefix(&received, settings.stripped_segments(&ctx.request));
     let mut mapped = match owner {
         Owner::Upstream => own_origin()?,
         // The upstream has heeded `X-Forwarded-Prefix`.
@@ -150,4 +150,13 @@ fn origin_len(location: &[u8]) -> Option<usize> {
 /// What follows `prefix` in `path`, if the prefix is whole segments of it.
 fn below<'a>(path: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
     path.strip_prefix(prefix).filter(|rest| matches!(rest, [] | [b'/' | b'?' | b'#', ..]))
+}
+
+/// The raw path of `uri`, which has no dot segments, up to the end of its first `count` segments.
+pub(super) fn raw_prefix(uri: &Uri, count: usize) -> &[u8] {
+    let path = uri.raw_path();
+    let is_end =
+        |&at: &usize| path[at - 1] != b'/' && path.get(at).is_none_or(|&byte| byte == b'/');
+    let end = (2..=path.len()).filter(is_end).take(count).last();
+    &path[..end.unwrap_or(0)]
 }

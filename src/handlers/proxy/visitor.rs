@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::upload::Uploader;
 use crate::client::UpstreamLog;
 use crate::handlers::util::CLIENT_CLOSED_REQUEST;
-use crate::message::Interims;
-use crate::{Error, RequestCtx, Result, StatusCode, Version};
+use crate::server::ClientLeft;
+use crate::{Error, Interims, RequestCtx, Result, StatusCode, Version};
 
 /// The fields that browsers read in `103 Early Hints`.
 const HINTS: [&str; 3] = ["content-security-policy", "link", "referrer-policy"];
@@ -56,7 +56,7 @@ impl Visitor {
         ctx: &RequestCtx,
         mut upstream: Pin<&mut F>,
         progress: Option<&Progress<'_>>,
-    ) -> impl Future<Output = Result<F::Output>> {
+    ) -> impl Future<Output = Result<F::Output>> + Unpin {
         let mut grace = None;
         poll_fn(move |cx| {
             let polled = self.poll_both(cx, |visitor, cx| {
@@ -72,7 +72,7 @@ impl Visitor {
             {
                 return polled;
             }
-            if ready!(ctx.poll_client_left(cx)) {
+            if ready!(ctx.poll_client_left(cx)) == ClientLeft::HalfClosed {
                 let sleep = || Box::pin(tokio::time::sleep(self.half_close_timeout));
                 ready!(grace.get_or_insert_with(sleep).as_mut().poll(cx));
             }
@@ -109,7 +109,7 @@ impl Visitor {
                     headers.retain(|name, _| HINTS.iter().any(|it| it.eq_ignore_ascii_case(name)));
                 }
                 // If the visitor is gone, the wait for it finds that.
-                _ = ctx.queue_interim(status, &headers);
+                _ = ctx.queue_interim(status, headers);
             } else if let Some(uploader) = &mut self.uploader {
                 // The server sends its own as soon as the body is read.
                 uploader.proceed();

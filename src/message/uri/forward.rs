@@ -90,7 +90,7 @@ impl Uri {
     }
 
     /// The raw path up to the end of its first `count` segments. It has no dot segments.
-    pub(crate) fn raw_prefix(&self, count: usize) -> &[u8] {
+    fn raw_prefix(&self, count: usize) -> &[u8] {
         let (path, mut end) = (self.raw_path(), 0);
         let ends = pieces(path).filter_map(|piece| {
             end += 1 + piece.len();

@@ -191,7 +191,7 @@ impl Uri {
 
     /// The user name and password as exact bytes, for `Basic` authentication.
     #[inline]
-    pub(crate) fn credentials(&self) -> Option<(&[u8], &[u8])> {
+    pub fn credentials(&self) -> Option<(&[u8], &[u8])> {
         Some((self.origin.username.bytes()?, self.origin.password.bytes().unwrap_or_default()))
     }
 

@@ -117,7 +117,7 @@ impl Peer {
 
     /// Leaves the connection in `io`, and its permit, to a new owner.
     pub(crate) fn hijack(&mut self, io: &mut BufferedIo, worker: &Worker) -> Upgraded {
-        worker.connection_values().remove(self.info.id());
+        worker.drop_connection_values(self.info.id());
         self.enter(ConnectionState::Hijacked, worker);
         let permit = self.permit.take().map(|permit| Box::new(permit.hijacked()) as _);
         // Its task does not hear of a shutdown, so it never waits for longer than one would.
@@ -130,7 +130,7 @@ impl Peer {
     /// Notes that the stream has been closed, unless it was handed over.
     pub(crate) fn close(&mut self, worker: &Worker) {
         if self.permit.take().is_some() {
-            worker.connection_values().remove(self.info.id());
+            worker.drop_connection_values(self.info.id());
             self.enter(ConnectionState::Closed, worker);
         }
     }

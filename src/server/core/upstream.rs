@@ -46,7 +46,8 @@ impl UpstreamInfo {
         self.duration.unwrap_or_else(|| self.elapsed())
     }
 
-    pub(crate) fn note_attempt(&mut self, address: impl Display) {
+    /// Notes that the upstream at `address` is being tried. See [`note_upstream`](crate::RequestCtx::note_upstream).
+    pub fn note_attempt(&mut self, address: impl Display) {
         self.address.clear();
         // Writing to a `String` cannot fail.
         _ = write!(self.address, "{address}");
@@ -55,11 +56,13 @@ impl UpstreamInfo {
         (self.head, self.duration) = (None, None);
     }
 
-    pub(crate) fn note_head(&mut self, status: StatusCode) {
+    /// Notes that the head of its response has come.
+    pub fn note_head(&mut self, status: StatusCode) {
         self.head = Some((status, self.elapsed()));
     }
 
-    pub(crate) fn note_end(&mut self) {
+    /// Notes that its response has ended or failed. Without this, the time runs until the request completes.
+    pub fn note_end(&mut self) {
         self.duration = Some(self.elapsed());
     }
 

@@ -1,6 +1,5 @@
 //! [`Worker`]: what everything on one worker's thread has at hand.
 
-use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -17,6 +16,7 @@ use super::panics;
 use super::shared::{ServerShared, WorkerShared};
 use super::shutdown::Shutdown;
 use super::stats::Counters;
+use super::values::Values;
 use crate::transport::{MinRate, deadline_after};
 #[cfg(feature = "http2")]
 use crate::wire::http2::{Role, Session};
@@ -121,6 +121,13 @@ impl Worker {
     }
 
     #[inline]
+    pub(crate) fn drop_connection_values(&self, id: u64) {
+        let values = self.connection_values.0.borrow_mut().remove(&id);
+        if let Some(values) = values {
+            self.contain("the destructor of a connection's value", || drop(values));
+        }
+    }
+
     pub(crate) fn connection_values(&self) -> &ConnectionValues {
         &self.connection_values
     }
@@ -184,24 +191,20 @@ pub(crate) enum Wait {
     NextRequest,
 }
 
-/// A value for each of a worker's connections that has one, by its id. Few do, so the others do not
+/// The values of each of a worker's connections that has any, by its id. Few do, so the others do not
 /// pay for a field.
 #[derive(Default)]
-pub(crate) struct ConnectionValues(RefCell<BTreeMap<u64, Box<dyn Any>>>);
+pub(crate) struct ConnectionValues(RefCell<BTreeMap<u64, Values>>);
 
 impl ConnectionValues {
     #[inline]
     pub(crate) fn get<T: Clone + 'static>(&self, id: u64) -> Option<T> {
-        self.0.borrow().get(&id)?.downcast_ref().cloned()
+        self.0.borrow().get(&id)?.get().cloned()
     }
 
-    pub(crate) fn insert(&self, id: u64, value: impl Any) {
-        self.0.borrow_mut().insert(id, Box::new(value));
-    }
-
-    #[inline]
-    pub(crate) fn remove(&self, id: u64) {
-        self.0.borrow_mut().remove(&id);
+    /// Returns the value that it replaces, so that its destructor runs outside the borrow.
+    pub(crate) fn insert<T: 'static>(&self, id: u64, value: T) -> Option<T> {
+        self.0.borrow_mut().entry(id).or_default().insert(value)
     }
 }
 

@@ -1,5 +1,6 @@
 //! [`RequestCtx`]: what a handler holds.
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::detached::{Detached, DetachedFn, DetachedRequest};
-use super::erased_future::FutureStorage;
+use super::erased_future::{ErasedFuture, FutureStorage};
 use super::failure;
 use super::filter::ResponseFilter;
 use super::handle::Handle;
@@ -17,7 +18,7 @@ use super::memory::ContextMemory;
 use super::reader::BodyReader;
 use super::record::Leftovers;
 use super::send;
-use super::source::SourceSlot;
+use super::sink::Sink;
 use super::state::{RequestState, SharedState};
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
@@ -68,8 +69,8 @@ pub struct RequestCtx {
     /// Room for the futures of handlers whose types are erased. It is a stack, so that handlers
     /// inside each other get the same room each time.
     storage: Vec<FutureStorage>,
-    /// The reverse proxy's request to its upstream, and the response, between uses.
-    upstream_messages: Option<Box<dyn std::any::Any>>,
+    /// What handlers keep here for later requests, one value of each type.
+    reusable: Vec<Box<dyn Any>>,
 }
 
 /// The request's body.
@@ -88,7 +89,7 @@ impl RequestCtx {
 
     /// Reads at least `len` bytes of the body into the request, or all of it. The rest stays unread.
     #[inline]
-    pub(crate) async fn read_start(&mut self, len: usize) -> io::Result<()> {
+    pub(super) async fn read_start(&mut self, len: usize) -> io::Result<()> {
         self.request.parts.body.check_not_misread().map_err(misuse)?;
         if self.has_unread_body()
             && self.memory.read_body(&self.state, &mut self.request, len).await?
@@ -120,6 +121,11 @@ impl RequestCtx {
     /// to come before the body is read: in middleware, or in a streaming handler.
     pub fn set_max_body_size(&mut self, bytes: u64) {
         self.state.borrow_mut().exchange.limits_mut().max_body_size = bytes;
+    }
+
+    /// How long this request's body may stall.
+    pub fn read_timeout(&self) -> Duration {
+        self.state.borrow().exchange.limits().read_timeout
     }
 
     /// Replaces [`Server::read_timeout`](crate::Server::read_timeout) for this request.
@@ -242,13 +248,16 @@ impl RequestCtx {
         }
     }
 
-    /// Takes back the filter of type `F` that was added last, so that the response can go the fast way.
-    pub(crate) fn remove_filter<F: ResponseFilter>(&mut self) {
-        self.state.borrow_mut().remove_filter::<F>();
+    /// Takes back the filter of type `F` that was added last, unless the head has been sent. A response
+    /// without filters goes a faster way, so a layer whose filter is only for streams does this after `next.run`.
+    pub fn remove_filter<F: ResponseFilter>(&mut self) {
+        if !self.response_has_begun() {
+            self.state.borrow_mut().remove_filter::<F>();
+        }
     }
 
-    #[inline]
-    pub(crate) fn has_filter<F: ResponseFilter>(&self) -> bool {
+    /// Whether the response will pass through a filter of type `F`.
+    pub fn has_filter<F: ResponseFilter>(&self) -> bool {
         self.state.borrow_mut().filters().is_some_and(|filters| filters.last::<F>().is_some())
     }
 
@@ -356,25 +365,57 @@ impl RequestCtx {
     }
 }
 
+/// Buffers of a handler's own.
+impl RequestCtx {
+    /// The `T` that an earlier request has [left](Self::keep_reusable) in this context, or else a new one. With it, a
+    /// handler's buffers are allocated once for each context, and freed when a burst is over.
+    ///
+    /// ```
+    /// #[derive(Default)]
+    /// struct Scratch(Vec<u8>);
+    ///
+    /// async fn sorted(ctx: &mut zerohttp::RequestCtx) {
+    ///     let mut scratch = ctx.take_reusable::<Scratch>();
+    ///     ctx.request.body().clone_into(&mut scratch.0);
+    ///     scratch.0.sort_unstable();
+    ///     ctx.response.set_body(&scratch.0);
+    ///     scratch.0.clear();
+    ///     scratch.0.shrink_to(4096);
+    ///     ctx.keep_reusable(scratch);
+    /// }
+    /// ```
+    pub fn take_reusable<T: Default + 'static>(&mut self) -> Box<T> {
+        let index = self.reusable.iter().position(|kept| kept.is::<T>());
+        index.and_then(|index| self.reusable.swap_remove(index).downcast().ok()).unwrap_or_default()
+    }
+
+    /// Leaves `value` for a later request, which may be any client's, unless a `T` is there already. It is outside
+    /// the memory budget, so empty it first, and shrink what has grown large.
+    pub fn keep_reusable<T: 'static>(&mut self, value: Box<T>) {
+        if !self.reusable.iter().any(|kept| kept.is::<T>()) {
+            self.reusable.push(value);
+        }
+    }
+}
+
 /// Its life in the pool.
 impl RequestCtx {
     pub(crate) fn new(state: SharedState, worker: Rc<Worker>) -> Self {
-        let (request, response, values, storage, upstream_messages) = Default::default();
         let connection = state.borrow().exchange.connection().duplicate();
-        let (detached, memory) = (None, ContextMemory::new(&worker));
+        let memory = ContextMemory::new(&worker);
         Self {
-            request,
-            response,
-            values,
+            request: Request::new(),
+            response: Response::new(),
+            values: Values::default(),
             state,
             worker,
             connection,
-            detached,
+            detached: None,
             source: SourceSlot::default(),
             sent_head: None,
             memory,
-            storage,
-            upstream_messages,
+            storage: Vec::new(),
+            reusable: Vec::new(),
         }
     }
 
@@ -471,11 +512,6 @@ impl RequestCtx {
         &mut self.storage
     }
 
-    #[inline]
-    pub(crate) fn upstream_messages(&mut self) -> &mut Option<Box<dyn std::any::Any>> {
-        &mut self.upstream_messages
-    }
-
     /// Takes up the connection that the state has been given.
     #[inline]
     pub(crate) fn adopt_connection(&mut self) {
@@ -548,6 +584,64 @@ impl RequestCtx {
     }
 }
 
+/// A context's source. Its room outlasts the request, so that the next need not allocate.
+#[derive(Default)]
+pub(super) struct SourceSlot {
+    pub(super) room: Option<Box<dyn SourceRoom>>,
+    /// Counts the sources, so that a response which was put aside is not given a later one's body.
+    serial: u32,
+    is_filled: bool,
+}
+
+impl SourceSlot {
+    #[inline(always)]
+    pub(super) fn is_filled(&self) -> bool {
+        self.is_filled
+    }
+
+    pub(super) fn holds(&self, serial: u32) -> bool {
+        self.is_filled && self.serial == serial
+    }
+
+    pub(super) fn fill<R: SourceRoom>(&mut self, source: R) -> u32 {
+        let room = self.room.as_deref_mut().and_then(|it| (it as &mut dyn Any).downcast_mut());
+        match room {
+            Some(room) => *room = source,
+            None => self.room = Some(Box::new(source)),
+        }
+        self.is_filled = true;
+        self.serial = self.serial.wrapping_add(1);
+        self.serial
+    }
+
+    pub(super) fn clear(&mut self) {
+        if std::mem::take(&mut self.is_filled)
+            && let Some(room) = &mut self.room
+        {
+            room.vacate();
+        }
+    }
+}
+
+pub(super) enum Job<'a> {
+    Pump(&'a mut Sink),
+    FinishUpload,
+}
+
+/// A [`BodySource`](super::BodySource) in a form that can be a trait object, at no allocation per request.
+pub(super) trait SourceRoom: Any {
+    fn start<'a>(
+        &'a mut self,
+        ctx: &'a mut RequestCtx,
+        job: Job<'a>,
+        storage: FutureStorage,
+    ) -> ErasedFuture<'a>;
+
+    fn is_uploading(&self) -> bool;
+
+    fn vacate(&mut self);
+}
+
 impl Drop for RequestCtx {
     fn drop(&mut self) {
         let Self { request, response, values, .. } = self;
@@ -555,6 +649,9 @@ impl Drop for RequestCtx {
         RequestState::complete_cancelled(&self.state, left);
         self.drop_sequels();
         self.drop_leftovers();
+        for kept in self.reusable.drain(..) {
+            self.worker.contain("the destructor of a reusable value", || drop(kept));
+        }
     }
 }
 

@@ -4,6 +4,10 @@ use std::io;
 
 use crate::Response;
 
+/// A body in memory of up to this many bytes passes through the [filters](ResponseFilter) in one chunk, with no wait
+/// after they have seen the head. A larger one passes in turns, and other requests are served between them.
+pub const MAX_FILTERED_AT_ONCE: usize = 512 * 1024;
+
 /// Sees a response's head just before it is sent, and may rewrite its body on the way out.
 /// See [`RequestCtx::add_filter`](super::RequestCtx::add_filter).
 ///

@@ -126,9 +126,8 @@ impl BodyReader {
         Poll::Ready(Ok(()))
     }
 
-    /// See [`RequestCtx::set_read_timeout`](super::RequestCtx::set_read_timeout).
-    #[cfg(feature = "tower")]
-    pub(crate) fn set_read_timeout(&self, timeout: std::time::Duration) {
+    /// [Sets the read timeout](super::RequestCtx::set_read_timeout) from here on, as between the messages of a stream.
+    pub fn set_read_timeout(&self, timeout: std::time::Duration) {
         if let Some(mut state) = self.handle.try_get() {
             state.exchange.limits_mut().read_timeout = timeout;
         }

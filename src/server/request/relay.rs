@@ -1,7 +1,7 @@
-//! What a gateway needs of a context, beyond what any handler can do.
+//! What a gateway needs of a context: the state of both directions, and what to tell the log of an upstream.
 
 use std::io;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use http::StatusCode;
 
@@ -9,38 +9,70 @@ use super::ctx::RequestCtx;
 use crate::message::Known;
 use crate::server::core::error::Result;
 use crate::server::core::upstream::UpstreamInfo;
-use crate::transport::Pipe;
+use crate::transport::misuse;
 use crate::wire::is_token;
 use crate::{Headers, Upgraded};
 
+/// How a client has left. See [`RequestCtx::poll_client_left`].
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum ClientLeft {
+    /// It has closed its side. It may have gone, or may only have finished sending and still be listening.
+    HalfClosed,
+    /// It has reset the connection or its stream, so no response can reach it.
+    Gone,
+}
+
+/// Passing a request on.
 impl RequestCtx {
-    /// The length of a body that is still unread, if that is known.
-    pub(crate) fn unread_len(&self) -> Option<u64> {
+    /// The length of a body that is [still unread](Self::has_unread_body), if that is known.
+    pub fn unread_len(&self) -> Option<u64> {
         let left = self.state().borrow().exchange.body_left()?;
         Some(left.saturating_add(self.request.parts.body.buffer.len() as u64))
     }
 
-    #[cfg(feature = "tower")]
-    pub(crate) fn read_timeout(&self) -> std::time::Duration {
-        self.state().borrow().exchange.limits().read_timeout
-    }
-
-    /// Whether the client holds its body back until it gets `100 Continue`.
-    pub(crate) fn awaits_continue(&self) -> bool {
+    /// Whether the client holds its body back until it gets `100 Continue`. The first read sends that.
+    pub fn awaits_continue(&self) -> bool {
         self.state().borrow().exchange.awaits_continue()
     }
 
-    /// Queues a 1xx response, which leaves when the handler waits.
-    pub(crate) fn queue_interim(&self, status: StatusCode, headers: &Headers) -> io::Result<()> {
+    /// Queues an interim response, which leaves when the handler waits. An HTTP/1.0 client does not get it, and
+    /// fields that concern the connection or frame a body are left out.
+    ///
+    /// ```
+    /// # use zerohttp::{Headers, RequestCtx, Result, StatusCode};
+    /// async fn slow(ctx: &mut RequestCtx) -> Result {
+    ///     Ok(ctx.queue_interim(StatusCode::PROCESSING, Headers::new())?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `status` is 101 or no 1xx, or if the final response has begun.
+    pub fn queue_interim(&self, status: StatusCode, mut headers: Headers) -> io::Result<()> {
+        if !status.is_informational() || status == StatusCode::SWITCHING_PROTOCOLS {
+            return Err(misuse("an interim response has a 1xx status other than 101"));
+        }
+        headers.strip_hop_by_hop();
         let is_sent = |name: &[u8]| is_token(name) && !Known::of(name).has(Known::FRAMING);
-        self.state().borrow_mut().exchange.queue_interim(status, headers, is_sent)
+        self.state().borrow_mut().exchange.queue_interim(status, &headers, is_sent)
     }
 
-    /// Gives `function` the connection once the middleware has returned, if the response is still a 101.
-    pub(crate) fn upgrade_later(
-        &mut self,
-        function: impl AsyncFnOnce(Upgraded) -> Result + 'static,
-    ) {
+    /// Like [`hijack`](Self::hijack), once the middleware has returned: sends the response and gives `function` the
+    /// connection, if the status is still 101. It runs as a [detached](Self::detach) function does.
+    ///
+    /// ```
+    /// # use zerohttp::{RequestCtx, StatusCode};
+    /// async fn echo(ctx: &mut RequestCtx) {
+    ///     ctx.response.set_status(StatusCode::SWITCHING_PROTOCOLS);
+    ///     ctx.response.set_header("Connection", "upgrade").set_header("Upgrade", "echo");
+    ///     ctx.upgrade_later(async |connection| {
+    ///         let (mut input, mut output) = tokio::io::split(connection);
+    ///         tokio::io::copy(&mut input, &mut output).await?;
+    ///         Ok(())
+    ///     });
+    /// }
+    /// ```
+    pub fn upgrade_later(&mut self, function: impl AsyncFnOnce(Upgraded) -> Result + 'static) {
         self.detach_with_values(async move |reply| {
             if reply.response().status() != StatusCode::SWITCHING_PROTOCOLS {
                 return Ok(());
@@ -49,52 +81,57 @@ impl RequestCtx {
         });
     }
 
-    /// Whether the streamed response's body can be taken from pipes.
-    pub(crate) fn can_write_pipes(&self) -> bool {
-        self.state().borrow_mut().can_write_pipes()
+    /// Polls for [`client_left`](Self::client_left), and says how.
+    pub fn poll_client_left(&self, cx: &mut Context<'_>) -> Poll<ClientLeft> {
+        let may_listen = self.state().borrow_mut().exchange.poll_client_left(cx);
+        may_listen
+            .map(|may_listen| if may_listen { ClientLeft::HalfClosed } else { ClientLeft::Gone })
     }
 
-    /// Ready when a pipe may be written, and need not queue behind other output.
-    pub(crate) fn poll_room(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut state = self.state().borrow_mut();
-        ready!(state.poll_room(cx))?;
-        state.exchange.poll_flush(cx)
-    }
-
-    /// Takes all that is in `pipe` for the response's body.
-    pub(crate) fn write_pipe(&self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
-        self.state().borrow_mut().write_pipe(cx, pipe)
-    }
-
-    /// Like [`client_left`](Self::client_left). The result says whether the client may have only
-    /// shut its side, and still be listening.
-    #[inline]
-    pub(crate) fn poll_client_left(&self, cx: &mut Context<'_>) -> Poll<bool> {
-        self.state().borrow_mut().exchange.poll_client_left(cx)
-    }
-
-    /// Ends the request without a response, or without the rest of it.
-    pub(crate) fn disconnect(&self) {
+    /// Ends the request without a response, or without the rest of it, as for a client that has left. An error that
+    /// the handler returns afterwards is not logged as a failure.
+    pub fn disconnect(&self) {
         self.state().borrow_mut().exchange.disconnect();
     }
 
-    /// The value that a request on this connection has [set](Self::set_connection_value).
-    #[inline]
-    pub(crate) fn connection_value<T: Clone + 'static>(&self) -> Option<T> {
+    /// A clone of the `T` that a request on this connection has [set](Self::set_connection_value).
+    pub fn connection_value<T: Clone + 'static>(&self) -> Option<T> {
         self.worker().connection_values().get(self.connection().id())
     }
 
-    /// Keeps `value` until the connection closes.
-    pub(crate) fn set_connection_value(&self, value: impl std::any::Any) {
+    /// Keeps `value` until the connection closes, in place of any other of its type. Behind a proxy, one
+    /// connection carries the requests of many clients.
+    ///
+    /// ```
+    /// #[derive(Clone)]
+    /// struct Greeted;
+    ///
+    /// async fn greet(ctx: &mut zerohttp::RequestCtx) {
+    ///     if ctx.connection_value::<Greeted>().is_none() {
+    ///         ctx.set_connection_value(Greeted);
+    ///         ctx.response.set_body("Welcome!");
+    ///     }
+    /// }
+    /// ```
+    pub fn set_connection_value<T: 'static>(&self, value: T) {
         // An HTTP/2 handler can outlive its connection, and nothing would remove the value then.
         if self.state().borrow().exchange.check_connection().is_ok() {
             self.worker().connection_values().insert(self.connection().id(), value);
         }
     }
 
-    /// Lets `note` tell the completion hook of the upstream, if there is a hook.
-    #[inline]
-    pub(crate) fn note_upstream(&self, note: impl FnOnce(&mut UpstreamInfo)) {
+    /// Lets `note` add to what the [completion hook](crate::server::Completion::upstream), and so the access log, is
+    /// told of the upstream. It is called only if there is a hook, and must not use the context.
+    ///
+    /// ```
+    /// # use zerohttp::{RequestCtx, StatusCode};
+    /// # fn example(ctx: &RequestCtx) {
+    /// ctx.note_upstream(|upstream| upstream.note_attempt("10.0.0.1:8080"));
+    /// // ... the call ...
+    /// ctx.note_upstream(|upstream| upstream.note_head(StatusCode::OK));
+    /// # }
+    /// ```
+    pub fn note_upstream(&self, note: impl FnOnce(&mut UpstreamInfo)) {
         if let Some(info) = self.state().borrow_mut().record_mut().upstream_mut() {
             note(info);
         }

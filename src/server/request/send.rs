@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::Poll;
 
+use super::filter::MAX_FILTERED_AT_ONCE;
 use super::filter_stack::Stage;
 use super::handle::Handle;
 use super::state::{FILTER_SLICE, SharedState};
@@ -11,9 +12,6 @@ use super::writer::BodyWriter;
 use crate::server::protocol::interface::Delivery;
 use crate::transport::{misuse, send_body};
 use crate::{Response, Upgraded};
-
-/// A body in memory of up to this many bytes is filtered in one go, and a larger one in turns.
-pub(crate) const MAX_FILTERED_AT_ONCE: usize = 512 * 1024;
 
 /// Sends whatever has not been sent of `response`, up to its end.
 pub(super) async fn rest(

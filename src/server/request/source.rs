@@ -1,32 +1,54 @@
 //! A response's body that is still on its way when its handler returns.
 //!
-//! A ready-made handler leaves the head in the response, and a [`BodySource`] in the context. The head
+//! A handler leaves the head in the response, and a [`BodySource`] in the context. The head
 //! is sent only when all middleware has returned, so that can edit it or put another body in its place.
 //! The response says [`Source::Relayed`] for as long as the source is its body.
 
-use std::any::Any;
-use std::io;
-use std::task::{Context, Poll, ready};
-
 use http::StatusCode;
 
-use super::ctx::RequestCtx;
+use super::ctx::{Job, RequestCtx, SourceRoom};
 use super::erased_future::{ErasedFuture, FutureStorage};
 use super::send;
+use super::sink::{Collector, Sink, too_large};
 use super::writer::BodyWriter;
 use crate::Trace;
 use crate::budget::Reservation;
 use crate::message::Source;
 use crate::server::core::error::Result;
 use crate::server::protocol::interface::Delivery;
-use crate::transport::{BodySink, misuse, send_body, write_all};
+use crate::transport::{misuse, send_body};
 
-/// The rest of a response that is made elsewhere. Dropping it cancels that.
-pub(crate) trait BodySource: 'static {
+/// The body of a response that is made elsewhere, such as an upstream's. See [`RequestCtx::set_body_source`].
+///
+/// ```
+/// use zerohttp::server::{BodySource, Sink};
+/// use zerohttp::{RequestCtx, Result};
+///
+/// struct Countdown(u32);
+///
+/// impl BodySource for Countdown {
+///     async fn pump(&mut self, _: &mut RequestCtx, sink: &mut Sink) -> Result {
+///         for number in (1..=self.0).rev() {
+///             sink.write_all(format!("{number}\n").as_bytes()).await?;
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// async fn launch(ctx: &mut RequestCtx) {
+///     ctx.set_body_source(Countdown(10), None);
+/// }
+/// ```
+///
+/// It is dropped when the request ends. That may be before it was pumped: if middleware has failed or set another
+/// body, or if the response can have none, as for HEAD.
+pub trait BodySource: 'static {
     /// Moves the body into `sink`, and adds its trailers to the response's. It is called once at most.
+    /// An error aborts a response that has begun, so that a part cannot pass for the whole.
     fn pump(&mut self, ctx: &mut RequestCtx, sink: &mut Sink) -> impl Future<Output = Result>;
 
     /// Whether whoever makes the response has accepted the request, and is still owed some of its body.
+    /// If so, and the status is a success, [`finish_upload`](Self::finish_upload) follows the response.
     fn is_uploading(&self) -> bool {
         false
     }
@@ -37,78 +59,7 @@ pub(crate) trait BodySource: 'static {
     }
 }
 
-/// Where a source's bytes go.
-pub(crate) struct Sink(Target);
-
-enum Target {
-    Client(BodyWriter),
-    Memory(Collector),
-}
-
-impl Sink {
-    pub(crate) async fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        match &mut self.0 {
-            Target::Client(writer) => write_all(writer, bytes).await,
-            Target::Memory(collector) => write_all(collector, bytes).await,
-        }
-    }
-}
-
-/// A context's source. Its room outlasts the request, so that the next need not allocate.
-#[derive(Default)]
-pub(super) struct SourceSlot {
-    room: Option<Box<dyn Room>>,
-    /// Counts the sources, so that a response which was put aside is not given a later one's body.
-    serial: u32,
-    is_filled: bool,
-}
-
-impl SourceSlot {
-    #[inline(always)]
-    pub(super) fn is_filled(&self) -> bool {
-        self.is_filled
-    }
-
-    fn fill<S: BodySource>(&mut self, source: S) -> u32 {
-        let room = self.room.as_deref_mut().and_then(|it| (it as &mut dyn Any).downcast_mut());
-        match room {
-            Some(room) => *room = Some(source),
-            None => self.room = Some(Box::new(Some(source))),
-        }
-        self.is_filled = true;
-        self.serial = self.serial.wrapping_add(1);
-        self.serial
-    }
-
-    pub(super) fn clear(&mut self) {
-        if std::mem::take(&mut self.is_filled)
-            && let Some(room) = &mut self.room
-        {
-            room.vacate();
-        }
-    }
-}
-
-enum Job<'a> {
-    Pump(&'a mut Sink),
-    FinishUpload,
-}
-
-/// [`BodySource`] in a form that can be a trait object, at no allocation per request.
-trait Room: Any {
-    fn start<'a>(
-        &'a mut self,
-        ctx: &'a mut RequestCtx,
-        job: Job<'a>,
-        storage: FutureStorage,
-    ) -> ErasedFuture<'a>;
-
-    fn is_uploading(&self) -> bool;
-
-    fn vacate(&mut self);
-}
-
-impl<S: BodySource> Room for Option<S> {
+impl<S: BodySource> SourceRoom for Option<S> {
     fn start<'a>(
         &'a mut self,
         ctx: &'a mut RequestCtx,
@@ -181,48 +132,54 @@ impl RequestCtx {
 
     async fn collect(&mut self, len: Option<u64>, limit: u64) -> Result {
         let memory = Reservation::new(Some(self.state().borrow_mut().account()));
-        let collector = Collector { bytes: Vec::new(), len, limit, memory };
-        let mut sink = Sink(Target::Memory(collector));
+        let mut collector = Collector::new(len, limit, memory);
         if self.has_relayed_body() {
             let tail = std::mem::take(&mut self.response.parts.body.tail);
             self.response.parts.body.set_source(Source::Spent);
+            let mut sink = Sink::to_memory(collector);
             self.run_source(Job::Pump(&mut sink)).await?;
             sink.write_all(&tail).await?;
-        } else if let Target::Memory(collector) = &mut sink.0 {
-            send_body(&mut self.response.parts.body, collector).await?;
+            collector = sink.into_collector();
+        } else {
+            send_body(&mut self.response.parts.body, &mut collector).await?;
         }
-        if let Target::Memory(Collector { bytes, memory, .. }) = sink.0 {
-            let is_omitted = self.state().borrow().exchange.answers_head()
-                || self.response.status() == StatusCode::NOT_MODIFIED;
-            if !is_omitted && len.is_some_and(|len| len != bytes.len() as u64) {
-                return Err(misuse("the response's body does not have its declared length").into());
-            }
-            self.response.parts.body.clear();
-            self.response.parts.body.buffer = bytes;
-            self.hold_until_sent(memory);
+        let (bytes, memory) = collector.finish();
+        let is_omitted = self.state().borrow().exchange.answers_head()
+            || self.response.status() == StatusCode::NOT_MODIFIED;
+        if !is_omitted && len.is_some_and(|len| len != bytes.len() as u64) {
+            return Err(misuse("the response's body does not have its declared length").into());
         }
+        self.response.parts.body.clear();
+        self.response.parts.body.buffer = bytes;
+        self.hold_until_sent(memory);
         Ok(())
     }
 }
 
-/// Sending a source.
+/// A body that is sent after the middleware has returned.
 impl RequestCtx {
     /// Makes `source` the response's body, which has `len` bytes if that is known.
-    #[inline]
-    pub(crate) fn set_body_source(&mut self, source: impl BodySource, len: Option<u64>) {
-        let serial = self.source_slot().fill(source);
+    ///
+    /// Unlike [`stream`](Self::stream), this sends nothing yet. So middleware can still edit the head,
+    /// [read the body](Self::read_response_body) or replace it. When all of it has returned, the server sends the
+    /// head and pumps the source. The body is chunked unless the response has a `Content-Length`.
+    ///
+    /// The room for a source is reused by the next of its type, so this does not allocate.
+    pub fn set_body_source(&mut self, source: impl BodySource, len: Option<u64>) {
+        let serial = self.source_slot().fill(Some(source));
         self.response.parts.body.set_source(Source::Relayed { serial, len });
     }
 
-    /// Keeps `source` for the rest of its upload, though the response has another body.
-    pub(crate) fn keep_source(&mut self, source: impl BodySource) {
-        self.source_slot().fill(source);
+    /// Keeps `source` only for the [rest of its upload](BodySource::finish_upload), since the response has
+    /// another body.
+    pub fn keep_source(&mut self, source: impl BodySource) {
+        self.source_slot().fill(Some(source));
     }
 
     /// Whether the response's body is the source that this context has.
     pub(super) fn has_relayed_body(&mut self) -> bool {
-        let SourceSlot { serial: own, is_filled, .. } = *self.source_slot();
-        matches!(self.response.parts.body.source, Source::Relayed { serial, .. } if is_filled && serial == own)
+        let Source::Relayed { serial, .. } = self.response.parts.body.source else { return false };
+        self.source_slot().holds(serial)
     }
 
     /// Sends the response that the middleware has left, if it still needs the source.
@@ -269,7 +226,7 @@ impl RequestCtx {
         let (state, _, response) = self.split();
         let writer = send::open_stream(state, response).await?;
         if is_relayed && self.state().borrow().exchange.is_in_body() {
-            let mut sink = Sink(Target::Client(writer.duplicate()));
+            let mut sink = Sink::to_client(writer.duplicate());
             let opening = send::Opening::new(self.state());
             self.run_source(Job::Pump(&mut sink)).await?;
             sink.write_all(&tail).await?;
@@ -289,38 +246,4 @@ impl RequestCtx {
         self.source_slot().room = Some(room);
         result
     }
-}
-
-/// Gathers a body in memory, on the budget.
-struct Collector {
-    bytes: Vec<u8>,
-    len: Option<u64>,
-    limit: u64,
-    memory: Reservation,
-}
-
-impl BodySink for Collector {
-    fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let needed = (self.bytes.len() + bytes.len()) as u64;
-        if needed > self.limit {
-            return Poll::Ready(Err(too_large(self.limit)));
-        }
-        if needed > self.bytes.capacity() as u64 {
-            // The length is only an upstream's word, so the buffer grows with what arrives.
-            let len = self.len.filter(|&len| len >= needed);
-            let size = (2 * self.bytes.capacity() as u64).clamp(needed, len.unwrap_or(self.limit));
-            ready!(self.memory.poll_cover(cx, size, len.unwrap_or(size)))?;
-            self.bytes.reserve_exact(size as usize - self.bytes.len());
-        }
-        self.bytes.extend_from_slice(bytes);
-        Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn idle(&mut self, _: &mut Context<'_>) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-fn too_large(limit: u64) -> io::Error {
-    misuse(format!("the response's body exceeds the {limit} bytes given to `read_response_body`"))
 }

@@ -34,6 +34,10 @@ impl BodyWriter {
         Self { handle }
     }
 
+    pub(super) fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
     /// Another writer of the same body.
     pub(super) fn duplicate(&self) -> Self {
         Self::new(self.handle.clone())

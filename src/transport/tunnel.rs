@@ -8,40 +8,52 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
-use super::settings::Timeouts;
-use crate::select::{Either, select};
+use super::stall::{MinRate, Progress, StallTimer};
+use super::timer::{Timer, deadline_after};
+use super::upgraded::Upgraded;
 use crate::spare_buffers;
-use crate::transport::{MinRate, Progress, StallTimer, Timer, deadline_after};
-use crate::{RequestCtx, Upgraded};
 
 /// The room for one read.
 const READ_SIZE: usize = 32 * 1024;
 /// What a visitor may still send to an upstream that has left, while it reads that one's last words.
 const MAX_DISCARDED: usize = 64 * 1024;
 
-/// Has the response sent after the middleware, and then leaves the tunnel to a task, so that it holds no
-/// context. A shutdown cuts it, since it has no end to wait for.
-#[cold]
-pub(super) fn open(ctx: &mut RequestCtx, upstream: Upgraded, timeouts: Timeouts) {
-    let stopping = ctx.stopping();
-    ctx.response.set_body("");
-    ctx.upgrade_later(async move |visitor| {
-        let (up, down, silence, timer) = Default::default();
-        let mut tunnel = Tunnel { visitor, upstream, up, down, timeouts, silence, timer };
-        tokio::spawn(async move {
-            let ended = match select(stopping, poll_fn(|cx| tunnel.poll(cx))).await {
-                Either::First(()) => Err(io::Error::other("the server is shutting down")),
-                Either::Second(ended) => ended,
-            };
-            if let Err(error) = ended {
-                tracing::debug!(%error, "a tunnel was cut");
-                // Neither side may take this for an orderly end.
-                tunnel.visitor.abort();
-                tunnel.upstream.abort();
-            }
-        });
-        Ok(())
-    });
+impl Upgraded {
+    /// Copies bytes both ways between this visitor and its `upstream`, until both have finished. When one finishes
+    /// sending, the other is told. It holds no buffer while nothing moves.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use zerohttp::Upgraded;
+    ///
+    /// async fn join(visitor: Upgraded, upstream: Upgraded) -> std::io::Result<()> {
+    ///     visitor.tunnel(upstream, Duration::from_secs(30), Duration::from_secs(3600)).await
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If a side breaks, if one takes nothing of what waits for it for `stall_timeout`, or if nothing passes either
+    /// way for `quiet_timeout`. Both connections are then aborted, so that neither peer takes that for an orderly
+    /// end. So they are if the future is dropped.
+    pub fn tunnel(
+        self,
+        upstream: Self,
+        stall_timeout: Duration,
+        quiet_timeout: Duration,
+    ) -> impl Future<Output = io::Result<()>> + Send + Unpin {
+        let mut tunnel = Tunnel {
+            visitor: self,
+            upstream,
+            up: Direction::default(),
+            down: Direction::default(),
+            stall_timeout,
+            quiet_timeout,
+            silence: Progress::default(),
+            timer: Timer::default(),
+        };
+        poll_fn(move |cx| tunnel.poll(cx))
+    }
 }
 
 struct Tunnel {
@@ -49,10 +61,20 @@ struct Tunnel {
     upstream: Upgraded,
     up: Direction,
     down: Direction,
-    timeouts: Timeouts,
+    stall_timeout: Duration,
+    quiet_timeout: Duration,
     /// Since when nothing has moved either way.
     silence: Progress,
     timer: Timer,
+}
+
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        if self.up.state != State::Done || self.down.state != State::Done {
+            self.visitor.abort();
+            self.upstream.abort();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -79,7 +101,8 @@ enum State {
 
 impl Tunnel {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { visitor, upstream, up, down, timeouts, silence, timer } = self;
+        let Self { visitor, upstream, up, down, stall_timeout, quiet_timeout, silence, timer } =
+            self;
         let mut sent = up.poll(cx, visitor, upstream);
         // To cut the tunnel now would reset the visitor, and take what it has not read yet.
         if matches!(&sent, Poll::Ready(Err(error)) if up.is_writing() && is_orderly_close(error)) {
@@ -93,7 +116,7 @@ impl Tunnel {
             // A side that has finished changes nothing: the other may be working on its answer.
             let moved = up.moved + down.moved;
             loop {
-                ready!(timer.poll(cx, deadline_after(silence.since(moved), timeouts.quiet)));
+                ready!(timer.poll(cx, deadline_after(silence.since(moved), *quiet_timeout)));
                 if ![&*visitor, &*upstream]
                     .iter()
                     .any(|it| silence.excuse(it.stream(), MinRate::default(), 0))
@@ -102,10 +125,10 @@ impl Tunnel {
                 }
             }
         }
-        if up.has_stalled(cx, upstream, timeouts.stall) {
+        if up.has_stalled(cx, upstream, *stall_timeout) {
             return time_out("the upstream has read nothing for `stall_timeout`");
         }
-        if down.has_stalled(cx, visitor, timeouts.stall) {
+        if down.has_stalled(cx, visitor, *stall_timeout) {
             return time_out("the visitor has read nothing for `stall_timeout`");
         }
         Poll::Pending

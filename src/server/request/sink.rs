@@ -1,0 +1,150 @@
+//! [`Sink`]: where a relayed body goes, which is to the client, or into memory for middleware.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+use super::writer::BodyWriter;
+use crate::budget::Reservation;
+use crate::transport::{BodySink, misuse, write_all};
+#[cfg(feature = "client")]
+use crate::{client::Download, server::core::error::Result, transport::Pipe};
+
+/// Where a [`BodySource`](super::BodySource) writes: to the client through the response's filters, or into memory
+/// for middleware that [reads the body](super::RequestCtx::read_response_body).
+pub struct Sink(Target);
+
+enum Target {
+    Client(BodyWriter),
+    Memory(Collector),
+}
+
+impl Sink {
+    pub(super) fn to_client(writer: BodyWriter) -> Self {
+        Self(Target::Client(writer))
+    }
+
+    pub(super) fn to_memory(collector: Collector) -> Self {
+        Self(Target::Memory(collector))
+    }
+
+    pub(super) fn into_collector(self) -> Collector {
+        match self.0 {
+            Target::Memory(collector) => collector,
+            // A source has no other sink to swap in, short of taking one from a second request.
+            Target::Client(_) => panic!("a body source has replaced its sink"),
+        }
+    }
+
+    /// Writes all of `bytes`. It waits while the client is behind, and fails as a [`BodyWriter`] does.
+    pub async fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.0 {
+            Target::Client(writer) => write_all(writer, bytes).await,
+            Target::Memory(collector) => write_all(collector, bytes).await,
+        }
+    }
+
+    /// Waits until the client has taken what was written, as far as the operating system tells. Bytes leave by
+    /// themselves whenever the source waits, so only one that tells a slow client from a slow upstream needs this.
+    pub async fn drain(&mut self) -> io::Result<()> {
+        let Target::Client(writer) = &self.0 else { return Ok(()) };
+        poll_fn(|cx| {
+            let mut state = writer.handle().get()?;
+            ready!(state.poll_room(cx))?;
+            state.exchange.poll_flush(cx)
+        })
+        .await
+    }
+
+    /// Whether the next bytes of `download` can be [spliced](Self::splice). That takes Linux, plain HTTP/1 and a
+    /// declared length on both sides, no filter, and that what the download has buffered has been read.
+    #[cfg(feature = "client")]
+    pub fn can_splice(&self, download: &mut Download) -> bool {
+        let Target::Client(writer) = &self.0 else { return false };
+        download.can_fill_pipe() && writer.handle().get().is_ok_and(|mut it| it.can_write_pipes())
+    }
+
+    /// Moves the next bytes of `download` from socket to socket, inside the kernel. That pays from about 64 KiB on.
+    /// False if nothing was moved, because they [cannot be](Self::can_splice) or no pipe could be opened.
+    ///
+    /// ```
+    /// use zerohttp::{Result, client::Download, server::Sink};
+    ///
+    /// async fn copy(download: &mut Download, sink: &mut Sink) -> Result {
+    ///     loop {
+    ///         while sink.splice(download).await? {}
+    ///         let Some(chunk) = download.chunk().await? else { return Ok(()) };
+    ///         sink.write_all(chunk).await?;
+    ///     }
+    /// }
+    /// ```
+    #[cfg(feature = "client")]
+    pub async fn splice(&mut self, download: &mut Download) -> Result<bool> {
+        if !self.can_splice(download) {
+            return Ok(false);
+        }
+        // Behind other output, the pipe's bytes would have to be copied.
+        self.drain().await?;
+        let Target::Client(writer) = &self.0 else { return Ok(false) };
+        poll_fn(|cx| {
+            let moved = Pipe::lend(|pipe| {
+                ready!(download.poll_fill_pipe(cx, pipe))?;
+                writer.handle().get()?.write_pipe(cx, pipe)?;
+                Poll::Ready(Ok(true))
+            });
+            moved.unwrap_or(Poll::Ready(Ok(false)))
+        })
+        .await
+    }
+}
+
+impl fmt::Debug for Sink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sink").finish_non_exhaustive()
+    }
+}
+
+/// Gathers a body in memory, on the budget.
+pub(super) struct Collector {
+    bytes: Vec<u8>,
+    len: Option<u64>,
+    limit: u64,
+    memory: Reservation,
+}
+
+impl Collector {
+    pub(super) fn new(len: Option<u64>, limit: u64, memory: Reservation) -> Self {
+        Self { bytes: Vec::new(), len, limit, memory }
+    }
+
+    /// The body, and what covers it.
+    pub(super) fn finish(self) -> (Vec<u8>, Reservation) {
+        (self.bytes, self.memory)
+    }
+}
+
+impl BodySink for Collector {
+    fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let needed = (self.bytes.len() + bytes.len()) as u64;
+        if needed > self.limit {
+            return Poll::Ready(Err(too_large(self.limit)));
+        }
+        if needed > self.bytes.capacity() as u64 {
+            // The length is only an upstream's word, so the buffer grows with what arrives.
+            let len = self.len.filter(|&len| len >= needed);
+            let size = (2 * self.bytes.capacity() as u64).clamp(needed, len.unwrap_or(self.limit));
+            ready!(self.memory.poll_cover(cx, size, len.unwrap_or(size)))?;
+            self.bytes.reserve_exact(size as usize - self.bytes.len());
+        }
+        self.bytes.extend_from_slice(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn idle(&mut self, _: &mut Context<'_>) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) fn too_large(limit: u64) -> io::Error {
+    misuse(format!("the response's body exceeds the {limit} bytes given to `read_response_body`"))
+}
