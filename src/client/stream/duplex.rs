@@ -409,10 +409,10 @@ impl Duplex {
             self.was_sent = lease.is_request_sent();
             self.connector.release(lease, Instant::now);
         }
-        if self.lease.as_ref().is_none_or(Leased::is_request_stopped) {
-            if let Some(waker) = self.writer.take() {
-                waker.wake();
-            }
+        if self.lease.as_ref().is_none_or(Leased::is_request_stopped)
+            && let Some(waker) = self.writer.take()
+        {
+            waker.wake();
         }
     }
 
