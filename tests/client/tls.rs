@@ -238,6 +238,27 @@ async fn https_is_tunnelled_through_a_plain_or_a_secure_proxy() {
 }
 
 #[tokio::test]
+async fn bodies_of_many_records_pass_both_ways_through_tls_and_tls_in_tls() {
+    let own = certificate("127.0.0.1");
+    let origin = secure(&own, None, |peer| peer.serve(|seen| ok(&seen.body))).await;
+    let proxy = secure(&own, None, connect_proxy).await;
+    let settings = Proxy::all(&format!("https://me:pw@{}", proxy.addr)).unwrap();
+    for client in [trusting(&own).build(), trusting(&own).proxy(settings).build()] {
+        // Around the sizes of a record and of a read.
+        for len in [16_383, 16_384, 16_385, 65_536, 65_537, 1_000_000] {
+            let body: String = (0..)
+                .flat_map(|n| format!("{n} ").into_bytes())
+                .take(len)
+                .map(char::from)
+                .collect();
+            let echoed = text(client.post(url(&origin, "/")).body(body.clone()).await);
+            assert!(echoed == body, "{len}");
+        }
+    }
+    assert_eq!((origin.log.connections(), proxy.log.connections()), (2, 1));
+}
+
+#[tokio::test]
 async fn timings_have_the_handshake_of_a_new_connection() {
     let own = certificate("localhost");
     let mock = secure(&own, None, |peer| peer.serve(|_| ok(""))).await;

@@ -1,38 +1,18 @@
-//! The fields of a head or a trailer section: one buffer, and offsets into it.
+//! The fields of a head or a trailer section. [`list`] stores them, and [`claims`] knows who wrote them.
 
 mod claims;
-mod internal;
-mod invalid;
 mod known;
-mod received;
+mod list;
 
-use std::collections::HashSet;
 use std::fmt::{self, Write as _};
-use std::sync::OnceLock;
 
 use self::claims::{Author, Claims, Edit};
-pub use self::invalid::InvalidField;
 pub(crate) use self::known::Known;
-use super::lazy::forget_cached;
-use super::lossy::{Lossy, as_utf8};
+pub use self::list::InvalidField;
+use self::list::{FieldList, name_text};
 use super::text::HIDDEN;
-use crate::wire::short::{ascii, eq_ignore_case};
-use crate::wire::{self, Field, Span, encode};
-
-#[inline]
-fn is_hop_by_hop(name: &[u8]) -> bool {
-    const NAMES: [&[u8]; 8] = [
-        b"connection",
-        b"keep-alive",
-        b"proxy-authenticate",
-        b"proxy-authorization",
-        b"proxy-connection",
-        b"te",
-        b"transfer-encoding",
-        b"upgrade",
-    ];
-    NAMES.into_iter().any(|other| eq_ignore_case(other, name))
-}
+use crate::wire::short::eq_ignore_case;
+use crate::wire::{self, Field, ProtocolError, is_cgi_twin};
 
 /// The header or trailer fields of a message.
 ///
@@ -63,36 +43,8 @@ fn is_hop_by_hop(name: &[u8]) -> bool {
 /// and [`try_append`](Self::try_append) report it on the spot and leave the message sendable.
 #[derive(Default)]
 pub struct Headers {
-    bytes: Vec<u8>,
-    /// In ascending order of position in `bytes`.
-    fields: Vec<Field>,
-    layout: Layout,
-    refused: Option<InvalidField>,
-    author: Author,
-    claims: Option<Box<Claims>>,
-    /// Built when a value that is not UTF-8 is first read as text.
-    lossy: OnceLock<Box<Lossy>>,
-}
-
-/// Is shown a field's name and value, and the bytes past the lines.
-type KeepField<'a> = dyn FnMut(&[u8], &[u8], &[u8]) -> bool + 'a;
-
-#[derive(Clone, Copy)]
-enum Layout {
-    /// `bytes` is exactly the field lines as they will be sent, and has these known names.
-    Lines(Known),
-    /// `bytes` is a peer's head, with its start line and its spacing.
-    Received,
-    /// `bytes` is that, and then the line of a `Host` that the target has overridden.
-    ReceivedAndHost,
-    /// `bytes` was a peer's head, and has been edited.
-    Edited,
-}
-
-impl Default for Layout {
-    fn default() -> Self {
-        Self::Lines(Known::NONE)
-    }
+    list: FieldList,
+    claims: Claims,
 }
 
 impl Headers {
@@ -106,7 +58,7 @@ impl Headers {
     /// What is not UTF-8 reads as U+FFFD, which allocates. So a field that is there is never `None`.
     #[inline]
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&str> {
-        self.positions(name).next().map(|index| self.text(index))
+        self.list.positions(name).next().map(|index| self.list.text(index))
     }
 
     /// The first value of `name`, exactly as it stands.
@@ -117,13 +69,13 @@ impl Headers {
 
     /// Every value of `name` as text, in order.
     pub fn get_all(&self, name: impl AsRef<[u8]>) -> impl Iterator<Item = &str> {
-        self.positions(name).map(|index| self.text(index))
+        self.list.positions(name).map(|index| self.list.text(index))
     }
 
     /// Every value of `name`, exactly as it stands, in order.
     #[inline]
     pub fn get_all_bytes(&self, name: impl AsRef<[u8]>) -> impl Iterator<Item = &[u8]> {
-        self.positions(name).map(|index| self.fields[index].value.of(&self.bytes))
+        self.list.get_all_bytes(name)
     }
 
     /// The items of the comma-separated list in the `name` fields, trimmed and without the empty ones
@@ -140,7 +92,7 @@ impl Headers {
     /// Whether there is a field called `name`.
     #[inline]
     pub fn contains(&self, name: impl AsRef<[u8]>) -> bool {
-        self.positions(name).next().is_some()
+        self.list.positions(name).next().is_some()
     }
 
     /// Whether the comma-separated list in the `name` fields has `token`, in any case.
@@ -152,18 +104,18 @@ impl Headers {
 
     /// Every name and value, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &[u8])> {
-        self.fields.iter().map(|field| entry(field, &self.bytes))
+        self.list.iter()
     }
 
     /// The number of fields, duplicates included.
     pub fn len(&self) -> usize {
-        self.fields.len()
+        self.list.len()
     }
 
     /// Whether there is no field.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.fields.is_empty()
+        self.list.is_empty()
     }
 
     /// Gives `name` this one value, in the place of its first value if it has any.
@@ -199,13 +151,14 @@ impl Headers {
         name: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
     ) -> Result<(), InvalidField> {
-        let (name, value) = (name.as_ref(), value.as_ref());
-        self.validate(name, value)?;
-        self.claim(name, Edit::Replaces);
-        let first = self.positions(name).next();
+        let name = name.as_ref();
+        let value = value.as_ref();
+        self.list.validate(name, value)?;
+        self.claims.claim(&mut self.list, name, Edit::Replaces);
+        let first = self.list.positions(name).next();
         match first {
-            None => self.push(name, value),
-            Some(index) => self.replace(index, name, value),
+            None => self.list.push(name, value),
+            Some(index) => self.list.replace(index, name, value),
         }
         Ok(())
     }
@@ -217,10 +170,11 @@ impl Headers {
         name: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
     ) -> Result<(), InvalidField> {
-        let (name, value) = (name.as_ref(), value.as_ref());
-        self.validate(name, value)?;
-        self.claim(name, Edit::Adds);
-        self.push(name, value);
+        let name = name.as_ref();
+        let value = value.as_ref();
+        self.list.validate(name, value)?;
+        self.claims.claim(&mut self.list, name, Edit::Adds);
+        self.list.push(name, value);
         Ok(())
     }
 
@@ -228,16 +182,16 @@ impl Headers {
     pub fn remove(&mut self, name: impl AsRef<[u8]>) -> bool {
         let name = name.as_ref();
         let present = self.contains(name);
-        self.claim(name, Edit::Replaces);
+        self.claims.claim(&mut self.list, name, Edit::Replaces);
         if present {
-            self.retain_bytes(|other, _| !eq_ignore_case(other, name));
+            self.list.retain_bytes(|other, _| !eq_ignore_case(other, name));
         }
         present
     }
 
     /// Keeps the fields for which `keep(name, value)` is true, in order.
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &[u8]) -> bool) {
-        self.retain_bytes(|name, value| keep(name_text(name), value));
+        self.list.retain_bytes(|name, value| keep(name_text(name), value));
     }
 
     /// Removes the fields that concern one connection only, as a gateway must before it sends a
@@ -249,178 +203,215 @@ impl Headers {
 
     /// In the same pass, also removes the fields whose name `is_unwanted`.
     pub(crate) fn strip_hop_by_hop_and(&mut self, is_unwanted: impl Fn(&[u8]) -> bool) {
-        // The listed names move to the end of the buffer, where compaction does not reach.
-        let lines = self.bytes.len();
-        for field in &self.fields {
-            if Known::of(field.name.of(&self.bytes)) == Known::CONNECTION {
-                self.bytes.extend_from_within(field.value.start as usize..field.value.end as usize);
-                self.bytes.push(b',');
-            }
-        }
-        // To walk a long list for every field would be quadratic, so such a list becomes a set.
-        let long = (self.bytes.len() - lines > 256).then(|| {
-            let listed = self.bytes.split_off(lines);
-            wire::list_items(&listed).map(<[u8]>::to_ascii_lowercase).collect::<HashSet<_>>()
-        });
-        self.compact(lines, &mut |name, _, listed| {
-            let is_named = |hop: &[u8]| eq_ignore_case(hop, name);
-            !is_hop_by_hop(name)
-                && (listed.is_empty() || !wire::list_items(listed).any(is_named))
-                && !is_unwanted(name)
-                && !long.as_ref().is_some_and(|long| long.contains(&name.to_ascii_lowercase()))
-        });
+        self.list.strip_hop_by_hop(is_unwanted);
     }
 
     /// Removes every field and forgets a refusal. Keeps capacity.
     #[inline]
     pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.fields.clear();
-        self.layout = Layout::default();
-        self.refused = None;
-        self.author = Author::Program;
-        forget_cached(&mut self.lossy);
+        self.list.clear();
+        self.claims.set_author(Author::Program);
     }
 
     /// The first refusal that a plain setter met since the fields were last cleared.
     #[inline]
     pub fn check(&self) -> Result<(), InvalidField> {
-        self.refused.map_or(Ok(()), Err)
+        self.list.check()
+    }
+}
+
+/// Fields that a peer has written.
+impl Headers {
+    /// Notes that all the fields so far are a peer's.
+    #[inline(always)]
+    pub(crate) fn mark_as_peers(&mut self) {
+        self.claims.set_author(Author::Peer);
     }
 
-    #[inline]
-    fn positions(&self, name: impl AsRef<[u8]>) -> impl Iterator<Item = usize> {
-        self.fields.iter().enumerate().filter_map(move |(index, field)| {
-            let name = name.as_ref();
-            let same_length = (field.name.end - field.name.start) as usize == name.len();
-            (same_length && eq_ignore_case(field.name.of(&self.bytes), name)).then_some(index)
+    /// Appends the fields of a response that was made elsewhere, such as a service's. An error that takes the
+    /// response's place later has none of them.
+    ///
+    /// A field that is here already, as from middleware, stays unless `theirs` has one of its name. `Set-Cookie`
+    /// and `Vary` always stay, and so does the `Cache-Control` beside a cookie.
+    ///
+    /// ```
+    /// use zerohttp::Headers;
+    ///
+    /// let mut headers = Headers::from_iter([("Server", "ours"), ("Vary", "Origin")]);
+    /// headers.extend_relayed(&Headers::from_iter([("Server", "theirs"), ("Vary", "Accept")]));
+    /// assert!(headers.get_all("server").eq(["theirs"]));
+    /// assert!(headers.get_all("vary").eq(["Origin", "Accept"]));
+    /// ```
+    pub fn extend_relayed(&mut self, theirs: &Self) {
+        self.yield_to(theirs);
+        let ours = self.len();
+        self.extend(theirs.iter());
+        self.claims.claim_first(&self.list, ours);
+    }
+
+    /// Keeps the fields that [stay](Self::extend_relayed) beside those of a relayed response.
+    pub(crate) fn yield_to(&mut self, theirs: &Self) {
+        // What keeps our cookie out of shared caches is not for the upstream to lift.
+        let has_cookie = self.contains("set-cookie");
+        self.retain(|name, _| {
+            let is = |other: &str| other.eq_ignore_ascii_case(name);
+            is("set-cookie")
+                || is("vary")
+                || (has_cookie && is("cache-control"))
+                || !theirs.contains(name)
+        });
+    }
+
+    /// The names and values that the program has set or appended since a peer's fields were received or
+    /// [relayed](Self::extend_relayed). A gateway can trust these where it would not trust a visitor's own.
+    pub fn added_by_program(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.claims.iter().flat_map(|(name, peers)| {
+            let values = self.get_all_bytes(name).enumerate();
+            values
+                .filter(move |(index, _)| !peers.contains(index))
+                .map(move |(_, value)| (name, value))
         })
     }
 
-    fn text(&self, index: usize) -> &str {
-        let value = self.fields[index].value;
-        as_utf8(value.of(&self.bytes)).unwrap_or_else(|| self.lossy_text(value))
-    }
-
+    /// Drops the fields that are a peer's.
     #[cold]
-    fn lossy_text(&self, value: Span) -> &str {
-        let lossy = self.lossy.get_or_init(|| {
-            let mut lossy = Box::<Lossy>::default();
-            for Field { value, .. } in &self.fields {
-                lossy.add(value.start as usize, value.of(&self.bytes));
-            }
-            lossy
-        });
-        lossy.text(value.start as usize, value.of(&self.bytes))
+    pub(crate) fn keep_only_programs(&mut self) {
+        if self.claims.author() == Author::Program {
+            return;
+        }
+        let mut kept = Self::from_iter(self.added_by_program());
+        // This is set without a claim, and a peer's own is never relayed.
+        if self.has_token("connection", "close") {
+            kept.set("Connection", "close");
+        }
+        self.clone_from(&kept);
     }
 
+    /// Comes before a field is added by [`Self::append_with`].
+    pub(crate) fn claim_addition(&mut self, name: &[u8]) {
+        self.claims.claim(&mut self.list, name, Edit::Adds);
+    }
+
+    /// Whether the program has set, appended or removed `name` among a peer's fields, in
+    /// [any spelling](Self#a-visitors-fields).
+    pub fn is_edited(&self, name: impl AsRef<[u8]>) -> bool {
+        self.claims.iter().any(|(claimed, _)| is_cgi_twin(claimed, name.as_ref()))
+    }
+}
+
+/// For the parsers, the encoders and the other message types.
+impl Headers {
+    /// Like [`set`](Self::set), for a name in the crate's own code that is [known](Known). Its
+    /// checks fold to constants, and the first such field is added without a search.
     #[inline(always)]
-    fn validate(&self, name: &[u8], value: &[u8]) -> Result<(), InvalidField> {
-        if wire::is_token(name) {
-            self.validate_value(name.len(), value)
+    pub(crate) fn set_known(&mut self, name: &'static str, value: &[u8]) {
+        let is_new = self.list.is_known_to_lack(Known::of(name.as_bytes()));
+        debug_assert!(Known::of(name.as_bytes()) != Known::NONE);
+        if is_new && self.list.validate_value(name.len(), value).is_ok() {
+            self.list.push(name.as_bytes(), value);
         } else {
-            Err(InvalidField::Name)
+            self.set_out_of_line(name, value);
         }
     }
 
+    #[inline(never)]
+    fn set_out_of_line(&mut self, name: &str, value: &[u8]) {
+        self.set(name, value);
+    }
+
+    /// Like [`append`](Self::append), for a name in the crate's own code, which needs no check.
     #[inline(always)]
-    fn validate_value(&self, name_len: usize, value: &[u8]) -> Result<(), InvalidField> {
-        if !wire::is_field_value(value) {
-            Err(InvalidField::Value)
-        } else if u32::try_from(self.bytes.len() + name_len + value.len() + 4).is_err() {
-            Err(InvalidField::TooLarge)
-        } else {
-            Ok(())
-        }
+    pub(crate) fn append_literal(&mut self, name: &'static str, value: &[u8]) {
+        self.list.append_literal(name, value);
     }
 
-    #[inline(always)]
-    fn push(&mut self, name: &[u8], value: &[u8]) {
-        let start = self.bytes.len();
-        encode::field(&mut self.bytes, name, value);
-        self.index_last_line(start, name);
-    }
-
-    /// Records the line that runs from `start` to the end of the buffer.
-    #[inline(always)]
-    fn index_last_line(&mut self, start: usize, name: &[u8]) {
-        let colon = (start + name.len()) as u32;
-        self.fields.push(Field {
-            name: Span { start: start as u32, end: colon },
-            value: Span { start: colon + 2, end: self.bytes.len() as u32 - 2 },
-        });
-        let added = Known::of(name);
-        self.edited(|known| known | added);
-    }
-
-    /// Outdates what was derived from the fields. `update` says which known names they now have.
-    #[inline(always)]
-    fn edited(&mut self, update: impl FnOnce(Known) -> Known) {
-        self.layout = match self.layout {
-            Layout::Lines(known) => Layout::Lines(update(known)),
-            Layout::Received | Layout::ReceivedAndHost | Layout::Edited => Layout::Edited,
-        };
-        forget_cached(&mut self.lossy);
-    }
-
-    /// Overwrites the value at `index`, and drops the later fields of the same name.
-    fn replace(&mut self, index: usize, name: &[u8], value: &[u8]) {
-        let old = self.fields[index].value;
-        self.bytes.splice(old.start as usize..old.end as usize, value.iter().copied());
-        let end = old.start + value.len() as u32;
-        self.fields[index].value.end = end;
-        self.fields[index + 1..].iter_mut().for_each(|field| shift(field, old.end, end));
-        self.edited(|known| known);
-        if self.positions(name).nth(1).is_some() {
-            let mut first = true;
-            self.retain_bytes(|other, _| {
-                !eq_ignore_case(other, name) || std::mem::take(&mut first)
-            });
-        }
-    }
-
-    fn retain_bytes(&mut self, mut keep: impl FnMut(&[u8], &[u8]) -> bool) {
-        self.compact(self.bytes.len(), &mut |name, value, _| keep(name, value));
-    }
-
-    /// Moves the kept lines to the front, so that editing a reused message never grows it.
-    /// `keep` also sees the bytes past `lines`, which are cut off afterwards.
-    fn compact(&mut self, lines: usize, keep: &mut KeepField<'_>) {
-        let (mut kept, mut end, mut known) = (0, 0, Known::NONE);
-        let mut are_lines = true;
-        for index in 0..self.fields.len() {
-            let mut field = self.fields[index];
-            let name = field.name.of(&self.bytes);
-            if !keep(name, field.value.of(&self.bytes), &self.bytes[lines..]) {
-                continue;
-            }
-            let which = Known::of(name);
-            known = known | which;
-            let start = field.name.start;
-            let next = if self.is_as_sent(field, which) {
-                field.value.end as usize + 2
-            } else {
-                are_lines = false;
-                self.fields.get(index + 1).map_or(lines, |next| next.name.start as usize)
-            };
-            self.bytes.copy_within(start as usize..next, end);
-            shift(&mut field, start, end as u32);
-            self.fields[kept] = field;
-            (kept, end) = (kept + 1, end + next - start as usize);
-        }
-        self.fields.truncate(kept);
-        self.bytes.truncate(end);
-        self.layout = if are_lines { Layout::Lines(known) } else { Layout::Edited };
-        forget_cached(&mut self.lossy);
-    }
-
-    /// Whether `field` is stored just as an encoder would write it.
+    /// Adds a field whose value is whatever `value` appends to the buffer.
     #[inline]
-    fn is_as_sent(&self, Field { name, value }: Field, which: Known) -> bool {
-        matches!(self.layout, Layout::Lines(_))
-            || (self.bytes.get(name.end as usize..value.start as usize) == Some(b": ")
-                && self.bytes[value.end as usize..].starts_with(encode::CRLF)
-                && (which != Known::NONE || wire::is_token(name.of(&self.bytes))))
+    pub(crate) fn append_with(&mut self, name: &[u8], value: impl FnOnce(&mut Vec<u8>)) {
+        self.list.append_with(name, value);
+    }
+
+    /// Makes the message unsendable if `result` is the first refusal.
+    #[inline]
+    pub(crate) fn remember(&mut self, result: Result<(), InvalidField>) -> &mut Self {
+        self.list.remember(result);
+        self
+    }
+
+    /// Makes the message sendable again. What was refused has never been stored.
+    pub(crate) fn forget_refusal(&mut self) {
+        self.list.forget_refusal();
+    }
+
+    /// Becomes the fields that a parser found in `head`, and swaps its list of offsets with the parser's.
+    #[inline]
+    pub(crate) fn adopt(&mut self, head: &[u8], fields: &mut Vec<Field>) {
+        self.list.adopt(head, fields);
+        self.claims.set_author(Author::Program);
+    }
+
+    /// Becomes a copy of the lines of a `section` and the fields in them, which have been vetted.
+    #[cfg(feature = "http2")]
+    #[inline]
+    pub(crate) fn copy_lines(&mut self, section: (&[u8], &[Field])) {
+        self.list.copy_lines(section);
+        self.claims.set_author(Author::Program);
+    }
+
+    /// Leaves one line of each field that may have only one, or fails if they differ.
+    #[inline(always)]
+    pub(crate) fn merge_repeats(&mut self) -> Result<(), ProtocolError> {
+        self.list.merge_repeats()
+    }
+
+    /// Makes `Host` the host of the request's target (RFC 9112 §3.2.2), for whoever reads only the fields.
+    pub(crate) fn override_host(&mut self, authority: &str) {
+        self.list.override_host(authority);
+    }
+
+    /// The whole head that these fields came in, if they are unchanged.
+    pub(crate) fn as_received(&self) -> Option<&[u8]> {
+        self.list.as_received()
+    }
+
+    /// The names and the values, without the check that makes text of a name.
+    #[inline]
+    pub(crate) fn iter_bytes(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.list.iter_bytes()
+    }
+
+    /// Which of the known names are present.
+    #[inline(always)]
+    pub(crate) fn known(&self) -> Known {
+        self.list.known()
+    }
+
+    /// The heap bytes held.
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.list.capacity()
+    }
+
+    /// The length that the `Content-Length` fields declare, if there are any.
+    pub(crate) fn declared_length(&self) -> Result<Option<u64>, InvalidField> {
+        let mut lengths = self.get_all_bytes("content-length").map(wire::parse_decimal);
+        match lengths.next() {
+            None => Ok(None),
+            Some(Some(len)) if lengths.all(|other| other == Some(len)) => Ok(Some(len)),
+            Some(_) => Err(InvalidField::ContentLength),
+        }
+    }
+
+    /// The field lines, if they are stored as they are sent and none is named in `skip`.
+    #[inline(always)]
+    pub(crate) fn as_lines(&self, skip: Known) -> Option<&[u8]> {
+        self.list.as_lines(skip)
+    }
+
+    /// Appends the field lines to `out`, except those named in `skip`.
+    #[inline(always)]
+    pub(crate) fn encode(&self, out: &mut Vec<u8>, skip: Known) {
+        self.list.encode(out, skip);
     }
 }
 
@@ -432,11 +423,8 @@ impl Clone for Headers {
     }
 
     fn clone_from(&mut self, source: &Self) {
-        self.bytes.clone_from(&source.bytes);
-        self.fields.clone_from(&source.fields);
-        (self.layout, self.refused) = (source.layout, source.refused);
-        self.copy_claims(source);
-        forget_cached(&mut self.lossy);
+        self.list.copy_from(&source.list);
+        self.claims.copy_from(&source.claims);
     }
 }
 
@@ -490,7 +478,7 @@ impl fmt::Debug for Headers {
         ];
         let entries = self.iter().enumerate().map(|(index, (name, _))| {
             let is_harmless = HARMLESS.iter().any(|it| it.eq_ignore_ascii_case(name));
-            (name, if is_harmless { self.text(index) } else { HIDDEN })
+            (name, if is_harmless { self.list.text(index) } else { HIDDEN })
         });
         f.debug_map().entries(entries).finish()
     }
@@ -503,22 +491,6 @@ impl fmt::Write for Appender<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.extend_from_slice(text.as_bytes());
         Ok(())
-    }
-}
-
-fn entry<'a>(field: &Field, bytes: &'a [u8]) -> (&'a str, &'a [u8]) {
-    (name_text(field.name.of(bytes)), field.value.of(bytes))
-}
-
-/// Names are ASCII, except where a sloppy server's response was tolerated.
-fn name_text(name: &[u8]) -> &str {
-    ascii(name).unwrap_or("\u{fffd}")
-}
-
-/// Moves a field as far as the offset `from` moves to become `to`.
-fn shift(field: &mut Field, from: u32, to: u32) {
-    for span in [&mut field.name, &mut field.value] {
-        *span = Span { start: span.start - from + to, end: span.end - from + to };
     }
 }
 

@@ -76,7 +76,7 @@ fn editing_a_reused_message_does_not_grow_it() {
     for id in 1000..2000 {
         headers.set("a", "1").set_display("id", id).set("b", "2");
     }
-    assert_eq!(headers.bytes, b"a: 1\r\nb: 2\r\nid: 1999\r\n");
+    assert_eq!(headers.as_lines(Known::NONE).unwrap(), b"a: 1\r\nb: 2\r\nid: 1999\r\n");
 }
 
 #[test]

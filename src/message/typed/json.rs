@@ -147,7 +147,6 @@ pub(in crate::message) fn write(
 mod tests {
     use std::collections::BTreeMap;
 
-    use super::*;
     use crate::message::{Request, Response};
 
     #[derive(Debug, PartialEq, serde::Deserialize)]
