@@ -1,12 +1,12 @@
 //! A message's body: bytes in memory, or a source that is read while the message is sent.
 
-use std::fmt;
 use std::fs::File;
 use std::ops::Range;
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, mem};
 
 use bytes::Bytes;
 use tokio::io::AsyncRead;
@@ -14,26 +14,28 @@ use tokio::io::AsyncRead;
 use crate::budget::{SMALL, large_capacity};
 use crate::file_version::FileVersion;
 
+type Reader = Pin<Box<dyn AsyncRead + Send>>;
+
 #[derive(Default)]
 pub(crate) struct Body {
     /// The body itself for [`Source::Buffer`], and scratch space for the other sources.
-    pub(crate) buffer: Vec<u8>,
-    pub(crate) source: Source,
+    pub(super) buffer: Vec<u8>,
+    pub(super) source: Source,
     /// What has been appended to a source that is not in memory. It follows that source's bytes.
-    pub(crate) tail: Vec<u8>,
+    pub(super) tail: Vec<u8>,
     /// Whether bytes were asked for while they were not in memory. The caller got none and may have acted
     /// on that, so the message can no longer be sent or answered, whatever body it is given.
     is_misread: AtomicBool,
 }
 
 #[derive(Default)]
-pub(crate) enum Source {
+pub(super) enum Source {
     #[default]
     Buffer,
     Shared(Bytes),
     /// The mutex is never locked. It makes a message `Sync` whatever the reader is.
     Reader {
-        reader: Mutex<Pin<Box<dyn AsyncRead + Send>>>,
+        reader: Mutex<Reader>,
         len: Option<u64>,
     },
     File {
@@ -92,7 +94,7 @@ impl Body {
     /// The whole body without a copy, if it is in memory. Its buffer is not used again.
     pub(crate) fn share(&mut self) -> Option<Bytes> {
         if self.is_buffer() {
-            self.source = Source::Shared(std::mem::take(&mut self.buffer).into());
+            self.source = Source::Shared(mem::take(&mut self.buffer).into());
         }
         if let Source::Shared(bytes) = &self.source { Some(bytes.clone()) } else { None }
     }
@@ -150,7 +152,7 @@ impl Body {
         }
         self.buffer.clear();
         self.tail = Vec::new();
-        if let Source::Shared(bytes) = std::mem::take(&mut self.source) {
+        if let Source::Shared(bytes) = mem::take(&mut self.source) {
             self.buffer.extend_from_slice(&bytes);
         }
     }
@@ -190,13 +192,14 @@ impl Body {
     }
 
     #[inline]
-    pub(crate) fn set_source(&mut self, source: Source) {
+    pub(super) fn set_source(&mut self, source: Source) {
         self.clear();
         self.source = source;
     }
 
-    pub(crate) fn set_reader(&mut self, reader: Pin<Box<dyn AsyncRead + Send>>, len: Option<u64>) {
-        self.set_source(Source::Reader { reader: Mutex::new(reader), len });
+    pub(super) fn set_reader(&mut self, reader: Reader, len: Option<u64>) {
+        self.clear();
+        self.put_reader(reader, len);
     }
 
     #[inline]
@@ -255,6 +258,99 @@ impl Body {
                  `ctx.read_response_body(limit)`"
             }
         }
+    }
+}
+
+/// Receiving. A body that is unread gathers in the buffer, and counts as whole only once it is complete.
+impl Body {
+    /// Empties it, for a body that is still on the connection.
+    pub(crate) fn defer(&mut self) {
+        self.set_source(Source::Unread);
+    }
+
+    #[inline]
+    pub(crate) fn is_unread(&self) -> bool {
+        matches!(self.source, Source::Unread)
+    }
+
+    /// The buffer, which has as much of an unread body as has arrived.
+    #[inline]
+    pub(crate) fn buffered(&self) -> &Vec<u8> {
+        &self.buffer
+    }
+
+    pub(crate) fn buffered_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.buffer
+    }
+
+    /// Takes what has arrived for the whole body.
+    #[inline]
+    pub(crate) fn complete(&mut self) {
+        self.source = Source::Buffer;
+    }
+
+    /// Empties it, for a body that a reader elsewhere has taken over.
+    pub(crate) fn spend(&mut self) {
+        self.set_source(Source::Spent);
+    }
+
+    /// Makes `bytes` the body, and returns the old buffer, empty.
+    pub(crate) fn replace(&mut self, bytes: Vec<u8>) -> Vec<u8> {
+        self.clear();
+        mem::replace(&mut self.buffer, bytes)
+    }
+}
+
+/// Sources that are read while the message is sent.
+impl Body {
+    pub(crate) fn is_reader(&self) -> bool {
+        matches!(self.source, Source::Reader { .. })
+    }
+
+    pub(crate) fn is_file(&self) -> bool {
+        matches!(self.source, Source::File { .. })
+    }
+
+    /// Takes out its reader and that one's length, if it has a reader. It is then spent.
+    pub(crate) fn take_reader(&mut self) -> Option<(Reader, Option<u64>)> {
+        match mem::replace(&mut self.source, Source::Spent) {
+            Source::Reader { reader, len } => {
+                Some((reader.into_inner().unwrap_or_else(PoisonError::into_inner), len))
+            }
+            other => {
+                self.source = other;
+                None
+            }
+        }
+    }
+
+    /// Puts `reader` before what has been appended.
+    pub(crate) fn put_reader(&mut self, reader: Reader, len: Option<u64>) {
+        self.source = Source::Reader { reader: Mutex::new(reader), len };
+    }
+
+    /// Exchanges the sources, so that a copy of a message can borrow one that cannot be copied.
+    pub(crate) fn swap_source(&mut self, other: &mut Self) {
+        mem::swap(&mut self.source, &mut other.source);
+    }
+
+    /// Makes it stand for the source with this `serial` in the server's context.
+    pub(crate) fn set_relayed(&mut self, serial: u32, len: Option<u64>) {
+        self.set_source(Source::Relayed { serial, len });
+    }
+
+    #[inline]
+    pub(crate) fn relayed_serial(&self) -> Option<u32> {
+        if let Source::Relayed { serial, .. } = self.source { Some(serial) } else { None }
+    }
+
+    /// What has been appended behind the source.
+    pub(crate) fn tail(&self) -> &[u8] {
+        &self.tail
+    }
+
+    pub(crate) fn take_tail(&mut self) -> Vec<u8> {
+        mem::take(&mut self.tail)
     }
 }
 

@@ -234,7 +234,7 @@ macro_rules! message_methods {
             ///
             /// A gateway does this before it shows a head to a hook.
             pub fn defer_body(&mut self) -> &mut Self {
-                self.parts_mut().body.set_source($crate::message::Source::Unread);
+                self.parts_mut().body.defer();
                 self
             }
 
@@ -245,7 +245,7 @@ macro_rules! message_methods {
             /// If [`body`](Self::body) has taken it for an empty one meanwhile.
             pub fn is_body_deferred(&self) -> std::io::Result<bool> {
                 self.parts.body.check_not_misread().map_err($crate::wire::misuse)?;
-                Ok(matches!(self.parts.body.source, $crate::message::Source::Unread))
+                Ok(self.parts.body.is_unread())
             }
 
             /// [Resets](Self::reset) the message, and frees the buffers of its fields, body and trailers that have
@@ -300,6 +300,40 @@ macro_rules! message_methods {
                 let mut out = Vec::new();
                 let outgoing = self.encode_head(&mut out)?;
                 $crate::message::send::write_message(stream, out, outgoing, &mut self.parts).await
+            }
+        }
+
+        /// For the server and the client, which fill and send messages.
+        #[allow(dead_code, reason = "each side needs some of these for only one kind of message")]
+        impl $message {
+            /// Where the body is: in memory, in a source, or still on the connection.
+            #[inline]
+            pub(crate) fn body_state(&self) -> &$crate::message::Body {
+                &self.parts.body
+            }
+
+            /// For moving the body, or its memory. What was parsed from its bytes stays as it is.
+            #[inline]
+            pub(crate) fn body_state_mut(&mut self) -> &mut $crate::message::Body {
+                &mut self.parts.body
+            }
+
+            /// Where the bytes of the body go as they arrive, and then its trailers.
+            #[inline]
+            pub(crate) fn content_mut(&mut self) -> (&mut Vec<u8>, &mut $crate::Headers) {
+                let parts = self.parts_mut();
+                (&mut parts.body.buffer, &mut parts.trailers)
+            }
+
+            /// Empties the body and the trailers.
+            pub(crate) fn clear_content(&mut self) {
+                self.parts_mut().clear_content();
+            }
+
+            /// Whether the fields and trailers may be sent.
+            #[inline]
+            pub(crate) fn check_fields(&self) -> Result<(), $crate::InvalidField> {
+                self.parts.check()
             }
         }
 

@@ -51,15 +51,15 @@ pub use self::{
     uri::{Uri, UriError},
 };
 pub(crate) use self::{
-    body::{Body, Source},
+    body::Body,
     form::URLENCODED,
     head::{DefaultFields, ResponseEncoder, end_body},
     headers::Known,
-    lazy::Lazy,
-    parts::{Parts, check_trailers, sent_trailers},
+    parts::{check_trailers, sent_trailers},
     send::{BodySink, send_body, send_reader, write_all},
     uri::lenient::is_whole_url,
 };
+use self::{body::Source, lazy::Lazy, parts::Parts};
 
 /// Settings that make a property test repeat exactly.
 #[cfg(test)]

@@ -9,18 +9,18 @@ use crate::spare_buffers::with_scratch;
 use crate::wire::{self, Framing, encode};
 
 #[derive(Debug, Default)]
-pub(crate) struct Parts {
-    pub(crate) version: Version,
-    pub(crate) headers: Headers,
-    pub(crate) body: Body,
-    pub(crate) trailers: Headers,
+pub(super) struct Parts {
+    pub(super) version: Version,
+    pub(super) headers: Headers,
+    pub(super) body: Body,
+    pub(super) trailers: Headers,
     /// Whether a gateway is passing it on, so that it gains no `Content-Type` or `User-Agent`.
-    pub(crate) is_relayed: bool,
+    pub(super) is_relayed: bool,
 }
 
 impl Parts {
     #[inline(always)]
-    pub(crate) fn reset(&mut self) {
+    pub(super) fn reset(&mut self) {
         self.version = Version::HTTP_11;
         self.is_relayed = false;
         self.headers.clear();
@@ -30,20 +30,20 @@ impl Parts {
 
     /// Empties the body and the trailers.
     #[inline(always)]
-    pub(crate) fn clear_content(&mut self) {
+    pub(super) fn clear_content(&mut self) {
         self.body.clear();
         if !self.trailers.is_empty() || self.trailers.check().is_err() {
             self.trailers.clear();
         }
     }
 
-    pub(crate) fn copy_from(&mut self, other: &Self) {
+    pub(super) fn copy_from(&mut self, other: &Self) {
         self.copy_head(other);
         self.body.copy_from(&other.body);
     }
 
     /// Copies all but the body. The trailers are included, since the head announces them.
-    pub(crate) fn copy_head(&mut self, other: &Self) {
+    pub(super) fn copy_head(&mut self, other: &Self) {
         self.version = other.version;
         self.is_relayed = other.is_relayed;
         self.headers.clone_from(&other.headers);
@@ -52,7 +52,7 @@ impl Parts {
 
     /// Whether the fields and trailers may be sent.
     #[inline(always)]
-    pub(crate) fn check(&self) -> Result<(), InvalidField> {
+    pub(super) fn check(&self) -> Result<(), InvalidField> {
         self.headers.check()?;
         if self.trailers.is_empty() {
             self.trailers.check()
@@ -63,7 +63,7 @@ impl Parts {
 
     /// Appends a `Trailer` field for each trailer, unless the message has its own.
     #[inline]
-    pub(crate) fn announce_trailers(&self, out: &mut Vec<u8>, framing: Framing) {
+    pub(super) fn announce_trailers(&self, out: &mut Vec<u8>, framing: Framing) {
         if !self.trailers.is_empty() && !self.headers.contains("trailer") {
             encode::announce_trailers(
                 out,
@@ -75,7 +75,7 @@ impl Parts {
 
     /// Frees each buffer that has grown past `max` bytes, with its contents.
     #[inline]
-    pub(crate) fn release_over(&mut self, max: usize) {
+    pub(super) fn release_over(&mut self, max: usize) {
         if self.body.buffer.capacity() > max {
             self.body = Body::default();
         }
@@ -106,7 +106,7 @@ impl Parts {
 
     /// Whether `Content-Encoding` names a compression. Some servers put a charset or `none` there.
     #[cfg(any(feature = "json", feature = "charset"))]
-    pub(crate) fn is_compressed(&self) -> bool {
+    pub(super) fn is_compressed(&self) -> bool {
         ["gzip", "x-gzip", "deflate", "br", "zstd", "compress"]
             .iter()
             .any(|coding| self.headers.has_token("content-encoding", coding))
@@ -139,7 +139,7 @@ impl Parts {
     }
 
     /// Makes the fields say that the body in the buffer is in `coding`.
-    pub(crate) fn describe_coding(&mut self, coding: Coding) {
+    pub(super) fn describe_coding(&mut self, coding: Coding) {
         if coding == Coding::Identity {
             self.headers.remove("content-encoding");
         } else {

@@ -42,7 +42,7 @@ use crate::wire::{Field, Framing, Outgoing, ProtocolError, RequestHead, misuse};
 pub struct Request {
     method: Method,
     uri: Uri,
-    pub(crate) parts: Parts,
+    parts: Parts,
     form: Lazy<Args>,
     route: Route,
     /// Filled only for a `Host` that has capitals in it.
@@ -271,7 +271,7 @@ impl Request {
 
     /// The parts for editing, which outdates whatever was derived from them.
     #[inline]
-    pub(crate) fn parts_mut(&mut self) -> &mut Parts {
+    fn parts_mut(&mut self) -> &mut Parts {
         self.forget_derived();
         &mut self.parts
     }
@@ -464,6 +464,14 @@ impl Request {
     /// Fails if this build lacks it, or if there are several.
     pub fn content_coding(&self) -> Result<Coding, DecodeError> {
         self.parts.content_coding()
+    }
+
+    /// Takes `body` for its own with the coding undone, and the `trailers` that came behind that.
+    pub(crate) fn set_decoded_body(&mut self, body: Vec<u8>, trailers: &super::Headers) {
+        let parts = self.parts_mut();
+        parts.body.replace(body);
+        parts.trailers.clone_from(trailers);
+        parts.describe_coding(Coding::Identity);
     }
 
     /// Whether `Accept-Encoding` allows the coding `name`, itself or through `*`, with a weight
@@ -662,6 +670,17 @@ impl Request {
 
 /// Sending.
 impl Request {
+    /// Whether a gateway is passing it on, so that it gains no `Content-Type` or `User-Agent`.
+    #[inline]
+    pub(crate) fn is_relayed(&self) -> bool {
+        self.parts.is_relayed
+    }
+
+    /// Appends a `Trailer` field for each trailer, unless it has its own.
+    pub(crate) fn announce_trailers(&self, out: &mut Vec<u8>, framing: Framing) {
+        self.parts.announce_trailers(out, framing);
+    }
+
     /// Decides how the body that is set is sent, or says why the request cannot be.
     #[inline]
     pub(crate) fn framing(&self) -> io::Result<Framing> {
@@ -672,7 +691,7 @@ impl Request {
             Some(len) => {
                 Ok(encode::request_framing(self.method(), *version, len, !trailers.is_empty()))
             }
-            None if matches!(body.source, Source::Reader { .. }) => self.stream_framing(),
+            None if body.is_reader() => self.stream_framing(),
             None => Err(misuse(body.absence())),
         }
     }

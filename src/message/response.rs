@@ -34,8 +34,8 @@ use crate::wire::{self, Field, Outgoing, ResponseHead, misuse};
 pub struct Response {
     status: StatusCode,
     /// Empty for the status's usual phrase.
-    pub(crate) reason: Vec<u8>,
-    pub(crate) parts: Parts,
+    reason: Vec<u8>,
+    parts: Parts,
     /// Boxed, so that a response which no client has filled pays one word for it.
     provenance: Option<Box<Provenance>>,
 }
@@ -241,6 +241,21 @@ impl Response {
         self.parts.clear_content();
     }
 
+    /// Like [`receive`](Self::receive), for a head that has come over HTTP/2.
+    #[cfg(feature = "http2")]
+    pub(crate) fn receive_http2(&mut self, status: StatusCode, headers: &super::Headers) {
+        self.set_status(status);
+        self.parts.version = Version::HTTP_2;
+        self.parts.headers.clone_from(headers);
+        self.parts.clear_content();
+    }
+
+    /// Frees each buffer that has grown past `max` bytes, with its contents.
+    #[inline]
+    pub(crate) fn release_over(&mut self, max: usize) {
+        self.parts.release_over(max);
+    }
+
     /// Unlike a request's, an unread body is replaced, since a client may collect its download here.
     #[inline]
     #[track_caller]
@@ -252,7 +267,7 @@ impl Response {
     }
 
     #[inline]
-    pub(crate) fn parts_mut(&mut self) -> &mut Parts {
+    fn parts_mut(&mut self) -> &mut Parts {
         &mut self.parts
     }
 }
@@ -366,6 +381,12 @@ impl Response {
             self.set_body(decoded).mark_decoded();
             Ok(())
         })
+    }
+
+    /// Whether `Content-Encoding` names a compression.
+    #[cfg(feature = "charset")]
+    pub(crate) fn is_compressed(&self) -> bool {
+        self.parts.is_compressed()
     }
 
     /// Removes the fields that describe the coded bytes.

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::io;
 use std::ops::Range;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -51,11 +51,7 @@ pub(crate) async fn send_body(body: &mut Body, sink: &mut impl BodySink) -> io::
             send_file(file, range.clone(), &version, &mut body.buffer, sink).await?;
         }
         Source::Reader { .. } | Source::Relayed { .. } | Source::Unread | Source::Spent => {
-            let Source::Reader { reader, len } = std::mem::replace(&mut body.source, Source::Spent)
-            else {
-                return Err(misuse(body.absence()));
-            };
-            let mut reader = reader.into_inner().unwrap_or_else(PoisonError::into_inner);
+            let (mut reader, len) = body.take_reader().ok_or_else(|| misuse(body.absence()))?;
             send_reader(&mut reader, len, &mut body.buffer, sink).await?;
         }
     }

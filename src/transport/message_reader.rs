@@ -6,7 +6,7 @@ use http::Method;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
 use super::{ResponseReader, now_or_never};
-use crate::message::{BadResponse, Parts, Request, Response, Source};
+use crate::message::{BadResponse, Headers, Request, Response};
 use crate::wire::{
     BodyDecoder, ByteQueue, Field, HeadLimits, ProtocolError, RequestParser, Strictness,
     protocol_error,
@@ -147,7 +147,10 @@ impl MessageReader {
         request: &mut Request,
     ) -> io::Result<()> {
         let decoder = &mut self.request_body;
-        read_body(&mut self.input, stream, decoder, request.parts_mut(), self.max_body_size).await
+        read_body(&mut self.input, stream, decoder, request.content_mut(), self.max_body_size)
+            .await?;
+        request.body_state_mut().complete();
+        Ok(())
     }
 }
 
@@ -200,7 +203,7 @@ impl MessageReader {
             return Err(in_response(ProtocolError::IncompleteHead.into()));
         }
         if !self.responses.is_done() {
-            response.parts.body.source = Source::Unread;
+            response.defer_body();
         }
         Ok(())
     }
@@ -213,8 +216,10 @@ impl MessageReader {
     ) -> io::Result<()> {
         let decoder = self.responses.body_decoder();
         let read =
-            read_body(&mut self.input, stream, decoder, response.parts_mut(), self.max_body_size);
-        read.await.map_err(in_response)
+            read_body(&mut self.input, stream, decoder, response.content_mut(), self.max_body_size);
+        read.await.map_err(in_response)?;
+        response.body_state_mut().complete();
+        Ok(())
     }
 }
 
@@ -237,12 +242,12 @@ async fn read_body(
     input: &mut ByteQueue,
     stream: &mut (impl AsyncBufRead + Unpin),
     decoder: &mut BodyDecoder,
-    message: &mut Parts,
+    (body, trailers): (&mut Vec<u8>, &mut Headers),
     limit: u64,
 ) -> io::Result<()> {
     let is_whole = feed(input, stream, |input| {
-        let on_trailers = |section: &[u8], fields: &mut _| message.trailers.adopt(section, fields);
-        let used = decoder.decode(input.unread(), &mut message.body.buffer, limit, on_trailers)?;
+        let on_trailers = |section: &[u8], fields: &mut _| trailers.adopt(section, fields);
+        let used = decoder.decode(input.unread(), body, limit, on_trailers)?;
         input.consume(used);
         decoder.check(limit)?;
         Ok(decoder.is_done())
@@ -250,7 +255,6 @@ async fn read_body(
     if !is_whole.await? {
         decoder.end_input()?;
     }
-    message.body.source = Source::Buffer;
     Ok(())
 }
 

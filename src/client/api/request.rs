@@ -376,8 +376,8 @@ impl Response {
         use crate::client::{ErrorKind, Phase};
 
         let unreadable = |cause| Error::new(ErrorKind::Decode, Phase::Body, cause).sent(true);
-        let body = self.try_body().ok_or_else(|| unreadable(self.parts.body.absence()))?;
-        if !body.is_empty() && self.parts.is_compressed() {
+        let body = self.try_body().ok_or_else(|| unreadable(self.body_state().absence()))?;
+        if !body.is_empty() && self.is_compressed() {
             return Err(unreadable("the body is still compressed; set `decompress`"));
         }
         let label = self.media_type().and_then(|media_type| media_type.param("charset"));

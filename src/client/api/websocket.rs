@@ -43,7 +43,7 @@ impl Client {
         let about = |error: Error| error.named(request.uri().host()).sent(true);
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             let mut head = response.clone();
-            head.parts.body.clear();
+            head.body_state_mut().clear();
             return Err(about(Error::for_status(head)));
         }
         let agreed = check_answer(settings, &key, response.headers())

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::state::CallState;
 use crate::client::cross_origin::HarmlessFields;
 use crate::client::{Error, Phase};
-use crate::message::{Headers, Request, Response, Source, Uri};
+use crate::message::{Body, Headers, Request, Response, Uri};
 use crate::sync::lock;
 use crate::transport::timeout_with_grace;
 
@@ -239,13 +239,13 @@ async fn within_deadline(
 /// gives back what is left of it.
 struct RequestCopy<'a> {
     request: Request,
-    lender: Option<&'a mut Source>,
+    lender: Option<&'a mut Body>,
 }
 
 impl<'a> RequestCopy<'a> {
     fn of(original: &'a mut Request) -> Self {
         let request = original.clone();
-        let lender = request.parts.body.is_spent().then_some(&mut original.parts.body.source);
+        let lender = request.body_state().is_spent().then_some(original.body_state_mut());
         let mut copy = Self { request, lender };
         copy.swap_bodies();
         copy
@@ -253,14 +253,15 @@ impl<'a> RequestCopy<'a> {
 
     fn swap_bodies(&mut self) {
         if let Some(lender) = &mut self.lender {
-            std::mem::swap(*lender, &mut self.request.parts.body.source);
+            lender.swap_source(self.request.body_state_mut());
         }
     }
 }
 
 impl Drop for RequestCopy<'_> {
     fn drop(&mut self) {
-        if matches!(self.request.parts.body.source, Source::Reader { .. } | Source::Unread) {
+        let body = self.request.body_state();
+        if body.is_reader() || body.is_unread() {
             self.swap_bodies();
         }
     }

@@ -94,7 +94,7 @@ impl Retries {
         error: &Error,
         last: LastAttempt,
     ) -> bool {
-        if self.failures >= policy.max_attempts || request.parts.body.is_spent() {
+        if self.failures >= policy.max_attempts || request.body_state().is_spent() {
             return false;
         }
         if let Some(retry_if) = &policy.retry_if {
@@ -120,7 +120,7 @@ impl Retries {
         let is_harmless = response.status() == StatusCode::TOO_MANY_REQUESTS
             || last.is_idempotent
             || request.headers().contains("idempotency-key");
-        if !is_harmless || request.parts.body.is_spent() {
+        if !is_harmless || request.body_state().is_spent() {
             return None;
         }
         let factor = 2u32.saturating_pow(self.status_retries.try_into().unwrap_or(u32::MAX));
@@ -141,7 +141,7 @@ fn resend_pause(request: &Request, error: &Error, nth: usize) -> Option<Duration
     }
     // A server that goes on refusing is overloaded, and each time costs it a connection.
     let millis = nth.checked_sub(3).map_or(0, |doublings| 1 << doublings.min(7));
-    let is_allowed = nth <= MAX_RESENDS && !request.parts.body.is_spent();
+    let is_allowed = nth <= MAX_RESENDS && !request.body_state().is_spent();
     is_allowed.then(|| Duration::from_millis(millis).max(retry_pause(error)))
 }
 

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::future::poll_fn;
 use std::io::{self, Cursor};
 use std::pin::Pin;
-use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use crate::client::exchange::{Delivery, Step};
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, Stall, TimeLimit};
 use crate::client::{Error, ErrorKind, Phase};
-use crate::message::{Body, Request, Response, Source};
+use crate::message::{Body, Request, Response};
 use crate::transport::{BodySink, LONG_OUTPUT, Outgoing, send_body, send_reader, write_all};
 use crate::wire::Framing;
 
@@ -42,7 +41,7 @@ pub(super) async fn send(
     let outgoing = Outgoing::new(framing);
     let stall = Stall::new(settings.read.linger.rate);
     let mut sink = Sink { exchange, response, outgoing, limit, stall, failure: None };
-    let body = &mut request.parts.body;
+    let body = request.body_state_mut();
     let may_be_refused = is_stream && sink.exchange.replay_limit() > 0;
     let mut reader = may_be_refused.then(|| Rewindable::take(body, settings)).flatten();
     let mut sent = match &mut reader {
@@ -60,7 +59,7 @@ pub(super) async fn send(
         sink.failure = sink.wait_until_read(*deadline.limit()).await.err();
     }
     if let Some(reader) = reader.filter(|_| sink.exchange.was_refused()) {
-        reader.put_back(&mut request.parts.body);
+        reader.put_back(request.body_state_mut());
     }
 
     match is_stream {
@@ -165,26 +164,18 @@ struct Rewindable {
 impl Rewindable {
     /// Takes the reader out of `body`, if it has one.
     fn take(body: &mut Body, settings: &Settings) -> Option<Box<Self>> {
-        match std::mem::replace(&mut body.source, Source::Spent) {
-            Source::Reader { reader, len } => {
-                let reader = Some(reader.into_inner().unwrap_or_else(PoisonError::into_inner));
-                Some(Box::new(Self { reader, len, replay: Replay::new(settings.budget()) }))
-            }
-            other => {
-                body.source = other;
-                None
-            }
-        }
+        let (reader, len) = body.take_reader()?;
+        Some(Box::new(Self { reader: Some(reader), len, replay: Replay::new(settings.budget()) }))
     }
 
     /// Like [`send_body`](crate::transport::send_body), for the `body` that it was taken from.
     async fn send(&mut self, body: &mut Body, sink: &mut Sink<'_>) -> io::Result<()> {
         if let Some(reader) = &mut self.reader {
             let mut recorder = Recorder { sink, replay: &mut self.replay };
-            send_reader(reader, self.len, &mut body.buffer, &mut recorder).await?;
+            send_reader(reader, self.len, body.buffered_mut(), &mut recorder).await?;
         }
         self.reader = None;
-        write_all(sink, &body.tail).await
+        write_all(sink, body.tail()).await
     }
 
     /// Leaves `body` as good as unread, unless its start is lost.
@@ -192,7 +183,7 @@ impl Rewindable {
         if self.replay.is_whole() {
             let rest = self.reader.unwrap_or_else(|| Box::pin(tokio::io::empty()));
             let reader = Box::pin(Cursor::new(self.replay).chain(rest));
-            body.source = Source::Reader { reader: Mutex::new(reader), len: self.len };
+            body.put_reader(reader, self.len);
         }
     }
 }

@@ -93,7 +93,7 @@ impl<'a> Failover<'a> {
             // An error of the program's own does not say whether the request has left.
             is_upstreams_fault(&error) && error.kind() != ErrorKind::Other
         };
-        if !is_safe || request.parts.body.is_spent() {
+        if !is_safe || request.body_state().is_spent() {
             return Err(error);
         }
         self.tried.push(Arc::clone(self.choice.member()));

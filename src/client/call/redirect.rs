@@ -147,9 +147,9 @@ impl Redirects {
             if *request.method() != Method::HEAD {
                 request.set_method(Method::GET);
             }
-            request.parts_mut().clear_content();
+            request.clear_content();
             request.headers_mut().retain(|name, _| !is_about_body(name));
-        } else if request.parts.body.is_spent() {
+        } else if request.body_state().is_spent() {
             return Err(format!("a {status} asks for the body again, but it was a stream"));
         }
         Ok(hop)

@@ -241,8 +241,7 @@ async fn discard_response(exchange: &mut Http1) -> Result<(), Error> {
         exchange.poll_response(cx, &mut response, Delivery::Streamed, |_, _, _| Poll::Pending)
     })
     .await?;
-    let body = &mut response.parts.body.buffer;
-    let trailers = &mut response.parts.trailers;
+    let (body, trailers) = response.content_mut();
     while exchange.may_become_reusable() && !exchange.is_response_done() {
         poll_fn(|cx| exchange.poll_body(cx, (body, trailers), |_, _, _| Poll::Pending)).await?;
         body.clear();

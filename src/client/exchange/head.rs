@@ -6,7 +6,7 @@ use crate::Trace;
 use crate::client::Error;
 use crate::client::auth::write_basic_field;
 use crate::client::settings::Settings;
-use crate::message::{Headers, Known, Request, Source};
+use crate::message::{Headers, Known, Request};
 use crate::wire::Framing;
 use crate::wire::encode::{self, Target};
 
@@ -34,21 +34,18 @@ pub(in crate::client) fn open_framing(
     request: &Request,
     settings: &Settings,
 ) -> Result<Framing, Error> {
-    let parts = &request.parts;
-    parts.check().and(settings.default_headers.check()).map_err(Error::invalid_request)?;
+    request.check_fields().and(settings.default_headers.check()).map_err(Error::invalid_request)?;
     request.uri().check_dots().map_err(Error::invalid_request)?;
-    let has_body = match &parts.body.source {
-        Source::Reader { .. } | Source::File { .. } => {
-            let cause = "`open` does not send a reader or a file; use `send_streaming`";
-            return Err(Error::invalid_request(cause));
-        }
-        _ => parts.body.len() != Some(0),
-    };
+    if request.body_state().is_reader() || request.body_state().is_file() {
+        let cause = "`open` does not send a reader or a file; use `send_streaming`";
+        return Err(Error::invalid_request(cause));
+    }
+    let has_body = request.body_len() != Some(0);
     if settings.verbatim_headers {
         request.announced_framing()
     } else if has_body
         || encode::expects_body(request.method())
-        || parts.headers.known().has(Known::FRAMING)
+        || request.headers().known().has(Known::FRAMING)
     {
         request.stream_framing()
     } else {
@@ -120,7 +117,7 @@ pub(in crate::client) fn write(
         encode::host(out, uri.authority().or_else(fixed).unwrap_or_default());
         skip = skip | Known::HOST;
     }
-    if !known.has(Known::USER_AGENT) && !request.parts.is_relayed {
+    if !known.has(Known::USER_AGENT) && !request.is_relayed() {
         out.extend_from_slice(&settings.user_agent_line);
     }
     let start = out.len();
@@ -132,10 +129,10 @@ pub(in crate::client) fn write(
     }
     if framing.has_content() {
         let has_type = (known | settings.default_headers.known()).has(Known::CONTENT_TYPE);
-        if !has_type && !request.parts.is_relayed {
+        if !has_type && !request.is_relayed() {
             encode::field(out, b"Content-Type", b"application/octet-stream");
         }
-        request.parts.announce_trailers(out, framing);
+        request.announce_trailers(out, framing);
     }
     encode::end_head(out, for_proxy, framing);
 }

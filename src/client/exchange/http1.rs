@@ -372,7 +372,7 @@ impl Http1 {
         let limit = self.settings.max_body_size;
         let mut polled = Poll::Ready(());
         while delivery == Delivery::Buffered && !self.reader.is_done() && polled.is_ready() {
-            let content = (&mut response.parts.body.buffer, &mut response.parts.trailers);
+            let content = response.content_mut();
             polled = self.read_body(cx, content, limit)?.map(drop);
         }
         if !self.is_request_sent() {

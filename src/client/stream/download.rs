@@ -14,7 +14,7 @@ use crate::client::call::Call;
 use crate::client::connector::Leased;
 use crate::client::{Destination, Error, ErrorKind, Phase};
 use crate::coding::{DecodeError, DecoderChain};
-use crate::message::{Headers, Request, Response, Source};
+use crate::message::{Headers, Request, Response};
 use crate::spare_buffers;
 use crate::sync::lock;
 use crate::transport::{Pipe, Upgraded, poll_read_buffered};
@@ -97,7 +97,7 @@ impl Download {
             if unread == Some(0) && ready.is_empty() {
                 return (unread, None);
             }
-            response.parts.body.set_source(Source::Unread);
+            response.defer_body();
             (unread, duplex.settings().decompress.then(|| response.decoders(u64::MAX)).flatten())
         });
         let decoding = decoders.map(|decoders| {
@@ -136,16 +136,16 @@ impl Download {
     /// Also if it is longer than [`max_body_size`](crate::client::ClientBuilder::max_body_size).
     /// After an error `response` has no body.
     pub async fn read_body(&mut self, response: &mut Response) -> Result<(), Error> {
-        let body = &mut response.parts.body;
+        let body = response.body_state_mut();
         // Until the body is whole, nothing that has been read may pass for it.
-        body.set_source(Source::Unread);
-        let mut reading = Reading { download: self, read: &mut body.buffer, is_over: false };
+        body.defer();
+        let mut reading = Reading { download: self, read: body.buffered_mut(), is_over: false };
         let result = poll_fn(|cx| reading.download.poll_rest(cx, reading.read)).await;
         reading.is_over = true;
         drop(reading);
         result?;
-        body.source = Source::Buffer;
-        response.parts.trailers.clone_from(&self.trailers);
+        body.complete();
+        response.trailers_mut().clone_from(&self.trailers);
         Ok(())
     }
 

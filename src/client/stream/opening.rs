@@ -15,7 +15,7 @@ use crate::client::balance::Choice;
 use crate::client::call::{Call, Transfer};
 use crate::client::connector::Leased;
 use crate::client::exchange::{Delivery, Step, head};
-use crate::message::{Headers, Request, Response, Source};
+use crate::message::{Headers, Request, Response};
 use crate::sync::WakerSet;
 use crate::transport::Outgoing;
 use crate::wire::Framing;
@@ -128,7 +128,7 @@ impl OpenCall {
         }
         let mut head = opening.request.clone_head();
         if opening.framing != Some(Framing::None) {
-            head.parts.body.set_source(Source::Unread);
+            head.defer_body();
         }
         let mut open = Box::new(Self {
             replay: Replay::new(settings.budget()),

@@ -275,7 +275,7 @@ impl FieldList {
                 && (which != Known::NONE || wire::is_token(name.of(&self.bytes))))
     }
 
-    #[inline(always)]
+    /// Adds a field with a name in the crate's own code, which needs no check.
     pub(super) fn append_literal(&mut self, name: &'static str, value: &[u8]) {
         debug_assert!(wire::is_token(name.as_bytes()));
         match self.validate_value(name.len(), value) {

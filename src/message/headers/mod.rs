@@ -319,12 +319,6 @@ impl Headers {
         self.set(name, value);
     }
 
-    /// Like [`append`](Self::append), for a name in the crate's own code, which needs no check.
-    #[inline(always)]
-    pub(crate) fn append_literal(&mut self, name: &'static str, value: &[u8]) {
-        self.list.append_literal(name, value);
-    }
-
     /// Adds a field whose value is whatever `value` appends to the buffer.
     #[inline]
     pub(crate) fn append_with(&mut self, name: &[u8], value: impl FnOnce(&mut Vec<u8>)) {

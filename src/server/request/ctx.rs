@@ -22,7 +22,6 @@ use super::sink::Sink;
 use super::state::{RequestState, SharedState};
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
-use crate::message::Source;
 use crate::server::core::addr::{NO_ADDR, canonical};
 use crate::server::core::error::{Error, Result};
 use crate::server::core::hooks::ConnectionInfo;
@@ -84,17 +83,17 @@ impl RequestCtx {
     /// another call goes on where this one stopped.
     pub async fn read_body(&mut self) -> io::Result<&[u8]> {
         self.read_start(usize::MAX).await?;
-        self.request.try_body().ok_or_else(|| misuse(self.request.parts.body.absence()))
+        self.request.try_body().ok_or_else(|| misuse(self.request.body_state().absence()))
     }
 
     /// Reads at least `len` bytes of the body into the request, or all of it. The rest stays unread.
     #[inline]
     pub(super) async fn read_start(&mut self, len: usize) -> io::Result<()> {
-        self.request.parts.body.check_not_misread().map_err(misuse)?;
+        self.request.body_state().check_not_misread().map_err(misuse)?;
         if self.has_unread_body()
             && self.memory.read_body(&self.state, &mut self.request, len).await?
         {
-            self.request.parts.body.source = Source::Buffer;
+            self.request.body_state_mut().complete();
         }
         Ok(())
     }
@@ -103,13 +102,13 @@ impl RequestCtx {
     /// response. In a [`streaming`](crate::streaming) handler the pieces come straight from the
     /// connection, and only once: a second handle fails. A body that is in memory already stays there.
     pub fn body_reader(&mut self) -> BodyReader {
-        BodyReader::new(Handle::new(&self.state), self.request.parts_mut())
+        BodyReader::new(Handle::new(&self.state), &mut self.request)
     }
 
     /// Whether the request has a body that nobody has begun to take from the connection.
     #[inline]
     pub fn has_unread_body(&self) -> bool {
-        matches!(self.request.parts.body.source, Source::Unread)
+        self.request.body_state().is_unread()
     }
 
     /// The limit on this request's body, in bytes.
@@ -465,8 +464,8 @@ impl RequestCtx {
     /// Fails if a body that was not in memory has been taken for an empty one.
     #[inline(always)]
     pub(crate) fn check_not_misread(&self) -> Result<(), &'static str> {
-        self.request.parts.body.check_not_misread()?;
-        self.response.parts.body.check_not_misread()
+        self.request.body_state().check_not_misread()?;
+        self.response.body_state().check_not_misread()
     }
 
     /// Whether the response is all that the handler has left.
@@ -568,8 +567,8 @@ impl RequestCtx {
     /// another try gets further.
     fn drop_leftovers(&mut self) {
         while !self.worker.contain("the destructor of a request's value or body", || {
-            self.request.parts.body.reset();
-            self.response.parts.body.reset();
+            self.request.body_state_mut().reset();
+            self.response.body_state_mut().reset();
             self.source.clear();
             self.values.clear();
         }) {}
@@ -580,7 +579,7 @@ impl RequestCtx {
     pub(crate) fn shrink(&mut self) {
         let max = self.worker.config().max_pooled_buffer_size;
         self.request.release_over(max);
-        self.response.parts.release_over(max);
+        self.response.release_over(max);
     }
 }
 

@@ -14,7 +14,7 @@ use super::reader::{BodyReader, Transform};
 use crate::Headers;
 use crate::budget::{Account, Reservation, SMALL};
 use crate::coding::{Coding, DecodeError, Decoder, Progress, UndecodableRequest, decode_small};
-use crate::message::{Source, URLENCODED};
+use crate::message::URLENCODED;
 use crate::transport::misuse;
 use crate::wire::ProtocolError;
 
@@ -73,18 +73,14 @@ impl RequestCtx {
             let mut reader = self.decode_on(self.account())?;
             let limit = self.max_body_size();
             let mut memory = Reservation::new(Some(self.account()));
-            let body = &mut self.request.parts_mut().body;
-            body.set_source(Source::Spent);
-            let mut decoded = mem::take(&mut body.buffer);
+            let body = self.request.body_state_mut();
+            body.spend();
+            let mut decoded = mem::take(body.buffered_mut());
             while let Some(piece) = reader.chunk().await? {
                 memory.grow(&mut decoded, piece.len(), None, limit).await?;
                 decoded.extend_from_slice(piece);
             }
-            let parts = self.request.parts_mut();
-            parts.body.clear();
-            parts.body.buffer = decoded;
-            parts.trailers.clone_from(reader.trailers());
-            parts.describe_coding(Coding::Identity);
+            self.request.set_decoded_body(decoded, reader.trailers());
             drop(reader);
             self.adopt_decoded_body(memory).await?;
         }
@@ -95,8 +91,8 @@ impl RequestCtx {
     /// wait for memory, so such a body is decoded before a plain handler is called.
     #[inline]
     pub(crate) fn has_coded_input(&self) -> bool {
-        let body = &self.request.parts.body;
-        !(body.is_buffer() && body.buffer.is_empty()) && self.is_body_coded_input()
+        let body = self.request.body_state();
+        !(body.is_buffer() && body.buffered().is_empty()) && self.is_body_coded_input()
     }
 
     fn is_body_coded_input(&self) -> bool {
@@ -149,9 +145,9 @@ impl RequestCtx {
 
     /// As much of the body as is in memory.
     fn body_start(&self) -> io::Result<&[u8]> {
-        let body = &self.request.parts.body;
+        let body = self.request.body_state();
         match self.has_unread_body() {
-            true => Ok(&body.buffer),
+            true => Ok(body.buffered()),
             false => body.bytes().ok_or_else(|| misuse(body.absence())),
         }
     }

@@ -66,7 +66,7 @@ impl Detached {
         self.response.take_if(|response| response.trailers().is_empty() && !has_hook);
         if let Some(response) = &mut self.response {
             // The body has been sent, and its capacity must not be held while the stream waits.
-            response.parts.body.buffer = Vec::new();
+            *response.body_state_mut().buffered_mut() = Vec::new();
         }
         self.memory = None;
         Ok(writer)
@@ -168,7 +168,7 @@ impl DetachedFn {
         let own = state.borrow_mut().split_off();
         let config = own.worker().config();
         let request = config.hooks_need_request().then(|| {
-            request.parts_mut().clear_content();
+            request.clear_content();
             Box::new(request.clone())
         });
         let mut kept = Values::default();
@@ -178,7 +178,8 @@ impl DetachedFn {
             kept.insert(trace);
         }
         let mut copy = Box::new(response.clone());
-        copy.parts.body.source = std::mem::take(&mut response.parts.body.source);
+        copy.body_state_mut().swap_source(response.body_state_mut());
+        response.body_state_mut().clear();
         let state = Rc::new(RefCell::new(own));
         let response = Some(copy);
         let detached =

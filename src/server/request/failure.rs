@@ -25,7 +25,7 @@ pub(super) fn of_result(
     match result {
         Ok(()) if state.exchange.response_has_begun() => None,
         Ok(()) => {
-            let sendable = response.parts.body.check().map_err(misuse);
+            let sendable = response.body_state().check().map_err(misuse);
             Some(check_final(response).and(sendable).err()?.into())
         }
         Err(error) if is_declined_write(state, &error) => None,
@@ -58,10 +58,10 @@ pub(super) fn answer(
         status if status.as_u16() < 300 => StatusCode::INTERNAL_SERVER_ERROR,
         status => status,
     };
-    response.parts.headers.forget_refusal();
-    response.parts.body.reset();
+    response.headers_mut().forget_refusal();
+    response.body_state_mut().reset();
     // Middleware may have failed just short of removing a secret from a relayed response.
-    response.parts.headers.keep_only_programs();
+    response.headers_mut().keep_only_programs();
     match error.is_public() {
         true => response.error(status, &error),
         false => response.error(status, phrase(status)),

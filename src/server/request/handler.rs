@@ -207,7 +207,7 @@ impl<'a> Next<'a> {
     #[inline]
     pub async fn run(self, ctx: &mut RequestCtx) -> Result {
         // The middleware may have let the request pass only because it saw an empty body.
-        ctx.request.parts.body.check_not_misread().map_err(misuse)?;
+        ctx.request.body_state().check_not_misread().map_err(misuse)?;
         run_erased(self.0, ctx).await
     }
 

@@ -41,7 +41,7 @@ impl ContextMemory {
     ) -> io::Result<bool> {
         let mut covered = 0;
         loop {
-            let len = request.parts.body.buffer.len();
+            let len = request.body_state().buffered().len();
             let left = state.borrow().exchange.body_left();
             if len >= enough && left != Some(0) {
                 return Ok(false);
@@ -51,17 +51,15 @@ impl ContextMemory {
             let is_large = left.unwrap_or(0).saturating_add(len as u64) > SMALL as u64;
             if is_large && len + next_read(left) > covered {
                 self.make_room(state, request, left).await?;
-                covered = request.parts.body.buffer.capacity();
+                covered = request.body_state().buffered().capacity();
             }
-            let parts = request.parts_mut();
-            let read = poll_fn(|cx| {
-                state.borrow_mut().poll_body(cx, &mut parts.body.buffer, &mut parts.trailers)
-            });
+            let (body, trailers) = request.content_mut();
+            let read = poll_fn(|cx| state.borrow_mut().poll_body(cx, body, trailers));
             if read.await? == 0 {
                 break;
             }
         }
-        match request.parts.body.buffer.len() {
+        match request.body_state().buffered().len() {
             ..=MAX_UNEXAMINED => Ok(true),
             _ => self.cover_form(state, request).await.map(|()| true),
         }
@@ -77,7 +75,7 @@ impl ContextMemory {
         if !request.media_type().is_some_and(|media_type| media_type.is(URLENCODED)) {
             return Ok(());
         }
-        let body = &request.parts.body.buffer;
+        let body = request.body_state().buffered();
         let fields = Args::memory_for(body);
         if body.len() <= SMALL && fields <= MAX_SMALL_FORM {
             return Ok(());
@@ -94,7 +92,7 @@ impl ContextMemory {
         left: Option<u64>,
     ) -> io::Result<()> {
         let limit = state.borrow().exchange.limits().max_body_size;
-        let len = request.parts.body.buffer.len() as u64;
+        let len = request.body_state().buffered().len() as u64;
         let total = left.map(|left| left.saturating_add(len));
         if total.is_some_and(|total| total > limit)
             || state.borrow().exchange.body_failure().is_some()
@@ -103,7 +101,7 @@ impl ContextMemory {
             return Ok(());
         }
         let max = total.unwrap_or(limit.saturating_add(SMALL as u64));
-        let buffer = &mut request.parts.body.buffer;
+        let buffer = request.body_state_mut().buffered_mut();
         self.reservation(state).grow(buffer, next_read(left), total, max).await
     }
 
@@ -134,9 +132,9 @@ impl ContextMemory {
             // This also lets go of a body that a reader has shared.
             request.release_over(config.max_pooled_buffer_size);
         }
-        let shared = request.try_body().filter(|_| !request.parts.body.is_buffer());
+        let shared = request.try_body().filter(|_| !request.body_state().is_buffer());
         let bytes = shared.map_or(0, <[u8]>::len) + request.large_capacity();
-        reservation.set((bytes + response.parts.body.large_capacity()) as u64);
+        reservation.set((bytes + response.body_state().large_capacity()) as u64);
     }
 
     /// What covers `response`, for a detached function that takes that along without the request.
@@ -158,7 +156,7 @@ impl ContextMemory {
     /// Whether [`Self::release`] has nothing to do after a response that took no filter.
     #[inline(always)]
     pub(super) fn is_small(&self, request: &Request, response: &Response) -> bool {
-        self.body.is_none() && request.is_small() && response.parts.body.is_small()
+        self.body.is_none() && request.is_small() && response.body_state().is_small()
     }
 
     /// Gives back what the request held. Its large buffers are kept only while the worker has room
@@ -172,10 +170,10 @@ impl ContextMemory {
         let state = &mut *state.borrow_mut();
         for max in [self.worker.config().max_pooled_buffer_size, SMALL] {
             request.release_over(max);
-            response.parts.release_over(max);
+            response.release_over(max);
             state.release_over(max);
             let large = request.large_capacity()
-                + response.parts.body.large_capacity()
+                + response.body_state().large_capacity()
                 + state.large_capacity();
             if self.kept.keep(large) {
                 break;

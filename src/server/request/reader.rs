@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 use super::handle::Handle;
 use crate::Headers;
 use crate::budget::{Reservation, SMALL};
-use crate::message::{Parts, Source};
+use crate::message::Request;
 use crate::transport::{misuse, poll_read_buffered};
 
 /// A request's body as it arrives. See [`RequestCtx::body_reader`](super::RequestCtx::body_reader).
@@ -54,30 +54,31 @@ impl BodyReader {
         Self { handle, piece: Vec::new(), taken: 0, rest, trailers: Headers::new(), _copy: None }
     }
 
-    pub(super) fn new(handle: Handle, request: &mut Parts) -> Self {
+    pub(super) fn new(handle: Handle, request: &mut Request) -> Self {
         let spare = handle.try_get().map(|mut state| state.replace_piece(Vec::new()));
-        let (mut piece, mut trailers) = (spare.unwrap_or_default(), Headers::new());
+        let mut piece = spare.unwrap_or_default();
         piece.clear();
-        let body = &mut request.body;
+        let mut trailers = Headers::new();
+        let body = request.body_state();
         let mut copy = None;
         let rest = if let Err(cause) = body.check_not_misread() {
             Rest::Absent(cause)
         } else if let Some(whole) = body.bytes() {
-            trailers.clone_from(&request.trailers);
+            trailers.clone_from(request.trailers());
             copy = reserve_copy(&handle, whole.len());
             if whole.len() <= SMALL || copy.is_some() {
                 piece.extend_from_slice(whole);
                 Rest::Nothing
             } else {
-                body.share().map_or(Rest::Nothing, Rest::InMemory)
+                request.share_body().map_or(Rest::Nothing, Rest::InMemory)
             }
-        } else if let Source::Unread = body.source {
-            if !body.buffer.is_empty() {
+        } else if body.is_unread() {
+            if !body.buffered().is_empty() {
                 // A peek, or a `read_body` that was cancelled, has left the start here, or all of it.
-                std::mem::swap(&mut piece, &mut body.buffer);
-                trailers.clone_from(&request.trailers);
+                std::mem::swap(&mut piece, request.body_state_mut().buffered_mut());
+                trailers.clone_from(request.trailers());
             }
-            body.set_source(Source::Spent);
+            request.body_state_mut().spend();
             Rest::OnConnection
         } else {
             Rest::Absent(body.absence())

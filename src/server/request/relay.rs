@@ -27,7 +27,7 @@ impl RequestCtx {
     /// The length of a body that is [still unread](Self::has_unread_body), if that is known.
     pub fn unread_len(&self) -> Option<u64> {
         let left = self.state().borrow().exchange.body_left()?;
-        Some(left.saturating_add(self.request.parts.body.buffer.len() as u64))
+        Some(left.saturating_add(self.request.body_state().buffered().len() as u64))
     }
 
     /// Whether the client holds its body back until it gets `100 Continue`. The first read sends that.

@@ -23,7 +23,7 @@ pub(super) async fn rest(
         let len = apply_filters(state, response).await?;
         state.borrow_mut().queue_head(response, len, delivery)?;
         if state.borrow().exchange.is_in_body() {
-            send_body(&mut response.parts.body, &mut BodyWriter::new(Handle::new(state))).await?;
+            send_body(response.body_state_mut(), &mut BodyWriter::new(Handle::new(state))).await?;
         }
     }
     poll_fn(|cx| Poll::Ready(state.borrow_mut().finish(cx, response.trailers()))).await
@@ -41,11 +41,11 @@ pub(super) async fn open_stream(
         match response.try_body() {
             Some(start) => writer.write_all(start).await?,
             // Boxed, since a waiting event stream should not carry room for this.
-            None => Box::pin(send_body(&mut response.parts.body, &mut writer)).await?,
+            None => Box::pin(send_body(response.body_state_mut(), &mut writer)).await?,
         }
     }
     opening.succeed();
-    response.parts.body.clear();
+    response.body_state_mut().clear();
     Ok(writer)
 }
 
@@ -98,8 +98,8 @@ pub(super) async fn before_upgrade(
 
 /// Whether `response` can answer a request without a hijack.
 pub(super) fn check_final(response: &Response) -> io::Result<()> {
-    response.parts.check().map_err(misuse)?;
-    response.parts.body.check_not_misread().map_err(misuse)?;
+    response.check_fields().map_err(misuse)?;
+    response.body_state().check_not_misread().map_err(misuse)?;
     if response.status().is_informational() {
         return Err(misuse("a 1xx status is no final answer; for 101, call `ctx.hijack()`"));
     }
@@ -135,8 +135,7 @@ async fn apply_filters(state: &SharedState, response: &mut Response) -> io::Resu
             Some(body) if body.len() > MAX_FILTERED_AT_ONCE => {}
             Some(body) if !is_omitted => {
                 let filtered = filters.run(body, Stage::Finish)?;
-                response.parts.body.clear();
-                std::mem::swap(filtered, &mut response.parts.body.buffer);
+                *filtered = response.body_state_mut().replace(std::mem::take(filtered));
                 filters.clear();
                 return Ok(response.body_len());
             }
@@ -144,8 +143,7 @@ async fn apply_filters(state: &SharedState, response: &mut Response) -> io::Resu
         }
     }
     let filtered = Box::pin(filter_in_turns(state, response.body())).await?;
-    response.parts.body.clear();
-    response.parts.body.buffer = filtered;
+    response.body_state_mut().replace(filtered);
     Ok(response.body_len())
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A handler leaves the head in the response, and a [`BodySource`] in the context. The head
 //! is sent only when all middleware has returned, so that can edit it or put another body in its place.
-//! The response says [`Source::Relayed`] for as long as the source is its body.
+//! The response has its serial for as long as the source is its body.
 
 use http::StatusCode;
 
@@ -13,7 +13,6 @@ use super::sink::{Collector, Sink, too_large};
 use super::writer::BodyWriter;
 use crate::Trace;
 use crate::budget::Reservation;
-use crate::message::Source;
 use crate::server::core::error::Result;
 use crate::server::protocol::interface::Delivery;
 use crate::transport::{misuse, send_body};
@@ -134,14 +133,14 @@ impl RequestCtx {
         let memory = Reservation::new(Some(self.state().borrow_mut().account()));
         let mut collector = Collector::new(len, limit, memory);
         if self.has_relayed_body() {
-            let tail = std::mem::take(&mut self.response.parts.body.tail);
-            self.response.parts.body.set_source(Source::Spent);
+            let tail = self.response.body_state_mut().take_tail();
+            self.response.body_state_mut().spend();
             let mut sink = Sink::to_memory(collector);
             self.run_source(Job::Pump(&mut sink)).await?;
             sink.write_all(&tail).await?;
             collector = sink.into_collector();
         } else {
-            send_body(&mut self.response.parts.body, &mut collector).await?;
+            send_body(self.response.body_state_mut(), &mut collector).await?;
         }
         let (bytes, memory) = collector.finish();
         let is_omitted = self.state().borrow().exchange.answers_head()
@@ -149,8 +148,7 @@ impl RequestCtx {
         if !is_omitted && len.is_some_and(|len| len != bytes.len() as u64) {
             return Err(misuse("the response's body does not have its declared length").into());
         }
-        self.response.parts.body.clear();
-        self.response.parts.body.buffer = bytes;
+        self.response.body_state_mut().replace(bytes);
         self.hold_until_sent(memory);
         Ok(())
     }
@@ -167,7 +165,7 @@ impl RequestCtx {
     /// The room for a source is reused by the next of its type, so this does not allocate.
     pub fn set_body_source(&mut self, source: impl BodySource, len: Option<u64>) {
         let serial = self.source_slot().fill(Some(source));
-        self.response.parts.body.set_source(Source::Relayed { serial, len });
+        self.response.body_state_mut().set_relayed(serial, len);
     }
 
     /// Keeps `source` only for the [rest of its upload](BodySource::finish_upload), since the response has
@@ -178,7 +176,7 @@ impl RequestCtx {
 
     /// Whether the response's body is the source that this context has.
     pub(super) fn has_relayed_body(&mut self) -> bool {
-        let Source::Relayed { serial, .. } = self.response.parts.body.source else { return false };
+        let Some(serial) = self.response.body_state().relayed_serial() else { return false };
         self.source_slot().holds(serial)
     }
 
@@ -215,8 +213,8 @@ impl RequestCtx {
         let is_relayed = self.has_relayed_body();
         let mut tail = Vec::new();
         if is_relayed {
-            tail = std::mem::take(&mut self.response.parts.body.tail);
-            self.response.parts.body.clear();
+            tail = self.response.body_state_mut().take_tail();
+            self.response.body_state_mut().clear();
         }
         if !tail.is_empty()
             && let Some(declared) = self.response.content_length()

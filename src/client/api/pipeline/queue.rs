@@ -121,9 +121,8 @@ impl Queue {
     fn free(&self, index: usize) {
         let mut state = lock(&self.state);
         let entry = &mut state.entries[index];
-        entry.request.reset();
-        entry.request.parts.release_over(KEPT);
-        entry.response.parts.release_over(KEPT);
+        entry.request.reset_and_shrink(KEPT);
+        entry.response.release_over(KEPT);
         state.free.push(index);
         drop(state);
         self.permits.add_permits(1);

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use http::{Method, Version};
+use http::Method;
 use tokio::runtime;
 use tokio::time::Instant;
 
@@ -119,7 +119,7 @@ impl Http2Stream {
             if let Some(size) = untried {
                 state.begin_trial(exchange.key, size);
             }
-            state.endpoint[exchange.key].user.is_relayed = request.parts.is_relayed;
+            state.endpoint[exchange.key].user.is_relayed = request.is_relayed();
             state.memory.widen(&mut state.endpoint, exchange.key);
             exchange.reads = Some(state.liveness.reads());
             Ok(())
@@ -434,7 +434,7 @@ impl StreamState {
         while self.reading == Reading::Body
             && (delivery == Delivery::Buffered || state.endpoint[self.key].inbox.is_done())
         {
-            let content = (&mut response.parts.body.buffer, &mut response.parts.trailers);
+            let content = response.content_mut();
             std::task::ready!(self.read_body(state, content, usize::MAX))?;
         }
         Poll::Ready(Ok(()))
@@ -456,9 +456,7 @@ impl StreamState {
         };
         let status =
             status.map_err(|refusal| Error::new(ErrorKind::Protocol, Phase::Head, refusal))?;
-        response.set_status(status).parts.version = Version::HTTP_2;
-        response.parts.headers.clone_from(&stream.user.headers);
-        response.parts.clear_content();
+        response.receive_http2(status, &stream.user.headers);
         let timings = self.stopwatch.as_deref().map(|&Stopwatch { timings, began }| Timings {
             first_byte: began.elapsed(),
             ..timings

@@ -14,7 +14,6 @@ use std::time::Duration;
 use http::{Method, StatusCode};
 
 use super::timed_io::TimedIo;
-use crate::message::Source;
 use crate::message::end_body;
 use crate::server::core::hooks::ConnectionInfo;
 use crate::server::core::peer::Peer;
@@ -230,7 +229,7 @@ impl Http1Connection {
             Some(left) => reads_on && self.incoming.received().saturating_add(left) <= limit,
             None if head.delivery == Delivery::Streamed => reads_on,
             // The response's reader may be fed from the request's body.
-            None if matches!(head.response.parts.body.source, Source::Reader { .. }) => false,
+            None if head.response.body_state().is_reader() => false,
             None => self.discard_what_has_arrived(),
         }
     }
