@@ -5,6 +5,7 @@ mod readings;
 pub(super) mod rivals;
 mod tree;
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::{fmt, io};
 
@@ -409,13 +410,13 @@ impl<T: Threading> Router<T> {
 
     /// Fails with `error`, from inside the layers.
     async fn refuse(&self, ctx: &mut RequestCtx, error: Error) -> Result {
-        let mut layers = self.layers.clone();
+        let mut layers = Cow::from(&self.layers);
         let mut allow = None;
         if error.status() == StatusCode::METHOD_NOT_ALLOWED {
             let path = below(ctx.request.path(), ctx.request.mount_depth());
             allow = Some(self.root.allowed(path).join(", "));
             if let Some(merged) = self.root.find_any(path, |endpoint| endpoint.path_layers > 0) {
-                layers.extend_from_slice(&merged.layers[..merged.path_layers]);
+                layers.to_mut().extend_from_slice(&merged.layers[..merged.path_layers]);
             }
         }
         let refusal = Refusal { error: Cell::new(Some(error)), allow };
@@ -453,8 +454,7 @@ impl<T: Threading> Handler for Router<T> {
                 endpoint.handler.handle(ctx).await
             }
             Ok(endpoint) => self.layers.handle(ctx, Next::new(endpoint)).await,
-            // Boxed, so that a request which has a route does not carry room for this.
-            Err(error) => Box::pin(self.refuse(ctx, error)).await,
+            Err(error) => self.refuse(ctx, error).await,
         };
         // Middleware may go on to offer the request to another handler.
         ctx.request.set_mount_depth(depth);
