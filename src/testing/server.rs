@@ -1,4 +1,6 @@
 //! [`TestServer`]: a server whose connections are pipes, and whose thread is the test's.
+//!
+//! What spawns a task is `#[inline]`, so that it is compiled only into the programs that use it.
 
 use std::fmt;
 use std::future::pending;
@@ -118,11 +120,13 @@ impl TestServer {
     /// # Panics
     ///
     /// Outside a tokio runtime.
+    #[inline]
     pub fn connect(&self) -> DuplexStream {
         self.connect_from(self.remote_addr)
     }
 
     /// Like [`connect`](Self::connect), from `addr`.
+    #[inline]
     pub fn connect_from(&self, addr: impl Into<SocketAddr>) -> DuplexStream {
         let (ours, theirs) = pipe();
         self.tasks.spawn_local(self.server.serve_connection_from(theirs, addr.into()));
@@ -174,6 +178,7 @@ impl TestServer {
             .build_host("localhost")
     }
 
+    #[inline]
     fn with_tasks(tasks: LocalSet, server: LocalServer) -> Self {
         let listener = MemoryListener::new();
         let dialer = listener.dialer();
@@ -184,6 +189,7 @@ impl TestServer {
 
 /// Keeps all settings but those about threads.
 impl From<Server> for TestServer {
+    #[inline]
     fn from(server: Server) -> Self {
         let tasks = LocalSet::new();
         // As on a worker, whatever makes the handler may spawn local tasks.
@@ -196,6 +202,7 @@ impl From<Server> for TestServer {
 }
 
 impl From<LocalServer> for TestServer {
+    #[inline]
     fn from(server: LocalServer) -> Self {
         Self::with_tasks(LocalSet::new(), server)
     }

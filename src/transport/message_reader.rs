@@ -87,6 +87,7 @@ impl MessageReader {
 /// Requests.
 impl MessageReader {
     /// Parses the request at the front of `input`, and returns its length. Needs no runtime.
+    #[inline] // Compiled only into the programs that use it, like the generic methods.
     pub fn parse_request(&mut self, input: &[u8], request: &mut Request) -> io::Result<usize> {
         let mut rest = input;
         match at_once(self.read_request(&mut rest, request))? {
@@ -159,6 +160,7 @@ impl MessageReader {
 impl MessageReader {
     /// Parses the response at the front of `input`, and returns its length. A body of no declared
     /// length is all the rest. Needs no runtime.
+    #[inline]
     pub fn parse_response(
         &mut self,
         input: &[u8],

@@ -1,6 +1,7 @@
 //! The thread that watches over a server: for signals, for the deadline of a shutdown, and for the
 //! moment to trim the heap. It runs no handler, so nothing that blocks a worker can delay it.
 
+use std::future::pending;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use tokio::sync::watch;
 
 use super::heap::HeapTrimmer;
 use super::thread::TRIM_PERIOD;
-use crate::select::{Either, select};
+use crate::select::{Either, race, select};
 use crate::server::core::shared::ServerShared;
 use crate::transport::sys;
 
@@ -32,14 +33,10 @@ impl Supervisor {
             builder.enable_io();
         }
         builder.enable_time().build()?.block_on(async {
-            if self.stop_on_signals {
-                tokio::spawn(stop_on(Signals::new()?, Arc::clone(&self.server)));
-            }
-            if self.server.config().trim_heap {
-                tokio::spawn(trim_heap(Arc::clone(&self.server)));
-            }
+            let signals = self.stop_on_signals.then(Signals::new).transpose()?;
             ready();
-            self.until_stopped().await;
+            let chores = race(stop_on(signals, &self.server), trim_heap(&self.server));
+            race(self.until_stopped(), chores).await;
             self.report_cuts()
         })
     }
@@ -74,7 +71,11 @@ impl Supervisor {
     }
 }
 
-async fn trim_heap(server: Arc<ServerShared>) {
+/// Never returns.
+async fn trim_heap(server: &ServerShared) {
+    if !server.config().trim_heap {
+        return pending().await;
+    }
     let mut trimmer = HeapTrimmer::new(server.config().memory_budget);
     loop {
         tokio::time::sleep(TRIM_PERIOD).await;
@@ -84,12 +85,15 @@ async fn trim_heap(server: Arc<ServerShared>) {
     }
 }
 
-async fn stop_on(mut signals: Signals, server: Arc<ServerShared>) {
+/// Never returns.
+async fn stop_on(signals: Option<Signals>, server: &ServerShared) {
+    let Some(mut signals) = signals else { return pending().await };
     for timeout in [server.config().shutdown_timeout, Duration::ZERO] {
         signals.next().await;
         server.shut_down_within(timeout);
         tracing::info!(?timeout, "shutting down on a signal");
     }
+    pending().await
 }
 
 #[cfg(unix)]
