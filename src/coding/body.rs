@@ -118,7 +118,8 @@ mod tests {
         for window_log in 10..=24 {
             let mut writer = brotli::CompressorWriter::new(Vec::new(), 4096, 5, window_log);
             writer.write_all(text.as_bytes()).and_then(|()| writer.flush()).unwrap();
-            let (packed, len) = (writer.into_inner(), text.len() as u64);
+            let packed = writer.into_inner();
+            let len = text.len() as u64;
 
             let mut out = Vec::new();
             assert!(decode_small(Coding::Brotli, len, &packed, &mut out), "{window_log}");

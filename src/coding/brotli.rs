@@ -112,7 +112,8 @@ impl Compressor {
         let state = &mut self.state;
         state.m8.free_cell(mem::take(&mut state.commands_));
         state.m8.free_cell(mem::take(&mut state.storage_));
-        (state.cmd_alloc_size_, state.storage_size_) = (0, 0);
+        state.cmd_alloc_size_ = 0;
+        state.storage_size_ = 0;
     }
 
     /// The crate's own table for this quality takes 512 KiB, and no parameter changes that. This is
@@ -149,7 +150,8 @@ impl Compressor {
             Flush::Sync => BrotliEncoderOperation::BROTLI_OPERATION_FLUSH,
             Flush::Finish => BrotliEncoderOperation::BROTLI_OPERATION_FINISH,
         };
-        let (mut left, mut read) = (input.len(), 0);
+        let mut left = input.len();
+        let mut read = 0;
         loop {
             // Given no room, it keeps its output until we take it, and no room needs zeroing.
             let accepted = self.state.compress_stream(
@@ -203,7 +205,8 @@ pub(super) struct Decompressor {
 
 impl Decompressor {
     pub(super) fn new() -> Self {
-        let (bytes, offsets) = (Recycler::default(), Recycler::default());
+        let bytes = Recycler::default();
+        let offsets = Recycler::default();
         // Only the strict state refuses the "large window" extension, which can ask for 1 GiB.
         let state = BrotliState::new_strict(bytes, offsets, Recycler::fitted_to(MAX_CODE_GROUP));
         Self { state, ended: false }

@@ -99,7 +99,8 @@ impl DecodeEngine for Inflater {
             (Stream::Unknown, [first, ..]) => self.open(first & 0x8F == 0x08),
             (Stream::Open, _) => {}
         }
-        let (read, written) = (self.inflate.total_in(), self.inflate.total_out());
+        let read = self.inflate.total_in();
+        let written = self.inflate.total_out();
         if self.inflate.decompress(input, out, FlushDecompress::None).ok()? == Status::StreamEnd {
             self.stream = Stream::Ended;
         }
@@ -203,7 +204,8 @@ impl DecodeEngine for GzipInflater {
     fn step(&mut self, input: &[u8], out: &mut [u8]) -> Option<Progress> {
         let mut progress = Progress::default();
         loop {
-            let (input, out) = (&input[progress.read..], &mut out[progress.written..]);
+            let input = &input[progress.read..];
+            let out = &mut out[progress.written..];
             if self.part == Part::Body {
                 let body = self.body.step(input, out)?;
                 self.crc.update(&out[..body.written]);

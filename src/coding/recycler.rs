@@ -45,7 +45,8 @@ impl Recycler {
 
     /// The capacity of the block for `len` items, if such blocks are kept.
     fn capacity_for<T>(&self, len: usize) -> Option<usize> {
-        let (slack, extra) = (SLACK / size_of::<T>(), self.extra_size / size_of::<T>());
+        let slack = SLACK / size_of::<T>();
+        let extra = self.extra_size / size_of::<T>();
         let rounded = len.saturating_sub(slack).next_power_of_two() + slack;
         let capacity = if len <= extra { rounded.min(extra) } else { rounded };
         (len > 0 && capacity <= MAX_BLOCK / size_of::<T>()).then_some(capacity)

@@ -123,7 +123,8 @@ impl DecodeEngine for Decompressor {
         if self.between_frames && Header::parse(input) == Header::Refused {
             return None;
         }
-        let (mut input, mut out) = (InBuffer::around(input), OutBuffer::around(out));
+        let mut input = InBuffer::around(input);
+        let mut out = OutBuffer::around(out);
         self.between_frames = self.context.decompress_stream(&mut out, &mut input).ok()? == 0;
         self.may_hold_output = !self.between_frames && out.pos() == out.capacity();
         Some(Progress { read: input.pos(), written: out.pos() })
@@ -139,7 +140,8 @@ impl DecodeEngine for Decompressor {
 
     fn reset(&mut self) {
         self.context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
-        (self.between_frames, self.may_hold_output) = (true, false);
+        self.between_frames = true;
+        self.may_hold_output = false;
     }
 
     fn memory(&self) -> u64 {
@@ -166,7 +168,8 @@ impl Header {
             [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => 0,
             // The window is the content, whose size follows the dictionary's id.
             [0x28, 0xB5, 0x2F, 0xFD, flags, ref rest @ ..] if flags & SINGLE_SEGMENT != 0 => {
-                let (start, len) = ([0, 1, 2, 4][usize::from(flags & 3)], 1 << (flags >> 6));
+                let start = [0, 1, 2, 4][usize::from(flags & 3)];
+                let len = 1 << (flags >> 6);
                 let Some(size) = rest.get(start..start + len) else { return Self::Cut };
                 let size = size.iter().rfold(0, |size, &byte| size << 8 | u64::from(byte));
                 if len == 2 { size + 256 } else { size }

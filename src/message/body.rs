@@ -161,7 +161,8 @@ impl Body {
     #[track_caller]
     fn note_misread(&self) {
         if !self.is_misread.swap(true, Relaxed) {
-            let (at, cause) = (Location::caller(), self.absence());
+            let at = Location::caller();
+            let cause = self.absence();
             tracing::error!(%at, cause, "a body was used that is not in memory");
         }
     }

@@ -281,7 +281,8 @@ impl BufferedIo {
     #[cfg(feature = "websocket")]
     pub(crate) fn discard_output(&mut self) {
         self.output.clear();
-        (self.written, self.unflushed) = (0, false);
+        self.written = 0;
+        self.unflushed = false;
     }
 }
 
@@ -373,7 +374,8 @@ impl BufferedIo {
 
     #[inline]
     pub(crate) fn activity(&self) -> Activity<'_> {
-        let (read, written) = (self.bytes_read, self.bytes_written);
+        let read = self.bytes_read;
+        let written = self.bytes_written;
         Activity { stream: &self.stream, read, written, has_output: self.has_output() }
     }
 }
@@ -386,7 +388,9 @@ impl BufferedIo {
     pub(crate) fn clear(&mut self) {
         self.input.clear();
         self.output.clear();
-        (self.consumed, self.written, self.unflushed) = (0, 0, false);
+        self.consumed = 0;
+        self.written = 0;
+        self.unflushed = false;
     }
 
     /// Borrows each buffer that it lacks.
@@ -434,7 +438,8 @@ impl BufferedIo {
     #[inline]
     pub(crate) fn release_over(&mut self, max: usize) {
         if self.input.capacity() > max && self.input().is_empty() {
-            (self.input, self.consumed) = (Vec::new(), 0);
+            self.input = Vec::new();
+            self.consumed = 0;
         }
         if self.output.capacity() > max && self.output.is_empty() {
             self.output = Vec::new();

@@ -227,7 +227,8 @@ impl Linger {
             else {
                 return;
             };
-            let (input, len) = (scratch.filled(), scratch.filled().len() - self.recent.len());
+            let input = scratch.filled();
+            let len = scratch.filled().len() - self.recent.len();
             self.has_input_ended = read.is_err() || len == 0;
             self.discarded += len as u64;
             self.recent.copy_from_slice(&input[len..]);

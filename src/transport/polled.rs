@@ -57,7 +57,9 @@ impl PolledSocket {
     /// Takes a non-blocking socket, which counts as ready until a call shows otherwise.
     pub(crate) fn new(socket: Socket, kind: SocketKind, registration: Registration) -> Self {
         let Registration { registry, token } = registration;
-        let (input, reader, writer) = (Input::Bytes, None, None);
+        let input = Input::Bytes;
+        let reader = None;
+        let writer = None;
         Self {
             socket,
             kind,
@@ -106,7 +108,8 @@ impl PolledSocket {
     }
 
     fn wake(&mut self) {
-        let (is_readable, is_writable) = (self.is_readable(), self.is_writable);
+        let is_readable = self.is_readable();
+        let is_writable = self.is_writable;
         self.reader.take_if(|_| is_readable).into_iter().for_each(Waker::wake);
         self.writer.take_if(|_| is_writable).into_iter().for_each(Waker::wake);
     }
@@ -144,7 +147,8 @@ impl PolledSocket {
     /// Like [`Self::watch_input`], for a socket that no task waits on any more.
     #[inline]
     pub(crate) fn park(&mut self) -> io::Result<()> {
-        (self.reader, self.writer) = (None, None);
+        self.reader = None;
+        self.writer = None;
         self.watch_input()
     }
 
@@ -237,7 +241,8 @@ impl PolledSocket {
 
     /// Adds `interest` to what the poller reports. It reports at once what is ready already.
     fn watch(&mut self, interest: Interest) -> io::Result<()> {
-        let (fd, token) = (self.socket.as_raw_fd(), Token(self.token as usize));
+        let fd = self.socket.as_raw_fd();
+        let token = Token(self.token as usize);
         match self.watched {
             None => self.registry.register(&mut SourceFd(&fd), token, interest)?,
             Some(watched) if watched | interest == watched => return Ok(()),

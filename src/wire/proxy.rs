@@ -89,13 +89,15 @@ where
     Ip: std::str::FromStr + Into<IpAddr>,
 {
     let mut ip = || str::from_utf8(words.next()?).ok()?.parse::<Ip>().ok();
-    let (source, destination) = (ip()?, ip()?);
+    let source = ip()?;
+    let destination = ip()?;
     let mut port = || match words.next()? {
         // A leading zero is forbidden, since some would read the number as octal.
         [b'0', _, ..] => None,
         digits => u16::try_from(parse_decimal(digits)?).ok(),
     };
-    let (source, destination) = ((source, port()?).into(), (destination, port()?).into());
+    let source = (source, port()?).into();
+    let destination = (destination, port()?).into();
     words.next().is_none().then_some(Relayed { source, destination })
 }
 

@@ -41,7 +41,8 @@ pub fn eq_literal(left: &[u8], right: &[u8]) -> bool {
 #[inline(always)]
 pub fn append<const N: usize>(out: &mut Vec<u8>, pieces: [&[u8]; N]) {
     out.reserve(pieces.iter().fold(0, |sum, piece| piece.len().saturating_add(sum)));
-    let (start, mut len) = (out.as_mut_ptr(), out.len());
+    let start = out.as_mut_ptr();
+    let mut len = out.len();
     for piece in pieces {
         // SAFETY: `reserve` has made room for all the pieces, or panicked if their sum saturated.
         // None of them lies in `out`, which is borrowed mutably.
@@ -58,7 +59,8 @@ pub fn append<const N: usize>(out: &mut Vec<u8>, pieces: [&[u8]; N]) {
 fn all_words(left: &[u8], right: &[u8], test: impl Fn(u64, u64) -> bool) -> bool {
     let word = |bytes: &[u8; 8]| u64::from_ne_bytes(*bytes);
     let ends = |bytes: &[u8]| {
-        let (first, last) = (*bytes.first_chunk()?, *bytes.last_chunk()?);
+        let first = *bytes.first_chunk()?;
+        let last = *bytes.last_chunk()?;
         Some(u64::from(u32::from_ne_bytes(first)) << 32 | u64::from(u32::from_ne_bytes(last)))
     };
     let few = |bytes: &[u8]| match *bytes {
@@ -68,14 +70,16 @@ fn all_words(left: &[u8], right: &[u8], test: impl Fn(u64, u64) -> bool) -> bool
     };
     if let (Some(left_last), Some(right_last)) = (left.last_chunk(), right.last_chunk()) {
         // A plain loop, since an iterator's is not always inlined, and then literals do not fold.
-        let (mut left, mut right) = (left, right);
+        let mut left = left;
+        let mut right = right;
         while let (Some((one, left_rest @ [_, ..])), Some((other, right_rest))) =
             (left.split_first_chunk(), right.split_first_chunk())
         {
             if !test(word(one), word(other)) {
                 return false;
             }
-            (left, right) = (left_rest, right_rest);
+            left = left_rest;
+            right = right_rest;
         }
         test(word(left_last), word(right_last))
     } else if let (Some(left), Some(right)) = (ends(left), ends(right)) {

@@ -58,6 +58,24 @@ fn a_long_poll_holds_no_context_and_keeps_its_place_in_the_pipeline() {
 }
 
 #[test]
+fn what_is_appended_to_a_detached_stream_reaches_no_later_response() {
+    async fn streams(ctx: &mut RequestCtx) {
+        ctx.response.set_body_reader(&b"stream"[..], Some(6));
+        if ctx.request.path() == "/detached" {
+            ctx.response.append_body(" secret");
+            ctx.detach(async |_| Ok(()));
+        }
+    }
+    in_each_setup(async |setup| {
+        let server = setup.serve(Server::new(streams));
+        let mut peer = server.send(get("/detached")).await;
+        assert_eq!(peer.answer().await.brief(), (200, "stream secret"));
+        peer.send(get("/next")).await;
+        assert_eq!(peer.answer().await.brief(), (200, "stream"));
+    });
+}
+
+#[test]
 fn a_detached_function_fails_like_a_handler() {
     in_each_setup(async |setup| {
         let server = setup.serve(with_cors());

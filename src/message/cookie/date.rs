@@ -9,7 +9,10 @@ const MONTHS: [&[u8]; 12] = [
 
 /// Takes the first word that looks like a time, a day, a month and a year, in whatever order.
 pub(super) fn parse(date: &[u8]) -> Option<SystemTime> {
-    let (mut time, mut day, mut month, mut year) = (None, None, None, None);
+    let mut time = None;
+    let mut day = None;
+    let mut month = None;
+    let mut year = None;
     let is_delimiter = |byte: &u8| matches!(byte, b'\t' | b' ') || byte.is_ascii_punctuation();
     for word in date.split(|byte| is_delimiter(byte) && *byte != b':') {
         if let (None, found @ Some(_)) = (time, parse_time(word)) {
@@ -28,7 +31,9 @@ pub(super) fn parse(date: &[u8]) -> Option<SystemTime> {
         year @ 70..100 => year + 1900,
         year => year,
     };
-    let ([hour, minute, second], day, month) = (time?, day?, month?);
+    let [hour, minute, second] = time?;
+    let day = day?;
+    let month = month?;
     if year < 1601 {
         return None;
     }

@@ -47,7 +47,8 @@ impl<R: AsyncBufRead + Unpin> Multipart<R> {
         let limits = self.parser.limits.clone();
         let directory = limits.temp_dir.unwrap_or_else(|| std::env::temp_dir().into());
         let mut form = Form { memory: self.reservation(), ..Form::default() };
-        let (mut room_for_files, mut held) = (limits.memory_size, 0);
+        let mut room_for_files = limits.memory_size;
+        let mut held = 0;
         while let Some(mut part) = self.next_part().await? {
             if part.file_name().is_none() {
                 let mut reservation = part.reservation();
@@ -89,7 +90,8 @@ impl Form {
         limits: &Limits,
         account: Account,
     ) -> Result<Self, FormError> {
-        let (mut memory, mut encoded) = (Reservation::new(Some(account)), Vec::new());
+        let mut memory = Reservation::new(Some(account));
+        let mut encoded = Vec::new();
         let max = limits.fields_size;
         if len.is_some_and(|len| len > max) {
             return Err(FormError::FieldsTooLarge { limit: max });

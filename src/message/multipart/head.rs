@@ -80,7 +80,8 @@ impl PartHead {
 fn disposition(headers: &Headers) -> Option<[Option<Param<'_>>; 3]> {
     let mut values = headers.get_all_bytes("content-disposition");
     let value = MediaType::new(values.next()?);
-    let (mut params, mut found) = (value.params(), [None; 3]);
+    let mut params = value.params();
+    let mut found = [None; 3];
     let index = |name: &str| {
         ["name", "filename", "filename*"].iter().position(|known| name.eq_ignore_ascii_case(known))
     };

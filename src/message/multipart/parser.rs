@@ -339,7 +339,8 @@ impl Parser {
             return Err(FormError::TooManyParts { limit: self.limits.parts });
         }
         self.decoder = self.head.parse(&self.lines[CRLF.len()..self.lines.len() - CRLF.len()])?;
-        (self.parts, self.file_size) = (self.parts + 1, 0);
+        self.parts += 1;
+        self.file_size = 0;
         self.state = State::content(true);
         Ok((len, Token::Head))
     }

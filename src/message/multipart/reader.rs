@@ -135,7 +135,8 @@ impl<R: AsyncBufRead + Unpin> Part<'_, R> {
         let content = self.read_to_end(limit, &mut reservation).await?;
         // The count is capped at the limit for text fields: a caller that reads more than that is
         // likely to drop each part in turn.
-        let (form, len) = (&mut *self.form, content.len() as u64);
+        let form = &mut *self.form;
+        let len = content.len() as u64;
         form.handed_out = (form.handed_out + len).min(form.parser.limits.fields_size.max(len));
         form.memory.merge(reservation);
         form.memory.cover(form.handed_out, form.handed_out).await.map_err(FormError::Body)?;

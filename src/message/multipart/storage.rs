@@ -84,7 +84,8 @@ impl Spool {
     }
 
     async fn spill(&mut self) -> io::Result<()> {
-        let (mut buffer, open) = (mem::take(&mut self.buffer), self.file.take());
+        let mut buffer = mem::take(&mut self.buffer);
+        let open = self.file.take();
         let directory = self.directory.clone();
         (self.buffer, self.file) = file_io(move || {
             let (mut file, spilled) = match open {

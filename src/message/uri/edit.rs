@@ -69,7 +69,8 @@ impl Uri {
     ///
     /// Fails on any other control byte, or a bad scheme, host or port.
     pub fn parse_lenient(input: impl AsRef<[u8]>) -> Result<Self, UriError> {
-        let (mut uri, input) = (Self::new(), lenient::trim_pasted(input.as_ref()));
+        let mut uri = Self::new();
+        let input = lenient::trim_pasted(input.as_ref());
         if uri.set(input).is_err() {
             let input = lenient::strip(input);
             let input =

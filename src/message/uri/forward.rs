@@ -21,11 +21,15 @@ impl Uri {
         if !self.has_dot_segments() {
             return;
         }
-        let (len, target) = (self.raw_path().len(), self.target_mut());
-        let (mut read, mut written, mut ends_in_slash) = (0, 0, false);
+        let len = self.raw_path().len();
+        let target = self.target_mut();
+        let mut read = 0;
+        let mut written = 0;
+        let mut ends_in_slash = false;
         while read < len {
             let (segment, _) = split_at_first(&target[read + 1..len], b'/');
-            let (end, dots) = (read + 1 + segment.len(), dots(segment));
+            let end = read + 1 + segment.len();
+            let dots = dots(segment);
             ends_in_slash = segment.is_empty() || dots > 0;
             if dots == 2 {
                 written = memchr::memrchr(b'/', &target[..written]).unwrap_or(0);
@@ -91,7 +95,8 @@ impl Uri {
 
     /// The raw path up to the end of its first `count` segments. It has no dot segments.
     fn raw_prefix(&self, count: usize) -> &[u8] {
-        let (path, mut end) = (self.raw_path(), 0);
+        let path = self.raw_path();
+        let mut end = 0;
         let ends = pieces(path).filter_map(|piece| {
             end += 1 + piece.len();
             (!piece.is_empty()).then_some(end)

@@ -30,7 +30,8 @@ pub(super) fn trim_pasted(input: &[u8]) -> &[u8] {
 
 /// Removes white space from the ends, and the tabs and line breaks of wrapped text from within.
 pub(super) fn strip(input: &[u8]) -> Cow<'_, [u8]> {
-    let (input, is_break) = (input.trim_ascii(), |byte: &u8| b"\t\r\n".contains(byte));
+    let input = input.trim_ascii();
+    let is_break = |byte: &u8| b"\t\r\n".contains(byte);
     match input.iter().any(is_break) {
         true => input.iter().copied().filter(|byte| !is_break(byte)).collect(),
         false => input.into(),

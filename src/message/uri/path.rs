@@ -159,10 +159,12 @@ fn segments<'a>(
 /// Removes `.` and `..` from a raw path that starts with `/` (RFC 3986 §5.2.4). Escapes and empty
 /// segments stay, as a reference is resolved, whereas a router decodes the one and skips the other.
 pub(super) fn resolve_dots(path: &mut Vec<u8>) {
-    let (mut read, mut written) = (0, 0);
+    let mut read = 0;
+    let mut written = 0;
     while read < path.len() {
         let (segment, rest) = split_at_first(&path[read + 1..], b'/');
-        let (end, is_last) = (read + 1 + segment.len(), rest.is_none());
+        let end = read + 1 + segment.len();
+        let is_last = rest.is_none();
         if let b"." | b".." = segment {
             if segment == b".." {
                 written = memchr::memrchr(b'/', &path[..written]).unwrap_or(0);

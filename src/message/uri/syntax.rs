@@ -30,7 +30,8 @@ impl<'a> Reference<'a> {
         if let (scheme, Some(rest)) = split_at_first(parts.path, b':')
             && let Ok(scheme) = check_scheme(scheme)
         {
-            (parts.scheme, parts.path) = (Some(scheme), rest);
+            parts.scheme = Some(scheme);
+            parts.path = rest;
         }
         if let Some(rest) = parts.path.strip_prefix(b"//") {
             let (authority, _) = split_at_first(rest, b'/');

@@ -191,7 +191,8 @@ pub(crate) fn sending(_: &Socket) -> Option<Sending> {
 /// Sets an integer option at the TCP level.
 #[cfg(target_os = "linux")]
 pub(crate) fn set_tcp_option(socket: &Socket, name: i32, value: i32) -> io::Result<()> {
-    let (pointer, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+    let pointer = (&raw const value).cast();
+    let len = size_of_val(&value) as libc::socklen_t;
     // SAFETY: the descriptor is open, and `pointer` leads to `len` readable bytes.
     match unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, name, pointer, len) } {
         0 => Ok(()),

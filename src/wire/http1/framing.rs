@@ -273,7 +273,8 @@ fn read_response(
     indices: impl Iterator<Item = usize>,
     version: Version,
 ) -> (KnownFields, Result<(), ProtocolError>) {
-    let (mut known, mut verdict) = (KnownFields::default(), Ok(()));
+    let mut known = KnownFields::default();
+    let mut verdict = Ok(());
     for index in indices {
         let field = fields[index];
         match Known::of(input, field) {

@@ -23,7 +23,8 @@ pub(super) fn tidy(input: &[u8], fields: &mut Vec<Field>) -> bool {
     }
 
     let is = |coding: &[u8], name: &str| coding.eq_ignore_ascii_case(name.as_bytes());
-    let (mut codings, mut are_known) = (0, true);
+    let mut codings = 0;
+    let mut are_known = true;
     for coding in items(input, fields, "transfer-encoding") {
         codings += 1;
         are_known &= is(coding, "chunked") || is(coding, "identity");
@@ -54,7 +55,8 @@ fn keep_one_item(
         let item = list_items(field.value.of(input)).find(|item| !has_one && is_wanted(item));
         let Some(item) = item else { return false };
         let start = item.as_ptr().addr() - input.as_ptr().addr();
-        (field.value, has_one) = (Span::between(start, start + item.len()), true);
+        field.value = Span::between(start, start + item.len());
+        has_one = true;
         true
     });
 }

@@ -243,7 +243,8 @@ impl<T: Default> Endpoint<T> {
         may_grow: impl FnOnce(u32) -> bool,
     ) -> usize {
         let stream = &mut self.streams[key];
-        let (len, growth) = (stream.inbox.read(into, max), stream.inbox.growth());
+        let len = stream.inbox.read(into, max);
+        let growth = stream.inbox.growth();
         if len > 0 && stream.reset().is_none() {
             let max_window = self.session.settings().max_window_size;
             let credit = stream.inbox.renew_credit(max_window, may_grow);
@@ -410,7 +411,8 @@ impl<T: Default> Endpoint<T> {
     #[inline]
     fn awaited_credit(&self, key: StreamKey) -> Option<(u64, u64)> {
         let Stream { inbox, outbox, .. } = &self.streams[key];
-        let (own, shared) = (outbox.window(), &self.session.windows.send);
+        let own = outbox.window();
+        let shared = &self.session.windows.send;
         if outbox.is_empty() {
             let awaits_answer = outbox.has_ended() && !inbox.has_ended();
             awaits_answer.then(|| (own.peer_progress(), own.unread()))

@@ -31,8 +31,8 @@ pub(super) struct Allowance {
 
 impl Allowance {
     pub(super) fn new(settings: &Http2Settings, now: Instant) -> Self {
-        let (resets, control_frames) =
-            (settings.max_resets.into(), settings.max_control_frames.into());
+        let resets = settings.max_resets.into();
+        let control_frames = settings.max_control_frames.into();
         Self { resets, control_frames, window_updates: 0, queued_replies: 0, renewed: now, now }
     }
 

@@ -80,12 +80,14 @@ pub fn parse(input: &[u8]) -> Result<Option<(Frame<'_>, usize)>, Fault> {
     else {
         return Ok(None);
     };
-    let (size, id) = (u32::from_be_bytes([0, l2, l1, l0]), without_top_bit(id));
+    let size = u32::from_be_bytes([0, l2, l1, l0]);
+    let id = without_top_bit(id);
     if size as usize > MAX_PAYLOAD {
         return Err(ErrorCode::FRAME_SIZE_ERROR.because("a frame is larger than 16384 bytes"));
     }
     let Some(payload) = rest.get(..size as usize) else { return Ok(None) };
-    let (ends_stream, ends_block) = (flags & END_STREAM != 0, flags & END_HEADERS != 0);
+    let ends_stream = flags & END_STREAM != 0;
+    let ends_block = flags & END_HEADERS != 0;
     let frame = match (kind, id) {
         (DATA, 1..) => Frame::Data { id, data: unpadded(payload, flags)?, size, ends_stream },
         (HEADERS, 1..) => {
@@ -153,7 +155,8 @@ fn after_priority(payload: &[u8], id: u32) -> Result<&[u8], Fault> {
 
 #[inline(always)]
 pub fn header(len: usize, kind: u8, flags: u8, id: u32) -> [u8; HEADER_LEN] {
-    let ([_, l2, l1, l0], [i3, i2, i1, i0]) = ((len as u32).to_be_bytes(), id.to_be_bytes());
+    let [_, l2, l1, l0] = (len as u32).to_be_bytes();
+    let [i3, i2, i1, i0] = id.to_be_bytes();
     [l2, l1, l0, kind, flags, i3, i2, i1, i0]
 }
 
@@ -170,7 +173,8 @@ pub fn write_block(
     ends_stream: bool,
     encode: impl FnOnce(&mut Vec<u8>),
 ) {
-    let (start, flags) = (out.len(), if ends_stream { END_STREAM } else { 0 });
+    let start = out.len();
+    let flags = if ends_stream { END_STREAM } else { 0 };
     out.extend_from_slice(&[0; HEADER_LEN]);
     encode(out);
     match out.len() - start - HEADER_LEN {
@@ -190,7 +194,8 @@ pub fn write_block(
 fn split_block(out: &mut Vec<u8>, start: usize, id: u32, flags: u8) {
     let block = out.split_off(start + HEADER_LEN);
     out.truncate(start);
-    let (mut fragments, mut next) = (block.chunks(MAX_PAYLOAD), (HEADERS, flags));
+    let mut fragments = block.chunks(MAX_PAYLOAD);
+    let mut next = (HEADERS, flags);
     while let Some(fragment) = fragments.next() {
         let (kind, flags) = std::mem::replace(&mut next, (CONTINUATION, 0));
         write(

@@ -88,7 +88,9 @@ impl Inbox {
 impl Inbox {
     #[inline]
     pub(super) fn open(&mut self) {
-        (self.state, self.received, self.declared) = (Receiving::Head, 0, None);
+        self.state = Receiving::Head;
+        self.received = 0;
+        self.declared = None;
         self.window = ReceiveWindow::new();
         self.is_reviewed = false;
         self.reader_needs = None;
@@ -153,7 +155,8 @@ impl Inbox {
     /// Moves up to `max` bytes to the end of `into`, and says how many.
     #[inline]
     pub(super) fn read(&mut self, into: &mut Vec<u8>, max: usize) -> usize {
-        let (len, (front, back)) = (self.bytes.len().min(max), self.bytes.as_slices());
+        let len = self.bytes.len().min(max);
+        let (front, back) = self.bytes.as_slices();
         if into.is_empty() {
             // The reader's buffer is on no budget, so it is kept to the size that the body needs.
             self.reader_needs.take_if(|needs| len > *needs);

@@ -9,7 +9,6 @@ mod cancels;
 mod endpoint;
 mod error;
 mod flood;
-mod fragments;
 pub mod frame;
 pub mod hpack;
 mod inbox;

@@ -3,8 +3,8 @@
 use http::StatusCode;
 
 use super::error::{ErrorCode, Fault, Reset, violation};
-use super::fragments::Fragments;
-use super::frame::{self, Frame};
+use super::flood::require;
+use super::frame::{self, Frame, MAX_PAYLOAD};
 use super::inbox::{AFTER_END, Receiving};
 use super::section::{Kind, Section};
 use super::session::{Closing, Role, Session};
@@ -181,7 +181,8 @@ impl<T: Default> Receiver<'_, T> {
     /// Fills the section. The outer fault is the connection's, and the inner one the stream's.
     #[inline]
     fn decode(&mut self, kind: Kind, block: &[u8]) -> Result<Result<(), Fault>, Fault> {
-        let (section, limits) = (&mut self.state.section, self.session.head_limits());
+        let section = &mut self.state.section;
+        let limits = self.session.head_limits();
         section.begin(kind, limits);
         self.session.decoder.decode(block, &mut self.state.scratch, |name, value| {
             section.push(name, value, limits)
@@ -199,8 +200,8 @@ impl<T: Default> Receiver<'_, T> {
             return self.refuse(id, ErrorCode::REFUSED_STREAM).map(|()| None);
         }
         let verdict = self.decode(Kind::Request, block)?;
-        let (key, length) =
-            (self.streams.open(self.session.peer_window()), self.state.section.length());
+        let key = self.streams.open(self.session.peer_window());
+        let length = self.state.section.length();
         if let Err(fault) = verdict.and_then(|()| self.streams[key].inbox.accept_head(length, ends))
         {
             self.streams.remove(key);
@@ -336,7 +337,8 @@ impl<T: Default> Receiver<'_, T> {
 
     fn on_cancel(&mut self, key: StreamKey, code: ErrorCode) -> Step {
         self.streams.reset(key, Reset::ByPeer(code));
-        let (stream, Session { allowance, ids, .. }) = (&self.streams[key], &*self.session);
+        let stream = &self.streams[key];
+        let Session { allowance, ids, .. } = &*self.session;
         let was_awaited = stream.opened.is_some_and(|opened| allowance.has_waited_since(opened))
             || (stream.outbox.has_begun() && !ids.is_unflushed(stream.id()));
         if !was_awaited {
@@ -416,7 +418,8 @@ impl<T: Default> Receiver<'_, T> {
     }
 
     fn on_settings(&mut self, settings: &[[u8; 6]]) -> Result<(), Fault> {
-        let (change, mut index) = (self.session.apply_settings(settings)?, 0);
+        let change = self.session.apply_settings(settings)?;
+        let mut index = 0;
         while let Some(key) = self.streams.nth(index).filter(|_| change != 0) {
             self.streams[key].outbox.window_mut().resize(change)?;
             self.streams.await_turn(key);
@@ -440,5 +443,59 @@ impl<T: Default> Receiver<'_, T> {
             self.count_reset()?;
         }
         self.session.count_reply().map(|()| self.session.send_reset(self.output, id, code))
+    }
+}
+
+/// Joins a field block that comes in several frames, within its limits (RFC 9113 §4.3, §10.5.1).
+#[derive(Default)]
+struct Fragments {
+    /// The stream whose CONTINUATION has to come next.
+    awaited: Option<u32>,
+    ends_stream: bool,
+    continuations: usize,
+    block: Vec<u8>,
+}
+
+impl Fragments {
+    #[inline]
+    fn awaited(&self) -> Option<u32> {
+        self.awaited
+    }
+
+    #[cold]
+    fn begin(&mut self, id: u32, ends_stream: bool, fragment: &[u8]) {
+        self.awaited = Some(id);
+        self.ends_stream = ends_stream;
+        self.continuations = 0;
+        fragment.clone_into(&mut self.block);
+    }
+
+    fn push(&mut self, fragment: &[u8], session: &Session) -> Result<(), Fault> {
+        // A head that is somewhat too large is still decoded, so that it can be answered.
+        let max_size = session.head_limits().max_size.saturating_mul(2).saturating_add(MAX_PAYLOAD);
+        let max_frames =
+            max_size / MAX_PAYLOAD + session.settings().max_continuation_frames as usize;
+        self.continuations += 1;
+        require(
+            self.block.len() + fragment.len() <= max_size,
+            "a field block is far over `max_head_size`",
+        )?;
+        require(
+            self.continuations <= max_frames,
+            "a field block has too many frames; see `max_continuation_frames`",
+        )?;
+        self.block.extend_from_slice(fragment);
+        Ok(())
+    }
+
+    /// The whole block, and whether its stream ends with it.
+    fn end(&mut self) -> (&[u8], bool) {
+        self.awaited = None;
+        (&self.block, self.ends_stream)
+    }
+
+    #[inline]
+    fn abandon(&mut self) {
+        self.awaited = None;
     }
 }

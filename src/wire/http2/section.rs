@@ -143,7 +143,8 @@ impl Section {
 
     #[cold]
     fn exceed(&mut self, refusal: ProtocolError) {
-        (self.summary.refusal, self.summary.is_over_limit) = (Some(refusal), true);
+        self.summary.refusal = Some(refusal);
+        self.summary.is_over_limit = true;
     }
 
     #[inline]
@@ -231,7 +232,8 @@ impl Section {
 
     #[inline]
     fn keep(&mut self, name: &[u8], value: &[u8]) -> Span {
-        let (start, colon) = (self.lines.len(), self.lines.len() + name.len());
+        let start = self.lines.len();
+        let colon = self.lines.len() + name.len();
         encode::field(&mut self.lines, name, value);
         let value = Span::between(colon + 2, colon + 2 + value.len());
         self.fields.push(Field { name: Span::between(start, colon), value });

@@ -47,7 +47,8 @@ impl<T: Default> Sender<'_, T> {
     /// Queues the head that `fields` writes, which may be an interim one.
     #[inline]
     pub fn send_head(&mut self, key: StreamKey, ends: bool, fields: impl FnOnce(&mut Block<'_>)) {
-        let (stream, encoder) = (&mut self.streams[key], &mut self.session.encoder);
+        let stream = &mut self.streams[key];
+        let encoder = &mut self.session.encoder;
         if stream.reset().is_none() {
             frame::write_block(self.output, stream.id(), ends, |out| {
                 fields(&mut encoder.block(out))
@@ -67,7 +68,8 @@ impl<T: Default> Sender<'_, T> {
         // While long bodies compete, the first to be polled must not fill the output each time.
         let is_alone = !self.streams.any_awaits_turn()
             && (bytes.len() < MAX_PAYLOAD || !self.streams.is_contended());
-        let (stream, mut rest) = (&mut self.streams[key], bytes);
+        let stream = &mut self.streams[key];
+        let mut rest = bytes;
         let id = stream.id();
         if stream.reset().is_some() {
             return bytes.len();
@@ -129,8 +131,8 @@ impl<T: Default> Sender<'_, T> {
 
     fn send_held(&mut self, key: StreamKey) {
         let stream = &mut self.streams[key];
-        let (id, limit) =
-            (stream.id(), stream.outbox.frame_limit(self.session.windows.send.room()));
+        let id = stream.id();
+        let limit = stream.outbox.frame_limit(self.session.windows.send.room());
         if stream.outbox.ends_within(limit) {
             self.session.ask_for_receipt(self.output);
         }

@@ -230,7 +230,8 @@ impl<T: Default> Streams<T> {
     #[inline]
     pub(super) fn next_turn(&mut self) -> Option<StreamKey> {
         let key = self.turns.pop_front()?;
-        (self[key].awaits_turn, self.last_turns) = (false, [self.last_turns[1], key]);
+        self[key].awaits_turn = false;
+        self.last_turns = [self.last_turns[1], key];
         Some(key)
     }
 

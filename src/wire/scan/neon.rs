@@ -26,7 +26,8 @@ impl Scan for Neon {
         // and `BITS`, at any alignment.
         unsafe {
             let uint8x16x2_t(front, back) = vld1q_u8_x2(block.as_ptr());
-            let (mut in_front, mut in_back) = (vdupq_n_u8(0), vdupq_n_u8(0));
+            let mut in_front = vdupq_n_u8(0);
+            let mut in_back = vdupq_n_u8(0);
             for &(low, high) in class {
                 let (low, span) = (vdupq_n_u8(low), vdupq_n_u8(high - low));
                 in_front = vorrq_u8(in_front, vcleq_u8(vsubq_u8(front, low), span));

@@ -65,7 +65,8 @@ impl Header {
             Some((mask, rest)) => (Some(*mask), rest),
             None => return Ok(None),
         };
-        let (is_final, is_compressed) = (first & FIN != 0, first & COMPRESSED != 0);
+        let is_final = first & FIN != 0;
+        let is_compressed = first & COMPRESSED != 0;
         let len = input.len() - rest.len();
         Ok(Some(Self { opcode, is_final, is_compressed, mask, payload_len, len }))
     }

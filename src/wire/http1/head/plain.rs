@@ -48,7 +48,8 @@ pub fn host_line(scan: impl Scan, input: &[u8], start: usize) -> Option<(Field, 
     if initial | 0x20 != b'h' || !rest.starts_with(b"ost:") || rest[4] != b' ' {
         return None;
     }
-    let (colon, value) = (start + "Host".len(), start + "Host: ".len());
+    let colon = start + "Host".len();
+    let value = start + "Host: ".len();
     let end = value + common_host_len(scan, input, value)?;
     let field = Field { name: Span::between(start, colon), value: Span::between(value, end) };
     Some((field, crlf(input, end)?))

@@ -39,7 +39,8 @@ impl Encoder {
     /// that there is to say (§4.2).
     pub fn limit_table(&mut self, size: usize) {
         if size < self.allowed_size {
-            (self.allowed_size, self.owes_size_update) = (size, true);
+            self.allowed_size = size;
+            self.owes_size_update = true;
             self.table.resize(size.min(TABLE_SIZE));
         }
     }

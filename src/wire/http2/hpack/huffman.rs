@@ -33,15 +33,19 @@ struct Code {
 static CODE: Code = {
     let mut code =
         Code { of_symbol: [0; 257], symbols: [0; 257], runs: [(0, 0, 0); MAX_LENGTH + 1] };
-    let (mut next, mut dealt, mut len) = (0, 0, 1);
+    let mut next = 0;
+    let mut dealt = 0;
+    let mut len = 1;
     while len <= MAX_LENGTH {
         next <<= 1;
         code.runs[len] = (next, dealt as u16, 0);
         let mut symbol = 0;
         while symbol < LENGTHS.len() {
             if LENGTHS[symbol] as usize == len {
-                (code.of_symbol[symbol], code.symbols[dealt]) = (next, symbol as u16);
-                (next, dealt) = (next + 1, dealt + 1);
+                code.of_symbol[symbol] = next;
+                code.symbols[dealt] = symbol as u16;
+                next += 1;
+                dealt += 1;
                 code.runs[len].2 += 1;
             }
             symbol += 1;
@@ -63,13 +67,15 @@ static STEPS: [Step; 1 << LOOKAHEAD] = {
     let mut steps = [Step { symbols: [0; 2], count: 0, bits: 0 }; 1 << LOOKAHEAD];
     let mut index = 0;
     while index < steps.len() {
-        let (step, bits) = (&mut steps[index], (index as u64) << (64 - LOOKAHEAD));
+        let step = &mut steps[index];
+        let bits = (index as u64) << (64 - LOOKAHEAD);
         while step.count < 2
             && let Some((symbol, len)) =
                 first_symbol(bits << step.bits, LOOKAHEAD - step.bits as u32)
         {
             step.symbols[step.count as usize] = symbol as u8;
-            (step.count, step.bits) = (step.count + 1, step.bits + len as u8);
+            step.count += 1;
+            step.bits += len as u8;
         }
         index += 1;
     }
@@ -96,12 +102,14 @@ pub(super) fn decode(mut input: &[u8], out: &mut Vec<u8>) -> bool {
     let mut len = out.len();
     // No code has fewer than five bits, and a step always stores two bytes.
     out.resize(len + input.len() * 8 / 5 + 2, 0);
-    let (mut bits, mut available) = (0_u64, 0);
+    let mut bits = 0_u64;
+    let mut available = 0;
     let is_valid = loop {
         if available <= 32 {
             if let Some((word, rest)) = input.split_first_chunk() {
                 bits |= u64::from(u32::from_be_bytes(*word)) << (32 - available);
-                (available, input) = (available + 32, rest);
+                available += 32;
+                input = rest;
             } else {
                 for &byte in std::mem::take(&mut input) {
                     bits |= u64::from(byte) << (56 - available);
@@ -122,7 +130,8 @@ pub(super) fn decode(mut input: &[u8], out: &mut Vec<u8>) -> bool {
         } else {
             break available < 8 && bits.leading_ones() == available;
         };
-        (bits, available) = (bits << used, available - used);
+        bits <<= used;
+        available -= used;
     };
     out.truncate(len);
     is_valid
@@ -133,7 +142,8 @@ pub(super) fn encoded_len(bytes: impl Iterator<Item = u8>) -> usize {
 }
 
 pub(super) fn encode(bytes: impl Iterator<Item = u8>, out: &mut Vec<u8>) {
-    let (mut bits, mut pending) = (0_u64, 0);
+    let mut bits = 0_u64;
+    let mut pending = 0;
     for symbol in bytes.map(usize::from) {
         bits = bits << LENGTHS[symbol] | u64::from(CODE.of_symbol[symbol]);
         pending += u32::from(LENGTHS[symbol]);

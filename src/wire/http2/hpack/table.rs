@@ -155,8 +155,9 @@ impl DynamicTable {
             self.bytes.drain(..usize::from(evicted));
             self.entries.iter_mut().for_each(|entry| entry.start -= evicted);
         }
-        let (start, name_len, value_len) =
-            (self.bytes.len(), name.len() as u16, value.len() as u16);
+        let start = self.bytes.len();
+        let name_len = name.len() as u16;
+        let value_len = value.len() as u16;
         self.entries.push_front(Entry { start: start as u16, name_len, value_len });
         self.size += len + ENTRY_OVERHEAD;
         self.bytes.extend_from_slice(name);
