@@ -8,10 +8,10 @@ use http::StatusCode;
 
 use crate::coding::DecodeError;
 use crate::message::{Response, Uri, UriError};
-use crate::transport::protocol_error;
 use crate::wire::ProtocolError;
 #[cfg(feature = "http2")]
 use crate::wire::http2::{ErrorCode, Reset};
+use crate::wire::protocol_error;
 
 type Cause = Box<dyn StdError + Send + Sync>;
 

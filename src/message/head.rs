@@ -8,7 +8,7 @@ use super::{Headers, InvalidField, Known, Parts};
 use crate::wire::encode::{self, DateLine, MethodKind, Persistence, ResponseFraming};
 #[cfg(feature = "http2")]
 use crate::wire::http2::{hpack::Block, is_connection_specific};
-use crate::wire::{Framing, Outgoing, misuse};
+use crate::wire::{BodyEncoder, Framing, misuse};
 
 /// A response whose framing is decided. The sender reads from it what becomes of the connection,
 /// and then writes the head.
@@ -146,9 +146,13 @@ fn end_any_response(out: &mut Vec<u8>, parts: &Parts, connection: Option<&[u8]>,
 }
 
 /// Appends the end of a body. Fails if that is shorter than was declared, or if `trailers` cannot be sent.
-pub(crate) fn end_body(out: &mut Vec<u8>, encoder: Outgoing, trailers: &Headers) -> io::Result<()> {
+pub(crate) fn end_body(
+    out: &mut Vec<u8>,
+    encoder: BodyEncoder,
+    trailers: &Headers,
+) -> io::Result<()> {
     encoder.check_end()?;
-    if encoder == Outgoing::Chunked {
+    if encoder == BodyEncoder::Chunked {
         super::check_trailers(trailers).map_err(misuse)?;
         out.extend_from_slice(encode::LAST_CHUNK);
         for (name, value) in super::sent_trailers(trailers) {

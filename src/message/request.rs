@@ -23,7 +23,7 @@ use super::{
 use crate::budget::SMALL;
 use crate::coding::{self, Coding, DecodeError};
 use crate::wire::encode::{self, Target};
-use crate::wire::{Field, Framing, Outgoing, ProtocolError, RequestHead, misuse};
+use crate::wire::{BodyEncoder, Field, Framing, ProtocolError, RequestHead, misuse};
 
 /// An HTTP request. It owns its bytes, and keeps their capacity when it is reused.
 ///
@@ -715,7 +715,7 @@ impl Request {
     }
 
     /// Appends the head, and says how the body follows it.
-    fn encode_head(&self, out: &mut Vec<u8>) -> io::Result<Outgoing> {
+    fn encode_head(&self, out: &mut Vec<u8>) -> io::Result<BodyEncoder> {
         let framing = match self.body_len() {
             Some(_) => self.framing()?,
             None => self.parts.check().map_err(misuse).and_then(|()| self.stream_framing())?,
@@ -738,7 +738,7 @@ impl Request {
         }
         self.headers().encode(out, skip);
         encode::end_head(out, b"", framing);
-        Ok(Outgoing::new(framing))
+        Ok(BodyEncoder::new(framing))
     }
 }
 

@@ -17,7 +17,7 @@ use super::{InvalidField, Known, Parts, ResponseEncoder, Source, Uri, dispositio
 use crate::coding::{self, Coding, DecodeError, DecoderChain};
 use crate::spare_buffers::with_scratch;
 use crate::wire::encode::MethodKind;
-use crate::wire::{self, Field, Outgoing, ResponseHead, misuse};
+use crate::wire::{self, BodyEncoder, Field, ResponseHead, misuse};
 
 /// An HTTP response. It owns its bytes, and keeps their capacity when it is reused.
 ///
@@ -507,7 +507,7 @@ impl Response {
     }
 
     /// Appends the head, and says how the body follows it.
-    fn encode_head(&self, out: &mut Vec<u8>) -> io::Result<Outgoing> {
+    fn encode_head(&self, out: &mut Vec<u8>) -> io::Result<BodyEncoder> {
         let len = self.body_len();
         // There is no request to go by. A response that declares a length for a body that it
         // leaves out is taken to answer HEAD.
@@ -517,7 +517,7 @@ impl Response {
         let method = if omits_body { MethodKind::Head } else { MethodKind::Other };
         let head = self.encoder(method, Version::HTTP_11, len).map_err(misuse)?;
         head.write_bare(out);
-        Ok(Outgoing::new(head.body()))
+        Ok(BodyEncoder::new(head.body()))
     }
 }
 

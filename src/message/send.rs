@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use super::{Body, Parts, Source, end_body};
 use crate::blocking;
 use crate::file_version::{FileVersion, read_at};
-use crate::wire::{Outgoing, misuse};
+use crate::wire::{BodyEncoder, misuse};
 
 /// How much is read from a reader or a file at a time, and gathered for a stream.
 const SLICE: usize = 64 * 1024;
@@ -164,11 +164,11 @@ async fn read_slice(
 pub(super) async fn write_message(
     stream: &mut (impl AsyncWrite + Unpin),
     head: Vec<u8>,
-    outgoing: Outgoing,
+    outgoing: BodyEncoder,
     message: &mut Parts,
 ) -> io::Result<()> {
     let mut sink = StreamSink { stream, output: head, outgoing };
-    if outgoing != Outgoing::Discard {
+    if outgoing != BodyEncoder::Discard {
         send_body(&mut message.body, &mut sink).await?;
         end_body(&mut sink.output, sink.outgoing, &message.trailers)?;
     }
@@ -179,7 +179,7 @@ pub(super) async fn write_message(
 struct StreamSink<'a, W> {
     stream: &'a mut W,
     output: Vec<u8>,
-    outgoing: Outgoing,
+    outgoing: BodyEncoder,
 }
 
 impl<W: AsyncWrite + Unpin> StreamSink<'_, W> {

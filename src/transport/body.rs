@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use super::{BufferedIo, Pipe};
 use crate::message::Headers;
-use crate::wire::{BodyDecoder, Outgoing, encode};
+use crate::wire::{BodyDecoder, BodyEncoder, encode};
 
 /// The most that one write takes on.
 const WRITE_SLICE: usize = 256 * 1024;
@@ -98,7 +98,7 @@ pub(super) fn ignore_missing_alert(error: io::Error) -> io::Result<usize> {
 pub(crate) fn poll_write(
     cx: &mut Context<'_>,
     io: &mut BufferedIo,
-    encoder: &mut Outgoing,
+    encoder: &mut BodyEncoder,
     bytes: &[u8],
 ) -> Poll<io::Result<usize>> {
     if io.is_congested() {
@@ -111,15 +111,15 @@ pub(crate) fn poll_write(
 pub(crate) fn write(
     cx: &mut Context<'_>,
     io: &mut BufferedIo,
-    encoder: &mut Outgoing,
+    encoder: &mut BodyEncoder,
     bytes: &[u8],
 ) -> io::Result<usize> {
     encoder.admit(bytes.len() as u64)?;
-    if bytes.is_empty() || *encoder == Outgoing::Discard {
+    if bytes.is_empty() || *encoder == BodyEncoder::Discard {
         return Ok(bytes.len());
     }
     let bytes = &bytes[..bytes.len().min(WRITE_SLICE)];
-    if *encoder == Outgoing::Chunked {
+    if *encoder == BodyEncoder::Chunked {
         encode::chunk_size(&mut io.output, bytes.len());
         io.push(cx, bytes, WRITE_SLICE)?;
         io.output.extend_from_slice(encode::CRLF);
@@ -133,13 +133,13 @@ pub(crate) fn write(
 pub(crate) fn poll_send_file(
     cx: &mut Context<'_>,
     io: &mut BufferedIo,
-    encoder: &mut Outgoing,
+    encoder: &mut BodyEncoder,
     file: &File,
     offset: u64,
     len: u64,
 ) -> Poll<io::Result<usize>> {
     encoder.admit(len)?;
-    if let Outgoing::Chunked | Outgoing::Discard = encoder {
+    if let BodyEncoder::Chunked | BodyEncoder::Discard = encoder {
         return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
     }
     io.poll_send_file(cx, file, offset, len).map_ok(|sent| encoder.count(sent))
@@ -149,7 +149,7 @@ pub(crate) fn poll_send_file(
 pub(crate) fn write_pipe(
     cx: &mut Context<'_>,
     io: &mut BufferedIo,
-    encoder: &mut Outgoing,
+    encoder: &mut BodyEncoder,
     pipe: &mut Pipe,
 ) -> io::Result<()> {
     encoder.admit(pipe.len() as u64)?;

@@ -1,5 +1,4 @@
-//! Bytes on a connection: one stream type, its buffers, and the one body reader and body writer
-//! that the server and the client share.
+//! Bytes on a connection, for the server and the client: one stream type, TLS, buffers and timeouts.
 //!
 //! Everything here is polled rather than awaited, so that a caller can hold its state behind a
 //! borrow that lasts one poll, and so that dropping a future never loses bytes.
@@ -39,5 +38,3 @@ pub(crate) use self::stall::{Activity, MinRate, Progress, StallTimer};
 pub(crate) use self::stream::Stream;
 pub(crate) use self::timer::{Timer, deadline_after, timeout_at};
 pub use self::upgraded::Upgraded;
-pub(crate) use crate::message::{BodySink, send_body, send_reader, write_all};
-pub(crate) use crate::wire::{Outgoing, misuse, protocol_error};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::misuse;
+use crate::wire::misuse;
 
 /// A set of IP networks, such as those whose peers are trusted. Clones share it.
 ///

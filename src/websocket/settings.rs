@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::message::Uri;
-use crate::transport::misuse;
 use crate::wire::is_token;
+use crate::wire::misuse;
 use crate::wire::websocket::handshake::Deflate;
 
 /// The settings of WebSockets, on a server or a client. Clones are cheap, and sockets share them.

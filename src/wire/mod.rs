@@ -22,7 +22,7 @@ pub mod websocket;
 pub use error::{ProtocolError, misuse, protocol_error};
 pub use field::{Field, Span};
 pub use http1::{
-    BodyDecoder, ChunkStep, ChunkedDecoder, Framing, HeadLimits, Outgoing, RequestHead,
+    BodyDecoder, BodyEncoder, ChunkStep, ChunkedDecoder, Framing, HeadLimits, RequestHead,
     RequestParser, ResponseHead, ResponseParser, TrailerParser, encode,
 };
 pub use proxy::{ProxyError, ProxyStep, Relayed};

@@ -17,8 +17,8 @@ use crate::client::pool::Lease;
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, TimeLimit};
 use crate::message::{Headers, Request, Response, Uri};
-use crate::transport::{BufferedIo, Outgoing, now_or_never};
-use crate::wire::Framing;
+use crate::transport::{BufferedIo, now_or_never};
+use crate::wire::{BodyEncoder, Framing};
 
 /// The longest body of an unwanted response that is read to keep its connection.
 const MAX_DISCARDED: u64 = 64 * 1024;
@@ -96,7 +96,7 @@ impl<'a> CallState<'a> {
         match request.try_body() {
             Some([]) if framing != Framing::Chunked => exchange.end_request(),
             Some(body) if BufferedIo::is_small(body) && framing != Framing::Chunked => {
-                let mut outgoing = Outgoing::Sized { left: body.len() as u64 };
+                let mut outgoing = BodyEncoder::Sized { left: body.len() as u64 };
                 exchange.queue(&mut outgoing, body).map_err(Error::invalid_request)?;
                 exchange.end_request();
             }

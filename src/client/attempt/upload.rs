@@ -15,9 +15,9 @@ use crate::client::exchange::{Delivery, Step};
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, Stall, TimeLimit};
 use crate::client::{Error, ErrorKind, Phase};
-use crate::message::{Body, Request, Response};
-use crate::transport::{BodySink, LONG_OUTPUT, Outgoing, send_body, send_reader, write_all};
-use crate::wire::Framing;
+use crate::message::{Body, BodySink, Request, Response, send_body, send_reader, write_all};
+use crate::transport::LONG_OUTPUT;
+use crate::wire::{BodyEncoder, Framing};
 
 /// How long a server that has sent its whole response may leave the upload unread.
 const AFTER_RESPONSE: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ pub(super) async fn send(
         true => deadline.limit().at_most(settings.stall_timeout),
         false => TimeLimit { timeout: Duration::MAX, cutoff: Some(deadline.at()) },
     };
-    let outgoing = Outgoing::new(framing);
+    let outgoing = BodyEncoder::new(framing);
     let stall = Stall::new(settings.read.linger.rate);
     let mut sink = Sink { exchange, response, outgoing, limit, stall, failure: None };
     let body = request.body_state_mut();
@@ -78,7 +78,7 @@ pub(super) async fn send(
 struct Sink<'a> {
     exchange: &'a mut Leased,
     response: &'a mut Response,
-    outgoing: Outgoing,
+    outgoing: BodyEncoder,
     /// The time for each step.
     limit: TimeLimit,
     stall: Stall,
@@ -168,7 +168,7 @@ impl Rewindable {
         Some(Box::new(Self { reader: Some(reader), len, replay: Replay::new(settings.budget()) }))
     }
 
-    /// Like [`send_body`](crate::transport::send_body), for the `body` that it was taken from.
+    /// Like [`send_body`](crate::message::send_body), for the `body` that it was taken from.
     async fn send(&mut self, body: &mut Body, sink: &mut Sink<'_>) -> io::Result<()> {
         if let Some(reader) = &mut self.reader {
             let mut recorder = Recorder { sink, replay: &mut self.replay };

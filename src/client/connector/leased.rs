@@ -10,8 +10,8 @@ use crate::client::exchange::{Delivery, Http1, Step, Timeout, Written, head};
 use crate::client::pool::Lease;
 use crate::client::settings::Settings;
 use crate::message::{Headers, Request, Response};
-use crate::transport::{AfterResponse, Outgoing, Upgraded};
-use crate::wire::Framing;
+use crate::transport::{AfterResponse, Upgraded};
+use crate::wire::{BodyEncoder, Framing};
 
 #[cfg(feature = "http2")]
 pub(super) use crate::client::exchange::http2::Unfit;
@@ -42,12 +42,12 @@ macro_rules! forward {
 
 impl Leased {
     forward! {
-        fn queue(self: &mut Self, outgoing: &mut Outgoing, bytes: &[u8]) -> io::Result<()>;
+        fn queue(self: &mut Self, outgoing: &mut BodyEncoder, bytes: &[u8]) -> io::Result<()>;
         fn end_request(self: &mut Self);
         fn poll_write(
             self: &mut Self,
             cx: &mut Context<'_>,
-            outgoing: &mut Outgoing,
+            outgoing: &mut BodyEncoder,
             step: Step<'_>,
             timeout: impl Timeout
         ) -> Poll<Written>;

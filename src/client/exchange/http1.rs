@@ -17,9 +17,10 @@ use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error, ErrorKind, Phase, auth};
 use crate::message::{Headers, Response, Timings, end_body};
 use crate::transport::{
-    AfterResponse, BufferedIo, LONG_OUTPUT, Linger, Outgoing, Pipe, ResponseReader, Stream, Timer,
-    Upgraded, body, now_or_never,
+    AfterResponse, BufferedIo, LONG_OUTPUT, Linger, Pipe, ResponseReader, Stream, Timer, Upgraded,
+    body, now_or_never,
 };
+use crate::wire::BodyEncoder;
 
 pub(in crate::client) struct Http1 {
     io: BufferedIo,
@@ -193,7 +194,7 @@ impl Http1 {
     #[inline]
     pub(in crate::client) fn queue(
         &mut self,
-        outgoing: &mut Outgoing,
+        outgoing: &mut BodyEncoder,
         bytes: &[u8],
     ) -> io::Result<()> {
         self.io.borrow_buffers();
@@ -212,7 +213,7 @@ impl Http1 {
     pub(in crate::client) fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
-        outgoing: &mut Outgoing,
+        outgoing: &mut BodyEncoder,
         step: Step<'_>,
         timeout: impl Timeout,
     ) -> Poll<Written> {

@@ -16,7 +16,8 @@ use crate::client::time::{Stall, TimeLimit};
 use crate::client::{Error, Phase};
 use crate::message::{Headers, Response};
 use crate::sync::lock;
-use crate::transport::{Outgoing, Pipe, Upgraded};
+use crate::transport::{Pipe, Upgraded};
+use crate::wire::BodyEncoder;
 
 /// The reading half's hold on the exchange. Dropping it before the response is whole closes the
 /// connection.
@@ -227,7 +228,7 @@ impl Duplex {
     pub(super) fn poll_writing(
         &mut self,
         cx: &mut Context<'_>,
-        outgoing: &mut Outgoing,
+        outgoing: &mut BodyEncoder,
         step: Step<'_>,
     ) -> Poll<Result<usize, Error>> {
         self.writer = None;

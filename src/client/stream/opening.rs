@@ -17,7 +17,7 @@ use crate::client::connector::Leased;
 use crate::client::exchange::{Delivery, Step, head};
 use crate::message::{Headers, Request, Response};
 use crate::sync::WakerSet;
-use crate::transport::Outgoing;
+use crate::wire::BodyEncoder;
 use crate::wire::Framing;
 
 /// Queues the head of a request, and what there is of its body.
@@ -30,7 +30,7 @@ pub(super) struct Opening<'a> {
     /// How the first attempt has framed the body, which the writing half holds to.
     framing: Option<Framing>,
     /// How the rest of the body is framed.
-    outgoing: Outgoing,
+    outgoing: BodyEncoder,
     /// An attempt that has failed already. It is the first that the call is told of.
     failed: Option<(Leased, Error)>,
 }
@@ -43,12 +43,12 @@ impl<'a> Opening<'a> {
             trailers: None,
             is_retried,
             framing: None,
-            outgoing: Outgoing::Sized { left: 0 },
+            outgoing: BodyEncoder::Sized { left: 0 },
             failed: None,
         }
     }
 
-    pub(super) fn outgoing(&self) -> Outgoing {
+    pub(super) fn outgoing(&self) -> BodyEncoder {
         self.outgoing
     }
 }
@@ -82,8 +82,8 @@ impl Transfer for Opening<'_> {
         let (exchange, _) = state.begin(self.request, key, framing, false).await?;
         self.framing = Some(framing);
         self.outgoing = match framing {
-            Framing::None => Outgoing::Sized { left: 0 },
-            _ => Outgoing::new(framing),
+            Framing::None => BodyEncoder::Sized { left: 0 },
+            _ => BodyEncoder::new(framing),
         };
         exchange.queue(&mut self.outgoing, self.start).map_err(Error::invalid_request)?;
         if let Some(trailers) = self.trailers {
@@ -94,7 +94,7 @@ impl Transfer for Opening<'_> {
             // This never waits. If it fails the stream has ended, which its reader finds out.
             _ = end.await;
         }
-        if self.trailers.is_some() || self.outgoing == (Outgoing::Sized { left: 0 }) {
+        if self.trailers.is_some() || self.outgoing == (BodyEncoder::Sized { left: 0 }) {
             exchange.end_request();
         }
         Ok(())

@@ -13,10 +13,10 @@ use crate::client::Error;
 use crate::client::exchange::Step;
 use crate::message::Headers;
 use crate::sync::lock;
-use crate::transport::Outgoing;
+use crate::wire::BodyEncoder;
 
 /// What is left to write of a body that has ended.
-const NOTHING: Outgoing = Outgoing::Sized { left: 0 };
+const NOTHING: BodyEncoder = BodyEncoder::Sized { left: 0 };
 
 /// The half of an [`Exchange`](super::Exchange) that writes the request's body.
 ///
@@ -27,12 +27,12 @@ const NOTHING: Outgoing = Outgoing::Sized { left: 0 };
 /// the request. The response can still be read then.
 pub struct Upload {
     duplex: Arc<Mutex<Duplex>>,
-    outgoing: Outgoing,
+    outgoing: BodyEncoder,
     trailers: Headers,
 }
 
 impl Upload {
-    pub(super) fn new(duplex: Arc<Mutex<Duplex>>, outgoing: Outgoing) -> Self {
+    pub(super) fn new(duplex: Arc<Mutex<Duplex>>, outgoing: BodyEncoder) -> Self {
         Self { duplex, outgoing, trailers: Headers::new() }
     }
 

@@ -14,7 +14,8 @@ use std::time::Duration;
 use socket2::{SockRef, Socket, Type};
 
 use crate::server::core::error::about;
-use crate::transport::{misuse, sys};
+use crate::transport::sys;
+use crate::wire::misuse;
 
 const FIRST_FD: RawFd = 3;
 /// Our addition: the descriptor on which a successor says [`READY`].

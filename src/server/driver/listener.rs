@@ -14,7 +14,8 @@ use super::inherit::{Inheritance, Predecessor};
 use crate::server::core::error::about;
 #[cfg(feature = "tls")]
 use crate::server::tls::settings::Tls;
-use crate::transport::{Networks, misuse};
+use crate::transport::Networks;
+use crate::wire::misuse;
 
 /// The longest silence before TCP keep-alive probes that Linux allows (`MAX_TCP_KEEPIDLE`).
 const MAX_KEEPALIVE: Duration = Duration::from_secs(32_767);

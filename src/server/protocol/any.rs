@@ -15,7 +15,7 @@ use super::interface::{Abort, Flush, Head, Piece, Protocol, ReadTimeout, Unread}
 use crate::Headers;
 use crate::server::core::hooks::ConnectionInfo;
 use crate::server::core::worker::Worker;
-use crate::transport::Outgoing;
+use crate::wire::BodyEncoder;
 
 /// It is no type parameter, so that `RequestCtx` has none. Nor is it an enum: a context serves
 /// either protocol in turn, and would then lose its HTTP/1 buffers and timers to each stream.
@@ -123,13 +123,13 @@ impl Protocol for AnyProtocol {
     fn write(
         &mut self,
         cx: &mut Context<'_>,
-        body: &mut Outgoing,
+        body: &mut BodyEncoder,
         bytes: &[u8],
     ) -> io::Result<usize> {
         dispatch!(self.write(cx, body, bytes))
     }
 
-    fn finish(&mut self, body: Outgoing, trailers: &Headers) -> io::Result<()> {
+    fn finish(&mut self, body: BodyEncoder, trailers: &Headers) -> io::Result<()> {
         dispatch!(self.finish(body, trailers))
     }
 

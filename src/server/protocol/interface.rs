@@ -8,7 +8,8 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use crate::message::ResponseEncoder;
-use crate::transport::{Outgoing, StallTimer, Stream};
+use crate::transport::{StallTimer, Stream};
+use crate::wire::BodyEncoder;
 use crate::{Headers, Response};
 
 /// Moves one request's body in, and its response out.
@@ -43,12 +44,12 @@ pub(crate) trait Protocol {
     fn write(
         &mut self,
         cx: &mut Context<'_>,
-        body: &mut Outgoing,
+        body: &mut BodyEncoder,
         bytes: &[u8],
     ) -> io::Result<usize>;
 
     /// Queues the end of `body`.
-    fn finish(&mut self, body: Outgoing, trailers: &Headers) -> io::Result<()>;
+    fn finish(&mut self, body: BodyEncoder, trailers: &Headers) -> io::Result<()>;
 
     /// Sends what is queued. It fails once the client has taken too little for `timeout`.
     fn poll_flush(

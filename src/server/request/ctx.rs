@@ -30,7 +30,7 @@ use crate::server::core::stats::Stats;
 use crate::server::core::tls_info::TlsInfo;
 use crate::server::core::values::Values;
 use crate::server::core::worker::Worker;
-use crate::transport::misuse;
+use crate::wire::misuse;
 use crate::{Request, Response, Upgraded};
 
 /// One request and its response. It is reused, so a handler only ever borrows it.

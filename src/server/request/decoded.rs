@@ -15,8 +15,8 @@ use crate::Headers;
 use crate::budget::{Account, Reservation, SMALL};
 use crate::coding::{Coding, DecodeError, Decoder, Progress, UndecodableRequest, decode_small};
 use crate::message::URLENCODED;
-use crate::transport::misuse;
 use crate::wire::ProtocolError;
+use crate::wire::misuse;
 
 /// The size of a decoded piece, in bytes.
 const PIECE: usize = 32 << 10;

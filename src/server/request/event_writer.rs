@@ -6,9 +6,9 @@ use std::task::{Context, Poll, ready};
 
 use super::writer::BodyWriter;
 use crate::budget::{Reservation, SMALL};
+use crate::message::BodySink;
 use crate::push::{Lagged, SharedMessage, Unsent};
 use crate::sync::WakerSet;
-use crate::transport::BodySink;
 
 pub(super) struct EventWriter {
     body: BodyWriter,

@@ -23,9 +23,9 @@ use crate::server::core::worker::Worker;
 use crate::server::protocol::any::AnyProtocol;
 use crate::server::protocol::http1::connection::Http1Connection;
 use crate::server::protocol::interface::{Abort, Delivery, Flush, Head, Protocol, ReadTimeout};
-use crate::transport::{BufferedIo, Outgoing, Pipe, misuse, protocol_error};
-use crate::wire::ProtocolError;
+use crate::transport::{BufferedIo, Pipe};
 use crate::wire::encode::MethodKind;
+use crate::wire::{BodyEncoder, ProtocolError, misuse, protocol_error};
 use crate::{Headers, Response};
 
 pub(crate) struct Exchange {
@@ -54,7 +54,7 @@ pub(crate) enum Reading {
 pub(super) enum Writing {
     /// The head is still to be sent.
     Head,
-    Body(Outgoing),
+    Body(BodyEncoder),
     /// The head has been sent and is all of it, as in an answer to HEAD.
     Bodiless,
     Done,
@@ -351,8 +351,8 @@ impl Exchange {
             whole_body: None,
             incoming_limit,
         });
-        self.writing = match Outgoing::new(encoder.body()) {
-            Outgoing::Discard => Writing::Bodiless,
+        self.writing = match BodyEncoder::new(encoder.body()) {
+            BodyEncoder::Discard => Writing::Bodiless,
             body => Writing::Body(body),
         };
         Ok(())
@@ -440,7 +440,7 @@ impl Exchange {
 
     /// Whether the body is under way, and can be taken from pipes.
     pub(super) fn can_write_pipes(&mut self) -> bool {
-        matches!(self.writing, Writing::Body(Outgoing::Sized { .. }))
+        matches!(self.writing, Writing::Body(BodyEncoder::Sized { .. }))
             && self.protocol.own_connection().is_some_and(|it| it.buffered().can_push_pipes())
     }
 

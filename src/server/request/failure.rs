@@ -10,7 +10,7 @@ use super::state::RequestState;
 use crate::server::core::config::ErrorMapper;
 use crate::server::core::error::Error;
 use crate::server::core::values::Values;
-use crate::transport::misuse;
+use crate::wire::misuse;
 use crate::{ProtocolError, Request, Response, Trace};
 
 /// Among the values of a request that has an error mapper of its own.

@@ -6,7 +6,7 @@ use std::io;
 use super::filter::ResponseFilter;
 use crate::Response;
 use crate::budget::large_capacity;
-use crate::transport::misuse;
+use crate::wire::misuse;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Stage {

@@ -8,7 +8,7 @@ use std::io;
 use std::rc::Rc;
 
 use super::state::{RequestState, SharedState};
-use crate::transport::misuse;
+use crate::wire::misuse;
 
 #[derive(Clone)]
 pub(super) struct Handle {

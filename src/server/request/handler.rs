@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ctx::RequestCtx;
 use super::erased_future::{ErasedFuture, FutureStorage};
 use crate::server::core::error::{Outcome, Result};
-use crate::transport::misuse;
+use crate::wire::misuse;
 
 /// Something that answers requests.
 ///

@@ -12,7 +12,8 @@ use super::handle::Handle;
 use crate::Headers;
 use crate::budget::{Reservation, SMALL};
 use crate::message::Request;
-use crate::transport::{misuse, poll_read_buffered};
+use crate::transport::poll_read_buffered;
+use crate::wire::{ByteQueue, misuse};
 
 /// A request's body as it arrives. See [`RequestCtx::body_reader`](super::RequestCtx::body_reader).
 ///
@@ -21,9 +22,7 @@ use crate::transport::{misuse, poll_read_buffered};
 /// 413, 400 or 408. So is a read after the request has ended. All reads are cancel-safe.
 pub struct BodyReader {
     handle: Handle,
-    piece: Vec<u8>,
-    /// How much of `piece` has been handed out.
-    taken: usize,
+    piece: ByteQueue,
     rest: Rest,
     trailers: Headers,
     /// Covers a large piece that is a copy of a body in memory.
@@ -51,7 +50,7 @@ pub(super) trait Transform {
 impl BodyReader {
     pub(super) fn transformed(handle: Handle, transform: impl Transform + 'static) -> Self {
         let rest = Rest::Transformed(Box::new(transform));
-        Self { handle, piece: Vec::new(), taken: 0, rest, trailers: Headers::new(), _copy: None }
+        Self { handle, piece: ByteQueue::default(), rest, trailers: Headers::new(), _copy: None }
     }
 
     pub(super) fn new(handle: Handle, request: &mut Request) -> Self {
@@ -83,14 +82,13 @@ impl BodyReader {
         } else {
             Rest::Absent(body.absence())
         };
-        Self { handle, piece, taken: 0, rest, trailers, _copy: copy }
+        Self { handle, piece: piece.into(), rest, trailers, _copy: copy }
     }
 
     /// The next piece, which is never empty, or `None` once the body is whole.
     pub async fn chunk(&mut self) -> io::Result<Option<&[u8]>> {
         poll_fn(|cx| self.poll_piece(cx)).await?;
-        let start = std::mem::replace(&mut self.taken, self.piece.len());
-        Ok(Some(&self.piece[start..]).filter(|piece| !piece.is_empty()))
+        Ok(Some(self.piece.take_unread()).filter(|piece| !piece.is_empty()))
     }
 
     /// The fields that followed the body. Empty until it has been read to its end.
@@ -102,26 +100,19 @@ impl BodyReader {
     }
 
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.piece.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        let piece = self.piece.back();
         match &mut self.rest {
-            Rest::OnConnection if self.taken == self.piece.len() => {
-                self.piece.clear();
-                self.taken = 0;
-                let read = self.handle.get()?.poll_body(cx, &mut self.piece, &mut self.trailers);
-                if ready!(read)? == 0 {
+            Rest::OnConnection => {
+                if ready!(self.handle.get()?.poll_body(cx, piece, &mut self.trailers))? == 0 {
                     self.rest = Rest::Nothing;
                 }
             }
-            Rest::InMemory(rest) if self.taken == self.piece.len() => {
-                self.piece.clear();
-                self.taken = 0;
-                self.piece.extend_from_slice(&rest.split_to(rest.len().min(SMALL)));
-            }
-            Rest::Transformed(transform) if self.taken == self.piece.len() => {
-                self.piece.clear();
-                self.taken = 0;
-                return transform.poll_piece(cx, &mut self.piece);
-            }
-            Rest::OnConnection | Rest::InMemory(_) | Rest::Transformed(_) | Rest::Nothing => {}
+            Rest::InMemory(rest) => piece.extend_from_slice(&rest.split_to(rest.len().min(SMALL))),
+            Rest::Transformed(transform) => return transform.poll_piece(cx, piece),
+            Rest::Nothing => {}
             Rest::Absent(cause) => return Poll::Ready(Err(misuse(*cause))),
         }
         Poll::Ready(Ok(()))
@@ -146,14 +137,14 @@ impl BodyReader {
     ) -> Poll<io::Result<Option<&[u8]>>> {
         while let Rest::OnConnection = self.rest {
             let mut state = self.handle.get()?;
-            let room = SMALL.saturating_sub(self.piece.len()) as u64;
+            let room = SMALL.saturating_sub(self.piece.unread().len()) as u64;
             if state.exchange.body_left().is_none_or(|left| left > room) {
                 break;
-            } else if ready!(state.poll_body(cx, &mut self.piece, &mut self.trailers))? == 0 {
+            } else if ready!(state.poll_body(cx, self.piece.back(), &mut self.trailers))? == 0 {
                 self.rest = Rest::Nothing;
             }
         }
-        let rest = &self.piece[self.taken..];
+        let rest = self.piece.unread();
         let is_whole = matches!(self.rest, Rest::Nothing) && rest.len() <= SMALL;
         Poll::Ready(Ok(is_whole.then_some(rest)))
     }
@@ -171,11 +162,11 @@ fn reserve_copy(handle: &Handle, len: usize) -> Option<Reservation> {
 impl AsyncBufRead for BodyReader {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let reader = self.get_mut();
-        reader.poll_piece(cx).map_ok(|()| &reader.piece[reader.taken..])
+        reader.poll_piece(cx).map_ok(|()| reader.piece.unread())
     }
 
     fn consume(mut self: Pin<&mut Self>, len: usize) {
-        self.taken = self.taken.saturating_add(len).min(self.piece.len());
+        self.piece.consume(len);
     }
 }
 
@@ -192,7 +183,7 @@ impl AsyncRead for BodyReader {
 impl Drop for BodyReader {
     fn drop(&mut self) {
         if let Some(mut state) = self.handle.try_get() {
-            state.replace_piece(std::mem::take(&mut self.piece));
+            state.replace_piece(std::mem::take(self.piece.back()));
         }
     }
 }

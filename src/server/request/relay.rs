@@ -9,8 +9,8 @@ use super::ctx::RequestCtx;
 use crate::message::Known;
 use crate::server::core::error::Result;
 use crate::server::core::upstream::UpstreamInfo;
-use crate::transport::misuse;
 use crate::wire::is_token;
+use crate::wire::misuse;
 use crate::{Headers, Upgraded};
 
 /// How a client has left. See [`RequestCtx::poll_client_left`].

@@ -12,8 +12,8 @@ use super::finish::{self, Ending};
 use super::handler::Handler;
 use crate::server::core::error::Error;
 use crate::server::core::panics::catch_async;
-use crate::transport::{deadline_after, misuse, timeout_at};
-use crate::wire::ProtocolError;
+use crate::transport::{deadline_after, timeout_at};
+use crate::wire::{ProtocolError, misuse};
 
 /// Has `handler` answer the request in `ctx`. Unless that is then [detached](RequestCtx::is_detached), it is
 /// complete.

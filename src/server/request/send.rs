@@ -9,8 +9,9 @@ use super::filter_stack::Stage;
 use super::handle::Handle;
 use super::state::{FILTER_SLICE, SharedState};
 use super::writer::BodyWriter;
+use crate::message::send_body;
 use crate::server::protocol::interface::Delivery;
-use crate::transport::{misuse, send_body};
+use crate::wire::misuse;
 use crate::{Response, Upgraded};
 
 /// Sends whatever has not been sent of `response`, up to its end.

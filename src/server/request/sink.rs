@@ -6,7 +6,8 @@ use std::{fmt, io};
 
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
-use crate::transport::{BodySink, misuse, write_all};
+use crate::message::{BodySink, write_all};
+use crate::wire::misuse;
 #[cfg(feature = "client")]
 use crate::{client::Download, server::core::error::Result, transport::Pipe};
 

@@ -13,9 +13,10 @@ use super::sink::{Collector, Sink, too_large};
 use super::writer::BodyWriter;
 use crate::Trace;
 use crate::budget::Reservation;
+use crate::message::send_body;
 use crate::server::core::error::Result;
 use crate::server::protocol::interface::Delivery;
-use crate::transport::{misuse, send_body};
+use crate::wire::misuse;
 
 /// The body of a response that is made elsewhere, such as an upstream's. See [`RequestCtx::set_body_source`].
 ///

@@ -13,8 +13,8 @@ use tokio::io::AsyncWrite;
 use super::handle::Handle;
 use crate::Headers;
 use crate::budget::{Budget, Reservation};
+use crate::message::{BodySink, write_all};
 use crate::spare_buffers;
-use crate::transport::{BodySink, write_all};
 
 /// The body of a response whose head has been sent. See
 /// [`RequestCtx::stream`](super::RequestCtx::stream).

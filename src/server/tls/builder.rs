@@ -16,9 +16,9 @@ use super::names::{Certificates, NotingResolver};
 use super::resumption::Configs;
 use crate::Upgraded;
 use crate::server::core::error::about;
-use crate::transport::misuse;
 use crate::transport::tls::pem;
 use crate::transport::tls::{Identity, default_provider};
+use crate::wire::misuse;
 
 const HTTP_1: [&[u8]; 2] = [b"http/1.1", b"http/1.0"];
 

@@ -220,7 +220,7 @@ impl BodyDecoder {
 
 /// How the rest of one message's body is to be framed.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Outgoing {
+pub enum BodyEncoder {
     Sized {
         left: u64,
     },
@@ -230,7 +230,7 @@ pub enum Outgoing {
     Discard,
 }
 
-impl Outgoing {
+impl BodyEncoder {
     pub fn new(framing: Framing) -> Self {
         match framing {
             Framing::None => Self::Discard,

@@ -7,7 +7,7 @@ mod framing;
 mod head;
 mod sloppy;
 
-pub use body::{BodyDecoder, Outgoing};
+pub use body::{BodyDecoder, BodyEncoder};
 pub use chunked::{ChunkStep, ChunkedDecoder};
 pub use framing::Framing;
 pub use head::{

@@ -9,8 +9,8 @@ use crate::client::exchange::head;
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Known, Request};
-use crate::transport::misuse;
 use crate::wire::http2::is_connection_specific;
+use crate::wire::misuse;
 
 /// Why a head has not been queued on a stream.
 pub(in crate::client) enum Unfit {

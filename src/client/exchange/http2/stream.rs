@@ -19,9 +19,9 @@ use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Request, Response, Timings, check_trailers};
 use crate::spare_buffers;
-use crate::transport::{Activity, Outgoing, Stream, misuse};
+use crate::transport::{Activity, Stream};
 use crate::wire::http2::{ErrorCode, Holdup, Reset, StreamKey};
-use crate::wire::{Framing, ProtocolError};
+use crate::wire::{BodyEncoder, Framing, ProtocolError, misuse};
 
 /// The least and the most that one read of a streamed body is limited to.
 const MIN_SLICE: usize = 16 * 1024;
@@ -155,7 +155,7 @@ impl Http2Stream {
     /// Queues all of `bytes`, however much is waiting.
     pub(in crate::client) fn queue(
         &mut self,
-        outgoing: &mut Outgoing,
+        outgoing: &mut BodyEncoder,
         mut bytes: &[u8],
     ) -> io::Result<()> {
         self.connection.with(|state| {
@@ -178,7 +178,7 @@ impl Http2Stream {
     pub(in crate::client) fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
-        outgoing: &mut Outgoing,
+        outgoing: &mut BodyEncoder,
         step: Step<'_>,
         timeout: impl Timeout,
     ) -> Poll<Written> {
@@ -384,21 +384,21 @@ impl StreamState {
     fn write(
         &mut self,
         state: &mut State,
-        outgoing: &mut Outgoing,
+        outgoing: &mut BodyEncoder,
         bytes: &[u8],
     ) -> io::Result<usize> {
         outgoing.admit(bytes.len() as u64)?;
         if bytes.is_empty() {
             return Ok(0);
         }
-        let is_last = *outgoing == Outgoing::Sized { left: bytes.len() as u64 };
+        let is_last = *outgoing == BodyEncoder::Sized { left: bytes.len() as u64 };
         Ok(outgoing.count(state.endpoint.sender().write(self.key, bytes, is_last)))
     }
 
     fn finish(
         &mut self,
         state: &mut State,
-        outgoing: Outgoing,
+        outgoing: BodyEncoder,
         trailers: &Headers,
     ) -> io::Result<usize> {
         outgoing.check_end()?;

@@ -24,9 +24,11 @@ use crate::server::protocol::interface::{
 #[cfg(feature = "websocket")]
 use crate::server::protocol::websocket::WebSocketConnection;
 use crate::spare_buffers;
-use crate::transport::{self, BufferedIo, Outgoing, Stream, misuse};
+use crate::transport::{self, BufferedIo, Stream};
 use crate::wire::encode::{self, Persistence};
-use crate::wire::{BodyDecoder, Framing, ProtocolError, RequestHead, Strictness};
+use crate::wire::{
+    BodyDecoder, BodyEncoder, Framing, ProtocolError, RequestHead, Strictness, misuse,
+};
 use crate::{Headers, Response, Upgraded};
 
 /// The most bytes of empty lines between two requests.
@@ -351,13 +353,13 @@ impl Protocol for Http1Connection {
     fn write(
         &mut self,
         cx: &mut Context<'_>,
-        body: &mut Outgoing,
+        body: &mut BodyEncoder,
         bytes: &[u8],
     ) -> io::Result<usize> {
         transport::body::write(cx, self.buffered(), body, bytes)
     }
 
-    fn finish(&mut self, body: Outgoing, trailers: &Headers) -> io::Result<()> {
+    fn finish(&mut self, body: BodyEncoder, trailers: &Headers) -> io::Result<()> {
         self.is_close_delimited = false;
         end_body(&mut self.buffered().output, body, trailers)
     }
@@ -419,7 +421,7 @@ impl Http1Connection {
     pub(crate) fn poll_send_file(
         &mut self,
         cx: &mut Context<'_>,
-        body: &mut Outgoing,
+        body: &mut BodyEncoder,
         (file, offset, len): (&File, u64, u64),
         timeout: Duration,
     ) -> Poll<io::Result<usize>> {

@@ -20,9 +20,9 @@ use crate::server::protocol::interface::{
     Abort, Delivery, Flush, Head, Piece, Protocol, ReadTimeout, Unread, write_timed_out,
 };
 use crate::spare_buffers;
-use crate::transport::{Outgoing, deadline_after, misuse};
-use crate::wire::ProtocolError;
+use crate::transport::deadline_after;
 use crate::wire::http2::{ErrorCode, Reset, Section, StreamKey};
+use crate::wire::{BodyEncoder, ProtocolError, misuse};
 
 /// The longest that a client which has its answer may go on with its request.
 const MAX_LINGER: Duration = Duration::from_secs(1);
@@ -185,15 +185,16 @@ impl Protocol for Http2Stream {
     fn write(
         &mut self,
         _: &mut Context<'_>,
-        body: &mut Outgoing,
+        body: &mut BodyEncoder,
         bytes: &[u8],
     ) -> io::Result<usize> {
         self.flush_mark = None;
-        let is_last = self.ends_with_body && *body == Outgoing::Sized { left: bytes.len() as u64 };
+        let is_last =
+            self.ends_with_body && *body == BodyEncoder::Sized { left: bytes.len() as u64 };
         Ok(body.count(self.shared.borrow_mut().write(self.key, bytes, is_last)))
     }
 
-    fn finish(&mut self, _: Outgoing, trailers: &Headers) -> io::Result<()> {
+    fn finish(&mut self, _: BodyEncoder, trailers: &Headers) -> io::Result<()> {
         check_trailers(trailers).map_err(misuse)?;
         self.flush_mark = None;
         self.shared.borrow_mut().endpoint.sender().finish(self.key, trailers.iter());
