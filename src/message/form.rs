@@ -7,7 +7,7 @@ use http::StatusCode;
 use crate::coding::{DecodeError, UndecodableRequest};
 use crate::wire::ProtocolError;
 
-pub(crate) const URLENCODED: &str = "application/x-www-form-urlencoded";
+pub(super) const URLENCODED: &str = "application/x-www-form-urlencoded";
 
 /// Why a form could not be read. It quotes nothing from the form.
 #[non_exhaustive]

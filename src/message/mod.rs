@@ -52,14 +52,13 @@ pub use self::{
 };
 pub(crate) use self::{
     body::Body,
-    form::URLENCODED,
     head::{DefaultFields, ResponseEncoder, end_body},
     headers::Known,
     parts::{check_trailers, sent_trailers},
     send::{BodySink, send_body, send_reader, write_all},
     uri::lenient::is_whole_url,
 };
-use self::{body::Source, lazy::Lazy, parts::Parts};
+use self::{body::Source, form::URLENCODED, lazy::Lazy, parts::Parts};
 
 /// Settings that make a property test repeat exactly.
 #[cfg(test)]

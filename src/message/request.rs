@@ -518,7 +518,7 @@ impl Request {
         if self.lacks_form() {
             return Ok(self.form.get_or_fill(Args::clear));
         }
-        if !self.media_type().is_some_and(|media_type| media_type.is(URLENCODED)) {
+        if !self.is_urlencoded() {
             return Err(FormError::NotUrlencoded);
         }
         let absent = || misuse(self.parts.body.absence());
@@ -527,6 +527,11 @@ impl Request {
             return Err(FormError::StillEncoded);
         }
         Ok(self.form.get_or_fill(|fields| fields.parse(body)))
+    }
+
+    /// Whether `Content-Type` says that the body is a urlencoded form.
+    pub(crate) fn is_urlencoded(&self) -> bool {
+        self.media_type().is_some_and(|media_type| media_type.is(URLENCODED))
     }
 
     /// Whether it has no body, so that no field is lost by giving none. A multipart form is never that

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use tokio::io::{AsyncReadExt, BufReader};
 
 use super::*;
-use crate::message::{InvalidField, Request, Source, seeded};
+use crate::message::{InvalidField, Request, seeded};
 
 const TYPE: &str = "multipart/form-data; boundary=B";
 
@@ -224,11 +224,9 @@ async fn a_streamed_form_has_the_length_that_it_declares() {
         .typed_field("a", "application/json", "1");
     let mut request = Request::new();
     request.set_multipart(form);
-    let Source::Reader { reader, len } = std::mem::take(&mut request.parts.body.source) else {
-        panic!("the body is not a stream");
-    };
+    let (mut reader, len) = request.body_state_mut().take_reader().expect("the body is a stream");
     let mut body = String::new();
-    reader.into_inner().unwrap().read_to_string(&mut body).await.unwrap();
+    reader.read_to_string(&mut body).await.unwrap();
     assert_eq!(len, Some(body.len() as u64));
     assert!(body.contains("; name=\"f\"; filename=\"résumé %221%22.txt\"\r\n"), "{body}");
     let parts = parse(request.content_type().unwrap(), Limits::new(), [body.as_bytes()]);

@@ -14,7 +14,6 @@ use super::reader::{BodyReader, Transform};
 use crate::Headers;
 use crate::budget::{Account, Reservation, SMALL};
 use crate::coding::{Coding, DecodeError, Decoder, Progress, UndecodableRequest, decode_small};
-use crate::message::URLENCODED;
 use crate::wire::ProtocolError;
 use crate::wire::misuse;
 
@@ -98,7 +97,7 @@ impl RequestCtx {
     fn is_body_coded_input(&self) -> bool {
         let request = &self.request;
         request.content_coding().is_ok_and(|coding| coding != Coding::Identity)
-            && request.media_type().is_some_and(|it| it.is_json() || it.is(URLENCODED))
+            && (request.is_urlencoded() || request.media_type().is_some_and(|it| it.is_json()))
             && (self.has_unread_body() || request.try_body().is_some())
     }
 

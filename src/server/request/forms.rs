@@ -3,7 +3,6 @@
 use super::ctx::RequestCtx;
 use super::reader::BodyReader;
 use crate::coding::Coding;
-use crate::message::URLENCODED;
 use crate::multipart::{Form, FormError, Limits, Multipart, Parser};
 
 /// Forms. These work whether or not the body has been read, and undo its `Content-Encoding`. In a
@@ -38,7 +37,7 @@ impl RequestCtx {
     pub async fn form_with(&mut self, limits: Limits) -> Result<Form, FormError> {
         if self.request.lacks_form() {
             Ok(Form::default())
-        } else if self.request.media_type().is_some_and(|media_type| media_type.is(URLENCODED)) {
+        } else if self.request.is_urlencoded() {
             let is_plain = self.request.content_coding()? == Coding::Identity;
             let left =
                 self.state().borrow().exchange.body_left().filter(|_| self.has_unread_body());

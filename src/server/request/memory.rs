@@ -7,7 +7,6 @@ use std::rc::Rc;
 
 use super::state::SharedState;
 use crate::budget::{Reservation, SMALL};
-use crate::message::URLENCODED;
 use crate::server::core::kept_buffers::KeptBuffers;
 use crate::server::core::worker::Worker;
 use crate::{Args, Request, Response};
@@ -72,7 +71,7 @@ impl ContextMemory {
         state: &SharedState,
         request: &Request,
     ) -> io::Result<()> {
-        if !request.media_type().is_some_and(|media_type| media_type.is(URLENCODED)) {
+        if !request.is_urlencoded() {
             return Ok(());
         }
         let body = request.body_state().buffered();
