@@ -33,6 +33,7 @@
 //! |---|---|---|
 //! | `server` | [`Server`] | yes |
 //! | `client` | [`Client`] | yes |
+//! | `deployment` | Stopping on signals, inherited listeners and restarts, the PROXY protocol, and `server` | yes |
 //! | `handlers` | The router and the ready-made middleware in [`handlers`], and `server` | yes |
 //! | `files` | Static files, and `handlers` | yes |
 //! | `proxy` | The reverse proxy, `handlers` and `client` | yes |
@@ -57,8 +58,14 @@
 
 // The lower layers hold what only one of these parts uses. A build with all of them finds what none does.
 #![cfg_attr(
-    not(all(feature = "files", feature = "proxy", feature = "multipart", feature = "push")),
-    allow(dead_code, unused_imports)
+    not(all(
+        feature = "deployment",
+        feature = "files",
+        feature = "proxy",
+        feature = "multipart",
+        feature = "push"
+    )),
+    allow(dead_code, unused_imports, unused_variables)
 )]
 
 #[cfg(feature = "axum")]

@@ -17,6 +17,7 @@ use super::local::LocalServer;
 use super::request::handler::Handler;
 #[cfg(feature = "tls")]
 use super::tls::settings::Tls;
+#[cfg(feature = "deployment")]
 use crate::transport::Networks;
 use crate::{Request, Response, wire};
 
@@ -142,6 +143,7 @@ impl Server {
     /// let server = server.proxy_protocol(["10.0.0.0/8", "::1"])?;
     /// # Ok::<(), std::io::Error>(())
     /// ```
+    #[cfg(feature = "deployment")]
     pub fn proxy_protocol(
         mut self,
         trusted: impl IntoIterator<Item = impl AsRef<str>>,
@@ -170,6 +172,7 @@ impl Server {
     }
 
     /// Shuts down gracefully on SIGINT or SIGTERM (Ctrl-C on Windows), and at once on a second.
+    #[cfg(feature = "deployment")]
     pub fn stop_on_signals(mut self) -> Self {
         self.threads.stop_on_signals = true;
         self

@@ -185,7 +185,7 @@ impl ServerHandle {
     ///
     /// If a shutdown has begun, or the process cannot be started, ends, or has not started a server
     /// on them within `timeout`. It is killed then, and this server carries on.
-    #[cfg(unix)]
+    #[cfg(all(unix, feature = "deployment"))]
     pub fn hand_over(
         &self,
         command: std::process::Command,

@@ -52,4 +52,5 @@ pub use self::tls::{HandOff, Tls, TlsBuilder};
 pub use crate::blocking::run_blocking;
 pub use crate::budget::Reservation;
 pub use crate::sync::Sharded;
+#[cfg(any(feature = "deployment", feature = "handlers"))]
 pub use crate::transport::Networks;

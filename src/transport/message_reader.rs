@@ -156,7 +156,8 @@ impl MessageReader {
 }
 
 /// Responses. `method` is the request's, since the answer to a HEAD has no body. Interim responses
-/// other than 101 are skipped.
+/// other than 101 are skipped. These need the feature `client`.
+#[cfg(feature = "client")]
 impl MessageReader {
     /// Parses the response at the front of `input`, and returns its length. A body of no declared
     /// length is all the rest. Needs no runtime.

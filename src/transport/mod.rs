@@ -8,6 +8,7 @@ mod buffered_io;
 mod grace;
 mod linger;
 mod message_reader;
+#[cfg(any(feature = "client", feature = "deployment", feature = "handlers"))]
 mod network;
 mod pipe;
 mod poll;
@@ -27,8 +28,10 @@ pub(crate) use self::buffered_io::BufferedIo;
 pub(crate) use self::grace::{Grace, timeout_with_grace};
 pub(crate) use self::linger::{LONG_OUTPUT, Linger, LingerLimits, Receipt};
 pub use self::message_reader::MessageReader;
+#[cfg(feature = "client")]
+pub(crate) use self::network::Network;
+#[cfg(any(feature = "deployment", feature = "handlers"))]
 pub use self::network::Networks;
-pub(crate) use self::network::{ClientKey, Network};
 pub(crate) use self::pipe::Pipe;
 pub(crate) use self::poll::{now_or_never, poll_later, poll_read_buffered};
 #[cfg(unix)]

@@ -55,20 +55,3 @@ impl Network {
         self.0.contains(&ip)
     }
 }
-
-/// What counts as one client. It is made of bytes to keep an idle connection small.
-#[derive(Clone, Copy, Eq, Hash, PartialEq)]
-pub(crate) enum ClientKey {
-    V4([u8; 4]),
-    /// One subscriber has a whole /64 to choose addresses from (RFC 6177).
-    V6([u8; 8]),
-}
-
-impl From<IpAddr> for ClientKey {
-    fn from(ip: IpAddr) -> Self {
-        match ip.to_canonical() {
-            IpAddr::V4(ip) => Self::V4(ip.octets()),
-            IpAddr::V6(ip) => Self::V6(((ip.to_bits() >> 64) as u64).to_be_bytes()),
-        }
-    }
-}

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use http::StatusCode;
 
+use super::shared::ClientKey;
 use super::shared::WorkerShared;
 use super::worker::Worker;
-use crate::transport::ClientKey;
 
 /// Counts one connection as open until it is dropped. A shutdown waits for that.
 pub(crate) struct Permit {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,7 +16,7 @@ use super::shutdown::Shutdown;
 use super::stats::{Counters, Stats};
 use crate::budget::Budget;
 use crate::sync::lock;
-use crate::transport::{ClientKey, deadline_after};
+use crate::transport::deadline_after;
 
 /// One server. No small request writes to any of it, unless a cap is set.
 pub(crate) struct ServerShared {
@@ -184,6 +185,23 @@ impl Caps {
             if *count.get() == 0 {
                 count.remove();
             }
+        }
+    }
+}
+
+/// What counts as one client. It is made of bytes to keep an idle connection small.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub(crate) enum ClientKey {
+    V4([u8; 4]),
+    /// One subscriber has a whole /64 to choose addresses from (RFC 6177).
+    V6([u8; 8]),
+}
+
+impl From<IpAddr> for ClientKey {
+    fn from(ip: IpAddr) -> Self {
+        match ip.to_canonical() {
+            IpAddr::V4(ip) => Self::V4(ip.octets()),
+            IpAddr::V6(ip) => Self::V6(((ip.to_bits() >> 64) as u64).to_be_bytes()),
         }
     }
 }

@@ -22,12 +22,13 @@ use crate::server::tls::{
     hand_off::AlpnHandler,
     settings::{Tls, TlsOutcome},
 };
-use crate::transport::{Networks, Stream, deadline_after, timeout_with_grace};
+use crate::transport::{Stream, deadline_after, timeout_with_grace};
 
 /// What a listener's connections begin with.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Handshake {
-    pub(crate) proxies: Option<Networks>,
+    #[cfg(feature = "deployment")]
+    pub(crate) proxies: Option<crate::transport::Networks>,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<Tls>,
 }
@@ -36,6 +37,7 @@ impl Handshake {
     /// These settings, with `fallback`'s for those that are not set.
     pub(crate) fn or(self, fallback: &Self) -> Self {
         Self {
+            #[cfg(feature = "deployment")]
             proxies: self.proxies.or_else(|| fallback.proxies.clone()),
             #[cfg(feature = "tls")]
             tls: self.tls.or_else(|| fallback.tls.clone()),
@@ -51,7 +53,11 @@ impl Handshake {
 
     fn is_proxy(&self, peer: SocketAddr, is_anonymous: bool) -> bool {
         let is_unix_socket = peer.ip().is_unspecified() && !is_anonymous;
-        self.proxies.as_ref().is_some_and(|proxies| proxies.include_peer(peer.ip(), is_unix_socket))
+        #[cfg(feature = "deployment")]
+        if let Some(proxies) = &self.proxies {
+            return proxies.include_peer(peer.ip(), is_unix_socket);
+        }
+        false
     }
 }
 
@@ -190,6 +196,7 @@ impl Admission {
     async fn shake_hands(&self, pending: &mut PendingConnection) -> io::Result<Verdict> {
         // A poller could not reach the socket inside this future.
         pending.stream.move_to_runtime()?;
+        #[cfg(feature = "deployment")]
         if self.handshake.is_proxy(pending.remote_addr, pending.info.is_anonymous) {
             if let Some(relayed) = proxy::read_header(&mut pending.stream).await? {
                 pending.info.proxy_addr = Some(pending.remote_addr);

@@ -14,6 +14,7 @@ use super::inherit::{Inheritance, Predecessor};
 use crate::server::core::error::about;
 #[cfg(feature = "tls")]
 use crate::server::tls::settings::Tls;
+#[cfg(feature = "deployment")]
 use crate::transport::Networks;
 use crate::wire::misuse;
 
@@ -102,7 +103,7 @@ impl Listener {
     /// }
     /// # Ok::<(), std::io::Error>(())
     /// ```
-    #[cfg(unix)]
+    #[cfg(all(unix, feature = "deployment"))]
     pub fn inherited() -> io::Result<Vec<Self>> {
         let Inheritance { listeners, predecessor } = Inheritance::claim()?;
         let adopt =
@@ -191,6 +192,7 @@ impl Listener {
 
     /// Like [`Server::proxy_protocol`](crate::Server::proxy_protocol), for this listener alone. It
     /// overrides the server's.
+    #[cfg(feature = "deployment")]
     pub fn proxy_protocol(
         mut self,
         trusted: impl IntoIterator<Item = impl AsRef<str>>,

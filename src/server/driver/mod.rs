@@ -30,6 +30,8 @@ mod proxy;
 mod refuse;
 #[cfg(unix)]
 mod run_queue;
+#[cfg(feature = "deployment")]
+mod signals;
 pub(super) mod supervisor;
 #[cfg(unix)]
 mod table;

@@ -9,6 +9,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::heap::HeapTrimmer;
+#[cfg(feature = "deployment")]
+use super::signals::{Signals, stop_on};
 use super::thread::TRIM_PERIOD;
 use crate::select::{Either, race, select};
 use crate::server::core::shared::ServerShared;
@@ -33,9 +35,13 @@ impl Supervisor {
             builder.enable_io();
         }
         builder.enable_time().build()?.block_on(async {
-            let signals = self.stop_on_signals.then(Signals::new).transpose()?;
+            let chores = trim_heap(&self.server);
+            #[cfg(feature = "deployment")]
+            let chores = {
+                let signals = self.stop_on_signals.then(Signals::new).transpose()?;
+                race(stop_on(signals, &self.server), chores)
+            };
             ready();
-            let chores = race(stop_on(signals, &self.server), trim_heap(&self.server));
             race(self.until_stopped(), chores).await;
             self.report_cuts()
         })
@@ -82,46 +88,5 @@ async fn trim_heap(server: &ServerShared) {
         if trimmer.should_trim(&server.stats(), server.budget().take_peak()) {
             sys::trim_heap();
         }
-    }
-}
-
-/// Never returns.
-async fn stop_on(signals: Option<Signals>, server: &ServerShared) {
-    let Some(mut signals) = signals else { return pending().await };
-    for timeout in [server.config().shutdown_timeout, Duration::ZERO] {
-        signals.next().await;
-        server.shut_down_within(timeout);
-        tracing::info!(?timeout, "shutting down on a signal");
-    }
-    pending().await
-}
-
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        select(interrupt.recv(), terminate.recv()).await;
-    }
-}
-
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
     }
 }
