@@ -22,11 +22,13 @@ type Extender = dyn Fn(&RequestCtx, &mut Extensions) + Send + Sync;
 /// Runs a tower service, such as an axum app with its layers, as a handler.
 ///
 /// ```
+/// # #[cfg(feature = "axum")] {
 /// use axum::routing::get;
 /// use zerohttp::{Server, handlers::tower::ServiceHandler};
 ///
 /// let app: axum::Router = axum::Router::new().route("/", get(async || "Hello from axum!"));
 /// let server = Server::new(ServiceHandler::new(app));
+/// # }
 /// ```
 ///
 /// What a service collects of a body is outside the [memory budget](crate::Server::memory_budget),
@@ -71,10 +73,12 @@ impl<S> ServiceHandler<S> {
     ///
     /// ```
     /// # use zerohttp::handlers::tower::ServiceHandler;
+    /// # #[cfg(feature = "axum")] {
     /// # let app: axum::Router = axum::Router::new();
     /// let handler = ServiceHandler::new(app).extensions(|ctx, extensions| {
     ///     extensions.insert(ctx.remote_addr()); // for `Extension<SocketAddr>`
     /// });
+    /// # }
     /// ```
     #[must_use]
     pub fn extensions(

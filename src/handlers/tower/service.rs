@@ -34,6 +34,7 @@ const PIPE_SIZE: usize = 64 * 1024;
 /// }
 ///
 /// let service = HandlerService::new(Server::new(hello))?;
+/// # #[cfg(feature = "axum")]
 /// let app: axum::Router = axum::Router::new().route_service("/hello", service);
 /// # Ok::<(), std::io::Error>(())
 /// ```
