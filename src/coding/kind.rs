@@ -99,7 +99,7 @@ impl fmt::Display for Coding {
 /// | brotli | 1 | 4 | 11 | 0 to 11 |
 /// | zstd | 1 | 3 | 19 | 1 to 19 |
 ///
-/// An [`Encoder`] takes brotli's 0 and 1 as 2, the first that remembers what it has written.
+/// An [`Encoder`](super::Encoder) takes brotli's 0 and 1 as 2, the first that remembers what it has written.
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub enum Level {

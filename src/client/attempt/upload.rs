@@ -168,7 +168,7 @@ impl Rewindable {
         Some(Box::new(Self { reader: Some(reader), len, replay: Replay::new(settings.budget()) }))
     }
 
-    /// Like [`send_body`](crate::message::send_body), for the `body` that it was taken from.
+    /// Like [`send_body`], for the `body` that it was taken from.
     async fn send(&mut self, body: &mut Body, sink: &mut Sink<'_>) -> io::Result<()> {
         if let Some(reader) = &mut self.reader {
             let mut recorder = Recorder { sink, replay: &mut self.replay };
