@@ -105,7 +105,8 @@ impl FileVersion {
     /// Fails unless what has been read from `file` so far is of this version. A write changes the
     /// stamp before it changes the bytes, so this comes after the read. Blocks if the stamp differs.
     pub(crate) fn check(&self, file: &File) -> io::Result<()> {
-        let (then, now) = (self.stamp, FileStamp::of(file)?);
+        let then = self.stamp;
+        let now = FileStamp::of(file)?;
         if now == then {
             return Ok(());
         }

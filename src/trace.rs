@@ -90,7 +90,8 @@ impl Trace {
         let parent =
             parents.next().filter(|_| parents.next().is_none()).and_then(parse_traceparent);
         let (trace_id, is_sampled) = parent.unwrap_or_else(|| (fastrand::u128(1..), false));
-        let (span_id, flags) = (fastrand::u64(1..), u8::from(is_sampled));
+        let span_id = fastrand::u64(1..);
+        let flags = u8::from(is_sampled);
         let mut traceparent = [0; 55];
         _ = write!(&mut traceparent[..], "00-{trace_id:032x}-{span_id:016x}-{flags:02x}");
 
@@ -151,7 +152,10 @@ fn parse_traceparent(value: &str) -> Option<(u128, bool)> {
         let part = parts.next().filter(|part| part.len() == len && part.bytes().all(is_digit))?;
         u128::from_str_radix(part, 16).ok()
     };
-    let (version, trace_id, parent_id, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+    let version = hex(2)?;
+    let trace_id = hex(32)?;
+    let parent_id = hex(16)?;
+    let flags = hex(2)?;
     let is_valid = version != 0xff && (version > 0 || parts.next().is_none());
     (is_valid && trace_id != 0 && parent_id != 0).then_some((trace_id, flags & 1 != 0))
 }

@@ -100,7 +100,7 @@ impl<'a> Key<'a> {
 pub(super) fn parse_address(address: &str) -> Result<Uri, Error> {
     let scheme = if address.contains("://") { "" } else { "http://" };
     let url = format!("{scheme}{}", address.trim());
-    Uri::parse_lenient(&url).map_err(|cause| Error::unparsed(url.as_bytes(), cause))
+    Uri::parse_lenient(&url).map_err(|cause| Error::unparsed_url(url.as_bytes(), cause))
 }
 
 /// Whether `host` is `domain` or one of its subdomains.

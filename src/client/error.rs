@@ -132,6 +132,13 @@ impl Error {
         Self::new(ErrorKind::InvalidUrl, Phase::Prepare, cause)
     }
 
+    /// Like [`invalid_url`](Self::invalid_url), for a `url` that does not parse. It names the host, and none of
+    /// the rest, which may hold secrets.
+    #[cold]
+    pub fn unparsed_url(url: &[u8], cause: UriError) -> Self {
+        Self::invalid_url(cause).named(plain_host(&String::from_utf8_lossy(url)))
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -224,12 +231,6 @@ impl Error {
     #[cold]
     pub(super) fn invalid_request(cause: impl Into<Cause>) -> Self {
         Self::new(ErrorKind::InvalidRequest, Phase::Prepare, cause)
-    }
-
-    /// Refuses `url`, naming its host if that is sure to be no part of a password, a path or a query.
-    #[cold]
-    pub(super) fn unparsed(url: &[u8], cause: UriError) -> Self {
-        Self::invalid_url(cause).named(plain_host(&String::from_utf8_lossy(url)))
     }
 
     /// Classifies a failure to read or write.

@@ -171,7 +171,8 @@ impl ResponseFilter for Filter {
         let in_memory = response.try_body().map(|body| body.len() as u64);
         let is_one_call =
             len.is_some_and(|len| len <= MAX_FILTERED_AT_ONCE as u64) && len == in_memory;
-        let (status, headers) = (response.status().as_u16(), response.headers_mut());
+        let status = response.status().as_u16();
+        let headers = response.headers_mut();
         let media_type = headers.get("content-type").map(essence);
         // A 304 has no type to go by, and must vary as its 200 did (RFC 9110 §15.4.5).
         let is_admitted = match status {

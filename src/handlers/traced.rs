@@ -52,7 +52,8 @@ impl<H> Traced<H> {
         let request = &ctx.request;
         let given = self.trusts_request_id.then(|| request.header("x-request-id")).flatten();
         let trace = Trace::new(request.headers(), given, |trace| {
-            let (id, trace_id) = (trace.request_id(), trace.trace_id());
+            let id = trace.request_id();
+            let trace_id = trace.trace_id();
             tracing::error_span!("request", %id, %trace_id, method = %request.method(), path = ?request.path())
         });
         ctx.response.set_header("X-Request-Id", trace.request_id());

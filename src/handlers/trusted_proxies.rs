@@ -91,8 +91,10 @@ impl<H> TrustedProxies<H> {
     }
 
     fn correct(&self, ctx: &mut RequestCtx) {
-        let (headers, family) = (ctx.request.headers(), self.family);
-        let (mut first, mut len) = (0, 0);
+        let headers = ctx.request.headers();
+        let family = self.family;
+        let mut first = 0;
+        let mut len = 0;
         for address in family.addresses(headers) {
             match address {
                 Some(address) if self.trusted.contains(address.ip()) => {}

@@ -411,9 +411,8 @@ impl fmt::Display for Args {
 /// Only the names are shown. One without a `=` may be a token, and is hidden too.
 impl fmt::Debug for Args {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = self.entries.iter().map(|entry| match entry.has_value() {
-            true => entry.texts(&self.arena, &self.lossy).0,
-            false => HIDDEN,
+        let names = self.entries.iter().map(|entry| {
+            if entry.has_value() { entry.texts(&self.arena, &self.lossy).0 } else { HIDDEN }
         });
         f.debug_map().entries(names.map(|name| (name, HIDDEN))).finish()
     }

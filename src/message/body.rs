@@ -169,10 +169,11 @@ impl Body {
 
     #[inline(always)]
     pub(crate) fn check_not_misread(&self) -> Result<(), &'static str> {
-        match self.is_misread.load(Relaxed) {
-            false => Ok(()),
-            true => Err("a body was used that is not in memory; await `ctx.read_body()` for the \
-                         request's, or `ctx.read_response_body(limit)` for the response's"),
+        if !self.is_misread.load(Relaxed) {
+            Ok(())
+        } else {
+            Err("a body was used that is not in memory; await `ctx.read_body()` for the \
+        request's, or `ctx.read_response_body(limit)` for the response's")
         }
     }
 

@@ -115,9 +115,10 @@ impl Request {
     pub fn host(&self) -> Option<&str> {
         let field = if self.uri.has_destination() { None } else { self.header("host") };
         let Some(host) = field else { return self.uri.authority() };
-        Some(match host.bytes().any(|byte| byte.is_ascii_uppercase()) {
-            true => self.lower_case_host.get_or_init(|| host.to_ascii_lowercase().into()),
-            false => host,
+        Some(if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            self.lower_case_host.get_or_init(|| host.to_ascii_lowercase().into())
+        } else {
+            host
         })
     }
 

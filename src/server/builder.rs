@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use super::core::completion::Completion;
 use super::core::config::Config;
+use super::core::connection_info::{ConnectionInfo, ConnectionState};
 use super::core::error::Error;
-use super::core::hooks::{Completion, ConnectionInfo, ConnectionState};
 use super::driver::context::WorkerHandler;
 use super::driver::handshake::Handshake;
 use super::driver::listener::Listener;
@@ -77,8 +78,12 @@ impl Server {
     }
 
     fn with(handler: MakeHandler) -> Self {
-        let (config, threads, handshake) = Default::default();
-        Self { handler, config, threads, handshake }
+        Self {
+            handler,
+            config: Config::default(),
+            threads: Default::default(),
+            handshake: Handshake::default(),
+        }
     }
 
     /// Serves `addr`, and blocks until the server has stopped. From async code, use
@@ -482,7 +487,9 @@ impl Server {
     pub fn on_complete(mut self, hook: impl Fn(&Completion<'_>) + Send + Sync + 'static) -> Self {
         let earlier = self.config.on_complete.take();
         self.config.on_complete = Some(Box::new(move |completion| {
-            earlier.iter().for_each(|earlier| earlier(completion));
+            if let Some(earlier) = &earlier {
+                earlier(completion);
+            }
             hook(completion);
         }));
         self
@@ -496,7 +503,9 @@ impl Server {
     ) -> Self {
         let earlier = self.config.on_connection.take();
         self.config.on_connection = Some(Box::new(move |connection, state| {
-            earlier.iter().for_each(|earlier| earlier(connection, state));
+            if let Some(earlier) = &earlier {
+                earlier(connection, state);
+            }
             hook(connection, state);
         }));
         self

@@ -9,8 +9,8 @@ use std::{fmt, io, thread};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, watch};
 
-use super::core::addr::NO_ADDR;
 use super::core::config::Config;
+use super::core::connection_info::NO_ADDR;
 use super::core::panics;
 use super::core::shared::ServerShared;
 use super::core::stats::Stats;
@@ -77,7 +77,8 @@ impl ServerHandle {
             status: Arc::default(),
             addrs: bound.iter().filter_map(|bound| bound.addr).collect(),
         };
-        let ((running, is_running), drained) = (watch::channel(()), DrainBarrier::new());
+        let (running, is_running) = watch::channel(());
+        let drained = DrainBarrier::new();
         let Threads { stop_on_signals, .. } = threads;
         handle.spawn_supervisor(Supervisor {
             server: Arc::clone(&handle.shared),
@@ -91,8 +92,10 @@ impl ServerHandle {
                     sockets.push((socket.try_clone()?, bound.handshake.clone().or(handshake)));
                 }
             }
-            let (server, handler) = (Arc::clone(&handle.shared), Arc::clone(&handler));
-            let (cores, drained) = (cores.clone(), drained.clone());
+            let server = Arc::clone(&handle.shared);
+            let handler = Arc::clone(&handler);
+            let cores = cores.clone();
+            let drained = drained.clone();
             let worker = WorkerThread { index, server, handler, sockets, cores, drained };
             handle.spawn_worker(worker, is_running.clone())?;
         }
@@ -119,7 +122,8 @@ impl ServerHandle {
         worker: WorkerThread,
         is_running: watch::Receiver<()>,
     ) -> io::Result<()> {
-        let (status, shared) = (Arc::clone(&self.status), Arc::clone(&self.shared));
+        let status = Arc::clone(&self.status);
+        let shared = Arc::clone(&self.shared);
         thread::Builder::new().name(format!("zerohttp-{}", worker.index)).spawn(move || {
             if !status.run(|ready| worker.run(ready)) {
                 // Its share of the connections would otherwise wait for ever.

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::core::addr::{NO_ADDR, canonical};
 use super::core::config::Config;
+use super::core::connection_info::{NO_ADDR, canonical};
 use super::core::shared::ServerShared;
 use super::core::stats::Stats;
 use super::core::worker::Worker;

@@ -26,9 +26,10 @@ mod timeout;
 mod tls;
 
 pub use self::builder::Server;
+pub use self::core::completion::Completion;
 pub use self::core::config::ErrorMapper;
+pub use self::core::connection_info::{ConnectionInfo, ConnectionState};
 pub use self::core::error::{Error, Outcome, Result};
-pub use self::core::hooks::{Completion, ConnectionInfo, ConnectionState};
 pub use self::core::stats::Stats;
 #[cfg(feature = "tls")]
 pub use self::core::tls_info::TlsInfo;

@@ -86,7 +86,8 @@ impl TestServer {
     /// client inside [`run`](Self::run).
     #[cfg(feature = "client")]
     pub fn client(&self) -> ClientBuilder {
-        let (dialer, peer) = (self.dialer(), self.remote_addr);
+        let dialer = self.dialer();
+        let peer = self.remote_addr;
         ClientBuilder::new().dialer(move |_| {
             let dialer = dialer.clone();
             async move { dialer.dial_from(peer).await }

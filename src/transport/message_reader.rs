@@ -90,9 +90,10 @@ impl MessageReader {
     #[inline] // Compiled only into the programs that use it, like the generic methods.
     pub fn parse_request(&mut self, input: &[u8], request: &mut Request) -> io::Result<usize> {
         let mut rest = input;
-        match at_once(self.read_request(&mut rest, request))? {
-            true => Ok(input.len() - rest.len()),
-            false => Err(ProtocolError::IncompleteHead.into()),
+        if at_once(self.read_request(&mut rest, request))? {
+            Ok(input.len() - rest.len())
+        } else {
+            Err(ProtocolError::IncompleteHead.into())
         }
     }
 

@@ -121,9 +121,10 @@ impl Activity<'_> {
         deadline: impl Fn(Instant) -> Instant,
         (rate, awaited): (MinRate, u64),
     ) -> Poll<()> {
-        let interest = match self.has_output {
-            true => Interest::READABLE | Interest::WRITABLE,
-            false => Interest::READABLE,
+        let interest = if self.has_output {
+            Interest::READABLE | Interest::WRITABLE
+        } else {
+            Interest::READABLE
         };
         // Even without output, the peer may still be taking what the kernel holds.
         let excuse = |progress: &mut Progress| progress.excuse(self.stream, rate, awaited);

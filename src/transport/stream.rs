@@ -308,9 +308,10 @@ impl Stream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        match self.is_bare_socket() {
-            true => self.poll_write_with(cx, |socket| sys::send_more(socket, bytes)),
-            false => Pin::new(self).poll_write(cx, bytes),
+        if self.is_bare_socket() {
+            self.poll_write_with(cx, |socket| sys::send_more(socket, bytes))
+        } else {
+            Pin::new(self).poll_write(cx, bytes)
         }
     }
 

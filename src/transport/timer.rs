@@ -108,7 +108,8 @@ impl Timer {
 
 impl Armed {
     fn set(&mut self, fires: Instant) {
-        (self.fires, self.extra_polls) = (fires, 0);
+        self.fires = fires;
+        self.extra_polls = 0;
         self.sleep.as_mut().reset(fires);
     }
 }
@@ -116,7 +117,8 @@ impl Armed {
 /// The output of `future`, or `None` if it is still pending at `deadline`, once the runtime has
 /// polled its sockets again.
 pub(crate) async fn timeout_at<F: Future>(deadline: Instant, future: F) -> Option<F::Output> {
-    let (mut future, mut sleep) = (pin!(future), pin!(tokio::time::sleep_until(deadline)));
+    let mut future = pin!(future);
+    let mut sleep = pin!(tokio::time::sleep_until(deadline));
     let mut is_overdue = false;
     poll_fn(|cx| {
         if let Poll::Ready(output) = future.as_mut().poll(cx) {

@@ -29,9 +29,10 @@ impl Message {
         is_text: bool,
         memory: Option<Box<Reservation>>,
     ) -> Option<Self> {
-        let content = match is_text {
-            true => Content::Text(String::from_utf8(bytes).ok()?),
-            false => Content::Binary(bytes),
+        let content = if is_text {
+            Content::Text(String::from_utf8(bytes).ok()?)
+        } else {
+            Content::Binary(bytes)
         };
         Some(Self { content, _memory: memory })
     }

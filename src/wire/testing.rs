@@ -68,8 +68,8 @@ pub fn at_page_edges(bytes: &[u8], mut test: impl FnMut(&mut [u8])) {
     // A multiple of every page size in use.
     const PAGE: usize = 64 * 1024;
 
-    let (flags, writable) =
-        (libc::MAP_PRIVATE | libc::MAP_ANON, libc::PROT_READ | libc::PROT_WRITE);
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
+    let writable = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: a new anonymous mapping aliases nothing. Its middle third is made writable, starts
     // as zeros, and is the only part that a reference is made to; that ends before the unmapping.
     unsafe {

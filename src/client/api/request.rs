@@ -316,7 +316,7 @@ impl<T: AsRef<[u8]>> Sealed for T {
             Some(base) if !is_whole_url(url) => join(base, url.trim_ascii()),
             _ => Uri::parse_lenient(url),
         };
-        parsed.map_err(|cause| Error::unparsed(url, cause))
+        parsed.map_err(|cause| Error::unparsed_url(url, cause))
     }
 }
 

@@ -34,9 +34,10 @@ pub(super) async fn send(
 ) -> Result<(), Error> {
     // A stream is held to making progress, and a body in memory to the call's deadline.
     let is_stream = request.try_body().is_none();
-    let limit = match is_stream {
-        true => deadline.limit().at_most(settings.stall_timeout),
-        false => TimeLimit { timeout: Duration::MAX, cutoff: Some(deadline.at()) },
+    let limit = if is_stream {
+        deadline.limit().at_most(settings.stall_timeout)
+    } else {
+        TimeLimit { timeout: Duration::MAX, cutoff: Some(deadline.at()) }
     };
     let outgoing = BodyEncoder::new(framing);
     let stall = Stall::new(settings.read.linger.rate);
@@ -62,9 +63,10 @@ pub(super) async fn send(
         reader.put_back(request.body_state_mut());
     }
 
-    match is_stream {
-        true => deadline.restart(),
-        false => deadline.waited(),
+    if is_stream {
+        deadline.restart()
+    } else {
+        deadline.waited()
     }
     match (sink.failure, sent) {
         (Some(failure), _) => Err(failure),

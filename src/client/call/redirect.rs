@@ -80,9 +80,10 @@ impl Redirects {
             Some(Hop::SameOrigin) => {}
             Some(Hop::OtherOrigin) => state.leave_origin(),
         }
-        match self.is_hostless {
-            true => self.request.set_uri(self.url.target())?,
-            false => self.request.uri_mut().clone_from(&self.url),
+        if self.is_hostless {
+            self.request.set_uri(self.url.target())?
+        } else {
+            self.request.uri_mut().clone_from(&self.url)
         }
         state.discard_body(response);
         Ok(Next::Redirect)
@@ -91,9 +92,10 @@ impl Redirects {
     fn next_hop(&mut self, response: &Response, settings: &Settings) -> Result<Option<Hop>, Error> {
         let Some(location) = location(response) else { return Ok(None) };
         let from = self.url.authority().map(Box::<str>::from);
-        let hop = match self.followed < self.max {
-            true => self.redirect(response.status().as_u16(), location, settings),
-            false => Err(format!("got more than {} redirects; see `max_redirects`", self.max)),
+        let hop = if self.followed < self.max {
+            self.redirect(response.status().as_u16(), location, settings)
+        } else {
+            Err(format!("got more than {} redirects; see `max_redirects`", self.max))
         };
         self.followed += 1;
         hop.map(Some).map_err(|cause| {

@@ -216,9 +216,10 @@ impl Connector {
 #[cold]
 pub(super) fn pool_is_full(origin: &Origin, is_deadline: bool) -> Error {
     let cause = "the pool is full; raise `max_connections_per_origin` or `queue_timeout`";
-    let error = match is_deadline {
-        true => Error::timeout(Phase::Queue),
-        false => Error::new(ErrorKind::Unavailable, Phase::Queue, cause),
+    let error = if is_deadline {
+        Error::timeout(Phase::Queue)
+    } else {
+        Error::new(ErrorKind::Unavailable, Phase::Queue, cause)
     };
     error.at(&origin.destination)
 }
@@ -229,10 +230,7 @@ pub(in crate::client) fn check_time(
     key: Key<'_>,
     deadline: &mut Deadline<'_>,
 ) -> Result<(), Error> {
-    match deadline.has_passed() {
-        true => Err(Error::timeout(Phase::Prepare).at(key)),
-        false => Ok(()),
-    }
+    if deadline.has_passed() { Err(Error::timeout(Phase::Prepare).at(key)) } else { Ok(()) }
 }
 
 async fn discard_response(exchange: &mut Http1) -> Result<(), Error> {

@@ -55,9 +55,10 @@ impl Connector {
         // All else goes by HTTP/1.1, since Windows servers refuse these logins over HTTP/2.
         #[cfg(feature = "http2")]
         if self.settings.http2.covers(key, request) && request.is_grpc() {
-            return match logs_in {
-                true => self.dial_alone(request, key, deadline).await.map(Some),
-                false => Ok(None),
+            return if logs_in {
+                self.dial_alone(request, key, deadline).await.map(Some)
+            } else {
+                Ok(None)
             };
         }
         let session = Session::of(request).filter(|session| logs_in || !session.is_shared());

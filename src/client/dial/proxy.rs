@@ -166,9 +166,10 @@ fn escape_credentials(url: &[u8]) -> String {
     let end = memchr::memrchr(b'@', url).unwrap_or(start);
     let mut escaped = String::from_utf8_lossy(&url[..start]).into_owned();
     for &byte in &url[start..end] {
-        match byte.is_ascii_alphanumeric() || b":%".contains(&byte) {
-            true => escaped.push(byte.into()),
-            false => escaped += &format!("%{byte:02X}"),
+        if byte.is_ascii_alphanumeric() || b":%".contains(&byte) {
+            escaped.push(byte.into())
+        } else {
+            escaped += &format!("%{byte:02X}")
         }
     }
     escaped + &String::from_utf8_lossy(&url[end..])

@@ -60,9 +60,10 @@ impl Tls {
             Some(config) => config,
             None => self.config.get_or_try_init(|| self.configure()).await?,
         };
-        let protocols = match offers_http2 {
-            true => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
-            false => config.alpn_protocols.clone(),
+        let protocols = if offers_http2 {
+            vec![b"h2".to_vec(), b"http/1.1".to_vec()]
+        } else {
+            config.alpn_protocols.clone()
         };
         let now = config.time_provider.current_time();
         let now = now.ok_or_else(|| pem::invalid(rustls::Error::FailedToGetCurrentTime))?;
@@ -72,9 +73,10 @@ impl Tls {
         tls.handshake().await?;
         sessions.admit(tls.info(), now)?;
         let stream = Stream::Tls(tls);
-        match stream.has_chosen_http2() && !offers_http2 {
-            true => Err(pem::invalid("the server chose HTTP/2; offer only `http/1.1`")),
-            false => Ok(stream),
+        if stream.has_chosen_http2() && !offers_http2 {
+            Err(pem::invalid("the server chose HTTP/2; offer only `http/1.1`"))
+        } else {
+            Ok(stream)
         }
     }
 

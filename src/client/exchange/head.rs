@@ -100,9 +100,10 @@ pub(in crate::client) fn write(
     settings: &Settings,
 ) {
     let uri = request.uri();
-    let target = match route.forwarded.is_some() || *request.method() == Method::CONNECT {
-        true => proxy_target(request, route, settings),
-        false => Target::Origin(uri.target()),
+    let target = if route.forwarded.is_some() || *request.method() == Method::CONNECT {
+        proxy_target(request, route, settings)
+    } else {
+        Target::Origin(uri.target())
     };
     encode::request_line(out, request.method(), target, request.version());
 

@@ -116,9 +116,10 @@ fn scope(
     let Some(domain) = named.map(str::to_ascii_lowercase) else { return Some((host.into(), true)) };
     let name = domain.trim_end_matches('.');
     let is_name = !host.starts_with('[') && address(host).is_none();
-    match is_name && !is_public_suffix(name) {
-        true => is_within(host, &domain).then_some((domain, false)),
-        false => (domain == host).then_some((domain, true)),
+    if is_name && !is_public_suffix(name) {
+        is_within(host, &domain).then_some((domain, false))
+    } else {
+        (domain == host).then_some((domain, true))
     }
 }
 

@@ -166,9 +166,10 @@ impl Shard {
         let (Some(pool), now) = (self.pool(runtime), Instant::now()) else { return false };
         pool.lists.retain_mut(|list| {
             for _ in 0..list.leases.len() {
-                match list.leases[0].has_expired(now) {
-                    true => expired.extend(list.leases.pop_front()),
-                    false => list.leases.rotate_left(1),
+                if list.leases[0].has_expired(now) {
+                    expired.extend(list.leases.pop_front())
+                } else {
+                    list.leases.rotate_left(1)
                 }
             }
             expired.extend(list.origin.logins.sweep(now, list.origin.permits.is_contended()));

@@ -143,9 +143,10 @@ impl Duplex {
             std::mem::swap(response, &mut *early);
         }
         let is_uploading = |it: &Leased| !it.is_request_sent() && !it.is_request_stopped();
-        let limit = match self.upload_timeout.and(self.lease.as_ref()).is_some_and(is_uploading) {
-            true => self.limit.with_timeout(Duration::MAX),
-            false => self.limit,
+        let limit = if self.upload_timeout.and(self.lease.as_ref()).is_some_and(is_uploading) {
+            self.limit.with_timeout(Duration::MAX)
+        } else {
+            self.limit
         };
         ready!(self.poll_reading(cx, |cx, exchange, stall| {
             stall.await_answer_to(exchange.http1().map_or(0, |it| it.unanswered_len()));
@@ -157,9 +158,10 @@ impl Duplex {
         // A gateway ends an upload that is refused, and with it both connections. The next leg of a
         // login needs them, so its challenge waits for the end of the upload.
         let lease = self.upload_timeout.and(self.lease.as_ref());
-        match lease.is_some_and(|it| it.is_challenged() && is_uploading(it)) {
-            true => Poll::Pending,
-            false => Poll::Ready(Ok(())),
+        if lease.is_some_and(|it| it.is_challenged() && is_uploading(it)) {
+            Poll::Pending
+        } else {
+            Poll::Ready(Ok(()))
         }
     }
 
@@ -171,9 +173,10 @@ impl Duplex {
     ) -> Poll<Result<usize, Error>> {
         let is_cut_off = self.limit.is_cut_off() && !self.has_arrived();
         let limit = self.limit.with_timeout(self.stall_timeout);
-        self.poll_reading(cx, |cx, exchange, stall| match is_cut_off {
-            true => Poll::Ready(Err(exchange.timed_out())),
-            false => {
+        self.poll_reading(cx, |cx, exchange, stall| {
+            if is_cut_off {
+                Poll::Ready(Err(exchange.timed_out()))
+            } else {
                 exchange.poll_body(cx, content, |cx, io, timer| stall.poll(cx, io, timer, limit))
             }
         })

@@ -145,7 +145,8 @@ fn quoted(out: &mut Vec<u8>, parts: &[&[u8]]) {
 fn json(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
     json_time(out, now);
     _ = write!(out, r#","remote":"{}""#, done.remote_addr().ip());
-    let (request, error) = (done.received_request(), done.error().map(crate::Error::with_sources));
+    let request = done.received_request();
+    let error = done.error().map(crate::Error::with_sources);
     let texts = [
         ("method", request.map(|it| it.method().as_str().as_bytes())),
         ("target", request.map(Request::target)),
@@ -164,7 +165,9 @@ fn json(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
     }
     let status = done.status();
     let status = status.as_ref().map_or("null", |status| status.as_str());
-    let (received, sent, whole) = (done.bytes_received(), done.bytes_sent(), done.is_whole());
+    let received = done.bytes_received();
+    let sent = done.bytes_sent();
+    let whole = done.is_whole();
     _ = write!(out, r#","status":{status},"received":{received},"sent":{sent},"seconds":"#);
     seconds(out, done.duration());
     _ = write!(out, r#","whole":{whole}"#);
@@ -175,7 +178,8 @@ fn json_upstream(out: &mut Vec<u8>, upstream: Option<&UpstreamInfo>) {
     let Some(upstream) = upstream else { return out.extend_from_slice(b"null") };
     out.extend_from_slice(br#"{"address":"#);
     json_string(out, upstream.address().as_bytes());
-    let (status, attempts) = (upstream.status(), upstream.attempts());
+    let status = upstream.status();
+    let attempts = upstream.attempts();
     let status = status.as_ref().map_or("null", StatusCode::as_str);
     _ = write!(out, r#","status":{status},"attempts":{attempts},"head_seconds":"#);
     seconds_or(out, upstream.time_to_head(), "null");

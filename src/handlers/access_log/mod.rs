@@ -54,7 +54,8 @@ impl AccessLog {
         thread::Builder::new()
             .name("zerohttp-log".into())
             .spawn(move || theirs.drain(sink, format))?;
-        let (max_backlog_size, flush_timeout) = (4 << 20, Duration::from_secs(5));
+        let max_backlog_size = 4 << 20;
+        let flush_timeout = Duration::from_secs(5);
         Ok(Self { queue, format, extras: Extras::default(), max_backlog_size, flush_timeout })
     }
 

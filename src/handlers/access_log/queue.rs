@@ -84,7 +84,8 @@ impl Queue {
     pub(super) fn drain(&self, mut sink: impl Write, format: LogFormat) {
         let mut batch = Vec::with_capacity(BUFFER_SIZE);
         // The dropped lines that the log has reported, and whether it may end in half a line.
-        let (mut reported, mut torn) = (0, false);
+        let mut reported = 0;
+        let mut torn = false;
         while let Some((offered, dropped)) = self.next_batch(&mut batch) {
             let lines = batch.len();
             if dropped > reported {
@@ -114,7 +115,8 @@ impl Queue {
 
             let mut state = lock(&self.state);
             state.dropped += lost;
-            (state.processed, state.failure) = (offered, written.err());
+            state.processed = offered;
+            state.failure = written.err();
             drop(state);
             self.has_written.notify_all();
             std::thread::sleep(PAUSE);

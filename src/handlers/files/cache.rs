@@ -186,9 +186,10 @@ impl Cache {
         });
         let Some(lease) = new_lease.or(old_lease) else { return };
         let claim = store.history.claim(key, Need::OpenFiles, entry.checked);
-        let kept = match self.close_for(&mut store, &claim, entry.open_files(), &mut to_drop) {
-            true => Arc::clone(entry),
-            false => entry.closed().into(),
+        let kept = if self.close_for(&mut store, &claim, entry.open_files(), &mut to_drop) {
+            Arc::clone(entry)
+        } else {
+            entry.closed().into()
         };
         store.insert(Arc::clone(key), kept, lease, entry.checked);
     }

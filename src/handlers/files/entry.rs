@@ -83,7 +83,8 @@ impl Entry {
 
     /// The form that the request likes best, of those that exist.
     pub(super) fn choose(&self, ctx: &RequestCtx) -> Choice<'_> {
-        let (request, mut choice) = (&ctx.request, self.uncoded());
+        let request = &ctx.request;
+        let mut choice = self.uncoded();
         if self.variants.is_empty()
             || !request.headers().contains("accept-encoding")
             // A download is resumed by counting plain bytes, so a range is never of coded ones.
@@ -102,7 +103,8 @@ impl Entry {
                 Ok(Some(content)) if weight > best_made => {
                     let wanted = choice.wanted.filter(|_| weight <= best);
                     choice = Choice { coding: Some(coding), content, wanted };
-                    (best_made, best) = (weight, best.max(weight));
+                    best_made = weight;
+                    best = best.max(weight);
                 }
                 Err(copy) if weight > best => (choice.wanted, best) = (Some(copy), weight),
                 _ => {}

@@ -46,7 +46,8 @@ struct Page<'a> {
 
 impl fmt::Display for Page<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Listing { children, has_parent, is_cut }, path) = (self.listing, Html(self.path));
+        let Listing { children, has_parent, is_cut } = self.listing;
+        let path = Html(self.path);
         writeln!(f, "<!doctype html>\n<title>Index of {path}</title>")?;
         writeln!(f, r#"<meta name="viewport" content="width=device-width">"#)?;
         writeln!(f, "<style>th, td {{ padding-right: 2em; text-align: left }}</style>")?;
@@ -64,7 +65,8 @@ impl fmt::Display for Page<'_> {
 }
 
 fn row(f: &mut fmt::Formatter<'_>, child: &Child) -> fmt::Result {
-    let (link, name) = (PercentEncoded(&child.name), Html(String::from_utf8_lossy(&child.name)));
+    let link = PercentEncoded(&child.name);
+    let name = Html(String::from_utf8_lossy(&child.name));
     match child.len {
         Some(len) => write!(f, r#"<tr><td><a href="{link}">{name}</a><td>{len}<td>"#)?,
         None => write!(f, r#"<tr><td><a href="{link}/">{name}/</a><td><td>"#)?,

@@ -49,7 +49,8 @@ struct Lookups {
 
 impl Loader {
     pub(super) fn new(site: Site) -> Arc<Self> {
-        let (lookups, half_the_cores) = (|| Queue::new(site.max_lookups), cores() / 2);
+        let lookups = || Queue::new(site.max_lookups);
+        let half_the_cores = cores() / 2;
         Arc::new(Self {
             cache: Cache::new(site.max_cache_size, site.max_open_files),
             path_locks: Mutex::default(),
@@ -83,7 +84,9 @@ impl Loader {
         let lookups = self.lookups.local();
         let first = if known.is_none() { Some(lookups.unknown.permit().await) } else { None };
         let held = (guard, first, lookups.all.permit().await);
-        let (this, key, began) = (Arc::clone(self), Arc::clone(key), Instant::now());
+        let this = Arc::clone(self);
+        let key = Arc::clone(key);
+        let began = Instant::now();
         // The job holds the lock, so the work stays single if this request is dropped.
         let found = run_blocking(held, move || this.look_up(&key, known, began));
         let found = found.await??;
@@ -132,7 +135,9 @@ impl Loader {
             _ => &self.large_compressions,
         };
         let Some(permit) = queue.permit_by(now + MAX_WAIT, runs_alone).await else { return };
-        let (this, entry, copy) = (Arc::clone(self), Arc::clone(entry), Arc::clone(copy));
+        let this = Arc::clone(self);
+        let entry = Arc::clone(entry);
+        let copy = Arc::clone(copy);
         let key = Arc::clone(key);
         let compressing = run_blocking((guard, permit), move || {
             if let Some(lease) = this.cache.reserve(&key, &claim, memory) {
@@ -145,7 +150,8 @@ impl Loader {
     /// The page for a [`Found::LongListing`], headed with `title`, unless there is no room for it.
     pub(super) async fn list(self: &Arc<Self>, key: Key, title: &str) -> io::Result<Option<Bytes>> {
         let permit = self.long_listings.permit().await;
-        let (this, title) = (Arc::clone(self), title.to_owned());
+        let this = Arc::clone(self);
+        let title = title.to_owned();
         let page = run_blocking(permit, move || {
             let page = this.site.long_listing(&key)?.page(&title).to_string();
             Ok(this.pages.hold(page.into()))
@@ -216,7 +222,8 @@ mod tests {
     }
 
     async fn find(loader: &Arc<Loader>, path: &str) -> Found {
-        let (key, now) = (path.as_bytes().into(), Instant::now());
+        let key = path.as_bytes().into();
+        let now = Instant::now();
         let found = loader.find(&key, now, |_| true);
         timeout(Duration::from_secs(60), found).await.expect("it waits").unwrap()
     }
@@ -235,7 +242,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_small_file_does_not_wait_for_large_ones_and_a_large_one_not_for_long() {
-        let (loader, start) = (loader(), Instant::now());
+        let loader = loader();
+        let start = Instant::now();
         let busy = loader.large_compressions.permit_by(start, true).await.unwrap();
         assert!(makes_copy(&loader, "/small.txt").await);
         assert_eq!(start.elapsed(), Duration::ZERO);
@@ -247,7 +255,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_file_is_looked_up_again_while_it_is_compressed_and_keeps_the_result() {
-        let (loader, key) = (loader(), Key::from(&b"/large.txt"[..]));
+        let loader = loader();
+        let key = Key::from(&b"/large.txt"[..]);
         let (first, copy) = gzip_copy(&loader, "/large.txt").await;
         tokio::time::advance(Duration::from_secs(1)).await;
         let busy = loader.large_compressions.permit_by(Instant::now(), true).await.unwrap();
@@ -282,7 +291,8 @@ mod tests {
     async fn a_compression_that_cannot_get_its_room_evicts_nothing() {
         let loader = loader();
         find(&loader, "/small.txt").await;
-        let (cache, size) = (&loader.cache, loader.site.max_cache_size);
+        let cache = &loader.cache;
+        let size = loader.site.max_cache_size;
         let claim = cache.claim(b"/other", Need::Memory, Instant::now());
         let _others = cache.reserve(b"/other", &claim, size - 2 * LARGE).unwrap();
         assert!(!makes_copy(&loader, "/large.txt").await);
@@ -294,7 +304,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_compression_needs_room_for_its_encoder_and_gives_it_back() {
         let loader = loader();
-        let (cache, size) = (&loader.cache, loader.site.max_cache_size);
+        let cache = &loader.cache;
+        let size = loader.site.max_cache_size;
         let claim = cache.claim(b"/other", Need::Memory, Instant::now());
         let others = cache.reserve(b"/other", &claim, size - 2 * LARGE).unwrap();
         assert!(!makes_copy(&loader, "/large.txt").await);

@@ -17,9 +17,12 @@ pub(super) fn file(
     choice: Choice<'_>,
     cache_control: Option<&str>,
 ) {
-    let (request, response, content) = (&ctx.request, &mut ctx.response, choice.content);
+    let request = &ctx.request;
+    let response = &mut ctx.response;
+    let content = choice.content;
     let modified = entry.modified.as_ref();
-    let (etag, len) = (&*content.etag, content.len());
+    let etag = &*content.etag;
+    let len = content.len();
     let fields = FieldWriter { is_blank: response.headers().is_empty() };
     match (entry.variants.is_empty(), fields.is_blank) {
         (true, _) => {}
@@ -29,13 +32,12 @@ pub(super) fn file(
 
     // An error page, or the result of a POST, is not the resource that the conditions are about.
     let is_the_resource = response.status() == StatusCode::OK && is_retrieval(request);
-    let outcome = match is_the_resource {
-        true => {
-            let modified = modified.map(|(time, _)| *time);
-            Representation { etag, modified, has_strong_date: entry.has_strong_date, len }
-                .evaluate(request)
-        }
-        false => Outcome::Send(ByteRange::Whole),
+    let outcome = if is_the_resource {
+        let modified = modified.map(|(time, _)| *time);
+        Representation { etag, modified, has_strong_date: entry.has_strong_date, len }
+            .evaluate(request)
+    } else {
+        Outcome::Send(ByteRange::Whole)
     };
     let range = match outcome {
         Outcome::Send(ByteRange::Whole) => Some(0..len),

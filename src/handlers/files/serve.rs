@@ -98,7 +98,8 @@ impl<N: Handler> Files<N> {
         ctx: &mut RequestCtx,
         map: impl FnOnce(&Request, &mut Vec<u8>) -> Result<(), PathRefusal>,
     ) -> Option<Result<Key, PathRefusal>> {
-        let (site, now) = (&self.loader.site, self.arrival(ctx));
+        let site = &self.loader.site;
+        let now = self.arrival(ctx);
         let mut path = PATH.take();
         let mapped = map(&ctx.request, &mut path);
         let answer = |entry: &Entry| {
@@ -172,7 +173,8 @@ impl<N: Handler> Files<N> {
 
     /// What `key` leads to. A file comes with the copy that the request wants, if that can be made.
     async fn find(&self, ctx: &RequestCtx, key: &Key) -> io::Result<Found> {
-        let (loader, now) = (&self.loader, self.arrival(ctx));
+        let loader = &self.loader;
+        let now = self.arrival(ctx);
         let can_send = |entry: &Entry| entry.choose(ctx).content.is_intact();
         let wants_copy = |entry: &Entry| entry.choose(ctx).wanted.is_some();
         let found = loader.find(key, now, |entry| wants_copy(entry) || can_send(entry)).await?;
@@ -214,7 +216,8 @@ impl<N: Handler> Files<N> {
 ///
 /// 404 if there is no regular file at `path`, 403 if it may not be read, and otherwise 500.
 pub async fn send_file(ctx: &mut RequestCtx, path: impl AsRef<Path>) -> Result {
-    let (path, now) = (path.as_ref().to_owned(), Instant::now());
+    let path = path.as_ref().to_owned();
+    let now = Instant::now();
     let permit = LOOKUPS.with(Queue::clone).permit().await;
     let entry = run_blocking(permit, move || {
         let load = || {

@@ -237,7 +237,8 @@ impl Site {
     pub(super) fn cost(&self, entry: &Entry, coding: Coding, level: Level) -> Cost {
         let len = entry.plain.len();
         let source = if entry.plain.in_memory().is_some() { 0 } else { len };
-        let (encoder, most) = (encoder_memory(coding, level, len), self.max_cache_size as u64 / 4);
+        let encoder = encoder_memory(coding, level, len);
+        let most = self.max_cache_size as u64 / 4;
         let memory = source.saturating_add(len).saturating_add(encoder.min(most));
         Cost { memory: memory.try_into().unwrap_or(usize::MAX), runs_alone: encoder > most }
     }
@@ -275,7 +276,8 @@ impl Site {
 /// stream, and grows with the file up to a point: brotli's default peaks at 3 MiB for 100 KB of
 /// source code, and at 21 MiB for 8 MiB.
 fn encoder_memory(coding: Coding, level: Level, len: u64) -> u64 {
-    let (stream, len) = (Encoder::memory_for(coding, level), len.min(1 << 20));
+    let stream = Encoder::memory_for(coding, level);
+    let len = len.min(1 << 20);
     match coding.as_str() {
         "br" => 2 * stream + 24 * len,
         "zstd" => stream + 4 * len,

@@ -53,7 +53,8 @@ impl Metrics {
     #[cfg(feature = "client")]
     #[inline]
     pub fn client(self, name: &str, client: &Client) -> Self {
-        let (name, client) = (name.to_owned(), client.clone());
+        let name = name.to_owned();
+        let client = client.clone();
         self.collect(move |report| report_client(report, &name, &client.stats()))
     }
 
@@ -148,9 +149,10 @@ fn report_client(report: &mut Report, name: &str, stats: &client::Stats) {
 fn add(report: &mut Report, side: &str, labels: &[(&str, &str)], numbers: &[(&str, &str, u64)]) {
     for &(name, help, value) in numbers {
         let name = format!("zerohttp_{side}_{name}");
-        match name.ends_with("_total") {
-            true => report.counter(&name, help, labels, value),
-            false => report.gauge(&name, help, labels, value as f64),
+        if name.ends_with("_total") {
+            report.counter(&name, help, labels, value)
+        } else {
+            report.gauge(&name, help, labels, value as f64)
         };
     }
 }

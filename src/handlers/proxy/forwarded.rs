@@ -16,7 +16,8 @@ pub(super) fn is_vouched_for(ctx: &RequestCtx) -> bool {
 /// is the request's own, and is [plain](crate::handlers::hosts::is_plain_host).
 #[inline]
 pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
-    let (received, vouched) = (ctx.request.headers(), ctx.values.get::<Vouched>());
+    let received = ctx.request.headers();
+    let vouched = ctx.values.get::<Vouched>();
     let vouched_host = vouched.and_then(|it| it.host(received));
     let host = vouched_host.or(host.map(str::as_bytes));
     let proxies = || {
@@ -26,7 +27,8 @@ pub(super) fn write(ctx: &RequestCtx, host: Option<&str>, out: &mut Headers) {
             hops.skip(1).map(|address| address.ip())
         })
     };
-    let (client, scheme) = (ctx.remote_addr().ip(), ctx.scheme());
+    let client = ctx.remote_addr().ip();
+    let scheme = ctx.scheme();
 
     append_with(out, "Forwarded", |out| {
         write_node(out, client);
@@ -64,10 +66,8 @@ pub(super) fn append_with(headers: &mut Headers, name: &str, write: impl FnOnce(
 }
 
 fn write_node(out: &mut Vec<u8>, ip: IpAddr) {
-    let (open, close): (&[u8], &[u8]) = match ip.is_ipv6() && !ip.is_unspecified() {
-        true => (b"for=\"[", b"]\""),
-        false => (b"for=", b""),
-    };
+    let (open, close): (&[u8], &[u8]) =
+        if ip.is_ipv6() && !ip.is_unspecified() { (b"for=\"[", b"]\"") } else { (b"for=", b"") };
     out.extend_from_slice(open);
     write_ip(out, ip);
     out.extend_from_slice(close);

@@ -61,10 +61,7 @@ impl Uploader {
 
     /// The head of the response has come. Unless it accepts the request, no more of the body is wanted.
     pub(super) fn answered(&mut self, is_accepted: bool) {
-        match is_accepted {
-            true => self.proceed(),
-            false => self.state = State::Ended,
-        }
+        if is_accepted { self.proceed() } else { self.state = State::Ended }
     }
 
     pub(super) fn has_ended(&self) -> bool {

@@ -43,7 +43,8 @@ pub(super) fn from_addresses(
 }
 
 fn parse(url: &str) -> Result<Uri, Error> {
-    let url = Uri::parse_lenient(url)?;
+    let url =
+        Uri::parse_lenient(url).map_err(|cause| Error::unparsed_url(url.as_bytes(), cause))?;
     if url.authority().is_none() || url.raw_query().is_some() {
         return Err(Error::invalid_url("an upstream's URL has a host, and no query"));
     }

@@ -57,9 +57,10 @@ pub(super) fn find<H>(
     let judge = |reading: PathReading, path: &str| {
         let mut had_near_miss = false;
         let rival = by_route(reading, path, root.find(request.method(), path, &mut had_near_miss));
-        match had_near_miss && root.has_route_in_other_case(path, false) {
-            true => rival.max(Rival::InOtherCase),
-            false => rival,
+        if had_near_miss && root.has_route_in_other_case(path, false) {
+            rival.max(Rival::InOtherCase)
+        } else {
+            rival
         }
     };
     let depth = request.mount_depth();
@@ -87,7 +88,8 @@ pub(super) fn note_other_case<H>(root: &Node<H>, ctx: &mut RequestCtx) {
 /// Whether `other` matches by its shape alone, as `/{package}/{version}` or `/{*page}` does when the
 /// `@scope%2Fname` of `/{package}` is split.
 fn is_looser<H>(other: &Route<H>, chosen: &Route<H>) -> bool {
-    let (theirs, ours) = (&other.pattern.pieces, &chosen.pattern.pieces);
+    let theirs = &other.pattern.pieces;
+    let ours = &chosen.pattern.pieces;
     let is_new_text = |piece: &Piece| piece.has_text() && !ours.iter().any(|it| it.is_like(piece));
     let first_difference = theirs.iter().zip(ours).find(|(their, our)| !their.is_like(our));
     other.scope != Scope::Subtree

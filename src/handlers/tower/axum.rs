@@ -34,7 +34,8 @@ impl AxumHandler {
 
 impl Handler for AxumHandler {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let (request, mut uri) = (&ctx.request, String::new());
+        let request = &ctx.request;
+        let mut uri = String::new();
         if let Some(host) = request.host().filter(|_| request.version() == Version::HTTP_2) {
             uri.extend([ctx.scheme(), "://", host]);
         }

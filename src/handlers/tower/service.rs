@@ -124,7 +124,8 @@ async fn exchange<B: Body<Data: Send> + Send + 'static>(
     client: &Client,
     theirs: http::Request<B>,
 ) -> Result<http::Response<ResponseBody>, BoxError> {
-    let ((head, body), mut request) = (theirs.into_parts(), Request::new());
+    let (head, body) = theirs.into_parts();
+    let mut request = Request::new();
     request.set_uri(head.uri.path_and_query().map_or("/", |target| target.as_str()))?;
     request.set_method(head.method).uri_mut().set_host("localhost")?;
     let fields = request.headers_mut();
@@ -190,7 +191,8 @@ impl Body for ResponseBody {
         if bytes.is_empty() {
             return Poll::Ready(self.download.take().and_then(|it| trailer_frame(it.trailers())));
         }
-        let (frame, len) = (data_frame(bytes), bytes.len());
+        let frame = data_frame(bytes);
+        let len = bytes.len();
         Pin::new(download).consume(len);
         Poll::Ready(Some(Ok(frame)))
     }

@@ -29,8 +29,8 @@ pub(super) struct PendingUpgrade {
 impl PendingUpgrade {
     /// Puts an [`OnUpgrade`] in `extensions`.
     pub(super) fn offer(extensions: &mut Extensions) -> Option<Self> {
-        let ((connection, coming), (offer, offered)) =
-            (oneshot::channel(), mpsc::channel::<OnUpgrade>());
+        let (connection, coming) = oneshot::channel();
+        let (offer, offered) = mpsc::channel::<OnUpgrade>();
         let accept = hyper::service::service_fn(move |request| {
             _ = offer.send(hyper::upgrade::on(request));
             let mut response = http::Response::new(String::new());

@@ -459,9 +459,10 @@ fn append_escaped(out: &mut Vec<u8>, label: &str, text: &[u8]) {
         return out.extend_from_slice(text);
     }
     for &byte in text {
-        match is_value(&[byte]) {
-            true => out.push(byte),
-            false => out.extend_from_slice(&super::percent::escape(byte)),
+        if is_value(&[byte]) {
+            out.push(byte)
+        } else {
+            out.extend_from_slice(&super::percent::escape(byte))
         }
     }
 }

@@ -99,10 +99,13 @@ impl Claims {
             }
             None => {
                 let was_listed = unlist(list, name);
-                let is_displaced = |other: &[u8]| match eq_ignore_case(other, name) {
-                    true => was_listed,
-                    // PHP and WSGI would read the visitor's `X_User` as our `X-User`.
-                    false => is_cgi_twin(other, name) && claims.position(other).is_none(),
+                let is_displaced = |other: &[u8]| {
+                    if eq_ignore_case(other, name) {
+                        was_listed
+                    } else {
+                        // PHP and WSGI would read the visitor's `X_User` as our `X-User`.
+                        is_cgi_twin(other, name) && claims.position(other).is_none()
+                    }
                 };
                 if list.iter_bytes().any(|(other, _)| is_displaced(other)) {
                     list.retain_bytes(|other, _| !is_displaced(other));

@@ -110,9 +110,12 @@ fn body_of(parts: &Parts) -> Result<&[u8], JsonError> {
 fn parse<'a, T: Deserialize<'a>>(body: &'a [u8], status: StatusCode) -> Result<T, JsonError> {
     // A byte order mark may be ignored (RFC 8259 §8.1), and Windows tools write one.
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    serde_json::from_slice(body).map_err(|error| match error.is_data() {
-        true => JsonError::mismatch(status, &error, find_mismatch::<T>(body)),
-        false => JsonError::new(status, format_args!("body is not valid JSON: {error}")),
+    serde_json::from_slice(body).map_err(|error| {
+        if error.is_data() {
+            JsonError::mismatch(status, &error, find_mismatch::<T>(body))
+        } else {
+            JsonError::new(status, format_args!("body is not valid JSON: {error}"))
+        }
     })
 }
 

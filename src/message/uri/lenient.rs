@@ -32,9 +32,10 @@ pub(super) fn trim_pasted(input: &[u8]) -> &[u8] {
 pub(super) fn strip(input: &[u8]) -> Cow<'_, [u8]> {
     let input = input.trim_ascii();
     let is_break = |byte: &u8| b"\t\r\n".contains(byte);
-    match input.iter().any(is_break) {
-        true => input.iter().copied().filter(|byte| !is_break(byte)).collect(),
-        false => input.into(),
+    if input.iter().any(is_break) {
+        input.iter().copied().filter(|byte| !is_break(byte)).collect()
+    } else {
+        input.into()
     }
 }
 

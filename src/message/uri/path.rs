@@ -13,9 +13,10 @@ pub(super) fn plain(target: &[u8]) -> Option<&str> {
     while rest.len() > 8 && rest.first_chunk().is_some_and(is_plain_word) {
         rest = &rest[7..];
     }
-    let path = match rest.len() <= 8 && target.last_chunk().is_some_and(is_plain_word) {
-        true => target,
-        false => plain_from(target, target.len() - rest.len())?,
+    let path = if rest.len() <= 8 && target.last_chunk().is_some_and(is_plain_word) {
+        target
+    } else {
+        plain_from(target, target.len() - rest.len())?
     };
     // SAFETY: each byte of `path` has passed `is_plain_word` or `plain_from`, and both fail any
     // byte that is not ASCII.

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::completion::Completion;
+use super::connection_info::{ConnectionInfo, ConnectionState};
 use super::error::Error;
-use super::hooks::{Completion, ConnectionInfo, ConnectionState};
 use crate::message::DefaultFields;
 use crate::transport::{LingerLimits, MinRate};
 use crate::wire::HeadLimits;

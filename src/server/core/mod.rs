@@ -3,11 +3,11 @@
 //! A server's threads have a [`shared`] part in common. Each has a [`worker`] of its own, and a
 //! [`peer`] for each of its connections.
 
-pub(super) mod addr;
 pub(super) mod clock;
+pub(super) mod completion;
 pub(super) mod config;
+pub(super) mod connection_info;
 pub(super) mod error;
-pub(super) mod hooks;
 pub(super) mod kept_buffers;
 pub(super) mod panics;
 pub(super) mod peer;

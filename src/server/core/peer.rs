@@ -2,8 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::addr::NO_ADDR;
-use super::hooks::{ConnectionInfo, ConnectionState, HandshakeInfo};
+use super::connection_info::{ConnectionInfo, ConnectionState, HandshakeInfo, NO_ADDR};
 use super::permit::Permit;
 use super::worker::Worker;
 use crate::transport::{BufferedIo, LONG_OUTPUT, LingerLimits, Receipt, Upgraded};
@@ -33,7 +32,8 @@ impl Peer {
         handshake: Option<HandshakeInfo>,
         permit: Permit,
     ) -> Self {
-        let (id, now) = (worker.new_connection_id(), worker.clock().now());
+        let id = worker.new_connection_id();
+        let now = worker.clock().now();
         let info = ConnectionInfo::new(id, remote_addr, now, handshake);
         let peer = Self {
             info,
@@ -73,7 +73,8 @@ impl Peer {
     /// Counts a request, and returns its number.
     #[inline]
     pub(crate) fn begin_request(&mut self, worker: &Worker) -> u64 {
-        (self.requests, self.blank_bytes) = (self.requests + 1, 0);
+        self.requests += 1;
+        self.blank_bytes = 0;
         self.enter(ConnectionState::Active, worker);
         self.requests
     }

@@ -53,7 +53,8 @@ impl UpstreamInfo {
         _ = write!(self.address, "{address}");
         self.attempts += 1;
         self.started.get_or_insert_with(Instant::now);
-        (self.head, self.duration) = (None, None);
+        self.head = None;
+        self.duration = None;
     }
 
     /// Notes that the head of its response has come.
@@ -67,7 +68,8 @@ impl UpstreamInfo {
     }
 
     pub(crate) fn clear(&mut self) {
-        (self.attempts, self.started) = (0, None);
+        self.attempts = 0;
+        self.started = None;
     }
 
     fn elapsed(&self) -> Duration {

@@ -141,7 +141,8 @@ impl Worker {
 
     #[cfg(feature = "http2")]
     pub(crate) fn new_http2_session(&self) -> Session {
-        let (config, now) = (self.config(), self.clock.now().into_std());
+        let config = self.config();
+        let now = self.clock.now().into_std();
         let settings = config.http2.unwrap_or_default().with_peer_pace(config.min_write_rate.pace);
         Session::new(Role::Server, settings, config.head_limits, now)
     }

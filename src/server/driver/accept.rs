@@ -9,7 +9,7 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::handshake::{Admission, Handshake};
-use crate::server::core::addr::{NO_ADDR, canonical};
+use crate::server::core::connection_info::{NO_ADDR, canonical};
 use crate::server::core::shared::WorkGuard;
 use crate::server::core::worker::Worker;
 

@@ -123,9 +123,11 @@ impl Batch {
     /// Takes on the writing of a member's `output`.
     #[inline]
     pub(super) fn set_output(&mut self, index: usize, output: &[u8]) {
-        let (start, member) = (self.output.len(), &mut self.members[index]);
+        let start = self.output.len();
+        let member = &mut self.members[index];
         self.output.extend_from_slice(output);
-        (member.output, member.is_answered) = (start..self.output.len(), true);
+        member.output = start..self.output.len();
+        member.is_answered = true;
     }
 
     /// What is left of a member's output, if it has been given any.
@@ -148,7 +150,8 @@ impl Batch {
     /// Adds the bytes that it has read and written to `counters`. Those are of plaintext, so a TLS
     /// connection counts its own.
     pub(super) fn count_traffic(&self, counters: &Counters) {
-        let (mut read, mut written) = (0, 0);
+        let mut read = 0;
+        let mut written = 0;
         for member in self.members.iter().filter(|member| !member.is_tls) {
             read += member.input.len();
             written += member.written;

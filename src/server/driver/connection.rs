@@ -458,7 +458,9 @@ impl Connection {
         if let Some(state) = state {
             Self::idle_from(&state).close(pool);
         }
-        peer.into_iter().for_each(|mut peer| peer.close(worker));
+        if let Some(mut peer) = peer {
+            peer.close(worker);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use super::http1;
 use super::http1::head_reader::HeadReader;
@@ -91,7 +91,8 @@ async fn serve_all<H: Handler>(handler: Arc<H>, mut ctx: RequestCtx, outcome: Rc
         }
         ctx.shrink();
         outcome.after.set(Some(after));
-        next_poll().await;
+        // The driver polls again when it has lent the context to another.
+        next_poll(|_| {}).await;
     }
 }
 
@@ -111,19 +112,20 @@ async fn serve_stream(handler: &impl Handler, ctx: &mut RequestCtx) -> AfterRequ
     if ctx.has_unread_body() {
         // Lets the connection go on through its input. A small body is usually there, and is then
         // read without a wait or a timer.
-        poll_fn(|cx| Poll::Ready(cx.waker().wake_by_ref())).await;
-        next_poll().await;
+        next_poll(Waker::wake_by_ref).await;
     }
     run::handle(handler, ctx).await;
     if ctx.is_detached() { AfterRequest::Detached } else { AfterRequest::KeepAlive }
 }
 
-/// Pending once, without asking for the next poll.
-fn next_poll() -> impl Future<Output = ()> {
+/// Pending once, and shows `pause` the waker then.
+fn next_poll(pause: impl Fn(&Waker)) -> impl Future<Output = ()> {
     let mut has_waited = false;
-    poll_fn(
-        move |_| {
-            if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }
-        },
-    )
+    poll_fn(move |cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        pause(cx.waker());
+        Poll::Pending
+    })
 }

@@ -42,7 +42,8 @@ impl Deadlines {
     /// Puts `key` at the back of the queue for `wait`, wherever it was before.
     #[inline]
     pub(super) fn restart(&mut self, key: usize, wait: Wait, now: Stamp) {
-        let (index, head) = (key + WAITS.len(), wait as u32);
+        let index = key + WAITS.len();
+        let head = wait as u32;
         while self.nodes.len() <= index {
             self.nodes.push(Node::alone(self.nodes.len() as u32));
         }

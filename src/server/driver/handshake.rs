@@ -12,8 +12,7 @@ use tokio::time::Instant;
 use super::proxy;
 use super::refuse;
 use crate::select::{Either, select};
-use crate::server::core::addr::canonical;
-use crate::server::core::hooks::HandshakeInfo;
+use crate::server::core::connection_info::{HandshakeInfo, canonical};
 use crate::server::core::peer::Peer;
 use crate::server::core::permit::Permit;
 use crate::server::core::worker::Worker;
@@ -118,9 +117,8 @@ impl Admission {
         let is_proxy = self.handshake.is_proxy(remote_addr, is_anonymous);
         let mut permit = Permit::new(worker);
         // A proxy's connection counts against the client that it is going to name.
-        let admitted = permit.admit(worker).and_then(|()| match is_proxy {
-            true => Ok(()),
-            false => permit.admit_from(worker, remote_addr.ip()),
+        let admitted = permit.admit(worker).and_then(|()| {
+            if is_proxy { Ok(()) } else { permit.admit_from(worker, remote_addr.ip()) }
         });
         if admitted.is_ok() && !is_proxy && !self.handshake.uses_tls() {
             let info = is_anonymous.then(info);

@@ -54,7 +54,9 @@ impl Poller {
         sockets: Vec<(Socket, Handshake)>,
         trim_period: Option<Duration>,
     ) -> io::Result<Self> {
-        let (worker, poll, mut listeners) = (pool.worker(), mio::Poll::new()?, Vec::new());
+        let worker = pool.worker();
+        let poll = mio::Poll::new()?;
+        let mut listeners = Vec::new();
         for (socket, handshake) in sockets {
             let token = Token(usize::MAX - listeners.len());
             poll.registry().register(
@@ -113,10 +115,10 @@ impl Poller {
         let now = self.worker.clock().now();
         let due = self.next_due(now);
         let timer = due.map_or(Poll::Pending, |due| self.timer.poll_at(cx, Some(now), due));
-        match due.is_none_or(|due| due > now) && timer.is_pending() && self.table.sleep(cx.waker())
-        {
-            true => Poll::Pending,
-            false => poll_later(cx),
+        if due.is_none_or(|due| due > now) && timer.is_pending() && self.table.sleep(cx.waker()) {
+            Poll::Pending
+        } else {
+            poll_later(cx)
         }
     }
 

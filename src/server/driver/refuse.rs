@@ -38,8 +38,8 @@ pub(super) async fn with_cause(
     status: StatusCode,
     cause: &str,
 ) {
-    let (answer, under_way) =
-        (answer(worker, status, cause), Rc::clone(&worker.flood_limits().refusals));
+    let answer = answer(worker, status, cause);
+    let under_way = Rc::clone(&worker.flood_limits().refusals);
     let write = tokio::time::timeout(worker.config().linger_timeout, async {
         // A socket that has just been accepted has room, so this does not wait for an event.
         stream.write_all(&answer).await?;
@@ -54,8 +54,9 @@ pub(super) async fn with_cause(
 }
 
 fn answer(worker: &Worker, status: StatusCode, cause: &str) -> Vec<u8> {
-    let (mut answer, mut response, date) =
-        (Vec::new(), Response::new(), worker.clock().date_line());
+    let mut answer = Vec::new();
+    let mut response = Response::new();
+    let date = worker.clock().date_line();
     response.set_status(status);
     let content_type = Some("text/plain; charset=utf-8");
     let defaults = DefaultFields { date: Some(&date), server: None, content_type };

@@ -28,16 +28,17 @@ impl Overruns {
 
 impl RunQueue {
     pub(super) fn new() -> Self {
-        let (ready, long_running) =
-            (VecDeque::with_capacity(KEPT_CAPACITY), VecDeque::with_capacity(16));
+        let ready = VecDeque::with_capacity(KEPT_CAPACITY);
+        let long_running = VecDeque::with_capacity(16);
         Self { ready, long_running, had_long_turn: false }
     }
 
     #[inline]
     pub(super) fn push(&mut self, key: usize, overruns: Overruns) {
-        match overruns.is_long_running() {
-            true => self.long_running.push_back(key as u32),
-            false => self.ready.push_back(key as u32),
+        if overruns.is_long_running() {
+            self.long_running.push_back(key as u32)
+        } else {
+            self.ready.push_back(key as u32)
         }
     }
 

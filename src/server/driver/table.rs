@@ -51,9 +51,11 @@ impl ConnectionTable {
     pub(super) fn new(pool: Rc<Pools>, registry: Registry) -> Self {
         let now = pool.worker().clock().now();
         let deadlines = Deadlines::new(now);
-        let (entries, ready, wake_queue) =
-            (Slab::new(), RunQueue::new(), WakeQueue::with_capacity(KEPT_CAPACITY));
-        let (registry, now) = (Arc::new(registry), (now, deadlines.stamp(now)));
+        let entries = Slab::new();
+        let ready = RunQueue::new();
+        let wake_queue = WakeQueue::with_capacity(KEPT_CAPACITY);
+        let registry = Arc::new(registry);
+        let now = (now, deadlines.stamp(now));
         Self { pool, registry, entries, ready, wake_queue, batch: Batch::new(), deadlines, now }
     }
 
@@ -190,9 +192,10 @@ impl ConnectionTable {
                 continue;
             }
             if !self.batch.add(key, entry.is_tls, entry.idle_socket().filter(|_| !is_alone)) {
-                match entry.connection.linger_for_backlog(self.pool.worker()) {
-                    true => self.serve(key),
-                    false => self.remove(key),
+                if entry.connection.linger_for_backlog(self.pool.worker()) {
+                    self.serve(key)
+                } else {
+                    self.remove(key)
                 }
             }
         }
@@ -224,7 +227,8 @@ impl ConnectionTable {
     #[cold]
     fn postpone_batch(&mut self, index: usize) {
         for index in (index..self.batch.len()).rev() {
-            let (key, entry) = (self.batch.key(index), &mut self.entries[self.batch.key(index)]);
+            let key = self.batch.key(index);
+            let entry = &mut self.entries[self.batch.key(index)];
             entry.connection.receive(&self.pool, self.batch.input(index));
             entry.is_queued = true;
             self.ready.push_front(key);
@@ -346,9 +350,10 @@ impl ConnectionTable {
 
     #[cold]
     fn close_idle(&mut self, key: usize) {
-        match self.entries[key].connection.end_idle(self.pool.worker()) {
-            true => self.serve(key),
-            false => self.remove(key),
+        if self.entries[key].connection.end_idle(self.pool.worker()) {
+            self.serve(key)
+        } else {
+            self.remove(key)
         }
     }
 

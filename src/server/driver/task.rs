@@ -84,7 +84,8 @@ impl ConnectionTask {
     }
 
     fn poll_connection(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let (worker, clock) = (self.pool.worker(), self.pool.worker().clock());
+        let worker = self.pool.worker();
+        let clock = self.pool.worker().clock();
         clock.start_turn();
         loop {
             match ready!(self.connection.poll(cx, &self.pool, 0)) {
@@ -106,9 +107,10 @@ impl ConnectionTask {
                 (stream, Interest::READABLE)
             ));
         }
-        match self.connection.end_idle(worker) {
-            true => self.connection.poll(cx, &self.pool, 0).map(drop),
-            false => Poll::Ready(()),
+        if self.connection.end_idle(worker) {
+            self.connection.poll(cx, &self.pool, 0).map(drop)
+        } else {
+            Poll::Ready(())
         }
     }
 }

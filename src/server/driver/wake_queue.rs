@@ -47,7 +47,8 @@ struct Trigger {
 impl WakeQueue {
     pub(crate) fn with_capacity(keys: usize) -> Self {
         let inbox = Inbox { keys: Vec::with_capacity(keys), poller: None };
-        let (inbox, taken) = (Arc::new(Mutex::new(inbox)), Vec::with_capacity(keys));
+        let inbox = Arc::new(Mutex::new(inbox));
+        let taken = Vec::with_capacity(keys);
         Self { inbox, taken, spare: Vec::with_capacity(keys) }
     }
 
@@ -85,7 +86,8 @@ impl WakeQueue {
 
     #[cold]
     fn build(&self) -> Box<KeyWaker> {
-        let (key, inbox) = (AtomicU32::new(DISARMED), Arc::clone(&self.inbox));
+        let key = AtomicU32::new(DISARMED);
+        let inbox = Arc::clone(&self.inbox);
         let trigger = Arc::new(Trigger { key, inbox });
         Box::new(KeyWaker { waker: Arc::clone(&trigger).into(), trigger })
     }
@@ -130,7 +132,9 @@ impl Wake for Trigger {
                 inbox.keys.push(key);
                 inbox.poller.take()
             };
-            poller.into_iter().for_each(Waker::wake);
+            if let Some(waker) = poller {
+                waker.wake();
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ use super::http1::connection::Http1Connection;
 use super::http2::stream::Http2Stream;
 use super::interface::{Abort, Flush, Head, Piece, Protocol, ReadTimeout, Unread};
 use crate::Headers;
-use crate::server::core::hooks::ConnectionInfo;
+use crate::server::core::connection_info::ConnectionInfo;
 use crate::server::core::worker::Worker;
 use crate::wire::BodyEncoder;
 

@@ -77,7 +77,8 @@ impl WebSocketConnection {
     /// Lends the endpoint to `act`, and then counts the bytes that have moved.
     #[inline]
     fn with_endpoint<T>(&mut self, act: impl FnOnce(&mut Endpoint) -> T) -> T {
-        let (mut endpoint, counters) = (lock(&self.endpoint), self.worker.counters());
+        let mut endpoint = lock(&self.endpoint);
+        let counters = self.worker.counters();
         let output = act(&mut endpoint);
         endpoint
             .io()

@@ -22,9 +22,8 @@ use super::sink::Sink;
 use super::state::{RequestState, SharedState};
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
-use crate::server::core::addr::{NO_ADDR, canonical};
+use crate::server::core::connection_info::{ConnectionInfo, NO_ADDR, canonical};
 use crate::server::core::error::{Error, Result};
-use crate::server::core::hooks::ConnectionInfo;
 use crate::server::core::stats::Stats;
 #[cfg(feature = "tls")]
 use crate::server::core::tls_info::TlsInfo;

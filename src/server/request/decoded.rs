@@ -145,9 +145,10 @@ impl RequestCtx {
     /// As much of the body as is in memory.
     fn body_start(&self) -> io::Result<&[u8]> {
         let body = self.request.body_state();
-        match self.has_unread_body() {
-            true => Ok(body.buffered()),
-            false => body.bytes().ok_or_else(|| misuse(body.absence())),
+        if self.has_unread_body() {
+            Ok(body.buffered())
+        } else {
+            body.bytes().ok_or_else(|| misuse(body.absence()))
         }
     }
 

@@ -100,7 +100,8 @@ impl Detached {
             // A client that has only finished sending is still owed the responses ahead of this one.
             _ = poll_fn(|cx| self.state.borrow_mut().exchange.poll_flush(cx)).await;
         }
-        let (mut response, unknown) = (std::mem::take(self.response()), Request::new());
+        let mut response = std::mem::take(self.response());
+        let unknown = Request::new();
         let request = self.request.as_deref().unwrap_or(&unknown);
         finish::slow(&self.state, (request, &self.values), &mut response, ending).await;
     }
@@ -108,7 +109,8 @@ impl Detached {
 
 impl Drop for Detached {
     fn drop(&mut self) {
-        let (request, response) = (self.request.as_deref(), self.response.as_deref());
+        let request = self.request.as_deref();
+        let response = self.response.as_deref();
         RequestState::complete_cancelled(
             &self.state,
             Leftovers { request, response, values: &self.values },

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::waiters::Waiters;
 use crate::server::core::config::RequestLimits;
-use crate::server::core::hooks::ConnectionInfo;
+use crate::server::core::connection_info::ConnectionInfo;
 use crate::server::core::worker::Worker;
 use crate::server::protocol::any::AnyProtocol;
 use crate::server::protocol::http1::connection::Http1Connection;

@@ -62,9 +62,10 @@ pub(super) fn answer(
     response.body_state_mut().reset();
     // Middleware may have failed just short of removing a secret from a relayed response.
     response.headers_mut().keep_only_programs();
-    match error.is_public() {
-        true => response.error(status, &error),
-        false => response.error(status, phrase(status)),
+    if error.is_public() {
+        response.error(status, &error)
+    } else {
+        response.error(status, phrase(status))
     };
     let config = state.worker().config();
     if status == StatusCode::SERVICE_UNAVAILABLE && state.was_refused_memory() {
@@ -103,9 +104,12 @@ pub(super) fn log(
     values: &Values,
 ) {
     let _entered = values.get::<Trace>().map(|trace| trace.span().enter());
-    let (connection, status) = (state.exchange.connection().id(), status.as_u16());
+    let connection = state.exchange.connection().id();
+    let status = status.as_u16();
     // `?` escapes the control characters that a decoded path or a cause may hold.
-    let (method, path, cause) = (request.method(), request.path(), error.with_sources());
+    let method = request.method();
+    let path = request.path();
+    let cause = error.with_sources();
     let fault = state.body_failure();
     let is_too_large = matches!(
         fault.as_ref().and_then(Error::downcast_ref),

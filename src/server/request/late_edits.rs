@@ -26,7 +26,8 @@ impl SentHead {
     pub(super) fn edits<'a>(&'a self, response: &'a Response) -> Vec<&'a str> {
         let mut edits = Vec::new();
         let Some(status) = self.status else { return edits };
-        let (sent, now) = (&self.fields, response.headers());
+        let sent = &self.fields;
+        let now = response.headers();
         if status != response.status() {
             edits.push("the status");
         }

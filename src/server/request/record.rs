@@ -6,8 +6,9 @@ use std::net::SocketAddr;
 use http::StatusCode;
 use tokio::time::Instant;
 
+use crate::server::core::completion::Completion;
+use crate::server::core::connection_info::ConnectionInfo;
 use crate::server::core::error::Error;
-use crate::server::core::hooks::{Completion, ConnectionInfo};
 use crate::server::core::upstream::UpstreamInfo;
 use crate::server::core::values::Values;
 use crate::server::core::worker::Worker;

@@ -61,7 +61,8 @@ impl Job {
     }
 
     async fn run(mut self, job: impl Future<Output: Outcome>) {
-        let (worker, job) = (self.work.worker(), pin!(async { job.await.into_result() }));
+        let worker = self.work.worker();
+        let job = pin!(async { job.await.into_result() });
         let job = Trace::within(self.trace.clone(), catch_async(job));
         let outcome = match select(job, worker.shutdown().deadline_passed()).await {
             Either::First(outcome) => outcome,
@@ -69,7 +70,8 @@ impl Job {
         };
         let outcome = outcome.inspect_err(|_| worker.counters().count_panic());
         if let Ok(Err(error)) | Err(error) = outcome {
-            let (spawned_at, cause) = (self.spawned_at, error.with_sources());
+            let spawned_at = self.spawned_at;
+            let cause = error.with_sources();
             let _entered = self.trace.as_ref().map(|trace| trace.span().enter());
             tracing::error!(%spawned_at, ?cause, "a spawned job failed");
         }

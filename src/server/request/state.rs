@@ -283,13 +283,15 @@ impl RequestState {
 
     /// The request's account with the memory budget.
     pub(super) fn account(&mut self) -> Account {
-        let (budget, age) = (self.worker.server().budget(), self.age());
+        let budget = self.worker.server().budget();
+        let age = self.age();
         let metering = self.metering.get_or_insert_with(|| Box::new(Metering::new(budget, age)));
         metering.open(age).with_timeout(self.exchange.limits().read_timeout)
     }
 
     fn age(&self) -> Age {
-        let (started, number) = (self.record.started(), self.record.number());
+        let started = self.record.started();
+        let number = self.record.number();
         Age { started, connection: self.exchange.connection().id(), number }
     }
 

@@ -65,7 +65,8 @@ impl RequestCtx {
 
     fn accept_websocket(&mut self, settings: &Settings) -> Result<Agreed> {
         settings.check()?;
-        let (request, values) = (&self.request, settings.values());
+        let request = &self.request;
+        let values = settings.values();
         let fields = request.headers();
         if !self.wants_websocket() || fields.get("sec-websocket-version") != Some("13") {
             self.response.set_header("Sec-WebSocket-Version", "13");

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::Upgraded;
-use crate::server::core::hooks::ConnectionInfo;
+use crate::server::core::connection_info::ConnectionInfo;
 use crate::server::core::panics::catch_async;
 use crate::server::core::peer::Peer;
 use crate::server::core::worker::Worker;
@@ -71,7 +71,8 @@ impl AlpnHandler {
             HandOff { connection: Rc::new(peer.info().duplicate()), worker: Rc::clone(worker) };
         if let Err(panic) = catch_async((self.serve)(stream, from).as_mut()).await {
             worker.counters().count_panic();
-            let (connection, cause) = (peer.info().id(), panic.to_string());
+            let connection = peer.info().id();
+            let cause = panic.to_string();
             tracing::error!(connection, ?cause, "a handed-off connection failed");
         }
     }

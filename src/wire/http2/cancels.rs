@@ -34,9 +34,10 @@ impl Cancels {
 
     /// Resets a stream, now or when its turn comes.
     pub(super) fn push(&mut self, out: &mut Vec<u8>, id: u32, code: ErrorCode) {
-        match self.owed.is_empty() && self.may_send() {
-            true => self.send(out, id, code),
-            false => self.owed.push_back((id, code)),
+        if self.owed.is_empty() && self.may_send() {
+            self.send(out, id, code)
+        } else {
+            self.owed.push_back((id, code))
         }
     }
 

@@ -147,9 +147,10 @@ fn unpadded(payload: &[u8], flags: u8) -> Result<&[u8], Fault> {
 /// Priorities are not acted on (§5.3.2), but one that is absurd is still refused.
 fn after_priority(payload: &[u8], id: u32) -> Result<&[u8], Fault> {
     let (&[parent @ .., _weight], rest) = payload.split_first_chunk::<5>().ok_or(BAD_SIZE)?;
-    match without_top_bit(parent) == id {
-        true => Err(violation("a stream depends on itself")),
-        false => Ok(rest),
+    if without_top_bit(parent) == id {
+        Err(violation("a stream depends on itself"))
+    } else {
+        Ok(rest)
     }
 }
 

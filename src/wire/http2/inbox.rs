@@ -237,9 +237,10 @@ impl Inbox {
 
     /// The credit that is owed, even if it is less than a quarter of the window.
     pub(super) fn take_credit(&mut self) -> u32 {
-        match self.has_ended() {
-            true => self.window.take_unreturned(),
-            false => self.window.top_up(self.bytes.len() as u32),
+        if self.has_ended() {
+            self.window.take_unreturned()
+        } else {
+            self.window.top_up(self.bytes.len() as u32)
         }
     }
 

@@ -216,9 +216,10 @@ impl<T: Default> Receiver<'_, T> {
 
     /// HTTP/2 has no 101 (RFC 9113 §8.6).
     fn on_interim(&mut self, key: StreamKey, ends: bool) -> Step {
-        match ends || self.state.section.status() == StatusCode::SWITCHING_PROTOCOLS {
-            true => Err(violation("an interim response is 101, or ends its stream")),
-            false => Ok(Some(Event::Interim(key))),
+        if ends || self.state.section.status() == StatusCode::SWITCHING_PROTOCOLS {
+            Err(violation("an interim response is 101, or ends its stream"))
+        } else {
+            Ok(Some(Event::Interim(key)))
         }
     }
 
@@ -242,9 +243,10 @@ impl<T: Default> Receiver<'_, T> {
     fn on_data(&mut self, id: u32, data: &[u8], size: u32, ends: bool) -> Step {
         self.session.windows.count_received(size)?;
         let key = self.lookup(id)?;
-        match data.is_empty() && !(ends && key.is_some()) {
-            true => self.session.allowance.count_control_frame()?,
-            false => self.session.allowance.count_message_frame(),
+        if data.is_empty() && !(ends && key.is_some()) {
+            self.session.allowance.count_control_frame()?
+        } else {
+            self.session.allowance.count_message_frame()
         }
         let Some(key) = key else { return self.on_late_data(id) };
         let Stream { inbox, outbox, .. } = &mut self.streams[key];
@@ -299,9 +301,10 @@ impl<T: Default> Receiver<'_, T> {
     /// The stream with `id`, unless it has been reset or released.
     #[inline]
     fn lookup(&self, id: u32) -> Result<Option<StreamKey>, Fault> {
-        match self.session.ids.is_idle(id) {
-            true => Err(violation("a frame is for a stream that was never opened")),
-            false => Ok(self.streams.find(id).filter(|&key| self.streams[key].reset().is_none())),
+        if self.session.ids.is_idle(id) {
+            Err(violation("a frame is for a stream that was never opened"))
+        } else {
+            Ok(self.streams.find(id).filter(|&key| self.streams[key].reset().is_none()))
         }
     }
 

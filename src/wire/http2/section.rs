@@ -210,9 +210,10 @@ impl Section {
     #[cold]
     fn odd_name(&self, name: &[u8]) -> Result<(), Fault> {
         let is_allowed = |it: &u8| it.is_ascii_graphic() && !it.is_ascii_uppercase() && *it != b':';
-        match self.is_response() && !name.is_empty() && name.iter().all(is_allowed) {
-            true => Ok(()),
-            false => Err(violation("a field's name is not a token in lower case")),
+        if self.is_response() && !name.is_empty() && name.iter().all(is_allowed) {
+            Ok(())
+        } else {
+            Err(violation("a field's name is not a token in lower case"))
         }
     }
 
@@ -275,9 +276,10 @@ impl Section {
     #[cold]
     fn expect(&mut self, value: &[u8]) {
         for expectation in list_items(value) {
-            match eq_literal(expectation, b"100-continue") {
-                true => self.summary.expects_continue = true,
-                false => self.summary.refusal = Some(ProtocolError::UnsupportedExpectation),
+            if eq_literal(expectation, b"100-continue") {
+                self.summary.expects_continue = true
+            } else {
+                self.summary.refusal = Some(ProtocolError::UnsupportedExpectation)
             }
         }
         self.keep(b"expect", value);

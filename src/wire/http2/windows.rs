@@ -271,9 +271,10 @@ impl Windows {
 }
 
 pub(super) fn check_window(window: i64) -> Result<(), Fault> {
-    match window > MAX_31_BITS.into() {
-        true => Err(ErrorCode::FLOW_CONTROL_ERROR.because("a window was made too large")),
-        false => Ok(()),
+    if window > MAX_31_BITS.into() {
+        Err(ErrorCode::FLOW_CONTROL_ERROR.because("a window was made too large"))
+    } else {
+        Ok(())
     }
 }
 

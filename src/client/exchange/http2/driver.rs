@@ -238,11 +238,10 @@ impl Driver {
         }
         if self.timer.poll_io(cx, Some(now), next, (&self.io.stream, Interest::READABLE)).is_ready()
         {
-            match is_overdue {
-                true => {
-                    self.lose(state, Some(unresponsive("the server did not answer a ping in time")))
-                }
-                false => cx.waker().wake_by_ref(),
+            if is_overdue {
+                self.lose(state, Some(unresponsive("the server did not answer a ping in time")))
+            } else {
+                cx.waker().wake_by_ref()
             }
         }
     }

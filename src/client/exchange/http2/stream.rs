@@ -133,10 +133,9 @@ impl Http2Stream {
 
     /// Keeps `turn` for as long as its head is on trial.
     pub(in crate::client) fn keep_during_trial(&self, turn: Permit) {
-        let unneeded = self.connection.with(|state| match state.has_trial() {
-            true => state.turn.replace(turn),
-            false => Some(turn),
-        });
+        let unneeded = self
+            .connection
+            .with(|state| if state.has_trial() { state.turn.replace(turn) } else { Some(turn) });
         drop(unneeded);
     }
 

@@ -92,7 +92,9 @@ impl Http2Connection {
     #[inline]
     pub(crate) fn attach(&mut self, stream: &mut Stream, peer: &mut Peer, input: &[u8]) {
         self.swap(stream, peer);
-        (self.head_wait, self.close_wait, self.after) = (None, None, None);
+        self.head_wait = None;
+        self.close_wait = None;
+        self.after = None;
         self.write_timer.reset();
         let mut shared = self.shared.borrow_mut();
         shared.begin(self.worker.config().request_limits.write_timeout);
@@ -102,7 +104,8 @@ impl Http2Connection {
     /// Gives the connection back. It has no request under way.
     #[inline]
     pub(crate) fn detach(&mut self) -> (Stream, Peer) {
-        let (mut stream, mut peer) = (Stream::Closed, Peer::vacant(&self.worker));
+        let mut stream = Stream::Closed;
+        let mut peer = Peer::vacant(&self.worker);
         self.swap(&mut stream, &mut peer);
         self.abandoned.note_requests(0);
         self.kept.keep(0);
@@ -186,9 +189,10 @@ impl Http2Connection {
     ) -> Poll<AfterRequest> {
         for _ in 0..MAX_ROUNDS {
             // Before any frame, so that a stream which the client has seen end has left its place.
-            let mut input = match self.runners.poll_woken(pool) {
-                true => self.receive(cx, pool),
-                false => Input::TurnIsOver,
+            let mut input = if self.runners.poll_woken(pool) {
+                self.receive(cx, pool)
+            } else {
+                Input::TurnIsOver
             };
             self.shared.borrow_mut().wake_changed_streams();
             if input != Input::TurnIsOver && !self.runners.poll_woken(pool) {
@@ -385,7 +389,8 @@ impl Http2Connection {
     /// Watches for a shutdown, and keeps the time for a client that has to go on. Ready if that has
     /// queued something.
     fn poll_deadlines(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let (config, now) = (self.worker.config(), self.worker.clock().now());
+        let config = self.worker.config();
+        let now = self.worker.clock().now();
         let mut shared = self.shared.borrow_mut();
         let closing = shared.endpoint.session().closing();
         if closing == Closing::No

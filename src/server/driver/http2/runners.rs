@@ -200,6 +200,8 @@ impl Runner {
             Self::Finishing(stream, _) => return stream.release(),
             Self::Done => return,
         };
-        state.borrow_mut().http2().take().into_iter().for_each(Http2Stream::release);
+        if let Some(stream) = state.borrow_mut().http2().take() {
+            stream.release();
+        }
     }
 }

@@ -15,7 +15,7 @@ use http::{Method, StatusCode};
 
 use super::timed_io::TimedIo;
 use crate::message::end_body;
-use crate::server::core::hooks::ConnectionInfo;
+use crate::server::core::connection_info::ConnectionInfo;
 use crate::server::core::peer::Peer;
 use crate::server::core::worker::Worker;
 use crate::server::protocol::interface::{

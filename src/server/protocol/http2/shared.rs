@@ -89,7 +89,8 @@ impl Shared {
     /// Starts on another connection.
     #[inline]
     pub(crate) fn begin(&mut self, write_timeout: Duration) {
-        (self.write_timeout, self.has_input_ended) = (write_timeout, false);
+        self.write_timeout = write_timeout;
+        self.has_input_ended = false;
         self.flushers.clear();
     }
 

@@ -14,7 +14,7 @@ use super::shared::Shared;
 use crate::Headers;
 use crate::budget::SMALL;
 use crate::message::check_trailers;
-use crate::server::core::hooks::ConnectionInfo;
+use crate::server::core::connection_info::ConnectionInfo;
 use crate::server::core::worker::Worker;
 use crate::server::protocol::interface::{
     Abort, Delivery, Flush, Head, Piece, Protocol, ReadTimeout, Unread, write_timed_out,
