@@ -125,6 +125,7 @@ impl WakerSet {
     }
 
     /// Empties the set without waking anybody.
+    #[cfg(feature = "http2")]
     #[inline]
     pub(crate) fn clear(&mut self) {
         match &self.0 {

@@ -90,6 +90,7 @@ impl<'a> ResponseEncoder<'a> {
         }
     }
 
+    #[cfg(feature = "http2")]
     #[inline(always)]
     pub(crate) fn status(&self) -> StatusCode {
         self.status
