@@ -155,7 +155,7 @@ impl Parts {
 /// on a framing that the message does not have.
 pub(crate) fn check_trailers(trailers: &Headers) -> Result<(), InvalidField> {
     trailers.check()?;
-    if trailers.iter_bytes().any(|(name, _)| Known::of(name).has(Known::FRAMING)) {
+    if trailers.iter_bytes().any(|(name, _)| Known::look_up(name).has(Known::FRAMING)) {
         return Err(InvalidField::Trailer);
     }
     Ok(())

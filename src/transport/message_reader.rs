@@ -5,7 +5,7 @@ use std::{fmt, io, mem};
 use http::Method;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
-use super::{ResponseReader, now_or_never};
+use super::now_or_never;
 use crate::message::{BadResponse, Headers, Request, Response};
 use crate::wire::{
     BodyDecoder, ByteQueue, Field, HeadLimits, ProtocolError, RequestParser, Strictness,
@@ -46,7 +46,8 @@ pub struct MessageReader {
     input: ByteQueue,
     fields: Vec<Field>,
     request_body: BodyDecoder,
-    responses: ResponseReader,
+    #[cfg(feature = "client")]
+    responses: super::ResponseReader,
 }
 
 impl MessageReader {
@@ -58,7 +59,8 @@ impl MessageReader {
             input: ByteQueue::default(),
             fields: Vec::new(),
             request_body: BodyDecoder::default(),
-            responses: ResponseReader::default(),
+            #[cfg(feature = "client")]
+            responses: super::ResponseReader::default(),
         }
     }
 

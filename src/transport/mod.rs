@@ -14,6 +14,7 @@ mod pipe;
 mod poll;
 #[cfg(unix)]
 mod polled;
+#[cfg(feature = "client")]
 mod response_reader;
 mod stall;
 mod stream;
@@ -36,6 +37,7 @@ pub(crate) use self::pipe::Pipe;
 pub(crate) use self::poll::{now_or_never, poll_later, poll_read_buffered};
 #[cfg(unix)]
 pub(crate) use self::polled::{PolledSocket, Registration, SocketKind};
+#[cfg(feature = "client")]
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};
 pub(crate) use self::stall::{Activity, MinRate, Progress, StallTimer};
 pub(crate) use self::stream::Stream;

@@ -37,6 +37,12 @@ impl Known {
         }
     }
 
+    /// [`of`](Self::of) for a name that is no literal, which gains nothing from a copy of that code.
+    #[inline(never)]
+    pub(crate) fn look_up(name: &[u8]) -> Self {
+        Self::of(name)
+    }
+
     /// Whether the two sets share a name.
     #[inline]
     pub(crate) fn has(self, other: Self) -> bool {

@@ -119,7 +119,7 @@ impl FieldList {
 
     fn find_known(&self) -> Known {
         let names = self.fields.iter().map(|field| field.name.of(&self.bytes));
-        names.fold(Known::NONE, |known, name| known | Known::of(name))
+        names.fold(Known::NONE, |known, name| known | Known::look_up(name))
     }
 
     #[inline]
@@ -135,7 +135,7 @@ impl FieldList {
         // The listed names move to the end of the buffer, where compaction does not reach.
         let lines = self.bytes.len();
         for field in &self.fields {
-            if Known::of(field.name.of(&self.bytes)) == Known::CONNECTION {
+            if Known::look_up(field.name.of(&self.bytes)) == Known::CONNECTION {
                 self.bytes.extend_from_within(field.value.start as usize..field.value.end as usize);
                 self.bytes.push(b',');
             }
@@ -245,7 +245,7 @@ impl FieldList {
             if !keep(name, field.value.of(&self.bytes), &self.bytes[lines..]) {
                 continue;
             }
-            let which = Known::of(name);
+            let which = Known::look_up(name);
             known = known | which;
             let start = field.name.start;
             let next = if self.is_as_sent(field, which) {
@@ -426,7 +426,9 @@ impl FieldList {
     /// Copies the lines between those that are skipped, several at a time.
     fn copy_runs(&self, out: &mut Vec<u8>, skip: Known) {
         let mut start = 0;
-        for field in self.fields.iter().filter(|it| Known::of(it.name.of(&self.bytes)).has(skip)) {
+        for field in
+            self.fields.iter().filter(|it| Known::look_up(it.name.of(&self.bytes)).has(skip))
+        {
             out.extend_from_slice(&self.bytes[start..field.name.start as usize]);
             start = field.value.end as usize + encode::CRLF.len();
         }
@@ -437,7 +439,7 @@ impl FieldList {
         for field in &self.fields {
             let name = field.name.of(&self.bytes);
             // A sloppy server's odd name is readable here, but is not passed on.
-            if !Known::of(name).has(skip) && wire::is_token(name) {
+            if !Known::look_up(name).has(skip) && wire::is_token(name) {
                 encode::field(out, name, field.value.of(&self.bytes));
             }
         }

@@ -9,7 +9,6 @@ use std::rc::Rc;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::proxy;
 use super::refuse;
 use crate::select::{Either, select};
 use crate::server::core::connection_info::{HandshakeInfo, canonical};
@@ -196,7 +195,7 @@ impl Admission {
         pending.stream.move_to_runtime()?;
         #[cfg(feature = "deployment")]
         if self.handshake.is_proxy(pending.remote_addr, pending.info.is_anonymous) {
-            if let Some(relayed) = proxy::read_header(&mut pending.stream).await? {
+            if let Some(relayed) = super::proxy::read_header(&mut pending.stream).await? {
                 pending.info.proxy_addr = Some(pending.remote_addr);
                 pending.info.local_addr = Some(relayed.destination);
                 pending.remote_addr = canonical(relayed.source);

@@ -26,6 +26,7 @@ pub(super) mod listener;
 pub(super) mod poller;
 mod pool;
 pub(super) mod pools;
+#[cfg(feature = "deployment")]
 mod proxy;
 mod refuse;
 #[cfg(unix)]

@@ -53,7 +53,7 @@ impl RequestCtx {
             return Err(misuse("an interim response has a 1xx status other than 101"));
         }
         headers.strip_hop_by_hop();
-        let is_sent = |name: &[u8]| is_token(name) && !Known::of(name).has(Known::FRAMING);
+        let is_sent = |name: &[u8]| is_token(name) && !Known::look_up(name).has(Known::FRAMING);
         self.state().borrow_mut().exchange.queue_interim(status, &headers, is_sent)
     }
 

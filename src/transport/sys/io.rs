@@ -77,21 +77,22 @@ pub(crate) fn send_file(
     }
 }
 
-/// Moves up to `len` bytes between a pipe and a socket, without waiting.
-#[cfg(target_os = "linux")]
+/// Moves up to `len` bytes between a pipe and a socket, without waiting. Only a client's download
+/// fills a pipe.
+#[cfg(all(target_os = "linux", feature = "client"))]
 pub(crate) fn splice(from: &impl AsFd, to: &impl AsFd, len: usize) -> io::Result<usize> {
     use rustix::pipe::SpliceFlags;
     Ok(rustix::pipe::splice(from, None, to, None, len, SpliceFlags::NONBLOCK)?)
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(all(target_os = "linux", feature = "client")))]
 pub(crate) fn splice<A, B>(_: &A, _: &B, _: usize) -> io::Result<usize> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Asks for room for `size` bytes. A user who is over the kernel's quota keeps the smaller pipe.
 pub(crate) fn grow_pipe(pipe: &io::PipeWriter, size: usize) {
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", feature = "client"))]
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, size);
     _ = (pipe, size);
 }

@@ -34,6 +34,7 @@ pub struct ResponseParser {
     folding: Folding,
 }
 
+#[cfg(any(test, feature = "client"))]
 impl ResponseParser {
     /// Parses the head of a response to `request_method` at the front of `input`, or asks for more of it.
     ///
@@ -68,6 +69,7 @@ pub struct ResponseJob<'a> {
     pub request_method: &'a Method,
 }
 
+#[cfg(any(test, feature = "client"))]
 impl Job for ResponseJob<'_> {
     type Output = Parsed<ResponseHead>;
 
