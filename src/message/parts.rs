@@ -143,7 +143,7 @@ impl Parts {
         if coding == Coding::Identity {
             self.headers.remove("content-encoding");
         } else {
-            self.headers.set("Content-Encoding", coding.as_str());
+            self.headers.set_out_of_line("Content-Encoding", coding.as_str().as_bytes());
         }
         if self.headers.contains("content-length") {
             self.headers.set_display("Content-Length", self.body.buffer.len());

@@ -127,7 +127,7 @@ impl Response {
     pub fn error(&mut self, status: StatusCode, message: impl fmt::Display) -> &mut Self {
         self.discard_representation();
         self.set_status(status).set_content_type("text/plain; charset=utf-8");
-        self.set_header("X-Content-Type-Options", "nosniff");
+        self.headers_mut().set_out_of_line("X-Content-Type-Options", b"nosniff");
         writeln!(self, "{message}");
         self
     }
@@ -207,7 +207,7 @@ impl Response {
             });
             match Vec::from_iter(kept.into_iter().flatten()).join(", ") {
                 kept if kept.is_empty() => _ = headers.remove(name),
-                kept => _ = headers.set(name, kept),
+                kept => headers.set_out_of_line(name, kept.as_bytes()),
             }
         }
     }

@@ -41,7 +41,7 @@ pub(in crate::message) fn rewrite_pairs(headers: &mut Headers, name: &str, value
             line.extend([b"; ", name.as_bytes(), b"=", value].into_iter().flatten());
         }
         match line.strip_prefix(b"; ") {
-            Some(line) => _ = headers.set("Cookie", line),
+            Some(line) => headers.set_out_of_line("Cookie", line),
             None => _ = headers.remove("cookie"),
         }
     });

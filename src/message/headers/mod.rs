@@ -128,9 +128,13 @@ impl Headers {
     /// Like [`set`](Self::set), for a number or other formatted value, with no `String` between. The
     /// field goes after all others.
     pub fn set_display(&mut self, name: impl AsRef<[u8]>, value: impl fmt::Display) -> &mut Self {
+        self.set_formatted(name.as_ref(), &value)
+    }
+
+    fn set_formatted(&mut self, name: &[u8], value: &dyn fmt::Display) -> &mut Self {
         let mut formatted = Ok(());
-        self.remove(name.as_ref());
-        self.append_with(name.as_ref(), |out| formatted = write!(Appender(out), "{value}"));
+        self.remove(name);
+        self.append_with(name, |out| formatted = write!(Appender(out), "{value}"));
         if formatted.is_err() {
             self.remove(name);
         }
@@ -282,7 +286,7 @@ impl Headers {
         let mut kept = Self::from_iter(self.added_by_program());
         // This is set without a claim, and a peer's own is never relayed.
         if self.has_token("connection", "close") {
-            kept.set("Connection", "close");
+            kept.set_out_of_line("Connection", b"close");
         }
         self.clone_from(&kept);
     }
@@ -314,9 +318,15 @@ impl Headers {
         }
     }
 
+    /// [`set`](Self::set) for a rare path, where a copy of its code would only lengthen the build.
     #[inline(never)]
-    fn set_out_of_line(&mut self, name: &str, value: &[u8]) {
+    pub(super) fn set_out_of_line(&mut self, name: &str, value: &[u8]) {
         self.set(name, value);
+    }
+
+    #[inline(never)]
+    fn append_out_of_line(&mut self, name: &[u8], value: &[u8]) {
+        self.append(name, value);
     }
 
     /// Adds a field whose value is whatever `value` appends to the buffer.
@@ -425,7 +435,7 @@ impl Clone for Headers {
 impl<N: AsRef<[u8]>, V: AsRef<[u8]>> Extend<(N, V)> for Headers {
     fn extend<I: IntoIterator<Item = (N, V)>>(&mut self, fields: I) {
         for (name, value) in fields {
-            self.append(name, value);
+            self.append_out_of_line(name.as_ref(), value.as_ref());
         }
     }
 }
