@@ -77,8 +77,14 @@ impl DecoderChain {
 
     /// Decodes the whole body `input`, and appends the result to `out`.
     pub(crate) fn decode(mut self, mut input: &[u8], out: &mut Vec<u8>) -> Result<(), DecodeError> {
-        // The room must be zeroed first, so it starts small and grows with the output.
-        while let Some(read) = self.step(input, out, (2 * out.len()).clamp(1024, 2 * SLICE))? {
+        loop {
+            // The room must be zeroed first, so it starts small and grows with the output. It stays within
+            // what `out` has, since a buffer that is grown for nothing may become too large to keep.
+            let mut room = out.len().clamp(1024, 2 * SLICE);
+            if out.capacity() > out.len() {
+                room = room.min(out.capacity() - out.len());
+            }
+            let Some(read) = self.step(input, out, room)? else { break };
             input = &input[read..];
         }
         self.finish()

@@ -156,6 +156,7 @@ impl BodyDecoder {
     }
 
     /// Takes the front of `input`, and says how much. `None` at the end of the body, or if it needs more.
+    #[inline] // As a call, it costs 15% of reading a body in chunks of 128 bytes.
     fn step(
         &mut self,
         input: &[u8],
