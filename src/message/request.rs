@@ -170,14 +170,8 @@ impl Request {
         self.parts_mut().reset();
     }
 
-    /// A copy of all but the body.
-    pub(crate) fn clone_head(&self) -> Self {
-        let mut copy = Self::new();
-        copy.copy_head(self);
-        copy
-    }
-
-    fn copy_head(&mut self, source: &Self) {
+    /// Becomes a copy of `source` in all but the body.
+    pub(crate) fn copy_head(&mut self, source: &Self) {
         self.method.clone_from(&source.method);
         self.uri.clone_from(&source.uri);
         self.route.copy_from(&source.route);

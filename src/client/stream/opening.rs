@@ -16,6 +16,7 @@ use crate::client::call::{Call, Transfer};
 use crate::client::connector::Leased;
 use crate::client::exchange::{Delivery, Step, head};
 use crate::message::{Headers, Request, Response};
+use crate::spares::Spares;
 use crate::sync::WakerSet;
 use crate::wire::BodyEncoder;
 use crate::wire::Framing;
@@ -104,7 +105,7 @@ impl Transfer for Opening<'_> {
 /// The call of an exchange until its response begins, and what it takes to send the request again.
 pub(super) struct OpenCall {
     call: Call<'static>,
-    head: Request,
+    head: HeadCopy,
     framing: Option<Framing>,
     replay: Replay,
     /// Set if the request is retried after any failure, and not only when it is refused unread.
@@ -126,9 +127,9 @@ impl OpenCall {
         if !may_resend && !call.is_balanced() && !settings.has_jar() {
             return None;
         }
-        let mut head = opening.request.clone_head();
+        let mut head = HeadCopy::of(opening.request);
         if opening.framing != Some(Framing::None) {
-            head.defer_body();
+            head.0.defer_body();
         }
         let mut open = Box::new(Self {
             replay: Replay::new(settings.budget()),
@@ -177,7 +178,7 @@ impl OpenCall {
     pub(super) fn resend(mut self: Box<Self>, lease: Leased, error: Error) -> Box<Resending> {
         if self.max_replay_size.is_some() && !self.replay.as_ref().is_empty() {
             // The body no longer waits to be asked for, and a 417 could not be made good.
-            self.head.headers_mut().remove("expect");
+            self.head.0.headers_mut().remove("expect");
         }
         self.replay.note_copy();
         let future = Box::pin(async move {
@@ -186,7 +187,7 @@ impl OpenCall {
                 trailers: self.trailers.as_ref(),
                 framing: self.framing,
                 failed: Some((lease, error)),
-                ..Opening::new(&self.head, self.max_replay_size.is_some())
+                ..Opening::new(&self.head.0, self.max_replay_size.is_some())
             };
             let lease = self.call.run(&mut opening).await?;
             Ok((lease, self))
@@ -196,12 +197,34 @@ impl OpenCall {
 
     /// Ends the call with the head of its `response`. See [`Call::succeed`].
     pub(super) fn succeed(self, response: &Response) -> Option<Choice> {
-        self.call.backend().connector.settings.store_cookies(&self.head, response);
-        self.call.succeed(&self.head, response)
+        self.call.backend().connector.settings.store_cookies(&self.head.0, response);
+        self.call.succeed(&self.head.0, response)
     }
 
     pub(super) fn fail(self, error: Error) -> Error {
-        self.call.fail(&self.head, error)
+        self.call.fail(&self.head.0, error)
+    }
+}
+
+/// The head of a request, in buffers that the thread reuses. A proxy makes one for each streamed upload.
+struct HeadCopy(Request);
+
+thread_local! {
+    static SPARE_HEADS: Spares<Request> = const { Spares::new(32) };
+}
+
+impl HeadCopy {
+    fn of(request: &Request) -> Self {
+        let mut head = SPARE_HEADS.try_with(Spares::take).ok().flatten().unwrap_or_default();
+        head.copy_head(request);
+        Self(head)
+    }
+}
+
+impl Drop for HeadCopy {
+    fn drop(&mut self) {
+        self.0.reset_and_shrink(8 * 1024);
+        _ = SPARE_HEADS.try_with(|spares| spares.keep(std::mem::take(&mut self.0)));
     }
 }
 

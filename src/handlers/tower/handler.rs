@@ -17,6 +17,9 @@ use crate::handlers::cors;
 use crate::handlers::util::until;
 use crate::{ConvertError, Error, Handler, Headers, Request, RequestCtx, Result, StatusCode};
 
+/// The most bytes of a response's fields whose room is kept for the next.
+const MAX_KEPT_FIELDS: usize = 8 * 1024;
+
 type Extender = dyn Fn(&RequestCtx, &mut Extensions) + Send + Sync;
 
 /// Runs a tower service, such as an axum app with its layers, as a handler.
@@ -136,11 +139,20 @@ where
             return Err(client_left(ctx));
         };
         let (head, body) = response?.into_parts();
-        let mut theirs = Headers::try_from(&head.headers)?;
+        let mut theirs = ctx.take_reusable::<Headers>();
+        for (name, value) in &head.headers {
+            theirs.try_append(name, value).map_err(|_| ConvertError::InvalidField)?;
+        }
         if cors::is_in_force(ctx) {
             theirs.retain(|name, _| !cors::is_cors_field(name));
         }
         ctx.response.set_status(head.status).headers_mut().extend_relayed(&theirs);
+        if theirs.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+            <= MAX_KEPT_FIELDS
+        {
+            theirs.clear();
+            ctx.keep_reusable(theirs);
+        }
         let attached = match feed.fault() {
             // The service knows only that reading failed, and would say 400 or 500.
             Some(fault) if head.status.as_u16() >= 400 => Err(fault.into()),
