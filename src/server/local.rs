@@ -43,7 +43,7 @@ use crate::transport::Stream;
 /// ```
 #[derive(Clone)]
 pub struct LocalServer {
-    pool: Rc<Pools>,
+    pools: Rc<Pools>,
     admission: Rc<Admission>,
 }
 
@@ -55,8 +55,8 @@ impl LocalServer {
     }
 
     pub(super) fn with(handler: WorkerHandler, config: Config, handshake: Handshake) -> Self {
-        let pool = Pools::new(Worker::new(ServerShared::new(config, 1), 0), handler);
-        Self { admission: Admission::new(pool.worker(), handshake), pool }
+        let pools = Pools::new(Worker::new(ServerShared::new(config, 1), 0), handler);
+        Self { admission: Admission::new(pools.worker(), handshake), pools }
     }
 
     /// Serves `stream` until it closes. Dropping the future closes it.
@@ -81,7 +81,7 @@ impl LocalServer {
         S: AsyncRead + AsyncWrite + Send + 'static,
     {
         ConnectionTask::new(
-            &self.pool,
+            &self.pools,
             &self.admission,
             Stream::other(stream),
             canonical(remote_addr),
@@ -90,25 +90,25 @@ impl LocalServer {
 
     /// The counters.
     pub fn stats(&self) -> Stats {
-        self.pool.worker().server().stats()
+        self.pools.worker().server().stats()
     }
 
     /// Begins a graceful shutdown, as [`ServerHandle::shutdown`](super::ServerHandle::shutdown)
     /// does. It is over when the connections' futures have ended. Jobs from
     /// [`spawn`](crate::RequestCtx::spawn) go on until its deadline, if their runtime does.
     pub fn shutdown(&self) {
-        self.shutdown_within(self.pool.worker().config().shutdown_timeout);
+        self.shutdown_within(self.pools.worker().config().shutdown_timeout);
     }
 
     /// Like [`shutdown`](Self::shutdown), with its own deadline.
     pub fn shutdown_within(&self, timeout: Duration) {
-        self.pool.worker().server().shut_down_within(timeout);
+        self.pools.worker().server().shut_down_within(timeout);
     }
 
     /// Frees the pooled contexts that have not been used since the last call. The workers of a
     /// threaded server do this every second.
     pub fn trim(&self) {
-        self.pool.trim();
+        self.pools.trim();
     }
 }
 
@@ -128,9 +128,9 @@ pub fn serve_listener(
     let bound = listener.bind(1)?;
     let handshake = bound.handshake.or(server.admission.handshake());
     let sockets = bound.sockets.into_iter().map(|socket| (socket, handshake.clone())).collect();
-    let poller = super::driver::poller::Poller::new(&server.pool, sockets, None)?;
-    let worker = Arc::clone(server.pool.worker().shared());
-    let budget = Arc::clone(server.pool.worker().server().budget());
+    let poller = super::driver::poller::Poller::new(&server.pools, sockets, None)?;
+    let worker = Arc::clone(server.pools.worker().shared());
+    let budget = Arc::clone(server.pools.worker().server().budget());
     Ok(async move {
         let mut running = std::pin::pin!(poller.run());
         let running = std::future::poll_fn(|cx| budget.scope(|| running.as_mut().poll(cx)));

@@ -1,6 +1,6 @@
 //! Bytes on a connection, for the server and the client: one stream type, TLS, buffers and timeouts.
 //!
-//! Everything here is polled rather than awaited, so that a caller can hold its state behind a
+//! Reads and writes are polled rather than awaited, so that a caller can hold its state behind a
 //! borrow that lasts one poll, and so that dropping a future never loses bytes.
 
 pub(crate) mod body;

@@ -81,24 +81,24 @@ impl Connection {
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        pool: &Pools,
+        pools: &Pools,
         output_room: usize,
     ) -> Poll<Status> {
         // Handlers and hooks are contained further in. This is for a stream, or a filter that
         // panics when it is flushed.
-        panics::catch(|| self.advance(cx, pool, output_room)).unwrap_or_else(|panic| {
-            pool.worker().report_panic("a connection", &panic);
-            self.flush_once(pool.worker());
+        panics::catch(|| self.advance(cx, pools, output_room)).unwrap_or_else(|panic| {
+            pools.worker().report_panic("a connection", &panic);
+            self.flush_once(pools.worker());
             Poll::Ready(Status::Closed)
         })
     }
 
     #[inline]
-    fn advance(&mut self, cx: &mut Context<'_>, pool: &Pools, output_room: usize) -> Poll<Status> {
+    fn advance(&mut self, cx: &mut Context<'_>, pools: &Pools, output_room: usize) -> Poll<Status> {
         loop {
             let after = match self {
                 Self::Idle(..) => {
-                    self.borrow_context(pool, &[]);
+                    self.borrow_context(pools, &[]);
                     continue;
                 }
                 Self::Busy(context) => {
@@ -115,27 +115,27 @@ impl Connection {
                         }
                         AfterRequest::Detached => {
                             let detached = DetachedConnection::new(context.take_detached());
-                            self.release_context(pool, |_| Self::Detached(detached));
+                            self.release_context(pools, |_| Self::Detached(detached));
                             continue;
                         }
                         #[cfg(feature = "http2")]
                         AfterRequest::Http2 => {
-                            self.switch_to_http2(pool);
+                            self.switch_to_http2(pools);
                             continue;
                         }
                         after => {
-                            self.release_context(pool, Self::idle_from);
+                            self.release_context(pools, Self::idle_from);
                             after
                         }
                     }
                 }
                 #[cfg(feature = "http2")]
-                Self::Http2(busy) => match ready!(busy.poll(cx, pool.contexts(), output_room)) {
+                Self::Http2(busy) => match ready!(busy.poll(cx, pools.contexts(), output_room)) {
                     AfterRequest::KeepAlive if busy.with_io(|io| !io.output.is_empty()) => {
                         return Poll::Ready(Status::Unwritten);
                     }
                     after => {
-                        self.release_http2(pool);
+                        self.release_http2(pools);
                         after
                     }
                 },
@@ -152,7 +152,7 @@ impl Connection {
                     }
                     if after == AfterRequest::KeepAlive {
                         // Requests may have been pipelined behind it.
-                        self.borrow_context(pool, state.borrow_mut().http1().buffered().input());
+                        self.borrow_context(pools, state.borrow_mut().http1().buffered().input());
                         continue;
                     }
                     after
@@ -164,15 +164,15 @@ impl Connection {
                 }
                 #[cfg(feature = "websocket")]
                 Self::WebSocket(socket, _) => break ready!(socket.poll(cx, output_room > 0)),
-                Self::Lingering(lingering, _) => break ready!(lingering.poll(cx, pool.worker())),
+                Self::Lingering(lingering, _) => break ready!(lingering.poll(cx, pools.worker())),
                 Self::Closed => break,
             };
             match after {
-                AfterRequest::KeepAlive => return Poll::Ready(self.go_idle(pool.worker())),
-                AfterRequest::Linger => self.start_lingering(pool.worker(), |stream, peer| {
-                    Linger::after_shutdown(stream, peer.may_have_backlog(pool.worker()))
+                AfterRequest::KeepAlive => return Poll::Ready(self.go_idle(pools.worker())),
+                AfterRequest::Linger => self.start_lingering(pools.worker(), |stream, peer| {
+                    Linger::after_shutdown(stream, peer.may_have_backlog(pools.worker()))
                 }),
-                AfterRequest::Close if self.linger_for_backlog(pool.worker()) => {}
+                AfterRequest::Close if self.linger_for_backlog(pools.worker()) => {}
                 _ => break,
             }
         }
@@ -191,30 +191,30 @@ impl Connection {
     /// Takes `input` that the driver has read from the socket, and makes an idle connection busy.
     #[cfg(unix)]
     #[inline]
-    pub(super) fn receive(&mut self, pool: &Pools, input: &[u8]) {
+    pub(super) fn receive(&mut self, pools: &Pools, input: &[u8]) {
         match self {
             #[cfg(feature = "tls")]
             Self::Idle(Stream::Tls(tls), _) if !input.is_empty() => {
                 tls.preload(input);
-                self.borrow_context(pool, &[]);
+                self.borrow_context(pools, &[]);
             }
             #[cfg(feature = "websocket")]
             Self::WebSocket(socket, _) if !input.is_empty() => socket.endpoint().preload(input),
-            _ => self.borrow_context(pool, input),
+            _ => self.borrow_context(pools, input),
         }
     }
 
     /// Makes an idle connection busy, with `input` that has been read from its stream.
     #[inline]
-    fn borrow_context(&mut self, pool: &Pools, input: &[u8]) {
+    fn borrow_context(&mut self, pools: &Pools, input: &[u8]) {
         if let Self::Idle(stream, peer) = self {
             #[cfg(feature = "http2")]
             if peer.http2_session().is_some() {
-                let mut busy = pool.take_http2();
+                let mut busy = pools.take_http2();
                 busy.attach(stream, peer, input);
                 return *self = Self::Http2(busy);
             }
-            let context = pool.contexts().take();
+            let context = pools.contexts().take();
             context.state().borrow_mut().http1().attach(stream, peer, input);
             *self = Self::Busy(context);
         }
@@ -224,14 +224,14 @@ impl Connection {
     /// makes it idle.
     #[cfg(unix)]
     #[inline]
-    pub(super) fn take_output(&mut self, pool: &Pools, take: impl FnOnce(&[u8])) {
+    pub(super) fn take_output(&mut self, pools: &Pools, take: impl FnOnce(&[u8])) {
         #[cfg(feature = "http2")]
         if let Self::Http2(busy) = self {
-            busy.with_io(|io| encode_output(io, pool.worker(), take));
-            return self.release_http2(pool);
+            busy.with_io(|io| encode_output(io, pools.worker(), take));
+            return self.release_http2(pools);
         }
-        self.release_context(pool, |state| {
-            encode_output(state.borrow_mut().http1().buffered(), pool.worker(), take);
+        self.release_context(pools, |state| {
+            encode_output(state.borrow_mut().http1().buffered(), pools.worker(), take);
             Self::idle_from(state)
         });
     }
@@ -239,8 +239,8 @@ impl Connection {
     /// Makes an idle connection busy again, with `output` that its socket had no room for.
     #[cfg(unix)]
     #[cold]
-    pub(super) fn return_output(&mut self, pool: &Pools, output: &[u8]) {
-        self.borrow_context(pool, &[]);
+    pub(super) fn return_output(&mut self, pools: &Pools, output: &[u8]) {
+        self.borrow_context(pools, &[]);
         #[cfg(feature = "http2")]
         if let Self::Http2(busy) = self {
             busy.with_io(|io| io.return_encoded(output));
@@ -260,34 +260,34 @@ impl Connection {
     }
 
     #[inline]
-    fn release_context(&mut self, pool: &Pools, next: impl FnOnce(&SharedState) -> Self) {
+    fn release_context(&mut self, pools: &Pools, next: impl FnOnce(&SharedState) -> Self) {
         if let Self::Busy(context) = replace(self, Self::Closed) {
             *self = next(context.state());
-            pool.contexts().give_back(context);
+            pools.contexts().give_back(context);
         }
     }
 
     /// Moves a busy connection, whose input starts with the preface, from its context.
     #[cfg(feature = "http2")]
     #[cold]
-    fn switch_to_http2(&mut self, pool: &Pools) {
-        self.release_context(pool, |state| {
+    fn switch_to_http2(&mut self, pools: &Pools) {
+        self.release_context(pools, |state| {
             let mut next = Self::idle_from(state);
             if let Self::Idle(_, peer) = &mut next {
-                peer.switch_to_http2(pool.worker());
+                peer.switch_to_http2(pools.worker());
             }
-            next.borrow_context(pool, state.borrow_mut().http1().buffered().input());
+            next.borrow_context(pools, state.borrow_mut().http1().buffered().input());
             next
         });
     }
 
     #[cfg(feature = "http2")]
     #[inline]
-    fn release_http2(&mut self, pool: &Pools) {
+    fn release_http2(&mut self, pools: &Pools) {
         if let Self::Http2(mut busy) = replace(self, Self::Closed) {
             let (stream, peer) = busy.detach();
             *self = Self::Idle(stream, peer);
-            pool.give_back_http2(busy);
+            pools.give_back_http2(busy);
         }
     }
 
@@ -415,8 +415,8 @@ impl Connection {
     }
 
     /// Closes the connection now, and cancels whatever it was doing.
-    pub(super) fn close(&mut self, pool: &Pools) {
-        let worker = pool.worker();
+    pub(super) fn close(&mut self, pools: &Pools) {
+        let worker = pools.worker();
         // One that lingers in vain may give up before the deadline.
         if worker.shutdown().has_begun()
             && (matches!(self, Self::Lingering(..)) || worker.shutdown().is_overdue())
@@ -441,12 +441,12 @@ impl Connection {
                 Some(peer)
             }
             Self::Busy(context) => {
-                pool.contexts().discard(context);
+                pools.contexts().discard(context);
                 None
             }
             #[cfg(feature = "http2")]
             Self::Http2(mut busy) => {
-                busy.cancel(pool.contexts());
+                busy.cancel(pools.contexts());
                 Some(busy.detach().1)
             }
             other => {
@@ -456,7 +456,7 @@ impl Connection {
         };
         // A cancelled request has been completed by now, for which its state needed the peer.
         if let Some(state) = state {
-            Self::idle_from(&state).close(pool);
+            Self::idle_from(&state).close(pools);
         }
         if let Some(mut peer) = peer {
             peer.close(worker);

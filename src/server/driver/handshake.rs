@@ -195,7 +195,7 @@ impl Admission {
         pending.stream.move_to_runtime()?;
         #[cfg(feature = "deployment")]
         if self.handshake.is_proxy(pending.remote_addr, pending.info.is_anonymous) {
-            if let Some(relayed) = super::proxy::read_header(&mut pending.stream).await? {
+            if let Some(relayed) = super::proxy_header::read_header(&mut pending.stream).await? {
                 pending.info.proxy_addr = Some(pending.remote_addr);
                 pending.info.local_addr = Some(relayed.destination);
                 pending.remote_addr = canonical(relayed.source);

@@ -2,11 +2,11 @@
 //!
 //! A [`connection`] goes through the same states under either of two drivers. On a worker's own
 //! [`thread`] the [`poller`] keeps it in a [`table`], with no task. Anywhere else it is driven as a
-//! [`task`]. While it is busy it borrows a context from the [`pool`].
+//! [`task`]. While it is busy it borrows a [`context`] from the [`pools`].
 
 mod accept;
 #[cfg(not(unix))]
-mod accept_loop;
+mod accept_without_poller;
 #[cfg(unix)]
 mod batch;
 mod connection;
@@ -24,10 +24,9 @@ mod linger;
 pub(super) mod listener;
 #[cfg(unix)]
 pub(super) mod poller;
-mod pool;
 pub(super) mod pools;
 #[cfg(feature = "deployment")]
-mod proxy;
+mod proxy_header;
 mod refuse;
 #[cfg(unix)]
 mod run_queue;

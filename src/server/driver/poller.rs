@@ -50,11 +50,11 @@ struct PolledListener {
 impl Poller {
     /// With a `trim_period`, it frees that often what it has not needed since the time before.
     pub(crate) fn new(
-        pool: &Rc<Pools>,
+        pools: &Rc<Pools>,
         sockets: Vec<(Socket, Handshake)>,
         trim_period: Option<Duration>,
     ) -> io::Result<Self> {
-        let worker = pool.worker();
+        let worker = pools.worker();
         let poll = mio::Poll::new()?;
         let mut listeners = Vec::new();
         for (socket, handshake) in sockets {
@@ -69,7 +69,7 @@ impl Poller {
         }
         Ok(Self {
             worker: Rc::clone(worker),
-            table: ConnectionTable::new(Rc::clone(pool), poll.registry().try_clone()?),
+            table: ConnectionTable::new(Rc::clone(pools), poll.registry().try_clone()?),
             poll: sys::watch(poll)?,
             events: Events::with_capacity(EVENTS),
             listeners,

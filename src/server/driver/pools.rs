@@ -2,10 +2,9 @@
 
 use std::rc::Rc;
 
-use super::context::WorkerHandler;
+use super::context::{ContextPool, WorkerHandler};
 #[cfg(feature = "http2")]
 use super::http2::connection::Http2Connection;
-use super::pool::ContextPool;
 use crate::server::core::worker::Worker;
 #[cfg(feature = "http2")]
 use crate::spares::Spares;

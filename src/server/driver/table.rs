@@ -23,7 +23,7 @@ use crate::server::core::worker::Wait;
 use crate::transport::{PolledSocket, Registration, SocketKind, Stream};
 
 pub(super) struct ConnectionTable {
-    pool: Rc<Pools>,
+    pools: Rc<Pools>,
     registry: Arc<Registry>,
     /// A connection's key is also its token in the poller.
     entries: Slab<Entry>,
@@ -48,15 +48,15 @@ struct Entry {
 }
 
 impl ConnectionTable {
-    pub(super) fn new(pool: Rc<Pools>, registry: Registry) -> Self {
-        let now = pool.worker().clock().now();
+    pub(super) fn new(pools: Rc<Pools>, registry: Registry) -> Self {
+        let now = pools.worker().clock().now();
         let deadlines = Deadlines::new(now);
         let entries = Slab::new();
         let ready = RunQueue::new();
         let wake_queue = WakeQueue::with_capacity(KEPT_CAPACITY);
         let registry = Arc::new(registry);
         let now = (now, deadlines.stamp(now));
-        Self { pool, registry, entries, ready, wake_queue, batch: Batch::new(), deadlines, now }
+        Self { pools, registry, entries, ready, wake_queue, batch: Batch::new(), deadlines, now }
     }
 
     /// Takes in a socket that has just been accepted. With `serve_now` it is read at once. Otherwise
@@ -123,7 +123,7 @@ impl ConnectionTable {
     /// beats the deadline, whether or not the poller has reported it. Returns the next deadline.
     pub(super) fn collect_overdue(&mut self, now: Instant) -> Option<Instant> {
         loop {
-            let worker = self.pool.worker();
+            let worker = self.pools.worker();
             let (key, deadline) =
                 self.deadlines.first(|wait, since| worker.idle_deadline(wait, since))?;
             if deadline > now {
@@ -147,7 +147,7 @@ impl ConnectionTable {
             self.read_batch(&mut left);
             self.run_batch();
             self.write_batch();
-            if self.pool.worker().clock().turn_is_over() {
+            if self.pools.worker().clock().turn_is_over() {
                 break;
             }
         }
@@ -160,8 +160,8 @@ impl ConnectionTable {
 
     /// Frees what a burst of connections took.
     pub(super) fn trim(&mut self) {
-        self.pool.trim();
-        self.wake_queue.trim(self.pool.worker().counters().pooled.get() as usize + 1);
+        self.pools.trim();
+        self.wake_queue.trim(self.pools.worker().counters().pooled.get() as usize + 1);
         self.ready.trim();
         if self.entries.capacity() > KEPT_CAPACITY
             && self.entries.len() < self.entries.capacity() / 8
@@ -192,7 +192,7 @@ impl ConnectionTable {
                 continue;
             }
             if !self.batch.add(key, entry.is_tls, entry.idle_socket().filter(|_| !is_alone)) {
-                if entry.connection.linger_for_backlog(self.pool.worker()) {
+                if entry.connection.linger_for_backlog(self.pools.worker()) {
                     self.serve(key)
                 } else {
                     self.remove(key)
@@ -204,20 +204,20 @@ impl ConnectionTable {
     fn run_batch(&mut self) {
         // A turn's length of its own, since postponing takes a context for each member. A batch of
         // quick requests is finished even if the turn ends in it.
-        let ends = (self.batch.len() > 1).then(|| self.pool.worker().clock().one_turn_from_now());
+        let ends = (self.batch.len() > 1).then(|| self.pools.worker().clock().one_turn_from_now());
         for index in 0..self.batch.len() {
             let key = self.batch.key(index);
-            self.entries[key].connection.receive(&self.pool, self.batch.input(index));
+            self.entries[key].connection.receive(&self.pools, self.batch.input(index));
             let output_room = if self.batch.len() > 1 { self.batch.output_room() } else { 0 };
             match self.poll(key, output_room) {
                 Poll::Ready(Status::Unwritten) => {
                     let connection = &mut self.entries[key].connection;
                     connection
-                        .take_output(&self.pool, |output| self.batch.set_output(index, output));
+                        .take_output(&self.pools, |output| self.batch.set_output(index, output));
                 }
                 status => self.settle(key, status),
             }
-            if ends.is_some_and(|ends| self.pool.worker().clock().refresh() >= ends) {
+            if ends.is_some_and(|ends| self.pools.worker().clock().refresh() >= ends) {
                 return self.postpone_batch(index + 1);
             }
         }
@@ -229,7 +229,7 @@ impl ConnectionTable {
         for index in (index..self.batch.len()).rev() {
             let key = self.batch.key(index);
             let entry = &mut self.entries[self.batch.key(index)];
-            entry.connection.receive(&self.pool, self.batch.input(index));
+            entry.connection.receive(&self.pools, self.batch.input(index));
             entry.is_queued = true;
             self.ready.push_front(key);
         }
@@ -247,7 +247,7 @@ impl ConnectionTable {
                 self.write_websocket(self.batch.key(index));
             }
         }
-        self.batch.count_traffic(self.pool.worker().counters());
+        self.batch.count_traffic(self.pools.worker().counters());
         for index in 0..self.batch.len() {
             let Some(unwritten) = self.batch.output(index) else { continue };
             let key = self.batch.key(index);
@@ -255,10 +255,10 @@ impl ConnectionTable {
             // No event would report a TLS session that has failed to encrypt, so it is polled now.
             let has_failed = entry.is_tls && entry.idle_socket().is_none();
             if unwritten.is_empty() && !has_failed {
-                let status = entry.connection.go_idle(self.pool.worker());
+                let status = entry.connection.go_idle(self.pools.worker());
                 self.settle(key, Poll::Ready(status));
             } else {
-                entry.connection.return_output(&self.pool, unwritten);
+                entry.connection.return_output(&self.pools, unwritten);
                 self.serve(key);
             }
         }
@@ -284,11 +284,11 @@ impl ConnectionTable {
     #[inline]
     fn poll(&mut self, key: usize, output_room: usize) -> Poll<Status> {
         let entry = &mut self.entries[key];
-        let clock = self.pool.worker().clock();
+        let clock = self.pools.worker().clock();
         let began = clock.now();
         let overruns = std::mem::take(&mut entry.overruns);
         let status = self.wake_queue.poll(key as u32, &mut entry.waker, |cx| {
-            entry.connection.poll(cx, &self.pool, output_room)
+            entry.connection.poll(cx, &self.pools, output_room)
         });
         // The clock is read within a poll only when that finds a tick gone by.
         if status.is_pending() && clock.now() != began {
@@ -350,7 +350,7 @@ impl ConnectionTable {
 
     #[cold]
     fn close_idle(&mut self, key: usize) {
-        if self.entries[key].connection.end_idle(self.pool.worker()) {
+        if self.entries[key].connection.end_idle(self.pools.worker()) {
             self.serve(key)
         } else {
             self.remove(key)
@@ -359,13 +359,13 @@ impl ConnectionTable {
 
     fn remove(&mut self, key: usize) {
         self.deadlines.remove(key);
-        self.entries[key].connection.close(&self.pool);
+        self.entries[key].connection.close(&self.pools);
         self.entries.remove(key);
     }
 
     #[inline]
     fn restart_deadline(&mut self, key: usize, wait: Wait) {
-        let now = self.pool.worker().clock().refresh();
+        let now = self.pools.worker().clock().refresh();
         if now != self.now.0 {
             self.now = (now, self.deadlines.stamp(now));
         }
@@ -406,6 +406,6 @@ impl Entry {
 
 impl Drop for ConnectionTable {
     fn drop(&mut self) {
-        self.entries.iter_mut().for_each(|(_, entry)| entry.connection.close(&self.pool));
+        self.entries.iter_mut().for_each(|(_, entry)| entry.connection.close(&self.pools));
     }
 }

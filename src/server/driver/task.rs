@@ -19,7 +19,7 @@ use crate::transport::{Stream, Timer};
 
 /// Serves one connection. Dropping it closes that.
 pub(crate) struct ConnectionTask {
-    pool: Rc<Pools>,
+    pools: Rc<Pools>,
     connection: Connection,
     /// What it waits for while it is idle, and since when.
     idle: (Wait, Instant),
@@ -33,9 +33,9 @@ impl Future for ConnectionTask {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let task = self.get_mut();
-        let budget = Arc::clone(task.pool.worker().server().budget());
+        let budget = Arc::clone(task.pools.worker().server().budget());
         ready!(budget.scope(|| task.poll_until_forced(cx)));
-        task.connection.close(&task.pool);
+        task.connection.close(&task.pools);
         Poll::Ready(())
     }
 }
@@ -43,14 +43,14 @@ impl Future for ConnectionTask {
 impl ConnectionTask {
     /// Admits `stream` now.
     pub(crate) fn new(
-        pool: &Rc<Pools>,
+        pools: &Rc<Pools>,
         admission: &Rc<Admission>,
         stream: Stream,
         remote_addr: SocketAddr,
     ) -> Self {
         Self {
-            pool: Rc::clone(pool),
-            idle: (Wait::FirstRequest, pool.worker().clock().read()),
+            pools: Rc::clone(pools),
+            idle: (Wait::FirstRequest, pools.worker().clock().read()),
             connection: admission.admit(stream, remote_addr).into(),
             timer: Timer::default(),
             forced: None,
@@ -58,7 +58,7 @@ impl ConnectionTask {
     }
 
     fn poll_until_forced(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.pool.worker().shutdown().has_begun() {
+        if self.pools.worker().shutdown().has_begun() {
             return if self.poll_forced(cx).is_ready() {
                 Poll::Ready(())
             } else {
@@ -69,7 +69,7 @@ impl ConnectionTask {
             return Poll::Ready(());
         }
         // It has begun on another thread since the idle deadline was worked out.
-        if self.pool.worker().shutdown().has_begun() {
+        if self.pools.worker().shutdown().has_begun() {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
@@ -77,18 +77,18 @@ impl ConnectionTask {
 
     fn poll_forced(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let forced = self.forced.get_or_insert_with(|| {
-            let worker = Arc::clone(self.pool.worker().shared());
+            let worker = Arc::clone(self.pools.worker().shared());
             Box::pin(async move { worker.shutdown().deadline_passed().await })
         });
         forced.as_mut().poll(cx)
     }
 
     fn poll_connection(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let worker = self.pool.worker();
-        let clock = self.pool.worker().clock();
+        let worker = self.pools.worker();
+        let clock = self.pools.worker().clock();
         clock.start_turn();
         loop {
-            match ready!(self.connection.poll(cx, &self.pool, 0)) {
+            match ready!(self.connection.poll(cx, &self.pools, 0)) {
                 Status::Opened => self.idle.1 = clock.now(),
                 Status::Idle { has_served: true } => {
                     break self.idle = (Wait::NextRequest, clock.refresh());
@@ -108,7 +108,7 @@ impl ConnectionTask {
             ));
         }
         if self.connection.end_idle(worker) {
-            self.connection.poll(cx, &self.pool, 0).map(drop)
+            self.connection.poll(cx, &self.pools, 0).map(drop)
         } else {
             Poll::Ready(())
         }
@@ -117,6 +117,6 @@ impl ConnectionTask {
 
 impl Drop for ConnectionTask {
     fn drop(&mut self) {
-        self.connection.close(&self.pool);
+        self.connection.close(&self.pools);
     }
 }

@@ -76,14 +76,14 @@ impl WorkerThread {
 
     async fn serve(self, ready: impl FnOnce()) -> io::Result<()> {
         let Self { index, server, handler, sockets, drained, .. } = self;
-        let pool = Pools::new(Worker::new(server, index), handler());
-        let driver = spawn_local(drive(&pool, sockets)?);
+        let pools = Pools::new(Worker::new(server, index), handler());
+        let driver = spawn_local(drive(&pools, sockets)?);
         ready();
 
         // A task on this runtime may serve requests on another, as a shared pool's connection does.
         // So the runtime lives until every worker has drained.
         let all_drained = async {
-            pool.worker().shared().drained().await;
+            pools.worker().shared().drained().await;
             drained.arrive_and_wait().await;
         };
         match select(driver, all_drained).await {
@@ -96,26 +96,26 @@ impl WorkerThread {
 /// Accepts and serves connections until the deadline of a shutdown.
 #[cfg(unix)]
 fn drive(
-    pool: &Rc<Pools>,
+    pools: &Rc<Pools>,
     sockets: Vec<(Socket, Handshake)>,
 ) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
-    Ok(super::poller::Poller::new(pool, sockets, Some(TRIM_PERIOD))?.run())
+    Ok(super::poller::Poller::new(pools, sockets, Some(TRIM_PERIOD))?.run())
 }
 
 /// Accepts and serves connections until the deadline of a shutdown, each on a task of its own.
 #[cfg(not(unix))]
 fn drive(
-    pool: &Rc<Pools>,
+    pools: &Rc<Pools>,
     sockets: Vec<(Socket, Handshake)>,
 ) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
     for (socket, handshake) in sockets {
-        spawn_local(super::accept_loop::run(Rc::clone(pool), socket, handshake)?);
+        spawn_local(super::accept_without_poller::run(Rc::clone(pools), socket, handshake)?);
     }
-    let pool = Rc::clone(pool);
+    let pools = Rc::clone(pools);
     Ok(async move {
-        let mut forced = std::pin::pin!(pool.worker().shutdown().deadline_passed());
+        let mut forced = std::pin::pin!(pools.worker().shutdown().deadline_passed());
         while tokio::time::timeout(TRIM_PERIOD, &mut forced).await.is_err() {
-            pool.trim();
+            pools.trim();
         }
         Ok(())
     })

@@ -9,8 +9,8 @@ use tokio::io::AsyncBufRead;
 use tokio::task::coop;
 
 use super::ctx::RequestCtx;
-use super::handle::Handle;
 use super::reader::{BodyReader, Transform};
+use super::state::Handle;
 use crate::Headers;
 use crate::budget::{Account, Reservation, SMALL};
 use crate::coding::{Coding, DecodeError, Decoder, Progress, UndecodableRequest, decode_small};

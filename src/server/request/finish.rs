@@ -1,5 +1,5 @@
 //! From a handler's return to the end of its request: errors become responses, the response is
-//! sent, and the log and the completion hook are told.
+//! queued, and the log and the completion hook are told. The driver writes what is queued.
 
 use std::pin::pin;
 use std::task::{Context, Waker};

@@ -3,7 +3,7 @@
 //! [`run`] calls the handler with a [`ctx`], and [`finish`] sends what that has left in the
 //! response, or in a [`source`]. The context and the handles that it gives out share a [`state`], which
 //! applies the request's filters. The [`exchange`] in it knows how far reading and writing have come, and
-//! is alone in calling the protocol. The [`record`] is what the completion hook is told.
+//! has the protocol move the bytes. The [`record`] is what the completion hook is told.
 
 pub(super) mod app_state;
 pub(super) mod boxed;
@@ -22,7 +22,6 @@ mod filter_stack;
 mod finish;
 #[cfg(feature = "multipart")]
 mod forms;
-mod handle;
 pub(super) mod handler;
 mod late_edits;
 mod memory;

@@ -8,7 +8,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
-use super::handle::Handle;
+use super::state::Handle;
 use crate::Headers;
 use crate::budget::{Reservation, SMALL};
 use crate::message::Request;

@@ -6,8 +6,7 @@ use std::task::Poll;
 
 use super::filter::MAX_FILTERED_AT_ONCE;
 use super::filter_stack::Stage;
-use super::handle::Handle;
-use super::state::{FILTER_SLICE, SharedState};
+use super::state::{FILTER_SLICE, Handle, SharedState};
 use super::writer::BodyWriter;
 use crate::message::send_body;
 use crate::server::protocol::interface::Delivery;

@@ -4,7 +4,7 @@
 //! The context, the handles that it gives out and the connection's driver share it in a `RefCell`,
 //! which is borrowed only within a poll.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::fs::File;
 use std::io;
 use std::rc::Rc;
@@ -26,6 +26,7 @@ use crate::server::protocol::http1::connection::Http1Connection;
 use crate::server::protocol::http2::stream::Http2Stream;
 use crate::server::protocol::interface::Delivery;
 use crate::transport::{Pipe, poll_later};
+use crate::wire::misuse;
 use crate::{Headers, Response};
 
 /// The most that filters are given at once, which bounds their time and what they add to the output.
@@ -225,11 +226,6 @@ impl RequestState {
     #[inline]
     pub(crate) fn worker(&self) -> &Rc<Worker> {
         &self.worker
-    }
-
-    #[inline]
-    pub(super) fn generation(&self) -> u64 {
-        self.generation
     }
 
     #[inline]
@@ -455,5 +451,27 @@ impl RequestState {
         let filtered = filters.run(bytes, stage).inspect_err(|_| self.exchange.abort())?;
         self.record.count_sent(filtered.len() as u64);
         self.exchange.write_all(cx, filtered)
+    }
+}
+
+/// A reference to a request's state that expires with the request. The state is reused, so a body reader or
+/// writer that is kept too long gets an error, and never another client's bytes.
+#[derive(Clone)]
+pub(super) struct Handle {
+    state: SharedState,
+    generation: u64,
+}
+
+impl Handle {
+    pub(super) fn new(state: &SharedState) -> Self {
+        Self { generation: state.borrow().generation, state: Rc::clone(state) }
+    }
+
+    pub(super) fn get(&self) -> io::Result<RefMut<'_, RequestState>> {
+        self.try_get().ok_or_else(|| misuse("this handle's request is over"))
+    }
+
+    pub(super) fn try_get(&self) -> Option<RefMut<'_, RequestState>> {
+        self.state.try_borrow_mut().ok().filter(|state| state.generation == self.generation)
     }
 }

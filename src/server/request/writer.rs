@@ -10,7 +10,7 @@ use std::{fmt, io};
 
 use tokio::io::AsyncWrite;
 
-use super::handle::Handle;
+use super::state::Handle;
 use crate::Headers;
 use crate::budget::{Budget, Reservation};
 use crate::message::{BodySink, write_all};

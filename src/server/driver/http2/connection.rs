@@ -21,7 +21,7 @@ use super::runners::Runners;
 use crate::server::core::kept_buffers::KeptBuffers;
 use crate::server::core::peer::Peer;
 use crate::server::core::worker::Worker;
-use crate::server::driver::pool::ContextPool;
+use crate::server::driver::context::ContextPool;
 use crate::server::protocol::http2::shared::Shared;
 use crate::server::protocol::http2::stream::Http2Stream;
 use crate::server::protocol::interface::AfterRequest;

@@ -5,8 +5,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use crate::server::core::panics;
-use crate::server::driver::context::PooledContext;
-use crate::server::driver::pool::ContextPool;
+use crate::server::driver::context::{ContextPool, PooledContext};
 use crate::server::driver::wake_queue::{KeyWaker, WakeQueue};
 use crate::server::protocol::http2::stream::Http2Stream;
 use crate::server::protocol::interface::AfterRequest;

@@ -11,24 +11,25 @@ use crate::transport::Stream;
 
 /// Accepts from `socket` until a shutdown, and spawns a task for each connection.
 pub(super) fn run(
-    pool: Rc<Pools>,
+    pools: Rc<Pools>,
     socket: socket2::Socket,
     handshake: Handshake,
 ) -> std::io::Result<impl Future<Output = ()>> {
-    let mut acceptor = Acceptor::new(pool.worker(), socket, handshake);
+    let mut acceptor = Acceptor::new(pools.worker(), socket, handshake);
     let listener = tokio::net::TcpListener::from_std(acceptor.socket().try_clone()?.into())?;
     Ok(async move {
         let admission = Rc::clone(acceptor.admission());
         let spawn = |stream, addr| {
             tokio::task::spawn_local(ConnectionTask::new(
-                &pool,
+                &pools,
                 &admission,
                 stream,
                 remote_addr(addr),
             ));
         };
         loop {
-            let accepted = match select(pool.worker().shutdown().begun(), listener.accept()).await {
+            let accepted = match select(pools.worker().shutdown().begun(), listener.accept()).await
+            {
                 Either::First(()) => break,
                 Either::Second(accepted) => accepted,
             };
