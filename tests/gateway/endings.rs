@@ -229,3 +229,34 @@ fn naming_grpc_earns_no_time_on_the_way_to_an_http1_upstream() {
         assert_eq!((response.status().as_u16(), start.elapsed().as_secs()), (504, 30));
     });
 }
+
+#[test]
+fn an_upstream_that_shuts_its_reading_side_and_stays_silent_times_out() {
+    in_each_setup(async |setup| {
+        // The write that fails is the head's, or one of the body's.
+        for (reads_head, start) in [(false, ""), (false, "abc"), (true, "abc")] {
+            let client = Client::builder().dialer(move |_| async move {
+                let (from_upstream, silent) = tokio::io::duplex(1024);
+                let (to_upstream, reading) = tokio::io::duplex(1024);
+                let reading = reads_head.then(|| Peer::new(reading));
+                tokio::spawn(async move {
+                    if let Some(mut reading) = reading {
+                        reading.head().await;
+                        sleep(secs(1)).await;
+                    }
+                    Peer::new(silent).hang().await
+                });
+                Ok(tokio::io::join(from_upstream, to_upstream))
+            });
+            let proxy = proxy_to(client).timeout(secs(5));
+            let gateway = setup.serve(Server::new(proxy).read_timeout(secs(600)));
+            let mut visitor = gateway.send(post("/", "Content-Length: 100000") + start).await;
+            sleep(secs(2)).await;
+            if reads_head {
+                visitor.send("def").await;
+            }
+            let head = tokio::time::timeout(secs(10), visitor.head()).await;
+            assert_eq!(head.map(|it| it.status), Ok(504), "{reads_head} {start:?}");
+        }
+    });
+}

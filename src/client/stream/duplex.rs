@@ -142,26 +142,41 @@ impl Duplex {
         if let Some(mut early) = self.early.take() {
             std::mem::swap(response, &mut *early);
         }
-        let is_uploading = |it: &Leased| !it.is_request_sent() && !it.is_request_stopped();
-        let limit = if self.upload_timeout.and(self.lease.as_ref()).is_some_and(is_uploading) {
-            self.limit.with_timeout(Duration::MAX)
-        } else {
-            self.limit
-        };
-        ready!(self.poll_reading(cx, |cx, exchange, stall| {
+        let is_untimed = self.is_head_untimed();
+        let limit = if is_untimed { self.limit.with_timeout(Duration::MAX) } else { self.limit };
+        let polled = self.poll_reading(cx, |cx, exchange, stall| {
             stall.await_answer_to(exchange.http1().map_or(0, |it| it.unanswered_len()));
             exchange.poll_response(cx, response, Delivery::Streamed, |cx, io, timer| {
                 stall.poll(cx, io, timer, limit)
             })
-        }))?;
+        });
+        // Reading also flushes, and a flush that fails ends the upload.
+        self.start_head_timeout(is_untimed);
+        ready!(polled)?;
         self.forget_body();
         // A gateway ends an upload that is refused, and with it both connections. The next leg of a
         // login needs them, so its challenge waits for the end of the upload.
-        let lease = self.upload_timeout.and(self.lease.as_ref());
-        if lease.is_some_and(|it| it.is_challenged() && is_uploading(it)) {
+        if self.is_head_untimed() && self.lease.as_ref().is_some_and(Leased::is_challenged) {
             Poll::Pending
         } else {
             Poll::Ready(Ok(()))
+        }
+    }
+
+    /// Whether an upload with a timeout of its own is under way, so that the wait for the head has none.
+    fn is_head_untimed(&self) -> bool {
+        let is_uploading = |it: &Leased| !it.is_request_sent() && !it.is_request_stopped();
+        self.upload_timeout.is_some() && self.lease.as_ref().is_some_and(is_uploading)
+    }
+
+    /// Wakes a reader that `was_untimed` if the upload has ended since, so that it sets its timer. A
+    /// server that stops reading need not send anything, or close.
+    fn start_head_timeout(&self, was_untimed: bool) {
+        if was_untimed
+            && !self.is_head_untimed()
+            && let Some(reader) = &self.reader
+        {
+            reader.wake_by_ref();
         }
     }
 
@@ -245,6 +260,7 @@ impl Duplex {
             Some(timeout) => self.limit.with_timeout(timeout),
             None => self.limit.at_most(self.settings().stall_timeout),
         };
+        let was_untimed = self.is_head_untimed();
         let Some(exchange) = &mut self.lease else {
             return Poll::Ready(Err(self.failure.clone().unwrap_or_else(Error::upload_ended)));
         };
@@ -270,7 +286,9 @@ impl Duplex {
                 }
             }
             Poll::Ready(Err(error)) => {
-                if exchange.was_refused() && self.begin_resending(cx, error) {
+                let was_refused = exchange.was_refused();
+                self.start_head_timeout(was_untimed);
+                if was_refused && self.begin_resending(cx, error) {
                     return Poll::Pending;
                 } else if self.may_resend(error) {
                     self.await_reading_side(cx);
