@@ -78,7 +78,8 @@ impl BalancedClient {
     }
 
     /// Decides which outcomes are healthy. By default every response is, and no error. It is not
-    /// asked about the caller's own mistakes, such as an invalid request.
+    /// asked about the caller's own mistakes, such as an invalid request, nor about a 417 to the
+    /// `Expect: 100-continue` of an [opened](Client::open) request, as a proxy's uploads are.
     #[must_use]
     pub fn health_check(
         self,

@@ -99,7 +99,8 @@ impl Client {
 
     /// Like [`open`](Self::open), but keeps up to `max_size` bytes of the body until the response begins.
     /// While it has them all, the request is retried and fails over by the rules of [`send`](Self::send),
-    /// and the caller goes on writing as if nothing had happened. No status is retried.
+    /// and the caller goes on writing as if nothing had happened. No status is retried, and an interim response
+    /// does not count as an answer.
     ///
     /// ```no_run
     /// # use zerohttp::{Client, Request, Response};

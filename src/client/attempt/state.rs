@@ -31,6 +31,8 @@ pub(in crate::client) struct CallState<'a> {
     is_cross_origin: bool,
     /// Whether the method that an interceptor sent is idempotent. `None` without interceptors.
     is_idempotent: Option<bool>,
+    /// Whether the caller writes the body, and an attempt has failed before its final head.
+    was_taken_back: bool,
     lease: Held,
 }
 
@@ -39,7 +41,8 @@ pub(in crate::client) struct CallState<'a> {
 pub(super) struct LastAttempt {
     /// Goes by the method that was sent, which an interceptor may have changed.
     pub(super) is_idempotent: bool,
-    /// Whether it had a connection, on which not a byte came back.
+    /// Whether it had a connection, on which not a byte came back. While a caller writes the body, only
+    /// the final head counts: a `100 Continue` asks for the request, and does not answer it.
     pub(super) was_unanswered: bool,
     /// Whether an HTTP/2 server has said that it was not acted on.
     pub(super) was_refused: bool,
@@ -69,6 +72,7 @@ impl<'a> CallState<'a> {
             delivery,
             is_cross_origin: false,
             is_idempotent: None,
+            was_taken_back: false,
             lease: Held::None,
         }
     }
@@ -148,6 +152,7 @@ impl<'a> CallState<'a> {
 
     /// Takes back the `lease` of an attempt that has failed after the call had handed it out.
     pub(in crate::client) fn take_back(&mut self, lease: Leased) {
+        self.was_taken_back = true;
         self.lease.start_using(lease);
     }
 
@@ -219,7 +224,7 @@ impl<'a> CallState<'a> {
     pub(super) fn last_attempt(&self, request: &Request) -> LastAttempt {
         LastAttempt {
             is_idempotent: self.is_idempotent.unwrap_or(request.method().is_idempotent()),
-            was_unanswered: matches!(&self.lease, Held::Used(it) if !it.has_received()),
+            was_unanswered: matches!(&self.lease, Held::Used(it) if self.was_taken_back || !it.has_received()),
             was_refused: matches!(&self.lease, Held::Used(it) if it.was_refused()),
         }
     }

@@ -63,6 +63,10 @@ impl<'a> Failover<'a> {
         self.choice
     }
 
+    pub(in crate::client) fn into_choice(self) -> Choice {
+        self.choice
+    }
+
     /// Notes that the current member has failed. Returns `error` as the caller is to get it.
     #[cold]
     pub(in crate::client) fn fail(&mut self, request: &Request, error: Error) -> Error {

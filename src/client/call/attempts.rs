@@ -177,6 +177,14 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Like [`Self::succeed`], for a response that says nothing of the upstream's health.
+    pub(in crate::client) fn end_unreported(self) -> Option<Choice> {
+        match self.route {
+            Route::Direct(_) => None,
+            Route::Balanced(failover) => Some(failover.into_choice()),
+        }
+    }
+
     /// Ends the call with an `error` that has come after [`Self::run`] returned.
     pub(in crate::client) fn fail(self, request: &Request, error: Error) -> Error {
         let error = error.sent(self.retries.was_received());

@@ -9,6 +9,8 @@ use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 
+use http::StatusCode;
+
 use crate::client::Error;
 use crate::client::attempt::{CallState, Policy, Replay};
 use crate::client::balance::Choice;
