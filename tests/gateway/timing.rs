@@ -16,17 +16,26 @@ fn head(line: &str) -> Vec<u8> {
 #[test]
 fn a_late_end_gives_a_request_no_body() {
     over_http2(async |setup| {
-        for (method, delay) in [("GET", 0), ("GET", 5), ("GET", 900), ("HEAD", 5), ("DELETE", 5)] {
+        let cases = [
+            ("GET /", 0),
+            ("GET /", 5),
+            ("GET /", 900),
+            ("HEAD /", 5),
+            ("DELETE /", 5),
+            ("GET /|content-encoding=gzip", 5),
+            ("DELETE /|content-encoding=unknown", 5),
+        ];
+        for (line, delay) in cases {
             let (proxy, log) = proxy_to_mirror();
             let gateway = setup.serve(Server::new(proxy));
             let mut visitor = Frames::client(gateway.dial()).await;
-            visitor.send(head(&format!("{method} /"))).await;
+            visitor.send(head(line)).await;
             sleep(Duration::from_millis(delay)).await;
             visitor.send(frame(DATA, END_STREAM, 1, "")).await;
             assert!(visitor.next().await.starts_with("1: 200"));
             let seen = log.last();
             let framing = [seen.field("transfer-encoding"), seen.field("content-length")];
-            assert_eq!(framing, [None, None], "{method} after {delay} ms");
+            assert_eq!(framing, [None, None], "{line} after {delay} ms");
         }
     });
 }

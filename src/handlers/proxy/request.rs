@@ -143,7 +143,7 @@ pub(super) async fn take_body(
     request.set_body("");
     if ctx.has_unread_body() && is_body_in_doubt(ctx) {
         // The wait has an end, since such a visitor may want to hear from the upstream first.
-        Box::pin(tokio::time::timeout(patience, ctx.peek_body(1))).await.unwrap_or(Ok(&[]))?;
+        Box::pin(tokio::time::timeout(patience, ctx.peek_raw_body(1))).await.unwrap_or(Ok(&[]))?;
     }
     if ctx.has_unread_body() {
         // Over HTTP/2 trailers can follow a declared length. Without one, the length is known only
@@ -196,7 +196,6 @@ fn is_body_in_doubt(ctx: &RequestCtx) -> bool {
 
     is_length_undeclared(&ctx.request)
         && SELDOM.contains(ctx.request.method())
-        && !ctx.request.headers().contains("content-encoding")
         && !ctx.awaits_continue()
         && !ctx.request.is_grpc()
 }

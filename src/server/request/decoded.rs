@@ -132,14 +132,26 @@ impl RequestCtx {
     pub async fn peek_body(&mut self, len: usize) -> io::Result<&[u8]> {
         let coding = self.request.content_coding()?;
         if coding == Coding::Identity {
-            self.read_start(len).await?;
-            let start = self.body_start()?;
-            return Ok(&start[..len.min(start.len())]);
+            return self.peek_raw_body(len).await;
         }
         self.values.remove::<DecodedStart>();
         let decoded = Box::pin(self.decode_start(coding, len)).await?;
         self.values.insert(decoded);
         Ok(self.values.get().map_or(&[], |decoded: &DecodedStart| &decoded.bytes))
+    }
+
+    /// Like [`peek_body`](Self::peek_body), but gives the bytes as they were sent, whatever their coding.
+    ///
+    /// ```
+    /// # use zerohttp::{RequestCtx, Result};
+    /// async fn has_body(ctx: &mut RequestCtx) -> Result<bool> {
+    ///     Ok(!ctx.peek_raw_body(1).await?.is_empty())
+    /// }
+    /// ```
+    pub async fn peek_raw_body(&mut self, len: usize) -> io::Result<&[u8]> {
+        self.read_start(len).await?;
+        let start = self.body_start()?;
+        Ok(&start[..len.min(start.len())])
     }
 
     /// As much of the body as is in memory.
