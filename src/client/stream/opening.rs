@@ -200,6 +200,12 @@ impl OpenCall {
     /// Ends the call with the head of its `response`. See [`Call::succeed`].
     pub(super) fn succeed(self, response: &Response) -> Option<Choice> {
         self.call.backend().connector.settings.store_cookies(&self.head.0, response);
+        // This only asks for the request again without the field (RFC 9110 §10.1.1).
+        if response.status() == StatusCode::EXPECTATION_FAILED
+            && self.head.0.headers().has_token("expect", "100-continue")
+        {
+            return self.call.end_unreported();
+        }
         self.call.succeed(&self.head.0, response)
     }
 
