@@ -115,7 +115,7 @@ pub use self::message::JsonError;
 pub use self::message::multipart;
 pub use self::message::{
     Args, BadResponse, ByteRange, Cookie, FormError, Headers, Interims, InvalidField, PathParams,
-    Request, Response, SameSite, Uri, UriError, text,
+    PathRival, Request, Response, SameSite, Uri, UriError, text,
 };
 #[cfg(feature = "server")]
 pub use self::server::{Error, Handler, Layer, Next, RequestCtx, Result, Server, State, streaming};

@@ -47,7 +47,7 @@ pub use self::{
     range::ByteRange,
     request::Request,
     response::{BadResponse, Response},
-    route::PathParams,
+    route::{PathParams, PathRival},
     uri::{Uri, UriError},
 };
 pub(crate) use self::{

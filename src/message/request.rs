@@ -12,7 +12,7 @@ use super::cookie::fields as cookie;
 use super::lazy::forget_cached;
 use super::lossy::as_utf8;
 use super::methods::message_methods;
-use super::route::{PathParams, Route};
+use super::route::{PathParams, PathRival, Route};
 #[cfg(feature = "json")]
 use super::typed::json::{self, JsonError};
 #[cfg(feature = "serde")]
@@ -310,6 +310,27 @@ impl Request {
     #[inline]
     pub fn set_route(&mut self, pattern: Option<&str>) {
         self.route.set_pattern(pattern);
+    }
+
+    /// The strongest rival that any router has [noted](Self::note_path_rival).
+    pub fn path_rival(&self) -> PathRival {
+        self.route.rival
+    }
+
+    /// Notes, for a router of your own, that another reading of the path has another handler. A proxy, a file
+    /// server or a tower service then refuses a path that could get round that handler's guard. The mark only
+    /// ever rises, so that no later router or middleware can take it back.
+    ///
+    /// ```
+    /// use zerohttp::{PathRival, Request};
+    ///
+    /// let mut request = Request::new();
+    /// request.note_path_rival(PathRival::Strong);
+    /// request.note_path_rival(PathRival::None);
+    /// assert_eq!(request.path_rival(), PathRival::Strong);
+    /// ```
+    pub fn note_path_rival(&mut self, rival: PathRival) {
+        self.route.rival = self.route.rival.max(rival);
     }
 
     /// Every parameter of the route.

@@ -87,10 +87,29 @@ impl fmt::Debug for PathParams {
     }
 }
 
+/// Whether a request's path has another handler when it is read as other servers may read it, as
+/// `/admin%2Fusers`, `/admin;x/users` and `/ADMIN/users` have beside a route for `/admin`. The weakest comes first.
+///
+/// See [`Request::note_path_rival`](super::Request::note_path_rival).
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+#[non_exhaustive]
+pub enum PathRival {
+    /// Every reading has the same handler.
+    #[default]
+    None,
+    /// Only one that would match any value with a slash in it, such as a fallback.
+    Loose,
+    /// One that it has only if case is ignored.
+    InOtherCase,
+    /// One that it has if an encoded slash or a backslash splits a segment, or a `;` ends one.
+    Strong,
+}
+
 #[derive(Default)]
 pub(super) struct Route {
     pub(super) params: PathParams,
     pub(super) mount_depth: usize,
+    pub(super) rival: PathRival,
     /// The patterns that have matched, end to end.
     pattern: String,
     /// Whether the last router has found a handler.
@@ -121,12 +140,14 @@ impl Route {
     pub(super) fn clear(&mut self) {
         self.params.entries.clear();
         self.mount_depth = 0;
+        self.rival = PathRival::None;
         self.pattern.clear();
     }
 
     pub(super) fn copy_from(&mut self, source: &Self) {
         self.params.clone_from(&source.params);
         self.mount_depth = source.mount_depth;
+        self.rival = source.rival;
         self.pattern.clone_from(&source.pattern);
         self.has_matched = source.has_matched;
     }

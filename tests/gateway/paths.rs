@@ -233,3 +233,20 @@ fn offers_to_upgrade_stay_one_field() {
         assert_eq!(log.last().field("connection"), Some("upgrade, TE"));
     });
 }
+
+#[test]
+fn middleware_that_clears_the_values_leaves_the_guard_on() {
+    in_each_setup(async |setup| {
+        let (proxy, log) = proxy_to_mirror();
+        let proxy = zerohttp::Handler::around(proxy, async |ctx, next| {
+            ctx.values.clear();
+            next.run(ctx).await
+        });
+        let gateway = setup.serve_handler(Router::new().nest("/admin", deny).fallback(proxy));
+        for target in ["/ADMIN/users", "/admin;x/users"] {
+            assert_eq!(gateway.status(target).await, 400, "{target}");
+        }
+        assert_eq!(log.connections(), 0);
+        assert_eq!(gateway.status("/SHOP;x/users").await, 200);
+    });
+}

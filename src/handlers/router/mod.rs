@@ -388,7 +388,8 @@ impl<T: Threading> Router<T> {
 
     #[cold]
     fn look_for_rivals(&self, route: Option<&Route<Endpoint<T>>>, ctx: &mut RequestCtx) -> Result {
-        rivals::find(&self.root, self.fallback.is_some(), route, &ctx.request).note(ctx);
+        let rival = rivals::find(&self.root, self.fallback.is_some(), route, &ctx.request);
+        ctx.request.note_path_rival(rival);
         match route.and_then(|route| route.pattern.pieces.last()) {
             // Its value is a path, in which an encoded slash has become a real one.
             Some(Piece::Rest(_)) => rivals::check_path(ctx),

@@ -8,32 +8,7 @@
 use super::pattern::{Piece, below};
 use super::readings::{PathReading, for_other_readings, has_other_readings, hides_dot_segment};
 use super::tree::{Node, Route, Scope};
-use crate::{Error, Request, RequestCtx, Result, StatusCode};
-
-/// Whether the path has another handler, when it is [read](PathReading) as other servers do. The strongest that
-/// any router has found is among the request's values.
-#[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) enum Rival {
-    #[default]
-    None,
-    /// Only one that would match any value with a slash in it, such as a fallback.
-    Loose,
-    /// One that it has only if case is ignored.
-    InOtherCase,
-    Strong,
-}
-
-impl Rival {
-    fn of(ctx: &RequestCtx) -> Self {
-        ctx.values.get().copied().unwrap_or_default()
-    }
-
-    pub(super) fn note(self, ctx: &mut RequestCtx) {
-        if self > Self::of(ctx) {
-            ctx.values.insert(self);
-        }
-    }
-}
+use crate::{Error, PathRival, Request, RequestCtx, Result, StatusCode};
 
 /// The strongest rival of `chosen` among the routes of `root`. `None` stands for the fallback.
 pub(super) fn find<H>(
@@ -41,30 +16,30 @@ pub(super) fn find<H>(
     has_fallback: bool,
     chosen: Option<&Route<H>>,
     request: &Request,
-) -> Rival {
+) -> PathRival {
     let by_route =
         |reading: PathReading, path: &str, other: Option<&Route<H>>| match (chosen, other) {
-            (Some(chosen), Some(other)) if std::ptr::eq(chosen, other) => Rival::None,
+            (Some(chosen), Some(other)) if std::ptr::eq(chosen, other) => PathRival::None,
             // 405 keeps a method from the fallback, as a guard would.
-            (None, None) if root.allowed(path).is_empty() => Rival::None,
-            (None, _) => Rival::Strong,
+            (None, None) if root.allowed(path).is_empty() => PathRival::None,
+            (None, _) => PathRival::Strong,
             // A value may hold a slash, but is never meant to be cut short: `/secret;.css` is no `/{name}.css`.
-            _ if !reading.splits() => Rival::Strong,
-            (Some(chosen), Some(other)) if !is_looser(other, chosen) => Rival::Strong,
-            (_, None) if !has_fallback => Rival::None,
-            _ => Rival::Loose,
+            _ if !reading.splits() => PathRival::Strong,
+            (Some(chosen), Some(other)) if !is_looser(other, chosen) => PathRival::Strong,
+            (_, None) if !has_fallback => PathRival::None,
+            _ => PathRival::Loose,
         };
     let judge = |reading: PathReading, path: &str| {
         let mut had_near_miss = false;
         let rival = by_route(reading, path, root.find(request.method(), path, &mut had_near_miss));
         if had_near_miss && root.has_route_in_other_case(path, false) {
-            rival.max(Rival::InOtherCase)
+            rival.max(PathRival::InOtherCase)
         } else {
             rival
         }
     };
     let depth = request.mount_depth();
-    let mut strongest = Rival::None;
+    let mut strongest = PathRival::None;
     // An upstream may get the whole path, in which a reading can move the end of the prefix.
     for_other_readings(request.uri(), 0, |reading, path| {
         strongest = strongest.max(judge(reading, below(path, depth)));
@@ -81,7 +56,7 @@ pub(super) fn find<H>(
 #[cold]
 pub(super) fn note_other_case<H>(root: &Node<H>, ctx: &mut RequestCtx) {
     if root.has_route_in_other_case(below(ctx.request.path(), ctx.request.mount_depth()), false) {
-        Rival::InOtherCase.note(ctx);
+        ctx.request.note_path_rival(PathRival::InOtherCase);
     }
 }
 
@@ -122,7 +97,7 @@ pub(crate) fn check_path(ctx: &RequestCtx) -> Result {
         return Ok(());
     } else if hides_dot_segment(ctx.request.uri()) {
         "the path has a disguised `.` or `..` in it"
-    } else if Rival::of(ctx) == Rival::Strong {
+    } else if ctx.request.path_rival() == PathRival::Strong {
         ANOTHER_ROUTE
     } else {
         return Ok(());
@@ -132,7 +107,7 @@ pub(crate) fn check_path(ctx: &RequestCtx) -> Result {
 
 /// Fails if whoever ignores case, as Express, ASP.NET and some file systems do, might find such a place.
 pub(crate) fn check_case(ctx: &RequestCtx) -> Result {
-    if Rival::of(ctx) == Rival::InOtherCase {
+    if ctx.request.path_rival() == PathRival::InOtherCase {
         let cause = "the path differs from another route's only in upper and lower case";
         return Err(Error::public(StatusCode::BAD_REQUEST, cause));
     }
@@ -152,7 +127,7 @@ pub(crate) fn check_file(ctx: &RequestCtx, file: &str) -> Result {
         return Ok(());
     }
     let is_split = |(_, value): (_, &str)| value.contains('/') && file.contains(value);
-    if Rival::of(ctx) != Rival::None && ctx.request.params().iter().any(is_split) {
+    if ctx.request.path_rival() != PathRival::None && ctx.request.params().iter().any(is_split) {
         return Err(Error::public(StatusCode::BAD_REQUEST, ANOTHER_ROUTE));
     }
     check_path(ctx)

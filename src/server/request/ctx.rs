@@ -500,7 +500,7 @@ impl RequestCtx {
         let Some(mut error) = failure::of_result(&state, result, &self.response) else {
             return Ok(());
         };
-        failure::answer(&state, &mut error, &self.request, &self.values, &mut self.response);
+        failure::answer(&state, &mut error, &self.request, &mut self.response);
         Err(error)
     }
 

@@ -1,20 +1,14 @@
 //! What a failed request's client is sent, and what the log is told.
 
-use std::sync::Arc;
-
 use http::StatusCode;
 
 use super::exchange::{Declined, Writing};
 use super::send::check_final;
 use super::state::RequestState;
-use crate::server::core::config::ErrorMapper;
 use crate::server::core::error::Error;
 use crate::server::core::values::Values;
 use crate::wire::misuse;
 use crate::{ProtocolError, Request, Response, Trace};
-
-/// Among the values of a request that has an error mapper of its own.
-pub(super) struct OwnMapper(pub(super) Arc<ErrorMapper>);
 
 /// The error that follows from what a handler has returned and left in `response`, if any does.
 pub(super) fn of_result(
@@ -48,7 +42,6 @@ pub(super) fn answer(
     state: &RequestState,
     error: &mut Error,
     request: &Request,
-    values: &Values,
     response: &mut Response,
 ) {
     if error.mark_answered() && check_final(response).is_ok() {
@@ -73,7 +66,7 @@ pub(super) fn answer(
     }
     if error.is_unclassified() && config.error_types.iter().any(|answer| answer(error, response)) {
         error.set_status(response.status());
-    } else if let Some(OwnMapper(mapper)) = values.get() {
+    } else if let Some(mapper) = state.error_mapper() {
         mapper(error, request, response);
     } else if let Some(mapper) = &config.error_mapper {
         mapper(error, request, response);

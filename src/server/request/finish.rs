@@ -147,7 +147,7 @@ fn apply_ending(
     let status = if state.exchange.response_has_begun() {
         error.status()
     } else {
-        failure::answer(state, &mut error, request, values, response);
+        failure::answer(state, &mut error, request, response);
         response.status()
     };
     failure::log(state, &error, status, request, values);

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::ctx::RequestCtx;
-use super::failure::OwnMapper;
 use crate::server::core::config::ErrorMapper;
 use crate::server::core::error::{Error, Result};
 
@@ -51,7 +50,7 @@ impl RequestCtx {
     /// Replaces [`Server::map_errors`](crate::Server::map_errors) for this request, as
     /// [`MapErrors`](crate::handlers::MapErrors) does. It does not reach a detached function.
     pub fn set_error_mapper(&mut self, mapper: Arc<ErrorMapper>) {
-        self.values.insert(OwnMapper(mapper));
+        self.state().borrow_mut().set_error_mapper(mapper);
     }
 }
 

@@ -8,6 +8,7 @@ use std::cell::{RefCell, RefMut};
 use std::fs::File;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use http::StatusCode;
@@ -19,6 +20,7 @@ use super::filter_stack::{FilterStack, Stage};
 use super::metering::Metering;
 use super::record::{Leftovers, Record};
 use crate::budget::{Account, Age, BudgetFull, large_capacity};
+use crate::server::core::config::ErrorMapper;
 use crate::server::core::error::Error;
 use crate::server::core::worker::Worker;
 use crate::server::protocol::http1::connection::Http1Connection;
@@ -41,6 +43,8 @@ pub(crate) struct RequestState {
     generation: u64,
     record: Record,
     filters: Option<Box<FilterStack>>,
+    /// Takes the place of the server's, for this request.
+    error_mapper: Option<Arc<ErrorMapper>>,
     metering: Option<Box<Metering>>,
     /// A body reader's buffer, between readers.
     piece: Vec<u8>,
@@ -70,6 +74,7 @@ impl RequestState {
             generation: 0,
             record: Record::vacant(worker.clock().now()),
             filters: None,
+            error_mapper: None,
             metering: None,
             piece: Vec::new(),
             pace: Pace::Fresh,
@@ -124,6 +129,9 @@ impl RequestState {
     /// Ends the request and tells the completion hook, unless that has been done.
     #[inline(always)]
     pub(super) fn complete(&mut self, left: Leftovers<'_>, error: Option<&Error>) {
+        if self.error_mapper.is_some() {
+            self.drop_error_mapper();
+        }
         if self.record.complete() {
             self.expire_handles();
             if self.worker.config().on_complete.is_some() {
@@ -149,6 +157,19 @@ impl RequestState {
         }
     }
 
+    pub(super) fn error_mapper(&self) -> Option<&ErrorMapper> {
+        self.error_mapper.as_deref()
+    }
+
+    pub(super) fn set_error_mapper(&mut self, mapper: Arc<ErrorMapper>) {
+        self.error_mapper = Some(mapper);
+    }
+
+    #[cold]
+    fn drop_error_mapper(&mut self) {
+        self.worker.contain("an error mapper's destructor", || drop(self.error_mapper.take()));
+    }
+
     fn tell_hook(&self, left: Leftovers<'_>, error: Option<&Error>) {
         let is_whole = self.exchange.writing() == Writing::Done;
         let received = self.exchange.bytes_received();
@@ -158,6 +179,7 @@ impl RequestState {
 
     /// Moves the request to a state of its own, which has no buffers. Its handles expire.
     pub(super) fn split_off(&mut self) -> Self {
+        self.drop_error_mapper();
         self.generation += 1;
         let mut own = Self::with(self.exchange.split_off(), &self.worker);
         own.filters = self.filters.take();
