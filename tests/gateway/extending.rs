@@ -217,3 +217,86 @@ fn only_a_1xx_other_than_101_is_an_interim_response() {
         assert!(answer.ends_with("false false true "), "{answer}");
     });
 }
+
+/// Writes each of its pieces, whatever becomes of them, and then a trailer if it has one.
+struct Pieces(&'static [&'static str], Option<&'static str>);
+
+impl BodySource for Pieces {
+    async fn pump(&mut self, ctx: &mut RequestCtx, sink: &mut Sink) -> Result {
+        for piece in self.0 {
+            _ = sink.write_all(piece.as_bytes()).await;
+        }
+        ctx.response.trailers_mut().extend(self.1.map(|sum| ("X-Sum", sum)));
+        Ok(())
+    }
+
+    fn may_add_trailers(&self) -> bool {
+        self.1.is_some()
+    }
+}
+
+#[test]
+fn the_length_of_a_source_is_declared_and_shown_to_filters() {
+    struct ShowLength;
+    impl ResponseFilter for ShowLength {
+        fn head(&mut self, response: &mut Response, len: Option<u64>) -> bool {
+            response.set_header("X-Len", format!("{len:?}"));
+            false
+        }
+    }
+    async fn nine(ctx: &mut RequestCtx) -> Result {
+        ctx.add_filter(ShowLength);
+        let sum = (ctx.request.path() == "/trailer").then_some("7");
+        ctx.set_body_source(Pieces(&["12345", "6789"], sum), Some(9));
+        match ctx.request.path() {
+            "/tail" => _ = ctx.response.append_body("ab"),
+            "/stale" => _ = ctx.response.set_content_length(3),
+            "/unchanged" => _ = ctx.response.set_status(StatusCode::NOT_MODIFIED),
+            "/stream" => ctx.stream().await?.write_all("ab").await?,
+            _ => {}
+        }
+        Ok(())
+    }
+    in_each_setup(async |setup| {
+        let server = setup.serve_handler(nine);
+        let cases = [
+            ("GET /", Some(9), "123456789"),
+            ("HEAD /", Some(9), ""),
+            ("GET /tail", Some(11), "123456789ab"),
+            ("HEAD /tail", Some(11), ""),
+            ("GET /stale", Some(9), "123456789"),
+            ("GET /unchanged", None, ""),
+            ("GET /stream", None, "123456789ab"),
+            ("GET /trailer", None, "123456789"),
+        ];
+        for (line, len, body) in cases {
+            let response = server.call(line, &[]).await;
+            assert_eq!((response.content_length(), brief(&response).1), (len, body), "{line}");
+            assert_eq!(response.header("x-len"), Some(&*format!("{len:?}")), "{line}");
+        }
+        assert_eq!(server.get("/trailer").await.trailers().get("x-sum"), Some("7"));
+    });
+}
+
+#[test]
+fn a_source_that_misses_its_length_aborts_the_response() {
+    in_each_setup(async |setup| {
+        for pieces in [&["12345"][..], &["1234567", "890"], &["1234567", "890", "89"]] {
+            for target in ["/", "/trailer", "/filter", "/tail", "/stream"] {
+                let server = setup.serve_handler(async move |ctx: &mut RequestCtx| -> Result {
+                    let sum = (target == "/trailer").then_some("7");
+                    ctx.set_body_source(Pieces(pieces, sum), Some(9));
+                    ctx.response.set_content_type("text/plain");
+                    match target {
+                        "/filter" => ctx.add_filter(Signature("|signed")),
+                        "/tail" => _ = ctx.response.append_body("abcd"),
+                        "/stream" => _ = ctx.stream().await,
+                        _ => {}
+                    }
+                    Ok(())
+                });
+                assert!(server.try_get("/").await.is_err(), "{pieces:?} {target}");
+            }
+        }
+    });
+}

@@ -58,6 +58,11 @@ impl BodySource for Relay {
         copied
     }
 
+    /// The upstream's `Content-Length` has been kept or removed with that in mind.
+    fn may_add_trailers(&self) -> bool {
+        true
+    }
+
     fn is_uploading(&self) -> bool {
         self.finishes_upload && self.visitor.is_uploading()
     }

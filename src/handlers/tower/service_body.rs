@@ -106,6 +106,11 @@ impl<B: Body<Error: Into<BoxError>> + 'static> BodySource for ServiceBody<B> {
         }
         Err(client_left(ctx))
     }
+
+    /// [`Self::attach`] has set `Content-Length` unless it expects some.
+    fn may_add_trailers(&self) -> bool {
+        true
+    }
 }
 
 pub(super) fn failure(cause: impl Into<BoxError>) -> Error {

@@ -634,6 +634,8 @@ pub(super) trait SourceRoom: Any {
         storage: FutureStorage,
     ) -> ErasedFuture<'a>;
 
+    fn may_add_trailers(&self) -> bool;
+
     fn is_uploading(&self) -> bool;
 
     fn vacate(&mut self);

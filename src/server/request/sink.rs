@@ -6,14 +6,21 @@ use std::{fmt, io};
 
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
-use crate::message::{BodySink, write_all};
+use crate::message::BodySink;
 use crate::wire::misuse;
 #[cfg(feature = "client")]
 use crate::{client::Download, server::core::error::Result, transport::Pipe};
 
 /// Where a [`BodySource`](super::BodySource) writes: to the client through the response's filters, or into memory
 /// for middleware that [reads the body](super::RequestCtx::read_response_body).
-pub struct Sink(Target);
+pub struct Sink {
+    target: Target,
+    /// How many bytes the source has promised. The framing cannot be left to check that: it may be chunks,
+    /// or have room for what middleware appends.
+    len: Option<u64>,
+    /// Includes a write that was refused as too long, so that a source cannot pass over that error.
+    written: u64,
+}
 
 enum Target {
     Client(BodyWriter),
@@ -21,34 +28,55 @@ enum Target {
 }
 
 impl Sink {
-    pub(super) fn to_client(writer: BodyWriter) -> Self {
-        Self(Target::Client(writer))
+    pub(super) fn to_client(writer: BodyWriter, len: Option<u64>) -> Self {
+        Self { target: Target::Client(writer), len, written: 0 }
     }
 
     pub(super) fn to_memory(collector: Collector) -> Self {
-        Self(Target::Memory(collector))
+        Self { target: Target::Memory(collector), len: None, written: 0 }
     }
 
     pub(super) fn into_collector(self) -> Collector {
-        match self.0 {
+        match self.target {
             Target::Memory(collector) => collector,
             // A source has no other sink to swap in, short of taking one from a second request.
             Target::Client(_) => panic!("a body source has replaced its sink"),
         }
     }
 
-    /// Writes all of `bytes`. It waits while the client is behind, and fails as a [`BodyWriter`] does.
-    pub async fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        match &mut self.0 {
-            Target::Client(writer) => write_all(writer, bytes).await,
-            Target::Memory(collector) => write_all(collector, bytes).await,
+    /// Fails unless the source has written what it promised. Any number of bytes may follow.
+    pub(super) fn end_source(&mut self) -> io::Result<()> {
+        match self.len.take() {
+            Some(len) if len != self.written => Err(wrong_length()),
+            _ => Ok(()),
         }
+    }
+
+    /// Writes all of `bytes`. It waits while the client is behind, and fails as a [`BodyWriter`] does, or if the
+    /// body would be longer than was declared.
+    pub async fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        let end = self.written + bytes.len() as u64;
+        if self.len.is_some_and(|len| end > len) {
+            self.written = end;
+            return Err(wrong_length());
+        }
+        // Counted piece by piece, since the source may drop this future and go on.
+        while !bytes.is_empty() {
+            let taken = poll_fn(|cx| match &mut self.target {
+                Target::Client(writer) => writer.poll_write(cx, bytes),
+                Target::Memory(collector) => collector.poll_write(cx, bytes),
+            })
+            .await?;
+            self.written += taken as u64;
+            bytes = &bytes[taken..];
+        }
+        Ok(())
     }
 
     /// Waits until the client has taken what was written, as far as the operating system tells. Bytes leave by
     /// themselves whenever the source waits, so only one that tells a slow client from a slow upstream needs this.
     pub async fn drain(&mut self) -> io::Result<()> {
-        let Target::Client(writer) = &self.0 else { return Ok(()) };
+        let Target::Client(writer) = &self.target else { return Ok(()) };
         poll_fn(|cx| {
             let mut state = writer.handle().get()?;
             ready!(state.poll_room(cx))?;
@@ -61,7 +89,7 @@ impl Sink {
     /// declared length on both sides, no filter, and that what the download has buffered has been read.
     #[cfg(feature = "client")]
     pub fn can_splice(&self, download: &mut Download) -> bool {
-        let Target::Client(writer) = &self.0 else { return false };
+        let Target::Client(writer) = &self.target else { return false };
         download.can_fill_pipe() && writer.handle().get().is_ok_and(|mut it| it.can_write_pipes())
     }
 
@@ -86,10 +114,11 @@ impl Sink {
         }
         // Behind other output, the pipe's bytes would have to be copied.
         self.drain().await?;
-        let Target::Client(writer) = &self.0 else { return Ok(false) };
+        let Target::Client(writer) = &self.target else { return Ok(false) };
         poll_fn(|cx| {
             let moved = Pipe::lend(|pipe| {
                 ready!(download.poll_fill_pipe(cx, pipe))?;
+                self.written += pipe.len() as u64;
                 writer.handle().get()?.write_pipe(cx, pipe)?;
                 Poll::Ready(Ok(true))
             });
@@ -144,6 +173,10 @@ impl BodySink for Collector {
     fn idle(&mut self, _: &mut Context<'_>) -> io::Result<()> {
         Ok(())
     }
+}
+
+pub(super) fn wrong_length() -> io::Error {
+    misuse("the response's body does not have its declared length")
 }
 
 pub(super) fn too_large(limit: u64) -> io::Error {

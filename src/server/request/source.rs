@@ -9,7 +9,7 @@ use http::StatusCode;
 use super::ctx::{Job, RequestCtx, SourceRoom};
 use super::erased_future::{ErasedFuture, FutureStorage};
 use super::send;
-use super::sink::{Collector, Sink, too_large};
+use super::sink::{Collector, Sink, too_large, wrong_length};
 use super::writer::BodyWriter;
 use crate::Trace;
 use crate::budget::Reservation;
@@ -47,6 +47,12 @@ pub trait BodySource: 'static {
     /// An error aborts a response that has begun, so that a part cannot pass for the whole.
     fn pump(&mut self, ctx: &mut RequestCtx, sink: &mut Sink) -> impl Future<Output = Result>;
 
+    /// Whether [`pump`](Self::pump) may add trailers, which HTTP/1.1 has only behind chunks. If so, the server
+    /// adds no `Content-Length` for a known length, and the body is chunked unless the response has that field.
+    fn may_add_trailers(&self) -> bool {
+        false
+    }
+
     /// Whether whoever makes the response has accepted the request, and is still owed some of its body.
     /// If so, and the status is a success, [`finish_upload`](Self::finish_upload) follows the response.
     fn is_uploading(&self) -> bool {
@@ -73,6 +79,10 @@ impl<S: BodySource> SourceRoom for Option<S> {
                 (None, _) => Err(misuse(GONE).into()),
             }
         })
+    }
+
+    fn may_add_trailers(&self) -> bool {
+        self.as_ref().is_some_and(S::may_add_trailers)
     }
 
     fn is_uploading(&self) -> bool {
@@ -147,7 +157,7 @@ impl RequestCtx {
         let is_omitted = self.state().borrow().exchange.answers_head()
             || self.response.status() == StatusCode::NOT_MODIFIED;
         if !is_omitted && len.is_some_and(|len| len != bytes.len() as u64) {
-            return Err(misuse("the response's body does not have its declared length").into());
+            return Err(wrong_length().into());
         }
         self.response.body_state_mut().replace(bytes);
         self.hold_until_sent(memory);
@@ -161,7 +171,11 @@ impl RequestCtx {
     ///
     /// Unlike [`stream`](Self::stream), this sends nothing yet. So middleware can still edit the head,
     /// [read the body](Self::read_response_body) or replace it. When all of it has returned, the server sends the
-    /// head and pumps the source. The body is chunked unless the response has a `Content-Length`.
+    /// head and pumps the source.
+    ///
+    /// As with [`set_body_reader`](crate::Response::set_body_reader), a known length is sent as `Content-Length`,
+    /// also for HEAD, and is shown to filters. A source that writes more or fewer bytes aborts the response.
+    /// One that [may add trailers](BodySource::may_add_trailers) is held to its length too, but does not declare it.
     ///
     /// The room for a source is reused by the next of its type, so this does not allocate.
     pub fn set_body_source(&mut self, source: impl BodySource, len: Option<u64>) {
@@ -184,13 +198,12 @@ impl RequestCtx {
     /// Sends the response that the middleware has left, if it still needs the source.
     pub(super) async fn send_source(&mut self) -> Result {
         if !self.response_has_begun() {
-            if !self.has_relayed_body() {
-                if !self.owes_upload() {
-                    return Ok(());
-                }
-                if let Some(len) = self.response.body_len() {
-                    self.response.set_content_length(len);
-                }
+            if self.has_relayed_body() {
+                self.declare_source_length();
+            } else if !self.owes_upload() {
+                return Ok(());
+            } else if let Some(len) = self.response.body_len() {
+                self.response.set_content_length(len);
             }
             self.open_stream().await?;
         }
@@ -203,6 +216,20 @@ impl RequestCtx {
         Ok(())
     }
 
+    /// Sets `Content-Length` to the source's length, to which [`Self::open_stream`] adds the tail's.
+    fn declare_source_length(&mut self) {
+        let Some(len) = self.response.body_len() else { return };
+        // The field then describes a body that was left out, as it does beside an empty one in memory.
+        let is_omitted = self.response.status() == StatusCode::NOT_MODIFIED
+            || (len == 0 && self.state().borrow().exchange.answers_head());
+        let may_add_trailers =
+            self.source_slot().room.as_ref().is_some_and(|room| room.may_add_trailers());
+        if !is_omitted && !may_add_trailers {
+            let tail_len = self.response.body_state().tail().len() as u64;
+            self.response.set_content_length(len - tail_len);
+        }
+    }
+
     /// A client that is told of success counts on all of its upload arriving.
     fn owes_upload(&mut self) -> bool {
         self.response.status().is_success()
@@ -213,8 +240,10 @@ impl RequestCtx {
     pub(super) async fn open_stream(&mut self) -> Result<BodyWriter> {
         let is_relayed = self.has_relayed_body();
         let mut tail = Vec::new();
+        let mut len = None;
         if is_relayed {
             tail = self.response.body_state_mut().take_tail();
+            len = self.response.body_len();
             self.response.body_state_mut().clear();
         }
         if !tail.is_empty()
@@ -225,9 +254,10 @@ impl RequestCtx {
         let (state, _, response) = self.split();
         let writer = send::open_stream(state, response).await?;
         if is_relayed && self.state().borrow().exchange.is_in_body() {
-            let mut sink = Sink::to_client(writer.duplicate());
+            let mut sink = Sink::to_client(writer.duplicate(), len);
             let opening = send::Opening::new(self.state());
             self.run_source(Job::Pump(&mut sink)).await?;
+            sink.end_source()?;
             sink.write_all(&tail).await?;
             opening.succeed();
         }
