@@ -200,6 +200,10 @@ fn each_router_maps_its_own_errors() {
             .layer(MapErrors::layer(says("api")))
             .layer(async |ctx: &mut RequestCtx, next: Next<'_>| next.respond(ctx).await)
             .get("/guarded", ok.around(forbid))
+            .get("/cleared", async |ctx: &mut RequestCtx| -> Result {
+                ctx.values.clear();
+                Err(Error::from_status(StatusCode::GONE))
+            })
             .get("/panic", async |_: &mut RequestCtx| -> Result { panic!("in a route") })
             .nest("/inner", inner);
         let server = Server::new(Router::new().nest("/api", api)).map_errors(says("server"));
@@ -208,6 +212,7 @@ fn each_router_maps_its_own_errors() {
             ("GET /api/guarded", "403 Forbidden\napi 403"),
             ("PUT /api/guarded", "405 Method Not Allowed\napi 405"),
             ("GET /api/panic", "500 Internal Server Error\napi 500"),
+            ("GET /api/cleared", "410 Gone\napi 410"),
             ("GET /api/inner/x", "404 Not Found\ninner 404"),
             ("GET /none", "404 Not Found\nserver 404"),
         ];
@@ -228,20 +233,50 @@ fn routes_share_a_handler_in_an_arc() {
 
 #[test]
 fn routes_from_a_file_fail_with_the_cause() {
-    let router = || Router::new().try_route(Method::GET, "/a/b", ok)?.try_nest("/", ok);
-    let cases = [
-        (
-            router().unwrap().try_any("/{id", ok),
-            "the route `/{id` is malformed: a `{` is not closed",
-        ),
-        (router().unwrap().try_route(Method::GET, "/a/b", ok), "they match the same requests"),
-        (router().unwrap().try_nest("/a", ok), "conflicts with the handler nested at `/a`"),
-        (router().unwrap().try_nest("/", ok), "a fallback already"),
-        (router().unwrap().try_merge(Router::new().get("/a/b", ok)), "`GET /a/b` conflicts"),
-    ];
-    for (result, cause) in cases {
-        let error = result.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        assert!(error.to_string().contains(cause), "{error}");
-    }
+    in_each_setup(async |setup| {
+        let mut router = Router::new();
+        router.try_route(Method::GET, "/a/b", ok).unwrap();
+        router.try_nest("", Mark("f").wrap(ok)).unwrap();
+        let cases = [
+            (router.try_any("/{id", ok), "the route `/{id` is malformed: a `{` is not closed"),
+            (router.try_route(Method::GET, "/a/b", ok), "they match the same requests"),
+            (router.try_nest("/a", ok), "conflicts with the handler nested at `/a`"),
+            (router.try_nest("/", ok), "a fallback already"),
+            (router.try_merge(Router::new().get("/a", ok).get("/a/b", ok)), "`GET /a/b` conflicts"),
+            (router.try_merge(Router::new().get("/c", ok).fallback(ok)), "a fallback already"),
+        ];
+        for (result, cause) in cases {
+            let error = result.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidInput);
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+        // None of them has left anything behind, and the router takes more.
+        router.try_any("/d", ok).unwrap();
+        let cases =
+            [("GET /a/b", "200 "), ("GET /a", "200 f"), ("GET /c", "200 f"), ("PUT /d", "200 ")];
+        check(setup, router, &cases).await;
+
+        let mut router = Router::new().get("/a", ok);
+        assert!(router.try_merge(Router::new().get("/a", ok).fallback(ok)).is_err());
+        check(setup, router, &[("GET /none", "404 ")]).await;
+    });
+}
+
+#[test]
+fn a_preflight_goes_to_the_layers_of_the_route_that_it_asks_about() {
+    in_each_setup(async |setup| {
+        let cors = Cors::layer().allow_any_origin().allow_methods([Method::PUT, Method::DELETE]);
+        let router = Router::new()
+            .merge(Router::new().get("/c", ok).layer(Mark("g")))
+            .merge(Router::new().put("/c", ok).layer(Mark("p")).layer(cors))
+            .delete("/c", ok);
+        let server = setup.serve_handler(router);
+        let cases = [("PUT", "204 p"), ("GET", "405 g"), ("DELETE", "405 "), ("PATCH", "405 g")];
+        for (method, expected) in cases {
+            let fields = [("Origin", "https://a.test"), ("Access-Control-Request-Method", method)];
+            let response = server.call("OPTIONS /c", &fields).await;
+            let marks = String::from_iter(response.headers().get_all("x-layer"));
+            assert_eq!(format!("{} {marks}", response.status().as_u16()), expected, "{method}");
+        }
+    });
 }

@@ -148,20 +148,22 @@ impl<T: Threading> Router<T> {
 
     /// Routes `method`.
     #[track_caller]
-    pub fn route<H: Handler>(self, method: Method, pattern: &str, handler: H) -> Self
+    pub fn route<H: Handler>(mut self, method: Method, pattern: &str, handler: H) -> Self
     where
         T: Holds<H>,
     {
-        or_panic(self.try_route(method, pattern, handler))
+        or_panic(self.try_route(method, pattern, handler));
+        self
     }
 
     /// Routes every method that has no route of its own for `pattern`.
     #[track_caller]
-    pub fn any<H: Handler>(self, pattern: &str, handler: H) -> Self
+    pub fn any<H: Handler>(mut self, pattern: &str, handler: H) -> Self
     where
         T: Holds<H>,
     {
-        or_panic(self.try_any(pattern, handler))
+        or_panic(self.try_any(pattern, handler));
+        self
     }
 
     /// Gives `handler` every request for `prefix` and the paths below it. It is usually another
@@ -176,13 +178,15 @@ impl<T: Threading> Router<T> {
     ///
     /// The prefix may have parameters. The path stays whole, and [`Request::mount_depth`] says
     /// where the prefix ends. The nested handler also answers the paths that it does not know, and
-    /// a route of this router under the prefix is a conflict. The prefix `/` sets the fallback.
+    /// a route of this router under the prefix is a conflict. The prefix `/`, or an empty one, sets the
+    /// [fallback](Self::fallback).
     #[track_caller]
-    pub fn nest<H: Handler>(self, prefix: &str, handler: H) -> Self
+    pub fn nest<H: Handler>(mut self, prefix: &str, handler: H) -> Self
     where
         T: Holds<H>,
     {
-        or_panic(self.try_nest(prefix, handler))
+        or_panic(self.try_nest(prefix, handler));
+        self
     }
 
     /// Gives `handler` the requests whose path has no route. A second fallback is a conflict.
@@ -197,8 +201,9 @@ impl<T: Threading> Router<T> {
     /// Adds the routes and the fallback of `other`, inside its layers. Those cover none of this router's
     /// other routes. They do see a 405 for a path of theirs, so that `Cors` can answer a preflight.
     #[track_caller]
-    pub fn merge(self, other: Self) -> Self {
-        or_panic(self.try_merge(other))
+    pub fn merge(mut self, other: Self) -> Self {
+        or_panic(self.try_merge(other));
+        self
     }
 
     /// Passes every request of this router through `layer`. Layers run in the order in which they are
@@ -252,18 +257,20 @@ impl<T: Threading> Router<T> {
     /// );
     /// ```
     #[track_caller]
-    pub fn group<M>(self, middleware: M, mut routes: Self) -> Self
+    pub fn group<M>(mut self, middleware: M, mut routes: Self) -> Self
     where
         M: AsyncFn(&mut RequestCtx, Next<'_>) -> Result + 'static,
         T: Holds<M>,
     {
         routes.layers.insert(0, BoxLayer::new(middleware));
-        or_panic(self.absorb(routes, false))
+        or_panic(self.absorb(routes, false));
+        self
     }
 }
 
 /// Routes from a configuration. Each method fails with [`InvalidInput`](io::ErrorKind::InvalidInput) where
-/// the one without `try_` panics, and the error names the pattern and the cause.
+/// the one without `try_` panics, and the error names the pattern and the cause. The router is then as it was, so
+/// a bad line can be skipped.
 impl<T: Threading> Router<T> {
     /// Like [`route`](Self::route), with an error in place of the panic.
     ///
@@ -274,11 +281,11 @@ impl<T: Threading> Router<T> {
     /// assert_eq!(error.to_string(), "the route `/pages/{id` is malformed: a `{` is not closed");
     /// ```
     pub fn try_route<H: Handler>(
-        self,
+        &mut self,
         method: Method,
         pattern: &str,
         handler: H,
-    ) -> io::Result<Self>
+    ) -> io::Result<()>
     where
         T: Holds<H>,
     {
@@ -286,15 +293,16 @@ impl<T: Threading> Router<T> {
     }
 
     /// Like [`any`](Self::any), with an error in place of the panic.
-    pub fn try_any<H: Handler>(self, pattern: &str, handler: H) -> io::Result<Self>
+    pub fn try_any<H: Handler>(&mut self, pattern: &str, handler: H) -> io::Result<()>
     where
         T: Holds<H>,
     {
         self.add(Scope::AnyMethod, pattern, BoxHandler::new(handler))
     }
 
-    /// Like [`nest`](Self::nest), with an error in place of the panic.
-    pub fn try_nest<H: Handler>(self, prefix: &str, handler: H) -> io::Result<Self>
+    /// Like [`nest`](Self::nest), with an error in place of the panic. An empty prefix is no error: like `/`, it
+    /// sets the fallback.
+    pub fn try_nest<H: Handler>(&mut self, prefix: &str, handler: H) -> io::Result<()>
     where
         T: Holds<H>,
     {
@@ -305,13 +313,17 @@ impl<T: Threading> Router<T> {
         }
     }
 
-    /// Like [`merge`](Self::merge), with an error in place of the panic.
-    pub fn try_merge(self, other: Self) -> io::Result<Self> {
+    /// Like [`merge`](Self::merge), with an error in place of the panic. It adds all of `other` or none of it.
+    pub fn try_merge(&mut self, other: Self) -> io::Result<()> {
         self.absorb(other, true)
     }
 
     /// Moves the routes of `other` here, each with a share of its layers.
-    fn absorb(mut self, other: Self, layers_see_405: bool) -> io::Result<Self> {
+    fn absorb(&mut self, other: Self, layers_see_405: bool) -> io::Result<()> {
+        // Nothing is added until all is known to fit.
+        for route in other.root.routes() {
+            self.root.check(route).map_err(invalid)?;
+        }
         let wrap = |mut endpoint: Endpoint<T>| {
             endpoint.layers.splice(..0, other.layers.iter().cloned());
             endpoint.path_layers =
@@ -319,41 +331,41 @@ impl<T: Threading> Router<T> {
             endpoint
         };
         if let Some(fallback) = other.fallback {
-            self = self.set_fallback(wrap(fallback))?;
+            self.set_fallback(wrap(fallback))?;
         }
         for route in other.root.into_routes() {
-            self.root.insert(Route { handler: wrap(route.handler), ..route }).map_err(invalid)?;
+            self.root.insert(Route { handler: wrap(route.handler), ..route });
         }
-        Ok(self)
+        Ok(())
     }
 
-    fn set_fallback(mut self, fallback: Endpoint<T>) -> io::Result<Self> {
-        if self.fallback.replace(fallback).is_some() {
+    fn set_fallback(&mut self, fallback: Endpoint<T>) -> io::Result<()> {
+        if self.fallback.is_some() {
             return Err(invalid(
                 "the router has a fallback already, or a handler nested at `/`".into(),
             ));
         }
-        Ok(self)
+        self.fallback = Some(fallback);
+        Ok(())
     }
 
-    fn add(mut self, scope: Scope, text: &str, handler: BoxHandler<T>) -> io::Result<Self> {
+    fn add(&mut self, scope: Scope, text: &str, handler: BoxHandler<T>) -> io::Result<()> {
         let malformed = |fault| invalid(format!("the route `{text}` is malformed: {fault}"));
         let pattern = Pattern::parse(text).map_err(malformed)?;
         if scope == Scope::Subtree && matches!(pattern.pieces.last(), Some(Piece::Rest(_))) {
             return Err(malformed("a prefix needs no `{*name}`"));
         }
-        self.root
-            .insert(Route { scope, pattern, handler: Endpoint::new(handler) })
-            .map_err(invalid)?;
-        Ok(self)
+        let route = Route { scope, pattern, handler: Endpoint::new(handler) };
+        self.root.check(&route).map_err(invalid)?;
+        self.root.insert(route);
+        Ok(())
     }
 }
 
 #[track_caller]
-fn or_panic<T>(result: io::Result<T>) -> T {
-    match result {
-        Ok(router) => router,
-        Err(error) => panic!("{error}"),
+fn or_panic(result: io::Result<()>) {
+    if let Err(error) = result {
+        panic!("{error}");
     }
 }
 
@@ -416,12 +428,24 @@ impl<T: Threading> Router<T> {
         if error.status() == StatusCode::METHOD_NOT_ALLOWED {
             let path = below(ctx.request.path(), ctx.request.mount_depth());
             allow = Some(self.root.allowed(path).join(", "));
-            if let Some(merged) = self.root.find_any(path, |endpoint| endpoint.path_layers > 0) {
+            if let Some(merged) = self.endpoint_for_405(&ctx.request, path) {
                 layers.to_mut().extend_from_slice(&merged.layers[..merged.path_layers]);
             }
         }
         let refusal = Refusal { error: Cell::new(Some(error)), allow };
         layers.handle(ctx, Next::new(&refusal)).await
+    }
+
+    /// The endpoint whose merged layers see a 405. A CORS preflight is for those of the route that it asks about.
+    fn endpoint_for_405(&self, request: &Request, path: &str) -> Option<&Endpoint<T>> {
+        if request.method() == Method::OPTIONS
+            && let Some(method) = request.header("access-control-request-method")
+            && let Ok(method) = method.parse()
+            && let Some(route) = self.root.find(&method, path, &mut false)
+        {
+            return Some(&route.handler);
+        }
+        self.root.find_any(path, |endpoint| endpoint.path_layers > 0)
     }
 }
 

@@ -38,16 +38,17 @@ impl<H> Node<H> {
         Self { routes: Vec::new(), literals: Vec::new(), params: Vec::new(), rest: None }
     }
 
-    /// Adds `route`, or describes its conflict with an earlier one.
-    pub(super) fn insert(&mut self, route: Route<H>) -> Result<(), String> {
+    /// Describes the conflict of `route` with one that is here, if it has any.
+    pub(super) fn check(&self, route: &Route<H>) -> Result<(), String> {
         let inside = |inner: &Route<H>, outer: &Route<H>| {
             format!("{inner} conflicts with {outer}, which takes every path under its prefix")
         };
         let mut node = self;
         for piece in &route.pattern.pieces {
-            node = node.child(piece);
+            let Some(child) = node.child(piece) else { return Ok(()) };
+            node = child;
             if let Some(outer) = node.subtree() {
-                return Err(inside(&route, outer));
+                return Err(inside(route, outer));
             }
         }
         if let Some(twin) = node.routes.iter().find(|other| other.scope == route.scope) {
@@ -56,13 +57,31 @@ impl<H> Node<H> {
         if route.scope == Scope::Subtree
             && let Some(inner) = node.routes().first()
         {
-            return Err(inside(inner, &route));
+            return Err(inside(inner, route));
         }
-        node.routes.push(route);
         Ok(())
     }
 
-    fn child(&mut self, piece: &Piece) -> &mut Self {
+    /// Adds a `route` that has been [checked](Self::check).
+    pub(super) fn insert(&mut self, route: Route<H>) {
+        let mut node = self;
+        for piece in &route.pattern.pieces {
+            node = node.child_or_insert(piece);
+        }
+        node.routes.push(route);
+    }
+
+    fn child(&self, piece: &Piece) -> Option<&Self> {
+        match piece {
+            Piece::Literal(text) => Some(&self.literals[self.literal(text, &mut false).ok()?].1),
+            Piece::Param(_, affixes) => {
+                self.params.iter().find(|(other, _)| other == affixes).map(|(_, child)| child)
+            }
+            Piece::Rest(_) => self.rest.as_deref(),
+        }
+    }
+
+    fn child_or_insert(&mut self, piece: &Piece) -> &mut Self {
         match piece {
             Piece::Literal(text) => {
                 let at = self.literal(text, &mut false).unwrap_or_else(|at| {
