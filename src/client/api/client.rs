@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::client::attempt::Backend;
 use crate::client::balance::Failover;
 use crate::client::call::{Call, Limits, Target, WholeRequest, probe};
-use crate::client::exchange::Delivery;
+use crate::client::exchange::BodyMode;
 use crate::client::{Download, Error, Exchange, Stats, UpstreamLog};
 use crate::message::{Request, Response, Uri};
 
@@ -68,7 +68,7 @@ impl Client {
     /// After an error `response` is empty. A body that is cut short is always an error.
     pub async fn send(&self, request: &mut Request, response: &mut Response) -> Result<(), Error> {
         let mut call = self.start(request).inspect_err(|_| response.reset())?;
-        call.run(&mut WholeRequest::new(request, response, Delivery::Buffered)).await?;
+        call.run(&mut WholeRequest::new(request, response, BodyMode::Buffered)).await?;
         call.succeed(request, response);
         Ok(())
     }
@@ -84,7 +84,7 @@ impl Client {
         response: &mut Response,
     ) -> Result<Download, Error> {
         let mut call = self.start(request).inspect_err(|_| response.reset())?;
-        let lease = call.run(&mut WholeRequest::new(request, response, Delivery::Streamed)).await?;
+        let lease = call.run(&mut WholeRequest::new(request, response, BodyMode::Streamed)).await?;
         Ok(Download::after(call, lease, request, response))
     }
 

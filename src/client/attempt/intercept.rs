@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use tokio::time::Instant;
 
-use super::state::CallState;
+use super::state::AttemptState;
 use crate::client::cross_origin::HarmlessFields;
 use crate::client::{Error, Phase};
 use crate::message::{Body, Headers, Request, Response, Uri};
@@ -73,7 +73,7 @@ pub type Intercepted<'a> = Pin<Box<dyn Future<Output = Result<(), Error>> + Send
 /// The attempt that an [`Interceptor`] stands in front of.
 pub struct Attempt<'a, 'call> {
     inner: &'a [Box<dyn Interceptor>],
-    call: &'a mut CallState<'call>,
+    call: &'a mut AttemptState<'call>,
     report: &'a Mutex<Report>,
     /// The fields that the interceptors mean for this attempt's origin.
     kept: HarmlessFields,
@@ -179,7 +179,7 @@ impl fmt::Debug for Attempt<'_, '_> {
 /// Makes one attempt, through `interceptors`.
 pub(in crate::client) async fn through_interceptors(
     interceptors: &[Box<dyn Interceptor>],
-    call: &mut CallState<'_>,
+    call: &mut AttemptState<'_>,
     request: &mut Request,
     response: &mut Response,
 ) -> Result<(), Error> {

@@ -12,4 +12,4 @@ pub(super) use self::intercept::through_interceptors;
 pub use self::intercept::{Attempt, Intercepted, Interceptor};
 pub(super) use self::replay::Replay;
 pub(super) use self::retry::Retries;
-pub(super) use self::state::{CallState, store_cookies_and_decode};
+pub(super) use self::state::{AttemptState, store_cookies_and_decode};

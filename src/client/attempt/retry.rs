@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 
 use super::backend::RetryPolicy;
-use super::state::{CallState, LastAttempt};
+use super::state::{AttemptState, LastAttempt};
 use crate::client::{Error, ErrorKind};
 use crate::message::{Request, Response};
 use crate::transport::deadline_after;
@@ -34,7 +34,7 @@ impl Retries {
     pub(in crate::client) fn after_failure(
         &mut self,
         policy: Option<&RetryPolicy>,
-        state: &mut CallState<'_>,
+        state: &mut AttemptState<'_>,
         request: &Request,
         error: Error,
     ) -> Result<Duration, Error> {
@@ -64,7 +64,7 @@ impl Retries {
     pub(in crate::client) fn after_response(
         &mut self,
         policy: &RetryPolicy,
-        state: &mut CallState<'_>,
+        state: &mut AttemptState<'_>,
         request: &Request,
         response: &Response,
     ) -> Option<Duration> {

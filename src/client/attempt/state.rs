@@ -11,8 +11,8 @@ use crate::client::Error;
 use crate::client::connector::Leased;
 use crate::client::connector::{Connector, check_time};
 use crate::client::destination::Key;
-use crate::client::exchange::Delivery;
-use crate::client::exchange::head::{self, Route};
+use crate::client::exchange::BodyMode;
+use crate::client::exchange::head::{self, HeadContext};
 use crate::client::pool::Lease;
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, TimeLimit};
@@ -23,10 +23,11 @@ use crate::wire::{BodyEncoder, Framing};
 /// The longest body of an unwanted response that is read to keep its connection.
 const MAX_DISCARDED: u64 = 64 * 1024;
 
-pub(in crate::client) struct CallState<'a> {
+/// What the attempts on one backend share. It is made anew for each upstream.
+pub(in crate::client) struct AttemptState<'a> {
     connector: &'a Arc<Connector>,
     pub(in crate::client) deadline: Deadline<'a>,
-    delivery: Delivery,
+    body_mode: BodyMode,
     /// Whether a redirect has led away from the origin that the caller named.
     is_cross_origin: bool,
     /// Whether the method that an interceptor sent is idempotent. `None` without interceptors.
@@ -58,18 +59,18 @@ enum Held {
     Used(Leased),
 }
 
-impl<'a> CallState<'a> {
+impl<'a> AttemptState<'a> {
     #[inline]
     pub(in crate::client) fn new(
         connector: &'a Arc<Connector>,
         limit: &'a TimeLimit,
-        delivery: Delivery,
+        body_mode: BodyMode,
     ) -> Self {
         let deadline = Deadline::start(limit);
         Self {
             connector,
             deadline,
-            delivery,
+            body_mode,
             is_cross_origin: false,
             is_idempotent: None,
             was_taken_back: false,
@@ -95,7 +96,7 @@ impl<'a> CallState<'a> {
         let is_repeatable = settings.retries_safe_requests
             && request.method().is_safe()
             && framing == Framing::None;
-        let delivery = self.delivery;
+        let body_mode = self.body_mode;
         let (exchange, deadline) = self.begin(request, key, framing, is_repeatable).await?;
         match request.try_body() {
             Some([]) if framing != Framing::Chunked => exchange.end_request(),
@@ -107,16 +108,17 @@ impl<'a> CallState<'a> {
             _ => upload::send(exchange, request, framing, response, deadline, settings).await?,
         }
         poll_fn(|cx| {
-            exchange
-                .poll_response(cx, response, delivery, |cx, io, timer| deadline.poll(cx, io, timer))
+            exchange.poll_response(cx, response, body_mode, |cx, io, timer| {
+                deadline.poll(cx, io, timer)
+            })
         })
         .await?;
 
         if settings.has_extras {
-            store_cookies_and_decode(request, response, delivery, settings)
+            store_cookies_and_decode(request, response, body_mode, settings)
                 .map_err(|it| exchange.label(it))?;
         }
-        if delivery == Delivery::Buffered
+        if body_mode == BodyMode::Buffered
             && let Some(lease) = self.take_lease()
         {
             connector.release(lease, || self.deadline.now());
@@ -197,14 +199,14 @@ impl<'a> CallState<'a> {
         let settings = &self.connector.settings;
         let key = settings.key(request.uri())?;
         let framing = head::framing(request, settings).map_err(|error| error.at(key))?;
-        let mut route =
-            Route { address: 0, forwarded: None, is_cross_origin: self.is_cross_origin };
+        let mut context =
+            HeadContext { address: 0, forwarded: None, is_cross_origin: self.is_cross_origin };
         if settings.fixed.as_ref().is_some_and(|fixed| fixed.has_several()) {
             let lease = self.renew(as_sent, key).await?;
-            route.address = lease.address();
+            context.address = lease.address();
             self.lease = Held::Reserved(lease);
         }
-        Ok(head::fields(as_sent, framing, route, settings))
+        Ok(head::fields(as_sent, framing, context, settings))
     }
 
     /// Notes that the next request goes to another origin than the caller named.
@@ -256,7 +258,7 @@ impl<'a> CallState<'a> {
         let Some(mut exchange) = self.take_lease() else { return };
         if exchange.remaining().is_none_or(|left| left <= MAX_DISCARDED) {
             now_or_never(poll_fn(|cx| {
-                exchange.poll_response(cx, response, Delivery::Buffered, |_, _, _| Poll::Pending)
+                exchange.poll_response(cx, response, BodyMode::Buffered, |_, _, _| Poll::Pending)
             }));
         }
         self.connector.release(exchange, || self.deadline.now());
@@ -289,7 +291,7 @@ impl<'a> CallState<'a> {
     }
 }
 
-impl Drop for CallState<'_> {
+impl Drop for AttemptState<'_> {
     #[inline]
     fn drop(&mut self) {
         self.drop_lease();
@@ -310,12 +312,12 @@ impl Held {
 pub(in crate::client) fn store_cookies_and_decode(
     request: &Request,
     response: &mut Response,
-    delivery: Delivery,
+    body_mode: BodyMode,
     settings: &Settings,
 ) -> Result<(), Error> {
     settings.store_cookies(request, response);
-    match delivery {
-        Delivery::Buffered if settings.decompress => {
+    match body_mode {
+        BodyMode::Buffered if settings.decompress => {
             response.decompress(settings.read.max_body_size).map_err(Error::undecodable)
         }
         _ => Ok(()),

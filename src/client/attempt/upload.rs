@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt as _};
 
 use super::replay::Replay;
 use crate::client::connector::Leased;
-use crate::client::exchange::{Delivery, Step};
+use crate::client::exchange::{BodyMode, Step};
 use crate::client::settings::Settings;
 use crate::client::time::{Deadline, Stall, TimeLimit};
 use crate::client::{Error, ErrorKind, Phase};
@@ -99,7 +99,7 @@ impl Sink<'_> {
             None => {}
         }
         poll_fn(|cx| {
-            self.exchange.poll_response(cx, self.response, Delivery::Streamed, |cx, io, timer| {
+            self.exchange.poll_response(cx, self.response, BodyMode::Streamed, |cx, io, timer| {
                 self.stall.poll(cx, io, timer, limit)
             })
         })
@@ -110,7 +110,7 @@ impl Sink<'_> {
     fn drive(&mut self, cx: &mut Context<'_>, step: Step<'_>) -> Poll<io::Result<usize>> {
         use io::ErrorKind::ConnectionAborted;
         if let Err(failure) =
-            self.exchange.read_early_response(cx, self.response, Delivery::Buffered)
+            self.exchange.read_early_response(cx, self.response, BodyMode::Buffered)
         {
             self.failure = Some(failure);
             return Poll::Ready(Err(ConnectionAborted.into()));

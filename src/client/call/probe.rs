@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::attempts::{Call, Limits};
+use super::run::{Call, Limits};
 use super::whole::WholeRequest;
 use crate::client::attempt::Backend;
 use crate::client::balance::{Balancer, HealthRules, MemberSet, Probe};
-use crate::client::exchange::Delivery;
+use crate::client::exchange::BodyMode;
 use crate::message::{Request, Response};
 use crate::transport::{deadline_after, timeout_at};
 
@@ -66,7 +66,7 @@ async fn run(task: Running, members: Weak<MemberSet>, rules: HealthRules) {
 
 async fn passes(backend: &Arc<Backend>, mut request: Request) -> bool {
     let mut response = Response::new();
-    let mut transfer = WholeRequest::new(&mut request, &mut response, Delivery::Buffered);
+    let mut transfer = WholeRequest::new(&mut request, &mut response, BodyMode::Buffered);
     let is_answered = Call::direct(backend, Limits::default()).run(&mut transfer).await.is_ok();
     is_answered && response.status().as_u16() < 400
 }

@@ -2,8 +2,8 @@
 
 use http::Method;
 
-use super::attempts::Next;
-use crate::client::attempt::CallState;
+use super::run::Next;
+use crate::client::attempt::AttemptState;
 use crate::client::cross_origin::is_about_body;
 use crate::client::destination::Key;
 use crate::client::settings::Settings;
@@ -65,7 +65,7 @@ impl Redirects {
     /// Makes the request that `response` asks for. If that is the last response, it gets its URL.
     pub(super) fn follow(
         &mut self,
-        state: &mut CallState<'_>,
+        state: &mut AttemptState<'_>,
         response: &mut Response,
     ) -> Result<Next, Error> {
         // An interceptor has sent the request elsewhere.

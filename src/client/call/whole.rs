@@ -1,17 +1,17 @@
 //! A request that brings its whole body, as `send` and `send_streaming` take it.
 
-use super::attempts::{Limits, Next, Transfer};
 use super::redirect::{self, Redirects};
+use super::run::{Limits, Next, Transfer};
 use crate::client::Error;
-use crate::client::attempt::{CallState, Policy, Retries, through_interceptors};
-use crate::client::exchange::Delivery;
+use crate::client::attempt::{AttemptState, Policy, Retries, through_interceptors};
+use crate::client::exchange::BodyMode;
 use crate::message::{Request, Response};
 
 /// Each attempt sends all of the request, and ends with the response.
 pub(in crate::client) struct WholeRequest<'a> {
     request: &'a mut Request,
     response: &'a mut Response,
-    delivery: Delivery,
+    body_mode: BodyMode,
     /// Once a redirect has been followed. It has the request that is sent from then on.
     redirects: Option<Box<Redirects>>,
 }
@@ -21,16 +21,16 @@ impl<'a> WholeRequest<'a> {
     pub(in crate::client) fn new(
         request: &'a mut Request,
         response: &'a mut Response,
-        delivery: Delivery,
+        body_mode: BodyMode,
     ) -> Self {
-        Self { request, response, delivery, redirects: None }
+        Self { request, response, body_mode, redirects: None }
     }
 
     /// For a response that may not be the last.
     #[cold]
     fn retry_or_follow(
         &mut self,
-        state: &mut CallState<'_>,
+        state: &mut AttemptState<'_>,
         policy: &Policy,
         max_redirects: usize,
         retries: &mut Retries,
@@ -57,8 +57,8 @@ impl<'a> WholeRequest<'a> {
 
 impl Transfer for WholeRequest<'_> {
     #[inline]
-    fn delivery(&self) -> Delivery {
-        self.delivery
+    fn body_mode(&self) -> BodyMode {
+        self.body_mode
     }
 
     fn is_retried(&self) -> bool {
@@ -70,7 +70,11 @@ impl Transfer for WholeRequest<'_> {
     }
 
     #[inline]
-    async fn attempt(&mut self, state: &mut CallState<'_>, policy: &Policy) -> Result<(), Error> {
+    async fn attempt(
+        &mut self,
+        state: &mut AttemptState<'_>,
+        policy: &Policy,
+    ) -> Result<(), Error> {
         let request = match &mut self.redirects {
             Some(redirects) => &mut redirects.request,
             None => &mut *self.request,
@@ -84,7 +88,7 @@ impl Transfer for WholeRequest<'_> {
     #[inline]
     fn next(
         &mut self,
-        state: &mut CallState<'_>,
+        state: &mut AttemptState<'_>,
         policy: &Policy,
         limits: &Limits,
         retries: &mut Retries,

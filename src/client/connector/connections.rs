@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::leased::Leased;
 use crate::client::destination::{FixedHost, Key};
 use crate::client::dial::{DialCounts, Dialer, Dialled, Protocols, Target};
-use crate::client::exchange::{Delivery, Http1};
+use crate::client::exchange::{BodyMode, Http1};
 use crate::client::pool::{Lease, Origin, Pool};
 use crate::client::settings::Settings;
 use crate::client::time::Deadline;
@@ -236,7 +236,7 @@ pub(in crate::client) fn check_time(
 async fn discard_response(exchange: &mut Http1) -> Result<(), Error> {
     let mut response = Response::new();
     poll_fn(|cx| {
-        exchange.poll_response(cx, &mut response, Delivery::Streamed, |_, _, _| Poll::Pending)
+        exchange.poll_response(cx, &mut response, BodyMode::Streamed, |_, _, _| Poll::Pending)
     })
     .await?;
     let (body, trailers) = response.content_mut();

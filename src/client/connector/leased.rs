@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use crate::client::Error;
 #[cfg(feature = "http2")]
 use crate::client::exchange::http2::Http2Stream;
-use crate::client::exchange::{Delivery, Http1, Step, Timeout, Written, head};
+use crate::client::exchange::{BodyMode, Http1, Step, Timeout, Written, head};
 use crate::client::pool::Lease;
 use crate::client::settings::Settings;
 use crate::message::{Headers, Request, Response};
@@ -58,7 +58,7 @@ impl Leased {
             self: &mut Self,
             cx: &mut Context<'_>,
             response: &mut Response,
-            delivery: Delivery,
+            body_mode: BodyMode,
             timeout: impl Timeout
         ) -> Poll<Result<(), Error>>;
         fn poll_body(
@@ -71,7 +71,7 @@ impl Leased {
             self: &mut Self,
             cx: &mut Context<'_>,
             response: &mut Response,
-            delivery: Delivery
+            body_mode: BodyMode
         ) -> Result<(), Error>;
 
         fn is_request_stopped(self: &Self) -> bool;
@@ -99,10 +99,10 @@ impl Leased {
     ) -> Result<(), Unfit> {
         match self {
             Self::Connection(lease) => {
-                let (exchange, route) = lease.route(is_cross_origin);
+                let (exchange, context) = lease.for_head(is_cross_origin);
                 let known = request.headers().known();
                 exchange.begin(request.method(), head::is_last(request, known));
-                head::write(exchange.output(), request, known, framing, route, settings);
+                head::write(exchange.output(), request, known, framing, context, settings);
                 Ok(())
             }
             #[cfg(feature = "http2")]

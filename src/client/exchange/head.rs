@@ -58,11 +58,11 @@ pub(in crate::client) fn open_framing(
 pub(in crate::client) fn fields(
     request: &Request,
     framing: Framing,
-    route: Route<'_>,
+    context: HeadContext<'_>,
     settings: &Settings,
 ) -> Headers {
     let mut head = Vec::new();
-    write(&mut head, request, request.headers().known(), framing, route, settings);
+    write(&mut head, request, request.headers().known(), framing, context, settings);
     field_lines(&head).collect()
 }
 
@@ -80,7 +80,7 @@ pub(in crate::client) fn field_lines(head: &[u8]) -> impl Iterator<Item = (&[u8]
 
 /// What a head depends on in the connection that carries it.
 #[derive(Clone, Copy)]
-pub(in crate::client) struct Route<'a> {
+pub(in crate::client) struct HeadContext<'a> {
     /// Which of a fixed host's addresses it leads to.
     pub(in crate::client) address: usize,
     /// The field lines for the proxy, if the connection leads to one that forwards requests.
@@ -96,25 +96,25 @@ pub(in crate::client) fn write(
     request: &Request,
     known: Known,
     framing: Framing,
-    route: Route<'_>,
+    context: HeadContext<'_>,
     settings: &Settings,
 ) {
     let uri = request.uri();
-    let target = if route.forwarded.is_some() || *request.method() == Method::CONNECT {
-        proxy_target(request, route, settings)
+    let target = if context.forwarded.is_some() || *request.method() == Method::CONNECT {
+        proxy_target(request, context, settings)
     } else {
         Target::Origin(uri.target())
     };
     encode::request_line(out, request.method(), target, request.version());
 
-    let for_proxy = route.forwarded.unwrap_or_default();
+    let for_proxy = context.forwarded.unwrap_or_default();
     if settings.verbatim_headers {
         request.headers().encode(out, Known::NONE);
         return encode::end_head(out, for_proxy, Framing::None);
     }
     let mut skip = Known::FRAMING;
     if !known.has(Known::HOST) || (uri.authority().is_some() && !settings.use_host_header) {
-        let fixed = || Some(settings.fixed.as_ref()?.host(route.address));
+        let fixed = || Some(settings.fixed.as_ref()?.host(context.address));
         encode::host(out, uri.authority().or_else(fixed).unwrap_or_default());
         skip = skip | Known::HOST;
     }
@@ -126,7 +126,7 @@ pub(in crate::client) fn write(
         request.headers().encode(out, skip);
     }
     if settings.has_extras || uri.credentials().is_some() {
-        write_extras(out, start, request, route, settings);
+        write_extras(out, start, request, context, settings);
     }
     if framing.has_content() {
         let has_type = (known | settings.default_headers.known()).has(Known::CONTENT_TYPE);
@@ -149,9 +149,13 @@ pub(in crate::client) fn is_last(request: &Request, known: Known) -> bool {
 
 /// The target of a CONNECT, or of a request that a proxy forwards.
 #[cold]
-fn proxy_target<'a>(request: &'a Request, route: Route<'_>, settings: &'a Settings) -> Target<'a> {
+fn proxy_target<'a>(
+    request: &'a Request,
+    context: HeadContext<'_>,
+    settings: &'a Settings,
+) -> Target<'a> {
     let uri = request.uri();
-    let address = route.address;
+    let address = context.address;
     let own = uri.authority().map(|authority| (authority, uri.port_or_default()));
     let fixed = settings.fixed.as_ref().map(|it| (it.host(address), it.port(address)));
     if *request.method() == Method::CONNECT {
@@ -169,7 +173,7 @@ fn write_extras(
     out: &mut Vec<u8>,
     start: usize,
     request: &Request,
-    route: Route<'_>,
+    context: HeadContext<'_>,
     settings: &Settings,
 ) {
     let headers = request.headers();
@@ -178,7 +182,7 @@ fn write_extras(
         write_basic_field(out, "Authorization", user, password);
     }
     for (name, value) in settings.default_headers.iter() {
-        let is_withheld = (route.is_cross_origin && !settings.harmless_fields.include(name))
+        let is_withheld = (context.is_cross_origin && !settings.harmless_fields.include(name))
             || (credentials.is_some() && name.eq_ignore_ascii_case("authorization"));
         if !is_withheld && !headers.contains(name) {
             encode::field(out, name.as_bytes(), value);
@@ -189,7 +193,7 @@ fn write_extras(
     if !is_set("accept-encoding") && !is_set("range") {
         out.extend_from_slice(&settings.accept_encoding_line);
     }
-    if !route.is_cross_origin && needs_trace(request, settings) {
+    if !context.is_cross_origin && needs_trace(request, settings) {
         Trace::pass_on(|name, value| encode::field(out, name.as_bytes(), value.as_bytes()));
     }
     #[cfg(feature = "cookie-jar")]

@@ -12,7 +12,7 @@ use http::{Method, StatusCode};
 use tokio::io::AsyncWriteExt as _;
 use tokio::time::Instant;
 
-use super::step::{Delivery, Step, Timeout, Written};
+use super::step::{BodyMode, Step, Timeout, Written};
 use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error, ErrorKind, Phase, auth};
 use crate::message::{Headers, Response, Timings, end_body};
@@ -288,16 +288,16 @@ impl Http1 {
 
 /// Reading the response.
 impl Http1 {
-    /// Finishes sending what is queued, and reads as much into `response` as `delivery` says.
+    /// Finishes sending what is queued, and reads as much into `response` as `body_mode` says.
     #[inline]
     pub(in crate::client) fn poll_response(
         &mut self,
         cx: &mut Context<'_>,
         response: &mut Response,
-        delivery: Delivery,
+        body_mode: BodyMode,
         timeout: impl Timeout,
     ) -> Poll<Result<(), Error>> {
-        self.poll_read(cx, timeout, |this, cx| this.read_response(cx, response, delivery))
+        self.poll_read(cx, timeout, |this, cx| this.read_response(cx, response, body_mode))
     }
 
     /// Appends the next bytes of a streamed body, and at its end the trailers. Zero means that it
@@ -330,14 +330,14 @@ impl Http1 {
         &mut self,
         cx: &mut Context<'_>,
         response: &mut Response,
-        delivery: Delivery,
+        body_mode: BodyMode,
     ) -> Result<(), Error> {
         self.io.borrow_buffers();
         // The body of a refusal can wait, since nothing more is going to be written.
-        if self.read_response(cx, response, Delivery::Streamed)?.is_ready()
+        if self.read_response(cx, response, BodyMode::Streamed)?.is_ready()
             && !self.is_request_stopped()
         {
-            _ = self.read_response(cx, response, delivery)?;
+            _ = self.read_response(cx, response, body_mode)?;
         }
         Ok(())
     }
@@ -365,14 +365,14 @@ impl Http1 {
         &mut self,
         cx: &mut Context<'_>,
         response: &mut Response,
-        delivery: Delivery,
+        body_mode: BodyMode,
     ) -> Poll<Result<(), Error>> {
         if self.after().is_none() {
             ready!(self.read_head(cx, response))?;
         }
         let limit = self.settings.max_body_size;
         let mut polled = Poll::Ready(());
-        while delivery == Delivery::Buffered && !self.reader.is_done() && polled.is_ready() {
+        while body_mode == BodyMode::Buffered && !self.reader.is_done() && polled.is_ready() {
             let content = response.content_mut();
             polled = self.read_body(cx, content, limit)?.map(drop);
         }

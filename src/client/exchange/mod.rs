@@ -11,4 +11,4 @@ pub(super) mod http2;
 mod step;
 
 pub(super) use self::http1::Http1;
-pub(super) use self::step::{Delivery, Step, Timeout, Written};
+pub(super) use self::step::{BodyMode, Step, Timeout, Written};

@@ -18,7 +18,7 @@ impl<F: FnOnce(&mut Context<'_>, Activity<'_>, &mut Timer) -> Poll<()>> Timeout 
 
 /// What becomes of the response's body.
 #[derive(Clone, Copy, Eq, PartialEq)]
-pub(in crate::client) enum Delivery {
+pub(in crate::client) enum BodyMode {
     /// It is read into the response.
     Buffered,
     /// It stays on the connection.

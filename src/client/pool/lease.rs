@@ -17,7 +17,7 @@ use super::socket;
 use crate::client::auth::{KeepsLogins, Session};
 use crate::client::dial::{DialShare, Dialled, Hop};
 use crate::client::exchange::Http1;
-use crate::client::exchange::head::Route;
+use crate::client::exchange::head::HeadContext;
 use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error};
 use crate::message::Request;
@@ -137,12 +137,15 @@ impl Lease {
 
     /// The exchange, and what a head depends on in this connection.
     #[inline]
-    pub(in crate::client) fn route(&mut self, is_cross_origin: bool) -> (&mut Http1, Route<'_>) {
+    pub(in crate::client) fn for_head(
+        &mut self,
+        is_cross_origin: bool,
+    ) -> (&mut Http1, HeadContext<'_>) {
         let forwarded = match &self.origin.proxy {
             Ok(Some(hop)) if self.is_forwarded => hop.forwards(&self.origin.destination),
             _ => None,
         };
-        (&mut self.exchange, Route { address: self.address, forwarded, is_cross_origin })
+        (&mut self.exchange, HeadContext { address: self.address, forwarded, is_cross_origin })
     }
 
     pub(in crate::client) fn address(&self) -> usize {

@@ -10,7 +10,7 @@ use super::opening::{OpenCall, Resending};
 use crate::client::call::Call;
 use crate::client::connector::Connector;
 use crate::client::connector::Leased;
-use crate::client::exchange::{Delivery, Step};
+use crate::client::exchange::{BodyMode, Step};
 use crate::client::settings::Settings;
 use crate::client::time::{Stall, TimeLimit};
 use crate::client::{Error, Phase};
@@ -146,7 +146,7 @@ impl Duplex {
         let limit = if is_untimed { self.limit.with_timeout(Duration::MAX) } else { self.limit };
         let polled = self.poll_reading(cx, |cx, exchange, stall| {
             stall.await_answer_to(exchange.http1().map_or(0, |it| it.unanswered_len()));
-            exchange.poll_response(cx, response, Delivery::Streamed, |cx, io, timer| {
+            exchange.poll_response(cx, response, BodyMode::Streamed, |cx, io, timer| {
                 stall.poll(cx, io, timer, limit)
             })
         });
@@ -313,7 +313,7 @@ impl Duplex {
             && let Err(error) = exchange.read_early_response(
                 cx,
                 self.early.get_or_insert_default(),
-                Delivery::Streamed,
+                BodyMode::Streamed,
             )
             && !self.begin_resending(cx, &error)
         {

@@ -12,11 +12,11 @@ use std::task::{Context, Poll, Waker};
 use http::StatusCode;
 
 use crate::client::Error;
-use crate::client::attempt::{CallState, Policy, Replay};
+use crate::client::attempt::{AttemptState, Policy, Replay};
 use crate::client::balance::Choice;
 use crate::client::call::{Call, Transfer};
 use crate::client::connector::Leased;
-use crate::client::exchange::{Delivery, Step, head};
+use crate::client::exchange::{BodyMode, Step, head};
 use crate::message::{Headers, Request, Response};
 use crate::spares::Spares;
 use crate::sync::WakerSet;
@@ -57,8 +57,8 @@ impl<'a> Opening<'a> {
 }
 
 impl Transfer for Opening<'_> {
-    fn delivery(&self) -> Delivery {
-        Delivery::Streamed
+    fn body_mode(&self) -> BodyMode {
+        BodyMode::Streamed
     }
 
     fn is_retried(&self) -> bool {
@@ -69,7 +69,7 @@ impl Transfer for Opening<'_> {
         self.request
     }
 
-    async fn attempt(&mut self, state: &mut CallState<'_>, _: &Policy) -> Result<(), Error> {
+    async fn attempt(&mut self, state: &mut AttemptState<'_>, _: &Policy) -> Result<(), Error> {
         if let Some((lease, error)) = self.failed.take() {
             state.take_back(lease);
             return Err(error);

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::queue::Queue;
 use crate::client::connector::Connector;
 use crate::client::connector::Leased;
-use crate::client::exchange::{Delivery, Http1, head};
+use crate::client::exchange::{BodyMode, Http1, head};
 use crate::client::pool::Lease;
 use crate::client::time::{Deadline, TimeLimit};
 use crate::client::{Error, ErrorKind, Phase};
@@ -148,7 +148,7 @@ impl<'a> Batch<'a> {
         let retires = self.lease.retires();
         let mut has_unsent = false;
         let exchange = &mut self.lease.exchange;
-        let polled = exchange.poll_response(cx, response, Delivery::Buffered, |cx, io, timer| {
+        let polled = exchange.poll_response(cx, response, BodyMode::Buffered, |cx, io, timer| {
             let waiting = queue.watch(cx);
             let since = self.progress.since(io.read);
             has_unsent = waiting.has_unsent;
@@ -171,7 +171,7 @@ impl<'a> Batch<'a> {
 
     /// Moves queued requests to the output.
     fn write(&mut self, cx: &mut Context<'_>) {
-        let (exchange, route) = self.lease.route(false);
+        let (exchange, context) = self.lease.for_head(false);
         exchange.try_flush(cx);
         if self.is_closing || !has_room(exchange) {
             return;
@@ -179,7 +179,7 @@ impl<'a> Batch<'a> {
         self.pipeline.queue.write_unsent(|request, framing| {
             let out = exchange.output();
             let known = request.headers().known();
-            head::write(out, request, known, framing, route, &self.pipeline.connector.settings);
+            head::write(out, request, known, framing, context, &self.pipeline.connector.settings);
             out.extend_from_slice(request.body());
             self.is_closing = head::is_last(request, known);
             !self.is_closing && has_room(exchange)

@@ -16,7 +16,7 @@ use self::queue::Queue;
 use super::host::HostClient;
 use crate::client::attempt::store_cookies_and_decode;
 use crate::client::connector::Connector;
-use crate::client::exchange::{Delivery, head};
+use crate::client::exchange::{BodyMode, head};
 use crate::client::time::TimeLimit;
 use crate::client::{Error, Phase};
 use crate::message::{Request, Response};
@@ -123,7 +123,7 @@ impl PipelineClient {
             Some(call) => call.timed_out(),
             None => Error::timeout(Phase::Queue),
         })??;
-        store_cookies_and_decode(request, response, Delivery::Buffered, settings)
+        store_cookies_and_decode(request, response, BodyMode::Buffered, settings)
     }
 
     /// This client, with another timeout for each call. See [`Client::with_timeout`](crate::Client::with_timeout).

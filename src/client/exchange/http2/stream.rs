@@ -13,8 +13,8 @@ use super::fields::{Head, Unfit, check_trailers_size};
 use super::responses::{StreamData, Waiter};
 use super::trial::is_rejecting_code;
 use crate::budget::SMALL;
-use crate::client::exchange::head::{self, Route};
-use crate::client::exchange::step::{Delivery, Step, Timeout, Written};
+use crate::client::exchange::head::{self, HeadContext};
+use crate::client::exchange::step::{BodyMode, Step, Timeout, Written};
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Request, Response, Timings, check_trailers};
@@ -104,8 +104,8 @@ impl Http2Stream {
             return Err(Unfit::NeedsHttp1);
         }
         let mut text = spare_buffers::take();
-        let route = Route { address: connection.address, forwarded: None, is_cross_origin };
-        head::write(&mut text, request, request.headers().known(), framing, route, settings);
+        let context = HeadContext { address: connection.address, forwarded: None, is_cross_origin };
+        head::write(&mut text, request, request.headers().known(), framing, context, settings);
         let head = Head { request, scheme: connection.destination.scheme(), text: &text };
         let begun = connection.with(|state| {
             let untried = head.check_size(state, &connection.learned, settings)?;
@@ -224,17 +224,17 @@ impl Http2Stream {
 
 /// Reading the response.
 impl Http2Stream {
-    /// Reads as much into `response` as `delivery` says.
+    /// Reads as much into `response` as `body_mode` says.
     #[inline]
     pub(in crate::client) fn poll_response(
         &mut self,
         cx: &mut Context<'_>,
         response: &mut Response,
-        delivery: Delivery,
+        body_mode: BodyMode,
         timeout: impl Timeout,
     ) -> Poll<Result<(), Error>> {
         self.poll_read(cx, timeout, |exchange, state, connection| {
-            exchange.read_response(state, connection, response, delivery)
+            exchange.read_response(state, connection, response, body_mode)
         })
     }
 
@@ -259,15 +259,15 @@ impl Http2Stream {
         &mut self,
         cx: &mut Context<'_>,
         response: &mut Response,
-        delivery: Delivery,
+        body_mode: BodyMode,
     ) -> Result<(), Error> {
         let Self { connection, exchange } = self;
         let read = connection.with(|state| {
             state.endpoint[exchange.key].user.writer.register(cx);
-            match exchange.read_response(state, connection, response, Delivery::Streamed) {
+            match exchange.read_response(state, connection, response, BodyMode::Streamed) {
                 // The body of a refusal can wait, since nothing more is going to be written.
                 Poll::Ready(Ok(())) if exchange.writing != Writing::Stopped => {
-                    exchange.read_response(state, connection, response, delivery)
+                    exchange.read_response(state, connection, response, body_mode)
                 }
                 read => read,
             }
@@ -417,21 +417,21 @@ impl StreamState {
         state: &mut State,
         connection: &Connection,
         response: &mut Response,
-        delivery: Delivery,
+        body_mode: BodyMode,
     ) -> Poll<Result<(), Error>> {
         if self.reading == Reading::Head {
             std::task::ready!(self.read_head(state, connection, response))?;
         }
         let inbox = &state.endpoint[self.key].inbox;
         let limit = connection.settings.max_body_size;
-        if delivery == Delivery::Buffered && inbox.least_len() > limit {
+        if body_mode == BodyMode::Buffered && inbox.least_len() > limit {
             return Poll::Ready(Err(Error::from_io(
                 Phase::Body,
                 ProtocolError::BodyTooLarge { limit }.into(),
             )));
         }
         while self.reading == Reading::Body
-            && (delivery == Delivery::Buffered || state.endpoint[self.key].inbox.is_done())
+            && (body_mode == BodyMode::Buffered || state.endpoint[self.key].inbox.is_done())
         {
             let content = response.content_mut();
             std::task::ready!(self.read_body(state, content, usize::MAX))?;

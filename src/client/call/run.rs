@@ -19,10 +19,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::client::Error;
-use crate::client::attempt::{Backend, CallState, Policy, Retries};
+use crate::client::attempt::{AttemptState, Backend, Policy, Retries};
 use crate::client::balance::{Balancer, Choice, Failover, UpstreamLog};
 use crate::client::connector::Leased;
-use crate::client::exchange::Delivery;
+use crate::client::exchange::BodyMode;
 use crate::client::time::TimeLimit;
 use crate::message::{Request, Response};
 
@@ -47,7 +47,7 @@ pub(in crate::client) struct Limits {
 
 /// A request in one of the forms in which it can be sent.
 pub(in crate::client) trait Transfer {
-    fn delivery(&self) -> Delivery;
+    fn body_mode(&self) -> BodyMode;
 
     /// Whether the backend's rules for retrying apply. A request that an HTTP/2 server has refused unread
     /// is sent again in any case.
@@ -59,14 +59,14 @@ pub(in crate::client) trait Transfer {
     /// Makes one attempt.
     fn attempt(
         &mut self,
-        state: &mut CallState<'_>,
+        state: &mut AttemptState<'_>,
         policy: &Policy,
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// What follows an attempt that has not failed.
     fn next(
         &mut self,
-        _: &mut CallState<'_>,
+        _: &mut AttemptState<'_>,
         _: &Policy,
         _: &Limits,
         _: &mut Retries,
@@ -91,12 +91,13 @@ pub(in crate::client) enum Next {
 
 /// The state of one call between its attempts.
 pub(in crate::client) struct Call<'a> {
-    route: Route<'a>,
+    backends: Backends<'a>,
     limits: Limits,
     retries: Retries,
 }
 
-enum Route<'a> {
+/// The one backend of a call, or its way through a set of them.
+enum Backends<'a> {
     Direct(Cow<'a, Arc<Backend>>),
     Balanced(Failover<'a>),
 }
@@ -104,11 +105,15 @@ enum Route<'a> {
 impl<'a> Call<'a> {
     #[inline]
     pub(in crate::client) fn direct(backend: &'a Arc<Backend>, limits: Limits) -> Self {
-        Self { route: Route::Direct(Cow::Borrowed(backend)), limits, retries: Retries::default() }
+        Self {
+            backends: Backends::Direct(Cow::Borrowed(backend)),
+            limits,
+            retries: Retries::default(),
+        }
     }
 
     pub(in crate::client) fn balanced(failover: Failover<'a>, limits: Limits) -> Self {
-        Self { route: Route::Balanced(failover), limits, retries: Retries::default() }
+        Self { backends: Backends::Balanced(failover), limits, retries: Retries::default() }
     }
 
     /// Makes attempts until one is final. Returns its lease, unless the exchange is over.
@@ -120,9 +125,9 @@ impl<'a> Call<'a> {
         transfer: &mut impl Transfer,
     ) -> Result<Option<Leased>, Error> {
         loop {
-            let Backend { connector, policy } = self.route.backend();
+            let Backend { connector, policy } = self.backends.current();
             let limit = self.limits.time(policy);
-            let mut state = CallState::new(connector, &limit, transfer.delivery());
+            let mut state = AttemptState::new(connector, &limit, transfer.body_mode());
             let error = loop {
                 let next = match transfer.attempt(&mut state, policy).await {
                     Ok(()) => transfer.next(&mut state, policy, &self.limits, &mut self.retries),
@@ -156,10 +161,10 @@ impl<'a> Call<'a> {
     fn fail_over(&mut self, request: &Request, error: Error) -> Result<(), Error> {
         let is_cut_off = self.time_limit().is_cut_off();
         self.retries = Retries::default();
-        match &mut self.route {
-            Route::Direct(_) => Err(error),
-            Route::Balanced(failover) if is_cut_off => Err(failover.fail(request, error)),
-            Route::Balanced(failover) => failover.fail_over(request, error),
+        match &mut self.backends {
+            Backends::Direct(_) => Err(error),
+            Backends::Balanced(failover) if is_cut_off => Err(failover.fail(request, error)),
+            Backends::Balanced(failover) => failover.fail_over(request, error),
         }
     }
 
@@ -171,32 +176,32 @@ impl<'a> Call<'a> {
         request: &Request,
         response: &Response,
     ) -> Option<Choice> {
-        match self.route {
-            Route::Direct(_) => None,
-            Route::Balanced(failover) => Some(failover.succeed(request, response)),
+        match self.backends {
+            Backends::Direct(_) => None,
+            Backends::Balanced(failover) => Some(failover.succeed(request, response)),
         }
     }
 
     /// Like [`Self::succeed`], for a response that says nothing of the upstream's health.
     pub(in crate::client) fn end_unreported(self) -> Option<Choice> {
-        match self.route {
-            Route::Direct(_) => None,
-            Route::Balanced(failover) => Some(failover.into_choice()),
+        match self.backends {
+            Backends::Direct(_) => None,
+            Backends::Balanced(failover) => Some(failover.into_choice()),
         }
     }
 
     /// Ends the call with an `error` that has come after [`Self::run`] returned.
     pub(in crate::client) fn fail(self, request: &Request, error: Error) -> Error {
         let error = error.sent(self.retries.was_received());
-        match self.route {
-            Route::Direct(_) => error,
-            Route::Balanced(mut failover) => failover.fail(request, error),
+        match self.backends {
+            Backends::Direct(_) => error,
+            Backends::Balanced(mut failover) => failover.fail(request, error),
         }
     }
 
     /// The backend of the last attempt.
     pub(in crate::client) fn backend(&self) -> &Backend {
-        self.route.backend()
+        self.backends.current()
     }
 
     pub(in crate::client) fn time_limit(&self) -> TimeLimit {
@@ -204,22 +209,22 @@ impl<'a> Call<'a> {
     }
 
     pub(in crate::client) fn is_balanced(&self) -> bool {
-        matches!(self.route, Route::Balanced(_))
+        matches!(self.backends, Backends::Balanced(_))
     }
 
     /// The same call, free to outlive its client.
     pub(in crate::client) fn into_owned(self) -> Call<'static> {
-        let route = match self.route {
-            Route::Direct(backend) => Route::Direct(Cow::Owned(backend.into_owned())),
-            Route::Balanced(failover) => Route::Balanced(failover.into_owned()),
+        let backends = match self.backends {
+            Backends::Direct(backend) => Backends::Direct(Cow::Owned(backend.into_owned())),
+            Backends::Balanced(failover) => Backends::Balanced(failover.into_owned()),
         };
-        Call { route, limits: self.limits, retries: self.retries }
+        Call { backends, limits: self.limits, retries: self.retries }
     }
 }
 
-impl Route<'_> {
+impl Backends<'_> {
     #[inline]
-    fn backend(&self) -> &Backend {
+    fn current(&self) -> &Backend {
         match self {
             Self::Direct(backend) => backend,
             Self::Balanced(failover) => failover.backend(),
