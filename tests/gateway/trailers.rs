@@ -96,3 +96,37 @@ mod tower {
         assert_eq!(whole.to_bytes(), "grpc-status=16 grpc-message= detail.bin=é ");
     }
 }
+
+/// Serves `handler`, whose body is `long` and not there at once, behind middleware that asks for chunks.
+async fn check_length_stays_undeclared(setup: Setup, handler: impl zerohttp::Handler, long: &str) {
+    let server = setup.serve_handler(handler.around(async |ctx, next| {
+        next.run(ctx).await?;
+        assert!(ctx.response.try_body().is_none() && ctx.response.body_len().is_some());
+        ctx.response.headers_mut().remove("content-length");
+        Ok(())
+    }));
+    let response = server.get("/").await;
+    assert_eq!(response.content_length(), None);
+    assert!(response.body() == long.as_bytes());
+}
+
+#[test]
+fn a_relayed_body_of_known_length_can_still_go_in_chunks() {
+    in_each_setup(async |setup| {
+        let long = prose(300_000);
+        let (client, _) = answering(|_| ok(&prose(300_000)));
+        check_length_stays_undeclared(setup, proxy_to(client), &long).await;
+
+        #[cfg(feature = "tower")]
+        {
+            let service = axum::Router::<()>::new().fallback(async || {
+                let pieces = [prose(100_000), prose(200_000)].map(Ok::<_, std::io::Error>);
+                let body = axum::body::Body::from_stream(futures_util::stream::iter(pieces));
+                ([("content-length", "300000")], body)
+            });
+            let handler = zerohttp::handlers::tower::ServiceHandler::new(service);
+            check_length_stays_undeclared(setup, handler, &(prose(100_000) + &prose(200_000)))
+                .await;
+        }
+    });
+}
