@@ -115,7 +115,7 @@ impl Protocol for AnyProtocol {
         dispatch!(self.send_interim(status, fields))
     }
 
-    #[inline]
+    #[inline(always)] // As a call it copies the head, which costs 2% over HTTP/2.
     fn send_head(&mut self, head: Head<'_>) {
         dispatch!(self.send_head(head))
     }

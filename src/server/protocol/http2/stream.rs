@@ -163,7 +163,7 @@ impl Protocol for Http2Stream {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_head(&mut self, Head { encoder, delivery, whole_body, .. }: Head<'_>) {
         self.is_success = encoder.status().is_success();
         // A handler that streams may yet set trailers.
