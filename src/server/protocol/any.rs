@@ -120,6 +120,7 @@ impl Protocol for AnyProtocol {
         dispatch!(self.send_head(head))
     }
 
+    #[inline]
     fn write(
         &mut self,
         cx: &mut Context<'_>,
@@ -133,6 +134,7 @@ impl Protocol for AnyProtocol {
         dispatch!(self.finish(body, trailers))
     }
 
+    #[inline]
     fn poll_flush(
         &mut self,
         cx: &mut Context<'_>,

@@ -393,6 +393,7 @@ impl Exchange {
 
 /// The response's body.
 impl Exchange {
+    #[inline]
     pub(super) fn check_in_body(&self) -> io::Result<()> {
         self.protocol.check()?;
         match self.writing {
@@ -471,6 +472,7 @@ impl Exchange {
     }
 
     /// Ready when there is room for a write.
+    #[inline]
     pub(super) fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // The write that follows may be on another task than the driver, which has to flush it.
         self.waiters.wake_driver();
@@ -482,6 +484,7 @@ impl Exchange {
         self.poll_output(cx, Flush::All)
     }
 
+    #[inline]
     fn poll_output(&mut self, cx: &mut Context<'_>, flush: Flush) -> Poll<io::Result<()>> {
         let flushed = self.protocol.poll_flush(cx, flush, self.limits.write_timeout);
         self.waiters.note_writer(cx, flushed.is_pending());

@@ -39,6 +39,7 @@ impl Waiters {
     }
 
     /// Notes whether the task of `cx` waits for the output to drain.
+    #[inline]
     pub(super) fn note_writer(&mut self, cx: &Context<'_>, is_waiting: bool) {
         if is_waiting {
             self.writer = Some(cx.waker().clone());
