@@ -272,7 +272,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for TlsStream<S> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let bytes = &bytes[..bytes.len().min(SLICE)];
+        // A slice of a body comes with its framing, whose last bytes are not worth a system call.
+        let bytes = if bytes.len() <= SLICE + 1024 { bytes } else { &bytes[..SLICE] };
         self.poll_write_with(cx, |session| session.write(bytes).map(|()| bytes.len()))
     }
 
