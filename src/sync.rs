@@ -144,7 +144,6 @@ impl WakerSet {
     }
 
     /// Whether it is as new: no task is in it, and it has no list.
-    #[inline]
     pub(crate) fn is_unused(&self) -> bool {
         matches!(self.0, Waiters::None)
     }

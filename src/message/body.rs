@@ -71,7 +71,6 @@ impl Body {
         }
     }
 
-    #[inline]
     pub(crate) fn is_buffer(&self) -> bool {
         matches!(self.source, Source::Buffer)
     }
@@ -270,13 +269,11 @@ impl Body {
         self.set_source(Source::Unread);
     }
 
-    #[inline]
     pub(crate) fn is_unread(&self) -> bool {
         matches!(self.source, Source::Unread)
     }
 
     /// The buffer, which has as much of an unread body as has arrived.
-    #[inline]
     pub(crate) fn buffered(&self) -> &Vec<u8> {
         &self.buffer
     }

@@ -91,7 +91,6 @@ impl<'a> ResponseEncoder<'a> {
     }
 
     #[cfg(feature = "http2")]
-    #[inline(always)]
     pub(crate) fn status(&self) -> StatusCode {
         self.status
     }

@@ -5,13 +5,11 @@ macro_rules! message_methods {
     ($message:ty) => {
         impl $message {
             /// The protocol version: HTTP/1.1, or HTTP/1.0 or HTTP/2 if it came in that.
-            #[inline]
             pub fn version(&self) -> http::Version {
                 self.parts.version
             }
 
             /// The header fields.
-            #[inline]
             pub fn headers(&self) -> &$crate::Headers {
                 &self.parts.headers
             }
@@ -307,13 +305,11 @@ macro_rules! message_methods {
         #[allow(dead_code, reason = "each side needs some of these for only one kind of message")]
         impl $message {
             /// Where the body is: in memory, in a source, or still on the connection.
-            #[inline]
             pub(crate) fn body_state(&self) -> &$crate::message::Body {
                 &self.parts.body
             }
 
             /// For moving the body, or its memory. What was parsed from its bytes stays as it is.
-            #[inline]
             pub(crate) fn body_state_mut(&mut self) -> &mut $crate::message::Body {
                 &mut self.parts.body
             }

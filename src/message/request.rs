@@ -58,7 +58,6 @@ impl Request {
     }
 
     /// The method.
-    #[inline]
     pub fn method(&self) -> &Method {
         &self.method
     }
@@ -76,7 +75,6 @@ impl Request {
     }
 
     /// The URI. On the server it has a scheme and a host only if the target had them.
-    #[inline]
     pub fn uri(&self) -> &Uri {
         &self.uri
     }
@@ -334,14 +332,12 @@ impl Request {
     }
 
     /// Every parameter of the route.
-    #[inline]
     pub fn params(&self) -> &PathParams {
         &self.route.params
     }
 
     /// The parameters, for a router to fill. To copy values from the path, move them out with
     /// [`std::mem::take`] meanwhile.
-    #[inline]
     pub fn params_mut(&mut self) -> &mut PathParams {
         &mut self.route.params
     }
@@ -361,7 +357,6 @@ impl Request {
     /// assert!(own.eq(["css", "site.css"]));
     /// # Ok::<(), zerohttp::UriError>(())
     /// ```
-    #[inline]
     pub fn mount_depth(&self) -> usize {
         self.route.mount_depth
     }
@@ -692,7 +687,6 @@ impl Request {
 /// Sending.
 impl Request {
     /// Whether a gateway is passing it on, so that it gains no `Content-Type` or `User-Agent`.
-    #[inline]
     pub(crate) fn is_relayed(&self) -> bool {
         self.parts.is_relayed
     }

@@ -47,7 +47,6 @@ impl Response {
     }
 
     /// The status code.
-    #[inline]
     pub fn status(&self) -> StatusCode {
         self.status
     }
@@ -266,7 +265,6 @@ impl Response {
         self.parts.body.buffer_mut()
     }
 
-    #[inline]
     fn parts_mut(&mut self) -> &mut Parts {
         &mut self.parts
     }

@@ -201,7 +201,6 @@ impl Subscription {
         Poll::Ready(Ok(Arc::clone(&backlog.messages[index as usize])))
     }
 
-    #[inline]
     pub(crate) fn advance(&mut self) {
         self.next += 1;
     }

@@ -354,13 +354,11 @@ impl BufferedIo {
 /// Counting bytes.
 impl BufferedIo {
     /// A count that grows whenever reading makes progress.
-    #[inline]
     pub(crate) fn bytes_read(&self) -> u64 {
         self.bytes_read
     }
 
     /// A count that grows whenever writing makes progress.
-    #[inline]
     pub(crate) fn bytes_written(&self) -> u64 {
         self.bytes_written
     }

@@ -81,7 +81,6 @@ impl PolledSocket {
         Ok((self.socket, self.kind))
     }
 
-    #[inline]
     pub(super) fn socket(&self) -> &Socket {
         &self.socket
     }

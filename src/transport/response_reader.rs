@@ -141,7 +141,6 @@ impl ResponseReader {
     }
 
     /// What will follow the response, once its head is there.
-    #[inline]
     pub(crate) fn after(&self) -> Option<AfterResponse> {
         self.after
     }

@@ -171,7 +171,6 @@ impl Settings {
         self
     }
 
-    #[inline]
     pub(crate) fn values(&self) -> &Values {
         &self.0
     }

@@ -56,7 +56,6 @@ impl<'a> WholeRequest<'a> {
 }
 
 impl Transfer for WholeRequest<'_> {
-    #[inline]
     fn body_mode(&self) -> BodyMode {
         self.body_mode
     }

@@ -75,12 +75,10 @@ impl Pattern {
         }
     }
 
-    #[inline]
     pub(super) fn as_str(&self) -> &str {
         &self.text
     }
 
-    #[inline]
     pub(super) fn has_params(&self) -> bool {
         self.named > 0
     }

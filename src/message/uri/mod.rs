@@ -76,7 +76,6 @@ impl Uri {
     }
 
     /// The port, if one was given.
-    #[inline]
     pub fn port(&self) -> Option<u16> {
         self.origin.port
     }

@@ -65,7 +65,6 @@ impl Peer {
         }
     }
 
-    #[inline]
     pub(crate) fn info(&self) -> &ConnectionInfo {
         &self.info
     }

@@ -40,7 +40,6 @@ impl ServerShared {
         Arc::new(Self { config, workers, budget, places, listeners: Mutex::new(Some(Vec::new())) })
     }
 
-    #[inline]
     pub(crate) fn config(&self) -> &Config {
         &self.config
     }
@@ -98,12 +97,10 @@ pub(crate) struct WorkerShared {
 }
 
 impl WorkerShared {
-    #[inline]
     pub(crate) fn counters(&self) -> &Counters {
         &self.counters
     }
 
-    #[inline]
     pub(crate) fn shutdown(&self) -> &Shutdown {
         &self.shutdown
     }

@@ -67,7 +67,6 @@ impl Worker {
         }
     }
 
-    #[inline]
     pub(crate) fn server(&self) -> &ServerShared {
         &self.server
     }
@@ -100,7 +99,6 @@ impl Worker {
         self.shared.shutdown()
     }
 
-    #[inline]
     pub(crate) fn clock(&self) -> &Clock {
         &self.clock
     }

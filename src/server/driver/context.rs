@@ -52,7 +52,6 @@ impl PooledContext {
         Box::new(Self { state, future: (handler.0)(ctx, Rc::clone(&outcome)), outcome })
     }
 
-    #[inline]
     pub(super) fn state(&self) -> &SharedState {
         &self.state
     }
@@ -86,7 +85,6 @@ impl ContextPool {
         Self { worker: Rc::new(worker), handler, spare }
     }
 
-    #[inline]
     pub(super) fn worker(&self) -> &Rc<Worker> {
         &self.worker
     }

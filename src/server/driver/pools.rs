@@ -29,7 +29,6 @@ impl Pools {
         self.contexts.worker()
     }
 
-    #[inline]
     pub(super) fn contexts(&self) -> &ContextPool {
         &self.contexts
     }

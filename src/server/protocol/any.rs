@@ -77,14 +77,12 @@ impl AnyProtocol {
     }
 
     /// For the driver of HTTP/1, which puts a connection here and takes it out again.
-    #[inline]
     pub(crate) fn http1(&mut self) -> &mut Http1Connection {
         &mut self.http1
     }
 
     /// For the driver of HTTP/2, which does so with a stream.
     #[cfg(feature = "http2")]
-    #[inline]
     pub(crate) fn http2(&mut self) -> &mut Option<Http2Stream> {
         &mut self.stream
     }

@@ -416,12 +416,10 @@ impl RequestCtx {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn state(&self) -> &SharedState {
         &self.state
     }
 
-    #[inline(always)]
     pub(crate) fn worker(&self) -> &Rc<Worker> {
         &self.worker
     }
@@ -504,7 +502,6 @@ impl RequestCtx {
         Err(error)
     }
 
-    #[inline(always)]
     pub(crate) fn storage(&mut self) -> &mut Vec<FutureStorage> {
         &mut self.storage
     }
@@ -591,7 +588,6 @@ pub(super) struct SourceSlot {
 }
 
 impl SourceSlot {
-    #[inline(always)]
     pub(super) fn is_filled(&self) -> bool {
         self.is_filled
     }

@@ -103,7 +103,6 @@ impl Exchange {
     }
 
     /// For the driver, which brings the protocol and takes it back.
-    #[inline]
     pub(crate) fn protocol(&mut self) -> &mut AnyProtocol {
         &mut self.protocol
     }
@@ -113,12 +112,10 @@ impl Exchange {
         self.protocol.info()
     }
 
-    #[inline]
     pub(crate) fn limits(&self) -> &RequestLimits {
         &self.limits
     }
 
-    #[inline]
     pub(super) fn limits_mut(&mut self) -> &mut RequestLimits {
         &mut self.limits
     }

@@ -164,7 +164,6 @@ impl Record {
         self.status = Some(status);
     }
 
-    #[inline(always)]
     pub(super) fn count_sent(&mut self, bytes: u64) {
         self.bytes_sent += bytes;
     }

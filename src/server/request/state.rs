@@ -245,7 +245,6 @@ impl RequestState {
 
 /// Facts and settings.
 impl RequestState {
-    #[inline]
     pub(crate) fn worker(&self) -> &Rc<Worker> {
         &self.worker
     }
@@ -265,7 +264,6 @@ impl RequestState {
         &self.record
     }
 
-    #[inline]
     pub(super) fn record_mut(&mut self) -> &mut Record {
         &mut self.record
     }

@@ -57,7 +57,6 @@ impl BodyDecoder {
     }
 
     /// Whether the body and its trailers have been read to their end.
-    #[inline]
     pub fn is_done(&self) -> bool {
         matches!(self.state, State::Done)
     }
@@ -85,7 +84,6 @@ impl BodyDecoder {
     }
 
     /// The body bytes delivered so far.
-    #[inline]
     pub fn received(&self) -> u64 {
         self.received
     }

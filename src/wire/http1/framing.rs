@@ -134,7 +134,6 @@ impl KnownFields {
     }
 
     /// Whether the client waits for `100 Continue` before it sends the body.
-    #[inline(always)]
     pub fn expects_continue(&self) -> bool {
         self.expects_continue
     }

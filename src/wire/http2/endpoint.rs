@@ -69,7 +69,6 @@ impl<T: Default> Endpoint<T> {
         self.session.tick(now);
     }
 
-    #[inline]
     pub fn session(&self) -> &Session {
         &self.session
     }
@@ -95,7 +94,6 @@ impl<T: Default> Endpoint<T> {
         (self.receive_state.section(), &mut self.streams[key].user)
     }
 
-    #[inline]
     pub fn totals(&self) -> Totals {
         self.totals
     }
@@ -330,7 +328,6 @@ impl<T: Default> Endpoint<T> {
 
 /// Time passing.
 impl<T: Default> Endpoint<T> {
-    #[inline]
     pub fn reviews(&mut self) -> &mut Reviews {
         &mut self.reviews
     }

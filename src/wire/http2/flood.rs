@@ -47,7 +47,6 @@ impl Allowance {
         }
     }
 
-    #[inline]
     pub(super) fn count_message_frame(&mut self) {
         self.control_frames += CONTROL_PER_MESSAGE_FRAME;
     }
@@ -67,7 +66,6 @@ impl Allowance {
         Ok(())
     }
 
-    #[inline]
     pub(super) fn now(&self) -> Instant {
         self.now
     }
@@ -81,7 +79,6 @@ impl Allowance {
         self.resets = settings.max_resets.max(settings.max_concurrent_streams).into();
     }
 
-    #[inline]
     pub(super) fn count_answer(&mut self) {
         self.resets += 1;
     }

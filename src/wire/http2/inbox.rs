@@ -66,7 +66,6 @@ impl Inbox {
     }
 
     /// The bytes of the body that have arrived.
-    #[inline]
     pub fn received(&self) -> u64 {
         self.received
     }
@@ -100,7 +99,6 @@ impl Inbox {
         self.state = Receiving::BodilessHead;
     }
 
-    #[inline]
     pub(super) fn state(&self) -> Receiving {
         self.state
     }
@@ -251,7 +249,6 @@ impl Inbox {
         self.window = ReceiveWindow::new();
     }
 
-    #[inline]
     pub(super) fn buffer(&mut self) -> &mut VecDeque<u8> {
         &mut self.bytes
     }

@@ -36,7 +36,6 @@ impl Outbox {
     }
 
     /// Whether more may be written.
-    #[inline]
     pub fn is_open(&self) -> bool {
         matches!(self.state, Sending::Head | Sending::Open)
     }
@@ -67,7 +66,6 @@ impl Outbox {
         self.state != Sending::Head
     }
 
-    #[inline]
     pub(super) fn window(&self) -> &SendWindow {
         &self.window
     }
@@ -169,7 +167,6 @@ impl Outbox {
         self.trailers.clear();
     }
 
-    #[inline]
     pub(super) fn buffer(&mut self) -> &mut VecDeque<u8> {
         &mut self.bytes
     }

@@ -64,7 +64,6 @@ impl ReceiveState {
         }
     }
 
-    #[inline]
     pub(super) fn section(&self) -> &Section {
         &self.section
     }
@@ -460,7 +459,6 @@ struct Fragments {
 }
 
 impl Fragments {
-    #[inline]
     fn awaited(&self) -> Option<u32> {
         self.awaited
     }

@@ -131,23 +131,19 @@ impl Session {
         self.peer.takes_trailers
     }
 
-    #[inline]
     pub(super) fn role(&self) -> Role {
         self.role
     }
 
-    #[inline]
     pub(super) fn settings(&self) -> &Http2Settings {
         &self.settings
     }
 
-    #[inline]
     pub(super) fn head_limits(&self) -> HeadLimits {
         self.head_limits
     }
 
     /// What a stream's window for sending starts at.
-    #[inline]
     pub(super) fn peer_window(&self) -> u32 {
         self.peer.initial_window
     }
@@ -263,7 +259,6 @@ impl Session {
 
 /// Closing.
 impl Session {
-    #[inline]
     pub fn closing(&self) -> Closing {
         self.closing
     }

@@ -34,12 +34,10 @@ pub struct Stream<T> {
 }
 
 impl<T> Stream<T> {
-    #[inline]
     pub(super) fn id(&self) -> u32 {
         self.id
     }
 
-    #[inline]
     pub fn reset(&self) -> Option<Reset> {
         self.reset
     }
@@ -152,7 +150,6 @@ impl<T: Default> Streams<T> {
     }
 
     /// The capacity of the buffers of vacant places.
-    #[inline]
     pub(super) fn kept(&self) -> usize {
         self.kept
     }

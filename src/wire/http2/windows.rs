@@ -45,7 +45,6 @@ impl SendWindow {
         Self { room: room.into(), peak: room.into(), ..Self::default() }
     }
 
-    #[inline]
     pub(super) fn room(&self) -> i64 {
         self.room
     }
@@ -80,7 +79,6 @@ impl SendWindow {
     }
 
     /// A count that grows with each progress.
-    #[inline]
     pub(super) fn progress(&self) -> u64 {
         self.progress
     }
@@ -126,7 +124,6 @@ impl ReceiveWindow {
         Self { size: DEFAULT_WINDOW, credit: DEFAULT_WINDOW, ..Self::default() }
     }
 
-    #[inline]
     pub(super) fn size(&self) -> u32 {
         self.size
     }

@@ -35,7 +35,6 @@ impl Lifetime {
     }
 
     /// Whether it has ever had a stream.
-    #[inline]
     pub(super) fn is_used(&self) -> bool {
         self.requests > 0
     }
@@ -50,7 +49,6 @@ impl Lifetime {
         self.max_requests
     }
 
-    #[inline]
     pub(super) fn note_use(&mut self) {
         self.requests += 1;
     }

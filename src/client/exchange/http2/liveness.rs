@@ -23,7 +23,6 @@ pub(super) struct Liveness {
 
 impl Liveness {
     /// A count that grows whenever bytes arrive.
-    #[inline]
     pub(super) fn reads(&self) -> u64 {
         self.reads
     }
@@ -44,7 +43,6 @@ impl Liveness {
         now >= *self.suspected.get_or_insert(now) + MAX_SUSPICION
     }
 
-    #[inline]
     pub(super) fn wants_ping(&self) -> bool {
         self.wants_ping
     }

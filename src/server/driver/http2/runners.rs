@@ -40,7 +40,6 @@ impl Runners {
         }
     }
 
-    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.len == 0
     }

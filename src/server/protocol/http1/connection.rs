@@ -110,7 +110,6 @@ impl Http1Connection {
         self.io.buffered().stream.local_addr()
     }
 
-    #[inline]
     pub(crate) fn io(&mut self) -> &mut TimedIo {
         &mut self.io
     }

@@ -28,12 +28,10 @@ pub(crate) struct TimedIo {
 
 /// The connection as a whole.
 impl TimedIo {
-    #[inline]
     pub(crate) fn buffered(&self) -> &BufferedIo {
         &self.buffered
     }
 
-    #[inline]
     pub(crate) fn buffered_mut(&mut self) -> &mut BufferedIo {
         &mut self.buffered
     }

@@ -126,7 +126,6 @@ impl Shared {
         self.endpoint.end_input();
     }
 
-    #[inline]
     pub(crate) fn has_input_ended(&self) -> bool {
         self.has_input_ended
     }

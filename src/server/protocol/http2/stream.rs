@@ -70,7 +70,6 @@ impl Http2Stream {
         read(endpoint.section(), !endpoint[self.key].inbox.has_ended())
     }
 
-    #[inline]
     pub(crate) fn info(&self) -> &ConnectionInfo {
         &self.info
     }

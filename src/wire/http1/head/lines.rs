@@ -112,7 +112,6 @@ impl Cursor {
     }
 
     /// Whether nothing has been read.
-    #[inline(always)]
     pub fn is_fresh(self) -> bool {
         self.scanned == 0
     }
