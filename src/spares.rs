@@ -1,4 +1,4 @@
-//! [`Spares`]: what a thread keeps for reuse, be it buffers, request contexts or encoders.
+//! [`Spares`]: what is kept for reuse, be it buffers, request contexts or encoders.
 
 use std::cell::{Cell, RefCell};
 

@@ -18,7 +18,8 @@ use crate::client::pool::{Lease, Origin, Pool};
 use crate::client::settings::Settings;
 use crate::client::time::Deadline;
 use crate::client::{Error, ErrorKind, Phase, Stats};
-use crate::message::Response;
+use crate::message::{Request, Response};
+use crate::spares::Spares;
 use crate::sync::lock;
 use crate::transport::{deadline_after, now_or_never, timeout_at, timeout_with_grace};
 
@@ -26,6 +27,8 @@ pub(in crate::client) struct Connector {
     pub(in crate::client) settings: Settings,
     pub(in crate::client) pool: Pool,
     pub(in crate::client) dialer: Arc<Dialer>,
+    /// Emptied copies of the heads of streamed calls, for reuse.
+    pub(in crate::client) spare_heads: Arc<Mutex<Spares<Request>>>,
     dials: DialCounts,
     retries: AtomicU64,
     timeouts: AtomicU64,
@@ -38,6 +41,7 @@ impl Connector {
             settings,
             pool,
             dialer,
+            spare_heads: Arc::new(Mutex::new(Spares::new(32))),
             dials: DialCounts::default(),
             retries: AtomicU64::new(0),
             timeouts: AtomicU64::new(0),

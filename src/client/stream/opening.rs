@@ -6,7 +6,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use http::StatusCode;
@@ -19,7 +19,7 @@ use crate::client::connector::Leased;
 use crate::client::exchange::{BodyMode, Step, head};
 use crate::message::{Headers, Request, Response};
 use crate::spares::Spares;
-use crate::sync::WakerSet;
+use crate::sync::{WakerSet, lock};
 use crate::wire::BodyEncoder;
 use crate::wire::Framing;
 
@@ -129,9 +129,9 @@ impl OpenCall {
         if !may_resend && !call.is_balanced() && !settings.has_jar() {
             return None;
         }
-        let mut head = HeadCopy::of(opening.request);
+        let mut head = HeadCopy::new(opening.request, &call.backend().connector.spare_heads);
         if opening.framing != Some(Framing::None) {
-            head.0.defer_body();
+            head.request.defer_body();
         }
         let mut open = Box::new(Self {
             replay: Replay::new(settings.budget()),
@@ -180,7 +180,7 @@ impl OpenCall {
     pub(super) fn resend(mut self: Box<Self>, lease: Leased, error: Error) -> Box<Resending> {
         if self.max_replay_size.is_some() && !self.replay.as_ref().is_empty() {
             // The body no longer waits to be asked for, and a 417 could not be made good.
-            self.head.0.headers_mut().remove("expect");
+            self.head.request.headers_mut().remove("expect");
         }
         self.replay.note_copy();
         let future = Box::pin(async move {
@@ -189,7 +189,7 @@ impl OpenCall {
                 trailers: self.trailers.as_ref(),
                 framing: self.framing,
                 failed: Some((lease, error)),
-                ..Opening::new(&self.head.0, self.max_replay_size.is_some())
+                ..Opening::new(&self.head.request, self.max_replay_size.is_some())
             };
             let lease = self.call.run(&mut opening).await?;
             Ok((lease, self))
@@ -199,40 +199,39 @@ impl OpenCall {
 
     /// Ends the call with the head of its `response`. See [`Call::succeed`].
     pub(super) fn succeed(self, response: &Response) -> Option<Choice> {
-        self.call.backend().connector.settings.store_cookies(&self.head.0, response);
+        self.call.backend().connector.settings.store_cookies(&self.head.request, response);
         // This only asks for the request again without the field (RFC 9110 §10.1.1).
         if response.status() == StatusCode::EXPECTATION_FAILED
-            && self.head.0.headers().has_token("expect", "100-continue")
+            && self.head.request.headers().has_token("expect", "100-continue")
         {
             return self.call.end_unreported();
         }
-        self.call.succeed(&self.head.0, response)
+        self.call.succeed(&self.head.request, response)
     }
 
     pub(super) fn fail(self, error: Error) -> Error {
-        self.call.fail(&self.head.0, error)
+        self.call.fail(&self.head.request, error)
     }
 }
 
-/// The head of a request, in buffers that the thread reuses. A proxy makes one for each streamed upload.
-struct HeadCopy(Request);
-
-thread_local! {
-    static SPARE_HEADS: Spares<Request> = const { Spares::new(32) };
+/// The head of a request, in buffers that its client reuses. A proxy makes one for each streamed upload.
+struct HeadCopy {
+    request: Request,
+    spares: Arc<Mutex<Spares<Request>>>,
 }
 
 impl HeadCopy {
-    fn of(request: &Request) -> Self {
-        let mut head = SPARE_HEADS.try_with(Spares::take).ok().flatten().unwrap_or_default();
-        head.copy_head(request);
-        Self(head)
+    fn new(source: &Request, spares: &Arc<Mutex<Spares<Request>>>) -> Self {
+        let mut request = lock(spares).take().unwrap_or_default();
+        request.copy_head(source);
+        Self { request, spares: Arc::clone(spares) }
     }
 }
 
 impl Drop for HeadCopy {
     fn drop(&mut self) {
-        self.0.reset_and_shrink(8 * 1024);
-        _ = SPARE_HEADS.try_with(|spares| spares.keep(std::mem::take(&mut self.0)));
+        self.request.reset_and_shrink(8 * 1024);
+        lock(&self.spares).keep(std::mem::take(&mut self.request));
     }
 }
 
