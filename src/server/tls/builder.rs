@@ -87,7 +87,7 @@ impl TlsBuilder {
     }
 
     /// Asks clients for a certificate, and trusts those issued by the authorities in `roots`. Any
-    /// other fails the handshake. Handlers find it in [`TlsInfo`](super::TlsInfo).
+    /// other fails the handshake. Handlers find it in [`TlsInfo`](crate::server::TlsInfo).
     pub fn add_client_roots_pem(mut self, roots: impl AsRef<[u8]>) -> Self {
         self.client_roots.push(Pem::Text(roots.as_ref().into()));
         self
