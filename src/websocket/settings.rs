@@ -5,9 +5,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::message::Uri;
-use crate::wire::is_token;
-use crate::wire::misuse;
 use crate::wire::websocket::handshake::Deflate;
+use crate::wire::{is_token, misuse};
 
 /// The settings of WebSockets, on a server or a client. Clones are cheap, and sockets share them.
 ///

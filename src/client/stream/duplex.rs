@@ -8,8 +8,7 @@ use tokio::time::Instant;
 
 use super::opening::{OpenCall, Resending};
 use crate::client::call::Call;
-use crate::client::connector::Connector;
-use crate::client::connector::Leased;
+use crate::client::connector::{Connector, Leased};
 use crate::client::exchange::{BodyMode, Step};
 use crate::client::settings::Settings;
 use crate::client::time::{Stall, TimeLimit};

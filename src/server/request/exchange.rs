@@ -61,6 +61,15 @@ pub(super) enum Writing {
     Aborted,
 }
 
+/// How a client has left. See [`RequestCtx::poll_client_left`](crate::RequestCtx::poll_client_left).
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum ClientLeft {
+    /// It has closed its side. It may have gone, or may only have finished sending and still be listening.
+    HalfClosed,
+    /// It has reset the connection or its stream, so no response can reach it.
+    Gone,
+}
+
 impl Reading {
     #[inline]
     pub(crate) fn new(has_body: bool, expects_continue: bool) -> Self {
@@ -125,10 +134,11 @@ impl Exchange {
         self.protocol.check()
     }
 
-    /// Ready when the client has gone. True if it may have only shut its side, and still be listening.
-    pub(super) fn poll_client_left(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+    /// Ready when the client has gone, or has shut its side.
+    pub(super) fn poll_client_left(&mut self, cx: &mut Context<'_>) -> Poll<ClientLeft> {
         let is_reset = ready!(self.waiters.poll_input(cx, |cx| self.protocol.poll_closed(cx)));
-        Poll::Ready(!is_reset && self.protocol.check().is_ok())
+        let is_gone = is_reset || self.protocol.check().is_err();
+        Poll::Ready(if is_gone { ClientLeft::Gone } else { ClientLeft::HalfClosed })
     }
 
     /// Tells the request's handles that it is over.

@@ -46,9 +46,9 @@ pub use self::ctx::RequestCtx;
 pub use self::detached::Detached;
 #[cfg(feature = "push")]
 pub use self::events::EventStream;
+pub use self::exchange::ClientLeft;
 pub use self::filter::{MAX_FILTERED_AT_ONCE, ResponseFilter};
 pub use self::reader::BodyReader;
-pub use self::relay::ClientLeft;
 pub use self::reserve::MemoryBudget;
 pub use self::sink::Sink;
 pub use self::source::BodySource;

@@ -6,21 +6,12 @@ use std::task::{Context, Poll};
 use http::StatusCode;
 
 use super::ctx::RequestCtx;
+use super::exchange::ClientLeft;
 use crate::message::Known;
 use crate::server::core::error::Result;
 use crate::server::core::upstream::UpstreamInfo;
-use crate::wire::is_token;
-use crate::wire::misuse;
+use crate::wire::{is_token, misuse};
 use crate::{Headers, Upgraded};
-
-/// How a client has left. See [`RequestCtx::poll_client_left`].
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum ClientLeft {
-    /// It has closed its side. It may have gone, or may only have finished sending and still be listening.
-    HalfClosed,
-    /// It has reset the connection or its stream, so no response can reach it.
-    Gone,
-}
 
 /// Passing a request on.
 impl RequestCtx {
@@ -83,9 +74,7 @@ impl RequestCtx {
 
     /// Polls for [`client_left`](Self::client_left), and says how.
     pub fn poll_client_left(&self, cx: &mut Context<'_>) -> Poll<ClientLeft> {
-        let may_listen = self.state().borrow_mut().exchange.poll_client_left(cx);
-        may_listen
-            .map(|may_listen| if may_listen { ClientLeft::HalfClosed } else { ClientLeft::Gone })
+        self.state().borrow_mut().exchange.poll_client_left(cx)
     }
 
     /// Ends the request without a response, or without the rest of it, as for a client that has left. An error that

@@ -9,8 +9,7 @@ use tokio::io::Interest;
 use tokio::time::{Instant, sleep};
 
 use super::queue::Queue;
-use crate::client::connector::Connector;
-use crate::client::connector::Leased;
+use crate::client::connector::{Connector, Leased};
 use crate::client::exchange::{BodyMode, Http1, head};
 use crate::client::pool::Lease;
 use crate::client::time::{Deadline, TimeLimit};
