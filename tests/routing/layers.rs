@@ -205,6 +205,9 @@ fn each_router_maps_its_own_errors() {
                 Err(Error::from_status(StatusCode::GONE))
             })
             .get("/panic", async |_: &mut RequestCtx| -> Result { panic!("in a route") })
+            .get("/detached", async |ctx: &mut RequestCtx| {
+                ctx.detach(async |_| Err(Error::from_status(StatusCode::GONE)));
+            })
             .nest("/inner", inner);
         let server = Server::new(Router::new().nest("/api", api)).map_errors(says("server"));
         let server = setup.serve(server);
@@ -214,6 +217,7 @@ fn each_router_maps_its_own_errors() {
             ("GET /api/panic", "500 Internal Server Error\napi 500"),
             ("GET /api/cleared", "410 Gone\napi 410"),
             ("GET /api/inner/x", "404 Not Found\ninner 404"),
+            ("GET /api/detached", "410 Gone\napi 410"),
             ("GET /none", "404 Not Found\nserver 404"),
         ];
         for (line, expected) in cases {

@@ -169,7 +169,8 @@ impl DetachedFn {
     ) -> DetachedRequest {
         let own = state.borrow_mut().split_off();
         let config = own.worker().config();
-        let request = config.hooks_need_request().then(|| {
+        let needs_request = config.hooks_need_request() || own.error_mapper().is_some();
+        let request = needs_request.then(|| {
             request.clear_content();
             Box::new(request.clone())
         });

@@ -48,7 +48,7 @@ impl RequestCtx {
     }
 
     /// Replaces [`Server::map_errors`](crate::Server::map_errors) for this request, as
-    /// [`MapErrors`](crate::handlers::MapErrors) does. It does not reach a detached function.
+    /// [`MapErrors`](crate::handlers::MapErrors) does.
     pub fn set_error_mapper(&mut self, mapper: Arc<ErrorMapper>) {
         self.state().borrow_mut().set_error_mapper(mapper);
     }

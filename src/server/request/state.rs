@@ -179,10 +179,10 @@ impl RequestState {
 
     /// Moves the request to a state of its own, which has no buffers. Its handles expire.
     pub(super) fn split_off(&mut self) -> Self {
-        self.drop_error_mapper();
         self.generation += 1;
         let mut own = Self::with(self.exchange.split_off(), &self.worker);
         own.filters = self.filters.take();
+        own.error_mapper = self.error_mapper.take();
         std::mem::swap(&mut own.record, &mut self.record);
         own
     }
