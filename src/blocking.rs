@@ -3,14 +3,18 @@
 //! tokio starts a thread for every job that finds none idle, and each has a stack of 2 MiB. So a flood
 //! waits for permits. That alone is not enough: a thread that wakes the worker with its result
 //! often loses its core before it counts as idle, and the next job then starts another. So
-//! [`run_blocking`] leaves a job to any thread that has done its work, which looks for more before it
+//! a [`Pool`] leaves a job to any thread that has done its work, which looks for more before it
 //! goes back.
+//!
+//! Each thread has a pool without a limit, for [`run_blocking`]. A server has one with a limit, for
+//! all its workers.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread;
 use std::time::Duration;
 
 use tokio::runtime;
@@ -78,13 +82,10 @@ pub async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
     let (sender, receiver) = oneshot::channel();
-    submit(Box::new(move |jobs| {
-        let result = catch_unwind(AssertUnwindSafe(work));
-        // Before anything wakes a task, so that its next job is left to this runner.
-        lock(jobs).unfinished -= 1;
+    Pool::of_this_thread().submit(work, move |result| {
         drop(held);
         _ = sender.send(result);
-    }));
+    });
     match receiver.await {
         Ok(Ok(result)) => Ok(result),
         Ok(Err(_)) => Err(io::Error::other("blocking work panicked")),
@@ -92,76 +93,145 @@ pub async fn run_blocking<T: Send + 'static>(
     }
 }
 
-type Job = Box<dyn FnOnce(&Mutex<Jobs>) + Send>;
-
-/// What one worker shares with its runners.
-#[derive(Default)]
-struct Shared {
+/// A queue of jobs, and the runners that take them in order.
+///
+/// A runner that has finished one job takes the next by itself. A semaphore would hand the place to a
+/// task, and lose it for as long as that task's worker is stalled.
+pub(crate) struct Pool {
+    /// The most runners, and so the most jobs that run at once.
+    limit: usize,
     jobs: Mutex<Jobs>,
     arrived: Condvar,
 }
 
-/// There is a runner for each job that is unfinished, so none waits for another.
+/// Up to the limit there is a runner for each job that is unfinished, so none waits for another.
 #[derive(Default)]
 struct Jobs {
-    waiting: VecDeque<Job>,
-    /// The jobs that wait and those that are running.
+    /// By their numbers, so that one can be withdrawn from the middle.
+    queue: BTreeMap<u64, Job>,
+    next_number: u64,
+    /// The jobs in the queue and those that are running.
     unfinished: usize,
     runners: usize,
 }
 
-fn submit(job: Job) {
-    thread_local!(static SHARED: Cell<Option<(runtime::Id, Arc<Shared>)>> = const { Cell::new(None) });
+type Job = Box<dyn FnOnce(&Mutex<Jobs>) + Send>;
 
-    // A runner belongs to one runtime, whose shutdown and paused clock both wait for it.
-    let runtime = runtime::Handle::current().id();
-    let known = SHARED.take().filter(|(owner, _)| *owner == runtime);
-    let shared = known.map(|(_, shared)| shared).unwrap_or_default();
-    SHARED.set(Some((runtime, Arc::clone(&shared))));
-    let mut jobs = lock(&shared.jobs);
-    jobs.waiting.push_back(job);
-    jobs.unfinished += 1;
-    if jobs.runners < jobs.unfinished {
-        jobs.runners += 1;
+/// Names a job to its pool.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    number: u64,
+    /// Whether it found the pool at its limit.
+    pub(crate) has_to_wait: bool,
+}
+
+impl Pool {
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, jobs: Mutex::default(), arrived: Condvar::new() })
+    }
+
+    fn of_this_thread() -> Arc<Self> {
+        thread_local!(static POOL: Cell<Option<(runtime::Id, Arc<Pool>)>> = const { Cell::new(None) });
+
+        // A runner belongs to one runtime, whose shutdown and paused clock both wait for it.
+        let runtime = runtime::Handle::current().id();
+        let known = POOL.take().filter(|(owner, _)| *owner == runtime);
+        let pool = known.map_or_else(|| Self::new(usize::MAX), |(_, pool)| pool);
+        POOL.set(Some((runtime, Arc::clone(&pool))));
+        pool
+    }
+
+    /// Queues `work`. Its runner passes the result or the panic to `deliver`.
+    pub(crate) fn submit<T>(
+        self: &Arc<Self>,
+        work: impl FnOnce() -> T + Send + 'static,
+        deliver: impl FnOnce(thread::Result<T>) + Send + 'static,
+    ) -> Ticket {
+        self.push(Box::new(move |jobs| {
+            let result = catch_unwind(AssertUnwindSafe(work));
+            // Before anything wakes a task, so that its next job is left to this runner.
+            lock(jobs).unfinished -= 1;
+            deliver(result);
+        }))
+    }
+
+    fn push(self: &Arc<Self>, job: Job) -> Ticket {
+        let mut jobs = lock(&self.jobs);
+        let ticket =
+            Ticket { number: jobs.next_number, has_to_wait: jobs.unfinished >= self.limit };
+        jobs.queue.insert(ticket.number, job);
+        jobs.next_number += 1;
+        jobs.unfinished += 1;
+        if self.lacks_runner(&jobs) {
+            jobs.runners += 1;
+            drop(jobs);
+            let runner = Runner(Some(Arc::clone(self)));
+            tokio::task::spawn_blocking(move || runner.run());
+        } else if !ticket.has_to_wait {
+            drop(jobs);
+            self.arrived.notify_one();
+        }
+        ticket
+    }
+
+    fn lacks_runner(&self, jobs: &Jobs) -> bool {
+        jobs.runners < jobs.unfinished.min(self.limit)
+    }
+
+    /// Drops a job unrun. False if it has started, or is gone.
+    pub(crate) fn withdraw(&self, ticket: Ticket) -> bool {
+        let mut jobs = lock(&self.jobs);
+        let job = jobs.queue.remove(&ticket.number);
+        jobs.unfinished -= usize::from(job.is_some());
+        // The job's destructor is a user's code.
         drop(jobs);
-        let runner = Runner(Some(shared));
-        tokio::task::spawn_blocking(move || runner.run());
-    } else {
-        drop(jobs);
-        shared.arrived.notify_one();
+        job.is_some()
+    }
+
+    /// How many jobs have a place under the limit, and how many wait for one.
+    pub(crate) fn usage(&self) -> (u64, u64) {
+        let unfinished = lock(&self.jobs).unfinished;
+        (unfinished.min(self.limit) as u64, unfinished.saturating_sub(self.limit) as u64)
     }
 }
 
 /// A task of the blocking pool that runs jobs until none comes for [`LINGER`]. `None` once it has
 /// started.
-struct Runner(Option<Arc<Shared>>);
+struct Runner(Option<Arc<Pool>>);
 
 impl Runner {
     fn run(mut self) {
-        let Some(shared) = self.0.take() else { return };
+        let Some(pool) = self.0.take() else { return };
         loop {
-            let is_idle = |jobs: &mut Jobs| jobs.waiting.is_empty();
-            let waited = shared.arrived.wait_timeout_while(lock(&shared.jobs), LINGER, is_idle);
+            let is_idle = |jobs: &mut Jobs| jobs.queue.is_empty();
+            let waited = pool.arrived.wait_timeout_while(lock(&pool.jobs), LINGER, is_idle);
             let (mut jobs, _) = waited.unwrap_or_else(PoisonError::into_inner);
-            let Some(job) = jobs.waiting.pop_front() else {
+            let Some((_, job)) = jobs.queue.pop_first() else {
                 jobs.runners -= 1;
                 return;
             };
             drop(jobs);
-            job(&shared.jobs);
+            // A result that nobody waits for is dropped here. If that panicked and ended the runner,
+            // its place would be lost for good.
+            _ = catch_unwind(AssertUnwindSafe(|| job(&pool.jobs)));
         }
     }
 }
 
-/// A runtime that shuts down drops what it has not started. The job has to go too, since other
-/// runtimes may be waiting for what it holds.
+/// A runtime that shuts down drops what it has not started. The jobs that are left without a runner
+/// have to go too, since other runtimes may be waiting for what they hold.
 impl Drop for Runner {
     fn drop(&mut self) {
-        let Some(shared) = self.0.take() else { return };
-        let mut jobs = lock(&shared.jobs);
+        let Some(pool) = self.0.take() else { return };
+        let mut abandoned = Vec::new();
+        let mut jobs = lock(&pool.jobs);
         jobs.runners -= 1;
-        let abandoned = (jobs.runners < jobs.unfinished).then(|| jobs.waiting.pop_back()).flatten();
-        jobs.unfinished -= usize::from(abandoned.is_some());
+        while pool.lacks_runner(&jobs)
+            && let Some((_, job)) = jobs.queue.pop_last()
+        {
+            jobs.unfinished -= 1;
+            abandoned.push(job);
+        }
         drop(jobs);
     }
 }
@@ -169,7 +239,6 @@ impl Drop for Runner {
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;
-    use std::thread;
 
     use futures_util::FutureExt;
     use tokio::runtime::Builder;

@@ -12,6 +12,14 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// How many cores the first thread to ask could use.
+pub(crate) fn cores() -> usize {
+    // Finding this out reads several files.
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
 /// Several `T`s, of which each thread works on one, so that workers do not contend for a lock or a
 /// cache line. It suits what every request writes and few read, such as a counter.
 ///
@@ -36,10 +44,7 @@ struct Padded<T>(T);
 impl<T> Sharded<T> {
     /// Makes a shard for each core.
     pub fn new(make: impl FnMut() -> T) -> Self {
-        // Finding this out reads several files.
-        static CORES: LazyLock<usize> =
-            LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-        Self::with_count(*CORES, make)
+        Self::with_count(cores(), make)
     }
 
     /// Makes `count` shards, or one if that is zero.

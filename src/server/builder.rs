@@ -169,8 +169,8 @@ impl Server {
     /// Whether each worker is pinned to one of the cores that the process may use. Default: no.
     /// It has an effect on Linux only.
     ///
-    /// `spawn_blocking` work still gets all of the cores. A thread or a child process that a handler
-    /// starts inherits the worker's one, so start those from `spawn_blocking`.
+    /// The work of [`ctx.blocking`](crate::RequestCtx::blocking) and `spawn_blocking` still gets all of the cores.
+    /// A thread or a child process that a handler starts inherits the worker's one, so start those from there.
     pub fn pin_workers(mut self, pin: bool) -> Self {
         self.threads.pin = pin;
         self
@@ -253,6 +253,14 @@ impl Server {
         self
     }
 
+    /// The most jobs of [`ctx.blocking`](crate::RequestCtx::blocking) that run at once, over all workers, at
+    /// least 1. Default: one per available core. Further ones wait in order, for up to
+    /// [`blocking_queue_timeout`](Self::blocking_queue_timeout).
+    pub fn max_blocking_jobs(mut self, jobs: usize) -> Self {
+        self.config.max_blocking_jobs = Some(jobs.max(1));
+        self
+    }
+
     /// The most bytes that requests can make the whole server hold: bodies in memory, forms,
     /// decoders and the encoders of [`Compress`](crate::handlers::Compress). Default: 256 MiB.
     ///
@@ -331,6 +339,13 @@ impl Server {
     /// Default: 1 s. Then 503.
     pub fn queue_timeout(mut self, timeout: Duration) -> Self {
         self.config.queue_timeout = timeout;
+        self
+    }
+
+    /// How long a job may wait under [`max_blocking_jobs`](Self::max_blocking_jobs). Default: 30 s. Then it
+    /// is dropped, and `?` answers with 503. A job that has started has no timeout.
+    pub fn blocking_queue_timeout(mut self, timeout: Duration) -> Self {
+        self.config.blocking_queue_timeout = timeout;
         self
     }
 

@@ -150,8 +150,8 @@ impl ServerHandle {
         self.shared.stats()
     }
 
-    /// Each worker's own counters. The memory budget is the whole server's, so the `memory_` fields
-    /// are zero.
+    /// Each worker's own counters. The memory budget and the blocking jobs are the whole server's, so
+    /// the `memory_` and `blocking_` fields are zero.
     pub fn worker_stats(&self) -> impl ExactSizeIterator<Item = Stats> {
         self.shared.workers().iter().map(|worker| Stats::sum([worker.counters()]))
     }

@@ -2,6 +2,7 @@
 
 mod afterwards;
 mod batches;
+mod blocking;
 mod bodies;
 mod budget;
 mod clock;

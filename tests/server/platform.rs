@@ -12,13 +12,15 @@ async fn a_pinned_workers_blocking_pool_has_all_the_cores() {
         rustix::thread::sched_getaffinity(None).unwrap().count()
     }
     let count = async |ctx: &mut zerohttp::RequestCtx| -> zerohttp::Result {
-        write!(ctx.response, "{} {}", cores(), tokio::task::spawn_blocking(cores).await?);
+        let spawned = tokio::task::spawn_blocking(cores).await?;
+        let pooled = ctx.blocking(cores).await?;
+        write!(ctx.response, "{} {spawned} {pooled}", cores());
         Ok(())
     };
     let server = start(Server::new(count).pin_workers(true));
     assert_eq!(
         send_to(server.local_addr(), GET).await.answer().await.body,
-        format!("1 {}", cores())
+        format!("1 {0} {0}", cores())
     );
 }
 

@@ -196,6 +196,47 @@ impl<E: Into<Cause>> From<E> for Error {
     }
 }
 
+/// Why [`ctx.blocking`](crate::RequestCtx::blocking) has not run a job.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum JobDropped {
+    ClientLeft,
+    QueueTimeout,
+}
+
+impl JobDropped {
+    fn status(&self) -> StatusCode {
+        match self {
+            // nginx's "client closed request", which is only for logs.
+            Self::ClientLeft => StatusCode::from_u16(499).unwrap_or(StatusCode::BAD_REQUEST),
+            Self::QueueTimeout => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+}
+
+impl fmt::Display for JobDropped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ClientLeft => "the client left before its blocking job had started",
+            Self::QueueTimeout if f.alternate() => "the server is busy; try again later",
+            Self::QueueTimeout => {
+                "a blocking job waited for all of `blocking_queue_timeout`; see `max_blocking_jobs`"
+            }
+        })
+    }
+}
+
+impl std::error::Error for JobDropped {}
+
+impl From<JobDropped> for io::Error {
+    fn from(cause: JobDropped) -> Self {
+        let kind = match cause {
+            JobDropped::ClientLeft => io::ErrorKind::ConnectionAborted,
+            JobDropped::QueueTimeout => io::ErrorKind::TimedOut,
+        };
+        Self::new(kind, cause)
+    }
+}
+
 /// The status for `cause`, if it is one of this crate's errors about what a client sent.
 ///
 /// Sources are not followed: the same fault in an upstream's response is not the visitor's.
@@ -205,6 +246,7 @@ fn client_fault_status(
     let statuses = [
         find(cause).map(ProtocolError::status),
         find(cause).map(|BudgetFull| StatusCode::SERVICE_UNAVAILABLE),
+        find(cause).map(JobDropped::status),
         find(cause).map(FormError::status),
         find(cause).map(|UndecodableRequest(error)| error.status()),
         // Of the bare ones, only this comes from a message's head, and a response's is a `BadResponse`.

@@ -28,7 +28,7 @@ pub(crate) fn catch_async<F: Future + ?Sized>(
 }
 
 #[cold]
-fn to_error(payload: Box<dyn Any + Send>) -> Error {
+pub(crate) fn to_error(payload: Box<dyn Any + Send>) -> Error {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or(payload.downcast_ref().copied()).unwrap_or("no message");
     Error::new(StatusCode::INTERNAL_SERVER_ERROR, format!("panicked: {text}"))

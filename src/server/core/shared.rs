@@ -14,8 +14,9 @@ use tokio::time::Instant;
 use super::config::Config;
 use super::shutdown::Shutdown;
 use super::stats::{Counters, Stats};
+use crate::blocking::Pool;
 use crate::budget::Budget;
-use crate::sync::lock;
+use crate::sync::{cores, lock};
 use crate::transport::deadline_after;
 
 /// One server. No small request writes to any of it, unless a cap is set.
@@ -25,6 +26,7 @@ pub(crate) struct ServerShared {
     budget: Arc<Budget>,
     /// One permit for each request that may be under way, if there is a cap.
     places: Option<Arc<Semaphore>>,
+    blocking_pool: Arc<Pool>,
     /// The listening sockets, kept for a successor. `None` once a shutdown has begun.
     listeners: Mutex<Option<Vec<Socket>>>,
 }
@@ -37,7 +39,16 @@ impl ServerShared {
         let budget = Budget::new(config.memory_budget);
         let cap = config.max_concurrent_requests.filter(|&cap| cap <= Semaphore::MAX_PERMITS);
         let places = cap.map(|cap| Arc::new(Semaphore::new(cap)));
-        Arc::new(Self { config, workers, budget, places, listeners: Mutex::new(Some(Vec::new())) })
+        // The cores are counted here, since a worker that is pinned would find only its own.
+        let blocking_pool = Pool::new(config.max_blocking_jobs.unwrap_or_else(cores));
+        Arc::new(Self {
+            config,
+            workers,
+            budget,
+            places,
+            blocking_pool,
+            listeners: Mutex::new(Some(Vec::new())),
+        })
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -57,8 +68,14 @@ impl ServerShared {
         self.places.as_ref()
     }
 
+    pub(crate) fn blocking_pool(&self) -> &Arc<Pool> {
+        &self.blocking_pool
+    }
+
     pub(crate) fn stats(&self) -> Stats {
-        Stats::sum(self.workers.iter().map(|worker| worker.counters())).with_budget(&self.budget)
+        let (blocking_jobs_running, blocking_jobs_waiting) = self.blocking_pool.usage();
+        let sum = Stats::sum(self.workers.iter().map(|worker| worker.counters()));
+        Stats { blocking_jobs_running, blocking_jobs_waiting, ..sum.with_budget(&self.budget) }
     }
 
     /// Begins a shutdown, or brings the deadline of one under way forward.

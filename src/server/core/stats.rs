@@ -104,8 +104,13 @@ pub struct Stats {
     pub bytes_read: u64,
     /// HTTP bytes written, before TLS.
     pub bytes_written: u64,
-    /// Requests that got 503 under [`max_concurrent_requests`](crate::server::Server::max_concurrent_requests).
+    /// Requests that got 503 under [`max_concurrent_requests`](crate::server::Server::max_concurrent_requests),
+    /// and jobs that were refused at the [`blocking_queue_timeout`](crate::server::Server::blocking_queue_timeout).
     pub requests_shed: u64,
+    /// Jobs of [`ctx.blocking`](crate::RequestCtx::blocking) that are running now.
+    pub blocking_jobs_running: u64,
+    /// Such jobs that wait for their turn now.
+    pub blocking_jobs_waiting: u64,
     /// Bytes of the [`memory_budget`](crate::server::Server::memory_budget) that are reserved now.
     pub memory_used: u64,
     /// Requests that wait for room in the memory budget now.

@@ -5,7 +5,7 @@ use http::StatusCode;
 use super::exchange::{Declined, Writing};
 use super::send::check_final;
 use super::state::RequestState;
-use crate::server::core::error::Error;
+use crate::server::core::error::{Error, JobDropped};
 use crate::server::core::values::Values;
 use crate::wire::misuse;
 use crate::{ProtocolError, Request, Response, Trace};
@@ -61,7 +61,9 @@ pub(super) fn answer(
         response.error(status, phrase(status))
     };
     let config = state.worker().config();
-    if status == StatusCode::SERVICE_UNAVAILABLE && state.was_refused_memory() {
+    let found_no_room =
+        state.was_refused_memory() || error.downcast_ref() == Some(&JobDropped::QueueTimeout);
+    if status == StatusCode::SERVICE_UNAVAILABLE && found_no_room {
         config.set_retry_after(response);
     }
     if error.is_unclassified() && config.error_types.iter().any(|answer| answer(error, response)) {

@@ -6,6 +6,7 @@
 //! has the protocol move the bytes. The [`record`] is what the completion hook is told.
 
 pub(super) mod app_state;
+mod blocking;
 pub(super) mod boxed;
 pub(super) mod ctx;
 mod decoded;
