@@ -150,17 +150,8 @@ pub(crate) fn sending(socket: &Socket) -> Option<Sending> {
     // FIN_WAIT1, LAST_ACK and CLOSING.
     const AWAITS_ACK_OF_FIN: [u8; 3] = [4, 9, 11];
     let fd = socket.as_raw_fd();
-    // SAFETY: a `tcp_info` is plain numbers, for which zero is valid. The descriptor is open, and
-    // the kernel writes no more than `len` bytes.
-    let info = unsafe {
-        let mut info: libc::tcp_info = std::mem::zeroed();
-        let mut len = size_of_val(&info) as libc::socklen_t;
-        let place = (&raw mut info).cast();
-        (libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len) == 0)
-            .then_some(info)
-    };
     // gVisor leaves what it does not track at zero, which would read as "just now" for ever.
-    let info = info.filter(|info| info.tcpi_snd_mss > 0)?;
+    let info = tcp_info(socket).filter(|info| info.tcpi_snd_mss > 0)?;
     // A FIN counts as a byte, and peers delay its acknowledgement.
     let is_only_fin = || {
         let mut queued: libc::c_int = 0;
@@ -187,6 +178,32 @@ pub(crate) fn sending(socket: &Socket) -> Option<Sending> {
 #[cfg(not(all(target_os = "linux", any(target_env = "gnu", target_env = "musl"))))]
 pub(crate) fn sending(_: &Socket) -> Option<Sending> {
     None
+}
+
+/// How many connections wait on a TCP `listener`, if that can be known.
+pub(crate) fn accept_queue_len(listener: &Socket) -> Option<usize> {
+    // For a listener Linux puts it in this field (`tcp_get_info`).
+    #[cfg(all(target_os = "linux", any(target_env = "gnu", target_env = "musl")))]
+    return tcp_info(listener).map(|info| info.tcpi_unacked as usize);
+    #[cfg(not(all(target_os = "linux", any(target_env = "gnu", target_env = "musl"))))]
+    {
+        _ = listener;
+        None
+    }
+}
+
+#[cfg(all(target_os = "linux", any(target_env = "gnu", target_env = "musl")))]
+fn tcp_info(socket: &Socket) -> Option<libc::tcp_info> {
+    // SAFETY: a `tcp_info` is plain numbers, for which zero is valid. The descriptor is open, and
+    // the kernel writes no more than `len` bytes.
+    unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        let mut len = size_of_val(&info) as libc::socklen_t;
+        let place = (&raw mut info).cast();
+        let fd = socket.as_raw_fd();
+        (libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len) == 0)
+            .then_some(info)
+    }
 }
 
 /// Sets an integer option at the TCP level.

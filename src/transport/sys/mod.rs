@@ -5,12 +5,22 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(all(unix, feature = "server"))]
+mod calls;
 #[cfg(unix)]
 mod descriptors;
 mod io;
 mod process;
+#[cfg(all(unix, feature = "server"))]
+#[cfg_attr(
+    not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))),
+    path = "no_ring.rs"
+)]
+mod ring;
 
 #[cfg(unix)]
 pub(crate) use self::descriptors::*;
 pub(crate) use self::io::*;
 pub(crate) use self::process::*;
+#[cfg(all(unix, feature = "server"))]
+pub(crate) use self::{calls::*, ring::Ring};
