@@ -1,5 +1,7 @@
 //! The list of trials, and their verdict.
 
+#[cfg(feature = "http2")]
+mod blocked;
 mod bursts;
 mod descriptors;
 mod exposed;
@@ -21,6 +23,8 @@ use std::time::Duration;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+const MINUTE: Duration = Duration::from_secs(60);
+
 const TRIALS: &[&str] = &[
     "neighbours",
     "descriptors",
@@ -36,6 +40,8 @@ const TRIALS: &[&str] = &[
     "http2-shutdown",
     #[cfg(all(feature = "http2", feature = "websocket"))]
     "http2-stalls",
+    #[cfg(feature = "http2")]
+    "blocked",
     "gateway",
     "gateway-bodies",
     "gateway-log",
@@ -57,11 +63,11 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
     if args.first().is_some_and(|flag| flag == http2::stalls::servers::FLAG) {
         return http2::stalls::servers::serve(args.get(1)).map(|()| ExitCode::SUCCESS);
     }
-    let (mut names, mut length) = (Vec::new(), Duration::from_secs(600));
+    let (mut names, mut length) = (Vec::new(), None);
     let way = args.iter().find_map(|arg| arg.strip_prefix("--way=")).unwrap_or_default();
     for arg in args.iter().filter(|arg| arg.strip_prefix("--way=") != Some(way)) {
         match (arg.as_str(), arg.strip_prefix("--seconds=")) {
-            (_, Some(seconds)) => length = Duration::from_secs(seconds.parse()?),
+            (_, Some(seconds)) => length = Some(Duration::from_secs(seconds.parse()?)),
             (stand_in::FLAG, _) => return stand_in::serve().map(|()| ExitCode::SUCCESS),
             ("all", _) => names.extend(TRIALS.iter().copied()),
             (name, _) if TRIALS.contains(&name) => names.push(name),
@@ -70,7 +76,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
     }
     if names.is_empty() {
         println!(
-            "usage: soak [--seconds=LENGTH_OF_MIXED] [--way=WORD_OF_A_STALL] all|{}...",
+            "usage: soak [--seconds=LENGTH_OF_BLOCKED_AND_MIXED] [--way=WORD_OF_A_STALL] all|{}...",
             TRIALS.join("|")
         );
     }
@@ -97,10 +103,12 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
                 "http2-shutdown" => http2::shutdown(&mut verdict).await,
                 #[cfg(all(feature = "http2", feature = "websocket"))]
                 "http2-stalls" => http2::stalls::run(&mut verdict, way).await,
+                #[cfg(feature = "http2")]
+                "blocked" => blocked::run(&mut verdict, length.unwrap_or(MINUTE)).await,
                 "gateway" => gateway::churn(&mut verdict).await,
                 "gateway-bodies" => gateway::bodies(&mut verdict).await,
                 "gateway-log" => gateway::full_log(&mut verdict).await,
-                _ => mixed::run(&mut verdict, length).await,
+                _ => mixed::run(&mut verdict, length.unwrap_or(10 * MINUTE)).await,
             }
         });
         if let Err(error) = outcome {

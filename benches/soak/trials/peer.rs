@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(130);
 
 pub struct Peer(BufReader<Box<dyn Stream>>);
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
     fn socket(&self) -> &TcpStream;
 }
 
@@ -89,7 +89,22 @@ impl Peer {
             Some(tls) => Box::new(TlsConnector::from(tls).connect(name, stream).await?),
             None => Box::new(stream),
         };
-        Ok(Self(BufReader::with_capacity(1024, stream)))
+        Ok(Self::from_stream(stream))
+    }
+
+    pub fn from_stream(stream: Box<dyn Stream>) -> Self {
+        Self(BufReader::with_capacity(1024, stream))
+    }
+
+    /// The connection, for one that has not been read from.
+    #[cfg(feature = "http2")]
+    pub fn into_stream(self) -> Box<dyn Stream> {
+        self.0.into_inner()
+    }
+
+    #[cfg(feature = "http2")]
+    pub fn buffered(&mut self) -> &mut BufReader<Box<dyn Stream>> {
+        &mut self.0
     }
 
     pub async fn send(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
