@@ -26,6 +26,9 @@ func main() {
 		server := newServer(echo)
 		server.ReduceMemoryUsage = true
 		serve(server, args[0])
+	case "blocked/1":
+		runtime.GOMAXPROCS(2)
+		serve(newServer(blocking), args[0])
 	case "files/2":
 		serve(newServer(files(args[0])), args[1])
 	case "client/3":

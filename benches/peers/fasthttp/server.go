@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"strings"
+	"syscall"
 
 	"github.com/valyala/fasthttp"
 )
@@ -44,6 +46,19 @@ func echo(ctx *fasthttp.RequestCtx) {
 		return
 	}
 	ctx.Response.SetBodyRaw(ctx.PostBody())
+}
+
+// blocking holds its thread in a system call for as many milliseconds as a path under /block/ says.
+// time.Sleep would only park the goroutine.
+func blocking(ctx *fasthttp.RequestCtx) {
+	millis, blocks := strings.CutPrefix(string(ctx.Path()), "/block/")
+	if !blocks {
+		echo(ctx)
+		return
+	}
+	left := syscall.NsecToTimespec(int64(number(millis)) * 1e6)
+	for syscall.Nanosleep(&left, &left) == syscall.EINTR {
+	}
 }
 
 func files(root string) fasthttp.RequestHandler {

@@ -6,6 +6,9 @@ pub mod counter;
 /// The reply to `GET /plaintext`.
 pub const GREETING: &str = "Hello, World!";
 
+/// The workers of a server in the race `blocked`. The Go rival has its own copy.
+pub const BLOCKED_WORKERS: usize = 2;
+
 /// Any failure of a contender. It ends the program, and the race reports it.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 

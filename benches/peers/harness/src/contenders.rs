@@ -74,6 +74,14 @@ pub const IDLE: &[Contender] = &[
     NGINX,
 ];
 
+/// Each has two workers. A handler that knows that it will block can say so to tokio.
+pub const BLOCKERS: &[Contender] = &[
+    row(OURS, Ours("ours"), "blocked"),
+    row("fasthttp", Go, "blocked"),
+    row("axum", Rivals, "axum-blocked false"),
+    row("axum-block_in_place", Rivals, "axum-blocked true"),
+];
+
 pub const TLS: &[Contender] =
     &[row(OURS, Ours("ours"), "tls {cert} {key}"), row("hyper", Rivals, "hyper-tls {cert} {key}")];
 

@@ -3,6 +3,7 @@
 //! [`workloads`] and [`contenders`] are the two tables that say what is raced, and [`race`] runs
 //! one workload.
 
+mod blocked;
 mod chart;
 mod contenders;
 mod exchange;

@@ -20,7 +20,7 @@ Races zerohttp against its peers over loopback and prints Markdown tables.
   --command NAME=COMMAND   one more contender; {program} and {args} stand for zerohttp's
   --cores shared|separate  whether the load runs on the contender's core (default shared)
   --rounds N               measured rounds (default 60; 15 with long slices; 6 for memory)
-  --seconds S              length of a slice (default 0.03; 0.2 for latency and 10,000 clients)
+  --seconds S              length of a slice (default 0.03; 0.2 for latency and 10,000 clients; 0.3 for a block)
   --chart FILE             where to draw the chart (default target/race.svg)
   --build-only             build the contenders and stop
 
@@ -132,6 +132,8 @@ impl Options {
         match workload.mode {
             // A paced load has to send on time, and the other two do not time a load at all.
             Mode::Paced(_) | Mode::Idle(_) | Mode::InProcess(_) => Cores::Separate,
+            // A wait would include the time that the load has the core.
+            Mode::Blocked(_) => Cores::Separate,
             _ => self.cores,
         }
     }

@@ -13,7 +13,7 @@ use crate::self_driven::SelfDriven;
 use crate::server::Server;
 use crate::testbed::{Cores, Testbed};
 use crate::workloads::{Mode, Schedule, Workload};
-use crate::{Result, idle};
+use crate::{Result, blocked, idle};
 
 pub fn run(workload: &'static Workload, testbed: &Testbed, options: &Options) -> Result<Results> {
     let (schedule, cores) = (options.schedule(workload), options.cores(workload));
@@ -68,6 +68,8 @@ enum Running {
     SelfDriven(SelfDriven),
     /// Starts anew in each round, to hold so many connections.
     Idle(Contender, usize),
+    /// Gets so many new clients in each round.
+    Blocked(Server, usize),
 }
 
 impl<'a> Race<'a> {
@@ -104,6 +106,9 @@ impl<'a> Race<'a> {
         let Self { workload, testbed, cores, rate, .. } = *self;
         match workload.mode {
             Mode::Idle(connections) => Ok(Running::Idle(*contender, connections)),
+            Mode::Blocked(clients) => {
+                Ok(Running::Blocked(self.start_server(contender, clients)?, clients))
+            }
             Mode::Client(args) | Mode::InProcess(args) => {
                 let mut command = Command::new(contender.program.path()?);
                 command.args(self.placeholders.args(contender.args));
@@ -137,10 +142,16 @@ impl<'a> Race<'a> {
             Running::Idle(contender, connections) => {
                 let total = idle::WARM_UP_CONNECTIONS + *connections;
                 let server = self.start_server(contender, total)?;
-                let cert = self.testbed.path("cert.pem");
-                let mut pool = Pool::new(self.workload, server.addr, &cert)?;
+                let mut pool = self.new_pool(&server)?;
                 idle::measure(server, &mut pool, *connections)
             }
+            Running::Blocked(server, clients) => {
+                blocked::measure(server, || self.new_pool(server), *clients, self.slice)
+            }
         }
+    }
+
+    fn new_pool(&self, server: &Server) -> Result<Pool> {
+        Pool::new(self.workload, server.addr, &self.testbed.path("cert.pem"))
     }
 }

@@ -71,11 +71,14 @@ fn columns(results: &Results, baseline: &Entry) -> Vec<(String, Vec<String>)> {
         add_figure("p99.9 µs", |sample| Some(sample.p999? / 1e3), &[]);
         add_figure("CPU ns/request", |sample| sample.cpu, &[]);
     }
+    add_figure("New connections, ms", |sample| Some(sample.new_wait? / 1e6), &[baseline]);
     // On a shared core the rate says as much about the load as about the contender.
     if results.cores == Cores::Separate {
         add_figure("Requests/s", |sample| sample.requests_per_second, &[]);
         add_figure("Load's CPU ns/request", |sample| sample.load_cpu, &[]);
     }
+    let longer_wait: Figure = |sample| Some(sample.open_wait?.max(sample.new_wait?) / 1e6);
+    add("Worst of all, ms", &|entry| entry.greatest(longer_wait).map(number));
     add("Mean CPU ns/request", &|entry| entry.mean_cpu().map(number));
     add("Response bytes", &|entry| entry.median(|sample| sample.response_bytes).map(number));
     let names = ranked.iter().map(|entry| entry.name.to_owned());

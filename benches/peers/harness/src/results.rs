@@ -25,6 +25,7 @@ impl Results {
         match self.workload.mode {
             Mode::Idle(_) => ("Resident bytes/connection", |sample| sample.idle_bytes),
             Mode::Paced(_) => ("p99 µs", |sample| Some(sample.p99? / 1e3)),
+            Mode::Blocked(_) => ("Open connections, ms", |sample| Some(sample.open_wait? / 1e6)),
             _ => ("CPU ns/request", |sample| sample.cpu),
         }
     }
@@ -56,6 +57,10 @@ impl Results {
 impl Entry {
     pub fn median(&self, figure: Figure) -> Option<f64> {
         Some(Median::of(self.figures(figure))?.value)
+    }
+
+    pub fn greatest(&self, figure: Figure) -> Option<f64> {
+        self.figures(figure).reduce(f64::max)
     }
 
     /// Divides figures of the same round, which cancels the machine's changes of pace.

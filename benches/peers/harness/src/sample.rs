@@ -15,6 +15,9 @@ pub struct Sample {
     pub p999: Option<f64>,
     /// Resident bytes for each idle connection.
     pub idle_bytes: Option<f64>,
+    /// The longest wait behind a handler that blocks, on connections that are open and on new ones.
+    pub open_wait: Option<f64>,
+    pub new_wait: Option<f64>,
 }
 
 /// Picks one figure out of a sample.

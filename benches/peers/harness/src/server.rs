@@ -53,12 +53,17 @@ impl Server {
     /// Waits for the server to sleep first. That counts what it does after its last response, and
     /// the clock of a running process lags.
     pub fn cpu_time(&self) -> io::Result<Duration> {
+        self.wait_until_asleep()?;
+        system::family(self.process.id())?.into_iter().map(system::cpu_time).sum()
+    }
+
+    pub fn wait_until_asleep(&self) -> io::Result<()> {
         let (family, start) = (system::family(self.process.id())?, Instant::now());
         while family.iter().any(|&pid| system::is_runnable(pid)) && start.elapsed() < SLEEP_TIMEOUT
         {
             thread::sleep(Duration::from_micros(200));
         }
-        family.into_iter().map(system::cpu_time).sum()
+        Ok(())
     }
 
     pub fn resident_bytes(&self) -> Result<u64> {

@@ -30,6 +30,8 @@ pub enum Mode {
     Paced(usize),
     /// Each connection makes one request and stays open.
     Idle(usize),
+    /// Each connection makes one request, while a handler blocks its thread for the slice.
+    Blocked(usize),
     /// As `KeepAlive`, to a contender that passes each request on to [`UPSTREAM`].
     Proxied(usize),
     /// The contender calls its workload's upstream, as these arguments say.
@@ -60,6 +62,10 @@ const LONG: Schedule =
 /// Memory hardly varies, so it has the fewest rounds that give an interval.
 const RESTARTS: Schedule = Schedule { warm_up_rounds: 0, rounds: 6, slice: Duration::ZERO };
 
+/// A slice is how long a handler blocks.
+const BLOCKS: Schedule =
+    Schedule { warm_up_rounds: 1, rounds: 15, slice: Duration::from_millis(300) };
+
 /// How many requests a pipelining connection sends at once.
 pub const DEPTH: usize = 16;
 
@@ -73,6 +79,7 @@ pub const WORKLOADS: &[Workload] = &[
     row("keepalive-crowd",      PLAINTEXT,   Plaintext,     KeepAlive(10_000), LONG,     "Plaintext, 10,000 keep-alive connections"),
     row("reconnect",            PLAINTEXT,   Plaintext,     Reconnect(64),     SHORT,    "Plaintext, a new connection for each request"),
     row("latency",              PLAINTEXT,   Plaintext,     Paced(128),        LONG,     "Latency at half of hyper's greatest rate, 128 connections"),
+    row("blocked",              BLOCKERS,    Plaintext,     Blocked(16),       BLOCKS,   "The longest wait of 16 clients while a handler blocks one of two workers"),
     row("idle-few",             IDLE,        Plaintext,     Idle(1_500),       RESTARTS, "1,500 idle connections"),
     row("idle-many",            IDLE,        Plaintext,     Idle(15_000),      RESTARTS, "15,000 idle connections"),
     row("tls-keepalive",        TLS,         Tls,           KeepAlive(128),    SHORT,    "TLS 1.3, 128 keep-alive connections"),
@@ -156,6 +163,7 @@ impl Mode {
             | Reconnect(count)
             | Paced(count)
             | Idle(count)
+            | Blocked(count)
             | Proxied(count)
             | Multiplexed(count, _) => count,
             Client(_) | InProcess(_) => 0,

@@ -18,6 +18,9 @@ fn main() -> Result<(), Error> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["large-future", addr] => serve(Server::new(servers::large_future), addr),
+        ["blocked", addr] => {
+            serve(Server::new(servers::blocking).workers(common::BLOCKED_WORKERS), addr)
+        }
         ["tls", cert, key, addr] => {
             serve(Server::new(servers::echo).tls(Tls::from_pem_files(cert, key)?), addr)
         }

@@ -29,6 +29,15 @@ pub async fn large_future(ctx: &mut RequestCtx) {
     echo(ctx).await;
 }
 
+/// Blocks its worker for as many milliseconds as a path under `/block/` says.
+pub async fn blocking(ctx: &mut RequestCtx) -> Result {
+    match ctx.request.path().strip_prefix("/block/") {
+        Some(millis) => std::thread::sleep(Duration::from_millis(millis.parse()?)),
+        None => echo(ctx).await,
+    }
+    Ok(())
+}
+
 /// What the `chat` example does, without pings, which its peer does not send and the load does not answer.
 pub async fn chat(room: &Broadcast, ctx: &mut RequestCtx) -> Result {
     let room = room.clone();

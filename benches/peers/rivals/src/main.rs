@@ -1,8 +1,9 @@
-//! The Rust rivals and the floor, each with one worker and its best settings.
+//! The Rust rivals and the floor, each with its best settings and, outside [`blocked`], one worker.
 //!
 //! A server takes `ADDR` last and prints the address it listens on. A client takes `COUNTER`.
 
 mod actix;
+mod blocked;
 mod clients;
 mod floor;
 mod hyper;
@@ -30,6 +31,7 @@ fn main() -> Result<(), Error> {
         ["hyper-http2", addr] => hyper::http2(listen(addr)?),
         ["hyper-http2-tls", cert, key, addr] => hyper::http2_tls(cert, key, listen(addr)?),
         ["axum", depth, addr] => hyper::axum(depth.parse()?, listen(addr)?),
+        ["axum-blocked", warns, addr] => blocked::axum(warns.parse()?, listen(addr)?),
         ["tower-http", file, level, addr] => hyper::gzip(file, level.parse()?, listen(addr)?),
         ["tungstenite", addr] => websocket::tungstenite(listen(addr)?),
         ["fastwebsockets", addr] => websocket::fastwebsockets(listen(addr)?),

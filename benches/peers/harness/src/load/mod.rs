@@ -20,7 +20,7 @@ pub use self::process::LoadProcess;
 use crate::Result;
 
 /// How long a server may stay silent while it owes a response.
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
+pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a connection makes its next request: [`Pool::send`] or [`Pool::reconnect_and_send`].
 type Ask = fn(&mut Pool, usize) -> Result<()>;
