@@ -2,6 +2,7 @@
 //! of wakers.
 
 use std::fmt;
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::task::{Wake, Waker};
@@ -18,6 +19,41 @@ pub(crate) fn cores() -> usize {
     static CORES: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES
+}
+
+/// A guard that can let go of its lock for a while.
+pub(crate) struct Unlockable<'a, T> {
+    mutex: &'a Mutex<T>,
+    guard: Option<MutexGuard<'a, T>>,
+}
+
+impl<'a, T> Unlockable<'a, T> {
+    pub(crate) fn lock(mutex: &'a Mutex<T>) -> Self {
+        Self { mutex, guard: Some(lock(mutex)) }
+    }
+
+    /// Runs `work` without the lock.
+    #[inline(always)]
+    pub(crate) fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        self.guard = None;
+        let result = work();
+        self.guard = Some(lock(self.mutex));
+        result
+    }
+}
+
+impl<T> Deref for Unlockable<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.guard.as_ref().expect("it is locked outside `unlocked`")
+    }
+}
+
+impl<T> DerefMut for Unlockable<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.guard.as_mut().expect("it is locked outside `unlocked`")
+    }
 }
 
 /// Several `T`s, of which each thread works on one, so that workers do not contend for a lock or a

@@ -176,6 +176,49 @@ impl Server {
         self
     }
 
+    /// Whether a connection stays with the worker that has let it in. Default: no.
+    ///
+    /// By default a connection moves between two requests if its worker is stalled, or much busier than
+    /// another. Pin them if you keep state for a connection on its thread, other than by
+    /// [`set_connection_value`](crate::RequestCtx::set_connection_value). A stalled worker's new connections
+    /// still go to the others.
+    ///
+    /// ```
+    /// # let server = zerohttp::Server::new(async |_: &mut zerohttp::RequestCtx| {});
+    /// let server = server.pin_connections(true);
+    /// ```
+    pub fn pin_connections(mut self, pin: bool) -> Self {
+        self.config.pin_connections = pin;
+        self
+    }
+
+    /// How long a worker may be blocked before the others take over its clients. Default: 10 ms. That is
+    /// noticed within half as long again, by a thread that wakes twice in this time while any worker is awake.
+    ///
+    /// Requests under way on that worker, WebSockets and handshakes wait for it. It has an effect on Unix only.
+    pub fn takeover_after(mut self, time: Duration) -> Self {
+        self.config.takeover_after = time;
+        self
+    }
+
+    /// How long a worker may be blocked before it is named in the log, with the route that it is running, and
+    /// counted in [`worker_stalls`](super::Stats::worker_stalls). Default: 1 s. It has an effect on Unix only.
+    pub fn stall_warning(mut self, time: Duration) -> Self {
+        self.config.stall_warning = time;
+        self
+    }
+
+    /// Whether a worker makes the reads or the writes of many connections in one system call, through
+    /// io_uring. Default: yes.
+    ///
+    /// That needs Linux 6.1 on x86-64 or AArch64. Where the kernel is older or refuses, as in most containers,
+    /// the server says so once at `INFO` and makes plain calls. Turn it off under a filter that kills a process
+    /// for asking.
+    pub fn io_uring(mut self, is_used: bool) -> Self {
+        self.config.io_uring = is_used;
+        self
+    }
+
     /// Shuts down gracefully on SIGINT or SIGTERM (Ctrl-C on Windows), and at once on a second.
     #[cfg(feature = "deployment")]
     pub fn stop_on_signals(mut self) -> Self {

@@ -16,8 +16,10 @@ use super::core::shared::ServerShared;
 use super::core::stats::Stats;
 use super::driver::handshake::Handshake;
 use super::driver::listener::{Bound, Listener};
+#[cfg(unix)]
+use super::driver::remote::Remote;
 use super::driver::supervisor::Supervisor;
-use super::driver::thread::{DrainBarrier, MakeHandler, WorkerThread};
+use super::driver::thread::{MakeHandler, WorkerThread};
 use crate::sync::lock;
 use crate::transport::sys;
 
@@ -78,10 +80,13 @@ impl ServerHandle {
             addrs: bound.iter().filter_map(|bound| bound.addr).collect(),
         };
         let (running, is_running) = watch::channel(());
-        let drained = DrainBarrier::new();
+        #[cfg(unix)]
+        let remotes: Arc<[Remote]> = (0..workers).map(|_| Remote::default()).collect();
         let Threads { stop_on_signals, .. } = threads;
         handle.spawn_supervisor(Supervisor {
             server: Arc::clone(&handle.shared),
+            #[cfg(unix)]
+            remotes: Arc::clone(&remotes),
             stop_on_signals,
             running,
         })?;
@@ -92,11 +97,15 @@ impl ServerHandle {
                     sockets.push((socket.try_clone()?, bound.handshake.clone().or(handshake)));
                 }
             }
-            let server = Arc::clone(&handle.shared);
-            let handler = Arc::clone(&handler);
-            let cores = cores.clone();
-            let drained = drained.clone();
-            let worker = WorkerThread { index, server, handler, sockets, cores, drained };
+            let worker = WorkerThread {
+                index,
+                server: Arc::clone(&handle.shared),
+                handler: Arc::clone(&handler),
+                sockets,
+                cores: cores.clone(),
+                #[cfg(unix)]
+                remotes: Arc::clone(&remotes),
+            };
             handle.spawn_worker(worker, is_running.clone())?;
         }
         handle.status.wait_until_ready(1 + workers)?;

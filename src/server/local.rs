@@ -120,15 +120,20 @@ impl fmt::Debug for LocalServer {
 
 /// Serves `listener` for `server` with a poller, as a worker's thread would, but on the caller's
 /// runtime and so on its clock. The future ends when the server has shut down.
+///
+/// Batches of at least `min_ring_calls` go through a ring, so that a test with one connection can use that.
 #[cfg(unix)]
 pub fn serve_listener(
     server: &LocalServer,
     listener: super::driver::listener::Listener,
+    min_ring_calls: Option<usize>,
 ) -> std::io::Result<impl Future<Output = std::io::Result<()>> + use<>> {
     let bound = listener.bind(1)?;
     let handshake = bound.handshake.or(server.admission.handshake());
     let sockets = bound.sockets.into_iter().map(|socket| (socket, handshake.clone())).collect();
-    let poller = super::driver::poller::Poller::new(&server.pools, sockets, None)?;
+    let remotes = Arc::new([Default::default()]);
+    let poller = super::driver::poller::Poller::new(&server.pools, sockets, remotes, 0, None)?;
+    let poller = poller.with_ring(min_ring_calls);
     let worker = Arc::clone(server.pools.worker().shared());
     let budget = Arc::clone(server.pools.worker().server().budget());
     Ok(async move {

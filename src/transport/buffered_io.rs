@@ -278,6 +278,19 @@ impl BufferedIo {
         }
     }
 
+    /// Notes that the output which was [encoded](Self::encode_output) has been written, but for `unsent`.
+    #[cfg(all(unix, feature = "websocket"))]
+    pub(crate) fn finish_encoded(&mut self, unsent: &[u8]) {
+        let mut taken = self.unwritten().len();
+        if self.stream.is_bare_socket() {
+            taken -= unsent.len();
+        } else if !unsent.is_empty() {
+            self.return_encoded(unsent);
+        }
+        // If the socket took nothing, the next flush finds out why.
+        _ = self.advance(taken);
+    }
+
     #[cfg(feature = "websocket")]
     pub(crate) fn discard_output(&mut self) {
         self.output.clear();

@@ -36,7 +36,7 @@ pub use self::network::Networks;
 pub(crate) use self::pipe::Pipe;
 pub(crate) use self::poll::{now_or_never, poll_later, poll_read_buffered};
 #[cfg(unix)]
-pub(crate) use self::polled::{PolledSocket, Registration, SocketKind};
+pub(crate) use self::polled::{PolledSocket, Readiness, Registration, SocketKind};
 #[cfg(feature = "client")]
 pub(crate) use self::response_reader::{AfterResponse, ResponseReader};
 pub(crate) use self::stall::{Activity, MinRate, Progress, StallTimer};

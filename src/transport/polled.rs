@@ -4,7 +4,8 @@
 //! event on with [`PolledSocket::set_ready`].
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::ops::BitOrAssign;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
@@ -31,6 +32,46 @@ pub(crate) struct Registration {
     pub(crate) token: u32,
 }
 
+/// What a poller has reported of a socket, in one event or in several.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Readiness(u8);
+
+impl Readiness {
+    const READABLE: u8 = 1;
+    const READ_CLOSED: u8 = 2;
+    const WRITABLE: u8 = 4;
+    const ERROR: u8 = 8;
+
+    #[inline]
+    pub(crate) fn of(event: &Event) -> Self {
+        let bit = |is_set, bit| if is_set { bit } else { 0 };
+        Self(
+            bit(event.is_readable(), Self::READABLE)
+                | bit(event.is_read_closed(), Self::READ_CLOSED)
+                | bit(event.is_writable() || event.is_write_closed(), Self::WRITABLE)
+                | bit(event.is_error(), Self::ERROR),
+        )
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub(crate) fn is_error(self) -> bool {
+        self.has_any(Self::ERROR)
+    }
+
+    fn has_any(self, bits: u8) -> bool {
+        self.0 & bits != 0
+    }
+}
+
+impl BitOrAssign for Readiness {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
 pub(crate) struct PolledSocket {
     socket: Socket,
     kind: SocketKind,
@@ -47,6 +88,8 @@ pub(crate) struct PolledSocket {
 /// What a read is expected to find. The poller reports edges, so this has to be remembered.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 enum Input {
+    /// Perhaps bytes, which are left where they are for now.
+    Held,
     Nothing,
     Bytes,
     /// Perhaps bytes, and then the end or an error, of which there will be no further event.
@@ -81,6 +124,29 @@ impl PolledSocket {
         Ok((self.socket, self.kind))
     }
 
+    /// The socket, to be closed. That takes it out of the poller.
+    pub(super) fn into_closing(self) -> Socket {
+        self.socket
+    }
+
+    /// Takes it out of its poller, so that it can [go to another](Self::rebind).
+    pub(crate) fn unwatch(&mut self) {
+        if self.watched.take().is_some() {
+            // If this fails, the old poller gets events that are only hints.
+            _ = self.registry.deregister(&mut SourceFd(&self.socket.as_raw_fd()));
+        }
+        self.forget_wakers();
+    }
+
+    /// Gives a socket that no poller watches to another. Registering will report what has arrived, and
+    /// first whether it has been reset.
+    pub(crate) fn rebind(&mut self, registration: Registration) {
+        self.registry = registration.registry;
+        self.token = registration.token;
+        self.is_writable = true;
+        self.assume_empty();
+    }
+
     pub(super) fn socket(&self) -> &Socket {
         &self.socket
     }
@@ -89,18 +155,18 @@ impl PolledSocket {
         self.kind
     }
 
-    /// Records `event`, and wakes whoever waits for it.
+    /// Records `events`, and wakes whoever waits for it.
     ///
     /// An event is only a hint. While a child process is being started it holds copies of all
     /// descriptors, so a socket that was closed here can still be reported under its old token.
     #[inline]
-    pub(crate) fn set_ready(&mut self, event: &Event) {
-        if event.is_read_closed() || event.is_error() {
+    pub(crate) fn set_ready(&mut self, events: Readiness) {
+        if events.has_any(Readiness::READ_CLOSED | Readiness::ERROR) {
             self.input = Input::BytesThenEnd;
-        } else if event.is_readable() {
-            self.assume_readable();
+        } else if events.has_any(Readiness::READABLE) && self.input == Input::Nothing {
+            self.input = Input::Bytes;
         }
-        self.is_writable |= event.is_writable() || event.is_write_closed() || event.is_error();
+        self.is_writable |= events.has_any(Readiness::WRITABLE | Readiness::ERROR);
         if self.reader.is_some() || self.writer.is_some() {
             self.wake();
         }
@@ -116,7 +182,25 @@ impl PolledSocket {
     /// Whether a read is worth trying.
     #[inline]
     pub(crate) fn is_readable(&self) -> bool {
-        self.input != Input::Nothing
+        self.input > Input::Nothing
+    }
+
+    /// Whether a write is worth trying.
+    #[inline]
+    pub(crate) fn is_writable(&self) -> bool {
+        self.is_writable
+    }
+
+    /// Has reads find nothing, until it is [released](Self::release_input) or the peer closes.
+    pub(crate) fn hold_input(&mut self) {
+        if self.input != Input::BytesThenEnd {
+            self.input = Input::Held;
+        }
+    }
+
+    pub(crate) fn release_input(&mut self) {
+        self.assume_readable();
+        self.wake();
     }
 
     /// Makes the next read ask the kernel, whatever the poller has reported.
@@ -143,18 +227,33 @@ impl PolledSocket {
         if self.watched.is_some() { Ok(()) } else { self.watch(Interest::READABLE) }
     }
 
-    /// Like [`Self::watch_input`], for a socket that no task waits on any more.
     #[inline]
-    pub(crate) fn park(&mut self) -> io::Result<()> {
-        self.reader = None;
-        self.writer = None;
-        self.watch_input()
+    pub(crate) fn is_watched(&self) -> bool {
+        self.watched.is_some()
     }
 
-    /// Reads, unless that would have to wait.
+    /// Notes that a ring has done the work of [`Self::watch_input`].
+    pub(crate) fn assume_watched(&mut self) {
+        self.watched = Some(Interest::READABLE);
+    }
+
+    /// For a socket that no task waits on any more.
     #[inline]
-    pub(crate) fn try_read(&mut self, buffer: &mut [u8]) -> Option<io::Result<usize>> {
-        self.try_read_with(buffer.len(), |socket| Ok(recv(socket, buffer, RecvFlags::empty())?.0))
+    pub(crate) fn forget_wakers(&mut self) {
+        self.reader = None;
+        self.writer = None;
+    }
+
+    /// Reads, unless that would have to wait. If a ring has `done` the call, only its result is noted.
+    #[inline]
+    pub(crate) fn try_read(
+        &mut self,
+        buffer: &mut [u8],
+        done: Option<io::Result<usize>>,
+    ) -> Option<io::Result<usize>> {
+        self.try_read_with(buffer.len(), |socket| {
+            done.unwrap_or_else(|| Ok(recv(socket, buffer, RecvFlags::empty())?.0))
+        })
     }
 
     pub(super) fn poll_read(
@@ -162,7 +261,11 @@ impl PolledSocket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        match self.is_readable().then(|| self.try_read(buffer.initialize_unfilled())).flatten() {
+        match self
+            .is_readable()
+            .then(|| self.try_read(buffer.initialize_unfilled(), None))
+            .flatten()
+        {
             Some(read) => Poll::Ready(read.map(|len| buffer.advance(len))),
             None => self.wait_for_input(cx),
         }
@@ -189,7 +292,7 @@ impl PolledSocket {
     ) -> Option<io::Result<usize>> {
         let result = self.is_readable().then(|| read(&self.socket)).filter(|it| !would_block(it));
         match result {
-            None => self.input = Input::Nothing,
+            None => self.input = self.input.min(Input::Nothing),
             // A short read has emptied the socket (epoll(7)), which saves asking again.
             Some(Ok(len)) if (1..room).contains(&len) && self.input == Input::Bytes => {
                 self.input = Input::Nothing;
@@ -205,10 +308,14 @@ impl PolledSocket {
         Poll::Pending
     }
 
-    /// Writes, unless that would have to wait.
+    /// Writes, unless that would have to wait. If a ring has `done` the call, only its result is noted.
     #[inline]
-    pub(crate) fn try_write(&mut self, bytes: &[u8]) -> Option<io::Result<usize>> {
-        self.try_write_with(|socket| sys::send(socket, bytes))
+    pub(crate) fn try_write(
+        &mut self,
+        bytes: &[u8],
+        done: Option<io::Result<usize>>,
+    ) -> Option<io::Result<usize>> {
+        self.try_write_with(|socket| done.unwrap_or_else(|| sys::send(socket, bytes)))
     }
 
     /// Calls `write` once the socket has room.
@@ -249,6 +356,12 @@ impl PolledSocket {
         }
         self.watched = Some(interest);
         Ok(())
+    }
+}
+
+impl AsRawFd for PolledSocket {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
     }
 }
 

@@ -119,6 +119,14 @@ impl Stream {
         }
     }
 
+    /// Takes out the socket, if a server's poller watches it, for the caller to close.
+    #[cfg(unix)]
+    pub(crate) fn take_polled_socket(&mut self) -> Option<Socket> {
+        self.polled_mut()?;
+        let Self::Polled(polled) = self.take_bottom() else { return None };
+        Some(polled.into_closing())
+    }
+
     /// Whether it is known that there is nothing to read, and that a poller will say when there is.
     #[inline]
     pub(crate) fn awaits_event(&self) -> bool {

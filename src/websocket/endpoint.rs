@@ -308,6 +308,12 @@ impl Endpoint {
         self.note_life();
     }
 
+    /// Whether it has left a write to the driver, and nothing has to leave before that.
+    #[cfg(unix)]
+    pub(crate) fn has_postponed(&self) -> bool {
+        self.state == State::Open && !self.outbox.is_stalled() && !self.io.unwritten().is_empty()
+    }
+
     /// Makes one try at the write that was left to the driver. False if it has to be polled for the rest.
     #[cfg(unix)]
     pub(crate) fn write_postponed(&mut self) -> bool {

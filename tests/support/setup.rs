@@ -18,6 +18,9 @@ pub enum Driver {
     /// The worker's poller, here over Unix sockets.
     #[cfg(unix)]
     Poller,
+    /// The same, with every call through io_uring, however small its batch.
+    #[cfg(unix)]
+    Ring,
 }
 
 /// One way to serve, with a field for each thing that varies.
@@ -36,6 +39,10 @@ impl Setup {
         Self { driver: Driver::Task, is_http2: true },
         #[cfg(all(unix, feature = "http2"))]
         Self { driver: Driver::Poller, is_http2: true },
+        #[cfg(target_os = "linux")]
+        Self { driver: Driver::Ring, is_http2: false },
+        #[cfg(all(target_os = "linux", feature = "http2"))]
+        Self { driver: Driver::Ring, is_http2: true },
     ];
 
     /// Serves on the test's thread until the test ends. Peers have the address `0.0.0.0:0`.

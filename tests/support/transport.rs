@@ -39,10 +39,12 @@ impl Transport {
                 Self::Pipes(sender)
             }
             #[cfg(unix)]
-            Driver::Poller => {
+            Driver::Poller | Driver::Ring => {
+                let min_ring_calls = (driver == Driver::Ring).then_some(1);
                 let directory = tempfile::tempdir().unwrap();
                 let listener = zerohttp::server::Listener::unix(directory.path().join("socket"));
-                let serving = zerohttp::internals::serve_listener(server, listener).unwrap();
+                let serving =
+                    zerohttp::internals::serve_listener(server, listener, min_ring_calls).unwrap();
                 spawn_local(async { serving.await.unwrap() });
                 Self::Sockets(directory.into())
             }

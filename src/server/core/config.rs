@@ -33,6 +33,8 @@ pub(crate) struct Config {
     pub(crate) max_pooled_contexts: usize,
     pub(crate) max_pooled_buffer_size: usize,
     pub(crate) trim_heap: bool,
+    pub(crate) pin_connections: bool,
+    pub(crate) io_uring: bool,
     #[cfg(feature = "http2")]
     pub(crate) http2: Option<crate::Http2Settings>,
 
@@ -45,6 +47,8 @@ pub(crate) struct Config {
     pub(crate) linger_timeout: Duration,
     pub(crate) shutdown_timeout: Duration,
     pub(crate) shutdown_grace: Duration,
+    pub(crate) takeover_after: Duration,
+    pub(crate) stall_warning: Duration,
 
     pub(crate) name: Option<Box<str>>,
     pub(crate) send_date: bool,
@@ -125,6 +129,8 @@ impl Default for Config {
             max_pooled_contexts: 1024,
             max_pooled_buffer_size: 512 * 1024,
             trim_heap: true,
+            pin_connections: false,
+            io_uring: true,
             #[cfg(feature = "http2")]
             http2: None,
 
@@ -137,6 +143,8 @@ impl Default for Config {
             linger_timeout: Duration::from_secs(5),
             shutdown_timeout: Duration::from_secs(30),
             shutdown_grace: Duration::from_millis(250),
+            takeover_after: Duration::from_millis(10),
+            stall_warning: Duration::from_secs(1),
 
             name: None,
             send_date: true,

@@ -69,6 +69,17 @@ impl Peer {
         &self.info
     }
 
+    /// Notes that it has come to `worker` from another.
+    pub(crate) fn move_to(&mut self, worker: &Worker) {
+        if let Some(permit) = &mut self.permit {
+            permit.move_to(worker);
+        }
+    }
+
+    pub(crate) fn has_requests(&self) -> bool {
+        self.requests > 0
+    }
+
     /// Counts a request, and returns its number.
     #[inline]
     pub(crate) fn begin_request(&mut self, worker: &Worker) -> u64 {

@@ -37,6 +37,14 @@ impl Permit {
         self
     }
 
+    /// Counts the connection as `worker`'s from now on. The caps are the whole server's.
+    pub(crate) fn move_to(&mut self, worker: &Worker) {
+        worker.counters().open.fetch_add(1, SeqCst);
+        worker.counters().count_move();
+        let before = std::mem::replace(&mut self.worker, Arc::clone(worker.shared()));
+        before.count_down(&before.counters().open);
+    }
+
     /// Takes a place under the cap on all connections.
     pub(crate) fn admit(&mut self, worker: &Worker) -> Result<(), StatusCode> {
         let Some(max) = worker.config().max_connections else { return Ok(()) };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
 use super::config::Config;
+use super::heartbeat::{Alarm, Heartbeat};
 use super::shutdown::Shutdown;
 use super::stats::{Counters, Stats};
 use crate::blocking::Pool;
@@ -29,6 +30,8 @@ pub(crate) struct ServerShared {
     blocking_pool: Arc<Pool>,
     /// The listening sockets, kept for a successor. `None` once a shutdown has begun.
     listeners: Mutex<Option<Vec<Socket>>>,
+    alarm: Alarm,
+    lacks_ring: AtomicBool,
 }
 
 impl ServerShared {
@@ -48,6 +51,8 @@ impl ServerShared {
             places,
             blocking_pool,
             listeners: Mutex::new(Some(Vec::new())),
+            alarm: Alarm::default(),
+            lacks_ring: AtomicBool::new(false),
         })
     }
 
@@ -78,6 +83,39 @@ impl ServerShared {
         Stats { blocking_jobs_running, blocking_jobs_waiting, ..sum.with_budget(&self.budget) }
     }
 
+    pub(crate) fn alarm(&self) -> &Alarm {
+        &self.alarm
+    }
+
+    /// Notes that the worker with `index` has woken, or is going to sleep.
+    pub(crate) fn set_awake(&self, index: usize, is_awake: bool) {
+        self.workers[index].heartbeat.set_awake(is_awake);
+        if is_awake {
+            self.alarm.ring();
+        }
+    }
+
+    /// True for only one of the workers that could not make a ring.
+    pub(crate) fn is_first_without_ring(&self) -> bool {
+        !self.lacks_ring.swap(true, SeqCst)
+    }
+
+    /// Ready once a shutdown has begun, and no worker has a connection, listener or job left.
+    pub(crate) async fn drained(&self) {
+        // A connection could go from a worker that is yet to be asked to one that has been. It is counted as
+        // moved after the second has it, and before the first lets go.
+        let moves = || self.workers.iter().map(|it| it.counters.moves()).sum::<u64>();
+        loop {
+            let before = moves();
+            for worker in &self.workers {
+                worker.drained().await;
+            }
+            if moves() == before {
+                return;
+            }
+        }
+    }
+
     /// Begins a shutdown, or brings the deadline of one under way forward.
     pub(crate) fn shut_down_within(&self, timeout: Duration) {
         lock(&self.listeners).take();
@@ -106,6 +144,7 @@ impl ServerShared {
 #[repr(align(128))]
 pub(crate) struct WorkerShared {
     counters: Counters,
+    heartbeat: Heartbeat,
     shutdown: Shutdown,
     caps: Arc<Caps>,
     /// How many [`WorkGuard`]s there are.
@@ -122,6 +161,25 @@ impl WorkerShared {
         &self.shutdown
     }
 
+    #[inline]
+    pub(crate) fn heartbeat(&self) -> &Heartbeat {
+        &self.heartbeat
+    }
+
+    /// When a connection that has been quiet `since` then is closed.
+    #[inline]
+    pub(crate) fn idle_deadline(&self, config: &Config, wait: Wait, since: Instant) -> Instant {
+        match (self.shutdown().began_at(), wait) {
+            // One that is accepted or ends its handshake during the shutdown gets the whole grace.
+            (Some(_), Wait::FirstRequest) => deadline_after(since, config.shutdown_grace),
+            (Some(began), Wait::NextRequest) => {
+                deadline_after(since.min(began), config.shutdown_grace)
+            }
+            (None, Wait::FirstRequest) => deadline_after(since, config.head_timeout),
+            (None, Wait::NextRequest) => deadline_after(since, config.idle_timeout),
+        }
+    }
+
     pub(crate) fn caps(&self) -> &Caps {
         &self.caps
     }
@@ -131,7 +189,9 @@ impl WorkerShared {
         self.shutdown.begun().await;
         loop {
             let ended = self.work_ended.notified();
-            if self.counters.open.load(SeqCst) == 0 && self.other_work.load(SeqCst) == 0 {
+            // A listener leads to a connection, and that to a job, so they are looked for in that order.
+            let counts = [&self.other_work, &self.counters.open, &self.other_work];
+            if counts.iter().all(|count| count.load(SeqCst) == 0) {
                 return;
             }
             ended.await;
@@ -144,6 +204,13 @@ impl WorkerShared {
             self.work_ended.notify_waiters();
         }
     }
+}
+
+/// What an idle connection waits for, which decides its timeout.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Wait {
+    FirstRequest,
+    NextRequest,
 }
 
 /// Keeps a worker from counting as drained: for a listener that is open, or for a spawned job.

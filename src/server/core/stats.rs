@@ -1,6 +1,6 @@
 //! Counters: one set per worker, added up when somebody asks.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
 use http::StatusCode;
 
@@ -40,6 +40,10 @@ pub(crate) struct Counters {
     pub(crate) open: AtomicU64,
     /// The same goes for this.
     cut: AtomicU64,
+    /// The connections that have come from other workers. A shutdown relies on its order with `open`.
+    moves: AtomicU64,
+    /// The watchdog writes this one.
+    pub(crate) stalls: Counter,
     pub(crate) rejected: Counter,
     pub(crate) failed_handshakes: Counter,
     pub(crate) busy: Counter,
@@ -59,6 +63,14 @@ impl Counters {
     pub(crate) fn count_traffic(&self, read: u64, written: u64) {
         self.bytes_read.add(read);
         self.bytes_written.add(written);
+    }
+
+    pub(crate) fn count_move(&self) {
+        self.moves.fetch_add(1, SeqCst);
+    }
+
+    pub(crate) fn moves(&self) -> u64 {
+        self.moves.load(SeqCst)
     }
 
     pub(crate) fn count_cut(&self) {
@@ -88,6 +100,10 @@ pub struct Stats {
     pub connections_rejected: u64,
     /// Connections that a shutdown closed before they had finished.
     pub connections_cut: u64,
+    /// Times that a connection has come from another worker, because that was stalled or much busier.
+    pub connections_moved: u64,
+    /// Times that a worker has been blocked for the [`stall_warning`](crate::server::Server::stall_warning).
+    pub worker_stalls: u64,
     /// Connections whose PROXY header or TLS handshake was bad, cut short or too slow.
     pub handshakes_failed: u64,
     /// Request contexts in use now: one for each connection in the middle of a request.
@@ -129,6 +145,8 @@ impl Stats {
             sum.connections_open += worker.open.load(Relaxed);
             sum.connections_rejected += worker.rejected.get();
             sum.connections_cut += worker.cut.load(Relaxed);
+            sum.connections_moved += worker.moves();
+            sum.worker_stalls += worker.stalls.get();
             sum.handshakes_failed += worker.failed_handshakes.get();
             sum.contexts_busy += worker.busy.get();
             sum.contexts_pooled += worker.pooled.get();

@@ -11,13 +11,14 @@ use tokio::time::Instant;
 use super::clock::Clock;
 use super::config::Config;
 use super::error::Error;
+use super::heartbeat::Label;
 use super::kept_buffers::KeptBuffers;
 use super::panics;
-use super::shared::{ServerShared, WorkerShared};
+use super::shared::{ServerShared, Wait, WorkerShared};
 use super::shutdown::Shutdown;
 use super::stats::Counters;
 use super::values::Values;
-use crate::transport::{MinRate, deadline_after};
+use crate::transport::MinRate;
 #[cfg(feature = "http2")]
 use crate::wire::http2::{Role, Session};
 
@@ -45,7 +46,6 @@ pub(crate) struct AbandonedRequests {
 /// What bounds a worker's reaction to a flood of connections.
 #[derive(Default)]
 pub(crate) struct FloodLimits {
-    pub(crate) accept_warning: WarningLimit,
     pub(crate) cap_warning: WarningLimit,
     /// Each refusal under way holds a clone.
     pub(crate) refusals: Rc<()>,
@@ -97,6 +97,12 @@ impl Worker {
     #[inline]
     pub(crate) fn shutdown(&self) -> &Shutdown {
         self.shared.shutdown()
+    }
+
+    /// What names the request that is running, should that block.
+    #[inline]
+    pub(crate) fn label(&self) -> &Label {
+        self.shared.heartbeat().label()
     }
 
     pub(crate) fn clock(&self) -> &Clock {
@@ -157,16 +163,7 @@ impl Worker {
     /// When a connection that has been quiet `since` then is closed.
     #[inline]
     pub(crate) fn idle_deadline(&self, wait: Wait, since: Instant) -> Instant {
-        let config = self.config();
-        match (self.shutdown().began_at(), wait) {
-            // One that is accepted or ends its handshake during the shutdown gets the whole grace.
-            (Some(_), Wait::FirstRequest) => deadline_after(since, config.shutdown_grace),
-            (Some(began), Wait::NextRequest) => {
-                deadline_after(since.min(began), config.shutdown_grace)
-            }
-            (None, Wait::FirstRequest) => deadline_after(since, config.head_timeout),
-            (None, Wait::NextRequest) => deadline_after(since, config.idle_timeout),
-        }
+        self.shared.idle_deadline(self.config(), wait, since)
     }
 
     /// Runs a user's code. A panic in it is counted and logged as one in `what`, and makes this
@@ -183,13 +180,6 @@ impl Worker {
     }
 }
 
-/// What an idle connection waits for, which decides its timeout.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Wait {
-    FirstRequest,
-    NextRequest,
-}
-
 /// The values of each of a worker's connections that has any, by its id. Few do, so the others do not
 /// pay for a field.
 #[derive(Default)]
@@ -199,6 +189,12 @@ impl ConnectionValues {
     #[inline]
     pub(crate) fn get<T: Clone + 'static>(&self, id: u64) -> Option<T> {
         self.0.borrow().get(&id)?.get().cloned()
+    }
+
+    #[inline]
+    pub(crate) fn has_any(&self, id: u64) -> bool {
+        let values = self.0.borrow();
+        !values.is_empty() && values.contains_key(&id)
     }
 
     /// Returns the value that it replaces, so that its destructor runs outside the borrow.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::accept::{Accepted, Acceptor, remote_addr};
-use super::handshake::Handshake;
+use super::handshake::{Admission, Handshake};
 use super::pools::Pools;
 use super::task::ConnectionTask;
 use crate::select::{Either, select};
@@ -15,10 +15,10 @@ pub(super) fn run(
     socket: socket2::Socket,
     handshake: Handshake,
 ) -> std::io::Result<impl Future<Output = ()>> {
-    let mut acceptor = Acceptor::new(pools.worker(), socket, handshake);
+    let mut acceptor = Acceptor::new(pools.worker().shared(), socket, handshake);
     let listener = tokio::net::TcpListener::from_std(acceptor.socket().try_clone()?.into())?;
     Ok(async move {
-        let admission = Rc::clone(acceptor.admission());
+        let admission = Admission::new(pools.worker(), acceptor.handshake().clone());
         let spawn = |stream, addr| {
             tokio::task::spawn_local(ConnectionTask::new(
                 &pools,

@@ -181,7 +181,7 @@ impl Connection {
 
     /// Notes that an idle connection has nothing left to write.
     #[inline]
-    pub(super) fn go_idle(&mut self, worker: &Worker) -> Status {
+    fn go_idle(&mut self, worker: &Worker) -> Status {
         match self {
             Self::Idle(_, peer) => Status::Idle { has_served: peer.go_idle(worker) },
             _ => Status::Closed,
@@ -370,6 +370,26 @@ impl Connection {
         return matches!(self, Self::WebSocket(..));
         #[cfg(not(feature = "websocket"))]
         return false;
+    }
+
+    #[cfg(all(unix, feature = "websocket"))]
+    #[inline]
+    pub(super) fn websocket(&self) -> Option<&WebSocketConnection> {
+        if let Self::WebSocket(socket, _) = self { Some(socket) } else { None }
+    }
+
+    #[cfg(unix)]
+    pub(super) fn is_http2(&self) -> bool {
+        #[cfg(feature = "http2")]
+        return matches!(self, Self::Http2(_));
+        #[cfg(not(feature = "http2"))]
+        return false;
+    }
+
+    /// Whether it is idle or likely to be so soon, which another worker would have to wait for.
+    #[cfg(unix)]
+    pub(super) fn can_move(&self) -> bool {
+        matches!(self, Self::Idle(..) | Self::Busy(_)) || self.is_http2()
     }
 
     /// The stream of a connection that is idle.

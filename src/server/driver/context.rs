@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker};
 
 use super::http1;
 use super::http1::head_reader::HeadReader;
+use crate::server::core::heartbeat::Label;
 use crate::server::core::worker::Worker;
 use crate::server::protocol::interface::AfterRequest;
 use crate::server::request::ctx::RequestCtx;
@@ -34,6 +35,9 @@ pub(super) struct PooledContext {
     /// Runs [`serve_all`], and owns the `RequestCtx`.
     future: ContextFuture,
     outcome: Rc<Outcome>,
+    worker: Rc<Worker>,
+    /// The worker's label, while the request waits.
+    label: Label,
 }
 
 /// What the future leaves for the driver when a connection or a stream no longer needs the context.
@@ -49,7 +53,14 @@ impl PooledContext {
         let state = Rc::new(RefCell::new(RequestState::new(worker)));
         let ctx = RequestCtx::new(Rc::clone(&state), Rc::clone(worker));
         let outcome = Rc::default();
-        Box::new(Self { state, future: (handler.0)(ctx, Rc::clone(&outcome)), outcome })
+        let future = (handler.0)(ctx, Rc::clone(&outcome));
+        Box::new(Self {
+            state,
+            future,
+            outcome,
+            worker: Rc::clone(worker),
+            label: Label::default(),
+        })
     }
 
     pub(super) fn state(&self) -> &SharedState {
@@ -59,11 +70,20 @@ impl PooledContext {
     /// Serves the connection or the stream in the state, until that no longer needs a context.
     #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<AfterRequest> {
-        RequestState::drive(&self.state, cx, |cx| {
+        let label = self.worker.label();
+        label.copy_from(&self.label);
+        let polled = RequestState::drive(&self.state, cx, |cx| {
             // The future is always pending, since it goes on to serve the next connection.
             _ = self.future.as_mut().poll(cx);
             self.outcome.after.take().map_or(Poll::Pending, Poll::Ready)
-        })
+        });
+        if polled.is_pending() {
+            self.label.copy_from(label)
+        } else {
+            self.label.clear()
+        }
+        label.clear();
+        polled
     }
 
     /// The request that has left, after [`AfterRequest::Detached`].

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::server::core::worker::Wait;
+use crate::server::core::shared::Wait;
 
 const WAITS: [Wait; 2] = [Wait::FirstRequest, Wait::NextRequest];
 

@@ -104,10 +104,6 @@ impl Admission {
         &self.handshake
     }
 
-    pub(super) fn worker(&self) -> &Worker {
-        &self.worker
-    }
-
     #[inline]
     pub(super) fn admit(self: &Rc<Self>, stream: Stream, remote_addr: SocketAddr) -> Admitted {
         let worker = &*self.worker;

@@ -3,10 +3,15 @@
 //! A [`connection`] goes through the same states under either of two drivers. On a worker's own
 //! [`thread`] the [`poller`] keeps it in a [`table`], with no task. Anywhere else it is driven as a
 //! [`task`]. While it is busy it borrows a [`context`] from the [`pools`].
+//!
+//! An idle one can go to another worker's [`remote`]: when the [`watchdog`] finds its own stalled, or when
+//! that one's [`balancer`] finds it too busy.
 
 mod accept;
 #[cfg(not(unix))]
 mod accept_without_poller;
+#[cfg(unix)]
+mod balancer;
 #[cfg(unix)]
 mod batch;
 mod connection;
@@ -23,11 +28,17 @@ pub(super) mod inherit;
 mod linger;
 pub(super) mod listener;
 #[cfg(unix)]
+mod moving;
+#[cfg(unix)]
 pub(super) mod poller;
+#[cfg(unix)]
+mod poller_state;
 pub(super) mod pools;
 #[cfg(feature = "deployment")]
 mod proxy_header;
 mod refuse;
+#[cfg(unix)]
+pub(super) mod remote;
 #[cfg(unix)]
 mod run_queue;
 #[cfg(feature = "deployment")]
@@ -35,7 +46,15 @@ mod signals;
 pub(super) mod supervisor;
 #[cfg(unix)]
 mod table;
+#[cfg(unix)]
+mod takeover;
 pub(super) mod task;
 pub(super) mod thread;
+#[cfg(unix)]
+mod turn;
 #[cfg(any(unix, feature = "http2"))]
 mod wake_queue;
+#[cfg(unix)]
+mod watchdog;
+#[cfg(all(unix, feature = "websocket"))]
+mod websockets;

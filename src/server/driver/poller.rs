@@ -5,164 +5,245 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use mio::unix::SourceFd;
-use mio::{Events, Interest, Token};
+use mio::Registry;
 use socket2::Socket;
 use tokio::io::unix::AsyncFd;
 use tokio::time::Instant;
 
-use super::accept::{Accepted, Acceptor};
-use super::handshake::Handshake;
+use super::accept::Acceptor;
+use super::balancer::Balancer;
+use super::batch::MAX_LEN;
+use super::handshake::{Admission, Handshake};
+use super::moving::{self, Holds};
+use super::poller_state::PollerState;
 use super::pools::Pools;
-use super::table::ConnectionTable;
+use super::remote::Remote;
+use super::turn::{Local, Turn};
 use crate::server::core::worker::Worker;
-use crate::transport::{Timer, poll_later, sys};
+use crate::sync::Unlockable;
+use crate::transport::sys::{self, Ring};
+use crate::transport::{Timer, poll_later};
 
-/// How many events one system call fetches.
-const EVENTS: usize = 1024;
+/// How many trims in a row free all that the last work has left. After those an idle worker sleeps on.
+const TRIMS_AFTER_WORK: u8 = 3;
 
 pub(crate) struct Poller {
     worker: Rc<Worker>,
-    poll: AsyncFd<mio::Poll>,
-    events: Events,
-    /// Their tokens count down from the largest, where no connection's gets.
-    listeners: Vec<PolledListener>,
-    table: ConnectionTable,
+    state: Arc<Mutex<PollerState>>,
+    local: Local,
+    schedule: Schedule,
+}
+
+/// What decides the course of a turn, and when the next one is.
+struct Schedule {
+    /// All of the server's workers, and this one's index among them.
+    remotes: Arc<[Remote]>,
+    index: usize,
+    readiness: AsyncFd<Arc<Registry>>,
+    /// One for each acceptor.
+    admissions: Vec<Rc<Admission>>,
+    /// It is kept for its room.
+    accepted: Vec<(Socket, Option<SocketAddr>)>,
+    holds: Holds,
     timer: Timer,
-    /// How often unused memory is freed, and when that is next done.
-    trimming: Option<(Duration, Instant)>,
+    trimming: Option<Trimming>,
     /// Whether the last turn ran out of time.
     is_behind: bool,
 }
 
-struct PolledListener {
-    acceptor: Acceptor,
-    /// When `accept` is next worth calling. `None` until the poller reports a connection.
-    ready_at: Option<Instant>,
+struct Trimming {
+    period: Duration,
+    due: Instant,
+    left: u8,
 }
 
 impl Poller {
-    /// With a `trim_period`, it frees that often what it has not needed since the time before.
+    /// The poller of the worker with `index` among `remotes`. With a `trim_period`, it frees that often
+    /// what it has not needed since the time before.
     pub(crate) fn new(
         pools: &Rc<Pools>,
         sockets: Vec<(Socket, Handshake)>,
+        remotes: Arc<[Remote]>,
+        index: usize,
         trim_period: Option<Duration>,
     ) -> io::Result<Self> {
         let worker = pools.worker();
-        let poll = mio::Poll::new()?;
-        let mut listeners = Vec::new();
-        for (socket, handshake) in sockets {
-            let token = Token(usize::MAX - listeners.len());
-            poll.registry().register(
-                &mut SourceFd(&socket.as_raw_fd()),
-                token,
-                Interest::READABLE,
-            )?;
-            let acceptor = Acceptor::new(worker, socket, handshake);
-            listeners.push(PolledListener { acceptor, ready_at: None });
-        }
+        let now = worker.clock().now();
+        let admission = |(_, handshake): &(_, Handshake)| Admission::new(worker, handshake.clone());
+        let admissions = sockets.iter().map(admission).collect();
+        let acceptor = |(socket, handshake)| Acceptor::new(worker.shared(), socket, handshake);
+        let (state, registry) = PollerState::new(sockets.into_iter().map(acceptor).collect(), now)?;
+        let spreads = remotes.len() > 1 && !worker.config().pin_connections;
+        let balancer = spreads.then(|| Balancer::new(index, Arc::clone(&remotes), now));
         Ok(Self {
             worker: Rc::clone(worker),
-            table: ConnectionTable::new(Rc::clone(pools), poll.registry().try_clone()?),
-            poll: sys::watch(poll)?,
-            events: Events::with_capacity(EVENTS),
-            listeners,
-            timer: Timer::default(),
-            trimming: trim_period.map(|period| (period, worker.clock().now() + period)),
-            is_behind: false,
+            state: Arc::new(Mutex::new(state)),
+            local: Local::new(Rc::clone(pools), Ring::default(), balancer),
+            schedule: Schedule {
+                remotes,
+                index,
+                readiness: sys::watch(registry)?,
+                admissions,
+                accepted: Vec::with_capacity(MAX_LEN),
+                holds: Holds::default(),
+                timer: Timer::default(),
+                trimming: trim_period.map(|period| Trimming { period, due: now, left: 0 }),
+                is_behind: false,
+            },
         })
+    }
+
+    /// Has it make batches of at least `min_calls` through a ring, if the kernel allows that.
+    pub(crate) fn with_ring(mut self, min_calls: Option<usize>) -> Self {
+        match min_calls.map(Ring::new) {
+            Some(Ok(ring)) => self.local.ring = ring,
+            Some(Err(error))
+                if cfg!(target_os = "linux") && self.worker.server().is_first_without_ring() =>
+            {
+                tracing::info!(%error, "io_uring is not available, so each read and write is a system call");
+            }
+            _ => {}
+        }
+        self
     }
 
     /// Serves until the deadline of a shutdown, and then closes whatever is left.
     pub(crate) async fn run(mut self) -> io::Result<()> {
+        poll_fn(|cx| Poll::Ready(self.schedule.remote().open(&self.state, cx.waker()))).await;
         // tokio allocates its list of yielded tasks on first use, which should not fall to a request.
         tokio::task::yield_now().await;
         let worker = Rc::clone(&self.worker);
         let mut forced = pin!(worker.shutdown().deadline_passed());
         poll_fn(|cx| match forced.as_mut().poll(cx) {
             Poll::Ready(()) => Poll::Ready(Ok(())),
-            Poll::Pending => self.poll_turn(cx).map(Err),
+            Poll::Pending => {
+                let state = Unlockable::lock(&self.state);
+                let turn = &mut Turn { state, local: &mut self.local, worker: &worker };
+                self.schedule.poll_turn(cx, turn).map(Err)
+            }
         })
         .await
     }
+}
 
-    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
-        if let Err(error) = self.collect_events(cx) {
+impl Drop for Poller {
+    fn drop(&mut self) {
+        let remote = self.schedule.remote();
+        remote.close();
+        let state = Unlockable::lock(&self.state);
+        let turn = &mut Turn { state, local: &mut self.local, worker: &self.worker };
+        turn.state.acceptors.clear();
+        // The hooks are to hear of these too.
+        while let Some(transfer) = remote.take_arrival() {
+            turn.state.batch.clear();
+            moving::adopt(turn, transfer);
+        }
+        turn.state.batch.clear();
+        turn.close_all();
+    }
+}
+
+impl Schedule {
+    fn remote(&self) -> &Remote {
+        &self.remotes[self.index]
+    }
+
+    fn poll_turn(&mut self, cx: &mut Context<'_>, turn: &mut Turn<'_>) -> Poll<io::Error> {
+        let worker = turn.worker;
+        let clock = worker.clock();
+        worker.shared().heartbeat().count_turn();
+        if let Err(error) = self.collect_events(cx, turn) {
             return Poll::Ready(error);
         }
-        let now = self.worker.clock().start_turn();
-        self.table.collect_woken();
-        self.table.collect_overdue(now);
-        if let Some((period, due)) = self.trimming.as_mut().filter(|(_, due)| *due <= now) {
-            *due = now + *period;
-            self.table.trim();
+        let now = clock.start_turn();
+        self.holds.release_due(turn, now);
+        turn.collect();
+        turn.state.table.collect_overdue(now, |wait, since| worker.idle_deadline(wait, since));
+        if !turn.state.batch.is_empty() {
+            turn.run_batch();
         }
-        self.accept(now);
+        if turn.local.balancer.as_mut().is_some_and(|it| it.review(worker.server(), now)) {
+            self.holds.send_chosen(turn, now);
+        }
+        moving::adopt_arrivals(turn, self.remote());
+        self.accept(turn, now);
         // Each half gets its time, so that neither new connections nor old ones can starve.
-        let accepting_overran = self.worker.clock().turn_is_over();
-        if accepting_overran {
-            self.worker.clock().start_turn();
+        let first_half_overran = clock.turn_is_over();
+        if first_half_overran {
+            worker.shared().heartbeat().count_turn();
+            clock.start_turn();
         }
-        self.table.serve_ready();
+        turn.serve_ready();
+        turn.state.table.flush(&mut turn.local.ring);
 
-        self.is_behind = accepting_overran || self.worker.clock().turn_is_over();
-        let now = self.worker.clock().now();
-        let due = self.next_due(now);
+        self.is_behind = first_half_overran || clock.turn_is_over();
+        let now = clock.now();
+        self.trim(turn, now);
+        let due = self.next_due(turn, now);
         let timer = due.map_or(Poll::Pending, |due| self.timer.poll_at(cx, Some(now), due));
-        if due.is_none_or(|due| due > now) && timer.is_pending() && self.table.sleep(cx.waker()) {
+        let has_work = due.is_some_and(|due| due <= now)
+            || timer.is_ready()
+            || turn.state.table.has_waiting()
+            || !turn.state.batch.is_empty()
+            || self.remote().has_arrivals();
+        if !has_work && turn.local.wake_queue.sleep(cx.waker()) {
             Poll::Pending
         } else {
             poll_later(cx)
         }
     }
 
-    /// Hands every event to its connection or listener, and has the runtime report the next.
-    fn collect_events(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        while let Poll::Ready(guard) = self.poll.poll_read_ready_mut(cx) {
-            let mut guard = guard?;
-            match guard.get_inner_mut().poll(&mut self.events, Some(Duration::ZERO)) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                polled => polled?,
-            }
-            let mut count = 0;
-            for event in &self.events {
-                match self.listeners.get_mut(usize::MAX - event.token().0) {
-                    Some(it) => _ = it.ready_at.get_or_insert(self.worker.clock().now()),
-                    None => self.table.dispatch(event),
-                }
-                count += 1;
-            }
-            // There was room for more, so there are none, and it takes no second call to see that.
-            if count < EVENTS {
-                guard.clear_ready();
-            }
+    /// Collects the poller's events, and has the runtime report the next.
+    fn collect_events(&self, cx: &mut Context<'_>, turn: &mut Turn<'_>) -> io::Result<()> {
+        while let Poll::Ready(guard) = self.readiness.poll_read_ready(cx) {
+            turn.state.collect_events(turn.worker.clock().now())?;
+            guard?.clear_ready();
         }
         Ok(())
     }
 
-    fn accept(&mut self, now: Instant) {
-        if self.worker.shutdown().has_begun() {
-            return self.close_listeners();
+    fn trim(&mut self, turn: &mut Turn<'_>, now: Instant) {
+        let Some(Trimming { period, due, left }) = &mut self.trimming else { return };
+        if *left == 0 {
+            *due = now + *period;
+        } else if *due <= now {
+            *due = now + *period;
+            *left -= 1;
+            turn.local.trim();
+            turn.state.table.trim();
         }
-        // A worker that keeps up serves a new connection at once, which spares registering one that
-        // makes a single request. Otherwise it takes its place behind those that are waiting.
-        let serve_now = !self.is_behind;
-        for PolledListener { acceptor, ready_at } in &mut self.listeners {
-            while ready_at.is_some_and(|at| at <= now) {
-                match acceptor.accept() {
-                    Accepted::Connection((socket, addr)) => {
-                        self.table.insert(acceptor.admission(), socket, addr, serve_now);
-                    }
-                    Accepted::Nothing => *ready_at = None,
-                    Accepted::Pause(pause) => *ready_at = Some(now + pause),
+        if std::mem::take(&mut turn.local.has_worked) {
+            *left = TRIMS_AFTER_WORK;
+        }
+    }
+
+    fn accept(&mut self, turn: &mut Turn<'_>, now: Instant) {
+        if turn.worker.shutdown().has_begun() {
+            return self.close_listeners(turn);
+        }
+        for (index, admission) in self.admissions.iter().enumerate() {
+            // The watchdog closes the listeners of a worker that is stalled during a shutdown.
+            while let Some(acceptor) =
+                turn.state.acceptors.get_mut(index).filter(|it| it.is_ready(now))
+            {
+                acceptor.accept_ready(&mut turn.local.ring, now, MAX_LEN, &mut self.accepted);
+                // A worker that keeps up serves new connections at once, which spares registering one that
+                // makes a single request. Otherwise they take their places behind those that are waiting.
+                let read_now = !self.is_behind && turn.state.batch.is_empty();
+                for (socket, addr) in self.accepted.drain(..) {
+                    turn.admit(admission, socket, addr, read_now);
                 }
-                if self.worker.clock().turn_is_over() {
+                if read_now {
+                    turn.serve_batch();
+                }
+                if turn.worker.clock().turn_is_over() {
                     break;
                 }
             }
@@ -170,25 +251,25 @@ impl Poller {
     }
 
     #[cold]
-    fn close_listeners(&mut self) {
-        for PolledListener { mut acceptor, .. } in self.listeners.drain(..) {
-            let admission = Rc::clone(acceptor.admission());
-            acceptor.drain(|socket, addr| self.table.insert(&admission, socket, addr, false));
-            // A successor may share the socket, and closing would then leave it in the poller.
-            _ = self
-                .poll
-                .get_ref()
-                .registry()
-                .deregister(&mut SourceFd(&acceptor.socket().as_raw_fd()));
+    fn close_listeners(&mut self, turn: &mut Turn<'_>) {
+        // The acceptor counts as work until its connections do.
+        while let Some(_acceptor) =
+            turn.state.close_listener(|socket, addr| self.accepted.push((socket, addr)))
+        {
+            let admission = &self.admissions[turn.state.acceptors.len()];
+            for (socket, addr) in self.accepted.drain(..) {
+                turn.admit(admission, socket, addr, false);
+            }
         }
     }
 
     /// When there is next something to do that no event or waker will announce.
-    fn next_due(&mut self, now: Instant) -> Option<Instant> {
-        let accepts = self.listeners.iter().filter_map(|listener| listener.ready_at);
-        accepts
-            .chain(self.table.collect_overdue(now))
-            .chain(self.trimming.map(|(_, due)| due))
-            .min()
+    fn next_due(&self, turn: &mut Turn<'_>, now: Instant) -> Option<Instant> {
+        let worker = turn.worker;
+        let idle =
+            turn.state.table.collect_overdue(now, |wait, since| worker.idle_deadline(wait, since));
+        let accepts = turn.state.acceptors.iter().filter_map(Acceptor::ready_at);
+        let trim = self.trimming.as_ref().filter(|it| it.left > 0).map(|it| it.due);
+        accepts.chain(idle).chain(trim).chain(self.holds.due()).min()
     }
 }

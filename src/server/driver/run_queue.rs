@@ -42,8 +42,8 @@ impl RunQueue {
         }
     }
 
-    pub(super) fn push_front(&mut self, key: usize) {
-        self.ready.push_front(key as u32);
+    pub(super) fn keys(&self) -> impl Iterator<Item = usize> {
+        self.ready.iter().chain(&self.long_running).map(|&key| key as usize)
     }
 
     #[inline]

@@ -1,5 +1,5 @@
-//! The thread that watches over a server: for signals, for the deadline of a shutdown, and for the
-//! moment to trim the heap. It runs no handler, so nothing that blocks a worker can delay it.
+//! The thread that watches over a server: for signals, for stalled workers, for the deadline of a shutdown,
+//! and for the moment to trim the heap. It runs no handler, so nothing that blocks a worker can delay it.
 
 use std::future::pending;
 use std::io;
@@ -9,6 +9,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::heap::HeapTrimmer;
+#[cfg(unix)]
+use super::remote::Remote;
 #[cfg(feature = "deployment")]
 use super::signals::{Signals, stop_on};
 use super::thread::TRIM_PERIOD;
@@ -22,6 +24,8 @@ const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Supervisor {
     pub(crate) server: Arc<ServerShared>,
+    #[cfg(unix)]
+    pub(crate) remotes: Arc<[Remote]>,
     pub(crate) stop_on_signals: bool,
     /// Each worker's thread holds a receiver until it ends.
     pub(crate) running: watch::Sender<()>,
@@ -36,6 +40,8 @@ impl Supervisor {
         }
         builder.enable_time().build()?.block_on(async {
             let chores = trim_heap(&self.server);
+            #[cfg(unix)]
+            let chores = race(super::watchdog::watch(&self.server, &self.remotes), chores);
             #[cfg(feature = "deployment")]
             let chores = {
                 let signals = self.stop_on_signals.then(Signals::new).transpose()?;

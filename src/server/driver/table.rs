@@ -1,35 +1,37 @@
-//! A poller's connections: an entry each, and a queue of those that are ready to be served.
+//! A poller's connections: an entry each, the queue of those that are ready, and their deadlines.
+//!
+//! Everything here may cross threads. So an entry holds its connection only while that is idle.
 
-use std::net::SocketAddr;
-use std::rc::Rc;
+use std::mem::{replace, take};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 
 use mio::Registry;
-use mio::event::Event;
 use slab::Slab;
 use socket2::Socket;
 use tokio::time::Instant;
 
-use super::accept::remote_addr;
-use super::batch::Batch;
-use super::connection::{Connection, Status};
+use super::batch::Sockets;
 use super::deadlines::{Deadlines, Stamp};
-use super::handshake::Admission;
-use super::pools::Pools;
 use super::run_queue::{Overruns, RunQueue};
-use super::wake_queue::{KEPT_CAPACITY, KeyWaker, WakeQueue};
-use crate::server::core::worker::Wait;
-use crate::transport::{PolledSocket, Registration, SocketKind, Stream};
+use super::wake_queue::KEPT_CAPACITY;
+use crate::server::core::peer::Peer;
+use crate::server::core::shared::Wait;
+use crate::transport::sys::{MAX_CALLS, Ring};
+use crate::transport::{PolledSocket, Readiness, Registration, Stream};
 
 pub(super) struct ConnectionTable {
-    pools: Rc<Pools>,
     registry: Arc<Registry>,
-    /// A connection's key is also its token in the poller.
+    /// A connection's key is also its token in the poller. A key in any of the lists below may have passed
+    /// to another connection, or to none.
     entries: Slab<Entry>,
     ready: RunQueue,
-    wake_queue: WakeQueue,
-    batch: Batch,
+    /// Those with events that only the worker can pass on.
+    signalled: Vec<u32>,
+    /// Those that are to be registered with the next [flush](Self::flush).
+    unwatched: Vec<u32>,
+    /// What is to be closed then.
+    closing: Vec<Socket>,
     /// A connection keeps its place while it is busy, until it has served a request. So input that
     /// turns out to be none, such as empty lines, does not put its deadline off.
     deadlines: Deadlines,
@@ -37,366 +39,307 @@ pub(super) struct ConnectionTable {
     now: (Instant, Stamp),
 }
 
-struct Entry {
-    connection: Connection,
-    /// Held only while it waits in the middle of something.
-    waker: Option<Box<KeyWaker>>,
+pub(super) struct Entry {
+    place: Place,
     is_queued: bool,
-    /// Known once its handshake is over.
-    is_tls: bool,
-    overruns: Overruns,
+    /// What the poller has reported, while it is among the `signalled`.
+    events: Readiness,
+    /// Whether it has values on its worker's thread, which it cannot take along.
+    is_pinned: bool,
+    pub(super) overruns: Overruns,
+    /// How often it has been kept from reading, so that it might move.
+    pub(super) holds: u8,
 }
 
+enum Place {
+    Idle(Stream, Peer),
+    /// It is with the worker, under this index.
+    Busy(u32),
+}
+
+/// Adding and removing.
 impl ConnectionTable {
-    pub(super) fn new(pools: Rc<Pools>, registry: Registry) -> Self {
-        let now = pools.worker().clock().now();
+    pub(super) fn new(registry: Arc<Registry>, now: Instant) -> Self {
         let deadlines = Deadlines::new(now);
-        let entries = Slab::new();
-        let ready = RunQueue::new();
-        let wake_queue = WakeQueue::with_capacity(KEPT_CAPACITY);
-        let registry = Arc::new(registry);
-        let now = (now, deadlines.stamp(now));
-        Self { pools, registry, entries, ready, wake_queue, batch: Batch::new(), deadlines, now }
+        Self {
+            registry,
+            entries: Slab::new(),
+            ready: RunQueue::new(),
+            signalled: Vec::with_capacity(KEPT_CAPACITY),
+            unwatched: Vec::with_capacity(MAX_CALLS),
+            closing: Vec::with_capacity(MAX_CALLS),
+            now: (now, deadlines.stamp(now)),
+            deadlines,
+        }
     }
 
-    /// Takes in a socket that has just been accepted. With `serve_now` it is read at once. Otherwise
-    /// it waits for its first event, which also tells whether its client has reset it meanwhile.
-    pub(super) fn insert(
-        &mut self,
-        admission: &Rc<Admission>,
-        socket: Socket,
-        addr: Option<SocketAddr>,
-        serve_now: bool,
-    ) {
-        let key = self.entries.vacant_key();
-        let kind = if addr.is_some() { SocketKind::Tcp } else { SocketKind::Unix };
-        let stream = Stream::Polled(PolledSocket::new(socket, kind, self.registration(key)));
-        let mut connection = Connection::from(admission.admit(stream, remote_addr(addr)));
-        let socket = connection.idle_stream().and_then(Stream::polled_mut);
-        let waits = socket.filter(|_| !serve_now).map(PolledSocket::assume_empty).is_some();
-        if connection.idle_stream().is_some() {
-            self.restart_deadline(key, Wait::FirstRequest);
-        }
-        let overruns = Overruns::default();
+    /// The key that the next [insertion](Self::insert) gets.
+    pub(super) fn next_key(&self) -> usize {
+        self.entries.vacant_key()
+    }
+
+    pub(super) fn registration(&self, key: usize) -> Registration {
+        // There are fewer keys than descriptors, and those are 31 bits wide.
+        Registration { registry: Arc::clone(&self.registry), token: key as u32 }
+    }
+
+    /// Adds a connection that the worker has under `index`.
+    pub(super) fn insert(&mut self, index: usize) -> usize {
         self.entries.insert(Entry {
-            connection,
-            waker: None,
+            place: Place::Busy(index as u32),
             is_queued: false,
-            is_tls: false,
-            overruns,
-        });
-        if waits { self.park(key) } else { self.serve(key) }
+            events: Readiness::default(),
+            is_pinned: false,
+            overruns: Overruns::default(),
+            holds: 0,
+        })
     }
 
-    /// Passes `event` on to the socket that it is for.
-    #[inline]
-    pub(super) fn dispatch(&mut self, event: &Event) {
-        let key = event.token().0;
-        let Some(entry) = self.entries.get_mut(key) else { return };
-        if let Some(socket) = entry.connection.idle_stream().and_then(Stream::polled_mut) {
-            socket.set_ready(event);
-            if event.is_error() && socket.has_failed() {
-                // Nobody is left to hear the answers to whatever it has sent.
-                self.remove(key);
-            } else if socket.is_readable() {
-                self.enqueue(key);
-            }
-        } else if let Some(true) = entry.connection.with_busy_socket(|socket| {
-            socket.set_ready(event);
-            event.is_error() && socket.has_failed()
-        }) {
-            entry.connection.disconnect();
-            self.enqueue(key);
-        } else if entry.connection.is_websocket() {
-            self.enqueue(key);
-        }
+    pub(super) fn remove(&mut self, key: usize) {
+        self.deadlines.remove(key);
+        self.entries.remove(key);
     }
 
-    /// Queues the connections whose wakers have been woken.
-    pub(super) fn collect_woken(&mut self) {
-        for key in self.wake_queue.take() {
-            Self::enqueue_in(&mut self.entries, &mut self.ready, key as usize);
-        }
+    /// Takes out a connection that [can move](Self::can_move), and its socket out of the poller.
+    pub(super) fn remove_idle(&mut self, key: usize) -> (Stream, Peer) {
+        let (mut stream, peer) = self.check_out(key, 0);
+        stream.polled_mut().map(PolledSocket::unwatch);
+        self.remove(key);
+        (stream, peer)
     }
 
-    /// Queues the idle connections whose time is up for a last look: a request that has arrived
-    /// beats the deadline, whether or not the poller has reported it. Returns the next deadline.
-    pub(super) fn collect_overdue(&mut self, now: Instant) -> Option<Instant> {
-        loop {
-            let worker = self.pools.worker();
-            let (key, deadline) =
-                self.deadlines.first(|wait, since| worker.idle_deadline(wait, since))?;
-            if deadline > now {
-                return Some(deadline);
-            }
-            self.deadlines.remove(key);
-            if let Some(socket) =
-                self.entries[key].connection.idle_stream().and_then(Stream::polled_mut)
-            {
-                socket.assume_readable();
-                self.enqueue(key);
-            }
-        }
-    }
-
-    /// Serves those that are ready, in order, until the turn is over. One that becomes ready
-    /// meanwhile waits for the next turn, so that waking itself cannot prolong this one.
-    pub(super) fn serve_ready(&mut self) {
-        let mut left = self.ready.start_turn();
-        while left > 0 {
-            self.read_batch(&mut left);
-            self.run_batch();
-            self.write_batch();
-            if self.pools.worker().clock().turn_is_over() {
-                break;
-            }
-        }
-    }
-
-    /// Has the next wake-up of a connection wake `poller`. False if there is work to do first.
-    pub(super) fn sleep(&self, poller: &Waker) -> bool {
-        self.ready.is_empty() && self.wake_queue.sleep(poller)
+    pub(super) fn keys(&self) -> impl Iterator<Item = usize> {
+        self.entries.iter().map(|(key, _)| key)
     }
 
     /// Frees what a burst of connections took.
     pub(super) fn trim(&mut self) {
-        self.pools.trim();
-        self.wake_queue.trim(self.pools.worker().counters().pooled.get() as usize + 1);
         self.ready.trim();
-        if self.entries.capacity() > KEPT_CAPACITY
-            && self.entries.len() < self.entries.capacity() / 8
-        {
-            self.entries.shrink_to_fit();
+        self.signalled.shrink_to(KEPT_CAPACITY);
+        self.unwatched.shrink_to(KEPT_CAPACITY);
+        self.closing.shrink_to(KEPT_CAPACITY);
+        if shrink(&mut self.entries) {
             self.deadlines.truncate(self.entries.capacity());
         }
     }
+}
 
-    /// Takes some of the `left` connections from the front of the queue, and reads the idle ones.
-    fn read_batch(&mut self, left: &mut usize) {
-        self.batch.clear();
-        // One alone reads straight into its context.
-        let is_alone = *left == 1;
-        while *left > 0
-            && self.batch.has_room()
-            && let Some(key) = self.ready.pop()
-        {
-            *left -= 1;
-            // The key may have passed to another connection, or to none.
-            let Some(entry) = self.entries.get_mut(key) else { continue };
-            if !std::mem::take(&mut entry.is_queued) {
-                continue;
-            }
-            #[cfg(feature = "websocket")]
-            if let Connection::WebSocket(socket, _) = &entry.connection {
-                self.batch.add_websocket(key, &mut socket.endpoint(), is_alone);
-                continue;
-            }
-            if !self.batch.add(key, entry.is_tls, entry.idle_socket().filter(|_| !is_alone)) {
-                if entry.connection.linger_for_backlog(self.pools.worker()) {
-                    self.serve(key)
-                } else {
-                    self.remove(key)
-                }
-            }
-        }
-    }
-
-    fn run_batch(&mut self) {
-        // A turn's length of its own, since postponing takes a context for each member. A batch of
-        // quick requests is finished even if the turn ends in it.
-        let ends = (self.batch.len() > 1).then(|| self.pools.worker().clock().one_turn_from_now());
-        for index in 0..self.batch.len() {
-            let key = self.batch.key(index);
-            self.entries[key].connection.receive(&self.pools, self.batch.input(index));
-            let output_room = if self.batch.len() > 1 { self.batch.output_room() } else { 0 };
-            match self.poll(key, output_room) {
-                Poll::Ready(Status::Unwritten) => {
-                    let connection = &mut self.entries[key].connection;
-                    connection
-                        .take_output(&self.pools, |output| self.batch.set_output(index, output));
-                }
-                status => self.settle(key, status),
-            }
-            if ends.is_some_and(|ends| self.pools.worker().clock().refresh() >= ends) {
-                return self.postpone_batch(index + 1);
-            }
-        }
-    }
-
-    /// Puts the batch from `index` on back at the front of the queue, with what has been read.
-    #[cold]
-    fn postpone_batch(&mut self, index: usize) {
-        for index in (index..self.batch.len()).rev() {
-            let key = self.batch.key(index);
-            let entry = &mut self.entries[self.batch.key(index)];
-            entry.connection.receive(&self.pools, self.batch.input(index));
-            entry.is_queued = true;
-            self.ready.push_front(key);
-        }
-    }
-
-    fn write_batch(&mut self) {
-        for index in 0..self.batch.len() {
-            if self.batch.output(index).is_some()
-                && let Some(socket) = self.entries[self.batch.key(index)].idle_socket()
-            {
-                self.batch.write(index, socket);
-            }
-            #[cfg(feature = "websocket")]
-            if self.batch.output(index).is_none() {
-                self.write_websocket(self.batch.key(index));
-            }
-        }
-        self.batch.count_traffic(self.pools.worker().counters());
-        for index in 0..self.batch.len() {
-            let Some(unwritten) = self.batch.output(index) else { continue };
-            let key = self.batch.key(index);
-            let entry = &mut self.entries[key];
-            // No event would report a TLS session that has failed to encrypt, so it is polled now.
-            let has_failed = entry.is_tls && entry.idle_socket().is_none();
-            if unwritten.is_empty() && !has_failed {
-                let status = entry.connection.go_idle(self.pools.worker());
-                self.settle(key, Poll::Ready(status));
-            } else {
-                entry.connection.return_output(&self.pools, unwritten);
-                self.serve(key);
-            }
-        }
-    }
-
-    /// Makes the write that the connection with `key` has postponed, if that is a WebSocket.
-    #[cfg(feature = "websocket")]
+/// Where a connection is.
+impl ConnectionTable {
     #[inline]
-    fn write_websocket(&mut self, key: usize) {
-        if let Some(Connection::WebSocket(socket, _)) =
-            self.entries.get_mut(key).map(|it| &mut it.connection)
-            && !socket.write_postponed()
-        {
-            self.serve(key);
+    pub(super) fn entry(&mut self, key: usize) -> &mut Entry {
+        &mut self.entries[key]
+    }
+
+    /// Its index with the worker, if it is busy.
+    #[inline]
+    pub(super) fn busy_index(&self, key: usize) -> Option<usize> {
+        match self.entries.get(key)?.place {
+            Place::Busy(index) => Some(index as usize),
+            Place::Idle(..) => None,
         }
     }
 
-    fn serve(&mut self, key: usize) {
-        let status = self.poll(key, 0);
-        self.settle(key, status);
+    /// Its stream and its peer, if it is idle.
+    #[inline]
+    pub(super) fn idle(&mut self, key: usize) -> Option<(&mut Stream, &mut Peer)> {
+        match &mut self.entries.get_mut(key)?.place {
+            Place::Idle(stream, peer) => Some((stream, peer)),
+            Place::Busy(_) => None,
+        }
     }
 
     #[inline]
-    fn poll(&mut self, key: usize, output_room: usize) -> Poll<Status> {
+    pub(super) fn idle_socket(&mut self, key: usize) -> Option<&mut PolledSocket> {
+        self.idle(key)?.0.polled_mut()
+    }
+
+    /// Whether another worker could have it now.
+    pub(super) fn can_move(&self, key: usize) -> bool {
+        self.entries.get(key).is_some_and(|it| matches!(it.place, Place::Idle(..)) && !it.is_pinned)
+    }
+
+    /// Gives an idle connection to the worker, which keeps it under `index`.
+    #[inline]
+    pub(super) fn check_out(&mut self, key: usize, index: usize) -> (Stream, Peer) {
+        match replace(&mut self.entries[key].place, Place::Busy(index as u32)) {
+            Place::Idle(stream, peer) => (stream, peer),
+            Place::Busy(_) => unreachable!("the worker has it already"),
+        }
+    }
+
+    /// Takes a connection back that has become idle.
+    #[inline]
+    pub(super) fn check_in(&mut self, key: usize, stream: Stream, peer: Peer, is_pinned: bool) {
         let entry = &mut self.entries[key];
-        let clock = self.pools.worker().clock();
-        let began = clock.now();
-        let overruns = std::mem::take(&mut entry.overruns);
-        let status = self.wake_queue.poll(key as u32, &mut entry.waker, |cx| {
-            entry.connection.poll(cx, &self.pools, output_room)
-        });
-        // The clock is read within a poll only when that finds a tick gone by.
-        if status.is_pending() && clock.now() != began {
-            entry.overruns = self.ready.count_overrun(overruns);
-        }
-        status
+        // What it replaces is only an index, and dropping that would be a call.
+        std::mem::forget(replace(&mut entry.place, Place::Idle(stream, peer)));
+        entry.is_pinned = is_pinned;
     }
+}
 
-    /// Does what follows from a poll.
+/// Events, and the queue.
+impl ConnectionTable {
+    /// Passes `events` on to an idle socket, or else keeps them for the worker.
     #[inline]
-    fn settle(&mut self, key: usize, status: Poll<Status>) {
-        let Poll::Ready(status) = status else { return self.watch_for_reset(key) };
-        match status {
-            Status::Idle { has_served: true } => {
-                self.restart_deadline(key, Wait::NextRequest);
-                self.park(key);
-            }
-            Status::Idle { has_served: false } if self.deadlines.contains(key) => self.park(key),
-            Status::Idle { has_served: false } => self.close_idle(key),
-            Status::Opened => self.adopt(key),
-            Status::Unwritten => unreachable!("only a batch offers room for output"),
-            Status::Closed => self.remove(key),
-        }
-    }
-
-    /// A new connection whose handler waits may not have had to wait for its socket yet.
-    fn watch_for_reset(&mut self, key: usize) {
-        // A read or a write that needs the poller tries again, and reports the failure.
-        let connection = &self.entries[key].connection;
-        if !connection.is_websocket() {
-            _ = connection.with_busy_socket(PolledSocket::watch_input);
-        }
-    }
-
-    /// Leaves an idle connection to wait for its next event.
-    #[inline]
-    fn park(&mut self, key: usize) {
-        let socket = self.entries[key].connection.idle_stream().and_then(Stream::polled_mut);
-        match socket.map(|socket| socket.park().map(|()| socket.is_readable())) {
-            Some(Ok(false)) => {}
-            Some(Ok(true)) => self.enqueue(key),
-            Some(Err(_)) | None => self.remove(key),
-        }
-    }
-
-    /// Takes the socket back from the runtime, which has watched it during its handshake.
-    fn adopt(&mut self, key: usize) {
-        let registration = self.registration(key);
-        let entry = &mut self.entries[key];
-        entry.is_tls = entry.connection.idle_stream().is_some_and(|it| !it.is_bare_socket());
-        match entry.connection.idle_stream().map(|it| it.move_to_poller(registration)) {
-            Some(Ok(())) => {
-                self.restart_deadline(key, Wait::FirstRequest);
+    pub(super) fn signal(&mut self, key: usize, events: Readiness) {
+        if !events.is_error()
+            && let Some(socket) = self.idle_socket(key)
+        {
+            socket.set_ready(events);
+            if socket.is_readable() {
                 self.enqueue(key);
             }
-            _ => self.remove(key),
+        } else if let Some(entry) = self.entries.get_mut(key) {
+            if entry.events.is_empty() {
+                self.signalled.push(key as u32);
+            }
+            entry.events |= events;
         }
     }
 
-    #[cold]
-    fn close_idle(&mut self, key: usize) {
-        if self.entries[key].connection.end_idle(self.pools.worker()) {
-            self.serve(key)
-        } else {
-            self.remove(key)
-        }
-    }
-
-    fn remove(&mut self, key: usize) {
-        self.deadlines.remove(key);
-        self.entries[key].connection.close(&self.pools);
-        self.entries.remove(key);
+    /// Takes the events that have been kept for one connection after another, in their order.
+    #[inline]
+    pub(super) fn take_signal(&mut self, index: usize) -> Option<(usize, Readiness)> {
+        let Some(&key) = self.signalled.get(index) else {
+            self.signalled.clear();
+            return None;
+        };
+        let events = self.entries.get_mut(key as usize).map(|entry| take(&mut entry.events));
+        Some((key as usize, events.unwrap_or_default()))
     }
 
     #[inline]
-    fn restart_deadline(&mut self, key: usize, wait: Wait) {
-        let now = self.pools.worker().clock().refresh();
+    pub(super) fn enqueue(&mut self, key: usize) {
+        if let Some(entry) = self.entries.get_mut(key)
+            && !replace(&mut entry.is_queued, true)
+        {
+            self.ready.push(key, entry.overruns);
+        }
+    }
+
+    /// Takes the first of the `left` connections at the front of the queue.
+    #[inline]
+    pub(super) fn dequeue(&mut self, left: &mut usize) -> Option<usize> {
+        while *left > 0 {
+            *left -= 1;
+            let key = self.ready.pop()?;
+            if self.entries.get_mut(key).is_some_and(|entry| take(&mut entry.is_queued)) {
+                return Some(key);
+            }
+        }
+        None
+    }
+
+    pub(super) fn queue(&mut self) -> &mut RunQueue {
+        &mut self.ready
+    }
+
+    /// The connections that wait for the worker.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = usize> {
+        self.ready.keys().chain(self.signalled.iter().map(|&key| key as usize))
+    }
+
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.ready.is_empty() || !self.signalled.is_empty()
+    }
+}
+
+/// Waiting for input.
+impl ConnectionTable {
+    /// Leaves an idle connection to wait for its next event. False if it has no socket left.
+    #[inline]
+    pub(super) fn park(&mut self, key: usize) -> bool {
+        let Some(socket) = self.idle_socket(key) else { return false };
+        socket.forget_wakers();
+        if socket.is_readable() {
+            self.enqueue(key);
+        } else if !socket.is_watched() {
+            self.unwatched.push(key as u32);
+        }
+        true
+    }
+
+    /// Closes `socket` with the next [flush](Self::flush).
+    pub(super) fn close_later(&mut self, socket: Socket) {
+        self.closing.push(socket);
+    }
+
+    /// Closes and registers the sockets that wait for that.
+    #[inline]
+    pub(super) fn flush(&mut self, ring: &mut Ring) {
+        if !self.closing.is_empty() {
+            ring.close(&mut self.closing);
+        }
+        if !self.unwatched.is_empty() {
+            self.register(ring);
+        }
+    }
+
+    fn register(&mut self, ring: &mut Ring) {
+        let mut unwatched = take(&mut self.unwatched);
+        for keys in unwatched.chunks(MAX_CALLS) {
+            let registry = self.registry.as_raw_fd();
+            let calls = keys.iter().enumerate().filter_map(|(index, &key)| {
+                let socket = self.idle_socket(key as usize).filter(|it| !it.is_watched())?;
+                Some((index, socket.as_raw_fd(), key))
+            });
+            let results = ring.takes(keys.len()).then(|| ring.watch(&registry, calls));
+            for (index, &key) in keys.iter().enumerate() {
+                let Some(socket) = self.idle_socket(key as usize) else { continue };
+                if let Some(Ok(_)) = results.as_ref().and_then(|results| results.get(index)) {
+                    socket.assume_watched();
+                } else if socket.watch_input().is_err() {
+                    // No event would ever come. Without its socket it is closed in its next poll.
+                    self.idle(key as usize).map(|(stream, _)| take(stream));
+                    self.enqueue(key as usize);
+                }
+            }
+        }
+        unwatched.clear();
+        self.unwatched = unwatched;
+    }
+
+    #[inline]
+    pub(super) fn restart_deadline(&mut self, key: usize, wait: Wait, now: Instant) {
         if now != self.now.0 {
             self.now = (now, self.deadlines.stamp(now));
         }
         self.deadlines.restart(key, wait, self.now.1);
     }
 
+    /// Whether its deadline has passed since it last served a request.
     #[inline]
-    fn enqueue(&mut self, key: usize) {
-        Self::enqueue_in(&mut self.entries, &mut self.ready, key);
+    pub(super) fn is_overdue(&self, key: usize) -> bool {
+        !self.deadlines.contains(key)
     }
 
-    #[inline]
-    fn enqueue_in(entries: &mut Slab<Entry>, ready: &mut RunQueue, key: usize) {
-        if let Some(entry) = entries.get_mut(key)
-            && !std::mem::replace(&mut entry.is_queued, true)
-        {
-            ready.push(key, entry.overruns);
+    /// Queues the idle connections whose time is up for a last look: a request that has arrived
+    /// beats the deadline, whether or not the poller has reported it. Returns the next deadline.
+    pub(super) fn collect_overdue(
+        &mut self,
+        now: Instant,
+        deadline: impl Fn(Wait, Instant) -> Instant,
+    ) -> Option<Instant> {
+        loop {
+            let (key, deadline) = self.deadlines.first(&deadline)?;
+            if deadline > now {
+                return Some(deadline);
+            }
+            self.deadlines.remove(key);
+            if let Some(socket) = self.idle_socket(key) {
+                socket.assume_readable();
+                self.enqueue(key);
+            }
         }
-    }
-
-    fn registration(&self, key: usize) -> Registration {
-        // There are fewer keys than descriptors, and those are 31 bits wide.
-        Registration { registry: Arc::clone(&self.registry), token: key as u32 }
     }
 }
 
-impl Entry {
-    /// The socket of an idle connection, unless TLS holds bytes that have to come first, or has ended.
+impl Sockets for ConnectionTable {
+    /// That of an idle connection, unless TLS holds bytes that have to come first, or has ended.
     #[inline]
-    fn idle_socket(&mut self) -> Option<&mut PolledSocket> {
-        match self.connection.idle_stream()? {
+    fn socket(&mut self, _: usize, key: usize) -> Option<&mut PolledSocket> {
+        match self.idle(key)?.0 {
             #[cfg(feature = "tls")]
             Stream::Tls(tls) if !tls.is_drained() => None,
             stream => stream.polled_mut(),
@@ -404,8 +347,11 @@ impl Entry {
     }
 }
 
-impl Drop for ConnectionTable {
-    fn drop(&mut self) {
-        self.entries.iter_mut().for_each(|(_, entry)| entry.connection.close(&self.pools));
+/// Frees the room of a `slab` that is nearly empty, and says whether it did.
+pub(super) fn shrink<T>(slab: &mut Slab<T>) -> bool {
+    let is_sparse = slab.capacity() > KEPT_CAPACITY && slab.len() < slab.capacity() / 8;
+    if is_sparse {
+        slab.shrink_to_fit();
     }
+    is_sparse
 }

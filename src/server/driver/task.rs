@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::connection::{Connection, Status};
 use super::handshake::Admission;
 use super::pools::Pools;
-use crate::server::core::worker::Wait;
+use crate::server::core::shared::Wait;
 use crate::transport::{Stream, Timer};
 
 /// Serves one connection. Dropping it closes that.

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use socket2::Socket;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use super::context::WorkerHandler;
 use super::handshake::Handshake;
 use super::pools::Pools;
+#[cfg(unix)]
+use super::remote::Remote;
 use crate::select::{Either, select};
 use crate::server::core::shared::ServerShared;
 use crate::server::core::worker::Worker;
@@ -20,6 +21,9 @@ use crate::transport::sys;
 
 /// How often a worker lets go of what it has not needed since the time before.
 pub(crate) const TRIM_PERIOD: Duration = Duration::from_secs(1);
+/// Fewer calls than this are quicker one by one than through a ring.
+#[cfg(unix)]
+const MIN_RING_CALLS: usize = 4;
 /// How long a worker that has stopped waits for its blocking tasks.
 const BLOCKING_TASKS_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -34,26 +38,9 @@ pub(crate) struct WorkerThread {
     pub(crate) sockets: Vec<(Socket, Handshake)>,
     /// The cores of the process, if the worker is to be pinned to one of them.
     pub(crate) cores: Vec<usize>,
-    pub(crate) drained: DrainBarrier,
-}
-
-/// Each worker has a clone. It opens when all of them have arrived or been dropped.
-#[derive(Clone)]
-pub(crate) struct DrainBarrier {
-    all: watch::Sender<()>,
-    own: watch::Receiver<()>,
-}
-
-impl DrainBarrier {
-    pub(crate) fn new() -> Self {
-        let (all, own) = watch::channel(());
-        Self { all, own }
-    }
-
-    async fn arrive_and_wait(self) {
-        drop(self.own);
-        self.all.closed().await;
-    }
+    /// All of the server's workers.
+    #[cfg(unix)]
+    pub(crate) remotes: Arc<[Remote]>,
 }
 
 impl WorkerThread {
@@ -66,57 +53,56 @@ impl WorkerThread {
             // The blocking pool's threads would inherit the one core, and compete with the worker.
             builder.on_thread_start(move || _ = sys::set_allowed_cores(&cores));
         }
+        let index = self.index;
+        let server = Arc::clone(&self.server);
+        let set_awake = move |is_awake| server.set_awake(index, is_awake);
+        let on_park = set_awake.clone();
+        let on_unpark = set_awake.clone();
+        builder.on_thread_park(move || on_park(false)).on_thread_unpark(move || on_unpark(true));
         let runtime = builder.enable_all().build_local(LocalOptions::default())?;
         let budget = Arc::clone(self.server.budget());
+        set_awake(true);
         let served = budget.scope(|| runtime.block_on(self.serve(ready)));
+        set_awake(false);
         // Dropping the runtime would wait for blocking work without any deadline.
         runtime.shutdown_timeout(BLOCKING_TASKS_TIMEOUT);
         served
     }
 
     async fn serve(self, ready: impl FnOnce()) -> io::Result<()> {
-        let Self { index, server, handler, sockets, drained, .. } = self;
-        let pools = Pools::new(Worker::new(server, index), handler());
-        let driver = spawn_local(drive(&pools, sockets)?);
+        let pools = Pools::new(Worker::new(Arc::clone(&self.server), self.index), (self.handler)());
+        let driver = spawn_local(self.drive(&pools)?);
         ready();
 
         // A task on this runtime may serve requests on another, as a shared pool's connection does.
         // So the runtime lives until every worker has drained.
-        let all_drained = async {
-            pools.worker().shared().drained().await;
-            drained.arrive_and_wait().await;
-        };
-        match select(driver, all_drained).await {
+        match select(driver, pools.worker().server().drained()).await {
             Either::First(stopped) => stopped?,
             Either::Second(()) => Ok(()),
         }
     }
-}
 
-/// Accepts and serves connections until the deadline of a shutdown.
-#[cfg(unix)]
-fn drive(
-    pools: &Rc<Pools>,
-    sockets: Vec<(Socket, Handshake)>,
-) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
-    Ok(super::poller::Poller::new(pools, sockets, Some(TRIM_PERIOD))?.run())
-}
-
-/// Accepts and serves connections until the deadline of a shutdown, each on a task of its own.
-#[cfg(not(unix))]
-fn drive(
-    pools: &Rc<Pools>,
-    sockets: Vec<(Socket, Handshake)>,
-) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
-    for (socket, handshake) in sockets {
-        spawn_local(super::accept_without_poller::run(Rc::clone(pools), socket, handshake)?);
+    /// Accepts and serves connections until the deadline of a shutdown.
+    #[cfg(unix)]
+    fn drive(self, pools: &Rc<Pools>) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
+        let Self { sockets, remotes, index, .. } = self;
+        let poller = super::poller::Poller::new(pools, sockets, remotes, index, Some(TRIM_PERIOD))?;
+        Ok(poller.with_ring(pools.worker().config().io_uring.then_some(MIN_RING_CALLS)).run())
     }
-    let pools = Rc::clone(pools);
-    Ok(async move {
-        let mut forced = std::pin::pin!(pools.worker().shutdown().deadline_passed());
-        while tokio::time::timeout(TRIM_PERIOD, &mut forced).await.is_err() {
-            pools.trim();
+
+    /// Accepts and serves connections until the deadline of a shutdown, each on a task of its own.
+    #[cfg(not(unix))]
+    fn drive(self, pools: &Rc<Pools>) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
+        for (socket, handshake) in self.sockets {
+            spawn_local(super::accept_without_poller::run(Rc::clone(pools), socket, handshake)?);
         }
-        Ok(())
-    })
+        let pools = Rc::clone(pools);
+        Ok(async move {
+            let mut forced = std::pin::pin!(pools.worker().shutdown().deadline_passed());
+            while tokio::time::timeout(TRIM_PERIOD, &mut forced).await.is_err() {
+                pools.trim();
+            }
+            Ok(())
+        })
+    }
 }

@@ -1,5 +1,6 @@
 //! A connection that has become a WebSocket. It stays with its worker's driver, and has no task.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -22,7 +23,7 @@ pub(crate) struct WebSocketConnection {
     /// Ready once a shutdown has begun. `None` from then on.
     stopping: Option<Pin<Box<dyn Future<Output = ()>>>>,
     /// The bytes read and written that the counters have been told about.
-    counted: (u64, u64),
+    counted: Cell<(u64, u64)>,
     worker: Rc<Worker>,
 }
 
@@ -41,7 +42,7 @@ impl WebSocketConnection {
             function: Some(Box::pin(function(socket))),
             trace: trace.map(Box::new),
             stopping: Some(Box::pin(worker.stopping())),
-            counted: (0, 0),
+            counted: Cell::new((0, 0)),
             worker: Rc::clone(worker),
         })
     }
@@ -70,19 +71,19 @@ impl WebSocketConnection {
     /// See [`Endpoint::write_postponed`].
     #[cfg(unix)]
     #[inline]
-    pub(crate) fn write_postponed(&mut self) -> bool {
+    pub(crate) fn write_postponed(&self) -> bool {
         self.with_endpoint(Endpoint::write_postponed)
     }
 
     /// Lends the endpoint to `act`, and then counts the bytes that have moved.
     #[inline]
-    fn with_endpoint<T>(&mut self, act: impl FnOnce(&mut Endpoint) -> T) -> T {
+    fn with_endpoint<T>(&self, act: impl FnOnce(&mut Endpoint) -> T) -> T {
         let mut endpoint = lock(&self.endpoint);
         let counters = self.worker.counters();
         let output = act(&mut endpoint);
-        endpoint
-            .io()
-            .count_traffic(&mut self.counted, |read, sent| counters.count_traffic(read, sent));
+        let mut counted = self.counted.get();
+        endpoint.io().count_traffic(&mut counted, |read, sent| counters.count_traffic(read, sent));
+        self.counted.set(counted);
         output
     }
 

@@ -39,6 +39,10 @@ impl<T: Threading> BoxHandler<T> {
 impl<T: Threading> Handler for BoxHandler<T> {
     #[inline]
     fn handle(&self, ctx: &mut RequestCtx) -> impl Future<Output = Result> {
+        // A router has just matched, and its pattern says more than the path, and gives less away.
+        if let Some(route) = ctx.request.route().filter(|route| !route.is_empty()) {
+            ctx.worker().label().set(route.as_bytes());
+        }
         run_erased(&*self.0, ctx)
     }
 }

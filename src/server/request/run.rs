@@ -24,6 +24,7 @@ use crate::wire::{ProtocolError, misuse};
 pub(crate) fn handle(handler: &impl Handler, ctx: &mut RequestCtx) -> impl Future<Output = ()> {
     #[inline(always)]
     async move {
+        ctx.worker().label().set(ctx.request.target());
         if ctx.worker().config().on_complete.is_some() {
             ctx.state().borrow_mut().record_mut().remember(&ctx.request);
         }

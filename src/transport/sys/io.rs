@@ -220,8 +220,10 @@ pub(crate) fn set_tcp_option(socket: &Socket, name: i32, value: i32) -> io::Resu
 
 /// Has the current runtime watch a poller, which is readable while it has events.
 #[cfg(unix)]
-pub(crate) fn watch(poller: mio::Poll) -> io::Result<tokio::io::unix::AsyncFd<mio::Poll>> {
-    // SAFETY: a `Poll` owns one open descriptor for as long as it lives, and the caller never
+pub(crate) fn watch(
+    poller: std::sync::Arc<mio::Registry>,
+) -> io::Result<tokio::io::unix::AsyncFd<std::sync::Arc<mio::Registry>>> {
+    // SAFETY: a `Registry` owns one open descriptor for as long as it lives, and the caller never
     // reaches into the `AsyncFd` to swap it.
     Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(poller, Interest::READABLE) }?)
 }

@@ -1,0 +1,126 @@
+//! A worker's side of moving connections: taking in those that others have sent, and sending those that
+//! its balancer has chosen.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::connection::Connection;
+use super::handshake::Admission;
+use super::remote::{Carried, Remote, Transfer};
+use super::turn::Turn;
+use crate::server::core::shared::Wait;
+use crate::transport::PolledSocket;
+
+/// How long an HTTP/2 connection that is to move is not read, so that the streams under way can end.
+const HOLD: Duration = Duration::from_millis(25);
+/// How often that may come to nothing for one connection, as it does if a stream goes on for long.
+const MAX_HOLDS: u8 = 3;
+
+/// Takes in the connections that wait in the inbox of `remote`, and serves the requests that came with them.
+/// The rest stay there if that takes long, where the watchdog can still reach them.
+pub(super) fn adopt_arrivals(turn: &mut Turn<'_>, remote: &Remote) {
+    while remote.has_arrivals() && turn.state.batch.is_empty() {
+        for _ in 0..super::batch::MAX_LEN {
+            let Some(transfer) = remote.take_arrival() else { break };
+            adopt(turn, transfer);
+        }
+        turn.run_batch();
+        if turn.worker.clock().turn_is_over() {
+            break;
+        }
+    }
+}
+
+/// Takes in one connection. If it has input, it joins the batch.
+pub(super) fn adopt(turn: &mut Turn<'_>, transfer: Transfer) {
+    let worker = Rc::clone(turn.local.pools.worker());
+    let (mut stream, mut peer, carried) = match transfer {
+        Transfer::New { socket, addr, handshake, _work } => {
+            turn.admit(&Admission::new(&worker, handshake), socket, addr, false);
+            return worker.counters().count_move();
+        }
+        Transfer::Open { stream, peer, carried } => (stream, peer, carried),
+    };
+    peer.move_to(&worker);
+    let table = &turn.state.table;
+    let registration = table.registration(table.next_key());
+    if let Some(socket) = stream.polled_mut() {
+        socket.rebind(registration);
+    }
+    let wait = if peer.has_requests() { Wait::NextRequest } else { Wait::FirstRequest };
+    let is_plain = stream.is_bare_socket();
+    // TLS may hold input of its own, of which no event would tell.
+    let is_drained = stream.awaits_event();
+    let (key, _) = turn.insert(Connection::Idle(stream, peer));
+    // The queues are in the order of their deadlines, so its time begins anew. Only one that has just been
+    // busy, or has input, is moved before that is up.
+    if !matches!(carried, Carried::Overdue) {
+        turn.restart_deadline(key, wait);
+    }
+    match carried {
+        Carried::Input(input) => turn.state.batch.add_read(key, is_plain, &input),
+        Carried::Output(output) if !output.is_empty() || !is_drained => {
+            let pools = Rc::clone(&turn.local.pools);
+            turn.connection(key).return_output(&pools, &output);
+            turn.state.table.enqueue(key);
+        }
+        Carried::Output(_) => turn.go_idle(key),
+        Carried::Nothing if is_drained => turn.park(key),
+        Carried::Nothing | Carried::Overdue => {
+            turn.state.table.idle_socket(key).map(PolledSocket::assume_readable);
+            turn.state.table.enqueue(key);
+        }
+    }
+}
+
+/// The HTTP/2 connections that are not being read. One whose streams overlap is never idle otherwise.
+#[derive(Default)]
+pub(super) struct Holds {
+    keys: Vec<usize>,
+    until: Option<Instant>,
+}
+
+impl Holds {
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.until
+    }
+
+    /// Hands over the idle ones among the connections that the balancer has just chosen. The others go when
+    /// they are next idle.
+    #[cold]
+    pub(super) fn send_chosen(&mut self, turn: &mut Turn<'_>, now: Instant) {
+        for index in 0.. {
+            let Some(key) = turn.local.balancer.as_ref().and_then(|it| it.chosen(index)) else {
+                break;
+            };
+            if turn.state.table.busy_index(key).is_none() {
+                turn.hand_over(key);
+            } else if turn.connection(key).is_http2()
+                && turn.state.table.entry(key).holds < MAX_HOLDS
+            {
+                turn.state.table.entry(key).holds += 1;
+                turn.connection(key).with_busy_socket(PolledSocket::hold_input);
+                self.keys.push(key);
+                self.until = Some(now + HOLD);
+            }
+        }
+    }
+
+    /// Lets those be read again that are still here when the time is up.
+    #[inline]
+    pub(super) fn release_due(&mut self, turn: &mut Turn<'_>, now: Instant) {
+        if self.until.take_if(|until| *until <= now).is_none() {
+            return;
+        }
+        for key in self.keys.drain(..) {
+            if let Some(socket) = turn.state.table.idle_socket(key) {
+                socket.release_input();
+            } else if turn.state.table.busy_index(key).is_some() {
+                turn.connection(key).with_busy_socket(PolledSocket::release_input);
+            }
+            turn.state.table.enqueue(key);
+        }
+    }
+}

@@ -1,0 +1,431 @@
+//! What a worker does with its connections in a turn: taking them from the table, polling them in
+//! batches, and putting them back.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::task::Poll;
+
+use slab::Slab;
+use socket2::Socket;
+
+use super::accept::remote_addr;
+use super::balancer::Balancer;
+use super::batch::{Sockets, Stage};
+use super::connection::{Connection, Status};
+use super::handshake::Admission;
+use super::poller_state::PollerState;
+use super::pools::Pools;
+use super::remote::Transfer;
+use super::table;
+use super::wake_queue::{KEPT_CAPACITY, KeyWaker, WakeQueue};
+#[cfg(feature = "websocket")]
+use super::websockets;
+use crate::server::core::shared::Wait;
+use crate::server::core::worker::Worker;
+use crate::sync::Unlockable;
+use crate::transport::sys::Ring;
+use crate::transport::{PolledSocket, Readiness, SocketKind, Stream};
+
+/// The part of a poller that is bound to its thread.
+pub(super) struct Local {
+    pub(super) pools: Rc<Pools>,
+    pub(super) ring: Ring,
+    /// `None` if connections stay where they are.
+    pub(super) balancer: Option<Balancer>,
+    pub(super) wake_queue: WakeQueue,
+    /// Set whenever a connection is seen to, and so may leave something to trim.
+    pub(super) has_worked: bool,
+    busy: Slab<Busy>,
+}
+
+/// A connection that the worker has checked out of the table.
+struct Busy {
+    connection: Connection,
+    /// Held only while it waits in the middle of something.
+    waker: Option<Box<KeyWaker>>,
+}
+
+impl Local {
+    pub(super) fn new(pools: Rc<Pools>, ring: Ring, balancer: Option<Balancer>) -> Self {
+        let wake_queue = WakeQueue::with_capacity(KEPT_CAPACITY);
+        // As with contexts, the first few cost no request an allocation.
+        Self { pools, ring, balancer, wake_queue, has_worked: false, busy: Slab::with_capacity(16) }
+    }
+
+    /// Frees what a burst of connections took.
+    pub(super) fn trim(&mut self) {
+        self.pools.trim();
+        self.wake_queue.trim(self.pools.worker().counters().pooled.get() as usize + 1);
+        table::shrink(&mut self.busy);
+    }
+}
+
+/// Both parts of a poller. After any poll of a connection, the watchdog may have taken idle ones out of
+/// the table and the batch.
+pub(super) struct Turn<'a> {
+    pub(super) state: Unlockable<'a, PollerState>,
+    pub(super) local: &'a mut Local,
+    pub(super) worker: &'a Worker,
+}
+
+/// Taking connections in.
+impl Turn<'_> {
+    /// Takes in a socket that has just been accepted. With `read_now` it joins the batch. Otherwise it
+    /// waits for its first event, which also tells whether its client has reset it meanwhile.
+    pub(super) fn admit(
+        &mut self,
+        admission: &Rc<Admission>,
+        socket: Socket,
+        addr: Option<SocketAddr>,
+        read_now: bool,
+    ) {
+        let table = &self.state.table;
+        let kind = if addr.is_some() { SocketKind::Tcp } else { SocketKind::Unix };
+        let socket = PolledSocket::new(socket, kind, table.registration(table.next_key()));
+        let (key, is_idle) =
+            self.insert(admission.admit(Stream::Polled(socket), remote_addr(addr)).into());
+        if is_idle {
+            self.restart_deadline(key, Wait::FirstRequest);
+        }
+        if read_now {
+            self.state.batch.add(key, is_idle);
+        } else if let Some(socket) = self.state.table.idle_socket(key) {
+            socket.assume_empty();
+            self.park(key);
+        } else {
+            self.state.table.enqueue(key);
+        }
+    }
+
+    /// Gives `connection` a key, and says whether it is idle.
+    pub(super) fn insert(&mut self, connection: Connection) -> (usize, bool) {
+        let is_idle = matches!(connection, Connection::Idle(..));
+        let index = self.local.busy.insert(Busy { connection, waker: None });
+        let key = self.state.table.insert(index);
+        if is_idle {
+            self.check_in(key, index);
+        }
+        (key, is_idle)
+    }
+
+    /// Closes all connections, and cancels what they were doing.
+    pub(super) fn close_all(&mut self) {
+        for key in self.state.table.keys().collect::<Vec<_>>() {
+            self.close(key);
+        }
+        self.state.table.flush(&mut self.local.ring);
+    }
+}
+
+/// Finding out what is ready.
+impl Turn<'_> {
+    /// Passes on the events that the table has kept, and queues the connections that have been woken.
+    pub(super) fn collect(&mut self) {
+        let mut index = 0;
+        while let Some((key, events)) = self.state.table.take_signal(index) {
+            self.dispatch(key, events);
+            index += 1;
+        }
+        for key in self.local.wake_queue.take() {
+            self.state.table.enqueue(key as usize);
+        }
+    }
+
+    #[inline]
+    fn dispatch(&mut self, key: usize, events: Readiness) {
+        let has_failed = |socket: &mut PolledSocket| {
+            socket.set_ready(events);
+            events.is_error() && socket.has_failed()
+        };
+        let PollerState { table, batch, .. } = &mut *self.state;
+        if let Some(index) = table.busy_index(key) {
+            let connection = &mut self.local.busy[index].connection;
+            if connection.with_busy_socket(has_failed) == Some(true) {
+                connection.disconnect();
+                table.enqueue(key);
+            } else if connection.is_websocket() {
+                table.enqueue(key);
+            }
+        } else if let Some(socket) = table.idle_socket(key) {
+            if has_failed(socket) {
+                // Nobody is left to hear the answers to whatever it has sent.
+                batch.position(key).inspect(|&index| batch.forget(index));
+                self.close(key);
+            } else if socket.is_readable() {
+                table.enqueue(key);
+            }
+        }
+    }
+}
+
+/// Batches.
+impl Turn<'_> {
+    /// Serves those that are ready, in order, until the turn is over. One that becomes ready
+    /// meanwhile waits for the next turn, so that waking itself cannot prolong this one.
+    pub(super) fn serve_ready(&mut self) {
+        let mut left = self.state.table.queue().start_turn();
+        while left > 0 && self.state.batch.is_empty() {
+            let PollerState { table, batch, .. } = &mut *self.state;
+            while batch.has_room()
+                && let Some(key) = table.dequeue(&mut left)
+            {
+                batch.add(key, table.idle(key).is_some_and(|(stream, _)| stream.is_bare_socket()));
+            }
+            if batch.is_empty() {
+                break;
+            }
+            self.serve_batch();
+            if self.worker.clock().turn_is_over() {
+                break;
+            }
+        }
+    }
+
+    /// Reads and runs a batch that has just been filled.
+    pub(super) fn serve_batch(&mut self) {
+        // One alone reads straight into its context.
+        if self.is_batched() {
+            let PollerState { table, batch, .. } = &mut *self.state;
+            batch.read(&mut self.local.ring, table);
+            #[cfg(feature = "websocket")]
+            if !self.local.busy.is_empty() {
+                let Local { busy, ring, .. } = &mut *self.local;
+                websockets::read(batch, ring, |key| {
+                    busy[table.busy_index(key)?].connection.websocket()
+                });
+            }
+        }
+        self.run_batch();
+    }
+
+    #[inline]
+    fn is_batched(&self) -> bool {
+        self.state.batch.len() > 1 || self.local.ring.takes(1)
+    }
+
+    /// Polls the members that wait, and writes their output. Some are left if that takes long.
+    pub(super) fn run_batch(&mut self) {
+        let is_batched = self.is_batched();
+        // A turn's length of its own, so that a batch of quick requests is finished even if the turn
+        // ends in it.
+        let ends = is_batched.then(|| self.worker.clock().one_turn_from_now());
+        while let Some((member, key, stage)) = self.state.batch.next() {
+            let index = self.check_out(key);
+            let connection = &mut self.local.busy[index].connection;
+            if stage == Stage::Ended && connection.idle_stream().is_some() {
+                if connection.linger_for_backlog(self.worker) {
+                    self.serve(key)
+                } else {
+                    self.close(key)
+                }
+                continue;
+            }
+            let batch = &self.state.batch;
+            connection.receive(&self.local.pools, batch.input(member));
+            match self.poll(key, index, if is_batched { batch.output_room() } else { 0 }) {
+                Poll::Ready(Status::Unwritten) => {
+                    let batch = &mut self.state.batch;
+                    let connection = &mut self.local.busy[index].connection;
+                    connection.take_output(&self.local.pools, |it| batch.set_output(member, it));
+                    self.check_in(key, index);
+                }
+                status => self.settle(key, index, status),
+            }
+            if ends.is_some_and(|ends| self.worker.clock().refresh() >= ends) {
+                break;
+            }
+        }
+        self.write_batch();
+    }
+
+    fn write_batch(&mut self) {
+        let PollerState { table, batch, .. } = &mut *self.state;
+        batch.write(&mut self.local.ring, table);
+        #[cfg(feature = "websocket")]
+        if !self.local.busy.is_empty() {
+            let Local { busy, ring, .. } = &mut *self.local;
+            let find = |key| busy[table.busy_index(key)?].connection.websocket();
+            let is_unfinished = websockets::write(batch, ring, find);
+            for member in (0..batch.run_len()).filter(|&member| is_unfinished[member]) {
+                self.serve(self.state.batch.member(member).0);
+            }
+        }
+        self.state.batch.count_traffic(self.worker.counters());
+        for member in 0..self.state.batch.run_len() {
+            let PollerState { table, batch, .. } = &mut *self.state;
+            let (key, Stage::Answered) = batch.member(member) else { continue };
+            batch.forget(member);
+            // No event would report a TLS session that has failed to encrypt, so it is polled now.
+            if batch.output(member).is_empty() && table.socket(member, key).is_some() {
+                self.go_idle(key);
+            } else {
+                let index = self.check_out(key);
+                let connection = &mut self.local.busy[index].connection;
+                connection.return_output(&self.local.pools, self.state.batch.output(member));
+                self.serve(key);
+            }
+        }
+        let PollerState { table, batch, .. } = &mut *self.state;
+        batch.clear_run();
+        table.flush(&mut self.local.ring);
+    }
+}
+
+/// One connection.
+impl Turn<'_> {
+    /// The connection with `key`, which is checked out if it was idle.
+    pub(super) fn connection(&mut self, key: usize) -> &mut Connection {
+        let index = self.check_out(key);
+        &mut self.local.busy[index].connection
+    }
+
+    /// Takes the connection from the table if it is idle, and returns its index among the busy ones.
+    #[inline]
+    fn check_out(&mut self, key: usize) -> usize {
+        self.local.has_worked = true;
+        let table = &mut self.state.table;
+        table.busy_index(key).unwrap_or_else(|| {
+            let (stream, peer) = table.check_out(key, self.local.busy.vacant_key());
+            self.local.busy.insert(Busy { connection: Connection::Idle(stream, peer), waker: None })
+        })
+    }
+
+    /// Puts a connection that is idle back in the table.
+    #[inline]
+    fn check_in(&mut self, key: usize, index: usize) {
+        let Connection::Idle(stream, peer) = self.local.busy.remove(index).connection else {
+            unreachable!("its status has said that it is idle");
+        };
+        let is_pinned = self.worker.connection_values().has_any(peer.info().id());
+        self.state.table.check_in(key, stream, peer, is_pinned);
+    }
+
+    fn serve(&mut self, key: usize) {
+        let index = self.check_out(key);
+        let status = self.poll(key, index, 0);
+        self.settle(key, index, status);
+    }
+
+    #[inline]
+    fn poll(&mut self, key: usize, index: usize, output_room: usize) -> Poll<Status> {
+        let Local { pools, balancer, wake_queue, busy, .. } = &mut *self.local;
+        let Busy { connection, waker } = &mut busy[index];
+        let clock = self.worker.clock();
+        let began = clock.now();
+        let measuring = balancer.as_mut().filter(|it| it.is_measuring());
+        let measuring = measuring.map(|balancer| (balancer, std::time::Instant::now()));
+        let status = self.state.unlocked(|| {
+            wake_queue.poll(key as u32, waker, |cx| connection.poll(cx, pools, output_room))
+        });
+        if let Some((balancer, started)) = measuring {
+            balancer.measure(key, started.elapsed(), connection.can_move());
+        }
+        let table = &mut self.state.table;
+        let before = std::mem::take(&mut table.entry(key).overruns);
+        // The clock is read within a poll only when that finds a tick gone by.
+        if status.is_pending() && clock.now() != began {
+            table.entry(key).overruns = table.queue().count_overrun(before);
+        }
+        status
+    }
+
+    /// Does what follows from a poll.
+    #[inline]
+    fn settle(&mut self, key: usize, index: usize, status: Poll<Status>) {
+        match status {
+            Poll::Pending => {
+                // A new connection whose handler waits may not have had to wait for its socket yet. A read
+                // or a write that needs the poller tries again, and reports the failure.
+                let connection = &self.local.busy[index].connection;
+                if !connection.is_websocket() {
+                    _ = connection.with_busy_socket(PolledSocket::watch_input);
+                }
+            }
+            Poll::Ready(Status::Idle { has_served }) => {
+                self.check_in(key, index);
+                self.rest(key, has_served);
+            }
+            Poll::Ready(Status::Opened) => {
+                self.check_in(key, index);
+                self.open(key);
+            }
+            Poll::Ready(Status::Unwritten) => unreachable!("only a batch offers room for output"),
+            Poll::Ready(Status::Closed) => self.close(key),
+        }
+    }
+
+    /// Notes that all the output of an idle connection has been written.
+    #[inline]
+    pub(super) fn go_idle(&mut self, key: usize) {
+        let has_served =
+            self.state.table.idle(key).is_some_and(|(_, peer)| peer.go_idle(self.worker));
+        self.rest(key, has_served);
+    }
+
+    /// Has an idle connection wait for its next request, here or on another worker, if it has time left.
+    #[inline]
+    fn rest(&mut self, key: usize, has_served: bool) {
+        if has_served {
+            self.restart_deadline(key, Wait::NextRequest);
+        } else if self.state.table.is_overdue(key) {
+            let worker = self.worker;
+            return if self.connection(key).end_idle(worker) {
+                self.serve(key)
+            } else {
+                self.close(key)
+            };
+        }
+        if !self.hand_over(key) {
+            self.park(key);
+        }
+    }
+
+    /// Sends an idle connection to another worker, if the balancer has chosen it. True if it has gone.
+    #[inline]
+    pub(super) fn hand_over(&mut self, key: usize) -> bool {
+        let destination = self.local.balancer.as_mut().and_then(|it| it.destination(key));
+        destination.is_some_and(|remote| {
+            self.state.table.can_move(key)
+                && remote.deliver(|| Some(Transfer::take(&mut self.state, key)))
+        })
+    }
+
+    #[inline]
+    pub(super) fn park(&mut self, key: usize) {
+        if !self.state.table.park(key) {
+            self.close(key);
+        }
+    }
+
+    /// Takes the socket back from the runtime, which has watched it during its handshake.
+    fn open(&mut self, key: usize) {
+        let table = &mut self.state.table;
+        let registration = table.registration(key);
+        match table.idle(key).map(|(stream, _)| stream.move_to_poller(registration)) {
+            Some(Ok(())) => {
+                table.enqueue(key);
+                self.restart_deadline(key, Wait::FirstRequest);
+            }
+            _ => self.close(key),
+        }
+    }
+
+    fn close(&mut self, key: usize) {
+        let index = self.check_out(key);
+        let mut connection = self.local.busy.remove(index).connection;
+        self.state.table.remove(key);
+        // During a shutdown, closing asks the socket whether it cuts anything.
+        if self.local.ring.is_on()
+            && !self.worker.shutdown().has_begun()
+            && let Some(socket) = connection.idle_stream().and_then(Stream::take_polled_socket)
+        {
+            self.state.table.close_later(socket);
+        }
+        connection.close(&self.local.pools);
+    }
+
+    #[inline]
+    pub(super) fn restart_deadline(&mut self, key: usize, wait: Wait) {
+        self.state.table.restart_deadline(key, wait, self.worker.clock().refresh());
+    }
+}
