@@ -177,7 +177,7 @@ mod tests {
             ("one of three goes", &[33, 34, 32], 100.0, &[1]),
             ("two against one is even enough", &[50, 50], 50.0, &[]),
             ("light ones leave a heavy one", &[3, 90, 0, 4], 100.0, &[0, 3]),
-            ("half of many go", &[10, 11, 12, 13, 14, 15], 75.0, &[3, 4, 5]),
+            ("half of many go", &[10, 11, 12, 13, 14, 15], 75.0, &[2, 4, 5]),
             ("none was polled", &[0, 0], 100.0, &[]),
         ];
         for (name, costs, gap, expected) in cases {

@@ -24,13 +24,18 @@ fn a_large_body_has_to_keep_coming() {
     in_each_setup(async |setup| {
         let server = setup.serve(Server::new(measure).read_timeout(secs(35)));
         let cases = [
-            (4 * MIB, 1, (408, 35)),
-            (64 * KIB + 1, 1300, (408, 35)),
-            (4 * MIB, 1400, (200, 100)),
-            (64 * KIB, 1, (200, 100)),
+            (4 * MIB, 1, 408, 35..=35),
+            // The first pieces may complete a step that the last read of the start has begun.
+            (64 * KIB + 1, 1300, 408, 35..=65),
+            (4 * MIB, 1400, 200, 100..=100),
+            (64 * KIB, 1, 200, 100..=100),
         ];
-        for (len, piece, expected) in cases {
-            assert_eq!(trickle(&server, len, piece).await, expected, "{len} by {piece}");
+        for (len, piece, status, seconds) in cases {
+            let outcome = trickle(&server, len, piece).await;
+            assert!(
+                outcome.0 == status && seconds.contains(&outcome.1),
+                "{len} by {piece}: {outcome:?}"
+            );
             assert_all_given_back(&server).await;
         }
     });
