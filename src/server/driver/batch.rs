@@ -33,8 +33,10 @@ pub(super) struct Batch {
     members: Vec<Member>,
     /// How many of them have had their turn.
     run: usize,
-    /// A slot for each member. Pages that no request has reached take no memory.
+    /// A ring needs a slot for each member. Pages that no request has reached take no memory.
     input: Box<[u8]>,
+    /// Where the next input goes, since plain reads are packed. `None` once a ring has used the slots.
+    input_end: Option<usize>,
     output: Vec<u8>,
     /// The bytes read and written that the counters have yet to be told about. Those count plaintext,
     /// so a TLS connection does its own.
@@ -44,7 +46,7 @@ pub(super) struct Batch {
 struct Member {
     key: usize,
     stage: Stage,
-    input_len: usize,
+    input: Range<usize>,
     /// What has not been written.
     output: Range<usize>,
     is_counted: bool,
@@ -70,6 +72,7 @@ impl Batch {
             members: Vec::with_capacity(MAX_LEN),
             run: 0,
             input: vec![0; MAX_LEN * SLOT_SIZE].into(),
+            input_end: Some(0),
             output: Vec::with_capacity(OUTPUT_SIZE + TLS_OVERHEAD),
             traffic: (0, 0),
         }
@@ -94,15 +97,17 @@ impl Batch {
     #[inline]
     pub(super) fn add(&mut self, key: usize, is_plain: bool) {
         let stage = Stage::Waiting;
-        self.members.push(Member { key, stage, input_len: 0, output: 0..0, is_counted: is_plain });
+        self.members.push(Member { key, stage, input: 0..0, output: 0..0, is_counted: is_plain });
     }
 
     /// Like [`Self::add`], with `input` that another batch has read.
     pub(super) fn add_read(&mut self, key: usize, is_plain: bool, input: &[u8]) {
         let index = self.len();
         self.add(key, is_plain);
-        self.input[index * SLOT_SIZE..][..input.len()].copy_from_slice(input);
-        self.members[index].input_len = input.len();
+        let slot = index * SLOT_SIZE..index * SLOT_SIZE + input.len();
+        self.input[slot.clone()].copy_from_slice(input);
+        self.input_end = None;
+        self.members[index].input = slot;
     }
 
     #[inline]
@@ -138,19 +143,21 @@ impl Batch {
     pub(super) fn read(&mut self, ring: &mut Ring, sockets: &mut impl Sockets) {
         let mut results = Results::default();
         if ring.takes(self.len()) {
+            self.input_end = None;
             let slots = self.members.iter().zip(self.input.chunks_exact_mut(SLOT_SIZE));
             results = ring.recv(slots.enumerate().filter_map(|(index, (member, slot))| {
                 let socket = sockets.socket(index, member.key).filter(|it| it.is_readable())?;
                 Some((index, socket.as_raw_fd(), slot))
             }));
         }
-        let slots = self.members.iter_mut().zip(self.input.chunks_exact_mut(SLOT_SIZE));
-        for (index, (member, slot)) in slots.enumerate() {
+        for (index, member) in self.members.iter_mut().enumerate() {
             let Some(socket) = sockets.socket(index, member.key) else { continue };
-            match socket.try_read(slot, results.get(index)) {
+            let start = self.input_end.unwrap_or(index * SLOT_SIZE);
+            match socket.try_read(&mut self.input[start..][..SLOT_SIZE], results.get(index)) {
                 None => {}
                 Some(Ok(len @ 1..)) => {
-                    member.input_len = len;
+                    member.input = start..start + len;
+                    self.input_end = self.input_end.map(|_| start + len);
                     self.traffic.0 += if member.is_counted { len as u64 } else { 0 };
                 }
                 Some(Ok(0) | Err(_)) => member.stage = Stage::Ended,
@@ -160,7 +167,7 @@ impl Batch {
 
     #[inline]
     pub(super) fn input(&self, index: usize) -> &[u8] {
-        &self.input[index * SLOT_SIZE..][..self.members[index].input_len]
+        &self.input[self.members[index].input.clone()]
     }
 
     /// Gives the next member its turn, and returns its index, its key and the stage that it had.
@@ -246,6 +253,7 @@ impl Batch {
     pub(super) fn clear(&mut self) {
         self.members.clear();
         self.run = 0;
+        self.input_end = Some(0);
         self.output.clear();
     }
 

@@ -188,52 +188,75 @@ impl Connection {
         }
     }
 
-    /// Takes `input` that the driver has read from the socket, and makes an idle connection busy.
+    /// Makes a busy connection of an idle one, with `input` that the driver has read from its socket. It
+    /// leaves `stream` and `peer` vacant.
     #[cfg(unix)]
     #[inline]
-    pub(super) fn receive(&mut self, pools: &Pools, input: &[u8]) {
-        match self {
-            #[cfg(feature = "tls")]
-            Self::Idle(Stream::Tls(tls), _) if !input.is_empty() => {
-                tls.preload(input);
-                self.borrow_context(pools, &[]);
-            }
-            #[cfg(feature = "websocket")]
-            Self::WebSocket(socket, _) if !input.is_empty() => socket.endpoint().preload(input),
-            _ => self.borrow_context(pools, input),
+    pub(super) fn receive(
+        pools: &Pools,
+        stream: &mut Stream,
+        peer: &mut Peer,
+        input: &[u8],
+    ) -> Self {
+        #[cfg(feature = "tls")]
+        if let Stream::Tls(tls) = stream
+            && !input.is_empty()
+        {
+            tls.preload(input);
+            return Self::busy(pools, stream, peer, &[]);
         }
+        Self::busy(pools, stream, peer, input)
     }
 
     /// Makes an idle connection busy, with `input` that has been read from its stream.
     #[inline]
     fn borrow_context(&mut self, pools: &Pools, input: &[u8]) {
         if let Self::Idle(stream, peer) = self {
-            #[cfg(feature = "http2")]
-            if peer.http2_session().is_some() {
-                let mut busy = pools.take_http2();
-                busy.attach(stream, peer, input);
-                return *self = Self::Http2(busy);
-            }
-            let context = pools.contexts().take();
-            context.state().borrow_mut().http1().attach(stream, peer, input);
-            *self = Self::Busy(context);
+            *self = Self::busy(pools, stream, peer, input);
         }
     }
 
-    /// Shows `take` what the socket is to get of a connection whose status is [`Status::Unwritten`], and
-    /// makes it idle.
+    #[inline]
+    fn busy(pools: &Pools, stream: &mut Stream, peer: &mut Peer, input: &[u8]) -> Self {
+        #[cfg(feature = "http2")]
+        if peer.http2_session().is_some() {
+            let mut busy = pools.take_http2();
+            busy.attach(stream, peer, input);
+            return Self::Http2(busy);
+        }
+        let context = pools.contexts().take();
+        context.state().borrow_mut().http1().attach(stream, peer, input);
+        Self::Busy(context)
+    }
+
+    /// Shows `take` what the socket is to get of a connection whose status is [`Status::Unwritten`]. It is
+    /// idle then, and goes to the vacant `stream` and `peer`.
     #[cfg(unix)]
     #[inline]
-    pub(super) fn take_output(&mut self, pools: &Pools, take: impl FnOnce(&[u8])) {
-        #[cfg(feature = "http2")]
-        if let Self::Http2(busy) = self {
-            busy.with_io(|io| encode_output(io, pools.worker(), take));
-            return self.release_http2(pools);
+    pub(super) fn take_output(
+        self,
+        pools: &Pools,
+        stream: &mut Stream,
+        peer: &mut Peer,
+        take: impl FnOnce(&[u8]),
+    ) {
+        match self {
+            Self::Busy(context) => {
+                {
+                    let mut state = context.state().borrow_mut();
+                    encode_output(state.http1().buffered(), pools.worker(), take);
+                    state.http1().swap(stream, peer);
+                }
+                pools.contexts().give_back(context);
+            }
+            #[cfg(feature = "http2")]
+            Self::Http2(mut busy) => {
+                busy.with_io(|io| encode_output(io, pools.worker(), take));
+                busy.detach_to(stream, peer);
+                pools.give_back_http2(busy);
+            }
+            _ => unreachable!("no other leaves its output to the driver"),
         }
-        self.release_context(pools, |state| {
-            encode_output(state.borrow_mut().http1().buffered(), pools.worker(), take);
-            Self::idle_from(state)
-        });
     }
 
     /// Makes an idle connection busy again, with `output` that its socket had no room for.

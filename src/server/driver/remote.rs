@@ -15,7 +15,7 @@ use super::poller_state::PollerState;
 use crate::server::core::peer::Peer;
 use crate::server::core::shared::WorkGuard;
 use crate::sync::lock;
-use crate::transport::Stream;
+use crate::transport::{PolledSocket, Stream};
 
 /// How many transfers an inbox keeps room for.
 const KEPT_CAPACITY: usize = 64;
@@ -82,7 +82,8 @@ impl Transfer {
             }
             batch.forget(index);
         }
-        let (stream, peer) = table.remove_idle(key);
+        let (mut stream, peer) = table.remove(key);
+        stream.polled_mut().map(PolledSocket::unwatch);
         Self::Open { stream, peer, carried }
     }
 }

@@ -17,6 +17,7 @@ use super::run_queue::{Overruns, RunQueue};
 use super::wake_queue::KEPT_CAPACITY;
 use crate::server::core::peer::Peer;
 use crate::server::core::shared::Wait;
+use crate::server::core::worker::Worker;
 use crate::transport::sys::{MAX_CALLS, Ring};
 use crate::transport::{PolledSocket, Readiness, Registration, Stream};
 
@@ -40,7 +41,12 @@ pub(super) struct ConnectionTable {
 }
 
 pub(super) struct Entry {
-    place: Place,
+    /// While it is busy these two are vacant. They are traded for a context's, which spares making and
+    /// dropping vacant ones for each request.
+    stream: Stream,
+    peer: Peer,
+    /// Its index with the worker, while it is busy.
+    busy: Option<u32>,
     is_queued: bool,
     /// What the poller has reported, while it is among the `signalled`.
     events: Readiness,
@@ -49,12 +55,6 @@ pub(super) struct Entry {
     pub(super) overruns: Overruns,
     /// How often it has been kept from reading, so that it might move.
     pub(super) holds: u8,
-}
-
-enum Place {
-    Idle(Stream, Peer),
-    /// It is with the worker, under this index.
-    Busy(u32),
 }
 
 /// Adding and removing.
@@ -83,10 +83,12 @@ impl ConnectionTable {
         Registration { registry: Arc::clone(&self.registry), token: key as u32 }
     }
 
-    /// Adds a connection that the worker has under `index`.
-    pub(super) fn insert(&mut self, index: usize) -> usize {
+    /// Adds a connection that is idle, or else one that the worker has under the index `busy`.
+    pub(super) fn insert(&mut self, stream: Stream, peer: Peer, busy: Option<usize>) -> usize {
         self.entries.insert(Entry {
-            place: Place::Busy(index as u32),
+            stream,
+            peer,
+            busy: busy.map(|index| index as u32),
             is_queued: false,
             events: Readiness::default(),
             is_pinned: false,
@@ -95,16 +97,10 @@ impl ConnectionTable {
         })
     }
 
-    pub(super) fn remove(&mut self, key: usize) {
+    /// Returns its stream and its peer, which are vacant if it was busy.
+    pub(super) fn remove(&mut self, key: usize) -> (Stream, Peer) {
         self.deadlines.remove(key);
-        self.entries.remove(key);
-    }
-
-    /// Takes out a connection that [can move](Self::can_move), and its socket out of the poller.
-    pub(super) fn remove_idle(&mut self, key: usize) -> (Stream, Peer) {
-        let (mut stream, peer) = self.check_out(key, 0);
-        stream.polled_mut().map(PolledSocket::unwatch);
-        self.remove(key);
+        let Entry { stream, peer, .. } = self.entries.remove(key);
         (stream, peer)
     }
 
@@ -134,19 +130,14 @@ impl ConnectionTable {
     /// Its index with the worker, if it is busy.
     #[inline]
     pub(super) fn busy_index(&self, key: usize) -> Option<usize> {
-        match self.entries.get(key)?.place {
-            Place::Busy(index) => Some(index as usize),
-            Place::Idle(..) => None,
-        }
+        self.entries.get(key)?.busy.map(|index| index as usize)
     }
 
     /// Its stream and its peer, if it is idle.
     #[inline]
     pub(super) fn idle(&mut self, key: usize) -> Option<(&mut Stream, &mut Peer)> {
-        match &mut self.entries.get_mut(key)?.place {
-            Place::Idle(stream, peer) => Some((stream, peer)),
-            Place::Busy(_) => None,
-        }
+        let entry = self.entries.get_mut(key).filter(|entry| entry.busy.is_none())?;
+        Some((&mut entry.stream, &mut entry.peer))
     }
 
     #[inline]
@@ -156,25 +147,29 @@ impl ConnectionTable {
 
     /// Whether another worker could have it now.
     pub(super) fn can_move(&self, key: usize) -> bool {
-        self.entries.get(key).is_some_and(|it| matches!(it.place, Place::Idle(..)) && !it.is_pinned)
+        self.entries.get(key).is_some_and(|it| it.busy.is_none() && !it.is_pinned)
     }
 
-    /// Gives an idle connection to the worker, which keeps it under `index`.
+    /// Notes that the worker has an idle connection under `index`. It has to take what this lends.
     #[inline]
-    pub(super) fn check_out(&mut self, key: usize, index: usize) -> (Stream, Peer) {
-        match replace(&mut self.entries[key].place, Place::Busy(index as u32)) {
-            Place::Idle(stream, peer) => (stream, peer),
-            Place::Busy(_) => unreachable!("the worker has it already"),
-        }
-    }
-
-    /// Takes a connection back that has become idle.
-    #[inline]
-    pub(super) fn check_in(&mut self, key: usize, stream: Stream, peer: Peer, is_pinned: bool) {
+    pub(super) fn check_out(&mut self, key: usize, index: usize) -> (&mut Stream, &mut Peer) {
         let entry = &mut self.entries[key];
-        // What it replaces is only an index, and dropping that would be a call.
-        std::mem::forget(replace(&mut entry.place, Place::Idle(stream, peer)));
-        entry.is_pinned = is_pinned;
+        entry.busy = Some(index as u32);
+        (&mut entry.stream, &mut entry.peer)
+    }
+
+    /// Takes a connection back that has become idle. `fill` puts its stream and its peer in their place.
+    #[inline]
+    pub(super) fn check_in(
+        &mut self,
+        key: usize,
+        worker: &Worker,
+        fill: impl FnOnce(&mut Stream, &mut Peer),
+    ) {
+        let entry = &mut self.entries[key];
+        fill(&mut entry.stream, &mut entry.peer);
+        entry.busy = None;
+        entry.is_pinned = worker.connection_values().has_any(entry.peer.info().id());
     }
 }
 

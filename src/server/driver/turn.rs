@@ -1,6 +1,7 @@
 //! What a worker does with its connections in a turn: taking them from the table, polling them in
 //! batches, and putting them back.
 
+use std::mem::{replace, take};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::Poll;
@@ -20,6 +21,7 @@ use super::table;
 use super::wake_queue::{KEPT_CAPACITY, KeyWaker, WakeQueue};
 #[cfg(feature = "websocket")]
 use super::websockets;
+use crate::server::core::peer::Peer;
 use crate::server::core::shared::Wait;
 use crate::server::core::worker::Worker;
 use crate::sync::Unlockable;
@@ -99,13 +101,11 @@ impl Turn<'_> {
 
     /// Gives `connection` a key, and says whether it is idle.
     pub(super) fn insert(&mut self, connection: Connection) -> (usize, bool) {
-        let is_idle = matches!(connection, Connection::Idle(..));
-        let index = self.local.busy.insert(Busy { connection, waker: None });
-        let key = self.state.table.insert(index);
-        if is_idle {
-            self.check_in(key, index);
+        if let Connection::Idle(stream, peer) = connection {
+            return (self.state.table.insert(stream, peer, None), true);
         }
-        (key, is_idle)
+        let index = self.local.busy.insert(Busy { connection, waker: None });
+        (self.state.table.insert(Stream::Closed, Peer::vacant(self.worker), Some(index)), false)
     }
 
     /// Closes all connections, and cancels what they were doing.
@@ -209,33 +209,48 @@ impl Turn<'_> {
         // A turn's length of its own, so that a batch of quick requests is finished even if the turn
         // ends in it.
         let ends = is_batched.then(|| self.worker.clock().one_turn_from_now());
+        self.local.has_worked |= !self.state.batch.is_empty();
         while let Some((member, key, stage)) = self.state.batch.next() {
-            let index = self.check_out(key);
-            let connection = &mut self.local.busy[index].connection;
-            if stage == Stage::Ended && connection.idle_stream().is_some() {
-                if connection.linger_for_backlog(self.worker) {
-                    self.serve(key)
-                } else {
-                    self.close(key)
+            let PollerState { table, batch, .. } = &mut *self.state;
+            let output_room = if is_batched { batch.output_room() } else { 0 };
+            if let Some(index) = table.busy_index(key) {
+                #[cfg(feature = "websocket")]
+                if let input @ [_, ..] = batch.input(member)
+                    && let Some(socket) = self.local.busy[index].connection.websocket()
+                {
+                    socket.endpoint().preload(input);
                 }
+                self.run_member(member, key, index, output_room);
+            } else if stage == Stage::Ended {
+                self.close_ended(key);
                 continue;
-            }
-            let batch = &self.state.batch;
-            connection.receive(&self.local.pools, batch.input(member));
-            match self.poll(key, index, if is_batched { batch.output_room() } else { 0 }) {
-                Poll::Ready(Status::Unwritten) => {
-                    let batch = &mut self.state.batch;
-                    let connection = &mut self.local.busy[index].connection;
-                    connection.take_output(&self.local.pools, |it| batch.set_output(member, it));
-                    self.check_in(key, index);
-                }
-                status => self.settle(key, index, status),
+            } else {
+                let (stream, peer) = table.check_out(key, self.local.busy.vacant_key());
+                let connection =
+                    Connection::receive(&self.local.pools, stream, peer, batch.input(member));
+                let index = self.local.busy.insert(Busy { connection, waker: None });
+                self.run_member(member, key, index, output_room);
             }
             if ends.is_some_and(|ends| self.worker.clock().refresh() >= ends) {
                 break;
             }
         }
         self.write_batch();
+    }
+
+    #[inline(always)]
+    fn run_member(&mut self, member: usize, key: usize, index: usize, output_room: usize) {
+        match self.poll(key, index, output_room) {
+            Poll::Ready(Status::Unwritten) => {
+                let PollerState { table, batch, .. } = &mut *self.state;
+                let connection = self.local.busy.remove(index).connection;
+                table.check_in(key, self.worker, |stream, peer| {
+                    let take = |output: &[u8]| batch.set_output(member, output);
+                    connection.take_output(&self.local.pools, stream, peer, take);
+                });
+            }
+            status => self.settle(key, index, status),
+        }
     }
 
     fn write_batch(&mut self) {
@@ -251,6 +266,7 @@ impl Turn<'_> {
             }
         }
         self.state.batch.count_traffic(self.worker.counters());
+        self.worker.clock().refresh();
         for member in 0..self.state.batch.run_len() {
             let PollerState { table, batch, .. } = &mut *self.state;
             let (key, Stage::Answered) = batch.member(member) else { continue };
@@ -286,7 +302,9 @@ impl Turn<'_> {
         let table = &mut self.state.table;
         table.busy_index(key).unwrap_or_else(|| {
             let (stream, peer) = table.check_out(key, self.local.busy.vacant_key());
-            self.local.busy.insert(Busy { connection: Connection::Idle(stream, peer), waker: None })
+            let connection =
+                Connection::Idle(take(stream), replace(peer, Peer::vacant(self.worker)));
+            self.local.busy.insert(Busy { connection, waker: None })
         })
     }
 
@@ -296,8 +314,10 @@ impl Turn<'_> {
         let Connection::Idle(stream, peer) = self.local.busy.remove(index).connection else {
             unreachable!("its status has said that it is idle");
         };
-        let is_pinned = self.worker.connection_values().has_any(peer.info().id());
-        self.state.table.check_in(key, stream, peer, is_pinned);
+        self.state.table.check_in(key, self.worker, |its_stream, its_peer| {
+            *its_stream = stream;
+            *its_peer = peer;
+        });
     }
 
     fn serve(&mut self, key: usize) {
@@ -321,7 +341,7 @@ impl Turn<'_> {
             balancer.measure(key, started.elapsed(), connection.can_move());
         }
         let table = &mut self.state.table;
-        let before = std::mem::take(&mut table.entry(key).overruns);
+        let before = take(&mut table.entry(key).overruns);
         // The clock is read within a poll only when that finds a tick gone by.
         if status.is_pending() && clock.now() != began {
             table.entry(key).overruns = table.queue().count_overrun(before);
@@ -343,6 +363,7 @@ impl Turn<'_> {
             }
             Poll::Ready(Status::Idle { has_served }) => {
                 self.check_in(key, index);
+                self.worker.clock().refresh();
                 self.rest(key, has_served);
             }
             Poll::Ready(Status::Opened) => {
@@ -410,10 +431,26 @@ impl Turn<'_> {
         }
     }
 
+    /// Closes an idle connection whose client will send no more, unless it has to linger.
+    fn close_ended(&mut self, key: usize) {
+        let worker = self.worker;
+        let may_linger =
+            self.state.table.idle(key).is_some_and(|(_, peer)| peer.may_have_backlog(worker));
+        if may_linger && self.connection(key).linger_for_backlog(worker) {
+            self.serve(key)
+        } else {
+            self.close(key)
+        }
+    }
+
     fn close(&mut self, key: usize) {
-        let index = self.check_out(key);
-        let mut connection = self.local.busy.remove(index).connection;
-        self.state.table.remove(key);
+        self.local.has_worked = true;
+        let index = self.state.table.busy_index(key);
+        let (stream, peer) = self.state.table.remove(key);
+        let mut connection = match index {
+            Some(index) => self.local.busy.remove(index).connection,
+            None => Connection::Idle(stream, peer),
+        };
         // During a shutdown, closing asks the socket whether it cuts anything.
         if self.local.ring.is_on()
             && !self.worker.shutdown().has_begun()
@@ -426,6 +463,6 @@ impl Turn<'_> {
 
     #[inline]
     pub(super) fn restart_deadline(&mut self, key: usize, wait: Wait) {
-        self.state.table.restart_deadline(key, wait, self.worker.clock().refresh());
+        self.state.table.restart_deadline(key, wait, self.worker.clock().now());
     }
 }

@@ -106,13 +106,19 @@ impl Http2Connection {
     pub(crate) fn detach(&mut self) -> (Stream, Peer) {
         let mut stream = Stream::Closed;
         let mut peer = Peer::vacant(&self.worker);
-        self.swap(&mut stream, &mut peer);
+        self.detach_to(&mut stream, &mut peer);
+        (stream, peer)
+    }
+
+    /// Like [`Self::detach`], into a vacant `stream` and `peer`.
+    #[inline]
+    pub(crate) fn detach_to(&mut self, stream: &mut Stream, peer: &mut Peer) {
+        self.swap(stream, peer);
         self.abandoned.note_requests(0);
         self.kept.keep(0);
         let io = &mut self.shared.borrow_mut().io;
         io.clear();
         io.release_over(self.worker.config().max_pooled_buffer_size);
-        (stream, peer)
     }
 
     #[inline]

@@ -68,9 +68,15 @@ impl Http1Connection {
     /// Takes a connection, with `input` that has been read from it.
     #[inline]
     pub(crate) fn attach(&mut self, stream: &mut Stream, peer: &mut Peer, input: &[u8]) {
+        self.swap(stream, peer);
+        self.buffered().preload(input);
+    }
+
+    /// Trades its connection for another. One of the two is vacant.
+    #[inline]
+    pub(crate) fn swap(&mut self, stream: &mut Stream, peer: &mut Peer) {
         std::mem::swap(&mut self.buffered().stream, stream);
         std::mem::swap(&mut self.peer, peer);
-        self.buffered().preload(input);
     }
 
     /// Gives the connection back. Its bytes stay here until the [reset](Self::reset).
