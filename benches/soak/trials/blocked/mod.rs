@@ -30,11 +30,12 @@ use super::{Result, Verdict, pause, stand_in};
 struct Plan {
     round: u64,
     workers: usize,
+    uses_ring: bool,
     /// Whether the workers share a listener, which passes to a second server. Otherwise each has its own.
     hands_over: bool,
 }
 
-/// Every combination occurs within so many rounds.
+/// Every combination of the ring and the listeners occurs within so many rounds.
 const MIN_ROUNDS: u64 = 4;
 
 #[derive(Default)]
@@ -45,6 +46,9 @@ struct Totals {
     blocks: u64,
     long_blocks: u64,
     reloads: u64,
+    stalls: u64,
+    /// Without the ring, and with it.
+    moved: [u64; 2],
 }
 
 pub async fn run(verdict: &mut Verdict, length: Duration) -> Result {
@@ -54,11 +58,12 @@ pub async fn run(verdict: &mut Verdict, length: Duration) -> Result {
     let mut round = 0;
     while round < MIN_ROUNDS || start.elapsed() < length {
         let workers = 2 + (round % 3) as usize;
-        let plan = Plan { round, workers, hands_over: round & 2 != 0 };
+        let plan = Plan { round, workers, uses_ring: round & 1 == 0, hands_over: round & 2 != 0 };
         run_round(plan, &identities, &mut totals).await.map_err(|it| format!("{plan:?}: {it}"))?;
         round += 1;
     }
-    let Totals { answered, connections, refused, blocks, long_blocks, reloads } = totals;
+    let Totals { answered, connections, refused, blocks, long_blocks, reloads, stalls, moved } =
+        totals;
     verdict.check(
         answered > 0 && refused > 0,
         format_args!(
@@ -69,6 +74,14 @@ pub async fn run(verdict: &mut Verdict, length: Duration) -> Result {
     verdict.check(
         long_blocks > 0,
         format_args!("{blocks} blocks, {long_blocks} of over a second; {reloads} reloads"),
+    );
+    let [without_ring, with_ring] = moved;
+    verdict.check(
+        without_ring > 0 && with_ring > 0 && stalls > 0,
+        format_args!(
+            "{stalls} stalls counted; {with_ring} connections moved with the ring on, and \
+             {without_ring} with it off"
+        ),
     );
     Ok(())
 }
@@ -133,6 +146,9 @@ async fn run_round(plan: Plan, identities: &[Identity; 2], totals: &mut Totals) 
     totals.connections += books.dialled;
     totals.refused += books.refused;
     for server in &servers {
+        let stats = server.handle.stats();
+        totals.stalls += stats.worker_stalls;
+        totals.moved[usize::from(plan.uses_ring)] += stats.connections_moved;
         let books = server.books();
         totals.blocks += books.blocks;
         totals.long_blocks += books.long_blocks;

@@ -40,6 +40,7 @@ impl Instance {
             .on_connection(move |connection, state| for_connections.enter(connection, state))
             .http2(Http2Settings::new())
             .workers(plan.workers)
+            .io_uring(plan.uses_ring)
             .max_connections(MAX_CONNECTIONS)
             .max_connections_per_ip(MAX_PER_IP)
             // On a busy machine, a client that never retries can be quiet for longer than the default.
