@@ -13,6 +13,12 @@ mod providers;
 mod proxy;
 mod renegotiation;
 mod renewal;
+#[cfg(target_os = "linux")]
+mod ring;
+#[cfg(unix)]
+mod spreading;
+#[cfg(unix)]
+mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
 mod testing;

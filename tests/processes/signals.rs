@@ -51,7 +51,7 @@ fn stuck() -> Server {
         }
         std::future::pending().await
     }
-    Server::new(handler.around(name_the_worker)).shutdown_timeout(secs(3600))
+    Server::new(handler.around(name_the_worker)).pin_connections(true).shutdown_timeout(secs(3600))
 }
 
 async fn exit_status(child: &mut Reaped) -> std::process::ExitStatus {

@@ -372,7 +372,9 @@ async fn a_stalled_worker_does_not_hold_up_the_jobs_of_another() {
         tokio::join!(biased; ctx.blocking(shared.job(ctx)), stall).0?;
         Ok(())
     };
-    let server = start(Server::new(handler.around(name_the_worker)).max_blocking_jobs(1));
+    let server = start(
+        Server::new(handler.around(name_the_worker)).pin_connections(true).max_blocking_jobs(1),
+    );
     let addr = server.local_addr();
     let mut running = connect_to_worker(addr, 0).await;
     let mut stalled = connect_to_worker(addr, 0).await;

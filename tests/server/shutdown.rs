@@ -33,7 +33,9 @@ async fn a_task_on_a_drained_worker_still_serves_requests_on_another() {
         ctx.response.set_body(rows.await?);
         Ok(())
     };
-    let server = start(Server::new(query.around(name_the_worker)).shutdown_timeout(PATIENCE));
+    let server = start(
+        Server::new(query.around(name_the_worker)).pin_connections(true).shutdown_timeout(PATIENCE),
+    );
     let mut first = connect_to_worker(server.local_addr(), 0).await;
     let mut second = connect_to_worker(server.local_addr(), 1).await;
     first.send(GET).await;

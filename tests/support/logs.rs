@@ -19,6 +19,9 @@ thread_local! {
     static CURRENT: RefCell<Weak<Captured>> = const { RefCell::new(Weak::new()) };
 }
 
+/// The capture that watches every server's supervisor.
+static OF_SUPERVISORS: Mutex<Weak<Captured>> = Mutex::new(Weak::new());
+
 /// The lines that some threads have logged.
 #[derive(Clone)]
 pub struct LogCapture(Arc<Captured>);
@@ -40,6 +43,12 @@ impl LogCapture {
     /// `Server::per_worker`.
     pub fn watch_this_thread(&self) {
         CURRENT.set(Arc::downgrade(&self.0));
+    }
+
+    /// Captures what the supervisors of all servers log, other tests' too. No code of a test runs on those
+    /// threads. Only one test of a program can do this.
+    pub fn watch_supervisors(&self) {
+        *OF_SUPERVISORS.lock().unwrap() = Arc::downgrade(&self.0);
     }
 
     pub fn text(&self) -> String {
@@ -67,6 +76,9 @@ impl MakeWriter<'_> for ByThread {
 
     fn make_writer_for(&self, event: &Metadata<'_>) -> Self::Writer {
         let current = CURRENT.try_with(|current| current.borrow().upgrade()).ok().flatten();
+        let is_supervisor = std::thread::current().name() == Some("zerohttp-watch");
+        let current =
+            if is_supervisor { OF_SUPERVISORS.lock().unwrap().upgrade() } else { current };
         current.filter(|captured| *event.level() <= captured.level).map(LogCapture).into()
     }
 }

@@ -69,7 +69,6 @@ pub(crate) struct RequestLimits {
 }
 
 impl Config {
-    #[cfg(feature = "tls")]
     pub(crate) fn serves_http2(&self) -> bool {
         #[cfg(feature = "http2")]
         return self.http2.is_some();

@@ -69,11 +69,9 @@ impl Peer {
         &self.info
     }
 
-    /// Notes that it has come to `worker` from another.
-    pub(crate) fn move_to(&mut self, worker: &Worker) {
-        if let Some(permit) = &mut self.permit {
-            permit.move_to(worker);
-        }
+    /// `None` once it has been closed or hijacked.
+    pub(crate) fn permit(&mut self) -> Option<&mut Permit> {
+        self.permit.as_mut()
     }
 
     pub(crate) fn has_requests(&self) -> bool {

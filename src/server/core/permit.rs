@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use http::StatusCode;
 
@@ -16,6 +16,7 @@ pub(crate) struct Permit {
     is_in_total: bool,
     client: Option<ClientKey>,
     is_hijacked: bool,
+    is_http2: bool,
 }
 
 impl Permit {
@@ -28,6 +29,7 @@ impl Permit {
             is_in_total: false,
             client: None,
             is_hijacked: false,
+            is_http2: false,
         }
     }
 
@@ -38,11 +40,28 @@ impl Permit {
     }
 
     /// Counts the connection as `worker`'s from now on. The caps are the whole server's.
-    pub(crate) fn move_to(&mut self, worker: &Worker) {
+    pub(crate) fn move_to(&mut self, worker: &Arc<WorkerShared>) {
+        if Arc::ptr_eq(&self.worker, worker) {
+            return;
+        }
         worker.counters().open.fetch_add(1, SeqCst);
         worker.counters().count_move();
-        let before = std::mem::replace(&mut self.worker, Arc::clone(worker.shared()));
+        let before = std::mem::replace(&mut self.worker, Arc::clone(worker));
+        if self.is_http2 {
+            worker.counters().open_http2.fetch_add(1, Relaxed);
+            before.counters().open_http2.fetch_sub(1, Relaxed);
+        }
         before.count_down(&before.counters().open);
+    }
+
+    /// Counts it among its worker's HTTP/2 connections. False if it is already.
+    #[cfg(all(unix, feature = "http2"))]
+    pub(crate) fn count_as_http2(&mut self) -> bool {
+        let is_new = !std::mem::replace(&mut self.is_http2, true);
+        if is_new {
+            self.worker.counters().open_http2.fetch_add(1, Relaxed);
+        }
+        is_new
     }
 
     /// Takes a place under the cap on all connections.
@@ -65,6 +84,9 @@ impl Drop for Permit {
     fn drop(&mut self) {
         if self.is_hijacked && self.worker.shutdown().is_overdue() {
             self.worker.counters().count_cut();
+        }
+        if self.is_http2 {
+            self.worker.counters().open_http2.fetch_sub(1, Relaxed);
         }
         if self.is_in_total {
             self.worker.caps().remove();

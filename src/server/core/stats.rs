@@ -40,6 +40,8 @@ pub(crate) struct Counters {
     pub(crate) open: AtomicU64,
     /// The same goes for this.
     cut: AtomicU64,
+    /// Those of them that speak HTTP/2. They are counted only where connections are spread.
+    pub(crate) open_http2: AtomicU64,
     /// The connections that have come from other workers. A shutdown relies on its order with `open`.
     moves: AtomicU64,
     /// The watchdog writes this one.
@@ -100,7 +102,7 @@ pub struct Stats {
     pub connections_rejected: u64,
     /// Connections that a shutdown closed before they had finished.
     pub connections_cut: u64,
-    /// Times that a connection has come from another worker, because that was stalled or much busier.
+    /// Times that a connection has come from another worker, because that was stalled or had more than its share.
     pub connections_moved: u64,
     /// Times that a worker has been blocked for the [`stall_warning`](crate::server::Server::stall_warning).
     pub worker_stalls: u64,

@@ -8,11 +8,15 @@
 //! What a connection costs is measured only in between, so an even load pays nothing for it.
 
 use std::sync::Arc;
+#[cfg(feature = "http2")]
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::remote::Remote;
+#[cfg(feature = "http2")]
+use crate::server::core::permit::Permit;
 use crate::server::core::shared::ServerShared;
 
 /// How often the loads are compared, and how long each phase takes.
@@ -131,6 +135,28 @@ impl Balancer {
             _ => Phase::Watching,
         };
         matches!(self.phase, Phase::Handing(_))
+    }
+
+    /// Finds a worker for a new HTTP/2 connection, if this one has more than its share of those, and counts
+    /// the `permit` as that one's. Such a connection is seldom idle later, and there may be only a few.
+    #[cfg(feature = "http2")]
+    pub(super) fn place_http2(
+        &self,
+        server: &ServerShared,
+        permit: &mut Permit,
+    ) -> Option<&Remote> {
+        let count = |index: usize| server.workers()[index].counters().open_http2.load(Relaxed);
+        let own = count(self.index);
+        if !permit.count_as_http2() {
+            return None;
+        }
+        let others = (0..self.remotes.len()).filter(|&index| !self.remotes[index].is_stalled());
+        // The kernel's choice is even enough for many, and is free.
+        let target =
+            others.min_by_key(|&index| count(index)).filter(|&it| own > count(it) * 5 / 4)?;
+        // Now, so that the next connection of a burst sees it.
+        permit.move_to(&server.workers()[target]);
+        Some(&self.remotes[target])
     }
 
     /// The key of the connection at `index` among those that have just been chosen.

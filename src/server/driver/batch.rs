@@ -127,7 +127,7 @@ impl Batch {
     }
 
     /// Says whether the bytes that are next moved for a member count as traffic.
-    #[cfg(feature = "websocket")]
+    #[inline]
     pub(super) fn set_counted(&mut self, index: usize, is_counted: bool) {
         self.members[index].is_counted = is_counted;
     }

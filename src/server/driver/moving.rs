@@ -43,7 +43,9 @@ pub(super) fn adopt(turn: &mut Turn<'_>, transfer: Transfer) {
         }
         Transfer::Open { stream, peer, carried } => (stream, peer, carried),
     };
-    peer.move_to(&worker);
+    if let Some(permit) = peer.permit() {
+        permit.move_to(worker.shared());
+    }
     let table = &turn.state.table;
     let registration = table.registration(table.next_key());
     if let Some(socket) = stream.polled_mut() {

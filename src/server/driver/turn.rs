@@ -183,8 +183,10 @@ impl Turn<'_> {
 
     /// Reads and runs a batch that has just been filled.
     pub(super) fn serve_batch(&mut self) {
-        // One alone reads straight into its context.
-        if self.is_batched() {
+        // One alone reads straight into its context, unless its first bytes may send it elsewhere.
+        if self.is_batched()
+            || (!self.state.batch.is_empty() && self.may_be_http2(self.state.batch.member(0).0))
+        {
             let PollerState { table, batch, .. } = &mut *self.state;
             batch.read(&mut self.local.ring, table);
             #[cfg(feature = "websocket")]
@@ -195,7 +197,36 @@ impl Turn<'_> {
                 });
             }
         }
+        #[cfg(feature = "http2")]
+        if self.local.balancer.is_some() && self.worker.config().serves_http2() {
+            self.place_http2();
+        }
         self.run_batch();
+    }
+
+    /// Whether the connection is new, and would be [placed](Self::place_http2) if it spoke HTTP/2.
+    #[inline]
+    fn may_be_http2(&mut self, key: usize) -> bool {
+        self.local.balancer.is_some()
+            && self.worker.config().serves_http2()
+            && self.state.table.idle(key).is_some_and(|(_, peer)| !peer.has_requests())
+    }
+
+    /// Lets the balancer choose a worker for each member that is about to begin with HTTP/2.
+    #[cfg(feature = "http2")]
+    fn place_http2(&mut self) {
+        for member in 0..self.state.batch.len() {
+            let PollerState { table, batch, .. } = &mut *self.state;
+            let key = batch.member(member).0;
+            if let Some((_, peer)) = table.idle(key)
+                && !peer.has_requests()
+                && (peer.http2_session().is_some() || batch.input(member).starts_with(b"PRI * "))
+                && let Some((balancer, permit)) = self.local.balancer.as_ref().zip(peer.permit())
+                && let Some(remote) = balancer.place_http2(self.worker.server(), permit)
+            {
+                remote.deliver(|| Some(Transfer::take(&mut self.state, key)));
+            }
+        }
     }
 
     #[inline]
@@ -247,6 +278,8 @@ impl Turn<'_> {
                 table.check_in(key, self.worker, |stream, peer| {
                     let take = |output: &[u8]| batch.set_output(member, output);
                     connection.take_output(&self.local.pools, stream, peer, take);
+                    // It may have joined the batch while it was busy, and its stream was out of sight.
+                    batch.set_counted(member, stream.is_bare_socket());
                 });
             }
             status => self.settle(key, index, status),
