@@ -109,6 +109,8 @@ fn report_server(report: &mut Report, stats: &server::Stats) {
         ("connections_rejected_total", "Connections over a cap.", stats.connections_rejected),
         ("handshakes_failed_total", "Failed TLS and PROXY handshakes.", stats.handshakes_failed),
         ("connections_open", "Connections open now.", stats.connections_open),
+        ("connections_moved_total", "Moves to another worker.", stats.connections_moved),
+        ("worker_stalls_total", "Times that a worker was stuck.", stats.worker_stalls),
         ("contexts_busy", "Request contexts in use.", stats.contexts_busy),
         ("contexts_pooled", "Request contexts kept for reuse.", stats.contexts_pooled),
         ("panics_total", "Panics contained.", stats.panics),

@@ -91,6 +91,8 @@ impl RequestCtx {
     /// Keeps `value` until the connection closes, in place of any other of its type. Behind a proxy, one
     /// connection carries the requests of many clients.
     ///
+    /// The connection then stays on this worker, even while that is blocked.
+    ///
     /// ```
     /// #[derive(Clone)]
     /// struct Greeted;
