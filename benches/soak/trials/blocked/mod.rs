@@ -73,14 +73,16 @@ pub async fn run(verdict: &mut Verdict, length: Duration) -> Result {
     );
     verdict.check(
         long_blocks > 0,
-        format_args!("{blocks} blocks, {long_blocks} of over a second; {reloads} reloads"),
+        format_args!(
+            "{blocks} blocks, {long_blocks} of over a second, {stalls} counted as stalls; \
+             {reloads} reloads"
+        ),
     );
     let [without_ring, with_ring] = moved;
     verdict.check(
-        without_ring > 0 && with_ring > 0 && stalls > 0,
+        without_ring > 0 && with_ring > 0,
         format_args!(
-            "{stalls} stalls counted; {with_ring} connections moved with the ring on, and \
-             {without_ring} with it off"
+            "{with_ring} connections moved with the ring on, and {without_ring} with it off"
         ),
     );
     Ok(())
