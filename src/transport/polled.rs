@@ -13,11 +13,15 @@ use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use rustix::buffer::spare_capacity;
-use rustix::net::{RecvFlags, recv};
+use rustix::net::RecvFlags;
+#[cfg(not(miri))]
+use rustix::net::recv;
 use socket2::Socket;
 use tokio::io::ReadBuf;
 
 use super::sys;
+#[cfg(miri)]
+use super::sys::recv;
 
 /// The kinds of socket that a server accepts.
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -355,6 +359,8 @@ impl PolledSocket {
             Some(_) => self.registry.reregister(&mut SourceFd(&fd), token, interest)?,
         }
         self.watched = Some(interest);
+        #[cfg(miri)]
+        sys::announce_events();
         Ok(())
     }
 }

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use crate::wire::encode::DateLine;
 
-/// A turn is over at the first tick of the coarse clock that comes at least this long into it.
-const TURN: Duration = Duration::from_millis(1);
+/// A turn is over at the first tick of the coarse clock that comes at least this long into it. By Miri's
+/// clock, no batch would get past its first member in a millisecond.
+const TURN: Duration = Duration::from_millis(if cfg!(miri) { 10_000 } else { 1 });
 
 pub(crate) struct Clock {
     now: Cell<Instant>,
@@ -111,7 +112,9 @@ impl Clock {
 
     #[cold]
     fn renew_date(&self, now: Instant) {
-        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        // Miri has no calendar.
+        let time = if cfg!(miri) { SystemTime::UNIX_EPOCH } else { SystemTime::now() };
+        let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let date = httpdate::HttpDate::from(SystemTime::UNIX_EPOCH + since_1970);
         let mut line = [0; size_of::<DateLine>()];
         write!(&mut line[..], "Date: {date}\r\n").expect("an HTTP date has a fixed length");

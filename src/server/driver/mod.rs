@@ -18,6 +18,8 @@ mod connection;
 pub(super) mod context;
 #[cfg(unix)]
 mod deadlines;
+#[cfg(all(test, unix))]
+mod hand_over_tests;
 pub(super) mod handshake;
 mod heap;
 mod http1;

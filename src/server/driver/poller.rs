@@ -12,9 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use mio::Registry;
 use socket2::Socket;
-use tokio::io::unix::AsyncFd;
 use tokio::time::Instant;
 
 use super::accept::Acceptor;
@@ -46,7 +44,7 @@ struct Schedule {
     /// All of the server's workers, and this one's index among them.
     remotes: Arc<[Remote]>,
     index: usize,
-    readiness: AsyncFd<Arc<Registry>>,
+    readiness: sys::Watch,
     /// One for each acceptor.
     admissions: Vec<Rc<Admission>>,
     /// It is kept for its room.

@@ -218,12 +218,13 @@ pub(crate) fn set_tcp_option(socket: &Socket, name: i32, value: i32) -> io::Resu
     }
 }
 
+#[cfg(unix)]
+pub(crate) type Watch = tokio::io::unix::AsyncFd<std::sync::Arc<mio::Registry>>;
+
 /// Has the current runtime watch a poller, which is readable while it has events.
 #[cfg(unix)]
-pub(crate) fn watch(
-    poller: std::sync::Arc<mio::Registry>,
-) -> io::Result<tokio::io::unix::AsyncFd<std::sync::Arc<mio::Registry>>> {
+pub(crate) fn watch(poller: std::sync::Arc<mio::Registry>) -> io::Result<Watch> {
     // SAFETY: a `Registry` owns one open descriptor for as long as it lives, and the caller never
     // reaches into the `AsyncFd` to swap it.
-    Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(poller, Interest::READABLE) }?)
+    Ok(unsafe { Watch::register_with_interest(poller, Interest::READABLE) }?)
 }

@@ -9,7 +9,10 @@
 mod calls;
 #[cfg(unix)]
 mod descriptors;
+#[cfg_attr(miri, allow(dead_code))]
 mod io;
+#[cfg(miri)]
+mod miri;
 mod process;
 #[cfg(all(unix, feature = "server"))]
 #[cfg_attr(
@@ -21,6 +24,9 @@ mod ring;
 #[cfg(unix)]
 pub(crate) use self::descriptors::*;
 pub(crate) use self::io::*;
+// These hide the real ones.
+#[cfg(miri)]
+pub(crate) use self::miri::{Watch, announce_events, recv, send, send as send_more, watch};
 pub(crate) use self::process::*;
 #[cfg(all(unix, feature = "server"))]
 pub(crate) use self::{calls::*, ring::Ring};
