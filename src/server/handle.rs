@@ -17,7 +17,7 @@ use super::core::stats::Stats;
 use super::driver::handshake::Handshake;
 use super::driver::listener::{Bound, Listener};
 #[cfg(unix)]
-use super::driver::remote::Remote;
+use super::driver::remote::Remotes;
 use super::driver::supervisor::Supervisor;
 use super::driver::thread::{MakeHandler, WorkerThread};
 use crate::sync::lock;
@@ -81,7 +81,7 @@ impl ServerHandle {
         };
         let (running, is_running) = watch::channel(());
         #[cfg(unix)]
-        let remotes: Arc<[Remote]> = (0..workers).map(|_| Remote::default()).collect();
+        let remotes = Remotes::new(workers);
         let Threads { stop_on_signals, .. } = threads;
         handle.spawn_supervisor(Supervisor {
             server: Arc::clone(&handle.shared),

@@ -131,7 +131,7 @@ pub fn serve_listener(
     let bound = listener.bind(1)?;
     let handshake = bound.handshake.or(server.admission.handshake());
     let sockets = bound.sockets.into_iter().map(|socket| (socket, handshake.clone())).collect();
-    let remotes = Arc::new([Default::default()]);
+    let remotes = super::driver::remote::Remotes::new(1);
     let poller = super::driver::poller::Poller::new(&server.pools, sockets, remotes, 0, None)?;
     let poller = poller.with_ring(min_ring_calls);
     let worker = Arc::clone(server.pools.worker().shared());

@@ -139,16 +139,16 @@ impl PolledSocket {
             // If this fails, the old poller gets events that are only hints.
             _ = self.registry.deregister(&mut SourceFd(&self.socket.as_raw_fd()));
         }
-        self.forget_wakers();
+        self.reader = None;
+        self.writer = None;
     }
 
-    /// Gives a socket that no poller watches to another. Registering will report what has arrived, and
-    /// first whether it has been reset.
+    /// Gives a socket that no poller watches to another. It counts as ready until a call shows otherwise.
     pub(crate) fn rebind(&mut self, registration: Registration) {
         self.registry = registration.registry;
         self.token = registration.token;
         self.is_writable = true;
-        self.assume_empty();
+        self.assume_readable();
     }
 
     pub(super) fn socket(&self) -> &Socket {
@@ -231,21 +231,12 @@ impl PolledSocket {
         if self.watched.is_some() { Ok(()) } else { self.watch(Interest::READABLE) }
     }
 
+    /// Like [`Self::watch_input`], for a socket that no task waits on any more.
     #[inline]
-    pub(crate) fn is_watched(&self) -> bool {
-        self.watched.is_some()
-    }
-
-    /// Notes that a ring has done the work of [`Self::watch_input`].
-    pub(crate) fn assume_watched(&mut self) {
-        self.watched = Some(Interest::READABLE);
-    }
-
-    /// For a socket that no task waits on any more.
-    #[inline]
-    pub(crate) fn forget_wakers(&mut self) {
+    pub(crate) fn park(&mut self) -> io::Result<()> {
         self.reader = None;
         self.writer = None;
+        self.watch_input()
     }
 
     /// Reads, unless that would have to wait. If a ring has `done` the call, only its result is noted.

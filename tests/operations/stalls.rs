@@ -127,20 +127,14 @@ async fn what_a_batch_has_read_or_answered_goes_on_without_its_worker() {
         let gates = Arc::<Gates>::default();
         let states = Arc::new(Mutex::new(Vec::new()));
         let seen = Arc::clone(&states);
-        let server = gates.server().io_uring(uses_ring).takeover_after(A_WHILE);
+        let server = gates.server().io_uring(uses_ring).takeover_after(A_WHILE * 2);
         let server = start(server.on_connection(move |connection, state| {
             seen.lock().unwrap().push((connection.id(), state));
         }));
         let addr = server.local_addr();
         let mut clients = clients_of(addr, 0, 9).await;
-        // With both workers blocked nothing can be moved, so all that is sent now is read in one batch.
-        let mut other = connect_to_worker(addr, 1).await;
-        let mut own = connect_to_worker(addr, 0).await;
-        other.send(get("/block-other")).await;
-        gates.until_blocked("/block-other").await;
-        own.send(get("/block-own")).await;
-        gates.until_blocked("/block-own").await;
-        sleep(A_WHILE * 2).await;
+        // For less than a takeover takes, so that all that is sent now is read in one batch.
+        let own = gates.stall(addr, 0, "/block-own").await;
         // Each is longer than the last, and the longest more than a batch reads.
         let body = |index: usize| index.to_string().repeat(index * 3000);
         for (index, client) in clients.iter_mut().enumerate() {
@@ -149,7 +143,6 @@ async fn what_a_batch_has_read_or_answered_goes_on_without_its_worker() {
         }
         gates.release("/block-own");
         gates.until_blocked("/block").await;
-        gates.release("/block-other");
 
         for (index, client) in clients.iter_mut().enumerate().filter(|(index, _)| *index != 4) {
             assert_eq!(answer(client).await, format!("2 {}", body(index)));
@@ -158,13 +151,33 @@ async fn what_a_batch_has_read_or_answered_goes_on_without_its_worker() {
         }
         gates.release("/block");
         assert_eq!([answer(&mut clients[4]).await, answer(&mut clients[4]).await], ["2 ", "3 "]);
-        drop((clients, own, other));
+        drop((clients, own));
         assert_all_closed(&server).await;
         let accepted = server.stats().connections_accepted as usize;
         let count = |wanted| states.lock().unwrap().iter().filter(|(_, it)| *it == wanted).count();
         eventually(|| count(ConnectionState::Closed) == accepted).await;
         assert_eq!(count(ConnectionState::New), accepted);
     }
+}
+
+#[tokio::test]
+async fn no_client_starves_while_every_handler_blocks() {
+    let slow = async |_: &mut RequestCtx| std::thread::sleep(Duration::from_millis(30));
+    let server = start(Server::new(slow));
+    let served = std::cell::Cell::new(0);
+    let client = async || {
+        let mut client = send_to(server.local_addr(), "").await;
+        let mut longest = 0;
+        while served.get() < 100 {
+            let before = served.get();
+            ask(&mut client, GET).await;
+            longest = longest.max(served.replace(served.get() + 1) - before);
+        }
+        longest
+    };
+    // How many others were served while one waited. In strict order that would be seven.
+    let overtaken = futures_util::future::join_all((0..8).map(|_| client())).await;
+    assert!(overtaken.iter().all(|&count| count < 40), "{overtaken:?}");
 }
 
 #[tokio::test]

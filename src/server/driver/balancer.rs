@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::remote::Remote;
+use super::remote::{Remote, Remotes};
 #[cfg(feature = "http2")]
 use crate::server::core::permit::Permit;
 use crate::server::core::shared::ServerShared;
@@ -33,7 +33,7 @@ const POLL_OVERHEAD: Duration = Duration::from_micros(3);
 
 pub(super) struct Balancer {
     index: usize,
-    remotes: Arc<[Remote]>,
+    remotes: Arc<Remotes>,
     phase: Phase,
     reviewed_at: Instant,
     due: Instant,
@@ -60,13 +60,13 @@ struct Sample {
 }
 
 impl Balancer {
-    pub(super) fn new(index: usize, remotes: Arc<[Remote]>, now: Instant) -> Self {
+    pub(super) fn new(index: usize, remotes: Arc<Remotes>, now: Instant) -> Self {
         Self {
             index,
             phase: Phase::Watching,
             reviewed_at: now,
             due: now + PERIOD,
-            busy_times: vec![Duration::ZERO; remotes.len()],
+            busy_times: vec![Duration::ZERO; remotes.workers.len()],
             samples: Vec::with_capacity(SAMPLES),
             total_cost: 0,
             remotes,
@@ -105,7 +105,7 @@ impl Balancer {
             let load = busy.saturating_sub(std::mem::replace(last, busy)).div_duration_f64(window);
             if index == self.index {
                 own = load;
-            } else if self.remotes[index].is_free(now)
+            } else if self.remotes.workers[index].is_free(now)
                 && idlest.is_none_or(|(_, least)| load < least)
             {
                 idlest = Some((index, load));
@@ -119,7 +119,7 @@ impl Balancer {
                 if !choose(&mut self.samples, self.total_cost as f64 * gap / own) {
                     self.due = now + REST;
                     Phase::Watching
-                } else if self.remotes[target].claim(now, now + PERIOD * 2) {
+                } else if self.remotes.workers[target].claim(now, now + PERIOD * 2) {
                     Phase::Handing(target)
                 } else {
                     Phase::Watching
@@ -150,13 +150,14 @@ impl Balancer {
         if !permit.count_as_http2() {
             return None;
         }
-        let others = (0..self.remotes.len()).filter(|&index| !self.remotes[index].is_stalled());
+        let others = (0..self.remotes.workers.len())
+            .filter(|&index| !self.remotes.workers[index].is_stalled());
         // The kernel's choice is even enough for many, and is free.
         let target =
             others.min_by_key(|&index| count(index)).filter(|&it| own > count(it) * 5 / 4)?;
         // Now, so that the next connection of a burst sees it.
         permit.move_to(&server.workers()[target]);
-        Some(&self.remotes[target])
+        Some(&self.remotes.workers[target])
     }
 
     /// The key of the connection at `index` among those that have just been chosen.
@@ -169,7 +170,7 @@ impl Balancer {
     pub(super) fn destination(&mut self, key: usize) -> Option<&Remote> {
         let Phase::Handing(target) = self.phase else { return None };
         let index = self.samples.binary_search_by_key(&(key as u32), |sample| sample.key).ok()?;
-        (std::mem::take(&mut self.samples[index].nanos) > 0).then(|| &self.remotes[target])
+        (std::mem::take(&mut self.samples[index].nanos) > 0).then(|| &self.remotes.workers[target])
     }
 }
 

@@ -17,7 +17,7 @@ use socket2::Socket;
 use super::context::WorkerHandler;
 use super::handshake::Handshake;
 use super::poller_state::PollerState;
-use super::remote::{Remote, Transfer};
+use super::remote::{Remote, Remotes, Transfer};
 use super::supervisor::Supervisor;
 use super::thread::WorkerThread;
 use crate::RequestCtx;
@@ -57,15 +57,18 @@ fn a_stalled_workers_batch_queue_and_inbox_go_on_without_it() {
     let paths = ["/a", "/b", "/c"];
     let mut batch = Vec::new();
     let (mut quiet, socket) = Client::new();
-    // While this is held the worker takes no turn, so it finds them all at once.
-    let state = rig.remotes[0].state().unwrap();
-    let held = lock(&state);
     rig.deliver(0, socket);
-    for path in paths {
-        let (mut client, socket) = Client::clogged();
-        client.send(path);
+    for _ in paths {
+        let (client, socket) = Client::clogged();
         rig.deliver(0, socket);
         batch.push(client);
+    }
+    wait_until("they are let in", || rig.server.stats().connections_open == 4);
+    // While this is held the worker takes no turn, so it finds them all at once.
+    let state = rig.remotes.workers[0].state().unwrap();
+    let held = lock(&state);
+    for (client, path) in batch.iter_mut().zip(paths) {
+        client.send(path);
     }
     drop(held);
     wait_until("the third request is taken over", || lock(&visits).len() == 3);
@@ -125,14 +128,14 @@ fn an_inbox_wakes_its_worker_for_each_arrival_and_takes_none_once_closed() {
         let mut taken = 0;
         let delivered = thread::scope(|scope| {
             let sender = scope.spawn(|| {
-                transfers.map(|it| usize::from(remote.deliver(|| Some(it)))).iter().sum::<usize>()
+                transfers.map(|it| usize::from(remote.deliver(|| it))).iter().sum::<usize>()
             });
             while taken < 2 {
                 // Once the sender has gone, a wake-up that has not come never will.
                 let is_last_chance = sender.is_finished();
                 if woken.take() {
-                    while remote.has_arrivals() && taken < 2 {
-                        taken += usize::from(remote.take_arrival().is_some());
+                    while remote.inbox.len() > 0 && taken < 2 {
+                        taken += usize::from(remote.inbox.pop().is_some());
                     }
                 } else {
                     assert!(!is_last_chance, "an arrival has woken nobody");
@@ -140,7 +143,7 @@ fn an_inbox_wakes_its_worker_for_each_arrival_and_takes_none_once_closed() {
                 }
             }
             remote.close();
-            taken += std::iter::from_fn(|| remote.take_arrival()).count();
+            taken += std::iter::from_fn(|| remote.inbox.pop()).count();
             sender.join().unwrap()
         });
         assert_eq!(taken, delivered);
@@ -194,7 +197,7 @@ fn a_server_is_not_drained_while_a_connection_moves() {
 /// A server's threads, with two workers. It has no listener, since Miri has no repeatable ones.
 struct Rig {
     server: Arc<ServerShared>,
-    remotes: Arc<[Remote]>,
+    remotes: Arc<Remotes>,
     threads: Vec<JoinHandle<std::io::Result<()>>>,
 }
 
@@ -202,7 +205,7 @@ impl Rig {
     /// The handler passes each path to `visit`, and then answers with it.
     fn start(takeover_after: Duration, visit: impl Fn(&str) + Send + Sync + 'static) -> Self {
         let server = ServerShared::new(Config { takeover_after, ..config() }, 2);
-        let remotes: Arc<[Remote]> = Arc::new([Remote::default(), Remote::default()]);
+        let remotes = Remotes::new(2);
         let handler = Arc::new(async move |ctx: &mut RequestCtx| {
             let path = ctx.request.path();
             visit(path);
@@ -233,13 +236,13 @@ impl Rig {
                 worker.run(|| {})
             }));
         }
-        wait_until("the workers take deliveries", || remotes.iter().all(Remote::wake));
+        wait_until("the workers take deliveries", || remotes.workers.iter().all(Remote::wake));
         Self { server, remotes, threads }
     }
 
-    /// Gives `socket` to the worker with `index`, as a takeover does with one that it has accepted.
+    /// Gives `socket` to the worker with `index`.
     fn deliver(&self, index: usize, socket: Socket) {
-        assert!(self.remotes[index].deliver(|| Some(accepted(&self.server, socket))));
+        assert!(self.remotes.workers[index].deliver(|| accepted(&self.server, socket)));
     }
 
     fn shut_down(&self) {
@@ -366,8 +369,8 @@ fn config() -> Config {
 
 /// A connection that the last worker's listener has brought.
 fn accepted(server: &ServerShared, socket: Socket) -> Transfer {
-    let _work = WorkGuard::new(Arc::clone(&server.workers()[1]));
-    Transfer::New { socket, addr: None, handshake: Handshake::default(), _work }
+    let work = WorkGuard::new(Arc::clone(&server.workers()[1]));
+    Transfer::New { socket, addr: None, handshake: Handshake::default(), work }
 }
 
 #[track_caller]

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::connection::Connection;
 use super::handshake::Admission;
-use super::remote::{Carried, Remote, Transfer};
+use super::remote::{Carried, Remotes, Transfer};
 use super::turn::Turn;
 use crate::server::core::shared::Wait;
 use crate::transport::PolledSocket;
@@ -18,14 +18,15 @@ const HOLD: Duration = Duration::from_millis(25);
 /// How often that may come to nothing for one connection, as it does if a stream goes on for long.
 const MAX_HOLDS: u8 = 3;
 
-/// Takes in the connections that wait in the inbox of `remote`, and serves the requests that came with them.
-/// The rest stay there if that takes long, where the watchdog can still reach them.
-pub(super) fn adopt_arrivals(turn: &mut Turn<'_>, remote: &Remote) {
-    while remote.has_arrivals() && turn.state.batch.is_empty() {
-        for _ in 0..super::batch::MAX_LEN {
-            let Some(transfer) = remote.take_arrival() else { break };
-            adopt(turn, transfer);
-        }
+/// Takes in and serves the connections that wait for the worker with `index`, until the turn is over. One at
+/// a time, so that the others keep their places if this one blocks.
+#[inline]
+pub(super) fn serve_arrivals(turn: &mut Turn<'_>, remotes: &Remotes, index: usize) {
+    while remotes.has_arrivals(index)
+        && turn.state.batch.is_empty()
+        && let Some(transfer) = remotes.take_arrival(index)
+    {
+        adopt(turn, transfer);
         turn.run_batch();
         if turn.worker.clock().turn_is_over() {
             break;
@@ -33,48 +34,47 @@ pub(super) fn adopt_arrivals(turn: &mut Turn<'_>, remote: &Remote) {
     }
 }
 
-/// Takes in one connection. If it has input, it joins the batch.
+/// Takes in one connection. Unless its client has gone, it joins the batch.
 pub(super) fn adopt(turn: &mut Turn<'_>, transfer: Transfer) {
-    let worker = Rc::clone(turn.local.pools.worker());
-    let (mut stream, mut peer, carried) = match transfer {
-        Transfer::New { socket, addr, handshake, _work } => {
-            turn.admit(&Admission::new(&worker, handshake), socket, addr, false);
-            return worker.counters().count_move();
+    let pools = Rc::clone(&turn.local.pools);
+    let worker = pools.worker();
+    let (mut stream, mut peer, carried, is_overdue) = match transfer {
+        Transfer::New { socket, addr, handshake, work } => {
+            turn.admit(&Admission::new(worker, handshake), socket, addr, true);
+            if !std::ptr::eq(work.worker(), &**worker.shared()) {
+                worker.counters().count_move();
+            }
+            return;
         }
-        Transfer::Open { stream, peer, carried } => (stream, peer, carried),
+        Transfer::Open { stream, peer, carried, is_overdue } => (stream, peer, carried, is_overdue),
     };
     if let Some(permit) = peer.permit() {
         permit.move_to(worker.shared());
     }
     let table = &turn.state.table;
     let registration = table.registration(table.next_key());
-    if let Some(socket) = stream.polled_mut() {
+    let has_failed = stream.polled_mut().is_none_or(|socket| {
         socket.rebind(registration);
-    }
+        socket.has_failed()
+    });
     let wait = if peer.has_requests() { Wait::NextRequest } else { Wait::FirstRequest };
     let is_plain = stream.is_bare_socket();
-    // TLS may hold input of its own, of which no event would tell.
-    let is_drained = stream.awaits_event();
     let (key, _) = turn.insert(Connection::Idle(stream, peer));
+    if has_failed {
+        // Nobody is left to hear the answers to whatever it has sent.
+        return turn.close(key);
+    }
     // The queues are in the order of their deadlines, so its time begins anew. Only one that has just been
     // busy, or has input, is moved before that is up.
-    if !matches!(carried, Carried::Overdue) {
+    if !is_overdue {
         turn.restart_deadline(key, wait);
     }
-    match carried {
-        Carried::Input(input) => turn.state.batch.add_read(key, is_plain, &input),
-        Carried::Output(output) if !output.is_empty() || !is_drained => {
-            let pools = Rc::clone(&turn.local.pools);
-            turn.connection(key).return_output(&pools, &output);
-            turn.state.table.enqueue(key);
-        }
-        Carried::Output(_) => turn.go_idle(key),
-        Carried::Nothing if is_drained => turn.park(key),
-        Carried::Nothing | Carried::Overdue => {
-            turn.state.table.idle_socket(key).map(PolledSocket::assume_readable);
-            turn.state.table.enqueue(key);
-        }
+    match &carried {
+        Carried::Nothing => {}
+        Carried::Input(input) => return turn.state.batch.add_read(key, is_plain, input),
+        Carried::Output(output) => turn.connection(key).return_output(&pools, output),
     }
+    turn.state.batch.add(key, is_plain);
 }
 
 /// The HTTP/2 connections that are not being read. One whose streams overlap is never idle otherwise.

@@ -22,7 +22,7 @@ use super::handshake::{Admission, Handshake};
 use super::moving::{self, Holds};
 use super::poller_state::PollerState;
 use super::pools::Pools;
-use super::remote::Remote;
+use super::remote::{Remote, Remotes};
 use super::turn::{Local, Turn};
 use crate::server::core::worker::Worker;
 use crate::sync::Unlockable;
@@ -42,7 +42,7 @@ pub(crate) struct Poller {
 /// What decides the course of a turn, and when the next one is.
 struct Schedule {
     /// All of the server's workers, and this one's index among them.
-    remotes: Arc<[Remote]>,
+    remotes: Arc<Remotes>,
     index: usize,
     readiness: sys::Watch,
     /// One for each acceptor.
@@ -68,7 +68,7 @@ impl Poller {
     pub(crate) fn new(
         pools: &Rc<Pools>,
         sockets: Vec<(Socket, Handshake)>,
-        remotes: Arc<[Remote]>,
+        remotes: Arc<Remotes>,
         index: usize,
         trim_period: Option<Duration>,
     ) -> io::Result<Self> {
@@ -78,7 +78,7 @@ impl Poller {
         let admissions = sockets.iter().map(admission).collect();
         let acceptor = |(socket, handshake)| Acceptor::new(worker.shared(), socket, handshake);
         let (state, registry) = PollerState::new(sockets.into_iter().map(acceptor).collect(), now)?;
-        let spreads = remotes.len() > 1 && !worker.config().pin_connections;
+        let spreads = remotes.workers.len() > 1 && !worker.config().pin_connections;
         let balancer = spreads.then(|| Balancer::new(index, Arc::clone(&remotes), now));
         Ok(Self {
             worker: Rc::clone(worker),
@@ -133,24 +133,24 @@ impl Poller {
 
 impl Drop for Poller {
     fn drop(&mut self) {
-        let remote = self.schedule.remote();
-        remote.close();
+        let Schedule { remotes, index, .. } = &self.schedule;
+        self.schedule.remote().close();
         let state = Unlockable::lock(&self.state);
         let turn = &mut Turn { state, local: &mut self.local, worker: &self.worker };
         turn.state.acceptors.clear();
+        turn.cut_batch();
         // The hooks are to hear of these too.
-        while let Some(transfer) = remote.take_arrival() {
-            turn.state.batch.clear();
+        while let Some(transfer) = remotes.take_arrival(*index) {
             moving::adopt(turn, transfer);
+            turn.cut_batch();
         }
-        turn.state.batch.clear();
         turn.close_all();
     }
 }
 
 impl Schedule {
     fn remote(&self) -> &Remote {
-        &self.remotes[self.index]
+        &self.remotes.workers[self.index]
     }
 
     fn poll_turn(&mut self, cx: &mut Context<'_>, turn: &mut Turn<'_>) -> Poll<io::Error> {
@@ -170,7 +170,7 @@ impl Schedule {
         if turn.local.balancer.as_mut().is_some_and(|it| it.review(worker.server(), now)) {
             self.holds.send_chosen(turn, now);
         }
-        moving::adopt_arrivals(turn, self.remote());
+        moving::serve_arrivals(turn, &self.remotes, self.index);
         self.accept(turn, now);
         // Each half gets its time, so that neither new connections nor old ones can starve.
         let first_half_overran = clock.turn_is_over();
@@ -190,7 +190,7 @@ impl Schedule {
             || timer.is_ready()
             || turn.state.table.has_waiting()
             || !turn.state.batch.is_empty()
-            || self.remote().has_arrivals();
+            || self.remotes.has_arrivals(self.index);
         if !has_work && turn.local.wake_queue.sleep(cx.waker()) {
             Poll::Pending
         } else {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::Waker;
 
@@ -17,50 +17,94 @@ use crate::server::core::shared::WorkGuard;
 use crate::sync::lock;
 use crate::transport::{PolledSocket, Stream};
 
-/// How many transfers an inbox keeps room for.
+/// How many transfers a queue keeps room for.
 const KEPT_CAPACITY: usize = 64;
+
+/// All of a server's workers.
+pub(crate) struct Remotes {
+    pub(super) workers: Box<[Remote]>,
+    /// What has been taken from stalled workers. Each worker serves from its front, one connection at a
+    /// time, and before its own. So if all keep stalling, requests are still served in their order.
+    pub(super) backlog: Queue,
+}
+
+impl Remotes {
+    pub(crate) fn new(workers: usize) -> Arc<Self> {
+        let workers = (0..workers).map(|_| Remote::default()).collect();
+        Arc::new(Self { workers, backlog: Queue::default() })
+    }
+
+    /// Whether a connection waits for the worker with `index`.
+    #[inline]
+    pub(super) fn has_arrivals(&self, index: usize) -> bool {
+        self.backlog.len() > 0 || self.workers[index].inbox.len() > 0
+    }
+
+    pub(super) fn take_arrival(&self, index: usize) -> Option<Transfer> {
+        self.workers[index].inbox.pop().or_else(|| self.backlog.pop())
+    }
+}
 
 /// What other threads can do with one worker.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Remote {
+pub(super) struct Remote {
     state: OnceLock<Weak<Mutex<PollerState>>>,
-    inbox: Mutex<Inbox>,
-    /// Spares the worker the lock. It is written under that, and the waker orders it for the worker.
-    has_arrivals: AtomicBool,
+    /// The poller's task. Without one, nothing is delivered.
+    poller: Mutex<Option<Waker>>,
+    /// What other workers have handed it.
+    pub(super) inbox: Queue,
     is_stalled: AtomicBool,
     /// Until when it is promised to a worker that is busier.
     claimed_until: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
-struct Inbox {
-    arrivals: VecDeque<Transfer>,
-    /// The poller's task. Without one, nothing is delivered.
-    poller: Option<Waker>,
+pub(super) struct Queue {
+    transfers: Mutex<VecDeque<Transfer>>,
+    /// Spares a worker the lock in each turn. The wake-up that follows a push orders it for that worker.
+    len: AtomicUsize,
+}
+
+impl Queue {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
+    pub(super) fn push(&self, transfer: Transfer) {
+        let mut transfers = lock(&self.transfers);
+        transfers.push_back(transfer);
+        self.len.store(transfers.len(), Relaxed);
+    }
+
+    pub(super) fn pop(&self) -> Option<Transfer> {
+        let mut transfers = lock(&self.transfers);
+        let transfer = transfers.pop_front();
+        self.len.store(transfers.len(), Relaxed);
+        if transfers.is_empty() {
+            transfers.shrink_to(KEPT_CAPACITY);
+        }
+        transfer
+    }
 }
 
 /// A connection on its way. It counts as its old worker's until it has arrived.
 pub(super) enum Transfer {
     /// It has only been accepted.
-    New {
-        socket: Socket,
-        addr: Option<SocketAddr>,
-        handshake: Handshake,
-        _work: WorkGuard,
-    },
+    New { socket: Socket, addr: Option<SocketAddr>, handshake: Handshake, work: WorkGuard },
     Open {
         stream: Stream,
         peer: Peer,
         carried: Carried,
+        /// Whether its time is up, so that this is its last look.
+        is_overdue: bool,
     },
 }
 
 /// What an open connection was in the middle of.
 pub(super) enum Carried {
     Nothing,
-    /// Its time is up, and it is to have its last look.
-    Overdue,
     /// What has been read from its socket.
     Input(Vec<u8>),
     /// It has been answered, and its socket had no room for this much.
@@ -71,7 +115,8 @@ impl Transfer {
     /// Takes the connection with `key`, which must be able to move, out of the table and the batch.
     pub(super) fn take(state: &mut PollerState, key: usize) -> Self {
         let PollerState { table, batch, .. } = state;
-        let mut carried = if table.is_overdue(key) { Carried::Overdue } else { Carried::Nothing };
+        let is_overdue = table.is_overdue(key);
+        let mut carried = Carried::Nothing;
         if let Some(index) = batch.position(key) {
             match batch.member(index).1 {
                 Stage::Waiting if !batch.input(index).is_empty() => {
@@ -84,7 +129,7 @@ impl Transfer {
         }
         let (mut stream, peer) = table.remove(key);
         stream.polled_mut().map(PolledSocket::unwatch);
-        Self::Open { stream, peer, carried }
+        Self::Open { stream, peer, carried, is_overdue }
     }
 }
 
@@ -93,29 +138,12 @@ impl Remote {
     /// Takes deliveries from now on, and wakes `poller` for them.
     pub(super) fn open(&self, state: &Arc<Mutex<PollerState>>, poller: &Waker) {
         self.state.get_or_init(|| Arc::downgrade(state));
-        let mut inbox = lock(&self.inbox);
-        inbox.arrivals.reserve(KEPT_CAPACITY);
-        inbox.poller = Some(poller.clone());
+        *lock(&self.poller) = Some(poller.clone());
     }
 
     /// Takes no more deliveries. Those that have been made are still to be taken.
     pub(super) fn close(&self) {
-        lock(&self.inbox).poller = None;
-    }
-
-    #[inline]
-    pub(super) fn has_arrivals(&self) -> bool {
-        self.has_arrivals.load(Relaxed)
-    }
-
-    pub(super) fn take_arrival(&self) -> Option<Transfer> {
-        let mut inbox = lock(&self.inbox);
-        let arrival = inbox.arrivals.pop_front();
-        if inbox.arrivals.is_empty() {
-            self.has_arrivals.store(false, Relaxed);
-            inbox.arrivals.shrink_to(KEPT_CAPACITY);
-        }
-        arrival
+        *lock(&self.poller) = None;
     }
 }
 
@@ -123,26 +151,16 @@ impl Remote {
 impl Remote {
     /// Gives the worker what `take` returns. If it has stopped, that is not called, and this returns false.
     /// So no connection is ever left with nobody to close it.
-    pub(super) fn deliver(&self, take: impl FnOnce() -> Option<Transfer>) -> bool {
-        let Inbox { arrivals, poller: Some(poller) } = &mut *lock(&self.inbox) else {
-            return false;
-        };
-        let Some(transfer) = take() else { return false };
-        arrivals.push_back(transfer);
-        if !self.has_arrivals.swap(true, Relaxed) {
-            poller.wake_by_ref();
-        }
+    pub(super) fn deliver(&self, take: impl FnOnce() -> Transfer) -> bool {
+        let Some(poller) = &*lock(&self.poller) else { return false };
+        self.inbox.push(take());
+        poller.wake_by_ref();
         true
     }
 
     /// Has the poller take a turn. False if there is none, since the worker is starting or stopping.
     pub(super) fn wake(&self) -> bool {
-        lock(&self.inbox).poller.as_ref().map(Waker::wake_by_ref).is_some()
-    }
-
-    /// Whether it takes deliveries, and would see to them.
-    pub(super) fn is_available(&self) -> bool {
-        !self.is_stalled() && lock(&self.inbox).poller.is_some()
+        lock(&self.poller).as_ref().map(Waker::wake_by_ref).is_some()
     }
 
     pub(super) fn state(&self) -> Option<Arc<Mutex<PollerState>>> {
@@ -160,9 +178,9 @@ impl Remote {
         }
     }
 
-    /// Whether it is available, and not [claimed](Self::claim).
+    /// Whether it is neither stalled nor [claimed](Self::claim).
     pub(super) fn is_free(&self, now: Instant) -> bool {
-        self.is_available() && lock(&self.claimed_until).is_none_or(|claimed| claimed <= now)
+        !self.is_stalled() && lock(&self.claimed_until).is_none_or(|claimed| claimed <= now)
     }
 
     /// Reserves the worker's spare time `until` then, so that several busy ones do not all fill it.

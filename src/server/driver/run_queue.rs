@@ -42,6 +42,10 @@ impl RunQueue {
         }
     }
 
+    pub(super) fn retain(&mut self, is_kept: impl Fn(usize) -> bool) {
+        self.ready.retain(|&key| is_kept(key as usize));
+    }
+
     pub(super) fn keys(&self) -> impl Iterator<Item = usize> {
         self.ready.iter().chain(&self.long_running).map(|&key| key as usize)
     }

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::heap::HeapTrimmer;
 #[cfg(unix)]
-use super::remote::Remote;
+use super::remote::Remotes;
 #[cfg(feature = "deployment")]
 use super::signals::{Signals, stop_on};
 use super::thread::TRIM_PERIOD;
@@ -25,7 +25,7 @@ const CLOSING_TIME: Duration = Duration::from_secs(1);
 pub(crate) struct Supervisor {
     pub(crate) server: Arc<ServerShared>,
     #[cfg(unix)]
-    pub(crate) remotes: Arc<[Remote]>,
+    pub(crate) remotes: Arc<Remotes>,
     pub(crate) stop_on_signals: bool,
     /// Each worker's thread holds a receiver until it ends.
     pub(crate) running: watch::Sender<()>,
@@ -38,7 +38,8 @@ impl Supervisor {
         if self.stop_on_signals {
             builder.enable_io();
         }
-        builder.enable_time().build()?.block_on(async {
+        let runtime = builder.thread_name("zerohttp-watch").enable_time().build()?;
+        let stopped = runtime.block_on(async {
             let chores = trim_heap(&self.server);
             #[cfg(unix)]
             let chores = race(super::watchdog::watch(&self.server, &self.remotes), chores);
@@ -50,7 +51,10 @@ impl Supervisor {
             ready();
             race(self.until_stopped(), chores).await;
             self.report_cuts()
-        })
+        });
+        // A report of a stall may wait for the log for ever.
+        runtime.shutdown_background();
+        stopped
     }
 
     fn report_cuts(&self) -> io::Result<()> {

@@ -3,7 +3,6 @@
 //! Everything here may cross threads. So an entry holds its connection only while that is idle.
 
 use std::mem::{replace, take};
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use mio::Registry;
@@ -29,9 +28,7 @@ pub(super) struct ConnectionTable {
     ready: RunQueue,
     /// Those with events that only the worker can pass on.
     signalled: Vec<u32>,
-    /// Those that are to be registered with the next [flush](Self::flush).
-    unwatched: Vec<u32>,
-    /// What is to be closed then.
+    /// What is to be closed with the next [flush](Self::flush).
     closing: Vec<Socket>,
     /// A connection keeps its place while it is busy, until it has served a request. So input that
     /// turns out to be none, such as empty lines, does not put its deadline off.
@@ -51,7 +48,7 @@ pub(super) struct Entry {
     /// What the poller has reported, while it is among the `signalled`.
     events: Readiness,
     /// Whether it has values on its worker's thread, which it cannot take along.
-    is_pinned: bool,
+    pub(super) is_pinned: bool,
     pub(super) overruns: Overruns,
     /// How often it has been kept from reading, so that it might move.
     pub(super) holds: u8,
@@ -66,7 +63,6 @@ impl ConnectionTable {
             entries: Slab::new(),
             ready: RunQueue::new(),
             signalled: Vec::with_capacity(KEPT_CAPACITY),
-            unwatched: Vec::with_capacity(MAX_CALLS),
             closing: Vec::with_capacity(MAX_CALLS),
             now: (now, deadlines.stamp(now)),
             deadlines,
@@ -112,7 +108,6 @@ impl ConnectionTable {
     pub(super) fn trim(&mut self) {
         self.ready.trim();
         self.signalled.shrink_to(KEPT_CAPACITY);
-        self.unwatched.shrink_to(KEPT_CAPACITY);
         self.closing.shrink_to(KEPT_CAPACITY);
         if shrink(&mut self.entries) {
             self.deadlines.truncate(self.entries.capacity());
@@ -235,6 +230,11 @@ impl ConnectionTable {
         self.ready.keys().chain(self.signalled.iter().map(|&key| key as usize))
     }
 
+    /// Takes the connections that have left out of the queue, so that each look at it stays short.
+    pub(super) fn forget_removed(&mut self) {
+        self.ready.retain(|key| self.entries.contains(key));
+    }
+
     pub(super) fn has_waiting(&self) -> bool {
         !self.ready.is_empty() || !self.signalled.is_empty()
     }
@@ -242,17 +242,15 @@ impl ConnectionTable {
 
 /// Waiting for input.
 impl ConnectionTable {
-    /// Leaves an idle connection to wait for its next event. False if it has no socket left.
+    /// Leaves an idle connection to wait for its next event. False if none would ever come.
     #[inline]
     pub(super) fn park(&mut self, key: usize) -> bool {
         let Some(socket) = self.idle_socket(key) else { return false };
-        socket.forget_wakers();
-        if socket.is_readable() {
+        let is_parked = socket.park().is_ok();
+        if is_parked && socket.is_readable() {
             self.enqueue(key);
-        } else if !socket.is_watched() {
-            self.unwatched.push(key as u32);
         }
-        true
+        is_parked
     }
 
     /// Closes `socket` with the next [flush](Self::flush).
@@ -260,39 +258,12 @@ impl ConnectionTable {
         self.closing.push(socket);
     }
 
-    /// Closes and registers the sockets that wait for that.
+    /// Closes the sockets that wait for that.
     #[inline]
     pub(super) fn flush(&mut self, ring: &mut Ring) {
         if !self.closing.is_empty() {
             ring.close(&mut self.closing);
         }
-        if !self.unwatched.is_empty() {
-            self.register(ring);
-        }
-    }
-
-    fn register(&mut self, ring: &mut Ring) {
-        let mut unwatched = take(&mut self.unwatched);
-        for keys in unwatched.chunks(MAX_CALLS) {
-            let registry = self.registry.as_raw_fd();
-            let calls = keys.iter().enumerate().filter_map(|(index, &key)| {
-                let socket = self.idle_socket(key as usize).filter(|it| !it.is_watched())?;
-                Some((index, socket.as_raw_fd(), key))
-            });
-            let results = ring.takes(keys.len()).then(|| ring.watch(&registry, calls));
-            for (index, &key) in keys.iter().enumerate() {
-                let Some(socket) = self.idle_socket(key as usize) else { continue };
-                if let Some(Ok(_)) = results.as_ref().and_then(|results| results.get(index)) {
-                    socket.assume_watched();
-                } else if socket.watch_input().is_err() {
-                    // No event would ever come. Without its socket it is closed in its next poll.
-                    self.idle(key as usize).map(|(stream, _)| take(stream));
-                    self.enqueue(key as usize);
-                }
-            }
-        }
-        unwatched.clear();
-        self.unwatched = unwatched;
     }
 
     #[inline]

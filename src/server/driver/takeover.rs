@@ -1,103 +1,86 @@
-//! Serving a stalled worker's clients without it.
+//! Putting a stalled worker's clients in the backlog, from which the other workers serve them.
 //!
 //! Only connections that wait for the worker are moved, so the cost does not grow with those that are
 //! quiet. A request under way stays, since its future is not `Send`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use socket2::Socket;
 use tokio::time::Instant;
 
 use super::accept::Acceptor;
 use super::batch::Stage;
 use super::poller_state::PollerState;
-use super::remote::{Remote, Transfer};
+use super::remote::{Queue, Remotes, Transfer};
+use crate::server::core::config::Config;
 use crate::server::core::shared::{ServerShared, WorkGuard, WorkerShared};
 use crate::transport::sys::Ring;
 
-/// The most connections that one look accepts from one listener, so that a flood cannot hold the watchdog.
-const MAX_ACCEPTS: usize = 1024;
+/// With this many in the backlog, new clients wait in the kernel's queue. No cap counts them before they
+/// reach a worker.
+const FULL_BACKLOG: usize = 256;
 
-pub(super) struct Takeover<'a> {
-    pub(super) server: &'a ServerShared,
-    pub(super) remotes: &'a [Remote],
-    /// The worker that is offered the next connection.
-    pub(super) next: usize,
-    /// It is kept for its room.
-    pub(super) keys: Vec<usize>,
+/// Does what it can for the clients of the worker with `index`.
+pub(super) fn relieve(server: &ServerShared, remotes: &Remotes, index: usize) {
+    let remote = &remotes.workers[index];
+    let Some(state) = remote.state() else { return };
+    // If the lock is taken, no handler is what holds the worker up, or it has gone on. The backlog is only
+    // added to under this lock, and a poller empties it under the same when it ends. So nothing is left there.
+    let Ok(mut state) = state.try_lock() else { return };
+    let state = &mut *state;
+    let worker = &server.workers()[index];
+    let now = Instant::now();
+    state.batch.write(&mut Ring::default(), &mut state.table);
+    state.table.flush(&mut Ring::default());
+    while let Some(transfer) = remote.inbox.pop() {
+        remotes.backlog.push(transfer);
+    }
+    if state.collect_events(now).is_ok() && !server.config().pin_connections {
+        move_waiting(state, server.config(), worker, now, &remotes.backlog);
+    }
+    accept(state, worker, now, &remotes.backlog);
+    // It may have gone on and to sleep since it was last woken, and will not hear of these events again.
+    remote.wake();
 }
 
-impl Takeover<'_> {
-    /// Does what it can for the clients of the worker with `index`.
-    pub(super) fn relieve(&mut self, index: usize) {
-        let remote = &self.remotes[index];
-        while remote.has_arrivals() && self.deliver(|| remote.take_arrival()) {}
-
-        // If the lock is taken, no handler is what holds the worker up, or it has gone on.
-        let Some(state) = remote.state() else { return };
-        let Ok(mut state) = state.try_lock() else { return };
-        let state = &mut *state;
-        let worker = &self.server.workers()[index];
-        let now = Instant::now();
-        let no_ring = &mut Ring::default();
-        state.batch.write(no_ring, &mut state.table);
-        state.table.flush(no_ring);
-        if !self.remotes.iter().any(Remote::is_available) || state.collect_events(now).is_err() {
-            return;
-        }
-        if !self.server.config().pin_connections {
-            self.move_waiting(state, worker, now);
-        }
-        self.accept(state, worker, now);
-    }
-
-    fn move_waiting(&mut self, state: &mut PollerState, worker: &WorkerShared, now: Instant) {
-        let config = self.server.config();
-        state.table.collect_overdue(now, |wait, since| worker.idle_deadline(config, wait, since));
-        let mut keys = std::mem::take(&mut self.keys);
-        let members = (0..state.batch.len()).map(|index| state.batch.member(index));
-        keys.extend(
-            members
-                .filter(|(_, stage)| !matches!(stage, Stage::Polled | Stage::Gone))
-                .map(|(key, _)| key),
-        );
-        keys.extend(state.table.waiting());
-        for key in keys.drain(..) {
-            if state.table.can_move(key) {
-                self.deliver(|| Some(Transfer::take(state, key)));
-            }
-        }
-        self.keys = keys;
-    }
-
-    fn accept(&mut self, state: &mut PollerState, worker: &Arc<WorkerShared>, now: Instant) {
-        let mut accepted = Vec::new();
-        let mut pass_on = |accepted: &mut Vec<_>, acceptor: &Acceptor| {
-            for (socket, addr) in accepted.drain(..) {
-                let handshake = acceptor.handshake().clone();
-                let _work = WorkGuard::new(Arc::clone(worker));
-                self.deliver(|| Some(Transfer::New { socket, addr, handshake, _work }));
-            }
-        };
-        if worker.shutdown().has_begun() {
-            while let Some(acceptor) =
-                state.close_listener(|socket, addr| accepted.push((socket, addr)))
-            {
-                pass_on(&mut accepted, &acceptor);
-            }
-        }
-        for acceptor in &mut state.acceptors {
-            acceptor.accept_ready(&mut Ring::default(), now, MAX_ACCEPTS, &mut accepted);
-            pass_on(&mut accepted, acceptor);
+fn move_waiting(
+    state: &mut PollerState,
+    config: &Config,
+    worker: &WorkerShared,
+    now: Instant,
+    backlog: &Queue,
+) {
+    state.table.collect_overdue(now, |wait, since| worker.idle_deadline(config, wait, since));
+    let members = (0..state.batch.len()).map(|index| state.batch.member(index));
+    let members = members.filter(|(_, stage)| !matches!(stage, Stage::Polled | Stage::Gone));
+    let keys = members.map(|(key, _)| key).chain(state.table.waiting());
+    for key in keys.filter(|&key| state.table.can_move(key)).collect::<Vec<_>>() {
+        // A key may be listed twice.
+        if state.table.can_move(key) {
+            backlog.push(Transfer::take(state, key));
         }
     }
+    state.table.forget_removed();
+}
 
-    /// Gives what `take` returns to the next worker that is not stalled. False if there is none.
-    fn deliver(&mut self, take: impl FnOnce() -> Option<Transfer>) -> bool {
-        let mut take = Some(take);
-        (0..self.remotes.len()).any(|_| {
-            self.next = (self.next + 1) % self.remotes.len();
-            let remote = &self.remotes[self.next];
-            !remote.is_stalled() && remote.deliver(|| take.take()?())
-        })
+fn accept(state: &mut PollerState, worker: &Arc<WorkerShared>, now: Instant, backlog: &Queue) {
+    let pass_on = |accepted: &mut Vec<(Socket, Option<SocketAddr>)>, acceptor: &Acceptor| {
+        for (socket, addr) in accepted.drain(..) {
+            let handshake = acceptor.handshake().clone();
+            let work = WorkGuard::new(Arc::clone(worker));
+            backlog.push(Transfer::New { socket, addr, handshake, work });
+        }
+    };
+    let mut accepted = Vec::new();
+    while worker.shutdown().has_begun()
+        && let Some(acceptor) = state.close_listener(|socket, addr| accepted.push((socket, addr)))
+    {
+        pass_on(&mut accepted, &acceptor);
+    }
+    for acceptor in &mut state.acceptors {
+        let room = FULL_BACKLOG.saturating_sub(backlog.len());
+        acceptor.accept_ready(&mut Ring::default(), now, room, &mut accepted);
+        pass_on(&mut accepted, acceptor);
     }
 }

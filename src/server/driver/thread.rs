@@ -13,7 +13,7 @@ use super::context::WorkerHandler;
 use super::handshake::Handshake;
 use super::pools::Pools;
 #[cfg(unix)]
-use super::remote::Remote;
+use super::remote::Remotes;
 use crate::select::{Either, select};
 use crate::server::core::shared::ServerShared;
 use crate::server::core::worker::Worker;
@@ -40,7 +40,7 @@ pub(crate) struct WorkerThread {
     pub(crate) cores: Vec<usize>,
     /// All of the server's workers.
     #[cfg(unix)]
-    pub(crate) remotes: Arc<[Remote]>,
+    pub(crate) remotes: Arc<Remotes>,
 }
 
 impl WorkerThread {

@@ -108,6 +108,18 @@ impl Turn<'_> {
         (self.state.table.insert(Stream::Closed, Peer::vacant(self.worker), Some(index)), false)
     }
 
+    /// Gives up the requests that the batch has read, at the end of a shutdown.
+    pub(super) fn cut_batch(&mut self) {
+        let PollerState { table, batch, .. } = &mut *self.state;
+        while let Some((member, key, _)) = batch.next() {
+            // One that is busy is counted when it is closed.
+            if !batch.input(member).is_empty() && table.idle(key).is_some() {
+                self.worker.counters().count_cut();
+            }
+        }
+        batch.clear();
+    }
+
     /// Closes all connections, and cancels what they were doing.
     pub(super) fn close_all(&mut self) {
         for key in self.state.table.keys().collect::<Vec<_>>() {
@@ -163,6 +175,9 @@ impl Turn<'_> {
     /// Serves those that are ready, in order, until the turn is over. One that becomes ready
     /// meanwhile waits for the next turn, so that waking itself cannot prolong this one.
     pub(super) fn serve_ready(&mut self) {
+        if !self.state.batch.is_empty() {
+            return;
+        }
         let mut left = self.state.table.queue().start_turn();
         while left > 0 && self.state.batch.is_empty() {
             let PollerState { table, batch, .. } = &mut *self.state;
@@ -224,7 +239,7 @@ impl Turn<'_> {
                 && let Some((balancer, permit)) = self.local.balancer.as_ref().zip(peer.permit())
                 && let Some(remote) = balancer.place_http2(self.worker.server(), permit)
             {
-                remote.deliver(|| Some(Transfer::take(&mut self.state, key)));
+                remote.deliver(|| Transfer::take(&mut self.state, key));
             }
         }
     }
@@ -370,10 +385,14 @@ impl Turn<'_> {
         let status = self.state.unlocked(|| {
             wake_queue.poll(key as u32, waker, |cx| connection.poll(cx, pools, output_room))
         });
-        if let Some((balancer, started)) = measuring {
-            balancer.measure(key, started.elapsed(), connection.can_move());
-        }
         let table = &mut self.state.table;
+        if let Some((balancer, started)) = measuring {
+            balancer.measure(
+                key,
+                started.elapsed(),
+                connection.can_move() && !table.entry(key).is_pinned,
+            );
+        }
         let before = take(&mut table.entry(key).overruns);
         // The clock is read within a poll only when that finds a tick gone by.
         if status.is_pending() && clock.now() != began {
@@ -410,7 +429,7 @@ impl Turn<'_> {
 
     /// Notes that all the output of an idle connection has been written.
     #[inline]
-    pub(super) fn go_idle(&mut self, key: usize) {
+    fn go_idle(&mut self, key: usize) {
         let has_served =
             self.state.table.idle(key).is_some_and(|(_, peer)| peer.go_idle(self.worker));
         self.rest(key, has_served);
@@ -440,12 +459,12 @@ impl Turn<'_> {
         let destination = self.local.balancer.as_mut().and_then(|it| it.destination(key));
         destination.is_some_and(|remote| {
             self.state.table.can_move(key)
-                && remote.deliver(|| Some(Transfer::take(&mut self.state, key)))
+                && remote.deliver(|| Transfer::take(&mut self.state, key))
         })
     }
 
     #[inline]
-    pub(super) fn park(&mut self, key: usize) {
+    fn park(&mut self, key: usize) {
         if !self.state.table.park(key) {
             self.close(key);
         }
@@ -476,7 +495,7 @@ impl Turn<'_> {
         }
     }
 
-    fn close(&mut self, key: usize) {
+    pub(super) fn close(&mut self, key: usize) {
         self.local.has_worked = true;
         let index = self.state.table.busy_index(key);
         let (stream, peer) = self.state.table.remove(key);

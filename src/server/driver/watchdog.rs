@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep};
 
-use super::remote::Remote;
-use super::takeover::Takeover;
+use super::remote::{Remote, Remotes};
+use super::takeover;
 use crate::server::core::heartbeat::Beat;
 use crate::server::core::shared::{ServerShared, WorkerShared};
 
@@ -15,94 +16,106 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 const LONGEST_PERIOD: Duration = Duration::from_secs(60);
 
 /// What is known of one worker.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Watch {
     beat: Beat,
-    looked_at: Option<Instant>,
     /// How many looks in a row have found it awake at that beat, and how long they took.
     silent_looks: u32,
     silence: Duration,
     is_reported: bool,
+    /// The writing of the last report.
+    logging: Option<JoinHandle<()>>,
 }
 
 /// Never returns.
-pub(super) async fn watch(server: &ServerShared, remotes: &[Remote]) {
+pub(super) async fn watch(server: &ServerShared, remotes: &Remotes) {
     let config = server.config();
+    let workers = server.workers();
     // One worker has nobody to stand in for it, and so is spared the frequent looks.
-    let takeover_after = if remotes.len() > 1 { config.takeover_after } else { Duration::MAX };
+    let takeover_after = if workers.len() > 1 { config.takeover_after } else { Duration::MAX };
     let usual_period = (takeover_after / 2).min(config.stall_warning / 4);
     let usual_period = usual_period.clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
-    let mut period = usual_period;
-    let mut watches = vec![Watch::default(); remotes.len()];
-    let mut takeover = Takeover { server, remotes, next: 0, keys: Vec::new() };
-    let mut is_active = true;
+    // A look that comes later than this says that the whole process has stood still.
+    let longest_step =
+        (config.stall_warning / 4).min(Duration::from_millis(250)).max(usual_period * 2);
+    let mut watches: Vec<_> = workers.iter().map(|_| Watch::default()).collect();
+    let mut wakeable = remotes.workers.iter().cycle();
+    let mut looked_at = Instant::now();
     loop {
+        let now = Instant::now();
+        let step = (now - std::mem::replace(&mut looked_at, now)).min(longest_step);
+        let mut is_active = false;
+        let mut period = usual_period;
+        for (index, watch) in watches.iter_mut().enumerate() {
+            let remote = &remotes.workers[index];
+            is_active |= watch.look(&workers[index], remote, step);
+            remote.set_stalled(watch.is_silent_for(takeover_after));
+            if remote.is_stalled() {
+                takeover::relieve(server, remotes, index);
+                period = SHORTEST_PERIOD;
+            }
+            if watch.is_silent_for(config.stall_warning) {
+                watch.report(index, &workers[index]);
+            }
+        }
+        // At each look, since one that was woken at the last may have blocked since.
+        let free = wakeable.by_ref().take(workers.len()).filter(|remote| !remote.is_stalled());
+        free.take(remotes.backlog.len()).for_each(|remote| _ = remote.wake());
+
         if is_active {
             sleep(period).await;
         } else {
-            takeover.keys = Vec::new();
-            server.alarm().until_awake(server.workers().iter().map(|it| it.heartbeat())).await;
-        }
-        is_active = false;
-        let now = Instant::now();
-        for (index, (worker, watch)) in server.workers().iter().zip(&mut watches).enumerate() {
-            is_active |= watch.look(worker, &remotes[index], now, period);
-            // At the first silent look it was asked to take a turn, and may only have had none to take.
-            let is_silent_for = |limit| watch.silent_looks >= 2 && watch.silence >= limit;
-            remotes[index].set_stalled(is_silent_for(takeover_after));
-            if is_silent_for(config.stall_warning)
-                && !std::mem::replace(&mut watch.is_reported, true)
-            {
-                report(index, worker, watch.silence);
-            }
-        }
-        period = usual_period;
-        for index in (0..remotes.len()).filter(|&index| remotes[index].is_stalled()) {
-            takeover.relieve(index);
-            period = SHORTEST_PERIOD;
+            server.alarm().until_awake(workers.iter().map(|worker| worker.heartbeat())).await;
         }
     }
 }
 
 impl Watch {
-    /// Reads the heartbeat, about `period` after the last time. True if the worker has been awake since.
-    fn look(
-        &mut self,
-        worker: &WorkerShared,
-        remote: &Remote,
-        now: Instant,
-        period: Duration,
-    ) -> bool {
+    /// Reads the heartbeat, a `step` after the last time. True if the worker has been awake since.
+    fn look(&mut self, worker: &WorkerShared, remote: &Remote, step: Duration) -> bool {
         let beat = worker.heartbeat().read();
         let has_changed = beat != self.beat;
-        let since_last = self.looked_at.map_or(Duration::ZERO, |last| now - last);
         if !has_changed && beat.is_awake() && remote.wake() {
             self.silent_looks = self.silent_looks.saturating_add(1);
-            // A look that is very late says that the whole process has stood still.
-            self.silence += since_last.min(period * 2 + SHORTEST_PERIOD * 2);
+            self.silence += step;
         } else {
-            *self = Self { beat, ..Self::default() };
+            *self = Self { beat, logging: self.logging.take(), ..Self::default() };
         }
-        self.looked_at = Some(now);
         has_changed || beat.is_awake()
+    }
+
+    fn is_silent_for(&self, limit: Duration) -> bool {
+        // At the first silent look it was asked to take a turn, and may only have had none to take.
+        self.silent_looks >= 2 && self.silence >= limit
+    }
+
+    /// Counts and logs the stall, once.
+    fn report(&mut self, index: usize, worker: &WorkerShared) {
+        if std::mem::replace(&mut self.is_reported, true) {
+            return;
+        }
+        worker.counters().stalls.add(1);
+        // The log may be the very thing that blocks the worker, and must not block this thread too.
+        if self.logging.as_ref().is_none_or(JoinHandle::is_finished) {
+            let route = worker.heartbeat().label().text();
+            let millis = self.silence.as_millis() as u64;
+            self.logging = Some(spawn_blocking(move || log_stall(index, route, millis)));
+        }
     }
 }
 
-#[cold]
-fn report(index: usize, worker: &WorkerShared, silence: Duration) {
-    worker.counters().stalls.add(1);
-    let millis = silence.as_millis() as u64;
-    match worker.heartbeat().label().text() {
+fn log_stall(worker: usize, route: Option<String>, millis: u64) {
+    match route {
         // `?` escapes the control characters that a target may hold.
         Some(route) => tracing::warn!(
-            worker = index,
+            worker,
             ?route,
             millis,
             "a handler is blocking its worker; move long work to `ctx.blocking`, and hold no `std` \
              mutex across an `await`"
         ),
         None => tracing::warn!(
-            worker = index,
+            worker,
             millis,
             "a worker is blocked outside any handler: by a task, a hook, a WebSocket's function or a \
              detached response"

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 
 use socket2::Socket;
 
@@ -34,14 +34,6 @@ impl Ring {
     pub(crate) fn send<'a>(
         &mut self,
         _: impl Iterator<Item = (usize, RawFd, &'a [u8])>,
-    ) -> Results {
-        Results::default()
-    }
-
-    pub(crate) fn watch(
-        &mut self,
-        _: &impl AsRawFd,
-        _: impl Iterator<Item = (usize, RawFd, u32)>,
     ) -> Results {
         Results::default()
     }

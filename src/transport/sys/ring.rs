@@ -4,6 +4,9 @@
 //! answers `EAGAIN` where it would otherwise retry later, and without `MSG_WAITALL` a short count is final
 //! (`io_uring/net.c`). Each has thus ended when the batch returns, no buffer is lent beyond that, and
 //! nothing ever has to be cancelled.
+//!
+//! Registering with epoll is not among them. For a poller inside another that takes a lock of the whole
+//! machine's, and a ring that finds it taken starts a thread to wait for it (`io_uring/epoll.c`).
 
 use std::io;
 use std::net::SocketAddr;
@@ -75,25 +78,6 @@ impl Ring {
             (index, send.flags(libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL).build())
         });
         // SAFETY: as in `recv`.
-        unsafe { self.run(entries) }
-    }
-
-    /// Has `poller` report each socket's input under its token, as mio would.
-    pub(crate) fn watch(
-        &mut self,
-        poller: &impl AsRawFd,
-        calls: impl Iterator<Item = (usize, RawFd, u32)>,
-    ) -> Results {
-        let wanted = (libc::EPOLLIN | libc::EPOLLRDHUP | libc::EPOLLET) as u32;
-        let mut events = [libc::epoll_event { events: wanted, u64: 0 }; MAX_CALLS];
-        let entries = calls.zip(&mut events).map(|((index, socket, token), event)| {
-            event.u64 = token.into();
-            let event = std::ptr::from_mut(event).cast();
-            let poller = Fd(poller.as_raw_fd());
-            (index, opcode::EpollCtl::new(poller, Fd(socket), libc::EPOLL_CTL_ADD, event).build())
-        });
-        // SAFETY: `events` outlasts the call. This one may end on a thread of the kernel's if the poller
-        // is locked, but the event is copied when it is submitted (`io_uring/epoll.c`).
         unsafe { self.run(entries) }
     }
 
@@ -202,7 +186,6 @@ mod tests {
     use std::io::{Read, Write};
     use std::net::{TcpListener, TcpStream};
     use std::os::unix::net::UnixStream;
-    use std::time::Duration;
 
     use super::*;
 
@@ -249,11 +232,10 @@ mod tests {
     }
 
     #[test]
-    fn accepting_does_not_wait_and_the_poller_reports_what_is_watched() {
+    fn accepting_does_not_wait() {
         let Some(mut ring) = ring() else { return };
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        client.write_all(b"x").unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let listener = Socket::from(listener);
         while !super::super::is_ready(&listener, tokio::io::Interest::READABLE) {}
         let mut outcomes = Vec::new();
@@ -265,12 +247,5 @@ mod tests {
         assert_eq!(*addr, client.local_addr().ok());
         assert!(socket.nonblocking().unwrap());
         assert_eq!(error.kind(), io::ErrorKind::WouldBlock);
-
-        let mut poll = mio::Poll::new().unwrap();
-        let results = ring.watch(&poll, [(0, socket.as_raw_fd(), 77)].into_iter());
-        assert_eq!(outcome(&results, 0), Some(Ok(0)));
-        let mut events = mio::Events::with_capacity(4);
-        poll.poll(&mut events, Some(Duration::from_secs(60))).unwrap();
-        assert_eq!(events.iter().map(|event| event.token().0).collect::<Vec<_>>(), [77]);
     }
 }
