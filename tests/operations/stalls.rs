@@ -162,7 +162,13 @@ async fn what_a_batch_has_read_or_answered_goes_on_without_its_worker() {
 
 #[tokio::test]
 async fn no_client_starves_while_every_handler_blocks() {
-    let slow = async |_: &mut RequestCtx| std::thread::sleep(Duration::from_millis(30));
+    let slow = async |ctx: &mut RequestCtx| {
+        // The timers of a worker that keeps stalling have to go on too.
+        if ctx.connection().id().is_multiple_of(3) {
+            sleep(Duration::from_millis(1)).await;
+        }
+        std::thread::sleep(Duration::from_millis(30));
+    };
     let server = start(Server::new(slow));
     let served = std::cell::Cell::new(0);
     let client = async || {

@@ -114,7 +114,7 @@ impl Poller {
 
     /// Serves until the deadline of a shutdown, and then closes whatever is left.
     pub(crate) async fn run(mut self) -> io::Result<()> {
-        poll_fn(|cx| Poll::Ready(self.schedule.remote().open(&self.state, cx.waker()))).await;
+        self.schedule.remote().open(&self.state, &self.local.wake_queue.poller_waker());
         // tokio allocates its list of yielded tasks on first use, which should not fall to a request.
         tokio::task::yield_now().await;
         let worker = Rc::clone(&self.worker);

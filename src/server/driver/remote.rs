@@ -50,7 +50,7 @@ impl Remotes {
 #[repr(align(128))]
 pub(super) struct Remote {
     state: OnceLock<Weak<Mutex<PollerState>>>,
-    /// The poller's task. Without one, nothing is delivered.
+    /// Wakes the poller. Without it, nothing is delivered.
     poller: Mutex<Option<Waker>>,
     /// What other workers have handed it.
     pub(super) inbox: Queue,

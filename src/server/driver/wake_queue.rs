@@ -29,7 +29,13 @@ struct Inbox {
     keys: Vec<u32>,
     /// The poller's task, while it sleeps.
     poller: Option<Waker>,
+    /// Whether the poller is to take another turn, though no key may be here.
+    is_called: bool,
 }
+
+/// See [`WakeQueue::poller_waker`].
+#[cfg(unix)]
+struct Call(Arc<Mutex<Inbox>>);
 
 /// A waker that one connection after another can have. A clone that is kept for longer
 /// can only cause a needless poll.
@@ -46,7 +52,7 @@ struct Trigger {
 
 impl WakeQueue {
     pub(crate) fn with_capacity(keys: usize) -> Self {
-        let inbox = Inbox { keys: Vec::with_capacity(keys), poller: None };
+        let inbox = Inbox { keys: Vec::with_capacity(keys), poller: None, is_called: false };
         let inbox = Arc::new(Mutex::new(inbox));
         let taken = Vec::with_capacity(keys);
         Self { inbox, taken, spare: Vec::with_capacity(keys) }
@@ -97,6 +103,7 @@ impl WakeQueue {
     pub(crate) fn take(&mut self) -> impl Iterator<Item = u32> {
         let mut inbox = lock(&self.inbox);
         inbox.poller = None;
+        inbox.is_called = false;
         std::mem::swap(&mut inbox.keys, &mut self.taken);
         self.taken.drain(..)
     }
@@ -104,8 +111,15 @@ impl WakeQueue {
     /// Has the next wake-up wake `poller`. False if there has been one already.
     pub(crate) fn sleep(&self, poller: &Waker) -> bool {
         let mut inbox = lock(&self.inbox);
-        inbox.poller = inbox.keys.is_empty().then(|| poller.clone());
+        inbox.poller = (inbox.keys.is_empty() && !inbox.is_called).then(|| poller.clone());
         inbox.poller.is_some()
+    }
+
+    /// A waker that has the poller take another turn. Its task's own would do that too, but in the middle of a
+    /// turn it would undo the yield that follows, and so keep the runtime from its timers and sockets.
+    #[cfg(unix)]
+    pub(crate) fn poller_waker(&self) -> Waker {
+        Arc::new(Call(Arc::clone(&self.inbox))).into()
     }
 
     /// Frees the wakers beyond `keep`, and the room that a burst took.
@@ -115,6 +129,20 @@ impl WakeQueue {
             self.spare.shrink_to(keep.max(KEPT_CAPACITY));
             self.taken.shrink_to(KEPT_CAPACITY);
             lock(&self.inbox).keys.shrink_to(KEPT_CAPACITY);
+        }
+    }
+}
+
+#[cfg(unix)]
+impl Wake for Call {
+    fn wake(self: Arc<Self>) {
+        let poller = {
+            let mut inbox = lock(&self.0);
+            inbox.is_called = true;
+            inbox.poller.take()
+        };
+        if let Some(waker) = poller {
+            waker.wake();
         }
     }
 }
