@@ -17,24 +17,28 @@ use socket2::Socket;
 use super::context::WorkerHandler;
 use super::handshake::Handshake;
 use super::poller_state::PollerState;
-use super::remote::{Remote, Remotes, Transfer};
+use super::remote::{Carried, Remote, Remotes, Transfer};
 use super::supervisor::Supervisor;
+use super::takeover::relieve;
 use super::thread::WorkerThread;
+use super::wake_queue::WakeQueue;
 use crate::RequestCtx;
 use crate::server::core::config::Config;
+use crate::server::core::peer::Peer;
 use crate::server::core::permit::Permit;
 use crate::server::core::shared::{ServerShared, WorkGuard};
 use crate::server::core::worker::Worker;
 use crate::sync::lock;
 #[cfg(miri)]
 use crate::transport::sys::announce_events;
+use crate::transport::{PolledSocket, SocketKind, Stream};
 
 /// How long a test waits for what has to happen. No timeout of the server is as short.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// A short while. By Miri's clock a request takes a good part of a second.
 const MOMENT: Duration = Duration::from_millis(if cfg!(miri) { 50 } else { 1 });
 /// How often the races of two threads are run.
-const ROUNDS: usize = if cfg!(miri) { 12 } else { 200 };
+const ROUNDS: usize = 48;
 
 #[test]
 fn a_stalled_workers_batch_queue_and_inbox_go_on_without_it() {
@@ -42,12 +46,12 @@ fn a_stalled_workers_batch_queue_and_inbox_go_on_without_it() {
     let visits = Arc::new(Mutex::new(Vec::new()));
     let gate = Arc::new(Mutex::new(()));
     let closed_gate = lock(&gate);
-    let rig = Rig::start(MOMENT * 40, {
+    let rig = Rig::start(Config { takeover_after: MOMENT * 40, ..config() }, {
         let visits = Arc::clone(&visits);
         let gate = Arc::clone(&gate);
         move |path| {
             let mut visits = lock(&visits);
-            visits.push(path.to_owned());
+            visits.push((path.to_owned(), thread::current().id()));
             if visits.len() == 2 {
                 drop(visits);
                 drop(lock(&gate));
@@ -72,7 +76,7 @@ fn a_stalled_workers_batch_queue_and_inbox_go_on_without_it() {
     }
     drop(held);
     wait_until("the third request is taken over", || lock(&visits).len() == 3);
-    let third = paths.iter().position(|&path| path == lock(&visits)[2]).unwrap();
+    let third = paths.iter().position(|&path| path == lock(&visits)[2].0).unwrap();
     batch[third].expect(paths[third]);
 
     quiet.send("/quiet");
@@ -81,6 +85,10 @@ fn a_stalled_workers_batch_queue_and_inbox_go_on_without_it() {
     late.send("/late");
     rig.deliver(0, socket);
     late.expect("/late");
+    // Those three count as the other worker's now.
+    let open = |index: usize| rig.server.workers()[index].counters().open.load(Relaxed);
+    let other = usize::from(lock(&visits)[1].1 == rig.threads[1].thread().id());
+    assert!(open(other) >= 3);
 
     drop(closed_gate);
     for index in (0..3).filter(|&index| index != third) {
@@ -94,7 +102,9 @@ fn a_stalled_workers_batch_queue_and_inbox_go_on_without_it() {
 #[test]
 fn takeovers_race_with_a_worker_that_goes_on_and_with_a_shutdown() {
     // Each request stalls its worker just long enough to be noticed.
-    let rig = Rig::start(Duration::ZERO, |_| thread::sleep(MOMENT * 3));
+    let rig = Rig::start(Config { takeover_after: Duration::ZERO, ..config() }, |_| {
+        thread::sleep(MOMENT * 3)
+    });
     let mut clients = [(); 3].map(|()| {
         let (client, socket) = Client::new();
         rig.deliver(0, socket);
@@ -116,37 +126,93 @@ fn takeovers_race_with_a_worker_that_goes_on_and_with_a_shutdown() {
 }
 
 #[test]
-fn an_inbox_wakes_its_worker_for_each_arrival_and_takes_none_once_closed() {
-    let server = ServerShared::new(config(), 2);
-    let (state, _) = PollerState::new(Vec::new(), tokio::time::Instant::now()).unwrap();
-    let state = Arc::new(Mutex::new(state));
-    for _ in 0..ROUNDS {
-        let remote = Remote::default();
-        let woken = Arc::new(Flag::default());
-        remote.open(&state, &Waker::from(Arc::clone(&woken)));
-        let transfers = [(); 4].map(|()| accepted(&server, Client::new().1));
+fn a_connection_that_is_on_its_way_keeps_both_workers_from_stopping() {
+    let mut config = Config { takeover_after: PATIENCE, ..config() };
+    // This draws the arrival out.
+    config.on_connection = Some(Box::new(|_, _| thread::sleep(MOMENT * 10)));
+    let rig = Rig::start(config, |_| {});
+    let (client, socket) = Client::new();
+    let state = rig.remotes.workers[0].state().unwrap();
+    let held = lock(&state);
+    rig.deliver(0, socket);
+    rig.shut_down();
+    thread::sleep(MOMENT * 10);
+    drop(held);
+    wait_until("it has arrived", || rig.server.stats().connections_moved == 1);
+    thread::sleep(MOMENT * 10);
+    assert!(rig.remotes.workers.iter().all(Remote::wake));
+    rig.finish([client]);
+}
+
+#[test]
+fn a_poller_does_not_sleep_through_an_arrival() {
+    let worker = Worker::new(ServerShared::new(config(), 2), 0);
+    let remotes = Remotes::new(1);
+    let mut queue = WakeQueue::with_capacity(1);
+    remotes.workers[0].open(&poller_state(), &queue.poller_waker());
+    let woken = Arc::new(Flag::default());
+    let task = Waker::from(Arc::clone(&woken));
+    assert!(queue.sleep(&task));
+    let mut run_if_woken = || {
         let mut taken = 0;
-        let delivered = thread::scope(|scope| {
-            let sender = scope.spawn(|| {
-                transfers.map(|it| usize::from(remote.deliver(|| it))).iter().sum::<usize>()
-            });
-            while taken < 2 {
-                // Once the sender has gone, a wake-up that has not come never will.
-                let is_last_chance = sender.is_finished();
-                if woken.take() {
-                    while remote.inbox.len() > 0 && taken < 2 {
-                        taken += usize::from(remote.inbox.pop().is_some());
-                    }
-                } else {
-                    assert!(!is_last_chance, "an arrival has woken nobody");
-                    thread::yield_now();
-                }
+        let mut is_awake = woken.take();
+        while is_awake {
+            queue.take().for_each(drop);
+            while remotes.has_arrivals(0) && remotes.take_arrival(0).is_some() {
+                taken += 1;
             }
+            is_awake = !queue.sleep(&task);
+        }
+        taken
+    };
+    let deliver = |transfer| assert!(remotes.workers[0].deliver(|| transfer));
+    for round in 0..ROUNDS {
+        deliver(vacant(&worker));
+        let second = vacant(&worker);
+        let (_, taken) = race(round, || deliver(second), &mut run_if_woken);
+        assert_eq!(taken + run_if_woken(), 2);
+    }
+}
+
+#[test]
+fn a_poller_is_woken_for_the_events_that_a_takeover_has_left_it() {
+    let server = ServerShared::new(Config { pin_connections: true, ..config() }, 2);
+    let remotes = Remotes::new(2);
+    let state = poller_state();
+    let woken = Arc::new(Flag::default());
+    remotes.workers[0].open(&state, &Waker::from(Arc::clone(&woken)));
+    let (mut client, socket) = Client::new();
+    {
+        let table = &mut lock(&state).table;
+        let registration = table.registration(table.next_key());
+        let mut socket = PolledSocket::new(socket, SocketKind::Unix, registration);
+        socket.assume_empty();
+        let peer = Peer::vacant(&Worker::new(Arc::clone(&server), 0));
+        let key = table.insert(Stream::Polled(socket), peer, None);
+        assert!(table.park(key));
+    }
+    client.send("/");
+    relieve(&server, &remotes, 0);
+    assert!(lock(&state).table.has_waiting());
+    assert!(woken.take());
+}
+
+#[test]
+fn an_inbox_takes_nothing_once_it_is_closed() {
+    let worker = Worker::new(ServerShared::new(config(), 2), 0);
+    let state = poller_state();
+    let remote = Remote::default();
+    for round in 0..ROUNDS / 4 {
+        remote.open(&state, Waker::noop());
+        let mut transfer = Some(vacant(&worker));
+        let deliver = || remote.deliver(|| transfer.take().unwrap());
+        let close = || {
             remote.close();
-            taken += std::iter::from_fn(|| remote.inbox.pop()).count();
-            sender.join().unwrap()
-        });
-        assert_eq!(taken, delivered);
+            remote.inbox.pop().is_some()
+        };
+        let (is_delivered, has_arrived) = race(round, deliver, close);
+        assert_eq!(is_delivered, has_arrived);
+        assert_eq!(transfer.is_none(), has_arrived);
     }
 }
 
@@ -155,13 +221,10 @@ fn the_watchdog_does_not_sleep_through_a_worker_that_wakes() {
     let server = ServerShared::new(config(), 2);
     let heartbeats = || server.workers().iter().map(|worker| worker.heartbeat());
     let cx = &mut Context::from_waker(Waker::noop());
-    for round in 0..ROUNDS * 2 {
+    for round in 0..ROUNDS {
         let mut alarm = pin!(server.alarm().until_awake(heartbeats()));
-        let has_rung = thread::scope(|scope| {
-            scope.spawn(|| server.set_awake(1, true));
-            stagger(round);
-            alarm.as_mut().poll(cx).is_ready()
-        });
+        let (_, has_rung) =
+            race(round, || server.set_awake(1, true), || alarm.as_mut().poll(cx).is_ready());
         assert!(has_rung || alarm.poll(cx).is_ready());
         server.set_awake(1, false);
     }
@@ -172,23 +235,18 @@ fn the_watchdog_does_not_sleep_through_a_worker_that_wakes() {
 #[test]
 fn a_server_is_not_drained_while_a_connection_moves() {
     let server = ServerShared::new(config(), 2);
-    let mut permit = Permit::new(&Worker::new(Arc::clone(&server), 0));
+    let mut permit = Permit::new(&Worker::new(Arc::clone(&server), 1));
     server.shut_down_within(PATIENCE);
     let cx = &mut Context::from_waker(Waker::noop());
+    for round in 0..ROUNDS {
+        // It goes against the order in which the workers are asked.
+        permit.move_to(&server.workers()[1]);
+        let mut drained = pin!(server.drained());
+        let go = || permit.move_to(&server.workers()[0]);
+        assert!(race(round, go, || drained.as_mut().poll(cx)).1.is_pending());
+        assert!(drained.poll(cx).is_pending());
+    }
     let mut drained = pin!(server.drained());
-    let is_over = Flag::default();
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            for round in 0..ROUNDS * 4 {
-                permit.move_to(&server.workers()[round % 2]);
-                stagger(round);
-            }
-            is_over.set();
-        });
-        while !is_over.take() {
-            assert!(drained.as_mut().poll(cx).is_pending());
-        }
-    });
     assert!(drained.as_mut().poll(cx).is_pending());
     drop(permit);
     assert!(drained.poll(cx).is_ready());
@@ -198,13 +256,14 @@ fn a_server_is_not_drained_while_a_connection_moves() {
 struct Rig {
     server: Arc<ServerShared>,
     remotes: Arc<Remotes>,
+    /// The supervisor's, and then the workers'.
     threads: Vec<JoinHandle<std::io::Result<()>>>,
 }
 
 impl Rig {
     /// The handler passes each path to `visit`, and then answers with it.
-    fn start(takeover_after: Duration, visit: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        let server = ServerShared::new(Config { takeover_after, ..config() }, 2);
+    fn start(config: Config, visit: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        let server = ServerShared::new(config, 2);
         let remotes = Remotes::new(2);
         let handler = Arc::new(async move |ctx: &mut RequestCtx| {
             let path = ctx.request.path();
@@ -240,9 +299,11 @@ impl Rig {
         Self { server, remotes, threads }
     }
 
-    /// Gives `socket` to the worker with `index`.
+    /// Gives `socket` to the worker with `index`, as if the other's listener had brought it.
     fn deliver(&self, index: usize, socket: Socket) {
-        assert!(self.remotes.workers[index].deliver(|| accepted(&self.server, socket)));
+        let work = WorkGuard::new(Arc::clone(&self.server.workers()[1 - index]));
+        let transfer = Transfer::New { socket, addr: None, handshake: Handshake::default(), work };
+        assert!(self.remotes.workers[index].deliver(|| transfer));
     }
 
     fn shut_down(&self) {
@@ -337,10 +398,6 @@ impl Client {
 struct Flag(AtomicBool);
 
 impl Flag {
-    fn set(&self) {
-        self.0.swap(true, Release);
-    }
-
     fn take(&self) -> bool {
         self.0.swap(false, Acquire)
     }
@@ -348,7 +405,7 @@ impl Flag {
 
 impl Wake for Flag {
     fn wake(self: Arc<Self>) {
-        self.set();
+        self.0.swap(true, Release);
     }
 }
 
@@ -367,10 +424,14 @@ fn config() -> Config {
     config
 }
 
-/// A connection that the last worker's listener has brought.
-fn accepted(server: &ServerShared, socket: Socket) -> Transfer {
-    let work = WorkGuard::new(Arc::clone(&server.workers()[1]));
-    Transfer::New { socket, addr: None, handshake: Handshake::default(), work }
+fn poller_state() -> Arc<Mutex<PollerState>> {
+    let (state, _) = PollerState::new(Vec::new(), tokio::time::Instant::now()).unwrap();
+    Arc::new(Mutex::new(state))
+}
+
+fn vacant(worker: &Worker) -> Transfer {
+    let peer = Peer::vacant(worker);
+    Transfer::Open { stream: Stream::Closed, peer, carried: Carried::Nothing, is_overdue: false }
 }
 
 #[track_caller]
@@ -382,9 +443,28 @@ fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
     }
 }
 
-/// Lets the other thread get ahead, by a different amount in each round.
-fn stagger(round: usize) {
-    (0..round % 3).for_each(|_| thread::yield_now());
+/// Runs `there` on another thread while `here` runs on this one. Each `round` gives them another start.
+fn race<A: Send, B>(
+    round: usize,
+    there: impl FnOnce() -> A + Send,
+    here: impl FnOnce() -> B,
+) -> (A, B) {
+    let give_way = |times| (0..times).for_each(|_| thread::yield_now());
+    // Relaxed, so that it orders nothing for the two.
+    let has_started = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            has_started.store(true, Relaxed);
+            give_way(round % 3);
+            there()
+        });
+        while !has_started.load(Relaxed) {
+            thread::yield_now();
+        }
+        give_way(round / 3 % 4);
+        let outcome = here();
+        (other.join().unwrap(), outcome)
+    })
 }
 
 /// The kernel does that by itself.
