@@ -20,7 +20,6 @@ pub(super) struct Provenance {
     /// Has no host while it is unknown.
     pub(super) uri: Uri,
     pub(super) timings: Option<Timings>,
-    pub(super) interims: Option<Interims>,
 }
 
 /// How long the parts of the exchange that brought a response took. See

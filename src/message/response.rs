@@ -38,6 +38,7 @@ pub struct Response {
     parts: Parts,
     /// Boxed, so that a response which no client has filled pays one word for it.
     provenance: Option<Box<Provenance>>,
+    interims: Option<Interims>,
 }
 
 impl Response {
@@ -174,12 +175,12 @@ impl Response {
     /// before this one. It serves every later call that fills this response. To see them as they come, look after
     /// each poll of the call.
     pub fn collect_interims(&mut self) -> Interims {
-        self.provenance.get_or_insert_default().interims.get_or_insert_default().clone()
+        self.interims.get_or_insert_default().clone()
     }
 
     /// Where interim responses go, if anybody wants them.
     pub(crate) fn interims(&self) -> Option<&Interims> {
-        self.provenance.as_ref()?.interims.as_ref()
+        self.interims.as_ref()
     }
 
     /// Where [`Self::uri`] is kept.

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::list::{FieldList, is_hop_by_hop};
-use crate::wire::short::eq_ignore_case;
+use crate::wire::short::{eq_ignore_case, eq_literal};
 use crate::wire::{is_cgi_twin, list_items};
 
 /// Who has written the fields.
@@ -89,7 +89,7 @@ impl Claims {
             claims.clear();
         }
         let is_concerned =
-            |other: &[u8]| is_cgi_twin(other, name) || eq_ignore_case(other, b"connection");
+            |other: &[u8]| is_cgi_twin(other, name) || eq_literal(other, b"Connection");
         match claims.position(name) {
             Some(index) if edit == Edit::Replaces => claims.entries[index].peers = 0..0,
             Some(_) => {}

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use super::known::Known;
 use crate::message::lazy::forget_cached;
 use crate::message::lossy::{Lossy, as_utf8};
-use crate::wire::short::{ascii, eq_ignore_case};
+use crate::wire::short::{ascii, eq_ignore_case, eq_literal};
 use crate::wire::{self, Field, ProtocolError, Span, encode};
 
 /// The fields by which a guard judges a request or its body. It reads the first line, and an upstream may
@@ -135,7 +135,7 @@ impl FieldList {
         // The listed names move to the end of the buffer, where compaction does not reach.
         let lines = self.bytes.len();
         for field in &self.fields {
-            if Known::look_up(field.name.of(&self.bytes)) == Known::CONNECTION {
+            if eq_literal(field.name.of(&self.bytes), b"Connection") {
                 self.bytes.extend_from_within(field.value.start as usize..field.value.end as usize);
                 self.bytes.push(b',');
             }
@@ -458,7 +458,7 @@ pub(super) fn is_hop_by_hop(name: &[u8]) -> bool {
         b"transfer-encoding",
         b"upgrade",
     ];
-    NAMES.into_iter().any(|other| eq_ignore_case(other, name))
+    NAMES.into_iter().any(|other| eq_literal(name, other))
 }
 
 fn entry<'a>(field: &Field, bytes: &'a [u8]) -> (&'a str, &'a [u8]) {

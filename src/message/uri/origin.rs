@@ -86,19 +86,29 @@ impl Origin {
 /// Bytes that can be read as text. They may be absent, and keep their storage while they are.
 #[derive(Default)]
 pub(super) struct OptionalText {
+    /// Boxed, since most URIs never have any, and three of them would be a quarter of a request.
+    storage: Option<Box<Text>>,
+    present: bool,
+}
+
+#[derive(Default)]
+struct Text {
     bytes: Vec<u8>,
     lossy: Lossy,
-    present: bool,
 }
 
 impl OptionalText {
     pub(super) fn text(&self) -> Option<&str> {
-        self.present.then(|| self.lossy.text(0, &self.bytes))
+        self.get().map(|text| text.lossy.text(0, &text.bytes))
     }
 
     #[inline]
     pub(super) fn bytes(&self) -> Option<&[u8]> {
-        self.present.then_some(&self.bytes)
+        self.get().map(|text| &text.bytes[..])
+    }
+
+    fn get(&self) -> Option<&Text> {
+        self.storage.as_deref().filter(|_| self.present)
     }
 
     #[inline]
@@ -109,10 +119,11 @@ impl OptionalText {
     pub(super) fn set(&mut self, value: Option<&[u8]>, copy: impl FnOnce(&mut Vec<u8>, &[u8])) {
         self.present = value.is_some();
         if let Some(value) = value {
-            self.bytes.clear();
-            copy(&mut self.bytes, value);
-            self.lossy.clear();
-            self.lossy.add(0, &self.bytes);
+            let text = self.storage.get_or_insert_default();
+            text.bytes.clear();
+            copy(&mut text.bytes, value);
+            text.lossy.clear();
+            text.lossy.add(0, &text.bytes);
         }
     }
 
