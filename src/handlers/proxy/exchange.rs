@@ -1,5 +1,6 @@
 //! Getting a request to an upstream. The client retries it, and goes to another if that is safe.
 
+use std::borrow::Cow;
 use std::pin::pin;
 
 use super::hooks::Hook;
@@ -8,13 +9,14 @@ use super::response::Responder;
 use super::settings::{Settings, Timeouts};
 use super::upload::Uploader;
 use super::visitor::{Progress, Visitor};
-use crate::client::{Client, Download, UpstreamLog};
+use crate::client::{Client, UpstreamLog};
 use crate::{Headers, Request, RequestCtx, Response, Result, StatusCode, Version};
 
 /// One request on its way through a proxy.
 pub(super) struct Proxied<'a, R> {
-    client: Client,
-    log: &'a UpstreamLog,
+    client: Cow<'a, Client>,
+    /// Only if the completion hook is going to hear of the upstreams.
+    log: Option<&'a UpstreamLog>,
     settings: &'a Settings,
     on_response: &'a R,
     timeouts: Timeouts,
@@ -23,8 +25,8 @@ pub(super) struct Proxied<'a, R> {
 
 impl<'a, R: Hook<Response>> Proxied<'a, R> {
     pub(super) fn new(
-        client: &Client,
-        log: &'a UpstreamLog,
+        client: &'a Client,
+        log: Option<&'a UpstreamLog>,
         settings: &'a Settings,
         on_response: &'a R,
         received: &Request,
@@ -32,11 +34,12 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         // The type alone would let any visitor of any site choose the longer timeouts.
         let is_grpc =
             received.version() == Version::HTTP_2 && received.is_grpc() && client.offers_http2();
-        let mut client = client.with_upstream_log(log);
+        let mut client =
+            log.map_or(Cow::Borrowed(client), |log| Cow::Owned(client.with_upstream_log(log)));
         let mut timeouts = settings.timeouts;
         if is_grpc {
             // A stream's head comes with its first message, and the caller has its own deadline.
-            client = client.with_timeout(timeouts.quiet);
+            client = Cow::Owned(client.with_timeout(timeouts.quiet));
             timeouts.stall = timeouts.quiet;
         }
         Self { client, log, settings, on_response, timeouts, is_grpc }
@@ -56,11 +59,13 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         }
         let progress = Progress { upstreams: self.log, interims: response.collect_interims() };
         let mut visitor = Visitor::new(self.timeouts.half_close, None);
-        let download = {
+        let mut download = {
             let call = pin!(self.client.send_streaming(request, response));
             visitor.wait_for(ctx, call, Some(&progress)).await??
         };
-        self.respond(ctx, visitor, response, download).await
+        let mut responder = self.responder(visitor);
+        let rest = responder.answer(ctx, self.on_response, response, &mut download).await?;
+        responder.leave(ctx, rest, download)
     }
 
     /// Passes the body up while the response comes down, since either may wait for the other.
@@ -91,12 +96,14 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
             if let Some(uploader) = visitor.uploader() {
                 uploader.begin(upload, expects.then_some(self.timeouts.expect));
             }
-            let download =
+            let mut download =
                 visitor.wait_for(ctx, pin!(reply.response(response)), Some(&progress)).await??;
             let is_expectation_refused =
                 expects && response.status() == StatusCode::EXPECTATION_FAILED;
             if !is_expectation_refused || !ctx.awaits_continue() {
-                return self.respond(ctx, visitor, response, download).await;
+                let mut responder = self.responder(visitor);
+                let rest = responder.answer(ctx, self.on_response, response, &mut download).await?;
+                return responder.leave(ctx, rest, download);
             }
             // The upstream knows no expectations, and this one was ours to pass on or not.
             expects = false;
@@ -106,16 +113,8 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
         }
     }
 
-    async fn respond(
-        &self,
-        ctx: &mut RequestCtx,
-        visitor: Visitor,
-        response: &mut Response,
-        mut download: Download,
-    ) -> Result {
+    fn responder(&self, visitor: Visitor) -> Responder<'a> {
         let Self { settings, timeouts, is_grpc, .. } = *self;
-        let mut responder = Responder { settings, timeouts, visitor, is_grpc };
-        let rest = responder.answer(ctx, self.on_response, response, &mut download).await?;
-        responder.leave(ctx, rest, download)
+        Responder { settings, timeouts, visitor, is_grpc }
     }
 }

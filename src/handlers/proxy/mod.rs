@@ -298,6 +298,10 @@ impl<Q: Hook<Request>, R: Hook<Response>> Handler for ReverseProxy<Q, R> {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
         let mut messages = ctx.take_reusable::<Messages>();
         let Messages { request, response, log } = &mut *messages;
+        // The note is taken only if there is a hook to hear of it.
+        let mut is_observed = false;
+        ctx.note_upstream(|_| is_observed = true);
+        let log = is_observed.then_some(&*log);
         let result = async {
             request::prepare(&self.settings, ctx, request)?;
             if self.on_request.call(ctx, request).await? == Verdict::Answered {
@@ -309,7 +313,7 @@ impl<Q: Hook<Request>, R: Hook<Response>> Handler for ReverseProxy<Q, R> {
         }
         .await;
         // The upload, too, may have led the call to an upstream since the log was last read.
-        log.drain(|address| ctx.note_upstream(|info| info.note_attempt(address)));
+        visitor::note_attempts(ctx, log);
         ctx.note_upstream(|upstream| upstream.note_end());
         request.reset_and_shrink(MAX_KEPT);
         response.reset_and_shrink(MAX_KEPT);

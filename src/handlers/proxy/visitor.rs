@@ -16,7 +16,7 @@ const HINTS: [&str; 3] = ["content-security-policy", "link", "referrer-policy"];
 
 /// What a call comes across before the head of its response.
 pub(super) struct Progress<'a> {
-    pub(super) upstreams: &'a UpstreamLog,
+    pub(super) upstreams: Option<&'a UpstreamLog>,
     pub(super) interims: Interims,
 }
 
@@ -100,7 +100,7 @@ impl Visitor {
 
     #[inline]
     fn pass_on(&mut self, ctx: &RequestCtx, progress: &Progress<'_>) {
-        progress.upstreams.drain(|address| ctx.note_upstream(|info| info.note_attempt(address)));
+        note_attempts(ctx, progress.upstreams);
         for (status, mut headers) in progress.interims.take() {
             if status != StatusCode::CONTINUE {
                 headers.strip_hop_by_hop();
@@ -115,6 +115,14 @@ impl Visitor {
                 uploader.proceed();
             }
         }
+    }
+}
+
+/// Tells the completion hook of the upstreams in `log`.
+#[inline]
+pub(super) fn note_attempts(ctx: &RequestCtx, log: Option<&UpstreamLog>) {
+    if let Some(log) = log {
+        log.drain(|address| ctx.note_upstream(|info| info.note_attempt(address)));
     }
 }
 
