@@ -81,6 +81,8 @@ pub mod handlers;
 #[doc(hidden)]
 pub mod internals;
 mod message;
+#[cfg(feature = "server")]
+mod prefetch;
 #[cfg(feature = "push")]
 pub mod push;
 mod select;

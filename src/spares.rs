@@ -36,6 +36,11 @@ impl<T> Spares<T> {
         spare
     }
 
+    /// Shows `look` the spares, of which the last is the next to be taken.
+    pub(crate) fn peek(&self, look: impl FnOnce(&[T])) {
+        look(&self.stack.borrow());
+    }
+
     /// Keeps `spare`, or drops it if the stack is full.
     pub(crate) fn keep(&self, spare: T) {
         if !self.is_full() {

@@ -94,6 +94,13 @@ impl Worker {
         self.shared.counters()
     }
 
+    /// Whether so many requests are under way that they push each other out of the cache. It then pays
+    /// to [prefetch](crate::prefetch) what the next one needs.
+    #[inline]
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.counters().busy.get() > 16
+    }
+
     #[inline]
     pub(crate) fn shutdown(&self) -> &Shutdown {
         self.shared.shutdown()

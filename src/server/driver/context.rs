@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker};
 
 use super::http1;
 use super::http1::head_reader::HeadReader;
+use crate::prefetch::prefetch;
 use crate::server::core::heartbeat::Label;
 use crate::server::core::worker::Worker;
 use crate::server::protocol::interface::AfterRequest;
@@ -70,6 +71,9 @@ impl PooledContext {
     /// Serves the connection or the stream in the state, until that no longer needs a context.
     #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<AfterRequest> {
+        if self.worker.is_crowded() {
+            self.prefetch();
+        }
         let label = self.worker.label();
         label.copy_from(&self.label);
         let polled = RequestState::drive(&self.state, cx, |cx| {
@@ -84,6 +88,14 @@ impl PooledContext {
         }
         label.clear();
         polled
+    }
+
+    /// [Prefetches](crate::prefetch) its state and its future.
+    #[inline(never)]
+    fn prefetch(&self) {
+        prefetch(&*self.state);
+        prefetch(&*self.outcome);
+        prefetch(&*self.future);
     }
 
     /// The request that has left, after [`AfterRequest::Detached`].
@@ -112,9 +124,24 @@ impl ContextPool {
     #[inline]
     pub(super) fn take(&self) -> Box<PooledContext> {
         let spare = self.spare.take();
+        if self.worker.is_crowded() {
+            self.prefetch_spares();
+        }
         self.worker.counters().busy.add(1);
         self.count_spare();
         spare.unwrap_or_else(|| PooledContext::new(&self.worker, &self.handler))
+    }
+
+    /// Starts on the next two spares, since requests come in bursts. What a context points to can be
+    /// asked for only once the context itself has arrived.
+    #[inline(never)]
+    fn prefetch_spares(&self) {
+        self.spare.peek(|spares| {
+            if let [.., second, first] = spares {
+                first.prefetch();
+                prefetch::<PooledContext>(second);
+            }
+        });
     }
 
     /// Takes back a context that has been released, and keeps it if there is room.
@@ -153,24 +180,34 @@ impl ContextPool {
 /// The future of a pooled context. It never ends: each time that it is done with a connection or a
 /// stream it says so in `outcome`, and its next poll is for whichever has borrowed it by then.
 /// The handler's future is part of it, so a request builds that in place.
-async fn serve_all<H: Handler>(handler: Arc<H>, mut ctx: RequestCtx, outcome: Rc<Outcome>) {
-    let mut heads = HeadReader::default();
-    loop {
-        ctx.adopt_connection();
-        #[cfg(feature = "http2")]
-        let is_stream = ctx.state().borrow_mut().http2().is_some();
-        let after = match () {
+#[expect(clippy::manual_async_fn, reason = "an `async fn` has room for its arguments twice")]
+fn serve_all<H: Handler>(
+    handler: Arc<H>,
+    mut ctx: RequestCtx,
+    outcome: Rc<Outcome>,
+) -> impl Future<Output = ()> {
+    async move {
+        let mut heads = HeadReader::default();
+        loop {
+            if ctx.worker().is_crowded() {
+                ctx.prefetch_reusable();
+            }
+            ctx.adopt_connection();
             #[cfg(feature = "http2")]
-            () if is_stream => serve_stream(&*handler, &mut ctx).await,
-            () => http1::serve::serve(&*handler, &mut ctx, &mut heads).await,
-        };
-        if after == AfterRequest::Detached {
-            outcome.detached.set(Some(ctx.start_detached()));
+            let is_stream = ctx.state().borrow_mut().http2().is_some();
+            let after = match () {
+                #[cfg(feature = "http2")]
+                () if is_stream => serve_stream(&*handler, &mut ctx).await,
+                () => http1::serve::serve(&*handler, &mut ctx, &mut heads).await,
+            };
+            if after == AfterRequest::Detached {
+                outcome.detached.set(Some(ctx.start_detached()));
+            }
+            ctx.shrink();
+            outcome.after.set(Some(after));
+            // The driver polls again when it has lent the context to another.
+            next_poll(|_| {}).await;
         }
-        ctx.shrink();
-        outcome.after.set(Some(after));
-        // The driver polls again when it has lent the context to another.
-        next_poll(|_| {}).await;
     }
 }
 

@@ -21,6 +21,7 @@ use super::sink::Sink;
 use super::state::{Handle, RequestState, SharedState};
 use super::writer::BodyWriter;
 use crate::budget::Reservation;
+use crate::prefetch::prefetch;
 use crate::server::core::connection_info::{ConnectionInfo, NO_ADDR, canonical};
 use crate::server::core::error::{Error, Result};
 use crate::server::core::stats::Stats;
@@ -510,6 +511,13 @@ impl RequestCtx {
     #[inline]
     pub(crate) fn adopt_connection(&mut self) {
         self.connection = self.state.borrow().exchange.connection().duplicate();
+    }
+
+    /// [Prefetches](crate::prefetch) what handlers have [left](Self::keep_reusable) for the next request.
+    pub(crate) fn prefetch_reusable(&self) {
+        for kept in &self.reusable {
+            prefetch::<dyn Any>(&**kept);
+        }
     }
 
     #[inline(always)]
