@@ -170,6 +170,11 @@ impl Batch {
         &self.input[self.members[index].input.clone()]
     }
 
+    /// Whether any member has been read.
+    pub(super) fn has_input(&self) -> bool {
+        self.members.iter().any(|member| !member.input.is_empty())
+    }
+
     /// Gives the next member its turn, and returns its index, its key and the stage that it had.
     #[inline]
     pub(super) fn next(&mut self) -> Option<(usize, usize, Stage)> {

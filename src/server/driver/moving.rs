@@ -27,7 +27,11 @@ pub(super) fn serve_arrivals(turn: &mut Turn<'_>, remotes: &Remotes, index: usiz
         && let Some(transfer) = remotes.take_arrival(index)
     {
         adopt(turn, transfer);
-        turn.run_batch();
+        if turn.state.batch.has_input() {
+            turn.run_batch()
+        } else {
+            turn.serve_batch()
+        }
         if turn.worker.clock().turn_is_over() {
             break;
         }
@@ -39,6 +43,8 @@ pub(super) fn adopt(turn: &mut Turn<'_>, transfer: Transfer) {
     let pools = Rc::clone(&turn.local.pools);
     let worker = pools.worker();
     let (mut stream, mut peer, carried, is_overdue) = match transfer {
+        // It has waited, and its client may have given up. A read would still find its request.
+        Transfer::New { socket, .. } if matches!(socket.take_error(), Ok(Some(_))) => return,
         Transfer::New { socket, addr, handshake, work } => {
             turn.admit(&Admission::new(worker, handshake), socket, addr, true);
             if !std::ptr::eq(work.worker(), &**worker.shared()) {

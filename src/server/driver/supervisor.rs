@@ -38,8 +38,7 @@ impl Supervisor {
         if self.stop_on_signals {
             builder.enable_io();
         }
-        let runtime = builder.thread_name("zerohttp-watch").enable_time().build()?;
-        let stopped = runtime.block_on(async {
+        builder.enable_time().build()?.block_on(async {
             let chores = trim_heap(&self.server);
             #[cfg(unix)]
             let chores = race(super::watchdog::watch(&self.server, &self.remotes), chores);
@@ -51,10 +50,7 @@ impl Supervisor {
             ready();
             race(self.until_stopped(), chores).await;
             self.report_cuts()
-        });
-        // A report of a stall may wait for the log for ever.
-        runtime.shutdown_background();
-        stopped
+        })
     }
 
     fn report_cuts(&self) -> io::Result<()> {

@@ -1,8 +1,8 @@
 //! Noticing that a worker has stalled. It runs on the supervisor's thread, and only while a worker is awake.
 
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep};
 
 use super::remote::{Remote, Remotes};
@@ -99,7 +99,8 @@ impl Watch {
         if self.logging.as_ref().is_none_or(JoinHandle::is_finished) {
             let route = worker.heartbeat().label().text();
             let millis = self.silence.as_millis() as u64;
-            self.logging = Some(spawn_blocking(move || log_stall(index, route, millis)));
+            let thread = thread::Builder::new().name("zerohttp-watch".into());
+            self.logging = thread.spawn(move || log_stall(index, route, millis)).ok();
         }
     }
 }
