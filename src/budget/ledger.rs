@@ -9,9 +9,12 @@
 //! Requests that hold some memory and wait for more could wait for each other for ever, and one
 //! request may need more than there is. So the oldest that waits is given an overdraft, on which it
 //! draws without waiting until it is done. There is only one overdraft at a time.
+//!
+//! Waiters whose thread is blocked would soak up all that is freed. They are set aside until they are polled.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
+use std::thread::{self, ThreadId};
 
 use tokio::time::Instant;
 
@@ -67,6 +70,10 @@ pub(super) struct Ledger {
     /// The queue, oldest first, and again by the room that each waits for.
     by_age: BTreeMap<Ticket, Waiter>,
     by_room: BTreeSet<(u64, Ticket)>,
+    /// Those that have been served, and have yet to learn of it.
+    granted: BTreeMap<Ticket, Waiter>,
+    /// Those that are out of the queue while their thread is blocked.
+    set_aside: BTreeMap<Ticket, Waiter>,
     /// How many tickets have been issued.
     tickets: u64,
     served: Vec<Waker>,
@@ -77,6 +84,7 @@ struct Waiter {
     /// How much has to be free for it.
     room: u64,
     waker: Waker,
+    thread: ThreadId,
 }
 
 impl Ledger {
@@ -88,6 +96,8 @@ impl Ledger {
             overdraft: None,
             by_age: BTreeMap::new(),
             by_room: BTreeSet::new(),
+            granted: BTreeMap::new(),
+            set_aside: BTreeMap::new(),
             tickets: 0,
             served: Vec::new(),
         }
@@ -138,8 +148,8 @@ impl Ledger {
         }
         self.tickets += 1;
         let ticket = (request, self.tickets);
-        self.by_age.insert(ticket, Waiter { bytes, room, waker: waker.clone() });
-        self.by_room.insert((room, ticket));
+        let thread = thread::current().id();
+        self.insert(ticket, Waiter { bytes, room, waker: waker.clone(), thread });
         Grant::Later(bytes, ticket)
     }
 
@@ -169,12 +179,41 @@ impl Ledger {
 
     /// Whether `ticket` is still in the queue. If so, `waker` is the one to wake from now on.
     pub(super) fn keeps_waiting(&mut self, ticket: Ticket, waker: &Waker) -> bool {
+        if let Some(waiter) = self.set_aside.remove(&ticket) {
+            self.insert(ticket, waiter);
+            self.serve_queue();
+        }
+        self.granted.remove(&ticket);
         self.by_age.get_mut(&ticket).map(|waiter| waiter.waker.clone_from(waker)).is_some()
     }
 
     /// Takes `ticket` out of the queue. False if it has been served already.
     pub(super) fn cancel(&mut self, ticket: Ticket) -> bool {
-        self.remove(ticket).is_some()
+        self.granted.remove(&ticket);
+        self.remove(ticket).or_else(|| self.set_aside.remove(&ticket)).is_some()
+    }
+
+    /// Takes the waiters of a blocked `thread` out of the queue, and takes back what they have been granted.
+    /// They are woken, so they return to their places as soon as it goes on.
+    #[cfg(all(unix, feature = "server"))]
+    pub(super) fn set_aside(&mut self, thread: ThreadId) {
+        let tickets_in = |waiters: &BTreeMap<Ticket, Waiter>| -> Vec<Ticket> {
+            waiters
+                .iter()
+                .filter(|(_, it)| it.thread == thread)
+                .map(|(&ticket, _)| ticket)
+                .collect()
+        };
+        for ticket in tickets_in(&self.by_age) {
+            let Some(waiter) = self.remove(ticket) else { continue };
+            self.served.push(waiter.waker.clone());
+            self.set_aside.insert(ticket, waiter);
+        }
+        for ticket in tickets_in(&self.granted) {
+            let Some(waiter) = self.granted.remove(&ticket) else { continue };
+            self.give_back(Some(ticket.0), waiter.bytes);
+            self.set_aside.insert(ticket, waiter);
+        }
     }
 
     pub(super) fn give_back(&mut self, request: Option<Age>, bytes: u64) {
@@ -206,8 +245,14 @@ impl Ledger {
     fn serve(&mut self, ticket: Ticket) {
         if let Some(waiter) = self.remove(ticket) {
             self.take(waiter.bytes);
-            self.served.push(waiter.waker);
+            self.served.push(waiter.waker.clone());
+            self.granted.insert(ticket, waiter);
         }
+    }
+
+    fn insert(&mut self, ticket: Ticket, waiter: Waiter) {
+        self.by_room.insert((waiter.room, ticket));
+        self.by_age.insert(ticket, waiter);
     }
 
     fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
@@ -302,6 +347,25 @@ mod tests {
         assert_eq!(tickets.map(|ticket| bank.waits(ticket)), [false, false, true]);
         bank.give_back(2, 7000);
         assert_eq!((bank.waits(tickets[2]), bank.ledger.used()), (false, 3000));
+    }
+
+    #[cfg(all(unix, feature = "server"))]
+    #[test]
+    fn the_waiters_of_a_blocked_thread_get_nothing_until_it_goes_on() {
+        let mut bank = Bank::new();
+        assert_eq!(bank.ask(1, 0, 9000, 9000), Grant::Now(9000));
+        let blocked = [2, 3, 4].map(|number| bank.wait(number, 3000));
+        let other = thread::scope(|scope| scope.spawn(|| bank.wait(5, 4000)).join().unwrap());
+        bank.give_back(1, 9000);
+        assert_eq!(bank.ledger.used(), 3000);
+
+        bank.ledger.set_aside(thread::current().id());
+        assert_eq!((bank.waits(other), bank.ledger.used()), (false, 4000));
+        assert!(bank.ledger.cancel(blocked[2]));
+        assert!(bank.waits(blocked[1]) && bank.waits(blocked[0]));
+        bank.give_back(5, 4000);
+        assert_eq!((bank.waits(blocked[0]), bank.waits(blocked[1])), (false, true));
+        assert_eq!((bank.ledger.used(), bank.ledger.waiting()), (3000, 1));
     }
 
     #[test]

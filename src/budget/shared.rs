@@ -61,6 +61,12 @@ impl Budget {
         self.with_ledger(Ledger::take_peak)
     }
 
+    /// Keeps memory from going to the reservations that wait on `thread`, until that goes on.
+    #[cfg(all(unix, feature = "server"))]
+    pub(crate) fn pass_over(&self, thread: std::thread::ThreadId) {
+        self.with_ledger(|ledger| ledger.set_aside(thread));
+    }
+
     /// How many requests have waited in vain.
     pub(crate) fn refusals(&self) -> u64 {
         self.refusals.load(Relaxed)

@@ -6,6 +6,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tracing::Level;
 use zerohttp::handlers::Router;
@@ -43,7 +44,13 @@ impl Gates {
     /// `/block…` blocks the handler, and `/task` a task that it leaves behind. The answer is the request's
     /// number on its connection, and its body.
     fn server(self: &Arc<Self>) -> Server {
+        self.server_with(&Arc::default())
+    }
+
+    /// The task of `/task-later` blocks once it is told to by `blocks`.
+    fn server_with(self: &Arc<Self>, blocks: &Arc<Notify>) -> Server {
         let gates = Arc::clone(self);
+        let blocks = Arc::clone(blocks);
         let handler = async move |ctx: &mut RequestCtx| {
             match ctx.request.path() {
                 path if path.starts_with("/block") => gates.block(path),
@@ -53,6 +60,14 @@ impl Gates {
                         // The whole server is asleep by then.
                         sleep(A_WHILE).await;
                         gates.block("/task");
+                    });
+                }
+                "/task-later" => {
+                    let gates = Arc::clone(&gates);
+                    let blocks = Arc::clone(&blocks);
+                    tokio::spawn(async move {
+                        blocks.notified().await;
+                        gates.block("/task-later");
                     });
                 }
                 "/value" => ctx.set_connection_value(std::rc::Rc::new(7)),
@@ -288,6 +303,42 @@ async fn the_caps_and_the_idle_timeout_hold_across_a_takeover() {
     }
     gates.release("/block");
     assert_eq!(answer(&mut blocker).await, "1 ");
+}
+
+#[tokio::test]
+async fn requests_that_only_wait_on_a_blocked_worker_keep_no_others_out() {
+    const BODY: usize = 1 << 20;
+    let by_count: fn(Server) -> Server =
+        |it| it.max_concurrent_requests(3).queue_timeout(PATIENCE * 2);
+    let by_memory: fn(Server) -> Server =
+        |it| it.memory_budget(3 * BODY as u64).read_timeout(PATIENCE * 2);
+    for limit in [by_count, by_memory] {
+        let gates = Arc::<Gates>::default();
+        let blocks = Arc::new(Notify::new());
+        let server = start(limit(gates.server_with(&blocks)).pin_connections(true));
+        let addr = server.local_addr();
+        let mut holders = clients_of(addr, 1, 3).await;
+        let mut waiters = clients_of(addr, 0, 6).await;
+        let mut late = connect_to_worker(addr, 1).await;
+        ask(&mut waiters[0], get("/task-later")).await;
+
+        // Each holds its place or its memory for as long as its body's last byte is missing.
+        let request = upload(&"x".repeat(BODY));
+        for holder in &mut holders {
+            holder.send(&request[..request.len() - 1]).await;
+        }
+        let requests = server.stats().requests;
+        for waiter in &mut waiters {
+            waiter.send(&request[..1000]).await;
+        }
+        eventually(|| server.stats().requests >= requests + 6).await;
+        blocks.notify_one();
+        gates.until_blocked("/task-later").await;
+        drop(holders);
+        let served = timeout(PATIENCE / 2, ask(&mut late, &request)).await;
+        assert_eq!(served.expect("it waits behind a blocked worker").len(), BODY + 2);
+        gates.release("/task-later");
+    }
 }
 
 #[tokio::test]

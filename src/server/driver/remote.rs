@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::Waker;
+use std::thread::{self, ThreadId};
 
 use socket2::Socket;
 use tokio::time::Instant;
@@ -50,6 +51,7 @@ impl Remotes {
 #[repr(align(128))]
 pub(super) struct Remote {
     state: OnceLock<Weak<Mutex<PollerState>>>,
+    thread: OnceLock<ThreadId>,
     /// Wakes the poller. Without it, nothing is delivered.
     poller: Mutex<Option<Waker>>,
     /// What other workers have handed it.
@@ -138,6 +140,7 @@ impl Remote {
     /// Takes deliveries from now on, and wakes `poller` for them.
     pub(super) fn open(&self, state: &Arc<Mutex<PollerState>>, poller: &Waker) {
         self.state.get_or_init(|| Arc::downgrade(state));
+        self.thread.get_or_init(|| thread::current().id());
         *lock(&self.poller) = Some(poller.clone());
     }
 
@@ -165,6 +168,10 @@ impl Remote {
 
     pub(super) fn state(&self) -> Option<Arc<Mutex<PollerState>>> {
         self.state.get()?.upgrade()
+    }
+
+    pub(super) fn thread(&self) -> Option<ThreadId> {
+        self.thread.get().copied()
     }
 
     pub(super) fn is_stalled(&self) -> bool {

@@ -49,10 +49,15 @@ pub(super) async fn watch(server: &ServerShared, remotes: &Remotes) {
         for (index, watch) in watches.iter_mut().enumerate() {
             let remote = &remotes.workers[index];
             is_active |= watch.look(&workers[index], remote, step);
-            remote.set_stalled(watch.is_silent_for(takeover_after));
-            if remote.is_stalled() {
+            let is_stalled = watch.is_silent_for(takeover_after.min(config.stall_warning));
+            if let Some(thread) = remote.thread().filter(|_| is_stalled && !remote.is_stalled()) {
+                server.budget().pass_over(thread);
+            }
+            remote.set_stalled(is_stalled);
+            if watch.is_silent_for(takeover_after) {
                 takeover::relieve(server, remotes, index);
-                period = SHORTEST_PERIOD;
+                // One that is stuck for good is not worth so many looks.
+                period = if watch.is_reported { period } else { SHORTEST_PERIOD };
             }
             if watch.is_silent_for(config.stall_warning) {
                 watch.report(index, &workers[index]);

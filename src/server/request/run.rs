@@ -75,18 +75,25 @@ async fn end(ctx: &mut RequestCtx, ending: Ending) {
     ctx.clear_fully();
 }
 
-/// Waits for one of the `places` under the cap on requests, in order of arrival. Nothing of the body is read meanwhile.
+/// Waits for one of the `places` under the cap on requests, in order of arrival on its worker. Nothing of the body is read meanwhile.
 async fn admit(
     ctx: &mut RequestCtx,
     places: Arc<Semaphore>,
 ) -> Result<OwnedSemaphorePermit, Error> {
     let timeout = ctx.worker().config().queue_timeout;
-    let place = match Arc::clone(&places).try_acquire_owned() {
-        Ok(place) => Some(place),
-        Err(_) if timeout.is_zero() => None,
-        Err(_) => {
-            let deadline = deadline_after(Instant::now(), timeout);
-            timeout_at(deadline, places.acquire_owned()).await.and_then(Result::ok)
+    // A freed place goes to the first in the queue, even if its worker is blocked. So only one request of each
+    // worker stands there, and the others wait behind it.
+    let gate = ctx.worker().queue_gate();
+    let is_first = gate.available_permits() > 0;
+    let place = match is_first.then(|| Arc::clone(&places).try_acquire_owned()) {
+        Some(Ok(place)) => Some(place),
+        _ if timeout.is_zero() => None,
+        _ => {
+            let wait = async {
+                let _first = gate.acquire().await;
+                places.acquire_owned().await
+            };
+            timeout_at(deadline_after(Instant::now(), timeout), wait).await.and_then(Result::ok)
         }
     };
     place.ok_or_else(|| {
