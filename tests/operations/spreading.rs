@@ -13,10 +13,11 @@ use crate::support::*;
 async fn work(ctx: &mut RequestCtx) {
     let waits = ctx.request.path() == "/wait";
     std::thread::sleep(Duration::from_micros(500));
-    if waits {
-        tokio::time::sleep(Duration::from_millis(3)).await;
-    }
     let number = ctx.request_number();
+    if waits {
+        // Unevenly, or the streams of a connection would fall into step, and all end together.
+        tokio::time::sleep(Duration::from_millis(4 + number * 7 % 13)).await;
+    }
     write!(ctx.response, "{} {number}", std::thread::current().name().unwrap());
 }
 

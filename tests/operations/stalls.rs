@@ -318,7 +318,7 @@ async fn requests_that_only_wait_on_a_blocked_worker_keep_no_others_out() {
         let server = start(limit(gates.server_with(&blocks)).pin_connections(true));
         let addr = server.local_addr();
         let mut holders = clients_of(addr, 1, 3).await;
-        let mut waiters = clients_of(addr, 0, 6).await;
+        let mut waiters = clients_of(addr, 0, 16).await;
         let mut late = connect_to_worker(addr, 1).await;
         ask(&mut waiters[0], get("/task-later")).await;
 
@@ -331,7 +331,7 @@ async fn requests_that_only_wait_on_a_blocked_worker_keep_no_others_out() {
         for waiter in &mut waiters {
             waiter.send(&request[..1000]).await;
         }
-        eventually(|| server.stats().requests >= requests + 6).await;
+        eventually(|| server.stats().requests >= requests + 16).await;
         blocks.notify_one();
         gates.until_blocked("/task-later").await;
         drop(holders);
