@@ -327,6 +327,7 @@ async fn requests_that_only_wait_on_a_blocked_worker_keep_no_others_out() {
         for holder in &mut holders {
             holder.send(&request[..request.len() - 1]).await;
         }
+        eventually(|| server.stats().bytes_read > 3 * BODY as u64).await;
         let requests = server.stats().requests;
         for waiter in &mut waiters {
             waiter.send(&request[..1000]).await;
