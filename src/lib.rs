@@ -81,6 +81,9 @@ pub mod handlers;
 #[doc(hidden)]
 pub mod internals;
 mod message;
+#[cfg(any(feature = "client", feature = "files"))]
+#[cfg_attr(not(all(feature = "client", feature = "files")), allow(dead_code))]
+mod permits;
 #[cfg(feature = "server")]
 mod prefetch;
 #[cfg(feature = "push")]

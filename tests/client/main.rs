@@ -1,6 +1,7 @@
 //! The client, against hyper and against scripted servers.
 
 mod balancing;
+mod blocked_threads;
 #[cfg(feature = "blocking")]
 mod blocking;
 mod builder;

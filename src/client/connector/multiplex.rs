@@ -17,6 +17,7 @@ use crate::client::pool::{Lease, Origin, SharedDial};
 use crate::client::time::Deadline;
 use crate::client::{Error, Phase, PoolSettings};
 use crate::message::Request;
+use crate::permits::{Permits, Place};
 use crate::select::{Either, select};
 use crate::sync::lock;
 use crate::transport::{deadline_after, now_or_never, timeout_with_grace};
@@ -90,7 +91,7 @@ impl Connector {
                 let reached = timeout_with_grace(start, end, reached).await;
                 front = Some(reached.ok_or_else(|| pool_is_full(origin, end == deadline.at()))?);
             }
-            let mut changed = pin!(shared.waiters.changed());
+            let mut changed = pin!(shared.waiters.changed(front.is_some()));
             changed.as_mut().enable();
             deadline.waited();
             deadline.extend_if_overdue();
@@ -108,7 +109,8 @@ impl Connector {
             }
             dial = dial.or_else(|| self.dial_for_waiters(origin)).or_else(|| shared.dial(runtime));
             if let Some(dial) = &dial {
-                let changed = timeout_with_grace(start, deadline.at(), changed).await;
+                let changed = timeout_with_grace(start, deadline.at(), changed);
+                let changed = holding(front.as_ref(), changed).await;
                 changed
                     .ok_or_else(|| Error::timeout(*lock(&dial.phase)).at(&origin.destination))?;
                 continue;
@@ -128,7 +130,7 @@ impl Connector {
                         Either::Second(lease) => Some(lease),
                     }
                 });
-                let woken = timeout_with_grace(start, end, either).await;
+                let woken = holding(front.as_ref(), timeout_with_grace(start, end, either)).await;
                 lease = woken.ok_or_else(|| pool_is_full(origin, end == deadline.at()))?;
             }
             dial = lease.and_then(|lease| self.start_dial(lease));
@@ -289,6 +291,14 @@ impl Connector {
         let established = timeout_with_grace(start, end, pin!(driver.establish())).await;
         established.unwrap_or_else(|| Err(Error::timeout(Phase::Connect)))?;
         Ok(Established::Http2(connection, driver))
+    }
+}
+
+/// Waits so that a call at the `front` gives way to the next if its runtime is blocked.
+async fn holding<F: Future>(front: Option<&Place<&Permits>>, wait: F) -> F::Output {
+    match front {
+        Some(front) => front.hold(wait).await,
+        None => wait.await,
     }
 }
 

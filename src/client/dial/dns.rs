@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::client::Destination;
+use crate::permits::{Permits, Place};
 use crate::sync::lock;
 
 pub(super) type IoFuture<T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send>>;
@@ -28,7 +29,7 @@ struct Name {
     /// The addresses, and when they were looked up.
     answer: Mutex<Option<(Vec<SocketAddr>, Instant)>>,
     /// Held during a lookup, so that a burst of dials makes one.
-    lookup: tokio::sync::Mutex<()>,
+    lookup: Permits,
     turn: AtomicUsize,
 }
 
@@ -66,15 +67,17 @@ impl Dns {
         destination: &Destination,
     ) -> io::Result<Vec<SocketAddr>> {
         let stale = || name.younger_than(self.ttl.saturating_mul(2));
-        let _lookup = match (name.lookup.try_lock(), stale()) {
-            (Ok(lookup), _) => lookup,
-            (Err(_), Some(addresses)) => return Ok(addresses),
-            (Err(_), None) => name.lookup.lock().await,
-        };
+        if name.lookup.free() == 0
+            && let Some(addresses) = stale()
+        {
+            return Ok(addresses);
+        }
+        let mut place = Place::new(&name.lookup, 1);
+        place.reach_front().await;
         if let Some(addresses) = name.younger_than(self.ttl) {
             return Ok(addresses);
         }
-        match (self.resolver)(destination.clone()).await {
+        match place.hold((self.resolver)(destination.clone())).await {
             Ok(addresses) if addresses.is_empty() => {
                 Err(io::Error::new(io::ErrorKind::NotFound, "the name has no addresses"))
             }

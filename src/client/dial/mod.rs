@@ -21,7 +21,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, io};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use self::dns::{Dns, IoFuture};
@@ -33,6 +32,7 @@ pub use self::public::is_public_address;
 use self::tls::Tls;
 use super::{Destination, Error, ErrorKind, Phase};
 use crate::message::Timings;
+use crate::permits::{Permit, Permits};
 use crate::select::race;
 use crate::sync::lock;
 use crate::transport::{Stream, deadline_after, timeout_with_grace};
@@ -342,29 +342,34 @@ const SHARE: usize = 4;
 
 /// The limit on dials under way, shared so that hosts which do not answer cannot use it up.
 pub(super) struct DialPermits {
-    common: Semaphore,
-    reserved: Semaphore,
+    common: Permits,
+    /// `None` if the limit is too low to reserve any.
+    reserved: Option<Permits>,
 }
 
 /// An origin's claim on the reserved permits.
-pub(super) struct DialShare(Semaphore);
+pub(super) struct DialShare(Permits);
 
 impl DialPermits {
     pub(super) fn new(max: usize) -> Self {
-        let max = max.clamp(1, Semaphore::MAX_PERMITS);
         let reserved = max / RESERVED_PART;
-        Self { common: Semaphore::new(max - reserved), reserved: Semaphore::new(reserved) }
+        let common = Permits::new(max - reserved);
+        Self { common, reserved: (reserved > 0).then(|| Permits::new(reserved)) }
     }
 
     /// Waits for whichever comes first: a common permit, or a reserved one within `share`.
-    async fn acquire<'a>(&'a self, share: &'a DialShare) -> [Option<SemaphorePermit<'a>>; 2] {
-        let reserved = async { [share.0.acquire().await.ok(), self.reserved.acquire().await.ok()] };
-        race(async { [self.common.acquire().await.ok(), None] }, reserved).await
+    async fn acquire<'a>(&'a self, share: &'a DialShare) -> [Option<Permit<&'a Permits>>; 2] {
+        let common = async { [Some(Permit::acquire(&self.common, 1).await), None] };
+        let Some(reserved) = &self.reserved else { return common.await };
+        let reserved = async {
+            [Some(Permit::acquire(&share.0, 1).await), Some(Permit::acquire(reserved, 1).await)]
+        };
+        race(common, reserved).await
     }
 }
 
 impl Default for DialShare {
     fn default() -> Self {
-        Self(Semaphore::new(SHARE))
+        Self(Permits::new(SHARE))
     }
 }

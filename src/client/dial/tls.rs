@@ -1,19 +1,19 @@
 //! The client's side of TLS: whom it trusts, how it identifies itself, and the handshake.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, RootCertStore};
-use tokio::sync::OnceCell;
 
 use super::roots;
 use super::sessions::SessionCache;
 use super::verify::Verifier;
 use crate::client::Destination;
+use crate::permits::{Permits, Place};
 use crate::transport::Stream;
 use crate::transport::tls::{Identity, Session, TlsStream, default_provider, pem};
 
@@ -26,7 +26,9 @@ pub(in crate::client) struct Tls {
     /// The caller's, which takes the place of all the above but the name.
     pub(in crate::client) custom_config: Option<Arc<ClientConfig>>,
     /// Made by the first handshake that can.
-    config: OnceCell<Arc<ClientConfig>>,
+    config: OnceLock<Arc<ClientConfig>>,
+    /// Held while `config` is made.
+    configuring: Permits,
     sessions: SessionCache,
 }
 
@@ -39,7 +41,8 @@ impl Default for Tls {
             provider: None,
             server_name: None,
             custom_config: None,
-            config: OnceCell::new(),
+            config: OnceLock::new(),
+            configuring: Permits::default(),
             sessions: SessionCache::default(),
         }
     }
@@ -56,9 +59,9 @@ impl Tls {
         let name = self.server_name.as_deref().filter(|_| is_origin).unwrap_or(peer.host());
         let without_zone = name.split('%').next().unwrap_or(name);
         let name = ServerName::try_from(without_zone.to_owned()).map_err(pem::invalid)?;
-        let config = match &self.custom_config {
+        let config = match self.custom_config.as_ref().or(self.config.get()) {
             Some(config) => config,
-            None => self.config.get_or_try_init(|| self.configure()).await?,
+            None => self.configure_once().await?,
         };
         let protocols = if offers_http2 {
             vec![b"h2".to_vec(), b"http/1.1".to_vec()]
@@ -78,6 +81,16 @@ impl Tls {
         } else {
             Ok(stream)
         }
+    }
+
+    async fn configure_once(&self) -> io::Result<&Arc<ClientConfig>> {
+        let mut place = Place::new(&self.configuring, 1);
+        place.reach_front().await;
+        if let Some(config) = self.config.get() {
+            return Ok(config);
+        }
+        let config = place.hold(self.configure()).await?;
+        Ok(self.config.get_or_init(|| config))
     }
 
     async fn configure(&self) -> io::Result<Arc<ClientConfig>> {

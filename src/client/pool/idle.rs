@@ -12,11 +12,11 @@ use tokio::runtime;
 use tokio::time::Instant;
 
 use super::lease::{Lease, Origin};
-use super::permits::Usage;
 use super::settings::{ReuseOrder, Stats};
 use crate::client::destination::Key;
 #[cfg(feature = "http2")]
 use crate::client::exchange::http2::{Connection, Http2Stream};
+use crate::permits::Usage;
 use crate::spare_buffers;
 use crate::sync::{Sharded, lock};
 use crate::transport::Pipe;

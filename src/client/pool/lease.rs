@@ -11,7 +11,6 @@ use tokio::time::Instant;
 
 #[cfg(feature = "http2")]
 use super::multiplexed::Multiplexed;
-use super::permits::Permits;
 use super::settings::PoolSettings;
 use super::socket;
 use crate::client::auth::{KeepsLogins, Session};
@@ -21,6 +20,7 @@ use crate::client::exchange::head::HeadContext;
 use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error};
 use crate::message::Request;
+use crate::permits::Permits;
 use crate::sync::lock;
 use crate::transport::deadline_after;
 
@@ -224,7 +224,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.exchange.close();
         self.forget_login();
-        self.origin.permits.release();
+        self.origin.permits.release(1);
     }
 }
 

@@ -8,12 +8,10 @@ mod idle;
 mod lease;
 #[cfg(feature = "http2")]
 mod multiplexed;
-mod permits;
 mod settings;
 mod socket;
 
 use std::collections::HashMap;
-use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use tokio::runtime::{self, Handle};
@@ -23,13 +21,13 @@ use self::idle::{Shard, Shards};
 pub(super) use self::lease::{Lease, Origin};
 #[cfg(feature = "http2")]
 pub(super) use self::multiplexed::SharedDial;
-use self::permits::Usage;
 pub use self::settings::{PoolSettings, ReuseOrder, Stats};
 use super::Destination;
 use super::auth::Session;
 use super::destination::Key;
 #[cfg(feature = "http2")]
 use super::exchange::http2::Http2Stream;
+use crate::permits::{Permits, Place, Source, Usage};
 use crate::sync::lock;
 
 type MakeOrigin = Arc<dyn Fn(Destination) -> Origin + Send + Sync>;
@@ -87,14 +85,7 @@ impl Pool {
 
     /// Waits in line for a lease, whose connection may be closed or stale.
     pub(super) async fn wait(&self, origin: &Arc<Origin>) -> Box<Lease> {
-        let (number, is_first) = origin.permits.join();
-        let waiting = Waiting { pool: self, origin, number };
-        // Nothing is left idle while a call waits, so those behind the first need not look.
-        if is_first {
-            self.share_idle(origin);
-        }
-        let granted = poll_fn(|cx| origin.permits.poll(cx, number)).await;
-        std::mem::forget(waiting);
+        let granted = Place::new(Lender { pool: self, origin }, 1).wait().await;
         let runtime = Handle::current().id();
         let mut lease = granted.unwrap_or_else(|| Lease::new(Arc::clone(origin), runtime));
         lease.move_to(runtime);
@@ -306,17 +297,25 @@ fn may_serve(lease: &Lease, session: &Session) -> bool {
     !session.is_shared() || lease.exchange.is_challenged()
 }
 
-/// Passes on whatever a call had been granted, if it is dropped while it waits.
-struct Waiting<'a> {
+/// Where the calls that queue for an origin get their connections.
+struct Lender<'a> {
     pool: &'a Pool,
     origin: &'a Origin,
-    number: u64,
 }
 
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        if let Some(lease) = self.origin.permits.cancel(self.number) {
-            self.pool.put_back(lease);
-        }
+impl Source for Lender<'_> {
+    type Connection = Box<Lease>;
+
+    fn permits(&self) -> &Permits<Box<Lease>> {
+        &self.origin.permits
+    }
+
+    /// Nothing is left idle while a call waits, so those behind the first need not look.
+    fn on_shortage(&self) {
+        self.pool.share_idle(self.origin);
+    }
+
+    fn put_back(&self, lease: Box<Lease>) {
+        self.pool.put_back(lease);
     }
 }

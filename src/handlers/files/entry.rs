@@ -4,13 +4,13 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::Instant;
 
 use super::content::Content;
 use super::media::Media;
 use crate::RequestCtx;
 use crate::coding::Coding;
+use crate::permits::Permits;
 use crate::text::HttpDate;
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ pub(super) enum Origin {
 pub(super) struct LazyCopy {
     pub(super) coding: Coding,
     /// Held by whoever is making it.
-    pub(super) lock: Arc<AsyncMutex<()>>,
+    pub(super) lock: Arc<Permits>,
     /// `None` if it turned out no smaller.
     pub(super) made: OnceLock<Option<Content>>,
 }

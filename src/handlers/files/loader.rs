@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
@@ -18,6 +17,7 @@ use super::listing::PagesInUse;
 use super::queue::Queue;
 use super::site::{Cost, Found, Site, is_missing};
 use crate::handlers::util::lock;
+use crate::permits::{Permits, Place};
 use crate::server::{Sharded, run_blocking};
 
 /// The largest file that is compressed in the queue for small ones.
@@ -30,7 +30,7 @@ pub(super) struct Loader {
     pub(super) site: Site,
     pub(super) cache: Cache,
     /// Whoever holds a path's lock is the only one to look it up.
-    path_locks: Mutex<HashMap<Key, Weak<AsyncMutex<()>>>>,
+    path_locks: Mutex<HashMap<Key, Weak<Permits>>>,
     /// For each worker, since each has a blocking pool of its own.
     lookups: Sharded<Lookups>,
     small_compressions: Queue,
@@ -76,14 +76,25 @@ impl Loader {
         if let Some(entry) = self.cache.get(key, now).filter(is_good) {
             return Ok(Found::File(entry));
         }
-        let guard = self.lock_path(key).await;
-        let known = self.cache.get(key, now);
-        if let Some(entry) = known.clone().filter(is_good) {
-            return Ok(Found::File(entry));
-        }
-        let lookups = self.lookups.local();
-        let first = if known.is_none() { Some(lookups.unknown.permit().await) } else { None };
-        let held = (guard, first, lookups.all.permit().await);
+        let mut place = Place::new(self.path_lock(key), 1);
+        let (known, held) = loop {
+            place.reach_front().await;
+            let known = self.cache.get(key, now);
+            if let Some(entry) = known.clone().filter(is_good) {
+                return Ok(Found::File(entry));
+            }
+            let lookups = self.lookups.local();
+            let permits = place.hold(async {
+                let first =
+                    if known.is_none() { Some(lookups.unknown.permit().await) } else { None };
+                (first, lookups.all.permit().await)
+            });
+            let permits = permits.await;
+            // If this worker was blocked meanwhile, another has had the lock.
+            if let Some(guard) = place.take() {
+                break (known, (guard, permits));
+            }
+        };
         let this = Arc::clone(self);
         let key = Arc::clone(key);
         let began = Instant::now();
@@ -118,7 +129,8 @@ impl Loader {
         copy: &Arc<LazyCopy>,
     ) {
         let (Some(level), now) = (self.site.compress, Instant::now()) else { return };
-        let guard = Arc::clone(&copy.lock).lock_owned().await;
+        let mut place = Place::new(Arc::clone(&copy.lock), 1);
+        place.reach_front().await;
         // A copy that no cached entry has would be made again for every request.
         let has_copy = |cached: Arc<Entry>| cached.copies().any(|it| Arc::ptr_eq(it, copy));
         if copy.made.get().is_some() || !self.cache.get(key, now).is_some_and(has_copy) {
@@ -134,7 +146,10 @@ impl Loader {
             ..=SMALL_FILE => &self.small_compressions,
             _ => &self.large_compressions,
         };
-        let Some(permit) = queue.permit_by(now + MAX_WAIT, runs_alone).await else { return };
+        let Some(permit) = place.hold(queue.permit_by(now + MAX_WAIT, runs_alone)).await else {
+            return;
+        };
+        let Some(guard) = place.take() else { return };
         let this = Arc::clone(self);
         let entry = Arc::clone(entry);
         let copy = Arc::clone(copy);
@@ -159,22 +174,19 @@ impl Loader {
         page.await?
     }
 
-    async fn lock_path(&self, key: &Key) -> OwnedMutexGuard<()> {
-        let path_lock = {
-            let mut path_locks = lock(&self.path_locks);
-            path_locks.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
-                if path_locks.len() == path_locks.capacity() {
-                    path_locks.retain(|_, path_lock| path_lock.strong_count() > 0);
-                    // With as much room again, the next clearing is paid for when it comes.
-                    let in_use = path_locks.len();
-                    path_locks.reserve(in_use);
-                }
-                let path_lock = Arc::default();
-                path_locks.insert(Arc::clone(key), Arc::downgrade(&path_lock));
-                path_lock
-            })
-        };
-        path_lock.lock_owned().await
+    fn path_lock(&self, key: &Key) -> Arc<Permits> {
+        let mut path_locks = lock(&self.path_locks);
+        path_locks.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if path_locks.len() == path_locks.capacity() {
+                path_locks.retain(|_, path_lock| path_lock.strong_count() > 0);
+                // With as much room again, the next clearing is paid for when it comes.
+                let in_use = path_locks.len();
+                path_locks.reserve(in_use);
+            }
+            let path_lock = Arc::default();
+            path_locks.insert(Arc::clone(key), Arc::downgrade(&path_lock));
+            path_lock
+        })
     }
 
     /// Has a task sweep the cache for as long as that holds files open.
@@ -313,5 +325,61 @@ mod tests {
         assert!(makes_copy(&loader, "/large.txt").await);
         let _rest = cache.reserve(b"/other", &claim, size - LARGE / 10).unwrap();
         assert!(cache.get(b"/large.txt", Instant::now()).unwrap().has_copies());
+    }
+
+    /// Starts `work` on a new thread, which then blocks until the result is dropped.
+    fn start_and_block(work: impl Future + Send + 'static) -> impl Sized {
+        let (blocks, has_blocked) = std::sync::mpsc::channel();
+        let (resume, resumed) = std::sync::mpsc::channel::<()>();
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+            runtime.unwrap().block_on(async {
+                let mut work = Box::pin(work);
+                assert!(work.as_mut().now_or_never().is_none());
+                blocks.send(()).unwrap();
+                _ = resumed.recv();
+            });
+        });
+        has_blocked.recv().unwrap();
+        resume
+    }
+
+    #[tokio::test]
+    async fn a_blocked_thread_that_was_to_look_a_path_up_leaves_that_to_others() {
+        let loader = loader();
+        let mut busy = Vec::new();
+        for lookups in loader.lookups.iter() {
+            busy.push(lookups.all.permit_by(Instant::now(), true).await.unwrap());
+        }
+        let other = Arc::clone(&loader);
+        let _blocked = start_and_block(async move { find(&other, "/small.txt").await });
+        drop(busy);
+        assert!(matches!(find(&loader, "/small.txt").await, Found::File(_)));
+    }
+
+    #[tokio::test]
+    async fn a_blocked_thread_that_was_to_compress_a_file_leaves_that_to_others() {
+        let loader = loader();
+        let (entry, copy) = gzip_copy(&loader, "/small.txt").await;
+        let busy = loader.small_compressions.permit_by(Instant::now(), true).await.unwrap();
+        let other = Arc::clone(&loader);
+        let _blocked = start_and_block(async move {
+            other.make_copy(&b"/small.txt"[..].into(), &entry, &copy).await;
+        });
+        drop(busy);
+        let made = async { while !makes_copy(&loader, "/small.txt").await {} };
+        timeout(Duration::from_secs(20), made).await.expect("it waits");
+    }
+
+    #[tokio::test]
+    async fn a_blocked_thread_keeps_no_turn_for_a_long_listing() {
+        let loader = loader();
+        let key = || Key::from(&b"/many/"[..]);
+        let busy = loader.long_listings.permit().await;
+        let other = Arc::clone(&loader);
+        let _blocked = start_and_block(async move { other.list(key(), "").await });
+        drop(busy);
+        let page = timeout(Duration::from_secs(20), loader.list(key(), "")).await;
+        assert!(page.expect("it waits").unwrap().is_some());
     }
 }

@@ -2,41 +2,34 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
+
+use crate::permits::{Permit, Permits};
 
 /// Lets only so much of one kind of work run at once.
 #[derive(Clone)]
 pub(super) struct Queue {
-    permits: Arc<Semaphore>,
-    limit: u16,
+    permits: Arc<Permits>,
 }
 
 impl Queue {
     pub(super) fn new(limit: usize) -> Self {
-        let limit = u16::try_from(limit).unwrap_or(u16::MAX).max(1);
-        Self { permits: Semaphore::new(limit.into()).into(), limit }
+        Self { permits: Permits::new(limit).into() }
     }
 
-    pub(super) async fn permit(&self) -> OwnedSemaphorePermit {
-        Arc::clone(&self.permits).acquire_owned().await.expect("the semaphore is never closed")
+    pub(super) async fn permit(&self) -> Permit {
+        Permit::acquire(Arc::clone(&self.permits), 1).await
     }
 
     /// A permit, or `None` if there is none by `deadline`. With `alone` it takes all of them, so
     /// that no other work runs meanwhile.
-    pub(super) async fn permit_by(
-        &self,
-        deadline: Instant,
-        alone: bool,
-    ) -> Option<OwnedSemaphorePermit> {
-        let permits = Arc::clone(&self.permits);
-        let count = if alone { self.limit } else { 1 };
-        match Arc::clone(&permits).try_acquire_many_owned(count.into()) {
-            Ok(permit) => Some(permit),
-            Err(_) if Instant::now() >= deadline => None,
-            Err(_) => {
-                timeout_at(deadline, permits.acquire_many_owned(count.into())).await.ok()?.ok()
+    pub(super) async fn permit_by(&self, deadline: Instant, alone: bool) -> Option<Permit> {
+        let count = if alone { self.permits.max() } else { 1 };
+        match Permit::try_acquire(&self.permits, count) {
+            None if Instant::now() < deadline => {
+                timeout_at(deadline, Permit::acquire(Arc::clone(&self.permits), count)).await.ok()
             }
+            permit => permit,
         }
     }
 }

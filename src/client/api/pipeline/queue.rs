@@ -6,11 +6,11 @@ use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 
 use http::Method;
-use tokio::sync::Semaphore;
 
 use crate::Trace;
 use crate::client::{Error, Phase};
 use crate::message::{Request, Response};
+use crate::permits::{Permit, Permits};
 use crate::sync::lock;
 use crate::wire::Framing;
 
@@ -19,7 +19,7 @@ const KEPT: usize = 64 * 1024;
 
 pub(super) struct Queue {
     /// One for each entry that is free or not yet made.
-    permits: Semaphore,
+    permits: Permits,
     state: Mutex<State>,
 }
 
@@ -62,12 +62,11 @@ pub(super) struct Waiting {
 /// The callers' side.
 impl Queue {
     pub(super) fn new(max_pending: usize) -> Self {
-        let permits = Semaphore::new(max_pending.clamp(1, Semaphore::MAX_PERMITS));
-        Self { permits, state: Mutex::default() }
+        Self { permits: Permits::new(max_pending), state: Mutex::default() }
     }
 
     pub(super) fn room(&self) -> usize {
-        self.permits.available_permits()
+        self.permits.free()
     }
 
     pub(super) fn pending(&self) -> usize {
@@ -85,9 +84,7 @@ impl Queue {
         adds_trace: bool,
         spawn_driver: impl FnOnce(),
     ) -> QueuedCall<'_> {
-        if let Ok(permit) = self.permits.acquire().await {
-            permit.forget();
-        }
+        mem::forget(Permit::acquire(&self.permits, 1).await);
         let mut state = lock(&self.state);
         let index = state.free.pop().unwrap_or(state.entries.len());
         if index == state.entries.len() {
@@ -125,7 +122,7 @@ impl Queue {
         entry.response.release_over(KEPT);
         state.free.push(index);
         drop(state);
-        self.permits.add_permits(1);
+        self.permits.release(1);
     }
 }
 
