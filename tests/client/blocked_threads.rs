@@ -12,8 +12,8 @@ use tokio::net::TcpStream;
 use tokio::runtime::Builder;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use zerohttp::client::ClientBuilder;
-use zerohttp::{Client, Server};
+use zerohttp::client::{ClientBuilder, HostClient, PipelineClient};
+use zerohttp::{Client, Method, Response, Server};
 
 use crate::support::*;
 
@@ -22,16 +22,26 @@ use crate::support::*;
 fn call_and_block(client: &Client, url: &str) -> impl AsyncFnOnce() -> usize + use<> {
     let client = client.clone();
     let url = url.to_owned();
+    start_and_block(async move {
+        let calls = join_all((0..10).map(|_| client.get(&url).into_future()));
+        calls.await.iter().flatten().count()
+    })
+}
+
+fn start_and_block<F>(calls: F) -> impl AsyncFnOnce() -> usize
+where
+    F: Future<Output = usize> + Send + 'static,
+{
     let (blocks, has_blocked) = mpsc::channel();
     let (resume, resumed) = mpsc::channel();
     let (done, outcome) = tokio::sync::oneshot::channel();
     thread::spawn(move || {
         Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let mut calls = join_all((0..10).map(|_| client.get(&url).into_future()));
+            let mut calls = calls.boxed();
             assert!(tokio::time::timeout(Duration::from_millis(50), &mut calls).await.is_err());
             blocks.send(()).unwrap();
             if resumed.recv().is_ok() {
-                _ = done.send(calls.await.iter().flatten().count());
+                _ = done.send(calls.await);
             }
         });
     });
@@ -101,6 +111,24 @@ async fn they_do_not_keep_the_front_of_the_queue_for_streams() {
     let calls = join_all((0..5).map(|_| client.get(&url).into_future())).await;
     assert_eq!(calls.iter().flatten().count(), 5);
     assert_eq!(resume().await, 10);
+}
+
+#[tokio::test]
+async fn they_keep_no_room_in_a_pipeline() {
+    let server = Server::new(echo).workers(1).start("127.0.0.1:0").unwrap();
+    let host = HostClient::new(server.local_addr().to_string().as_str()).unwrap();
+    let client = PipelineClient::builder(host).max_pending(1).build().with_timeout(secs(20));
+    let call = move || {
+        let client = client.clone();
+        async move {
+            let sent = client.send(&request(Method::GET, "/"), &mut Response::new()).await;
+            usize::from(sent.is_ok())
+        }
+    };
+    let mut first = call().boxed();
+    assert!((&mut first).now_or_never().is_none());
+    let resume = start_and_block(call());
+    assert_eq!((first.await, call().await, resume().await), (1, 1, 1));
 }
 
 #[tokio::test]
