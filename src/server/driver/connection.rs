@@ -216,7 +216,7 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn busy(pools: &Pools, stream: &mut Stream, peer: &mut Peer, input: &[u8]) -> Self {
         #[cfg(feature = "http2")]
         if peer.http2_session().is_some() {
@@ -232,15 +232,15 @@ impl Connection {
     /// Shows `take` what the socket is to get of a connection whose status is [`Status::Unwritten`]. It is
     /// idle then, and goes to the vacant `stream` and `peer`.
     #[cfg(unix)]
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_output(
-        self,
+        &mut self,
         pools: &Pools,
         stream: &mut Stream,
         peer: &mut Peer,
         take: impl FnOnce(&[u8]),
     ) {
-        match self {
+        match replace(self, Self::Closed) {
             Self::Busy(context) => {
                 {
                     let mut state = context.state().borrow_mut();

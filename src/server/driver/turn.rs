@@ -47,6 +47,13 @@ struct Busy {
     waker: Option<Box<KeyWaker>>,
 }
 
+/// Where a connection is that is to be polled.
+enum Polled<'a> {
+    /// Among the busy ones.
+    At(usize),
+    Loose(&'a mut Busy),
+}
+
 impl Local {
     pub(super) fn new(pools: Rc<Pools>, ring: Ring, balancer: Option<Balancer>) -> Self {
         let wake_queue = WakeQueue::with_capacity(KEPT_CAPACITY);
@@ -257,25 +264,11 @@ impl Turn<'_> {
         let ends = is_batched.then(|| self.worker.clock().one_turn_from_now());
         self.local.has_worked |= !self.state.batch.is_empty();
         while let Some((member, key, stage)) = self.state.batch.next() {
-            let PollerState { table, batch, .. } = &mut *self.state;
-            let output_room = if is_batched { batch.output_room() } else { 0 };
-            if let Some(index) = table.busy_index(key) {
-                #[cfg(feature = "websocket")]
-                if let input @ [_, ..] = batch.input(member)
-                    && let Some(socket) = self.local.busy[index].connection.websocket()
-                {
-                    socket.endpoint().preload(input);
-                }
-                self.run_member(member, key, index, output_room);
-            } else if stage == Stage::Ended {
-                self.close_ended(key);
-                continue;
-            } else {
-                let (stream, peer) = table.check_out(key, self.local.busy.vacant_key());
-                let connection =
-                    Connection::receive(&self.local.pools, stream, peer, batch.input(member));
-                let index = self.local.busy.insert(Busy { connection, waker: None });
-                self.run_member(member, key, index, output_room);
+            let output_room = if is_batched { self.state.batch.output_room() } else { 0 };
+            match self.state.table.busy_index(key) {
+                Some(index) => self.run_busy(member, key, index, output_room),
+                None if stage == Stage::Ended => self.close_ended(key),
+                None => self.run_idle(member, key, output_room),
             }
             if ends.is_some_and(|ends| self.worker.clock().refresh() >= ends) {
                 break;
@@ -284,21 +277,51 @@ impl Turn<'_> {
         self.write_batch();
     }
 
-    #[inline(always)]
-    fn run_member(&mut self, member: usize, key: usize, index: usize, output_room: usize) {
-        match self.poll(key, index, output_room) {
+    /// Most are idle again after one poll, so they join the busy ones only if they are not. That spares two
+    /// copies, and 1% in the `keepalive` race.
+    #[inline]
+    fn run_idle(&mut self, member: usize, key: usize, output_room: usize) {
+        let PollerState { table, batch, .. } = &mut *self.state;
+        let Local { pools, busy, .. } = &*self.local;
+        let index = busy.vacant_key();
+        let (stream, peer) = table.check_out(key, index);
+        let connection = Connection::receive(pools, stream, peer, batch.input(member));
+        let mut busy = Busy { connection, waker: None };
+        match self.poll(key, Polled::Loose(&mut busy), output_room) {
+            Poll::Ready(Status::Unwritten) => self.take_output(member, key, &mut busy.connection),
+            status => {
+                self.local.busy.insert(busy);
+                self.settle(key, index, status);
+            }
+        }
+    }
+
+    fn run_busy(&mut self, member: usize, key: usize, index: usize, output_room: usize) {
+        #[cfg(feature = "websocket")]
+        if let input @ [_, ..] = self.state.batch.input(member)
+            && let Some(socket) = self.local.busy[index].connection.websocket()
+        {
+            socket.endpoint().preload(input);
+        }
+        match self.poll(key, Polled::At(index), output_room) {
             Poll::Ready(Status::Unwritten) => {
-                let PollerState { table, batch, .. } = &mut *self.state;
-                let connection = self.local.busy.remove(index).connection;
-                table.check_in(key, self.worker, |stream, peer| {
-                    let take = |output: &[u8]| batch.set_output(member, output);
-                    connection.take_output(&self.local.pools, stream, peer, take);
-                    // It may have joined the batch while it was busy, and its stream was out of sight.
-                    batch.set_counted(member, stream.is_bare_socket());
-                });
+                let mut busy = self.local.busy.remove(index);
+                self.take_output(member, key, &mut busy.connection);
             }
             status => self.settle(key, index, status),
         }
+    }
+
+    /// Gives a member's output to the batch, and its `connection` back to the table.
+    #[inline(always)]
+    fn take_output(&mut self, member: usize, key: usize, connection: &mut Connection) {
+        let PollerState { table, batch, .. } = &mut *self.state;
+        table.check_in(key, self.worker, |stream, peer| {
+            let take = |output: &[u8]| batch.set_output(member, output);
+            connection.take_output(&self.local.pools, stream, peer, take);
+            // It may have joined the batch while it was busy, and its stream was out of sight.
+            batch.set_counted(member, stream.is_bare_socket());
+        });
     }
 
     fn write_batch(&mut self) {
@@ -370,14 +393,17 @@ impl Turn<'_> {
 
     fn serve(&mut self, key: usize) {
         let index = self.check_out(key);
-        let status = self.poll(key, index, 0);
+        let status = self.poll(key, Polled::At(index), 0);
         self.settle(key, index, status);
     }
 
     #[inline]
-    fn poll(&mut self, key: usize, index: usize, output_room: usize) -> Poll<Status> {
+    fn poll(&mut self, key: usize, polled: Polled<'_>, output_room: usize) -> Poll<Status> {
         let Local { pools, balancer, wake_queue, busy, .. } = &mut *self.local;
-        let Busy { connection, waker } = &mut busy[index];
+        let Busy { connection, waker } = match polled {
+            Polled::At(index) => &mut busy[index],
+            Polled::Loose(busy) => busy,
+        };
         let clock = self.worker.clock();
         let began = clock.now();
         let measuring = balancer.as_mut().filter(|it| it.is_measuring());
