@@ -81,7 +81,7 @@ pub mod handlers;
 #[doc(hidden)]
 pub mod internals;
 mod message;
-#[cfg(any(feature = "client", feature = "files"))]
+#[cfg(any(feature = "client", feature = "server"))]
 #[cfg_attr(not(all(feature = "client", feature = "files")), allow(dead_code))]
 mod permits;
 #[cfg(feature = "server")]

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use socket2::Socket;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::config::Config;
@@ -17,6 +17,7 @@ use super::shutdown::Shutdown;
 use super::stats::{Counters, Stats};
 use crate::blocking::Pool;
 use crate::budget::Budget;
+use crate::permits::Permits;
 use crate::sync::{cores, lock};
 use crate::transport::deadline_after;
 
@@ -26,7 +27,7 @@ pub(crate) struct ServerShared {
     workers: Box<[Arc<WorkerShared>]>,
     budget: Arc<Budget>,
     /// One permit for each request that may be under way, if there is a cap.
-    places: Option<Arc<Semaphore>>,
+    places: Option<Arc<Permits>>,
     blocking_pool: Arc<Pool>,
     /// The listening sockets, kept for a successor. `None` once a shutdown has begun.
     listeners: Mutex<Option<Vec<Socket>>>,
@@ -40,8 +41,7 @@ impl ServerShared {
         let worker = |_| Arc::new(WorkerShared { caps: Arc::clone(&caps), ..Default::default() });
         let workers = (0..workers).map(worker).collect();
         let budget = Budget::new(config.memory_budget);
-        let cap = config.max_concurrent_requests.filter(|&cap| cap <= Semaphore::MAX_PERMITS);
-        let places = cap.map(|cap| Arc::new(Semaphore::new(cap)));
+        let places = config.max_concurrent_requests.map(|cap| Arc::new(Permits::new(cap)));
         // The cores are counted here, since a worker that is pinned would find only its own.
         let blocking_pool = Pool::new(config.max_blocking_jobs.unwrap_or_else(cores));
         Arc::new(Self {
@@ -69,7 +69,7 @@ impl ServerShared {
     }
 
     #[inline(always)]
-    pub(crate) fn places(&self) -> Option<&Arc<Semaphore>> {
+    pub(crate) fn places(&self) -> Option<&Arc<Permits>> {
         self.places.as_ref()
     }
 

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::clock::Clock;
@@ -30,7 +29,6 @@ pub(crate) struct Worker {
     next_connection_id: Cell<u64>,
     connection_values: ConnectionValues,
     flood_limits: FloodLimits,
-    queue_gate: Semaphore,
     kept_buffers: KeptBuffers,
     late_edit_warning: WarningLimit,
     #[cfg(feature = "http2")]
@@ -63,7 +61,6 @@ impl Worker {
             next_connection_id: Cell::new(index as u64 + 1),
             connection_values: ConnectionValues::default(),
             flood_limits: FloodLimits::default(),
-            queue_gate: Semaphore::new(1),
             late_edit_warning: WarningLimit::default(),
             #[cfg(feature = "http2")]
             abandoned: AbandonedRequests::default(),
@@ -117,11 +114,6 @@ impl Worker {
 
     pub(crate) fn clock(&self) -> &Clock {
         &self.clock
-    }
-
-    /// Held by its one request that waits among the other workers' under the cap on requests.
-    pub(crate) fn queue_gate(&self) -> &Semaphore {
-        &self.queue_gate
     }
 
     pub(crate) fn flood_limits(&self) -> &FloodLimits {

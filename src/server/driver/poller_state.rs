@@ -37,8 +37,12 @@ impl PollerState {
         let poll = mio::Poll::new()?;
         let registry = Arc::new(poll.registry().try_clone()?);
         for (index, acceptor) in acceptors.iter().enumerate() {
-            let socket = &mut SourceFd(&acceptor.socket().as_raw_fd());
-            registry.register(socket, Token(usize::MAX - index), Interest::READABLE)?;
+            let socket = acceptor.socket().as_raw_fd();
+            registry.register(
+                &mut SourceFd(&socket),
+                Token(usize::MAX - index),
+                Interest::READABLE,
+            )?;
         }
         let table = ConnectionTable::new(Arc::clone(&registry), now);
         let events = Events::with_capacity(EVENTS);

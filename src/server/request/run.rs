@@ -4,12 +4,12 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use http::StatusCode;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::ctx::RequestCtx;
 use super::finish::{self, Ending};
 use super::handler::Handler;
+use crate::permits::{Permit, Permits};
 use crate::server::core::error::Error;
 use crate::server::core::panics::catch_async;
 use crate::transport::{deadline_after, timeout_at};
@@ -75,26 +75,14 @@ async fn end(ctx: &mut RequestCtx, ending: Ending) {
     ctx.clear_fully();
 }
 
-/// Waits for one of the `places` under the cap on requests, in order of arrival on its worker. Nothing of the body is read meanwhile.
-async fn admit(
-    ctx: &mut RequestCtx,
-    places: Arc<Semaphore>,
-) -> Result<OwnedSemaphorePermit, Error> {
+/// Waits for one of the `places` under the cap on requests, in order of arrival. Nothing of the body is read meanwhile.
+async fn admit(ctx: &mut RequestCtx, places: Arc<Permits>) -> Result<Permit, Error> {
     let timeout = ctx.worker().config().queue_timeout;
-    // A freed place goes to the first in the queue, even if its worker is blocked. So only one request of each
-    // worker stands there, and the others wait behind it.
-    let gate = ctx.worker().queue_gate();
-    let is_first = gate.available_permits() > 0;
-    let place = match is_first.then(|| Arc::clone(&places).try_acquire_owned()) {
-        Some(Ok(place)) => Some(place),
-        _ if timeout.is_zero() => None,
-        _ => {
-            let wait = async {
-                let _first = gate.acquire().await;
-                places.acquire_owned().await
-            };
-            timeout_at(deadline_after(Instant::now(), timeout), wait).await.and_then(Result::ok)
+    let place = match Permit::try_acquire(&places, 1) {
+        None if !timeout.is_zero() => {
+            timeout_at(deadline_after(Instant::now(), timeout), Permit::acquire(places, 1)).await
         }
+        place => place,
     };
     place.ok_or_else(|| {
         let (state, _, response) = ctx.split();
