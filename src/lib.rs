@@ -82,7 +82,6 @@ pub mod handlers;
 pub mod internals;
 mod message;
 #[cfg(any(feature = "client", feature = "server"))]
-#[cfg_attr(not(all(feature = "client", feature = "files")), allow(dead_code))]
 mod permits;
 #[cfg(feature = "server")]
 mod prefetch;

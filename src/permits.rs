@@ -66,7 +66,6 @@ pub(crate) struct Usage {
 
 impl<C> Permits<C> {
     pub(crate) fn new(max: usize) -> Self {
-        let max = max.max(1);
         let state = State {
             open: 0,
             max,

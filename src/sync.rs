@@ -2,6 +2,7 @@
 //! of wakers.
 
 use std::fmt;
+#[cfg(unix)]
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
@@ -22,11 +23,13 @@ pub(crate) fn cores() -> usize {
 }
 
 /// A guard that can let go of its lock for a while.
+#[cfg(unix)]
 pub(crate) struct Unlockable<'a, T> {
     mutex: &'a Mutex<T>,
     guard: Option<MutexGuard<'a, T>>,
 }
 
+#[cfg(unix)]
 impl<'a, T> Unlockable<'a, T> {
     pub(crate) fn lock(mutex: &'a Mutex<T>) -> Self {
         Self { mutex, guard: Some(lock(mutex)) }
@@ -42,6 +45,7 @@ impl<'a, T> Unlockable<'a, T> {
     }
 }
 
+#[cfg(unix)]
 impl<T> Deref for Unlockable<'_, T> {
     type Target = T;
 
@@ -50,6 +54,7 @@ impl<T> Deref for Unlockable<'_, T> {
     }
 }
 
+#[cfg(unix)]
 impl<T> DerefMut for Unlockable<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         self.guard.as_mut().expect("it is locked outside `unlocked`")

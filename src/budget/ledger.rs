@@ -84,6 +84,7 @@ struct Waiter {
     /// How much has to be free for it.
     room: u64,
     waker: Waker,
+    #[cfg_attr(not(unix), allow(dead_code))]
     thread: ThreadId,
 }
 

@@ -15,6 +15,7 @@
 //! ```
 
 mod builder;
+#[cfg_attr(not(unix), allow(dead_code, reason = "only a poller moves connections"))]
 mod core;
 mod driver;
 mod handle;

@@ -353,7 +353,7 @@ pub(super) struct DialShare(Permits);
 impl DialPermits {
     pub(super) fn new(max: usize) -> Self {
         let reserved = max / RESERVED_PART;
-        let common = Permits::new(max - reserved);
+        let common = Permits::new((max - reserved).max(1));
         Self { common, reserved: (reserved > 0).then(|| Permits::new(reserved)) }
     }
 

@@ -47,7 +47,7 @@ impl Origin {
         settings: PoolSettings,
         proxy: Result<Option<Arc<Hop>>, Error>,
     ) -> Self {
-        let permits = Permits::new(settings.max_connections);
+        let permits = Permits::new(settings.max_connections.max(1));
         #[cfg(feature = "http2")]
         let multiplexed = Multiplexed::default();
         #[cfg(feature = "http2")]

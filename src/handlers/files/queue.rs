@@ -14,7 +14,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) fn new(limit: usize) -> Self {
-        Self { permits: Permits::new(limit).into() }
+        Self { permits: Permits::new(limit.max(1)).into() }
     }
 
     pub(super) async fn permit(&self) -> Permit {

@@ -181,6 +181,7 @@ pub(crate) fn sending(_: &Socket) -> Option<Sending> {
 }
 
 /// How many connections wait on a TCP `listener`, if that can be known.
+#[cfg(unix)]
 pub(crate) fn accept_queue_len(listener: &Socket) -> Option<usize> {
     // For a listener Linux puts it in this field (`tcp_get_info`).
     #[cfg(all(target_os = "linux", any(target_env = "gnu", target_env = "musl")))]

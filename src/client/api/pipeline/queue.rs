@@ -62,7 +62,7 @@ pub(super) struct Waiting {
 /// The callers' side.
 impl Queue {
     pub(super) fn new(max_pending: usize) -> Self {
-        Self { permits: Permits::new(max_pending), state: Mutex::default() }
+        Self { permits: Permits::new(max_pending.max(1)), state: Mutex::default() }
     }
 
     pub(super) fn room(&self) -> usize {
