@@ -22,6 +22,7 @@ mod handle;
 pub(crate) mod local;
 mod protocol;
 mod request;
+mod semaphore;
 mod timeout;
 #[cfg(feature = "tls")]
 mod tls;
@@ -48,6 +49,7 @@ pub use self::request::{
     BodyReader, BodySource, BodyWriter, ClientLeft, Detached, MAX_FILTERED_AT_ONCE, MemoryBudget,
     RequestCtx, ResponseFilter, Sink,
 };
+pub use self::semaphore::{Semaphore, SemaphorePermit};
 pub use self::timeout::timeout;
 #[cfg(feature = "tls")]
 pub use self::tls::{HandOff, Tls, TlsBuilder};

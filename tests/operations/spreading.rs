@@ -87,6 +87,7 @@ async fn a_lone_connection_stays_and_so_do_pinned_ones() {
 #[cfg(feature = "http2")]
 mod http2 {
     use std::cell::RefCell;
+    use std::collections::HashSet;
 
     use futures_util::future::join_all;
     use zerohttp::Client;
@@ -111,17 +112,22 @@ mod http2 {
                 server =
                     server.tls(Tls::from_pem(certificate.pem(), certificate.key_pem()).unwrap());
             }
-            let server = start_workers(4, server);
+            let server = start_workers(8, server);
             let url = format!("{scheme}://{}/", server.local_addr());
-            let mut clients = Vec::new();
-            let mut workers = Vec::new();
-            for _ in 0..4 {
-                let client = Client::builder().http2_prior_knowledge(Default::default());
-                clients.push(client.add_roots_pem(certificate.pem()).unwrap().build());
-                workers.push(ask(clients.last().unwrap(), &url).await);
-            }
-            workers.sort();
-            assert_eq!(workers, [0, 1, 2, 3].map(|index| format!("zerohttp-{index}")));
+            let are_even = async || {
+                eventually(|| server.stats().connections_open == 0).await;
+                let mut clients = Vec::new();
+                let mut workers = HashSet::new();
+                for _ in 0..8 {
+                    let client = Client::builder().http2_prior_knowledge(Default::default());
+                    clients.push(client.add_roots_pem(certificate.pem()).unwrap().build());
+                    workers.insert(ask(clients.last().unwrap(), &url).await);
+                }
+                workers.len() == 8
+            };
+            // The kernel alone would manage that once in 400 tries. On a loaded machine one may look busy
+            // enough to be moved again.
+            assert!(are_even().await || are_even().await || are_even().await || are_even().await);
         }
     }
 

@@ -154,14 +154,15 @@ async fn what_a_batch_has_read_or_answered_goes_on_without_its_worker() {
         let body = |index: usize| index.to_string().repeat(index * 3000);
         for (index, client) in clients.iter_mut().enumerate() {
             let request = if index == 4 { get("/block") } else { upload(&body(index)) };
-            client.send(request + GET).await;
+            // One before the blocker might be between two pipelined requests when that blocks.
+            client.send(request + if index >= 4 { GET } else { "" }).await;
         }
         gates.release("/block-own");
         gates.until_blocked("/block").await;
 
         for (index, client) in clients.iter_mut().enumerate().filter(|(index, _)| *index != 4) {
             assert_eq!(answer(client).await, format!("2 {}", body(index)));
-            assert_eq!(answer(client).await, "3 ");
+            assert_eq!(ask(client, if index < 4 { GET } else { "" }).await, "3 ");
             assert_eq!(ask(client, GET).await, "4 ");
         }
         gates.release("/block");

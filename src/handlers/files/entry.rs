@@ -10,7 +10,7 @@ use super::content::Content;
 use super::media::Media;
 use crate::RequestCtx;
 use crate::coding::Coding;
-use crate::permits::Permits;
+use crate::server::Semaphore;
 use crate::text::HttpDate;
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ pub(super) enum Origin {
 pub(super) struct LazyCopy {
     pub(super) coding: Coding,
     /// Held by whoever is making it.
-    pub(super) lock: Arc<Permits>,
+    pub(super) lock: Arc<Semaphore>,
     /// `None` if it turned out no smaller.
     pub(super) made: OnceLock<Option<Content>>,
 }
@@ -182,7 +182,7 @@ impl Origin {
 
 impl LazyCopy {
     pub(super) fn new(coding: Coding) -> Arc<Self> {
-        Arc::new(Self { coding, lock: Arc::default(), made: OnceLock::new() })
+        Arc::new(Self { coding, lock: Semaphore::new(1).into(), made: OnceLock::new() })
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -17,8 +18,7 @@ use super::listing::PagesInUse;
 use super::queue::Queue;
 use super::site::{Cost, Found, Site, is_missing};
 use crate::handlers::util::lock;
-use crate::permits::{Permits, Place};
-use crate::server::{Sharded, run_blocking};
+use crate::server::{Semaphore, Sharded, run_blocking};
 
 /// The largest file that is compressed in the queue for small ones.
 const SMALL_FILE: u64 = 256 * 1024;
@@ -30,7 +30,7 @@ pub(super) struct Loader {
     pub(super) site: Site,
     pub(super) cache: Cache,
     /// Whoever holds a path's lock is the only one to look it up.
-    path_locks: Mutex<HashMap<Key, Weak<Permits>>>,
+    path_locks: Mutex<HashMap<Key, Weak<Semaphore>>>,
     /// For each worker, since each has a blocking pool of its own.
     lookups: Sharded<Lookups>,
     small_compressions: Queue,
@@ -76,23 +76,25 @@ impl Loader {
         if let Some(entry) = self.cache.get(key, now).filter(is_good) {
             return Ok(Found::File(entry));
         }
-        let mut place = Place::new(self.path_lock(key), 1);
+        let path_lock = self.path_lock(key);
         let (known, held) = loop {
-            place.reach_front().await;
-            let known = self.cache.get(key, now);
-            if let Some(entry) = known.clone().filter(is_good) {
-                return Ok(Found::File(entry));
-            }
-            let lookups = self.lookups.local();
-            let permits = place.hold(async {
+            let turn = path_lock.acquire_then(async {
+                let known = self.cache.get(key, now);
+                if let Some(entry) = known.clone().filter(is_good) {
+                    return ControlFlow::Break(entry);
+                }
+                let lookups = self.lookups.local();
                 let first =
                     if known.is_none() { Some(lookups.unknown.permit().await) } else { None };
-                (first, lookups.all.permit().await)
+                ControlFlow::Continue((known, (first, lookups.all.permit().await)))
             });
-            let permits = permits.await;
-            // If this worker was blocked meanwhile, another has had the lock.
-            if let Some(guard) = place.take() {
-                break (known, (guard, permits));
+            match turn.await {
+                Some((_, ControlFlow::Break(entry))) => return Ok(Found::File(entry)),
+                Some((guard, ControlFlow::Continue((known, permits)))) => {
+                    break (known, (guard, permits));
+                }
+                // This worker was blocked meanwhile, and another has had the lock.
+                None => {}
             }
         };
         let this = Arc::clone(self);
@@ -129,27 +131,25 @@ impl Loader {
         copy: &Arc<LazyCopy>,
     ) {
         let (Some(level), now) = (self.site.compress, Instant::now()) else { return };
-        let mut place = Place::new(Arc::clone(&copy.lock), 1);
-        place.reach_front().await;
-        // A copy that no cached entry has would be made again for every request.
-        let has_copy = |cached: Arc<Entry>| cached.copies().any(|it| Arc::ptr_eq(it, copy));
-        if copy.made.get().is_some() || !self.cache.get(key, now).is_some_and(has_copy) {
-            return;
-        }
+        let turn = copy.lock.acquire_then(async {
+            // A copy that no cached entry has would be made again for every request.
+            let has_copy = |cached: Arc<Entry>| cached.copies().any(|it| Arc::ptr_eq(it, copy));
+            if copy.made.get().is_some() || !self.cache.get(key, now).is_some_and(has_copy) {
+                return None;
+            }
 
-        let Cost { memory, runs_alone } = self.site.cost(entry, copy.coding, level);
-        let claim = self.cache.claim(key, Need::Copy, now);
-        if !self.cache.may_reserve(&claim, memory) {
-            return;
-        }
-        let queue = match entry.plain.len() {
-            ..=SMALL_FILE => &self.small_compressions,
-            _ => &self.large_compressions,
-        };
-        let Some(permit) = place.hold(queue.permit_by(now + MAX_WAIT, runs_alone)).await else {
-            return;
-        };
-        let Some(guard) = place.take() else { return };
+            let Cost { memory, runs_alone } = self.site.cost(entry, copy.coding, level);
+            let claim = self.cache.claim(key, Need::Copy, now);
+            if !self.cache.may_reserve(&claim, memory) {
+                return None;
+            }
+            let queue = match entry.plain.len() {
+                ..=SMALL_FILE => &self.small_compressions,
+                _ => &self.large_compressions,
+            };
+            Some((queue.permit_by(now + MAX_WAIT, runs_alone).await?, claim, memory))
+        });
+        let Some((guard, Some((permit, claim, memory)))) = turn.await else { return };
         let this = Arc::clone(self);
         let entry = Arc::clone(entry);
         let copy = Arc::clone(copy);
@@ -174,7 +174,7 @@ impl Loader {
         page.await?
     }
 
-    fn path_lock(&self, key: &Key) -> Arc<Permits> {
+    fn path_lock(&self, key: &Key) -> Arc<Semaphore> {
         let mut path_locks = lock(&self.path_locks);
         path_locks.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             if path_locks.len() == path_locks.capacity() {
@@ -183,7 +183,7 @@ impl Loader {
                 let in_use = path_locks.len();
                 path_locks.reserve(in_use);
             }
-            let path_lock = Arc::default();
+            let path_lock = Arc::new(Semaphore::new(1));
             path_locks.insert(Arc::clone(key), Arc::downgrade(&path_lock));
             path_lock
         })

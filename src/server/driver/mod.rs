@@ -14,6 +14,8 @@ mod accept_without_poller;
 mod balancer;
 #[cfg(unix)]
 mod batch;
+#[cfg(unix)]
+mod batching;
 mod connection;
 pub(super) mod context;
 #[cfg(unix)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::batching;
 use super::connection::Connection;
 use super::handshake::Admission;
 use super::remote::{Carried, Remotes, Transfer};
@@ -28,9 +29,9 @@ pub(super) fn serve_arrivals(turn: &mut Turn<'_>, remotes: &Remotes, index: usiz
     {
         adopt(turn, transfer);
         if turn.state.batch.has_input() {
-            turn.run_batch()
+            batching::run_batch(turn)
         } else {
-            turn.serve_batch()
+            batching::serve_batch(turn)
         }
         if turn.worker.clock().turn_is_over() {
             break;
@@ -61,6 +62,10 @@ pub(super) fn adopt(turn: &mut Turn<'_>, transfer: Transfer) {
     let registration = table.registration(table.next_key());
     let has_failed = stream.polled_mut().is_none_or(|socket| {
         socket.rebind(registration);
+        // Registering will tell of more. Until then it can be idle again as soon as it has been answered.
+        if matches!(carried, Carried::Input(_)) {
+            socket.assume_empty();
+        }
         socket.has_failed()
     });
     let wait = if peer.has_requests() { Wait::NextRequest } else { Wait::FirstRequest };

@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use super::accept::Acceptor;
 use super::balancer::Balancer;
 use super::batch::MAX_LEN;
+use super::batching;
 use super::handshake::{Admission, Handshake};
 use super::moving::{self, Holds};
 use super::poller_state::PollerState;
@@ -165,7 +166,7 @@ impl Schedule {
         turn.collect();
         turn.state.table.collect_overdue(now, |wait, since| worker.idle_deadline(wait, since));
         if !turn.state.batch.is_empty() {
-            turn.run_batch();
+            batching::run_batch(turn);
         }
         if turn.local.balancer.as_mut().is_some_and(|it| it.review(worker.server(), now)) {
             self.holds.send_chosen(turn, now);
@@ -178,7 +179,7 @@ impl Schedule {
             worker.shared().heartbeat().count_turn();
             clock.start_turn();
         }
-        turn.serve_ready();
+        batching::serve_ready(turn);
         turn.state.table.flush(&mut turn.local.ring);
 
         self.is_behind = first_half_overran || clock.turn_is_over();
@@ -239,7 +240,7 @@ impl Schedule {
                     turn.admit(admission, socket, addr, read_now);
                 }
                 if read_now {
-                    turn.serve_batch();
+                    batching::serve_batch(turn);
                 }
                 if turn.worker.clock().turn_is_over() {
                     break;

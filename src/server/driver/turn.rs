@@ -1,5 +1,5 @@
-//! What a worker does with its connections in a turn: taking them from the table, polling them in
-//! batches, and putting them back.
+//! What a worker does with its connections in a turn: taking each from the table, polling it, and putting it
+//! back.
 
 use std::mem::{replace, take};
 use std::net::SocketAddr;
@@ -11,7 +11,6 @@ use socket2::Socket;
 
 use super::accept::remote_addr;
 use super::balancer::Balancer;
-use super::batch::{Sockets, Stage};
 use super::connection::{Connection, Status};
 use super::handshake::Admission;
 use super::poller_state::PollerState;
@@ -19,8 +18,6 @@ use super::pools::Pools;
 use super::remote::Transfer;
 use super::table;
 use super::wake_queue::{KEPT_CAPACITY, KeyWaker, WakeQueue};
-#[cfg(feature = "websocket")]
-use super::websockets;
 use crate::server::core::peer::Peer;
 use crate::server::core::shared::Wait;
 use crate::server::core::worker::Worker;
@@ -37,18 +34,18 @@ pub(super) struct Local {
     pub(super) wake_queue: WakeQueue,
     /// Set whenever a connection is seen to, and so may leave something to trim.
     pub(super) has_worked: bool,
-    busy: Slab<Busy>,
+    pub(super) busy: Slab<Busy>,
 }
 
 /// A connection that the worker has checked out of the table.
-struct Busy {
-    connection: Connection,
+pub(super) struct Busy {
+    pub(super) connection: Connection,
     /// Held only while it waits in the middle of something.
-    waker: Option<Box<KeyWaker>>,
+    pub(super) waker: Option<Box<KeyWaker>>,
 }
 
 /// Where a connection is that is to be polled.
-enum Polled<'a> {
+pub(super) enum Polled<'a> {
     /// Among the busy ones.
     At(usize),
     Loose(&'a mut Busy),
@@ -177,187 +174,6 @@ impl Turn<'_> {
     }
 }
 
-/// Batches.
-impl Turn<'_> {
-    /// Serves those that are ready, in order, until the turn is over. One that becomes ready
-    /// meanwhile waits for the next turn, so that waking itself cannot prolong this one.
-    pub(super) fn serve_ready(&mut self) {
-        if !self.state.batch.is_empty() {
-            return;
-        }
-        let mut left = self.state.table.queue().start_turn();
-        while left > 0 && self.state.batch.is_empty() {
-            let PollerState { table, batch, .. } = &mut *self.state;
-            while batch.has_room()
-                && let Some(key) = table.dequeue(&mut left)
-            {
-                batch.add(key, table.idle(key).is_some_and(|(stream, _)| stream.is_bare_socket()));
-            }
-            if batch.is_empty() {
-                break;
-            }
-            self.serve_batch();
-            if self.worker.clock().turn_is_over() {
-                break;
-            }
-        }
-    }
-
-    /// Reads and runs a batch that has just been filled.
-    pub(super) fn serve_batch(&mut self) {
-        // One alone reads straight into its context, unless its first bytes may send it elsewhere.
-        if self.is_batched()
-            || (!self.state.batch.is_empty() && self.may_be_http2(self.state.batch.member(0).0))
-        {
-            let PollerState { table, batch, .. } = &mut *self.state;
-            batch.read(&mut self.local.ring, table);
-            #[cfg(feature = "websocket")]
-            if !self.local.busy.is_empty() {
-                let Local { busy, ring, .. } = &mut *self.local;
-                websockets::read(batch, ring, |key| {
-                    busy[table.busy_index(key)?].connection.websocket()
-                });
-            }
-        }
-        #[cfg(feature = "http2")]
-        if self.local.balancer.is_some() && self.worker.config().serves_http2() {
-            self.place_http2();
-        }
-        self.run_batch();
-    }
-
-    /// Whether the connection is new, and would be [placed](Self::place_http2) if it spoke HTTP/2.
-    #[inline]
-    fn may_be_http2(&mut self, key: usize) -> bool {
-        self.local.balancer.is_some()
-            && self.worker.config().serves_http2()
-            && self.state.table.idle(key).is_some_and(|(_, peer)| !peer.has_requests())
-    }
-
-    /// Lets the balancer choose a worker for each member that is about to begin with HTTP/2.
-    #[cfg(feature = "http2")]
-    fn place_http2(&mut self) {
-        for member in 0..self.state.batch.len() {
-            let PollerState { table, batch, .. } = &mut *self.state;
-            let key = batch.member(member).0;
-            if let Some((_, peer)) = table.idle(key)
-                && !peer.has_requests()
-                && (peer.http2_session().is_some() || batch.input(member).starts_with(b"PRI * "))
-                && let Some((balancer, permit)) = self.local.balancer.as_ref().zip(peer.permit())
-                && let Some(remote) = balancer.place_http2(self.worker.server(), permit)
-            {
-                remote.deliver(|| Transfer::take(&mut self.state, key));
-            }
-        }
-    }
-
-    #[inline]
-    fn is_batched(&self) -> bool {
-        self.state.batch.len() > 1 || self.local.ring.takes(1)
-    }
-
-    /// Polls the members that wait, and writes their output. Some are left if that takes long.
-    pub(super) fn run_batch(&mut self) {
-        let is_batched = self.is_batched();
-        // A turn's length of its own, so that a batch of quick requests is finished even if the turn
-        // ends in it.
-        let ends = is_batched.then(|| self.worker.clock().one_turn_from_now());
-        self.local.has_worked |= !self.state.batch.is_empty();
-        while let Some((member, key, stage)) = self.state.batch.next() {
-            let output_room = if is_batched { self.state.batch.output_room() } else { 0 };
-            match self.state.table.busy_index(key) {
-                Some(index) => self.run_busy(member, key, index, output_room),
-                None if stage == Stage::Ended => self.close_ended(key),
-                None => self.run_idle(member, key, output_room),
-            }
-            if ends.is_some_and(|ends| self.worker.clock().refresh() >= ends) {
-                break;
-            }
-        }
-        self.write_batch();
-    }
-
-    /// Most are idle again after one poll, so they join the busy ones only if they are not. That spares two
-    /// copies, and 1% in the `keepalive` race.
-    #[inline]
-    fn run_idle(&mut self, member: usize, key: usize, output_room: usize) {
-        let PollerState { table, batch, .. } = &mut *self.state;
-        let Local { pools, busy, .. } = &*self.local;
-        let index = busy.vacant_key();
-        let (stream, peer) = table.check_out(key, index);
-        let connection = Connection::receive(pools, stream, peer, batch.input(member));
-        let mut busy = Busy { connection, waker: None };
-        match self.poll(key, Polled::Loose(&mut busy), output_room) {
-            Poll::Ready(Status::Unwritten) => self.take_output(member, key, &mut busy.connection),
-            status => {
-                self.local.busy.insert(busy);
-                self.settle(key, index, status);
-            }
-        }
-    }
-
-    fn run_busy(&mut self, member: usize, key: usize, index: usize, output_room: usize) {
-        #[cfg(feature = "websocket")]
-        if let input @ [_, ..] = self.state.batch.input(member)
-            && let Some(socket) = self.local.busy[index].connection.websocket()
-        {
-            socket.endpoint().preload(input);
-        }
-        match self.poll(key, Polled::At(index), output_room) {
-            Poll::Ready(Status::Unwritten) => {
-                let mut busy = self.local.busy.remove(index);
-                self.take_output(member, key, &mut busy.connection);
-            }
-            status => self.settle(key, index, status),
-        }
-    }
-
-    /// Gives a member's output to the batch, and its `connection` back to the table.
-    #[inline(always)]
-    fn take_output(&mut self, member: usize, key: usize, connection: &mut Connection) {
-        let PollerState { table, batch, .. } = &mut *self.state;
-        table.check_in(key, self.worker, |stream, peer| {
-            let take = |output: &[u8]| batch.set_output(member, output);
-            connection.take_output(&self.local.pools, stream, peer, take);
-            // It may have joined the batch while it was busy, and its stream was out of sight.
-            batch.set_counted(member, stream.is_bare_socket());
-        });
-    }
-
-    fn write_batch(&mut self) {
-        let PollerState { table, batch, .. } = &mut *self.state;
-        batch.write(&mut self.local.ring, table);
-        #[cfg(feature = "websocket")]
-        if !self.local.busy.is_empty() {
-            let Local { busy, ring, .. } = &mut *self.local;
-            let find = |key| busy[table.busy_index(key)?].connection.websocket();
-            let is_unfinished = websockets::write(batch, ring, find);
-            for member in (0..batch.run_len()).filter(|&member| is_unfinished[member]) {
-                self.serve(self.state.batch.member(member).0);
-            }
-        }
-        self.state.batch.count_traffic(self.worker.counters());
-        self.worker.clock().refresh();
-        for member in 0..self.state.batch.run_len() {
-            let PollerState { table, batch, .. } = &mut *self.state;
-            let (key, Stage::Answered) = batch.member(member) else { continue };
-            batch.forget(member);
-            // No event would report a TLS session that has failed to encrypt, so it is polled now.
-            if batch.output(member).is_empty() && table.socket(member, key).is_some() {
-                self.go_idle(key);
-            } else {
-                let index = self.check_out(key);
-                let connection = &mut self.local.busy[index].connection;
-                connection.return_output(&self.local.pools, self.state.batch.output(member));
-                self.serve(key);
-            }
-        }
-        let PollerState { table, batch, .. } = &mut *self.state;
-        batch.clear_run();
-        table.flush(&mut self.local.ring);
-    }
-}
-
 /// One connection.
 impl Turn<'_> {
     /// The connection with `key`, which is checked out if it was idle.
@@ -368,7 +184,7 @@ impl Turn<'_> {
 
     /// Takes the connection from the table if it is idle, and returns its index among the busy ones.
     #[inline]
-    fn check_out(&mut self, key: usize) -> usize {
+    pub(super) fn check_out(&mut self, key: usize) -> usize {
         self.local.has_worked = true;
         let table = &mut self.state.table;
         table.busy_index(key).unwrap_or_else(|| {
@@ -391,14 +207,19 @@ impl Turn<'_> {
         });
     }
 
-    fn serve(&mut self, key: usize) {
+    pub(super) fn serve(&mut self, key: usize) {
         let index = self.check_out(key);
         let status = self.poll(key, Polled::At(index), 0);
         self.settle(key, index, status);
     }
 
     #[inline]
-    fn poll(&mut self, key: usize, polled: Polled<'_>, output_room: usize) -> Poll<Status> {
+    pub(super) fn poll(
+        &mut self,
+        key: usize,
+        polled: Polled<'_>,
+        output_room: usize,
+    ) -> Poll<Status> {
         let Local { pools, balancer, wake_queue, busy, .. } = &mut *self.local;
         let Busy { connection, waker } = match polled {
             Polled::At(index) => &mut busy[index],
@@ -429,7 +250,7 @@ impl Turn<'_> {
 
     /// Does what follows from a poll.
     #[inline]
-    fn settle(&mut self, key: usize, index: usize, status: Poll<Status>) {
+    pub(super) fn settle(&mut self, key: usize, index: usize, status: Poll<Status>) {
         match status {
             Poll::Pending => {
                 // A new connection whose handler waits may not have had to wait for its socket yet. A read
@@ -455,7 +276,7 @@ impl Turn<'_> {
 
     /// Notes that all the output of an idle connection has been written.
     #[inline]
-    fn go_idle(&mut self, key: usize) {
+    pub(super) fn go_idle(&mut self, key: usize) {
         let has_served =
             self.state.table.idle(key).is_some_and(|(_, peer)| peer.go_idle(self.worker));
         self.rest(key, has_served);
@@ -510,7 +331,7 @@ impl Turn<'_> {
     }
 
     /// Closes an idle connection whose client will send no more, unless it has to linger.
-    fn close_ended(&mut self, key: usize) {
+    pub(super) fn close_ended(&mut self, key: usize) {
         let worker = self.worker;
         let may_linger =
             self.state.table.idle(key).is_some_and(|(_, peer)| peer.may_have_backlog(worker));
