@@ -21,9 +21,9 @@ use crate::transport::sys;
 
 /// How often a worker lets go of what it has not needed since the time before.
 pub(crate) const TRIM_PERIOD: Duration = Duration::from_secs(1);
-/// A ring costs a system call of its own, and a little more for each entry, so fewer calls have nothing to gain.
+/// A ring costs a system call of its own, and a little more for each entry, so fewer calls have little to gain.
 #[cfg(unix)]
-const MIN_RING_CALLS: usize = 4;
+const MIN_RING_CALLS: usize = 8;
 /// How long a worker that has stopped waits for its blocking tasks.
 const BLOCKING_TASKS_TIMEOUT: Duration = Duration::from_secs(1);
 
