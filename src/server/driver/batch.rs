@@ -18,9 +18,10 @@ pub(super) const MAX_LEN: usize = MAX_CALLS;
 const OUTPUT_SIZE: usize = 128 * 1024;
 /// What TLS may add to the output that fills the room: a header and a tag for each record.
 const TLS_OVERHEAD: usize = 1024;
-/// The most that is read from one socket. Its context reads the rest. The odd cache lines keep the
-/// members' first bytes out of each other's sets.
-const SLOT_SIZE: usize = 16 * 1024 + 192;
+/// The most that is read from one socket. Its context reads the rest.
+const READ_SIZE: usize = 16 * 1024;
+/// The odd cache lines keep the members' first bytes out of each other's sets.
+const SLOT_SIZE: usize = READ_SIZE + 192;
 
 /// Finds the sockets that a batch is to read or write.
 pub(super) trait Sockets {
@@ -147,13 +148,13 @@ impl Batch {
             let slots = self.members.iter().zip(self.input.chunks_exact_mut(SLOT_SIZE));
             results = ring.recv(slots.enumerate().filter_map(|(index, (member, slot))| {
                 let socket = sockets.socket(index, member.key).filter(|it| it.is_readable())?;
-                Some((index, socket.as_raw_fd(), slot))
+                Some((index, socket.as_raw_fd(), &mut slot[..READ_SIZE]))
             }));
         }
         for (index, member) in self.members.iter_mut().enumerate() {
             let Some(socket) = sockets.socket(index, member.key) else { continue };
             let start = self.input_end.unwrap_or(index * SLOT_SIZE);
-            match socket.try_read(&mut self.input[start..][..SLOT_SIZE], results.get(index)) {
+            match socket.try_read(&mut self.input[start..][..READ_SIZE], results.get(index)) {
                 None => {}
                 Some(Ok(len @ 1..)) => {
                     member.input = start..start + len;
