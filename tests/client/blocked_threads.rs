@@ -65,6 +65,16 @@ fn gated(builder: ClientBuilder) -> (Client, watch::Sender<bool>) {
     (builder.build(), gate)
 }
 
+/// Queues a blocked thread's calls, and then makes room by `finish_first`. Later calls get through, and so do
+/// the thread's once it goes on.
+async fn assert_others_pass(client: &Client, url: &str, finish_first: impl Future<Output = ()>) {
+    let resume = call_and_block(client, url);
+    finish_first.await;
+    let calls = join_all((0..5).map(|_| client.get(url).into_future())).await;
+    assert_eq!(calls.iter().flatten().count(), 5);
+    assert_eq!(resume().await, 10);
+}
+
 /// One call takes all that `builder` allows, and a blocked thread's calls are next in line.
 async fn passes_blocked_waiters(builder: ClientBuilder) {
     let server = Server::new(echo).workers(1).start("127.0.0.1:0").unwrap();
@@ -72,12 +82,11 @@ async fn passes_blocked_waiters(builder: ClientBuilder) {
     let (client, gate) = gated(builder);
     let mut first = client.get(&url).into_future().boxed();
     assert!(tokio::time::timeout(Duration::from_millis(10), &mut first).await.is_err());
-    let resume = call_and_block(&client, &url);
-    gate.send_replace(true);
-    first.await.unwrap();
-    let calls = join_all((0..5).map(|_| client.get(&url).into_future())).await;
-    assert_eq!(calls.iter().flatten().count(), 5);
-    assert_eq!(resume().await, 10);
+    assert_others_pass(&client, &url, async {
+        gate.send_replace(true);
+        first.await.unwrap();
+    })
+    .await;
     assert_eq!(client.stats().calls_waiting, 0);
 }
 
@@ -105,12 +114,11 @@ async fn they_do_not_keep_the_front_of_the_queue_for_streams() {
     let (client, gate) = gated(builder.max_connections_per_origin(1));
     let mut first = client.get(&url).into_future().boxed();
     assert!((&mut first).now_or_never().is_none());
-    let resume = call_and_block(&client, &url);
-    gate.send_replace(true);
-    first.await.unwrap();
-    let calls = join_all((0..5).map(|_| client.get(&url).into_future())).await;
-    assert_eq!(calls.iter().flatten().count(), 5);
-    assert_eq!(resume().await, 10);
+    assert_others_pass(&client, &url, async {
+        gate.send_replace(true);
+        first.await.unwrap();
+    })
+    .await;
 }
 
 #[tokio::test]

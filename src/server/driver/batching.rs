@@ -52,18 +52,21 @@ pub(super) fn serve_batch(turn: &mut Turn<'_>) {
         }
     }
     #[cfg(feature = "http2")]
-    if turn.local.balancer.is_some() && turn.worker.config().serves_http2() {
+    if places_http2(turn) {
         place_http2(turn);
     }
     run_batch(turn);
 }
 
+#[inline]
+fn places_http2(turn: &Turn<'_>) -> bool {
+    turn.local.balancer.is_some() && turn.worker.config().serves_http2()
+}
+
 /// Whether the connection is new, and would be [placed](place_http2) if it spoke HTTP/2.
 #[inline]
 fn may_be_http2(turn: &mut Turn<'_>, key: usize) -> bool {
-    turn.local.balancer.is_some()
-        && turn.worker.config().serves_http2()
-        && turn.state.table.idle(key).is_some_and(|(_, peer)| !peer.has_requests())
+    places_http2(turn) && turn.state.table.idle(key).is_some_and(|(_, peer)| !peer.has_requests())
 }
 
 /// Lets the balancer choose a worker for each member that is about to begin with HTTP/2.

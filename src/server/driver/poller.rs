@@ -84,7 +84,7 @@ impl Poller {
         Ok(Self {
             worker: Rc::clone(worker),
             state: Arc::new(Mutex::new(state)),
-            local: Local::new(Rc::clone(pools), Ring::default(), balancer),
+            local: Local::new(Rc::clone(pools), balancer),
             schedule: Schedule {
                 remotes,
                 index,

@@ -52,8 +52,9 @@ pub(super) enum Polled<'a> {
 }
 
 impl Local {
-    pub(super) fn new(pools: Rc<Pools>, ring: Ring, balancer: Option<Balancer>) -> Self {
+    pub(super) fn new(pools: Rc<Pools>, balancer: Option<Balancer>) -> Self {
         let wake_queue = WakeQueue::with_capacity(KEPT_CAPACITY);
+        let ring = Ring::default();
         // As with contexts, the first few cost no request an allocation.
         Self { pools, ring, balancer, wake_queue, has_worked: false, busy: Slab::with_capacity(16) }
     }
