@@ -80,6 +80,7 @@ mod file_version;
 pub mod handlers;
 #[doc(hidden)]
 pub mod internals;
+mod large_buffers;
 mod message;
 #[cfg(any(feature = "client", feature = "server"))]
 mod permits;

@@ -9,6 +9,7 @@ use std::{fmt, io, mem};
 use super::account::{Account, Wait};
 use super::ledger::{Ledger, Need};
 use super::shared::Budget;
+use crate::large_buffers;
 
 /// A body, a form or a decoder of up to this many bytes is not counted. So a small request never
 /// waits, and touches nothing that workers share.
@@ -142,7 +143,7 @@ impl Reservation {
         is_granted
     }
 
-    /// Makes room for `more` bytes in `buffer`, doubling it, once this covers that. The buffer will
+    /// Makes room for `more` bytes in `buffer`, in a spare one or by doubling it, once this covers that. The buffer will
     /// never need more than `max`, and is likely to need the `expected` size if that is known.
     pub(crate) async fn grow(
         &mut self,
@@ -154,6 +155,14 @@ impl Reservation {
         let needed = buffer.len() + more;
         let mut size = buffer.capacity();
         if size < needed {
+            // A spare one is resident already, so it need not be let in step by step.
+            let worth = large_buffers::room_for(buffer, needed, expected);
+            if let Some(spare) = large_buffers::take(worth)
+                && self.try_cover(spare.capacity() as u64)
+            {
+                large_buffers::move_into(buffer, spare);
+                return Ok(());
+            }
             size = (2 * size as u64).min(max).max(needed as u64) as usize;
         }
         if needed > SMALL || expected.is_some_and(|expected| expected > SMALL as u64) {

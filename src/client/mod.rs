@@ -46,8 +46,8 @@ mod time;
 #[cfg(feature = "blocking")]
 pub use self::api::blocking;
 pub use self::api::{
-    BalancedClient, Client, ClientBuilder, HostClient, IntoUrl, PipelineBuilder, PipelineClient,
-    RequestBuilder,
+    BalancedClient, Client, ClientBuilder, HostClient, IntoBody, IntoUrl, PipelineBuilder,
+    PipelineClient, RequestBuilder,
 };
 pub use self::attempt::{Attempt, Intercepted, Interceptor};
 pub use self::auth::LoginSession;

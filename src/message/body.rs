@@ -13,6 +13,7 @@ use tokio::io::AsyncRead;
 
 use crate::budget::{SMALL, large_capacity};
 use crate::file_version::FileVersion;
+use crate::large_buffers;
 
 type Reader = Pin<Box<dyn AsyncRead + Send>>;
 
@@ -93,7 +94,7 @@ impl Body {
     /// The whole body without a copy, if it is in memory. Its buffer is not used again.
     pub(crate) fn share(&mut self) -> Option<Bytes> {
         if self.is_buffer() {
-            self.source = Source::Shared(mem::take(&mut self.buffer).into());
+            self.source = Source::Shared(large_buffers::share(mem::take(&mut self.buffer)));
         }
         if let Source::Shared(bytes) = &self.source { Some(bytes.clone()) } else { None }
     }
@@ -152,7 +153,7 @@ impl Body {
         self.buffer.clear();
         self.tail = Vec::new();
         if let Source::Shared(bytes) = mem::take(&mut self.source) {
-            self.buffer.extend_from_slice(&bytes);
+            large_buffers::append(&mut self.buffer, &bytes);
         }
     }
 
@@ -229,7 +230,7 @@ impl Body {
             }
         });
         if let Source::Buffer = self.source {
-            self.buffer.extend_from_slice(&other.buffer);
+            large_buffers::append(&mut self.buffer, &other.buffer);
         }
         self.tail.clone_from(&other.tail);
     }
@@ -350,6 +351,13 @@ impl Body {
 
     pub(crate) fn take_tail(&mut self) -> Vec<u8> {
         mem::take(&mut self.tail)
+    }
+}
+
+impl Drop for Body {
+    #[inline]
+    fn drop(&mut self) {
+        large_buffers::give(mem::take(&mut self.buffer));
     }
 }
 

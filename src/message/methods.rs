@@ -156,7 +156,7 @@ macro_rules! message_methods {
             #[inline]
             pub fn set_body(&mut self, body: impl AsRef<[u8]>) -> &mut Self {
                 self.parts_mut().body.clear();
-                self.parts.body.buffer.extend_from_slice(body.as_ref());
+                $crate::large_buffers::append(&mut self.parts.body.buffer, body.as_ref());
                 self
             }
 
@@ -164,7 +164,7 @@ macro_rules! message_methods {
             #[inline]
             #[track_caller]
             pub fn append_body(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
-                self.body_end().extend_from_slice(bytes.as_ref());
+                $crate::large_buffers::append(self.body_end(), bytes.as_ref());
                 self
             }
 

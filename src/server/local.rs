@@ -105,7 +105,7 @@ impl LocalServer {
         self.pools.worker().server().shut_down_within(timeout);
     }
 
-    /// Frees the pooled contexts that have not been used since the last call. The workers of a
+    /// Frees the pooled contexts and buffers that have not been used since the last call. The workers of a
     /// threaded server do this every second.
     pub fn trim(&self) {
         self.pools.trim();

@@ -8,8 +8,10 @@ use super::{BufferedIo, Pipe};
 use crate::message::Headers;
 use crate::wire::{BodyDecoder, BodyEncoder, encode};
 
-/// The most that one write takes on.
-const WRITE_SLICE: usize = 256 * 1024;
+/// The most that one write takes on, so that a fast reader holds a worker only briefly.
+const WRITE_SLICE: usize = 2 * 1024 * 1024;
+/// The same in chunks.
+const MAX_CHUNK: usize = 256 * 1024;
 /// The most that a write without chunks copies if the socket does not accept it, so that a peer which
 /// has stopped reading holds little. A chunk whose size has been sent has to be taken whole.
 const MAX_COPY: usize = 64 * 1024;
@@ -118,14 +120,14 @@ pub(crate) fn write(
     if bytes.is_empty() || *encoder == BodyEncoder::Discard {
         return Ok(bytes.len());
     }
-    let bytes = &bytes[..bytes.len().min(WRITE_SLICE)];
     if *encoder == BodyEncoder::Chunked {
+        let bytes = &bytes[..bytes.len().min(MAX_CHUNK)];
         encode::chunk_size(&mut io.output, bytes.len());
-        io.push(cx, bytes, WRITE_SLICE)?;
+        io.push(cx, bytes, MAX_CHUNK)?;
         io.output.extend_from_slice(encode::CRLF);
         return Ok(bytes.len());
     }
-    let taken = io.push(cx, bytes, MAX_COPY)?;
+    let taken = io.push(cx, &bytes[..bytes.len().min(WRITE_SLICE)], MAX_COPY)?;
     Ok(encoder.count(taken))
 }
 

@@ -18,7 +18,7 @@ const INPUT_SIZE: usize = 16 * 1024;
 const MIN_READ: usize = 2 * 1024;
 /// The most room that one read of a body asks for, so that memory follows the bytes that arrive
 /// rather than the length that was declared.
-const READ_SLICE: u64 = 64 * 1024;
+pub(crate) const READ_SLICE: u64 = 64 * 1024;
 /// Once this much output waits, writers wait too. So a peer that does not read stops being read.
 const HIGH_WATER: usize = 64 * 1024;
 /// Slices at least this long are offered to the socket before they are copied.

@@ -25,7 +25,7 @@ pub(crate) mod tls;
 mod tunnel;
 mod upgraded;
 
-pub(crate) use self::buffered_io::BufferedIo;
+pub(crate) use self::buffered_io::{BufferedIo, READ_SLICE};
 pub(crate) use self::grace::{Grace, timeout_with_grace};
 pub(crate) use self::linger::{LONG_OUTPUT, Linger, LingerLimits, Receipt};
 pub use self::message_reader::MessageReader;

@@ -3,6 +3,7 @@
 mod balanced;
 #[cfg(feature = "blocking")]
 pub mod blocking;
+mod body;
 mod builder;
 mod client;
 mod host;
@@ -12,6 +13,7 @@ mod request;
 mod websocket;
 
 pub use self::balanced::BalancedClient;
+pub use self::body::IntoBody;
 pub use self::builder::ClientBuilder;
 pub use self::client::Client;
 pub use self::host::HostClient;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::Method;
 use tokio::io::AsyncRead;
 
+use super::body::IntoBody;
 use super::client::Client;
 use crate::client::auth::write_basic_value;
 use crate::client::call::Limits;
@@ -140,9 +141,10 @@ impl<'a, C> RequestBuilder<'a, C> {
         self.edit(|request| session.attach(request))
     }
 
-    /// Sends a copy of `body`. Its type is `application/octet-stream` unless one is set.
-    pub fn body(self, body: impl AsRef<[u8]>) -> Self {
-        self.edit(|request| _ = request.set_body(body))
+    /// Sends `body`, which is copied only if it is borrowed. Its type is `application/octet-stream`
+    /// unless one is set.
+    pub fn body(self, body: impl IntoBody) -> Self {
+        self.edit(|request| body.set_on(request))
     }
 
     /// Sends what `reader` yields, such as a file: `len` bytes, or else in chunks to its end. It

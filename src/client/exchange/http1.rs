@@ -15,10 +15,11 @@ use tokio::time::Instant;
 use super::step::{BodyMode, Step, Timeout, Written};
 use crate::client::settings::ReadSettings;
 use crate::client::{Destination, Error, ErrorKind, Phase, auth};
+use crate::large_buffers;
 use crate::message::{Headers, Response, Timings, end_body};
 use crate::transport::{
-    AfterResponse, BufferedIo, LONG_OUTPUT, Linger, Pipe, ResponseReader, Stream, Timer, Upgraded,
-    body, now_or_never,
+    AfterResponse, BufferedIo, LONG_OUTPUT, Linger, Pipe, READ_SLICE, ResponseReader, Stream,
+    Timer, Upgraded, body, now_or_never,
 };
 use crate::wire::BodyEncoder;
 
@@ -373,13 +374,32 @@ impl Http1 {
         let limit = self.settings.max_body_size;
         let mut polled = Poll::Ready(());
         while body_mode == BodyMode::Buffered && !self.reader.is_done() && polled.is_ready() {
-            let content = response.content_mut();
-            polled = self.read_body(cx, content, limit)?.map(drop);
+            let (body, trailers) = response.content_mut();
+            self.make_room(body);
+            polled = self.read_body(cx, (body, trailers), limit)?.map(drop);
         }
         if !self.is_request_sent() {
             self.stop_if_refused(response.status());
         }
         polled.map(Ok)
+    }
+
+    /// Makes room in `body`, which is to have the whole, for what the next read may bring.
+    #[inline]
+    fn make_room(&self, body: &mut Vec<u8>) {
+        let in_hand = self.io.input().len();
+        match self.remaining() {
+            Some(left) => {
+                let total = left.saturating_add(body.len() as u64);
+                // One that is too long is about to be refused.
+                if total <= self.settings.max_body_size {
+                    let more = left.min(READ_SLICE.max(in_hand as u64)) as usize;
+                    large_buffers::reserve_for_download(body, more, Some(total));
+                }
+            }
+            None if body.len() < READ_SLICE as usize => {}
+            None => large_buffers::reserve_for_download(body, READ_SLICE as usize, None),
+        }
     }
 
     /// A server has no use for the rest of an upload once it has answered with anything but a

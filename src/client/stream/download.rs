@@ -15,10 +15,11 @@ use crate::client::connector::Leased;
 use crate::client::{Destination, Error, ErrorKind, Phase};
 use crate::coding::{DecodeError, DecoderChain};
 use crate::message::{Headers, Request, Response};
-use crate::spare_buffers;
 use crate::sync::lock;
+use crate::transport::READ_SLICE;
 use crate::transport::{Pipe, Upgraded, poll_read_buffered};
 use crate::wire::ByteQueue;
+use crate::{large_buffers, spare_buffers};
 
 /// The most that is decoded at a time, however well it was compressed.
 const PIECE: usize = 32 * 1024;
@@ -211,6 +212,11 @@ impl Download {
             let least = body.len() as u64 + self.remaining().unwrap_or(0);
             if least > limit {
                 return Poll::Ready(Err(self.fail(DecodeError::TooLarge { limit })));
+            }
+            if body.len() as u64 >= READ_SLICE {
+                let more = self.remaining().map_or(READ_SLICE, |left| left.min(READ_SLICE));
+                let total = self.remaining().map(|_| least);
+                large_buffers::reserve_for_download(body, more as usize, total);
             }
             let is_whole = match self.decoding {
                 None => self.unread == Some(0) || ready!(self.poll_raw(cx, Some(body)))? == 0,

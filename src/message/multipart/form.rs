@@ -64,8 +64,8 @@ impl<R: AsyncBufRead + Unpin> Multipart<R> {
             let len = part.copy_to(&mut spool).await?;
             let (content, memory) = spool.finish().await.map_err(FormError::Storage)?;
             if let Stored::Memory(bytes) = &content {
-                room_for_files -= bytes.len();
-                held += len;
+                room_for_files -= bytes.0.len();
+                held += bytes.0.capacity() as u64;
             }
             // The head is kept three times: as it was, and as two readings of the file's name.
             held += (size_of::<FormFile>() + 3 * part.headers().capacity()) as u64;
@@ -184,7 +184,7 @@ impl FormFile {
 
     /// The content, if it is in memory. Otherwise there is a [`temp_path`](Self::temp_path).
     pub fn bytes(&self) -> Option<&[u8]> {
-        if let Stored::Memory(bytes) = &self.content { Some(bytes) } else { None }
+        if let Stored::Memory(bytes) = &self.content { Some(&bytes.0) } else { None }
     }
 
     /// The temporary file that holds the content, if it is not in memory.
@@ -195,7 +195,7 @@ impl FormFile {
     /// A copy of the whole content, wherever it is.
     pub async fn read(&self) -> io::Result<Vec<u8>> {
         match &self.content {
-            Stored::Memory(bytes) => Ok(bytes.clone()),
+            Stored::Memory(bytes) => Ok(bytes.0.clone()),
             Stored::Disk(spilled) => tokio::fs::read(spilled.path()).await,
         }
     }

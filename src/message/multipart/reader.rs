@@ -132,7 +132,8 @@ impl<R: AsyncBufRead + Unpin> Part<'_, R> {
     /// The rest of the content, which may be at most `limit` bytes.
     pub async fn bytes(&mut self, limit: u64) -> Result<Vec<u8>, FormError> {
         let mut reservation = self.reservation();
-        let content = self.read_to_end(limit, &mut reservation).await?;
+        let mut content = self.read_to_end(limit, &mut reservation).await?;
+        content.shrink_to_fit();
         // The count is capped at the limit for text fields: a caller that reads more than that is
         // likely to drop each part in turn.
         let form = &mut *self.form;

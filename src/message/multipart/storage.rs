@@ -14,6 +14,7 @@ use tempfile::{NamedTempFile, TempPath};
 use super::FormError;
 use crate::blocking::{file_io, whole_file_io};
 use crate::budget::{Reservation, SMALL};
+use crate::large_buffers::{self, Recycled};
 
 /// How much is gathered for one trip to the blocking pool, if the memory budget has room.
 const BATCH: usize = 256 << 10;
@@ -75,10 +76,17 @@ impl Spool {
         }
         Ok(match self.file {
             // The file is closed here, or a form of many would use up the descriptors.
-            Some((_, spilled)) => (Stored::Disk(spilled), Reservation::default()),
+            Some((_, spilled)) => {
+                large_buffers::give(self.buffer);
+                (Stored::Disk(spilled), Reservation::default())
+            }
             None => {
-                self.buffer.shrink_to_fit();
-                (Stored::Memory(self.buffer), self.reservation)
+                // A large one is left as it is, so that the next file fits in it too.
+                if self.buffer.len() < self.buffer.capacity() / 2 || self.buffer.capacity() < SMALL
+                {
+                    self.buffer.shrink_to_fit();
+                }
+                (Stored::Memory(Recycled(self.buffer)), self.reservation)
             }
         })
     }
@@ -106,7 +114,7 @@ impl Spool {
 
 /// The whole content of one file.
 pub(super) enum Stored {
-    Memory(Vec<u8>),
+    Memory(Recycled),
     Disk(Spilled),
 }
 
@@ -115,7 +123,7 @@ impl Stored {
     pub(super) async fn save(self, path: &Path) -> io::Result<()> {
         let path = PathBuf::from(path);
         whole_file_io(move || match self {
-            Self::Memory(bytes) => write_whole(&path, |file| file.write_all(&bytes)),
+            Self::Memory(bytes) => write_whole(&path, |file| file.write_all(&bytes.0)),
             Self::Disk(mut spilled) => match spilled.0.take().map(|temp| temp.persist(&path)) {
                 // A rename fails across file systems.
                 Some(Err(failed)) => write_whole(&path, |file| {

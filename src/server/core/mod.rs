@@ -9,7 +9,6 @@ pub(super) mod config;
 pub(super) mod connection_info;
 pub(super) mod error;
 pub(super) mod heartbeat;
-pub(super) mod kept_buffers;
 pub(super) mod panics;
 pub(super) mod peer;
 pub(super) mod permit;

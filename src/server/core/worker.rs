@@ -12,12 +12,12 @@ use super::clock::Clock;
 use super::config::Config;
 use super::error::Error;
 use super::heartbeat::Label;
-use super::kept_buffers::KeptBuffers;
 use super::panics;
 use super::shared::{ServerShared, Wait, WorkerShared};
 use super::shutdown::Shutdown;
 use super::stats::Counters;
 use super::values::Values;
+use crate::large_buffers::{self, KeptBuffers};
 use crate::transport::MinRate;
 #[cfg(feature = "http2")]
 use crate::wire::http2::{Role, Session};
@@ -30,6 +30,7 @@ pub(crate) struct Worker {
     connection_values: ConnectionValues,
     flood_limits: FloodLimits,
     kept_buffers: KeptBuffers,
+    large_buffers: large_buffers::Owner,
     late_edit_warning: WarningLimit,
     #[cfg(feature = "http2")]
     abandoned: AbandonedRequests,
@@ -53,9 +54,16 @@ pub(crate) struct FloodLimits {
 
 impl Worker {
     pub(crate) fn new(server: Arc<ServerShared>, index: usize) -> Self {
+        // The workers share a quarter of the budget's size, but each can keep one context's buffers.
+        let config = server.config();
+        let quarter = usize::try_from(config.memory_budget / 4).unwrap_or(usize::MAX);
+        let share = quarter / server.workers().len();
+        let kept_buffers =
+            KeptBuffers::new(share.max(config.max_pooled_buffer_size.saturating_mul(4)));
         Self {
             shared: Arc::clone(&server.workers()[index]),
-            kept_buffers: KeptBuffers::new(server.config(), server.workers().len()),
+            large_buffers: large_buffers::Owner::install(kept_buffers.new_part()),
+            kept_buffers,
             server,
             clock: Clock::new(),
             next_connection_id: Cell::new(index as u64 + 1),
@@ -123,6 +131,10 @@ impl Worker {
     /// An empty part of what this worker keeps, for a new owner of buffers.
     pub(crate) fn kept_buffers(&self) -> KeptBuffers {
         self.kept_buffers.new_part()
+    }
+
+    pub(crate) fn large_buffers(&self) -> &large_buffers::Owner {
+        &self.large_buffers
     }
 
     /// Ready once a shutdown has begun.

@@ -48,6 +48,7 @@ impl Pools {
     /// Frees what has not been needed since the last call.
     pub(crate) fn trim(&self) {
         self.contexts.trim();
+        self.worker().large_buffers().trim();
         #[cfg(feature = "http2")]
         self.http2.trim();
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::state::SharedState;
 use crate::budget::{Reservation, SMALL};
-use crate::server::core::kept_buffers::KeptBuffers;
+use crate::large_buffers::KeptBuffers;
 use crate::server::core::worker::Worker;
 use crate::{Args, Request, Response};
 

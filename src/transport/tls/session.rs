@@ -102,10 +102,6 @@ impl Session {
         }
     }
 
-    pub(super) fn is_client(&self) -> bool {
-        matches!(self.connection, Connection::Client(_))
-    }
-
     /// Whether a read would have to wait, once the input has been processed.
     pub(super) fn is_quiet(&self) -> bool {
         self.plaintext.is_empty() && matches!(self.state, State::Open)

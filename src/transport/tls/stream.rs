@@ -243,9 +243,8 @@ impl<S: ReadToVec + AsyncWrite + Unpin> AsyncRead for TlsStream<S> {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let this = Pin::into_inner(self);
-        // Several records in a read make a download faster. A server does without, since any stranger
-        // could have it keep the larger buffer.
-        let read_ahead = if this.session.is_client() { buf.remaining().min(SLICE) } else { 0 };
+        // Several records in a read make a long body faster. Only its reader has room for so many.
+        let read_ahead = buf.remaining().min(SLICE);
         for reads in 0..=MAX_EMPTY_READS {
             // Output that waits has a writer that waits, whose waker a flush here would replace.
             let has_writer = this.has_output();

@@ -18,10 +18,10 @@ use crate::client::exchange::step::{BodyMode, Step, Timeout, Written};
 use crate::client::settings::Settings;
 use crate::client::{Error, ErrorKind, Phase};
 use crate::message::{Headers, Request, Response, Timings, check_trailers};
-use crate::spare_buffers;
 use crate::transport::{Activity, Stream};
 use crate::wire::http2::{ErrorCode, Holdup, Reset, StreamKey};
 use crate::wire::{BodyEncoder, Framing, ProtocolError, misuse};
+use crate::{large_buffers, spare_buffers};
 
 /// The least and the most that one read of a streamed body is limited to.
 const MIN_SLICE: usize = 16 * 1024;
@@ -433,8 +433,11 @@ impl StreamState {
         while self.reading == Reading::Body
             && (body_mode == BodyMode::Buffered || state.endpoint[self.key].inbox.is_done())
         {
-            let content = response.content_mut();
-            std::task::ready!(self.read_body(state, content, usize::MAX))?;
+            let (body, trailers) = response.content_mut();
+            let inbox = &state.endpoint[self.key].inbox;
+            let total = inbox.left().map(|left| left + body.len() as u64);
+            large_buffers::reserve_for_download(body, inbox.unread(), total);
+            std::task::ready!(self.read_body(state, (body, trailers), usize::MAX))?;
         }
         Poll::Ready(Ok(()))
     }

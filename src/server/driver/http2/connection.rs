@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::abandoned::Abandoned;
 use super::runners::Runners;
-use crate::server::core::kept_buffers::KeptBuffers;
+use crate::large_buffers::KeptBuffers;
 use crate::server::core::peer::Peer;
 use crate::server::core::worker::Worker;
 use crate::server::driver::context::ContextPool;
