@@ -91,6 +91,22 @@ impl BufferedIo {
         Poll::Ready(Ok(bytes.filled().len()))
     }
 
+    /// Reads input that nobody waits for yet, with room for `max` bytes in all. A quiet peer costs no
+    /// buffer, and one that has sent much is not read in small steps.
+    pub(crate) fn poll_fill_ahead(
+        &mut self,
+        cx: &mut Context<'_>,
+        max: usize,
+    ) -> Poll<io::Result<usize>> {
+        if self.input().len() < MIN_READ {
+            return self.poll_fill_sparingly(cx);
+        }
+        self.input.drain(..take(&mut self.consumed));
+        let room = max.saturating_sub(self.input.len()).clamp(MIN_READ, READ_SLICE as usize);
+        self.input.reserve(room);
+        self.poll_fill(cx)
+    }
+
     /// Reads more input. Zero is the end of the stream.
     #[inline]
     pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {

@@ -19,7 +19,7 @@ use zerohttp::handlers::tower::{ConvertError, HandlerService, RequestBody, Servi
 use zerohttp::testing::TestServer;
 use zerohttp::{Handler, Method, Request, RequestCtx, Response, Result, Server, streaming};
 
-use crate::support::*;
+use crate::support::{post as post_head, *};
 
 fn app() -> axum::Router {
     let fails_later = async || {
@@ -121,6 +121,27 @@ fn the_servers_rules_for_bodies_hold() {
             assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{request}: {answer}");
         }
         assert!(server.try_get("/cut").await.is_err());
+    });
+}
+
+#[test]
+fn a_body_is_read_from_wherever_it_is_moved_to_until_its_request_ends() {
+    in_each_setup(async |setup| {
+        let (sender, mut bodies) = mpsc::unbounded_channel();
+        let hand_over = async move |body: Body| {
+            sender.send(body).unwrap();
+            tokio::time::sleep(secs(5)).await;
+        };
+        let app = axum::Router::<()>::new().fallback(hand_over);
+        let server = setup.serve(Server::new(ServiceHandler::new(app)));
+        let mut peer = server.send(post_head("/", "Content-Length: 9")).await;
+        let mut body = bodies.recv().await.unwrap();
+        for piece in ["one", "two"] {
+            peer.send(piece).await;
+            assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), piece);
+        }
+        let error = body.frame().await.unwrap().unwrap_err();
+        assert_eq!(error.to_string(), "the request ended before its body");
     });
 }
 

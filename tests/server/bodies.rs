@@ -137,6 +137,28 @@ fn the_request_is_read_while_the_response_is_written() {
 }
 
 #[test]
+fn owned_chunks_keep_their_bytes_while_others_are_read() {
+    async fn keep(ctx: &mut RequestCtx) -> Result {
+        let mut body = ctx.body_reader();
+        let mut pieces = Vec::new();
+        while let Some(piece) = body.owned_chunk().await? {
+            assert!(!piece.is_empty());
+            pieces.push(piece);
+        }
+        ctx.response.set_body(pieces.concat());
+        Ok(())
+    }
+    in_each_setup(async |setup| {
+        let server = setup.serve(Server::new(streaming(keep)));
+        for len in [0, 5, 300_000, 200_000] {
+            let text = String::from_iter((0..len / 5).map(|number| format!("{number:05}")));
+            let answer = server.ask(post("/", &format!("Content-Length: {len}")) + &text).await;
+            assert!(answer.brief() == (200, &text), "{len}");
+        }
+    });
+}
+
+#[test]
 fn a_reader_yields_a_body_that_is_buffered_already() {
     in_each_setup(async |setup| {
         let server = setup.serve(Server::new(relay));

@@ -61,6 +61,62 @@ fn a_watcher_and_a_reader_on_two_tasks_both_hear_the_client() {
 }
 
 #[test]
+fn a_watcher_does_not_cut_a_body_into_small_pieces() {
+    async fn count_pieces(ctx: &mut RequestCtx) -> Result {
+        let (mut left, mut body) = (ctx.client_left(), ctx.body_reader());
+        let is_slow = ctx.request.path() == "/slow";
+        let reading = async {
+            let mut pieces = 0;
+            while body.chunk().await.unwrap().is_some() {
+                pieces += 1;
+                if is_slow { sleep(secs(1)).await } else { tokio::task::yield_now().await }
+            }
+            pieces
+        };
+        tokio::select! {
+            biased;
+            () = &mut left => {}
+            pieces = reading => write!(ctx.response, "{pieces}"),
+        }
+        Ok(())
+    }
+    over_http1(async |setup| {
+        let server = setup.serve(Server::new(streaming(count_pieces)));
+        for target in ["/quick", "/slow"] {
+            let request = post(target, "Content-Length: 400000") + &"x".repeat(400_000);
+            let pieces: usize = server.ask(request).await.brief().1.parse().unwrap();
+            assert!(pieces <= 400_000 / 16_384, "{target}: {pieces}");
+        }
+    });
+}
+
+#[test]
+fn a_close_is_noticed_behind_a_body_whose_reader_has_stopped() {
+    async fn stop_reading(ctx: &mut RequestCtx) -> Result {
+        let mut body = ctx.body_reader();
+        for _ in 0..ctx.request.path()[1..].parse()? {
+            body.chunk().await?;
+        }
+        ctx.client_left().await;
+        Ok(())
+    }
+    over_http1(async |setup| {
+        for (target, unread) in [("/0", 20_000), ("/1", 0), ("/1", 20_000)] {
+            let (server, log) = record_completions(Server::new(streaming(stop_reading)));
+            let server = setup.serve(server);
+            let mut peer = server.send(post(target, "Content-Length: 99999") + "start").await;
+            sleep(secs(1)).await;
+            peer.send("x".repeat(unread)).await;
+            sleep(secs(1)).await;
+            assert_eq!(log.lock().unwrap().len(), 0);
+            drop(peer);
+            sleep(secs(1)).await;
+            assert_eq!(log.lock().unwrap().len(), 1, "{target} {unread}");
+        }
+    });
+}
+
+#[test]
 fn whatever_waits_on_a_handle_is_woken_when_the_request_ends() {
     async fn leave_behind(ctx: &mut RequestCtx) -> Result {
         match ctx.request.path() {

@@ -5,16 +5,17 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex, Weak};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use http::HeaderMap;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http_body::{Body, Frame, SizeHint};
-use tokio::sync::{mpsc, oneshot};
 
 use super::grpc::Pauses;
+use crate::handlers::util::lock;
 use crate::server::BodyReader;
 use crate::{ConvertError, Headers, ProtocolError, RequestCtx};
 
@@ -36,15 +37,35 @@ pub struct RequestBody {
 #[derive(Debug)]
 enum State {
     InMemory(VecDeque<io::Result<Frame<Bytes>>>),
-    Arriving { start: Option<oneshot::Sender<()>>, pieces: mpsc::Receiver<Piece> },
+    Arriving(Arc<Mutex<Slot>>),
+}
+
+/// Where a feed leaves one piece at a time for its body.
+#[derive(Debug, Default)]
+struct Slot {
+    piece: Option<Piece>,
+    /// Whether the body has been polled.
+    is_wanted: bool,
+    /// Whether the feed has stopped.
+    is_closed: bool,
+    /// The task that waits for a piece.
+    body: Option<Waker>,
+    /// The task that waits to put one here.
+    feed: Option<Waker>,
 }
 
 /// Reads the body from the connection, as the service asks for it.
 #[derive(Default)]
 pub(super) struct Feed {
     /// `None` once there is no more to pass on.
-    running: Option<Pin<Box<dyn Future<Output = Option<ProtocolError>>>>>,
+    source: Option<Source>,
+    slot: Weak<Mutex<Slot>>,
     fault: Option<ProtocolError>,
+}
+
+struct Source {
+    reader: BodyReader,
+    pauses: Option<Pauses>,
 }
 
 impl RequestBody {
@@ -58,12 +79,11 @@ impl RequestBody {
                 Feed::default(),
             );
         }
-        let (start, started) = oneshot::channel();
-        let (sender, pieces) = mpsc::channel(1);
-        let state = State::Arriving { start: Some(start), pieces };
-        let body = Self { state, left: ctx.request.content_length() };
-        let running = Box::pin(feed(ctx.body_reader(), pauses, started, sender));
-        (body, Feed { running: Some(running), fault: None })
+        let slot = Arc::default();
+        let left = ctx.request.content_length();
+        let source = Some(Source { reader: ctx.body_reader(), pauses });
+        let feed = Feed { source, slot: Arc::downgrade(&slot), fault: None };
+        (Self { state: State::Arriving(slot), left }, feed)
     }
 }
 
@@ -74,19 +94,16 @@ impl Body for RequestBody {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Piece> {
         let piece = match &mut self.state {
             State::InMemory(frames) => frames.pop_front(),
-            State::Arriving { start, pieces } => {
-                _ = start.take().map(|start| start.send(()));
-                let over = || Some(Err(io::Error::other("the request ended before its body")));
-                ready!(pieces.poll_recv(cx)).unwrap_or_else(over)
-            }
+            State::Arriving(slot) => ready!(poll_slot(slot, cx)),
         };
         match &piece {
-            Some(Ok(frame)) => {
+            Some(Ok(frame)) if frame.is_data() => {
                 let len = frame.data_ref().map_or(0, Bytes::len) as u64;
                 self.left = self.left.map(|left| left.saturating_sub(len));
             }
             Some(Err(_)) => {}
-            None => self.state = State::InMemory(VecDeque::new()),
+            // Trailers end it too.
+            Some(Ok(_)) | None => self.state = State::InMemory(VecDeque::new()),
         }
         Poll::Ready(piece)
     }
@@ -100,22 +117,68 @@ impl Body for RequestBody {
     }
 }
 
+/// Takes the next piece, and asks the feed for another.
+fn poll_slot(slot: &Mutex<Slot>, cx: &Context<'_>) -> Poll<Piece> {
+    let mut slot = lock(slot);
+    slot.is_wanted = true;
+    let over = || Some(Err(io::Error::other("the request ended before its body")));
+    let piece = slot.piece.take().or_else(|| slot.is_closed.then(over));
+    slot.body = piece.is_none().then(|| cx.waker().clone());
+    let feed = slot.feed.take();
+    drop(slot);
+    feed.into_iter().for_each(Waker::wake);
+    piece.map_or(Poll::Pending, Poll::Ready)
+}
+
 impl Feed {
     /// Awaits `main`, and passes frames on meanwhile.
+    ///
+    /// The body is nearly always read within `main`. So that is polled again as soon as there is a
+    /// piece, and neither side has to wake the other.
     pub(super) fn during<F: Future>(
         &mut self,
         mut main: Pin<&mut F>,
     ) -> impl Future<Output = F::Output> {
         poll_fn(move |cx| {
-            let polled = main.as_mut().poll(cx);
-            if polled.is_pending()
-                && let Some(running) = &mut self.running
-            {
-                self.fault = ready!(running.as_mut().poll(cx));
-                self.running = None;
+            let Some(slot) = self.slot.upgrade() else {
+                self.source = None;
+                return main.as_mut().poll(cx);
+            };
+            lock(&slot).feed = None;
+            let mut polled = main.as_mut().poll(cx);
+            // The other reference is the body's, which `main` may drop.
+            while polled.is_pending() && Arc::strong_count(&slot) > 1 && self.fill(&slot, cx) {
+                polled = main.as_mut().poll(cx);
             }
+            // If a piece is still there, whoever waits for it is elsewhere.
+            let mut slot = lock(&slot);
+            let body = if slot.piece.is_some() { slot.body.take() } else { None };
+            drop(slot);
+            body.into_iter().for_each(Waker::wake);
             polled
         })
+    }
+
+    /// Puts the next piece into `slot`. If it cannot yet, the task of `cx` is woken when it can.
+    fn fill(&mut self, slot: &Mutex<Slot>, cx: &mut Context<'_>) -> bool {
+        let Some(source) = &mut self.source else { return false };
+        let mut locked = lock(slot);
+        if !locked.is_wanted || locked.piece.is_some() {
+            locked.feed = Some(cx.waker().clone());
+            return false;
+        }
+        drop(locked);
+        let Poll::Ready(piece) = source.poll_piece(cx) else { return false };
+        if let Some(Err(error)) = &piece {
+            self.fault = error.get_ref().and_then(|cause| cause.downcast_ref()).copied();
+        }
+        if !matches!(&piece, Some(Ok(frame)) if frame.is_data()) {
+            self.source = None;
+        }
+        let mut locked = lock(slot);
+        locked.piece = Some(piece);
+        locked.is_closed = self.source.is_none();
+        true
     }
 
     /// What was wrong with the body, if that was the client's doing.
@@ -124,39 +187,30 @@ impl Feed {
     }
 }
 
-/// Ends with the body, or once nobody wants more of it. Returns the client's fault, if there is one.
-async fn feed(
-    mut reader: BodyReader,
-    mut pauses: Option<Pauses>,
-    start: oneshot::Receiver<()>,
-    pieces: mpsc::Sender<Piece>,
-) -> Option<ProtocolError> {
-    start.await.ok()?;
-    loop {
-        let room = pieces.reserve().await.ok()?;
-        if let Some(pauses) = &pauses {
-            reader.set_read_timeout(pauses.read_timeout());
+impl Source {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Piece> {
+        if let Some(pauses) = &self.pauses {
+            self.reader.set_read_timeout(pauses.read_timeout());
         }
-        match reader.chunk().await {
-            Ok(Some(bytes)) => {
-                if let Some(pauses) = &mut pauses {
-                    pauses.advance(bytes);
-                }
-                room.send(Some(Ok(data_frame(bytes))));
-            }
-            Ok(None) => break,
-            Err(error) => {
-                let fault = error.get_ref().and_then(|cause| cause.downcast_ref()).copied();
-                room.send(Some(Err(error)));
-                return fault;
-            }
+        let Some(bytes) = ready!(pin!(self.reader.owned_chunk()).poll(cx))? else {
+            return Poll::Ready(trailer_frame(self.reader.trailers()));
+        };
+        if let Some(pauses) = &mut self.pauses {
+            pauses.advance(&bytes);
         }
+        Poll::Ready(Some(Ok(Frame::data(bytes))))
     }
-    if let Some(trailers) = trailer_frame(reader.trailers()) {
-        pieces.send(Some(trailers)).await.ok()?;
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        let Some(slot) = self.slot.upgrade() else { return };
+        let mut slot = lock(&slot);
+        slot.is_closed = true;
+        let body = slot.body.take();
+        drop(slot);
+        body.into_iter().for_each(Waker::wake);
     }
-    _ = pieces.send(None).await;
-    None
 }
 
 pub(super) fn data_frame(bytes: &[u8]) -> Frame<Bytes> {

@@ -12,8 +12,12 @@ use super::state::Handle;
 use crate::Headers;
 use crate::budget::{Reservation, SMALL};
 use crate::message::Request;
+use crate::spare_buffers;
 use crate::transport::poll_read_buffered;
 use crate::wire::{ByteQueue, misuse};
+
+/// A shorter piece is copied rather than given away with its buffer.
+const MIN_UNCOPIED: usize = 8 * 1024;
 
 /// A request's body as it arrives. See [`RequestCtx::body_reader`](super::RequestCtx::body_reader).
 ///
@@ -91,6 +95,30 @@ impl BodyReader {
         Ok(Some(self.piece.take_unread()).filter(|piece| !piece.is_empty()))
     }
 
+    /// Like [`chunk`](Self::chunk), for a piece that is kept or goes to another task. It allocates, but a
+    /// large piece is not copied. What is kept is outside the [memory budget](crate::Server::memory_budget).
+    ///
+    /// ```
+    /// # use zerohttp::{RequestCtx, Result};
+    /// async fn pass_on(ctx: &mut RequestCtx, queue: tokio::sync::mpsc::Sender<bytes::Bytes>) -> Result {
+    ///     let mut body = ctx.body_reader();
+    ///     while let Some(piece) = body.owned_chunk().await? {
+    ///         queue.send(piece).await?;
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    pub async fn owned_chunk(&mut self) -> io::Result<Option<Bytes>> {
+        poll_fn(|cx| self.poll_piece(cx)).await?;
+        let len = self.piece.unread().len();
+        // A piece that is kept must not hold much more memory than its length says.
+        if len < MIN_UNCOPIED || len < self.piece.back().capacity() / 2 {
+            return Ok((len > 0).then(|| Bytes::copy_from_slice(self.piece.take_unread())));
+        }
+        let piece = std::mem::replace(&mut self.piece, spare_buffers::take().into());
+        Ok(Some(Bytes::from_owner(OwnedPiece { piece, home: this_thread() })))
+    }
+
     /// The fields that followed the body. Empty until it has been read to its end.
     pub fn trailers(&self) -> &Headers {
         match &self.rest {
@@ -148,6 +176,34 @@ impl BodyReader {
         let is_whole = matches!(self.rest, Rest::Nothing) && rest.len() <= SMALL;
         Poll::Ready(Ok(is_whole.then_some(rest)))
     }
+}
+
+/// A reader's buffer that has been given away. It returns to the thread's spare buffers, since the
+/// allocator would often return its pages to the kernel and fault them in again.
+struct OwnedPiece {
+    piece: ByteQueue,
+    home: usize,
+}
+
+impl AsRef<[u8]> for OwnedPiece {
+    fn as_ref(&self) -> &[u8] {
+        self.piece.unread()
+    }
+}
+
+impl Drop for OwnedPiece {
+    fn drop(&mut self) {
+        // Another thread may never have a use for it.
+        if self.home == this_thread() {
+            spare_buffers::offer(self.piece.back());
+        }
+    }
+}
+
+/// Tells the threads that are alive apart. Unlike `thread::current`, it works while a thread ends.
+fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 /// Copying a body allocates nothing once warm, where sharing it costs the request its buffer. So a

@@ -312,7 +312,9 @@ impl Protocol for Http1Connection {
             return Poll::Ready(Err(misuse("the request is over")));
         }
         let len = ready!(self.poll_incoming(cx, body, trailers, u64::MAX, timeout))?;
-        Poll::Ready(Ok(Piece { len, is_last: self.incoming.is_done() }))
+        let is_last = self.incoming.is_done();
+        self.io.note_piece(!is_last);
+        Poll::Ready(Ok(Piece { len, is_last }))
     }
 
     #[inline]

@@ -18,6 +18,8 @@ pub(crate) struct TimedIo {
     write_timer: StallTimer,
     /// Counts the writes that were finished, which is progress however short they were.
     writes: u64,
+    /// Whether a part of a body has been read since the last [look for a close](Self::poll_closed).
+    has_reader: bool,
     /// Why the stream was closed in the middle of a request.
     broken: Option<io::ErrorKind>,
     /// The bytes read and written that the counters have been told about.
@@ -43,6 +45,7 @@ impl TimedIo {
         self.buffered.release_over(max);
         self.read_timer.reset();
         self.write_timer.reset();
+        self.has_reader = false;
         self.broken = None;
     }
 
@@ -94,6 +97,12 @@ impl TimedIo {
         timeout.poll(cx, &mut self.read_timer, &self.buffered.stream, self.buffered.bytes_read())
     }
 
+    /// Notes that a piece of a body has been read, and whether its reader `has_more` to come back for.
+    #[inline]
+    pub(crate) fn note_piece(&mut self, has_more: bool) {
+        self.has_reader = has_more;
+    }
+
     /// Ready when the client has closed its side. What it sends meanwhile is kept, up to
     /// `max_input` bytes. Beyond that it is no longer watched.
     pub(crate) fn poll_closed(
@@ -104,8 +113,13 @@ impl TimedIo {
         if self.is_broken() {
             return Poll::Ready(Ok(()));
         }
-        if self.buffered.input().len() < max_input {
-            if ready!(self.buffered.poll_fill_sparingly(cx))? == 0 {
+        // A reader takes large pieces straight to where they are wanted, and meets a close itself. So
+        // it goes first, and this reads only if that has not come back by the next look.
+        if self.has_reader && !self.buffered.stream.awaits_event() {
+            self.has_reader = false;
+            cx.waker().wake_by_ref();
+        } else if self.buffered.input().len() < max_input {
+            if ready!(self.buffered.poll_fill_ahead(cx, max_input))? == 0 {
                 return Poll::Ready(Ok(()));
             }
             // Look again, and let a body reader find the new bytes.
