@@ -70,17 +70,18 @@ fn poll_read_any(
     }
 }
 
-/// Moves the next bytes of a body of declared length into `pipe`, and returns their number.
-pub(super) fn poll_fill_pipe(
+/// Moves up to `max` bytes of a body of declared length into `pipe`, and returns their number.
+pub(crate) fn poll_fill_pipe(
     cx: &mut Context<'_>,
     io: &mut BufferedIo,
     decoder: &mut BodyDecoder,
     pipe: &mut Pipe,
+    max: u64,
 ) -> Poll<io::Result<usize>> {
     let Some(left @ 1..) = decoder.remaining() else {
         return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
     };
-    let read = ready!(io.poll_fill_pipe(cx, pipe, left))?;
+    let read = ready!(io.poll_fill_pipe(cx, pipe, left.min(max)))?;
     if read == 0 {
         decoder.end_input()?;
     }

@@ -348,7 +348,7 @@ impl BufferedIo {
 
     /// Whether [`Self::poll_fill_pipe`] would get the next bytes.
     pub(crate) fn can_fill_pipe(&self) -> bool {
-        matches!(self.stream, Stream::Tcp(_)) && !self.has_input()
+        self.stream.can_fill_pipes() && !self.has_input()
     }
 
     /// Reads up to `max` bytes into `pipe`. Zero is the end of the stream.
@@ -370,13 +370,19 @@ impl BufferedIo {
 
     /// Queues all that is in `pipe`. It goes to the stream uncopied, as far as that takes it now.
     pub(super) fn push_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
+        self.send_pipe(cx, pipe)?;
+        pipe.empty_into(&mut self.output)
+    }
+
+    /// Sends the output and then what is in `pipe`, as far as the stream takes them now.
+    pub(crate) fn send_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
         while pipe.len() > 0 && self.poll_flush_more(cx)?.is_ready() {
             match self.stream.poll_write_with(cx, |socket| pipe.send(socket))? {
                 Poll::Ready(sent) => self.advance(sent)?,
                 Poll::Pending => break,
             }
         }
-        pipe.empty_into(&mut self.output)
+        Ok(())
     }
 }
 

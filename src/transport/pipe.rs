@@ -57,7 +57,7 @@ impl Pipe {
     }
 
     /// Appends what is left to `buffer`.
-    pub(super) fn empty_into(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn empty_into(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
         buffer.reserve_exact(self.len);
         self.len -= (&self.reader).take(self.len as u64).read_to_end(buffer)?;
         Ok(())

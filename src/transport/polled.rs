@@ -279,6 +279,15 @@ impl PolledSocket {
         read.map_or_else(|| self.wait_for_input(cx), Poll::Ready)
     }
 
+    /// Calls `read` once there is input. It may take less than there is.
+    pub(super) fn poll_read_with(
+        &mut self,
+        cx: &mut Context<'_>,
+        read: impl FnOnce(&Socket) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        self.try_read_with(0, read).map_or_else(|| self.wait_for_input(cx), Poll::Ready)
+    }
+
     #[inline(always)]
     fn try_read_with(
         &mut self,

@@ -137,7 +137,7 @@ impl ResponseReader {
         io: &mut BufferedIo,
         pipe: &mut Pipe,
     ) -> Poll<io::Result<usize>> {
-        body::poll_fill_pipe(cx, io, &mut self.body, pipe)
+        body::poll_fill_pipe(cx, io, &mut self.body, pipe, u64::MAX)
     }
 
     /// What will follow the response, once its head is there.

@@ -345,15 +345,28 @@ impl Stream {
         self.poll_write_with(cx, |socket| sys::send_file(socket, file, offset, len))
     }
 
-    /// Moves up to `max` bytes of a `Tcp` stream into `pipe`, which is empty.
+    /// Whether [`Self::poll_fill_pipe`] can work.
+    pub(super) fn can_fill_pipes(&self) -> bool {
+        match self {
+            Self::Tcp(_) => true,
+            #[cfg(unix)]
+            Self::Polled(socket) => socket.kind() == SocketKind::Tcp,
+            _ => false,
+        }
+    }
+
+    /// Moves up to `max` bytes into `pipe`, which is empty.
     pub(super) fn poll_fill_pipe(
         &mut self,
         cx: &mut Context<'_>,
         pipe: &mut Pipe,
         max: u64,
     ) -> Poll<io::Result<usize>> {
-        let Self::Tcp(socket) = &*self else {
-            return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
+        let socket = match self {
+            Self::Tcp(socket) => &*socket,
+            #[cfg(unix)]
+            Self::Polled(socket) => return socket.poll_read_with(cx, |it| pipe.fill(it, max)),
+            _ => return Poll::Ready(Err(io::ErrorKind::Unsupported.into())),
         };
         loop {
             ready!(socket.poll_read_ready(cx))?;

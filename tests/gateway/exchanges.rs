@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use zerohttp::handlers::ReverseProxy;
 use zerohttp::server::ServerHandle;
@@ -253,6 +253,74 @@ async fn a_failing_upstream_gives_502() {
             let answer = visit(&proxy, wire).await.request().await.unwrap();
             assert_eq!((answer.target(), answer.body.as_str()), ("502", "Bad Gateway\n"));
         }
+    }
+}
+
+/// Linux splices these, and what an upstream is slow to take is copied.
+#[tokio::test]
+async fn long_uploads_arrive_whole_and_a_cut_one_is_the_visitors_fault() {
+    let body = String::from_iter((0..1_500_000).map(|n| format!("{n:07} ")));
+    let upstream = Mock::new({
+        let body = body.clone();
+        move |mut peer| {
+            let body = body.clone();
+            async move {
+                loop {
+                    let len = peer.head().await?.field("content-length")?.parse().ok()?;
+                    let mut is_same = true;
+                    for part in body.as_bytes()[..len].chunks(2 << 20) {
+                        tokio::time::sleep(Duration::from_millis(10)).await;
+                        is_same &= peer.take(part.len()).await? == part;
+                    }
+                    peer.send(ok(&format!("{len} {is_same}"))).await?;
+                }
+            }
+        }
+    })
+    .await;
+    let proxy = start_proxy(&upstream.url(""));
+    let upload = |len| post("/", &format!("Content-Length: {len}")) + &body[..len];
+    // Each is followed at once by the next, of which it must take nothing.
+    let lens = [12_000_000, 100_000, 60_000, 1_000_000];
+    let mut visitor = visit(&proxy, &lens.map(upload).concat()).await;
+    for len in lens {
+        assert_eq!(visitor.request().await.unwrap().body, format!("{len} true"));
+    }
+    assert_eq!(upstream.log.connections(), 1);
+    visitor.send(&upload(1_000_000)[..500_000]).await.unwrap();
+    visitor.stream.shutdown().await.unwrap();
+    assert_eq!(visitor.head().await.unwrap().target(), "400");
+}
+
+#[tokio::test]
+async fn the_start_of_a_long_upload_is_sent_again_and_never_a_part_that_was_not_kept() {
+    for (read, status) in [(50_000, "200"), (150_000, "502")] {
+        let (closed, mut has_closed) = tokio::sync::mpsc::unbounded_channel();
+        let upstream = Mock::new(move |mut peer| {
+            let closed = closed.clone();
+            async move {
+                let first = peer.request().await?;
+                peer.send(ok(&first.body)).await?;
+                peer.head().await?;
+                peer.take(read).await?;
+                drop(peer);
+                closed.send(()).ok()
+            }
+        })
+        .await;
+        let proxy = start_proxy(&upstream.url(""));
+        let mut visitor = visit(&proxy, GET).await;
+        visitor.request().await.unwrap();
+        let body = String::from_iter((0..25_000).map(|n| format!("{n:07} ")));
+        let head = "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 200000\r\n\r\n";
+        visitor.send(format!("{head}{}", &body[..read])).await.unwrap();
+        has_closed.recv().await.unwrap();
+        if status == "200" {
+            eventually(|| upstream.log.connections() == 2).await;
+            visitor.send(&body[read..]).await.unwrap();
+        }
+        let answer = visitor.request().await.unwrap();
+        assert_eq!((answer.target(), answer.body == body), (status, status == "200"));
     }
 }
 

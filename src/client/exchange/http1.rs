@@ -258,6 +258,21 @@ impl Http1 {
         Poll::Ready(Err(self.label(error)))
     }
 
+    /// Whether [`Self::send_pipe`] is worth trying. Behind much output it is not.
+    pub(in crate::client) fn can_send_pipes(&self) -> bool {
+        BufferedIo::is_small(self.io.unwritten()) && self.io.can_push_pipes()
+    }
+
+    /// Sends as much of what is in `pipe` as the socket takes now, and says how much.
+    pub(in crate::client) fn send_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> usize {
+        let len = pipe.len();
+        if !self.is_request_stopped() {
+            // A connection that has broken fails the write of the rest too.
+            _ = self.io.send_pipe(cx, pipe);
+        }
+        len - pipe.len()
+    }
+
     /// Leaves what is queued to the reading side, since nobody will write again.
     pub(in crate::client) fn leave_writing(&mut self) {
         self.is_write_pending = false;

@@ -71,6 +71,7 @@ pub(super) struct Duplex {
     failure: Option<Error>,
     /// Whether the whole request had left when the connection was let go.
     was_sent: bool,
+    has_written: bool,
     /// A head that the writing half came across.
     early: Option<Box<Response>>,
     /// The halves that are waiting.
@@ -92,6 +93,7 @@ impl Duplex {
             stall: Stall::new(connector.settings.read.linger.rate),
             failure: None,
             was_sent: false,
+            has_written: false,
             early: None,
             reader: None,
             writer: None,
@@ -302,10 +304,39 @@ impl Duplex {
         polled
     }
 
+    /// Whether some of the next `len` bytes of the request's body could be sent from a pipe.
+    pub(super) fn can_send_pipes(&mut self, len: u64) -> bool {
+        !self.would_keep(len)
+            && !self.limit.is_cut_off()
+            && self.lease.as_mut().and_then(Leased::http1).is_some_and(|it| it.can_send_pipes())
+    }
+
+    /// Sends as much of what is in `pipe` as the socket takes now, and says how much. Bytes that another
+    /// attempt may need stay there, and the step that writes the rest meets any failure.
+    pub(super) fn send_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> usize {
+        if pipe.len() == 0 || self.would_keep(pipe.len() as u64) {
+            return 0;
+        }
+        self.read_early_response(cx);
+        let Some(exchange) = self.lease.as_mut().and_then(Leased::http1) else { return 0 };
+        let sent = exchange.send_pipe(cx, pipe);
+        self.stall.note_traffic(exchange.traffic());
+        if sent > 0 {
+            self.forget_body();
+        }
+        sent
+    }
+
+    fn would_keep(&self, len: u64) -> bool {
+        self.call.as_ref().is_some_and(|call| call.would_keep(len))
+    }
+
     /// Looks for a refusal on behalf of a caller who writes everything before reading anything.
     /// A reading half that waits is left to it, since a stream wakes only one task.
     fn read_early_response(&mut self, cx: &mut Context<'_>) {
-        if let Some(exchange) = &mut self.lease
+        // The first write may come before the reading half's first poll, so as to leave with the head.
+        if std::mem::replace(&mut self.has_written, true)
+            && let Some(exchange) = &mut self.lease
             && self.reader.is_none()
             && !exchange.has_head()
             && exchange.has_sent()

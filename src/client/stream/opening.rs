@@ -162,6 +162,12 @@ impl OpenCall {
         }
     }
 
+    /// Whether `len` more bytes would be kept, on a connection of HTTP/1.
+    pub(super) fn would_keep(&self, len: u64) -> bool {
+        let total = len.saturating_add(self.replay.as_ref().len() as u64);
+        self.replay.is_whole() && total <= self.max_replay_size.unwrap_or(0) as u64
+    }
+
     /// Notes that the request is not going to be sent again.
     pub(super) fn forget_body(&mut self) {
         self.replay.forget();

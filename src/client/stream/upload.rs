@@ -13,6 +13,7 @@ use crate::client::Error;
 use crate::client::exchange::Step;
 use crate::message::Headers;
 use crate::sync::lock;
+use crate::transport::Pipe;
 use crate::wire::BodyEncoder;
 
 /// What is left to write of a body that has ended.
@@ -57,6 +58,22 @@ impl Upload {
     /// Also if the body is shorter than its declared length.
     pub async fn finish(mut self) -> Result<(), Error> {
         poll_fn(|cx| self.poll_finish(cx)).await
+    }
+
+    /// Whether some of the next `len` bytes could be [taken from pipes](Self::take_from_pipe).
+    pub(crate) fn can_take_pipes(&mut self, len: u64) -> bool {
+        matches!(self.outgoing, BodyEncoder::Sized { left } if left >= len)
+            && lock(&self.duplex).can_send_pipes(len)
+    }
+
+    /// Sends as much of what is in `pipe` as the socket takes now, and says how much.
+    pub(crate) fn take_from_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> usize {
+        let mut duplex = lock(&self.duplex);
+        let sent = self.outgoing.count(duplex.send_pipe(cx, pipe));
+        if self.outgoing == NOTHING {
+            duplex.end_request();
+        }
+        sent
     }
 
     fn poll_queue(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize, Error>> {

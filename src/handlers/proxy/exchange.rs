@@ -1,7 +1,9 @@
 //! Getting a request to an upstream. The client retries it, and goes to another if that is safe.
 
 use std::borrow::Cow;
+use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 
 use super::hooks::Hook;
 use super::request::{BodyPlace, take_body};
@@ -95,6 +97,11 @@ impl<'a, R: Hook<Response>> Proxied<'a, R> {
             let (upload, reply) = exchange.with_upload_timeout(self.timeouts.stall).split();
             if let Some(uploader) = visitor.uploader() {
                 uploader.begin(upload, expects.then_some(self.timeouts.expect));
+                poll_fn(|cx| {
+                    uploader.queue_start(cx);
+                    Poll::Ready(())
+                })
+                .await;
             }
             let mut download =
                 visitor.wait_for(ctx, pin!(reply.response(response)), Some(&progress)).await??;

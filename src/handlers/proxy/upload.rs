@@ -13,6 +13,9 @@ use crate::client::{self, Upload};
 use crate::server::BodyReader;
 use crate::{Headers, Result};
 
+/// Pieces that have arrived together are gathered until they have this many bytes.
+const GATHERED: usize = 16 * 1024;
+
 /// The visitor's body, on its way to the upstream.
 pub(super) struct Uploader {
     /// The upstream request's fields, by which trailers are vetted.
@@ -21,20 +24,22 @@ pub(super) struct Uploader {
     /// `None` until there is a connection, and once the upload has ended.
     upload: Option<Upload>,
     state: State,
+    /// The bytes that have been queued since the last flush.
+    queued: usize,
 }
 
 enum State {
     /// The upstream has until then to ask for the body or to refuse it (RFC 9110 §10.1.1).
     AwaitingContinue(Pin<Box<Sleep>>),
     Copying,
-    /// A piece has been queued, and leaves before the next is waited for.
+    /// What has been queued leaves before more is waited for.
     Flushing,
     Ended,
 }
 
 impl Uploader {
     pub(super) fn new(head: Headers, body: BodyReader) -> Self {
-        Self { head, body, upload: None, state: State::Copying }
+        Self { head, body, upload: None, state: State::Copying, queued: 0 }
     }
 
     /// Leaves an exchange that has been given none of the body.
@@ -49,6 +54,18 @@ impl Uploader {
         self.upload = Some(upload);
         if let Some(timeout) = continue_timeout {
             self.state = State::AwaitingContinue(Box::pin(tokio::time::sleep(timeout)));
+        }
+    }
+
+    /// Queues a first piece that has arrived, so that it leaves in one write with the head.
+    pub(super) fn queue_start(&mut self, cx: &mut Context<'_>) {
+        // A failure on either side lasts, and is met again when this is polled.
+        if let (State::Copying, Some(upload)) = (&self.state, &mut self.upload)
+            && let Poll::Ready(Ok(piece @ [_, ..])) = Pin::new(&mut self.body).poll_fill_buf(cx)
+            && let Poll::Ready(Ok(len)) = Pin::new(upload).poll_write(cx, piece)
+        {
+            Pin::new(&mut self.body).consume(len);
+            self.queued = len;
         }
     }
 
@@ -90,18 +107,24 @@ impl Uploader {
                     Ok(State::Copying)
                 }
                 State::Flushing => {
+                    self.queued = 0;
                     ready!(Pin::new(&mut *upload).poll_flush(cx)).map(|()| State::Copying)
                 }
-                State::Copying => match ready!(Pin::new(&mut self.body).poll_fill_buf(cx))? {
-                    [] => {
+                State::Copying if self.body.try_splice(cx, upload) > 0 => Ok(State::Copying),
+                State::Copying => match Pin::new(&mut self.body).poll_fill_buf(cx)? {
+                    Poll::Pending if self.queued == 0 => return Poll::Pending,
+                    Poll::Pending => Ok(State::Flushing),
+                    Poll::Ready([]) => {
                         copy_trailers(&self.head, self.body.trailers(), upload.trailers_mut());
                         ready!(Pin::new(&mut *upload).poll_shutdown(cx)).map(|()| State::Ended)
                     }
-                    piece => {
+                    Poll::Ready(piece) => {
                         let available = piece.len();
                         ready!(Pin::new(&mut *upload).poll_write(cx, piece)).map(|len| {
                             Pin::new(&mut self.body).consume(len);
-                            if len == available { State::Flushing } else { State::Copying }
+                            self.queued += len;
+                            let is_due = len == available && self.queued >= GATHERED;
+                            if is_due { State::Flushing } else { State::Copying }
                         })
                     }
                 },

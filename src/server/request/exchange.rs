@@ -22,7 +22,9 @@ use crate::server::core::connection_info::ConnectionInfo;
 use crate::server::core::worker::Worker;
 use crate::server::protocol::any::AnyProtocol;
 use crate::server::protocol::http1::connection::Http1Connection;
-use crate::server::protocol::interface::{Abort, Delivery, Flush, Head, Protocol, ReadTimeout};
+use crate::server::protocol::interface::{
+    Abort, Delivery, Flush, Head, Piece, Protocol, ReadTimeout,
+};
 use crate::transport::{BufferedIo, Pipe};
 use crate::wire::encode::MethodKind;
 use crate::wire::{BodyEncoder, ProtocolError, misuse, protocol_error};
@@ -213,13 +215,37 @@ impl Exchange {
         })?;
         // A body of no declared length shows its size only as it comes.
         self.check_size(piece.len as u64).inspect_err(|_| body.truncate(body.len() - piece.len))?;
+        self.count_piece(&piece);
+        // The client may be owed credit, which only the driver sends.
+        self.waiters.wake_driver();
+        Poll::Ready(Ok(piece.len))
+    }
+
+    /// How much is left of a body that is within its limit, if its next bytes can go into a pipe.
+    pub(super) fn left_for_pipes(&mut self) -> Option<u64> {
+        let left = self.protocol.unread().len?;
+        let is_possible = matches!(self.reading, Reading::Body)
+            && self.received.saturating_add(left) <= self.limits.max_body_size
+            && self.protocol.own_connection()?.can_fill_pipe();
+        is_possible.then_some(left)
+    }
+
+    /// Moves up to `max` bytes that have arrived into `pipe`, if [they can be](Self::left_for_pipes). If
+    /// none come of it, the next read has the waiting to do, or the failure to report.
+    pub(super) fn fill_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe, max: u64) {
+        let Some(connection) = self.protocol.own_connection() else { return };
+        let filled = self.waiters.poll_input(cx, |cx| connection.poll_fill_pipe(cx, pipe, max));
+        if let Poll::Ready(Ok(piece)) = filled {
+            self.count_piece(&piece);
+        }
+    }
+
+    #[inline]
+    fn count_piece(&mut self, piece: &Piece) {
         self.received += piece.len as u64;
         if piece.is_last {
             self.reading = Reading::Done;
         }
-        // The client may be owed credit, which only the driver sends.
-        self.waiters.wake_driver();
-        Poll::Ready(Ok(piece.len))
     }
 
     /// Fails the body if `more` bytes would take it over its limit.

@@ -15,6 +15,8 @@ use crate::message::Request;
 use crate::spare_buffers;
 use crate::transport::poll_read_buffered;
 use crate::wire::{ByteQueue, misuse};
+#[cfg(feature = "client")]
+use crate::{client::Upload, transport::Pipe};
 
 /// A shorter piece is copied rather than given away with its buffer.
 const MIN_UNCOPIED: usize = 8 * 1024;
@@ -117,6 +119,49 @@ impl BodyReader {
         }
         let piece = std::mem::replace(&mut self.piece, spare_buffers::take().into());
         Ok(Some(Bytes::from_owner(OwnedPiece { piece, home: this_thread() })))
+    }
+
+    /// Moves bytes that have arrived to `upload`, from socket to socket inside the kernel, and returns their
+    /// number. That takes Linux, plain HTTP/1 and a declared length on both sides, and at least 32 KiB still to
+    /// come. What the upload [keeps for another attempt](crate::Client::open_with_replay) is not spliced.
+    ///
+    /// It neither waits nor fails. After zero, read and write a piece as usual, which does both.
+    ///
+    /// ```
+    /// use std::{future::poll_fn, task::Poll};
+    /// use zerohttp::{Result, client::Upload, server::BodyReader};
+    ///
+    /// async fn copy(mut body: BodyReader, mut upload: Upload) -> Result {
+    ///     loop {
+    ///         while poll_fn(|cx| Poll::Ready(body.try_splice(cx, &mut upload))).await > 0 {}
+    ///         let Some(chunk) = body.chunk().await? else { return Ok(upload.finish().await?) };
+    ///         upload.write_all(chunk).await?;
+    ///     }
+    /// }
+    /// ```
+    #[cfg(feature = "client")]
+    pub fn try_splice(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> usize {
+        /// Fewer bytes are copied, which takes fewer system calls.
+        const MIN_SPLICED: u64 = 32 * 1024;
+        /// The most that is moved at a time, and so that becomes a piece if the upstream is behind.
+        const MAX_SPLICED: u64 = 128 * 1024;
+
+        let left = match (&self.rest, self.handle.try_get()) {
+            (Rest::OnConnection, Some(mut state)) => state.exchange.left_for_pipes().unwrap_or(0),
+            _ => 0,
+        };
+        if !self.piece.is_empty() || left < MIN_SPLICED || !upload.can_take_pipes(left) {
+            return 0;
+        }
+        let sent = Pipe::lend(|pipe| {
+            self.handle.try_get()?.fill_pipe(cx, pipe, MAX_SPLICED);
+            let sent = upload.take_from_pipe(cx, pipe);
+            if pipe.len() > 0 && (pipe.empty_into(self.piece.back()).is_err() || pipe.len() > 0) {
+                self.rest = Rest::Absent("a part of the body was lost in a pipe");
+            }
+            Some(sent)
+        });
+        sent.flatten().unwrap_or(0)
     }
 
     /// The fields that followed the body. Empty until it has been read to its end.

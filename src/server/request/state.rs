@@ -284,6 +284,16 @@ impl RequestState {
         self.exchange.poll_read(cx, body, trailers, deadline)
     }
 
+    /// See [`Exchange::fill_pipe`]. Once the worker's turn is over, it leaves the next read to yield.
+    pub(super) fn fill_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe, max: u64) {
+        if self.pace != Pace::Working || !self.worker.clock().should_yield() {
+            self.exchange.fill_pipe(cx, pipe, max);
+        }
+        if pipe.len() > 0 {
+            self.pace = Pace::Working;
+        }
+    }
+
     /// Yields if reading has gone on for the worker's turn.
     #[inline]
     pub(super) fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {

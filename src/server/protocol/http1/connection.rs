@@ -24,7 +24,7 @@ use crate::server::protocol::interface::{
 #[cfg(feature = "websocket")]
 use crate::server::protocol::websocket::WebSocketConnection;
 use crate::spare_buffers;
-use crate::transport::{self, BufferedIo, Stream};
+use crate::transport::{self, BufferedIo, Pipe, Stream};
 use crate::wire::encode::{self, Persistence};
 use crate::wire::{
     BodyDecoder, BodyEncoder, Framing, ProtocolError, RequestHead, Strictness, misuse,
@@ -275,6 +275,13 @@ impl Http1Connection {
     }
 
     #[inline]
+    fn note_piece(&mut self, len: usize) -> Piece {
+        let is_last = self.incoming.is_done();
+        self.io.note_piece(!is_last);
+        Piece { len, is_last }
+    }
+
+    #[inline]
     fn poll_incoming(
         &mut self,
         cx: &mut Context<'_>,
@@ -312,9 +319,7 @@ impl Protocol for Http1Connection {
             return Poll::Ready(Err(misuse("the request is over")));
         }
         let len = ready!(self.poll_incoming(cx, body, trailers, u64::MAX, timeout))?;
-        let is_last = self.incoming.is_done();
-        self.io.note_piece(!is_last);
-        Poll::Ready(Ok(Piece { len, is_last }))
+        Poll::Ready(Ok(self.note_piece(len)))
     }
 
     #[inline]
@@ -435,6 +440,23 @@ impl Http1Connection {
         self.io.poll_write(cx, &self.worker, timeout, |io, cx| {
             transport::body::poll_send_file(cx, io, body, file, offset, len)
         })
+    }
+
+    /// Whether the next bytes of the request's body are in a socket, from which a pipe can take them.
+    pub(crate) fn can_fill_pipe(&self) -> bool {
+        !self.is_discarding && self.io.buffered().can_fill_pipe()
+    }
+
+    /// See [`transport::body::poll_fill_pipe`]. It has no timeout.
+    pub(crate) fn poll_fill_pipe(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Pipe,
+        max: u64,
+    ) -> Poll<io::Result<Piece>> {
+        let io = self.io.buffered_mut();
+        let len = ready!(transport::body::poll_fill_pipe(cx, io, &mut self.incoming, pipe, max))?;
+        Poll::Ready(Ok(self.note_piece(len)))
     }
 
     /// Writes out all output, and shuts the write side.
