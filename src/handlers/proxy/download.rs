@@ -1,6 +1,6 @@
 //! Streaming the upstream's body to the visitor, after the middleware has returned.
 
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -27,14 +27,10 @@ impl Relay {
         // A subscription has no end for a shutdown to wait for, and its client asks again.
         let is_endless = ctx.request.method() == Method::GET && is_event_stream(&ctx.response);
         let mut stopping = pin!(ctx.stopping());
-        let mut may_splice =
+        let may_splice =
             !is_endless && self.download.remaining().is_some_and(|len| len >= MIN_SPLICED);
         loop {
-            if may_splice && sink.can_splice(&mut self.download) {
-                // A visitor that is slow to read has not left, even if it has finished sending.
-                self.visitor.while_uploading(pin!(sink.drain())).await??;
-                let splice = pin!(sink.splice(&mut self.download));
-                may_splice = self.visitor.wait_for(ctx, splice, None).await??;
+            if may_splice && self.splice(ctx, sink).await? {
                 continue;
             }
             // An upstream that always has more would never let the wait below notice this.
@@ -47,6 +43,17 @@ impl Relay {
             let Some(chunk) = chunk.ok_or_else(shutting_down)??? else { return Ok(()) };
             self.visitor.while_uploading(pin!(sink.write_all(chunk))).await??;
         }
+    }
+
+    /// See [`Sink::splice`].
+    async fn splice(&mut self, ctx: &RequestCtx, sink: &mut Sink) -> Result<bool> {
+        // Bytes that are there already share their packets with the head, if that is still queued.
+        if let Some(moved) = until(Some(ready(())), pin!(sink.splice(&mut self.download))).await {
+            return moved;
+        }
+        // A visitor that is slow to read has not left, even if it has finished sending.
+        self.visitor.while_uploading(pin!(sink.drain())).await??;
+        self.visitor.wait_for(ctx, pin!(sink.splice(&mut self.download)), None).await?
     }
 }
 

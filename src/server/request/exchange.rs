@@ -478,6 +478,16 @@ impl Exchange {
             && self.protocol.own_connection().is_some_and(|it| it.buffered().can_push_pipes())
     }
 
+    /// Ready when so little output is queued that it can leave together with a pipe's bytes. Behind
+    /// more, those would have to be copied.
+    pub(super) fn poll_room_for_pipe(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let connection = self.protocol.own_connection();
+        if connection.is_some_and(|it| BufferedIo::is_small(&it.buffered().output)) {
+            return Poll::Ready(Ok(()));
+        }
+        self.poll_flush(cx)
+    }
+
     /// Takes all that is in `pipe`.
     pub(super) fn write_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> io::Result<()> {
         let (Writing::Body(body), Some(connection)) =

@@ -112,9 +112,13 @@ impl Sink {
         if !self.can_splice(download) {
             return Ok(false);
         }
-        // Behind other output, the pipe's bytes would have to be copied.
-        self.drain().await?;
         let Target::Client(writer) = &self.target else { return Ok(false) };
+        poll_fn(|cx| {
+            let mut state = writer.handle().get()?;
+            ready!(state.poll_room(cx))?;
+            state.exchange.poll_room_for_pipe(cx)
+        })
+        .await?;
         poll_fn(|cx| {
             let moved = Pipe::lend(|pipe| {
                 ready!(download.poll_fill_pipe(cx, pipe))?;
