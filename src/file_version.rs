@@ -1,6 +1,6 @@
 //! Telling one version of a file from another, so that a body never has bytes of two.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::time::{Duration, SystemTime};
 
@@ -30,15 +30,7 @@ pub struct FileStamp {
 impl FileStamp {
     /// The stamp that `file` has now.
     pub fn of(file: &File) -> io::Result<Self> {
-        #[cfg(unix)]
-        use std::os::unix::fs::MetadataExt;
-        let metadata = file.metadata()?;
-        Ok(Self {
-            len: metadata.len(),
-            modified: metadata.modified().ok(),
-            #[cfg(unix)]
-            change: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
-        })
+        Ok(Self::from(&file.metadata()?))
     }
 
     /// The file's length in bytes.
@@ -58,6 +50,19 @@ impl FileStamp {
             return SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds as u64, nanos as u32));
         }
         None
+    }
+}
+
+impl From<&Metadata> for FileStamp {
+    fn from(metadata: &Metadata) -> Self {
+        #[cfg(unix)]
+        use std::os::unix::fs::MetadataExt;
+        Self {
+            len: metadata.len(),
+            modified: metadata.modified().ok(),
+            #[cfg(unix)]
+            change: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+        }
     }
 }
 
@@ -91,10 +96,43 @@ pub struct FileVersion {
 impl FileVersion {
     /// The version that `file` is now. It blocks, to read up to 8 KiB of samples.
     pub fn of(file: &File) -> io::Result<Self> {
+        Self::sampled_by(read_at, file)
+    }
+
+    /// Like [`of`](Self::of), but it never waits for a disk, so a handler can call it.
+    ///
+    /// ```
+    /// use std::{fs::File, io, sync::Arc};
+    /// use zerohttp::FileVersion;
+    ///
+    /// async fn version(file: Arc<File>) -> io::Result<FileVersion> {
+    ///     match FileVersion::try_of(&file) {
+    ///         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+    ///             tokio::task::spawn_blocking(move || FileVersion::of(&file)).await?
+    ///         }
+    ///         version => version,
+    ///     }
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `WouldBlock` unless the kernel has the samples in memory and can say so. Only Linux can, and
+    /// not on every file system.
+    pub fn try_of(file: &File) -> io::Result<Self> {
+        let read_whole = |file: &File, buf: &mut [u8], offset| match try_read_at(file, buf, offset)
+        {
+            Some(read) if read == buf.len() => Ok(read),
+            _ => Err(io::ErrorKind::WouldBlock.into()),
+        };
+        Self::sampled_by(read_whole, file)
+    }
+
+    fn sampled_by(read_at: ReadAt, file: &File) -> io::Result<Self> {
         let stamp = FileStamp::of(file)?;
         let was_quiet =
             stamp.modified.is_some_and(|time| time.elapsed().is_ok_and(|age| age >= QUIET));
-        Ok(Self { stamp, samples: hash_samples(file, stamp.len)?, was_quiet })
+        Ok(Self { stamp, samples: hash_samples(read_at, file, stamp.len)?, was_quiet })
     }
 
     /// Its length and dates.
@@ -123,15 +161,17 @@ impl FileVersion {
                 self.was_quiet || growth <= then.len / 16 + of_a_log as u64
             }
         };
-        if may_be_intact && hash_samples(file, then.len)? == self.samples {
+        if may_be_intact && hash_samples(read_at, file, then.len)? == self.samples {
             return Ok(());
         }
         Err(io::Error::other("the file was written to while it was being sent"))
     }
 }
 
+type ReadAt = fn(&File, &mut [u8], u64) -> io::Result<usize>;
+
 /// Hashes samples of the first `len` bytes.
-fn hash_samples(file: &File, len: u64) -> io::Result<u64> {
+fn hash_samples(read_at: ReadAt, file: &File, len: u64) -> io::Result<u64> {
     let sample = &mut [0; SAMPLE_LEN][..len.min(SAMPLE_LEN as u64) as usize];
     let mut hash = 0;
     let last = len - sample.len() as u64;
@@ -149,4 +189,22 @@ pub(crate) fn read_at(file: &File, buf: &mut [u8], offset: u64) -> io::Result<us
     return std::os::unix::fs::FileExt::read_at(file, buf, offset);
     #[cfg(windows)]
     return std::os::windows::fs::FileExt::seek_read(file, buf, offset);
+}
+
+/// Like [`read_at`], for as many of the bytes as the kernel has in memory. After `None`, only a read
+/// that blocks can tell a cold disk from a fault, or from a file system that lacks `RWF_NOWAIT`.
+pub(crate) fn try_read_at(file: &File, buf: &mut [u8], offset: u64) -> Option<usize> {
+    #[cfg(all(target_os = "linux", not(miri)))]
+    {
+        use rustix::io::{ReadWriteFlags, preadv2};
+        let is_empty = buf.is_empty();
+        let read = preadv2(file, &mut [io::IoSliceMut::new(buf)], offset, ReadWriteFlags::NOWAIT);
+        // Linux 5.9 and 5.10 may return zero before the end of the file (preadv2(2), BUGS).
+        read.ok().filter(|&read| read > 0 || is_empty)
+    }
+    #[cfg(not(all(target_os = "linux", not(miri))))]
+    {
+        _ = (file, buf, offset);
+        None
+    }
 }

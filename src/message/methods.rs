@@ -193,8 +193,8 @@ macro_rules! message_methods {
             /// Replaces the body with the bytes of `file` in `range`.
             ///
             /// They go by `sendfile` where that is possible: over plain TCP on Linux, unless the
-            /// program has put SIGPIPE back to its default. Elsewhere they are read on the blocking
-            /// pool. The file's cursor is not relied on, so one handle can serve many
+            /// program has put SIGPIPE back to its default. Elsewhere they are read in slices, on the blocking
+            /// pool unless Linux has them in memory. The file's cursor is not relied on, so one handle can serve many
             /// messages. If the file turns out shorter, or is written to other than at its end while
             /// it is sent, the message is aborted.
             pub fn set_body_file(

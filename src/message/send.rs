@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::{Body, Parts, Source, end_body};
 use crate::blocking;
-use crate::file_version::{FileVersion, read_at};
+use crate::file_version::{FileStamp, FileVersion, read_at, try_read_at};
 use crate::wire::{BodyEncoder, misuse};
 
 /// How much is read from a reader or a file at a time, and gathered for a stream.
@@ -139,7 +139,8 @@ async fn send_file(
     Ok(())
 }
 
-/// Replaces `scratch` with some of the `len` bytes at `offset`, read on the blocking pool.
+/// Replaces `scratch` with some of the `len` bytes at `offset`. The blocking pool reads those that
+/// the kernel does not have in memory.
 async fn read_slice(
     file: &Arc<File>,
     offset: u64,
@@ -147,10 +148,19 @@ async fn read_slice(
     version: FileVersion,
     scratch: &mut Vec<u8>,
 ) -> io::Result<()> {
+    scratch.resize(len.min(SLICE as u64) as usize, 0);
+    // With another stamp the file may still be intact, but finding that out blocks.
+    if let Some(read) = try_read_at(file, scratch, offset)
+        && FileStamp::of(file)? == version.stamp()
+    {
+        scratch.truncate(read);
+        // A sink that is always ready would otherwise keep the thread for the whole file.
+        tokio::task::coop::consume_budget().await;
+        return Ok(());
+    }
     let file = Arc::clone(file);
     let mut buffer = std::mem::take(scratch);
     let read = blocking::file_io(move || {
-        buffer.resize(len.min(SLICE as u64) as usize, 0);
         let read = read_at(&file, &mut buffer, offset)?;
         version.check(&file)?;
         buffer.truncate(read);

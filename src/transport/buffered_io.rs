@@ -38,6 +38,8 @@ pub(crate) struct BufferedIo {
     written: usize,
     /// Whether the stream may still hold bytes of its own, as TLS does.
     unflushed: bool,
+    /// Whether the socket holds back the end of a file, for the last byte to join it.
+    is_corked: bool,
     bytes_read: u64,
     bytes_written: u64,
 }
@@ -218,6 +220,9 @@ impl BufferedIo {
         max_copy: usize,
     ) -> io::Result<usize> {
         let len = bytes.len();
+        if self.is_corked {
+            return self.push_and_uncork(cx, bytes, max_copy);
+        }
         while !Self::is_small(bytes) {
             let queued = &self.output[self.written..];
             let slices = [IoSlice::new(queued), IoSlice::new(bytes)];
@@ -319,6 +324,9 @@ impl BufferedIo {
 impl BufferedIo {
     /// Sends the output and then some of `len` bytes of `file`, by `sendfile`. Zero means that
     /// the file has ended, and an `Unsupported` error that it has to be read and written instead.
+    ///
+    /// A [`push`](Self::push) has to follow the last call. The kernel keeps a packet that is not full
+    /// until then.
     pub(crate) fn poll_send_file(
         &mut self,
         cx: &mut Context<'_>,
@@ -331,6 +339,9 @@ impl BufferedIo {
             return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
         }
         ready!(self.poll_flush_more(cx))?;
+        if !self.is_corked {
+            self.is_corked = self.stream.set_cork(true).is_ok();
+        }
         let len = len.min(FILE_SLICE) as usize;
         Poll::Ready(match ready!(self.stream.poll_send_file(cx, file, offset, len)) {
             Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | TimedOut) => {
@@ -344,6 +355,22 @@ impl BufferedIo {
                 Ok(sent)
             }
         })
+    }
+
+    /// Sends what follows a file in one packet with the file's end.
+    #[cold]
+    fn push_and_uncork(
+        &mut self,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+        max_copy: usize,
+    ) -> io::Result<usize> {
+        self.is_corked = false;
+        let taken = self.push(cx, bytes, max_copy)?;
+        // If the socket is full, the rest leaves like any other output.
+        _ = self.poll_flush(cx)?;
+        self.stream.set_cork(false)?;
+        Ok(taken)
     }
 
     /// Whether [`Self::poll_fill_pipe`] would get the next bytes.
@@ -424,6 +451,7 @@ impl BufferedIo {
         self.consumed = 0;
         self.written = 0;
         self.unflushed = false;
+        self.is_corked = false;
     }
 
     /// Borrows each buffer that it lacks.

@@ -334,6 +334,16 @@ impl Stream {
         is_tcp && sys::can_send_files()
     }
 
+    /// Has a TCP socket send only full packets, or send what it has kept (`TCP_CORK`).
+    pub(super) fn set_cork(&self, is_corked: bool) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        if let Some(socket) = self.socket() {
+            return Ok(rustix::net::sockopt::set_tcp_cork(&*socket, is_corked)?);
+        }
+        _ = is_corked;
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Sends up to `len` bytes of `file` from `offset`, by `sendfile`.
     pub(super) fn poll_send_file(
         &mut self,

@@ -10,10 +10,12 @@ use std::sync::{Arc, Mutex};
 use tokio::time::Instant;
 
 use super::admission::{Claim, History, Need};
+use super::disk::Blocking;
 use super::entry::Entry;
+use super::queue::Queue;
 use super::room::{Lease, Room};
 use crate::handlers::util::lock;
-use crate::server::Sharded;
+use crate::server::{Sharded, run_blocking};
 
 /// How many entries are looked at to find one that has not been used lately.
 const SEARCH_LEN: usize = 16;
@@ -26,6 +28,8 @@ pub(super) struct Cache {
     views: Sharded<Mutex<HashMap<Key, ViewEntry>>>,
     room: Arc<Room>,
     max_open_files: usize,
+    /// For the files that a worker evicts and may not close.
+    closings: Queue,
 }
 
 struct ViewEntry {
@@ -63,7 +67,7 @@ impl Cache {
     pub(super) fn new(max_size: usize, max_open_files: usize) -> Self {
         let store = Mutex::default();
         let views = per_thread(Mutex::default);
-        Self { store, views, room: Room::new(max_size), max_open_files }
+        Self { store, views, room: Room::new(max_size), max_open_files, closings: Queue::new(1) }
     }
 
     /// Lends `read` the entry that this thread last got for `path`, if it is still in the store.
@@ -140,11 +144,18 @@ impl Cache {
     }
 }
 
-/// These may close files, which can block.
+/// These may close files, which can block. Where that is refused, the caller has to see to the entry
+/// that it replaces or removes.
 impl Cache {
     /// Leases `len` bytes for `path`, for which it evicts as far as `claim` allows. An entry frees
     /// only what no response is still sending.
-    pub(super) fn reserve(&self, path: &[u8], claim: &Claim, len: usize) -> Option<Lease> {
+    pub(super) fn reserve(
+        &self,
+        path: &[u8],
+        claim: &Claim,
+        len: usize,
+        blocking: Blocking,
+    ) -> Option<Lease> {
         let lacking = len.saturating_sub(self.room.free());
         // What compressions and responses hold cannot be evicted, and the rest should not go in vain.
         if lacking > 0 && !lock(&self.store).others_hold(path, lacking) {
@@ -165,33 +176,46 @@ impl Cache {
                 store.history.evicted(&key, Need::Copy, used);
             }
             drop(store);
+            self.discard(slot.entry, blocking);
         }
     }
 
     /// Makes `entry` the one for `key`, if `claim` gets it room. Without room for its open files it
     /// is kept without them, since its compressed copies need none.
-    pub(super) fn set(&self, key: &Key, entry: &Arc<Entry>, claim: &Claim) {
+    pub(super) fn set(&self, key: &Key, entry: &Arc<Entry>, claim: &Claim, blocking: Blocking) {
         if !entry.is_counted() {
             return self.remove(key);
         }
         let is_new = !lock(&self.store).slots.contains_key(key);
-        let new_lease = if is_new { self.reserve(key, claim, overhead(key)) } else { None };
+        let new_lease =
+            if is_new { self.reserve(key, claim, overhead(key), blocking) } else { None };
 
-        // Declared first, so that they are dropped after the lock.
-        let mut to_drop = Vec::new();
         let mut store = lock(&self.store);
-        let old_lease = self.take(&mut store, key).map(|old| {
-            to_drop.push(old.entry);
-            old.lease
-        });
+        let (replaced, old_lease) =
+            self.take(&mut store, key).map(|it| (it.entry, it.lease)).unzip();
         let Some(lease) = new_lease.or(old_lease) else { return };
+        let mut evicted = Vec::new();
         let claim = store.history.claim(key, Need::OpenFiles, entry.checked);
-        let kept = if self.close_for(&mut store, &claim, entry.open_files(), &mut to_drop) {
+        let kept = if self.close_for(&mut store, &claim, entry.open_files(), &mut evicted) {
             Arc::clone(entry)
         } else {
             entry.closed().into()
         };
         store.insert(Arc::clone(key), kept, lease, entry.checked);
+        drop(store);
+        drop(replaced);
+        for entry in evicted {
+            self.discard(entry, blocking);
+        }
+    }
+
+    fn discard(&self, entry: Arc<Entry>, blocking: Blocking) {
+        if blocking == Blocking::Refused && entry.is_slow_to_close() {
+            let closings = self.closings.clone();
+            tokio::spawn(
+                async move { run_blocking(closings.permit().await, || drop(entry)).await },
+            );
+        }
     }
 
     pub(super) fn remove(&self, path: &[u8]) {

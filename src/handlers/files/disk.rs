@@ -1,16 +1,48 @@
-//! Opening files, and only those under a root. Everything here blocks.
+//! Opening files, and only those under a root. Everything here blocks, unless it is told not to.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
 
+#[cfg(target_os = "linux")]
+pub(super) use self::sys::READ;
 use super::path::{is_hidden, names};
+use crate::FileStamp;
+
+/// Whether work may wait for a disk, or take long. A lookup is first tried on the worker, where it
+/// may not. If that fails with `WouldBlock`, the same lookup runs on the blocking pool.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Blocking {
+    Allowed,
+    Refused,
+}
+
+impl Blocking {
+    /// Comes before a step that blocks.
+    pub(super) fn check(self) -> io::Result<()> {
+        match self {
+            Self::Allowed => Ok(()),
+            Self::Refused => Err(ErrorKind::WouldBlock.into()),
+        }
+    }
+}
 
 /// What a path leads to. Pipes, sockets and devices count as missing.
 pub(super) enum Node<F> {
     File(F),
     Directory,
+    /// The version of a file that the caller holds already, which was therefore not opened.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    Unchanged,
+}
+
+/// A regular file that has just been opened.
+pub(super) struct DiskFile {
+    pub(super) file: File,
+    pub(super) stamp: FileStamp,
+    /// Whether its file system is known to need no network.
+    pub(super) is_local: bool,
 }
 
 /// Where a symbolic link may lead, besides to what could be asked for by its own name.
@@ -33,9 +65,13 @@ impl Root {
         Ok(Self { real: fs::canonicalize(root).map_err(missing_if_looped)?, links })
     }
 
-    pub(super) fn open(&self, path: &[u8]) -> io::Result<Node<File>> {
+    pub(super) fn open(
+        &self,
+        path: &[u8],
+        is_local: impl FnOnce(&File, &Metadata) -> bool,
+    ) -> io::Result<Node<DiskFile>> {
         let (real, metadata) = self.resolve(path)?;
-        open_if_plain(&metadata, || match real.strip_prefix(&self.real) {
+        open_if_plain(&metadata, is_local, || match real.strip_prefix(&self.real) {
             Ok(within) => sys::open_beneath(&self.real, within),
             Err(_) => sys::open(&real),
         })
@@ -70,26 +106,49 @@ fn reveals_dotfile(asked: &[u8], real: &Path) -> bool {
 }
 
 /// Opens the file at `path`, wherever that is.
-pub(super) fn open_anywhere(path: &Path) -> io::Result<Node<File>> {
-    open_if_plain(&fs::metadata(path).map_err(missing_if_looped)?, || sys::open(path))
+pub(super) fn open_anywhere(path: &Path) -> io::Result<Node<DiskFile>> {
+    open_if_plain(&fs::metadata(path).map_err(missing_if_looped)?, |_, _| false, || sys::open(path))
 }
 
 /// Looks before opening, since opening a device can act on it, and again after, since the name may
 /// have been given to something else.
 fn open_if_plain(
     metadata: &Metadata,
+    is_local: impl FnOnce(&File, &Metadata) -> bool,
     open: impl FnOnce() -> io::Result<File>,
-) -> io::Result<Node<File>> {
+) -> io::Result<Node<DiskFile>> {
     if metadata.is_dir() {
         return Ok(Node::Directory);
     }
     if metadata.is_file() {
         let file = open().map_err(missing_if_looped)?;
-        if file.metadata()?.is_file() {
-            return Ok(Node::File(file));
+        let metadata = file.metadata()?;
+        if metadata.is_file() {
+            let is_local = is_local(&file, &metadata);
+            return Ok(Node::File(DiskFile { file, stamp: FileStamp::from(&metadata), is_local }));
         }
     }
     Err(io::Error::new(ErrorKind::NotFound, "not a regular file"))
+}
+
+/// The first `len` bytes of `file`, or as many as it has. It moves the file's cursor.
+pub(super) fn read_front(mut file: &File, len: u64, blocking: Blocking) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(usize::try_from(len).unwrap_or(usize::MAX))?;
+    #[cfg(target_os = "linux")]
+    if blocking == Blocking::Refused {
+        use rustix::io::{ReadWriteFlags, preadv2};
+        bytes.resize(len as usize, 0);
+        let slices = &mut [io::IoSliceMut::new(&mut bytes)];
+        // A short read may mean that only the front is in memory.
+        if preadv2(file, slices, 0, ReadWriteFlags::NOWAIT) == Ok(len as usize) {
+            return Ok(bytes);
+        }
+    }
+    blocking.check()?;
+    file.rewind()?;
+    file.take(len).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 fn missing_if_looped(error: io::Error) -> io::Error {
@@ -114,7 +173,8 @@ mod sys {
     use rustix::fs::{self, Mode, OFlags};
 
     /// Without `NONBLOCK`, opening a pipe would wait for a writer. Regular files ignore it.
-    const READ: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+    pub(in super::super) const READ: OFlags =
+        OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
     /// `PATH` passes through a directory that may be searched but not read.
     #[cfg(target_os = "linux")]
     const PASS: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC).union(OFlags::PATH);

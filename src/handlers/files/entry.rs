@@ -151,6 +151,10 @@ impl Entry {
         self.contents().any(|content| content.is_open() && !content.is_intact())
     }
 
+    pub(super) fn is_slow_to_close(&self) -> bool {
+        self.contents().any(Content::is_slow_to_close)
+    }
+
     /// The same without its open files.
     pub(super) fn closed(&self) -> Self {
         let mut entry = self.clone();

@@ -1,6 +1,8 @@
-//! Filling the cache from the blocking pool. Each piece of work is done once however many requests
-//! wait for it, and each kind has its own queue, so that cheap work never waits behind costly work.
+//! Filling the cache: on the worker if nothing has to be waited for, and else from the blocking pool.
+//! Each piece of work is done once however many requests wait for it, and each kind has its own queue,
+//! so that cheap work never waits behind costly work.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::io;
 use std::ops::ControlFlow;
@@ -13,6 +15,8 @@ use tokio::time::Instant;
 
 use super::admission::Need;
 use super::cache::{Cache, Key, cores, per_thread};
+use super::content::Lookup;
+use super::disk::Blocking;
 use super::entry::{Entry, LazyCopy};
 use super::listing::PagesInUse;
 use super::queue::Queue;
@@ -81,7 +85,14 @@ impl Loader {
             let turn = path_lock.acquire_then(async {
                 let known = self.cache.get(key, now);
                 if let Some(entry) = known.clone().filter(is_good) {
-                    return ControlFlow::Break(entry);
+                    return ControlFlow::Break(Ok(Found::File(entry)));
+                }
+                // The lookup may close the files of the entry that it replaces.
+                if !known.as_deref().is_some_and(Entry::is_slow_to_close) {
+                    match self.look_up(key, known.as_deref(), Instant::now(), Blocking::Refused) {
+                        Err(error) if !is_missing(&error) => {}
+                        found => return ControlFlow::Break(found),
+                    }
                 }
                 let lookups = self.lookups.local();
                 let first =
@@ -89,7 +100,7 @@ impl Loader {
                 ControlFlow::Continue((known, (first, lookups.all.permit().await)))
             });
             match turn.await {
-                Some((_, ControlFlow::Break(entry))) => return Ok(Found::File(entry)),
+                Some((_, ControlFlow::Break(found))) => return found,
                 Some((guard, ControlFlow::Continue((known, permits)))) => {
                     break (known, (guard, permits));
                 }
@@ -101,24 +112,32 @@ impl Loader {
         let key = Arc::clone(key);
         let began = Instant::now();
         // The job holds the lock, so the work stays single if this request is dropped.
-        let found = run_blocking(held, move || this.look_up(&key, known, began));
-        let found = found.await??;
-        if matches!(&found, Found::File(entry) if entry.open_files() > 0) {
-            self.keep_sweeping();
-        }
-        Ok(found)
+        run_blocking(held, move || this.look_up(&key, known.as_deref(), began, Blocking::Allowed))
+            .await?
     }
 
-    /// Blocks.
-    fn look_up(&self, key: &Key, known: Option<Arc<Entry>>, now: Instant) -> io::Result<Found> {
-        let claim = self.cache.claim(key, Need::Memory, now);
-        let reserve = |len| self.cache.reserve(key, &claim, len);
-        let found = self.site.look_up(key, known.as_deref(), now, &reserve);
+    fn look_up(
+        self: &Arc<Self>,
+        key: &Key,
+        known: Option<&Entry>,
+        now: Instant,
+        blocking: Blocking,
+    ) -> io::Result<Found> {
+        // Something that is missing needs none.
+        let claim = LazyCell::new(|| self.cache.claim(key, Need::Memory, now));
+        let reserve = &|len| self.cache.reserve(key, &claim, len, blocking);
+        let found = self.site.look_up(key, known, Lookup { now, blocking, reserve });
         match &found {
-            Ok(Found::File(entry)) => self.cache.set(key, entry, &claim),
+            Ok(Found::File(entry)) => {
+                self.cache.set(key, entry, &claim, blocking);
+                if entry.open_files() > 0 {
+                    self.keep_sweeping();
+                }
+            }
             // The trouble may pass, and the compressed copies are then still good.
             Err(error) if !is_missing(error) => {}
-            _ => self.cache.remove(key),
+            _ if known.is_some() => self.cache.remove(key),
+            _ => {}
         }
         found
     }
@@ -155,7 +174,7 @@ impl Loader {
         let copy = Arc::clone(copy);
         let key = Arc::clone(key);
         let compressing = run_blocking((guard, permit), move || {
-            if let Some(lease) = this.cache.reserve(&key, &claim, memory) {
+            if let Some(lease) = this.cache.reserve(&key, &claim, memory, Blocking::Allowed) {
                 this.site.make_copy(&entry, &copy, level, lease);
             }
         });
@@ -223,6 +242,7 @@ mod tests {
     use super::*;
     use crate::coding::{Coding, Level};
 
+    /// Also too large to be looked up on the worker.
     const LARGE: usize = SMALL_FILE as usize + 1;
 
     fn loader() -> Arc<Loader> {
@@ -285,10 +305,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_stale_file_does_not_queue_with_misses() {
         let loader = loader();
-        find(&loader, "/small.txt").await;
+        find(&loader, "/large.txt").await;
         tokio::time::advance(Duration::from_secs(1)).await;
         let _flood = loader.lookups.local().unknown.permit_by(Instant::now(), true).await.unwrap();
-        assert_eq!(gzip_copy(&loader, "/small.txt").await.0.checked, Instant::now());
+        assert_eq!(gzip_copy(&loader, "/large.txt").await.0.checked, Instant::now());
     }
 
     #[tokio::test(start_paused = true)]
@@ -306,7 +326,8 @@ mod tests {
         let cache = &loader.cache;
         let size = loader.site.max_cache_size;
         let claim = cache.claim(b"/other", Need::Memory, Instant::now());
-        let _others = cache.reserve(b"/other", &claim, size - 2 * LARGE).unwrap();
+        let _others =
+            cache.reserve(b"/other", &claim, size - 2 * LARGE, Blocking::Allowed).unwrap();
         assert!(!makes_copy(&loader, "/large.txt").await);
         for path in [b"/small.txt", b"/large.txt"] {
             assert!(cache.get(path, Instant::now()).is_some());
@@ -319,11 +340,11 @@ mod tests {
         let cache = &loader.cache;
         let size = loader.site.max_cache_size;
         let claim = cache.claim(b"/other", Need::Memory, Instant::now());
-        let others = cache.reserve(b"/other", &claim, size - 2 * LARGE).unwrap();
+        let others = cache.reserve(b"/other", &claim, size - 2 * LARGE, Blocking::Allowed).unwrap();
         assert!(!makes_copy(&loader, "/large.txt").await);
         drop(others);
         assert!(makes_copy(&loader, "/large.txt").await);
-        let _rest = cache.reserve(b"/other", &claim, size - LARGE / 10).unwrap();
+        let _rest = cache.reserve(b"/other", &claim, size - LARGE / 10, Blocking::Allowed).unwrap();
         assert!(cache.get(b"/large.txt", Instant::now()).unwrap().has_copies());
     }
 
@@ -352,9 +373,9 @@ mod tests {
             busy.push(lookups.all.permit_by(Instant::now(), true).await.unwrap());
         }
         let other = Arc::clone(&loader);
-        let _blocked = start_and_block(async move { find(&other, "/small.txt").await });
+        let _blocked = start_and_block(async move { find(&other, "/large.txt").await });
         drop(busy);
-        assert!(matches!(find(&loader, "/small.txt").await, Found::File(_)));
+        assert!(matches!(find(&loader, "/large.txt").await, Found::File(_)));
     }
 
     #[tokio::test]

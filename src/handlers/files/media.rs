@@ -1,7 +1,7 @@
 //! A file's media type, from its name or else from its first bytes.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io;
 
 /// Types by extension, in lower case, that come before the built-in ones.
 pub(super) type Overrides = HashMap<String, String>;
@@ -29,23 +29,30 @@ pub(super) struct Media {
 }
 
 impl Media {
-    /// Describes the file called `name`. Blocks.
-    pub(super) fn of(name: &[u8], content: impl Read, types: &Overrides) -> io::Result<Self> {
+    /// Describes the file called `name`. If that takes its content, `read_front` gets so many bytes.
+    pub(super) fn of(
+        name: &[u8],
+        read_front: impl Fn(u64) -> io::Result<Vec<u8>>,
+        types: &Overrides,
+    ) -> io::Result<Self> {
         let extension = memchr::memrchr(b'.', name).map_or(&[][..], |dot| &name[dot + 1..]);
         let extension = String::from_utf8_lossy(extension).to_ascii_lowercase();
-        let mut front = Vec::with_capacity(SNIFF_LEN as usize);
-        content.take(SNIFF_LEN).read_to_end(&mut front)?;
-
-        let content_type = match types.get(&extension) {
-            Some(chosen) => chosen.as_str().into(),
-            None => match guess(&extension, &front) {
-                // These name their own encoding, which a charset here would overrule.
-                own @ ("text/html" | "text/xml") => own.into(),
-                text if text.starts_with("text/") => format!("{text}; charset=utf-8").into(),
-                other => Box::<str>::from(other),
-            },
+        let content_type = match (types.get(&extension), guess(&extension)) {
+            (Some(chosen), _) => chosen.as_str().into(),
+            (None, Some(guessed)) => with_charset(guessed),
+            (None, None) => with_charset(sniff(&read_front(SNIFF_LEN)?)),
         };
-        Ok(Self { is_gzipped: is_svg(&content_type) && front.starts_with(GZIP), content_type })
+        let is_gzipped = is_svg(&content_type) && read_front(SNIFF_LEN)?.starts_with(GZIP);
+        Ok(Self { content_type, is_gzipped })
+    }
+}
+
+fn with_charset(media_type: &str) -> Box<str> {
+    match media_type {
+        // These name their own encoding, which a charset here would overrule.
+        "text/html" | "text/xml" => media_type.into(),
+        text if text.starts_with("text/") => [text, "; charset=utf-8"].concat().into(),
+        other => other.into(),
     }
 }
 
@@ -53,11 +60,11 @@ pub(super) fn is_svg(content_type: &str) -> bool {
     content_type.split(';').next().is_some_and(|it| it.trim().eq_ignore_ascii_case("image/svg+xml"))
 }
 
-fn guess(extension: &str, front: &[u8]) -> &'static str {
+fn guess(extension: &str) -> Option<&'static str> {
     match extension {
         // RFC 9239 made the other names obsolete.
-        "js" | "mjs" | "cjs" => "text/javascript",
-        other => mime_guess::from_ext(other).first_raw().unwrap_or_else(|| sniff(front)),
+        "js" | "mjs" | "cjs" => Some("text/javascript"),
+        other => mime_guess::from_ext(other).first_raw(),
     }
 }
 

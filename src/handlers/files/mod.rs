@@ -16,6 +16,8 @@ mod room;
 mod serve;
 mod site;
 mod tree;
+#[cfg_attr(not(all(target_os = "linux", not(miri))), path = "no_warm.rs")]
+mod warm;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -83,7 +85,7 @@ impl Files {
         // The dot takes the right to search the directory, as the listing takes that to read it.
         let checked =
             std::path::absolute(root).and_then(|it| fs::read_dir(it.join(".")).map(|_| it));
-        Ok(Self::of(Site::new(Tree::Disk(checked.map_err(|error| error_with_path(root, &error))?))))
+        Ok(Self::of(Site::new(Tree::disk(checked.map_err(|error| error_with_path(root, &error))?))))
     }
 
     /// Serves the one file at `path`, whatever path the request has.
@@ -106,7 +108,7 @@ impl Files {
                 return Err(io::ErrorKind::IsADirectory.into());
             };
             let only_file = Some([b"/", name.as_encoded_bytes()].concat());
-            Ok(Site { only_file, links_may_leave: true, ..Site::new(Tree::Disk(directory.into())) })
+            Ok(Site { only_file, links_may_leave: true, ..Site::new(Tree::disk(directory.into())) })
         };
         site().map(Self::of).map_err(|error| error_with_path(path.as_ref(), &error))
     }
@@ -267,8 +269,8 @@ impl<N> Files<N> {
 /// The cache.
 impl<N> Files<N> {
     /// How long a file is served from the cache before it is looked up again. Default: 1 s. Until
-    /// then a client may get the version before a change, whole. With zero, every request goes to
-    /// the blocking pool and sees the disk as it is.
+    /// then a client may get the version before a change, whole. With zero, every request
+    /// sees the disk as it is.
     pub fn max_staleness(self, duration: Duration) -> Self {
         self.with(|site| site.max_staleness = duration)
     }
@@ -294,7 +296,7 @@ impl<N> Files<N> {
         self.with(|site| site.max_open_files = files)
     }
 
-    /// The most lookups that one worker has under way, each on a thread of its blocking pool.
+    /// The most lookups that one worker has waiting for a disk, each on a thread of its blocking pool.
     /// Default: 8, and at least 1. Further ones wait, so raise it for a disk across a network.
     pub fn max_lookups(self, lookups: usize) -> Self {
         self.with(|site| site.max_lookups = lookups)
@@ -305,7 +307,7 @@ impl<N> fmt::Debug for Files<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut files = f.debug_struct("Files");
         match &self.loader.site.tree {
-            Tree::Disk(root) => files.field("root", root),
+            Tree::Disk(root, _) => files.field("root", root),
             Tree::Embedded(embedded) => files.field("embedded", &embedded.len()),
         };
         files.finish_non_exhaustive()

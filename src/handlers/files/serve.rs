@@ -7,13 +7,12 @@ use std::path::Path;
 use tokio::time::Instant;
 
 use super::cache::Key;
-use super::content::{Content, MAX_MEMORY_FILE_SIZE};
-use super::disk::{self, Node};
+use super::content::{Content, Lookup, MAX_MEMORY_FILE_SIZE};
+use super::disk::{self, Blocking, Node};
 use super::entry::Entry;
 use super::media::{Media, Overrides};
 use super::path::{self, PathRefusal};
 use super::queue::Queue;
-use super::room::Room;
 use super::site::{Found, MAX_LOOKUPS, is_missing};
 use super::tree::Opened;
 use super::{Files, respond};
@@ -225,10 +224,11 @@ pub async fn send_file(ctx: &mut RequestCtx, path: impl AsRef<Path>) -> Result {
                 return Err(io::Error::new(io::ErrorKind::NotFound, "it is a directory"));
             };
             // With no cache, a small file is this response's own, like any other body.
-            let reserve = |len| Room::new(len).lease(len);
-            let content = Content::new(Opened::Disk(file), MAX_MEMORY_FILE_SIZE, None, reserve)?;
+            let lookup = Lookup { now, blocking: Blocking::Allowed, reserve: &|_| None };
+            let content = Content::new(Opened::Disk(file), MAX_MEMORY_FILE_SIZE, None, lookup)?;
             let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-            let media = Media::of(name, content.reader()?, &Overrides::new())?;
+            let media =
+                Media::of(name, |len| content.front(len, lookup.blocking), &Overrides::new())?;
             Ok(Entry::new(name, content, media, now))
         };
         load().map_err(|error| super::error_with_path(&path, &error))

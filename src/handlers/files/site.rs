@@ -1,15 +1,14 @@
-//! A tree with its settings, and the work on it that blocks: looking up, listing and compressing.
+//! A tree with its settings, and the work on it: looking up, listing and compressing.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use tokio::time::Instant;
 
 use super::cache::overhead;
-use super::content::{self, Content, MAX_MEMORY_FILE_SIZE};
-use super::disk::{Links, Node};
+use super::content::{self, Content, Lookup, MAX_MEMORY_FILE_SIZE};
+use super::disk::{Blocking, Links, Node};
 use super::entry::{Entry, LazyCopy, Origin, Variant};
 use super::listing::Listing;
 use super::media::{Media, Overrides};
@@ -22,6 +21,8 @@ use crate::handlers::compress::{MIN_SIZE, is_compressible};
 
 /// The default for how many lookups one worker has under way.
 pub(super) const MAX_LOOKUPS: usize = 8;
+/// For how many times `max_staleness` a file's stamp stands for its bytes, before they are read again.
+const TRUSTED_FOR: u32 = 60;
 /// The most names that a lookup lists by itself.
 const SHORT_LISTING: usize = 128;
 /// Codings, and the suffixes of files that are already in them, the one to prefer first.
@@ -68,9 +69,6 @@ pub(super) struct Cost {
     pub(super) runs_alone: bool,
 }
 
-/// Gets so many bytes of the cache's memory.
-type Reserve<'a> = &'a dyn Fn(usize) -> Option<Lease>;
-
 impl Site {
     pub(super) fn new(tree: Tree) -> Self {
         Self {
@@ -95,55 +93,36 @@ impl Site {
         }
     }
 
-    fn open_tree(&self) -> io::Result<OpenTree<'_>> {
+    fn open_tree(&self, blocking: Blocking) -> io::Result<OpenTree<'_>> {
         // The program has chosen an only file itself.
         let to_dotfiles = self.mapping.dotfiles || self.only_file.is_some();
-        self.tree.open(Links { out_of_root: self.links_may_leave, to_dotfiles })
+        self.tree.open(Links { out_of_root: self.links_may_leave, to_dotfiles }, blocking)
     }
 
-    /// Finds what `path` leads to as of `now`. `known` is what it led to before.
+    /// Finds what `path` leads to. `known` is what it led to before.
     pub(super) fn look_up(
         &self,
         path: &[u8],
         known: Option<&Entry>,
-        now: Instant,
-        reserve: Reserve<'_>,
+        lookup: Lookup<'_>,
     ) -> io::Result<Found> {
-        let tree = self.open_tree()?;
-        let file = |path: &[u8], opened| {
-            let known = known.filter(|known| *known.path == *path);
-            let plain = self.content(path, opened, known.map(|known| &known.plain), reserve)?;
-            let same = known.filter(|known| known.plain.etag == plain.etag);
-            let name = names(path).next_back().unwrap_or_default();
-            let media = match same {
-                Some(same) => same.media.clone(),
-                None => Media::of(name, plain.reader()?, &self.media_types)?,
-            };
-            let mut entry = Entry::new(path, plain, media, now);
-            if !entry.media.is_gzipped {
-                self.add_siblings(&mut entry, &tree, known, reserve);
-                self.add_copies(&mut entry, same);
-            }
-            entry.has_strong_date = self.has_strong_date(&entry);
-            Ok(Found::File(entry.into()))
-        };
+        let tree = self.open_tree(lookup.blocking)?;
         if !path.ends_with(b"/") {
-            return match tree.open(path)? {
-                Node::File(opened) => file(path, opened),
-                Node::Directory => Ok(Found::Directory),
-            };
+            return Ok(self
+                .entry(&tree, path, known, lookup)?
+                .map_or(Found::Directory, Found::File));
         }
         for name in &self.index_files {
-            let index = [path, name.as_bytes()].concat();
-            match tree.open(&index) {
-                Ok(Node::File(opened)) => return file(&index, opened),
+            match self.entry(&tree, &[path, name.as_bytes()].concat(), known, lookup) {
+                Ok(Some(entry)) => return Ok(Found::File(entry)),
                 Err(error) if !is_missing(&error) => return Err(error),
-                Ok(Node::Directory) | Err(_) => {}
+                Ok(None) | Err(_) => {}
             }
         }
         if !self.listings {
             return Err(ErrorKind::NotFound.into());
         }
+        lookup.blocking.check()?;
         let listing = self.list(&tree, path, self.max_listing_entries.min(SHORT_LISTING))?;
         let is_long = listing.is_cut() && self.max_listing_entries > SHORT_LISTING;
         Ok(if is_long { Found::LongListing } else { Found::Listing(listing) })
@@ -151,7 +130,7 @@ impl Site {
 
     /// The listing that a lookup found too long.
     pub(super) fn long_listing(&self, path: &[u8]) -> io::Result<Listing> {
-        self.list(&self.open_tree()?, path, self.max_listing_entries)
+        self.list(&self.open_tree(Blocking::Allowed)?, path, self.max_listing_entries)
     }
 
     fn list(&self, tree: &OpenTree<'_>, path: &[u8], limit: usize) -> io::Result<Listing> {
@@ -160,20 +139,66 @@ impl Site {
         Ok(Listing::new(children, path != b"/", limit))
     }
 
+    /// The entry for the file at `path`, or `None` for a directory.
+    fn entry(
+        &self,
+        tree: &OpenTree<'_>,
+        path: &[u8],
+        known: Option<&Entry>,
+        lookup: Lookup<'_>,
+    ) -> io::Result<Option<Arc<Entry>>> {
+        let known = known.filter(|known| *known.path == *path);
+        let Some(plain) = self.content(tree, path, known.map(|it| &it.plain), lookup)? else {
+            return Ok(None);
+        };
+        let same = known.filter(|known| known.plain.etag == plain.etag);
+        let name = names(path).next_back().unwrap_or_default();
+        let media = match same {
+            Some(same) => same.media.clone(),
+            None => Media::of(name, |len| plain.front(len, lookup.blocking), &self.media_types)?,
+        };
+        let mut entry = Entry::new(path, plain, media, lookup.now);
+        if !entry.media.is_gzipped {
+            self.add_siblings(&mut entry, tree, known, lookup)?;
+            self.add_copies(&mut entry, same);
+        }
+        entry.has_strong_date = self.has_strong_date(&entry);
+        Ok(Some(entry.into()))
+    }
+
+    /// The content of the file at `path`, or `None` for a directory.
     fn content(
         &self,
+        tree: &OpenTree<'_>,
         path: &[u8],
-        opened: Opened,
         known: Option<&Content>,
-        reserve: Reserve<'_>,
-    ) -> io::Result<Content> {
+        lookup: Lookup<'_>,
+    ) -> io::Result<Option<Content>> {
         // A large file that the cache could never hold would be read at every lookup in vain.
         let worth_reading = (self.room_beside_entry(path) as u64).max(MAX_MEMORY_FILE_SIZE);
         let max_in_memory = self.max_memory_file_size.min(worth_reading);
-        if let Opened::Disk(file) = &opened {
-            content::wait_until_quiet(file, max_in_memory)?;
+        let trusted = known.filter(|known| {
+            // One that found no room in memory gets another try.
+            let is_in_place = known.in_memory().is_some() || known.len() > max_in_memory;
+            is_in_place
+                && known.is_trusted(lookup.now, self.max_staleness.saturating_mul(TRUSTED_FOR))
+        });
+        let holds = trusted.filter(|it| !it.is_closed()).and_then(|it| it.stamp);
+        let mut opened = match tree.open(path, holds)? {
+            Node::File(opened) => opened,
+            Node::Directory => return Ok(None),
+            Node::Unchanged => return Ok(trusted.cloned()),
+        };
+        if let Some(trusted) = trusted {
+            match trusted.reopen(opened) {
+                Ok(same) => return Ok(Some(same)),
+                Err(another) => opened = another,
+            }
         }
-        Content::new(opened, max_in_memory, known, reserve)
+        if let Opened::Disk(file) = &mut opened {
+            content::wait_until_quiet(file, max_in_memory, lookup.blocking)?;
+        }
+        Content::new(opened, max_in_memory, known, lookup).map(Some)
     }
 
     fn room_beside_entry(&self, path: &[u8]) -> usize {
@@ -186,10 +211,10 @@ impl Site {
         entry: &mut Entry,
         tree: &OpenTree<'_>,
         known: Option<&Entry>,
-        reserve: Reserve<'_>,
-    ) {
+        lookup: Lookup<'_>,
+    ) -> io::Result<()> {
         if !self.precompressed {
-            return;
+            return Ok(());
         }
         // Some compressors copy the original's date without its fraction.
         let second = |content: &Content| {
@@ -197,13 +222,16 @@ impl Site {
         };
         for (coding, suffix) in SIBLINGS {
             let known = known.and_then(|known| known.variant(coding)?.content().ok()?);
-            if let Ok(Node::File(opened)) = tree.open(&[&entry.path, suffix].concat())
-                && let Ok(sibling) = self.content(&entry.path, opened, known, reserve)
-                && second(&sibling) >= second(&entry.plain)
-            {
-                entry.variants.push(Variant { coding, origin: Origin::Sibling(sibling) });
+            match self.content(tree, &[&entry.path, suffix].concat(), known, lookup) {
+                Ok(Some(sibling)) if second(&sibling) >= second(&entry.plain) => {
+                    entry.variants.push(Variant { coding, origin: Origin::Sibling(sibling) });
+                }
+                // The blocking pool may be able to read it.
+                Err(error) if !is_missing(&error) => lookup.blocking.check()?,
+                Ok(_) | Err(_) => {}
             }
         }
+        Ok(())
     }
 
     /// Offers the codings that no sibling has, with the copies of the `same` version's last entry.
@@ -265,10 +293,12 @@ impl Site {
 
     /// Reads through a handle of its own, since the entry's is being sent from, or closed.
     fn read_again(&self, entry: &Entry) -> Option<Bytes> {
-        let tree = self.open_tree().ok()?;
-        let Ok(Node::File(Opened::Disk(file))) = tree.open(&entry.path) else { return None };
-        let stamp = FileStamp::of(&file).ok().filter(|&stamp| Some(stamp) == entry.plain.stamp)?;
-        content::read_version(&file, stamp).ok()?.map(Bytes::from)
+        let tree = self.open_tree(Blocking::Allowed).ok()?;
+        let Ok(Node::File(Opened::Disk(opened))) = tree.open(&entry.path, None) else {
+            return None;
+        };
+        let stamp = entry.plain.stamp.filter(|&stamp| stamp == opened.stamp)?;
+        content::read_version(&opened.file, stamp, Blocking::Allowed).ok()?.map(Bytes::from)
     }
 }
 

@@ -1,7 +1,7 @@
-//! Where files come from: a directory, or memory. Everything here may block.
+//! Where files come from: a directory, or memory.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,24 +9,27 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::disk::{Links, Node, Root};
+use super::disk::{Blocking, DiskFile, Links, Node, Root};
+use super::warm::{FileSystems, WarmRoot};
+use crate::FileStamp;
 
 pub(super) type Embedded = BTreeMap<Vec<u8>, Bytes>;
 
 #[derive(Clone)]
 pub(super) enum Tree {
-    Disk(PathBuf),
+    Disk(PathBuf, Arc<FileSystems>),
     Embedded(Arc<Embedded>),
 }
 
 /// A tree for the length of one lookup, so that a file and its siblings have the same root.
 pub(super) enum OpenTree<'a> {
-    Disk(Root),
+    Disk(Root, &'a FileSystems),
+    Warm(WarmRoot<'a>),
     Embedded(&'a Embedded),
 }
 
 pub(super) enum Opened {
-    Disk(File),
+    Disk(DiskFile),
     Embedded(Bytes),
 }
 
@@ -39,21 +42,34 @@ pub(super) struct Child {
 }
 
 impl Tree {
-    pub(super) fn open(&self, links: Links) -> io::Result<OpenTree<'_>> {
+    pub(super) fn disk(root: PathBuf) -> Self {
+        Self::Disk(root, Arc::default())
+    }
+
+    pub(super) fn open(&self, links: Links, blocking: Blocking) -> io::Result<OpenTree<'_>> {
         Ok(match self {
-            Self::Disk(root) => OpenTree::Disk(Root::locate(root, links)?),
+            Self::Disk(root, file_systems) => match blocking {
+                Blocking::Allowed => OpenTree::Disk(Root::locate(root, links)?, file_systems),
+                Blocking::Refused => OpenTree::Warm(WarmRoot::new(root, file_systems)),
+            },
             Self::Embedded(files) => OpenTree::Embedded(files),
         })
     }
 }
 
 impl OpenTree<'_> {
-    pub(super) fn open(&self, path: &[u8]) -> io::Result<Node<Opened>> {
+    /// What `path` leads to. A file with the stamp that the caller `holds` may be left unopened.
+    pub(super) fn open(&self, path: &[u8], holds: Option<FileStamp>) -> io::Result<Node<Opened>> {
+        let from_disk = |node| match node {
+            Node::File(file) => Node::File(Opened::Disk(file)),
+            Node::Directory => Node::Directory,
+            Node::Unchanged => Node::Unchanged,
+        };
         match self {
-            Self::Disk(root) => Ok(match root.open(path)? {
-                Node::File(file) => Node::File(Opened::Disk(file)),
-                Node::Directory => Node::Directory,
-            }),
+            Self::Disk(root, file_systems) => {
+                root.open(path, |file, metadata| file_systems.learn(file, metadata)).map(from_disk)
+            }
+            Self::Warm(root) => root.open(path, holds).map(from_disk),
             Self::Embedded(files) => match files.get(path) {
                 Some(bytes) => Ok(Node::File(Opened::Embedded(bytes.clone()))),
                 None => (below(files, &[path, b"/"].concat()).next())
@@ -72,7 +88,8 @@ impl OpenTree<'_> {
         limit: usize,
     ) -> io::Result<Vec<Child>> {
         match self {
-            Self::Disk(root) => {
+            Self::Warm(_) => Err(ErrorKind::WouldBlock.into()),
+            Self::Disk(root, _) => {
                 let children = fs::read_dir(root.resolve(directory)?.0)?.filter_map(|entry| {
                     let child = entry.map(|entry| disk_child(root, directory, &entry));
                     child.map(|child| child.filter(|child| is_shown(&child.name))).transpose()
