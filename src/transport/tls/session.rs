@@ -329,6 +329,8 @@ fn append(
     let output = spare_buffers::borrow(output.back());
     let start = output.len();
     loop {
+        // Doubling from an odd size could make it too large to be lent again.
+        output.reserve_exact((start + room).next_power_of_two() - start);
         output.resize(start + room, 0);
         let written = write(&mut output[start..]);
         output.truncate(start + written.as_ref().unwrap_or(&0));

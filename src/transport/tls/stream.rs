@@ -17,8 +17,10 @@ use crate::wire::ByteQueue;
 const MAX_UNCONSUMED: usize = 0xffff + 18 * 1024;
 /// Below this much room, the input is compacted or grown before a read.
 const MIN_READ: usize = 2 * 1024;
-/// The most that one write encrypts, and that the input grows to for a long body.
-const SLICE: usize = 64 * 1024;
+/// The most that one write encrypts: as many records as fit in a spare buffer.
+const SLICE: usize = 7 * MAX_RECORD;
+/// The most that the input grows to for a long body.
+const MAX_READ_AHEAD: usize = 64 * 1024;
 /// After this many reads in a row that bring no plaintext, a reader yields.
 const MAX_EMPTY_READS: usize = 8;
 
@@ -244,7 +246,7 @@ impl<S: ReadToVec + AsyncWrite + Unpin> AsyncRead for TlsStream<S> {
     ) -> Poll<io::Result<()>> {
         let this = Pin::into_inner(self);
         // Several records in a read make a long body faster. Only its reader has room for so many.
-        let read_ahead = buf.remaining().min(SLICE);
+        let read_ahead = buf.remaining().min(MAX_READ_AHEAD);
         for reads in 0..=MAX_EMPTY_READS {
             // Output that waits has a writer that waits, whose waker a flush here would replace.
             let has_writer = this.has_output();
