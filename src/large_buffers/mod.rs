@@ -161,3 +161,30 @@ pub(crate) fn reserve_for_download(buffer: &mut Vec<u8>, more: usize, total: Opt
         grow(buffer, size);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_clients_pool_lasts_only_while_it_is_in_use() {
+        let mut body = Vec::new();
+        reserve_for_download(&mut body, 100_000, None);
+        body.push(1);
+        drop(share(body));
+        tokio::time::sleep(TRIM_PERIOD * 3 / 2).await;
+        give(take(100_000).unwrap());
+        tokio::time::sleep(TRIM_PERIOD * 3).await;
+        assert!(current().is_none());
+    }
+
+    #[test]
+    fn a_declared_length_gets_its_room_once_a_64th_has_come() {
+        let room = |len, total| room_for(&vec![0; len], len + 10, total);
+        assert_eq!(room(0, Some(6400)), 10);
+        assert_eq!(room(99, Some(6400)), 198);
+        assert_eq!(room(100, Some(6400)), 6400);
+        assert_eq!(room(100, Some(u64::MAX)), 200);
+        assert_eq!(room(100, None), 200);
+    }
+}

@@ -326,9 +326,9 @@ impl Server {
         self
     }
 
-    /// The largest buffer that a pooled context keeps. Default: 512 KiB. A larger one is freed
-    /// after use, so messages of that size cost an allocation each. So is any of over 64 KiB, once
-    /// those that are kept add up to a quarter of the [`memory_budget`](Self::memory_budget).
+    /// The largest buffer that a pooled context keeps. Default: 512 KiB. A larger one goes to
+    /// the worker, which keeps it for a second or two. The buffers of over 64 KiB that are kept in
+    /// either way add up to at most a quarter of the [`memory_budget`](Self::memory_budget).
     pub fn max_pooled_buffer_size(mut self, bytes: usize) -> Self {
         self.config.max_pooled_buffer_size = bytes;
         self

@@ -1,6 +1,6 @@
 //! A warm client allocates nothing over plain TCP, alone or inside a server.
 
-use zerohttp::client::{BalancedClient, HostClient, PipelineClient};
+use zerohttp::client::{BalancedClient, HostClient, IntoBody, PipelineClient};
 use zerohttp::handlers::{
     Hosts, RateLimit, Reloadable, ReverseProxy, TrustedProxies, proxy::Verdict,
 };
@@ -79,6 +79,35 @@ async fn send() {
         *res = client.get(req.uri().to_string()).await.unwrap()
     };
     assert!(here(request(&server, "/", 0), fresh).await >= 1000, "the count sees nothing");
+}
+
+#[tokio::test]
+async fn a_builders_large_response_takes_the_buffer_of_one_that_was_dropped() {
+    let (server, client) = (upstream(), Client::new());
+    let fresh = async |req: &mut Request, res: &mut Response| {
+        *res = client.get(req.uri().to_string()).await.unwrap()
+    };
+    let small = here(request(&server, "/small", 0), fresh).await;
+    let large = here(request(&server, "/large", 0), fresh).await;
+    assert_eq!(large, small - 1000);
+}
+
+#[test]
+fn a_builder_copies_only_a_borrowed_body() {
+    fn address(body: impl IntoBody) -> *const u8 {
+        let request = Client::new().post("http://a.test/").body(body).build().unwrap();
+        assert_eq!(request.body(), b"tea");
+        request.body().as_ptr()
+    }
+    let text = String::from("tea");
+    let start = text.as_ptr();
+    assert_ne!(address(&text), start);
+    assert_eq!(address(text), start);
+    let bytes = b"tea".to_vec();
+    let start = bytes.as_ptr();
+    assert_eq!(address(bytes), start);
+    let shared = bytes::Bytes::from_static(b"tea");
+    assert_eq!(address(shared.clone()), shared.as_ptr());
 }
 
 #[tokio::test]

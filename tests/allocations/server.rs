@@ -31,8 +31,8 @@ const SIZED: &str = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nzero
 const CHUNKED: &str = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n\
     4;note=1\r\nzero\r\n5\r\n-copy\r\n0\r\n\r\n";
 
-/// What a worker allocates for [`REQUESTS`] warm requests, sent `depth` at a time. Every response
-/// has to end with `ending`.
+/// What a worker allocates for [`REQUESTS`] warm requests, or 100 MB of them, sent `depth` at a time.
+/// Every response has to end with `ending`.
 pub fn allocations<H: Handler>(
     handler: fn() -> H,
     request: &str,
@@ -59,7 +59,7 @@ pub fn allocations<H: Handler>(
     };
     (0..10).for_each(|_| exchange());
     let warm = allocations.count();
-    (0..REQUESTS / depth).for_each(|_| exchange());
+    (0..REQUESTS.min(100_000_000 / request.len()) / depth).for_each(|_| exchange());
     allocations.count() - warm
 }
 
@@ -133,6 +133,17 @@ fn a_post_that_draws_on_the_memory_budget() {
     let warm = allocations.count();
     (0..1000).for_each(|_| exchange());
     assert_eq!(allocations.count(), warm);
+}
+
+#[test]
+fn a_request_and_a_response_that_are_too_large_for_a_context_to_keep() {
+    async fn measure(ctx: &mut RequestCtx) {
+        let len = ctx.response.set_body(ctx.request.body()).body().len();
+        write!(ctx.response.set_body(""), "{len} bytes");
+    }
+    let head = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 900000\r\n\r\n";
+    let request = head.to_owned() + &"x".repeat(900_000);
+    assert_eq!(allocations(|| measure, &request, 1, "900000 bytes"), 0);
 }
 
 #[test]
