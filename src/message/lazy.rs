@@ -45,6 +45,11 @@ impl<T: Default> Lazy<T> {
         self.value.get().map(Box::as_ref)
     }
 
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        self.value.get_mut().map(Box::as_mut)
+    }
+
     /// The value or its storage, if there is either.
     #[inline]
     pub(crate) fn peek(&mut self) -> Option<&T> {

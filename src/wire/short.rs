@@ -5,6 +5,9 @@
 
 #![allow(unsafe_code)]
 
+/// The bit in which a small ASCII letter differs from its capital.
+const CASE: u8 = 0x20;
+
 /// A word with `byte` in each of its eight places.
 #[inline(always)]
 pub const fn splat(byte: u8) -> u64 {
@@ -30,11 +33,25 @@ pub fn eq_ignore_case(left: &[u8], right: &[u8]) -> bool {
     left.len() == right.len() && compare(left, right)
 }
 
-/// [`eq_ignore_case`] for a hot path on which one side is a literal, whose words become constants.
+/// [`eq_ignore_case`] for a hot path on which `right` is a literal, whose words become constants.
 #[inline(always)]
 pub fn eq_literal(left: &[u8], right: &[u8]) -> bool {
     left.len() == right.len()
-        && all_words(left, right, |left, right| left == right || lower(left) == lower(right))
+        && all_words(left, right, |left, right| {
+            let differing = left ^ right;
+            differing == 0 || (differing & !splat(CASE) == 0 && differing & !case_bits(right) == 0)
+        })
+}
+
+/// A byte that is the same for names which differ only in case, and seldom for others.
+#[inline]
+pub fn tag(name: &[u8]) -> u8 {
+    let mut hash = name.len() as u64;
+    all_words(name, name, |word, _| {
+        hash = (hash.rotate_left(23) ^ (word | splat(CASE))).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        true
+    });
+    (hash >> 56) as u8
 }
 
 /// Appends `pieces` to `out`, with one check of its capacity.
@@ -56,7 +73,7 @@ pub fn append<const N: usize>(out: &mut Vec<u8>, pieces: [&[u8]; N]) {
 /// Tests words from the same places of two slices of one length. The words cover every byte, may
 /// overlap, and are filled up with zeros.
 #[inline(always)]
-fn all_words(left: &[u8], right: &[u8], test: impl Fn(u64, u64) -> bool) -> bool {
+fn all_words(left: &[u8], right: &[u8], mut test: impl FnMut(u64, u64) -> bool) -> bool {
     let word = |bytes: &[u8; 8]| u64::from_ne_bytes(*bytes);
     let ends = |bytes: &[u8]| {
         let first = *bytes.first_chunk()?;
@@ -69,6 +86,10 @@ fn all_words(left: &[u8], right: &[u8], test: impl Fn(u64, u64) -> bool) -> bool
         [] => 0,
     };
     if let (Some(left_last), Some(right_last)) = (left.last_chunk(), right.last_chunk()) {
+        // The end comes first, since related names share their start.
+        if !test(word(left_last), word(right_last)) {
+            return false;
+        }
         // A plain loop, since an iterator's is not always inlined, and then literals do not fold.
         let mut left = left;
         let mut right = right;
@@ -81,7 +102,7 @@ fn all_words(left: &[u8], right: &[u8], test: impl Fn(u64, u64) -> bool) -> bool
             left = left_rest;
             right = right_rest;
         }
-        test(word(left_last), word(right_last))
+        true
     } else if let (Some(left), Some(right)) = (ends(left), ends(right)) {
         test(left, right)
     } else {
@@ -89,13 +110,12 @@ fn all_words(left: &[u8], right: &[u8], test: impl Fn(u64, u64) -> bool) -> bool
     }
 }
 
-/// Turns the capital ASCII letters in `word` into small ones.
+/// [`CASE`] in the place of each ASCII letter in `word`.
 #[inline(always)]
-fn lower(word: u64) -> u64 {
+fn case_bits(word: u64) -> u64 {
     // With the top bits cleared no sum carries, and its top bit says whether a bound is reached.
-    let reaches = |bound: u8| (word & splat(0x7f)) + splat(0x80 - bound);
-    let capitals = reaches(b'A') & !reaches(b'Z' + 1) & !word & splat(0x80);
-    word | capitals >> 2
+    let reaches = |bound: u8| (word & splat(0x7f & !CASE)) + splat(0x80 - bound);
+    (reaches(b'A') & !reaches(b'Z' + 1) & !word & splat(0x80)) >> 2
 }
 
 /// Tells the optimiser that the branch it stands in is seldom taken.
@@ -117,6 +137,7 @@ mod tests {
                 for other in [byte, byte ^ 0x20, byte ^ 0x80, byte ^ 1] {
                     right[at] = other;
                     assert_eq!(eq_ignore_case(&left, &right), left.eq_ignore_ascii_case(&right));
+                    assert!(tag(&left) == tag(&right) || !left.eq_ignore_ascii_case(&right));
                 }
             }
         }

@@ -46,7 +46,21 @@ impl ByteSet {
 /// Whether `bytes` is a token, as methods and field names are (RFC 9110 §5.6.2).
 #[inline]
 pub fn is_token(bytes: &[u8]) -> bool {
-    !bytes.is_empty() && bytes.iter().all(|&byte| is_token_byte(byte))
+    let is_usual = all_bytes(bytes, |byte| is_usual_in_name(byte) | byte.is_ascii_uppercase());
+    !bytes.is_empty() && (is_usual || token_len(bytes) == bytes.len())
+}
+
+/// Whether `bytes` is a token without capitals, as a name is in HTTP/2 (RFC 9113 §8.2.1).
+#[inline]
+pub fn is_lower_case_token(bytes: &[u8]) -> bool {
+    let is_allowed = |&byte: &u8| is_token_byte(byte) && !byte.is_ascii_uppercase();
+    !bytes.is_empty() && (all_bytes(bytes, is_usual_in_name) || bytes.iter().all(is_allowed))
+}
+
+/// The token bytes that most names keep to. Unlike a table, this can be tested a vector at a time.
+#[inline(always)]
+fn is_usual_in_name(byte: u8) -> bool {
+    byte.is_ascii_lowercase() | byte.is_ascii_digit() | (byte == b'-')
 }
 
 /// Whether `byte` may appear in a token.
@@ -64,12 +78,34 @@ pub fn token_len(bytes: &[u8]) -> usize {
 /// Whether `bytes` holds no control byte other than a tab (RFC 9110 §5.5).
 #[inline(always)]
 pub fn is_field_value(bytes: &[u8]) -> bool {
+    all_bytes(bytes, is_value_byte)
+}
+
+/// Whether each byte passes `test`, which should have no branch.
+#[inline(always)]
+fn all_bytes(bytes: &[u8], test: impl Fn(u8) -> bool + Copy) -> bool {
     // Without an early exit the compiler checks a whole vector at a time.
-    let is_plain = |block: &[u8]| block.iter().fold(true, |all, &byte| all & is_value_byte(byte));
+    #[inline(always)]
+    fn passes<const N: usize>(block: &[u8; N], test: impl Fn(u8) -> bool) -> bool {
+        let mut all = true;
+        for &byte in block {
+            all &= test(byte);
+        }
+        all
+    }
     match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>(), bytes.last_chunk::<16>()) {
-        (_, _, Some(last)) => bytes.chunks_exact(16).all(is_plain) && is_plain(last),
-        (Some(first), Some(last), None) => is_plain(first) & is_plain(last),
-        _ => bytes.iter().all(|&byte| is_value_byte(byte)),
+        (_, _, Some(last)) => {
+            let mut rest = bytes;
+            while let Some((block, after @ [_, ..])) = rest.split_first_chunk::<16>() {
+                if !passes(block, test) {
+                    return false;
+                }
+                rest = after;
+            }
+            passes(last, test)
+        }
+        (Some(first), Some(last), None) => passes(first, test) & passes(last, test),
+        _ => bytes.iter().all(|&byte| test(byte)),
     }
 }
 
@@ -228,7 +264,8 @@ pub fn is_dropped_trailer(name: &[u8]) -> bool {
 #[inline]
 pub fn is_cgi_twin(left: &[u8], right: &[u8]) -> bool {
     let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte | 0x20 } else { b'_' };
-    left.len() == right.len() && left.iter().map(fold).eq(right.iter().map(fold))
+    // From the end, since related names share their start.
+    left.len() == right.len() && left.iter().zip(right).rev().all(|(a, b)| fold(a) == fold(b))
 }
 
 /// Whether `name` starts with `prefix`, in any case.
@@ -255,8 +292,13 @@ mod tests {
     fn tokens_are_what_the_http_crate_allows_in_a_name() {
         assert!(!is_token(b""));
         for byte in 0..=255 {
-            let name = [b'a', byte];
-            assert_eq!(is_token(&name), HeaderName::from_bytes(&name).is_ok(), "{byte:#x}");
+            for (len, at) in [(2, 1), (8, 0), (11, 10), (16, 7), (40, 17), (40, 39)] {
+                let mut name = vec![b'a'; len];
+                name[at] = byte;
+                let is_name = HeaderName::from_bytes(&name).is_ok();
+                assert_eq!(is_token(&name), is_name, "{byte:#x}");
+                assert_eq!(is_lower_case_token(&name), is_name && !byte.is_ascii_uppercase());
+            }
         }
     }
 

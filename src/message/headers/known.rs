@@ -43,6 +43,10 @@ impl Known {
         Self::of(name)
     }
 
+    pub(crate) fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
     /// Whether the two sets share a name.
     #[inline]
     pub(crate) fn has(self, other: Self) -> bool {

@@ -5,15 +5,18 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use super::known::Known;
-use crate::message::lazy::forget_cached;
+use crate::message::lazy::{Lazy, forget_cached};
 use crate::message::lossy::{Lossy, as_utf8};
-use crate::wire::short::{ascii, eq_ignore_case, eq_literal};
+use crate::wire::short::{ascii, eq_ignore_case, eq_literal, tag};
 use crate::wire::{self, Field, ProtocolError, Span, encode};
 
 /// The fields by which a guard judges a request or its body. It reads the first line, and an upstream may
 /// read the last. Others, such as `User-Agent`, are repeated by real clients and decide nothing.
 const SINGLETONS: [&[u8]; 4] =
     [b"content-type", b"authorization", b"content-range", b"content-length"];
+
+/// Up to this many fields, comparing each name costs less than making their [tags](Derived::tags).
+const FEW: usize = 24;
 
 #[derive(Default)]
 pub(super) struct FieldList {
@@ -22,8 +25,34 @@ pub(super) struct FieldList {
     fields: Vec<Field>,
     layout: Layout,
     refused: Option<InvalidField>,
+    derived: Lazy<Derived>,
+}
+
+/// What few messages need. It is one cache, so that the others pay one test for all of it.
+#[derive(Default)]
+struct Derived {
+    /// The [`tag`] of each name. A search passes over a whole vector of them at a time.
+    tags: Vec<u8>,
     /// Built when a value that is not UTF-8 is first read as text.
-    lossy: OnceLock<Box<Lossy>>,
+    lossy: OnceLock<Lossy>,
+}
+
+/// The indices of the fields that are called `name`, from `next` on.
+struct Positions<'a, N> {
+    list: &'a FieldList,
+    name: N,
+    next: usize,
+}
+
+impl<N: AsRef<[u8]>> Iterator for Positions<'_, N> {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let index = self.list.find(self.name.as_ref(), self.next)?;
+        self.next = index + 1;
+        Some(index)
+    }
 }
 
 /// Is shown a field's name and value, and the bytes past the lines.
@@ -56,10 +85,43 @@ impl FieldList {
 
     #[inline]
     pub(super) fn positions(&self, name: impl AsRef<[u8]>) -> impl Iterator<Item = usize> {
-        self.fields.iter().enumerate().filter_map(move |(index, field)| {
-            let name = name.as_ref();
-            let same_length = (field.name.end - field.name.start) as usize == name.len();
-            (same_length && eq_ignore_case(field.name.of(&self.bytes), name)).then_some(index)
+        Positions { list: self, name, next: 0 }
+    }
+
+    /// The index of the first field from `start` on that is called `name`.
+    #[inline]
+    pub(super) fn find(&self, name: &[u8], start: usize) -> Option<usize> {
+        if self.fields.len() > FEW {
+            return self.find_by_tag(name, start);
+        }
+        (start..self.fields.len()).find(|&index| self.is_named(index, name))
+    }
+
+    #[inline(never)]
+    fn find_by_tag(&self, name: &[u8], mut start: usize) -> Option<usize> {
+        let tags = &self.derived().tags;
+        let wanted = tag(name);
+        loop {
+            let index = start + memchr::memchr(wanted, &tags[start..])?;
+            if self.is_named(index, name) {
+                return Some(index);
+            }
+            start = index + 1;
+        }
+    }
+
+    #[inline(always)]
+    fn is_named(&self, index: usize, name: &[u8]) -> bool {
+        let own = self.fields[index].name;
+        (own.end - own.start) as usize == name.len() && eq_ignore_case(own.of(&self.bytes), name)
+    }
+
+    #[inline]
+    fn derived(&self) -> &Derived {
+        self.derived.get_or_fill(|derived| {
+            derived.tags.clear();
+            derived.tags.extend(self.fields.iter().map(|field| tag(field.name.of(&self.bytes))));
+            derived.lossy.take();
         })
     }
 
@@ -70,8 +132,8 @@ impl FieldList {
 
     #[cold]
     fn lossy_text(&self, value: Span) -> &str {
-        let lossy = self.lossy.get_or_init(|| {
-            let mut lossy = Box::<Lossy>::default();
+        let lossy = self.derived().lossy.get_or_init(|| {
+            let mut lossy = Lossy::new();
             for Field { value, .. } in &self.fields {
                 lossy.add(value.start as usize, value.of(&self.bytes));
             }
@@ -124,7 +186,8 @@ impl FieldList {
 
     #[inline]
     pub(super) fn capacity(&self) -> usize {
-        self.bytes.capacity() + self.fields.capacity() * size_of::<Field>()
+        // Each field may have a tag.
+        self.bytes.capacity() + self.fields.capacity() * (size_of::<Field>() + 1)
     }
 }
 
@@ -160,7 +223,7 @@ impl FieldList {
         self.fields.clear();
         self.layout = Layout::default();
         self.refused = None;
-        forget_cached(&mut self.lossy);
+        self.derived.reset();
     }
 
     #[inline(always)]
@@ -193,17 +256,35 @@ impl FieldList {
     /// Overwrites the value at `index`, and drops the later fields of the same name.
     pub(super) fn replace(&mut self, index: usize, name: &[u8], value: &[u8]) {
         let old = self.fields[index].value;
-        self.bytes.splice(old.start as usize..old.end as usize, value.iter().copied());
-        let end = old.start + value.len() as u32;
-        self.fields[index].value.end = end;
-        self.fields[index + 1..].iter_mut().for_each(|field| shift(field, old.end, end));
-        self.edited(|known| known);
-        if self.positions(name).nth(1).is_some() {
+        // Middleware often sets what it has set before.
+        if old.of(&self.bytes) != value {
+            self.bytes.splice(old.start as usize..old.end as usize, value.iter().copied());
+            let end = old.start + value.len() as u32;
+            self.fields[index].value.end = end;
+            self.fields[index + 1..].iter_mut().for_each(|field| shift(field, old.end, end));
+        }
+        self.edited(|known| known, |_| {});
+        if self.find(name, index + 1).is_some() {
             let mut first = true;
             self.retain_bytes(|other, _| {
                 !eq_ignore_case(other, name) || std::mem::take(&mut first)
             });
         }
+    }
+
+    /// Removes the fields that are called `name`.
+    pub(super) fn remove(&mut self, name: &[u8]) {
+        let Some(index) = self.find(name, 0) else { return };
+        if !matches!(self.layout, Layout::Lines(_)) || self.find(name, index + 1).is_some() {
+            return self.retain_bytes(|other, _| !eq_ignore_case(other, name));
+        }
+        // One line goes, and the others need no second look.
+        let field = self.fields.remove(index);
+        let start = field.name.start;
+        let end = field.value.end + encode::CRLF.len() as u32;
+        self.bytes.drain(start as usize..end as usize);
+        self.fields[index..].iter_mut().for_each(|field| shift(field, end, start));
+        self.edited(|known| known.without(Known::look_up(name)), |tags| _ = tags.remove(index));
     }
 
     pub(super) fn retain_bytes(&mut self, mut keep: impl FnMut(&[u8], &[u8]) -> bool) {
@@ -219,17 +300,20 @@ impl FieldList {
             value: Span { start: colon + 2, end: self.bytes.len() as u32 - 2 },
         });
         let added = Known::of(name);
-        self.edited(|known| known | added);
+        self.edited(|known| known | added, |tags| push_tag(tags, name));
     }
 
-    /// Outdates what was derived from the fields. `update` says which known names they now have.
+    /// Brings what was derived from the fields up to date, given how their known names and their tags change.
     #[inline(always)]
-    fn edited(&mut self, update: impl FnOnce(Known) -> Known) {
+    fn edited(&mut self, known: impl FnOnce(Known) -> Known, tags: impl FnOnce(&mut Vec<u8>)) {
         self.layout = match self.layout {
-            Layout::Lines(known) => Layout::Lines(update(known)),
+            Layout::Lines(old) => Layout::Lines(known(old)),
             Layout::Received | Layout::ReceivedAndHost | Layout::Edited => Layout::Edited,
         };
-        forget_cached(&mut self.lossy);
+        if let Some(derived) = self.derived.get_mut() {
+            tags(&mut derived.tags);
+            forget_cached(&mut derived.lossy);
+        }
     }
 
     /// Moves the kept lines to the front, so that editing a reused message never grows it.
@@ -263,7 +347,7 @@ impl FieldList {
         self.fields.truncate(kept);
         self.bytes.truncate(end);
         self.layout = if are_lines { Layout::Lines(known) } else { Layout::Edited };
-        forget_cached(&mut self.lossy);
+        self.derived.reset();
     }
 
     /// Whether `field` is stored just as an encoder would write it.
@@ -316,7 +400,7 @@ impl FieldList {
         self.fields.clone_from(&source.fields);
         self.layout = source.layout;
         self.refused = source.refused;
-        forget_cached(&mut self.lossy);
+        self.derived.reset();
     }
 }
 
@@ -377,6 +461,7 @@ impl FieldList {
             self.fields.retain(|field| {
                 !eq_ignore_case(field.name.of(&self.bytes), name) || std::mem::take(&mut is_first)
             });
+            self.derived.reset();
         }
         Ok(())
     }
@@ -392,6 +477,7 @@ impl FieldList {
         }
         let is_as_received = matches!(self.layout, Layout::Received);
         self.fields.retain(|field| !eq_ignore_case(field.name.of(&self.bytes), b"host"));
+        self.derived.reset();
         self.push(b"Host", authority.as_bytes());
         if is_as_received {
             self.layout = Layout::ReceivedAndHost;
@@ -459,6 +545,12 @@ pub(super) fn is_hop_by_hop(name: &[u8]) -> bool {
         b"upgrade",
     ];
     NAMES.into_iter().any(|other| eq_literal(name, other))
+}
+
+/// Out of line, since every setter would otherwise carry a copy.
+#[inline(never)]
+fn push_tag(tags: &mut Vec<u8>, name: &[u8]) {
+    tags.push(tag(name));
 }
 
 fn entry<'a>(field: &Field, bytes: &'a [u8]) -> (&'a str, &'a [u8]) {

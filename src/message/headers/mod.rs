@@ -58,7 +58,7 @@ impl Headers {
     /// What is not UTF-8 reads as U+FFFD, which allocates. So a field that is there is never `None`.
     #[inline]
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&str> {
-        self.list.positions(name).next().map(|index| self.list.text(index))
+        self.list.find(name.as_ref(), 0).map(|index| self.list.text(index))
     }
 
     /// The first value of `name`, exactly as it stands.
@@ -92,7 +92,7 @@ impl Headers {
     /// Whether there is a field called `name`.
     #[inline]
     pub fn contains(&self, name: impl AsRef<[u8]>) -> bool {
-        self.list.positions(name).next().is_some()
+        self.list.find(name.as_ref(), 0).is_some()
     }
 
     /// Whether the comma-separated list in the `name` fields has `token`, in any case.
@@ -159,8 +159,7 @@ impl Headers {
         let value = value.as_ref();
         self.list.validate(name, value)?;
         self.claims.claim(&mut self.list, name, Edit::Replaces);
-        let first = self.list.positions(name).next();
-        match first {
+        match self.list.find(name, 0) {
             None => self.list.push(name, value),
             Some(index) => self.list.replace(index, name, value),
         }
@@ -188,7 +187,7 @@ impl Headers {
         let present = self.contains(name);
         self.claims.claim(&mut self.list, name, Edit::Replaces);
         if present {
-            self.list.retain_bytes(|other, _| !eq_ignore_case(other, name));
+            self.list.remove(name);
         }
         present
     }

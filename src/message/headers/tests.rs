@@ -53,6 +53,21 @@ fn a_value_that_is_not_utf8_is_still_there() {
 }
 
 #[test]
+fn many_fields_are_still_found_after_some_are_overruled() {
+    let others: String = (0..60).map(|number| format!("X-{number}: {number}\r\n")).collect();
+    let repeats = "Content-Type: a\r\n".repeat(2);
+    let head = format!("GET / HTTP/1.1\r\nHost: a\r\n{repeats}{others}\r\n");
+    let mut headers = received(head.as_bytes());
+    headers.merge_repeats().unwrap();
+    assert_eq!(headers.get("x-59"), Some("59"));
+    headers.override_host("b");
+    assert_eq!([headers.get("x-0"), headers.get("host")], [Some("0"), Some("b")]);
+    for city in [&b"Besan\xe7on"[..], b"K\xf6ln"] {
+        assert_eq!(headers.set("City", city).get("city").unwrap(), String::from_utf8_lossy(city));
+    }
+}
+
+#[test]
 fn hop_by_hop_fields_include_those_that_connection_lists() {
     let mut headers = received(
         b"GET / HTTP/1.1\r\nX-Hop: 1\r\nHost:a\r\nConnection: x-hop, Upgrade\r\nUpgrade: b\r\n\
@@ -92,12 +107,17 @@ proptest! {
     #[test]
     fn edits_agree_with_a_list(
         parsed: bool,
+        others in prop::sample::select(&[0, 20, 60][..]),
         edits in prop::collection::vec((0..3, "[aA]|bb|[dD]ate|Host", "[a-z]{0,9}"), 0..20),
     ) {
         let (mut headers, mut model) = (Headers::new(), Vec::<(String, String)>::new());
         if parsed {
             headers = received(b"GET / HTTP/1.1\r\nHost:h\r\na:  1 \r\nA:\r\n\r\n");
             model = [("Host", "h"), ("a", "1"), ("A", "")].map(|(n, v)| (n.into(), v.into())).into();
+        }
+        for name in (0..others).map(|number| format!("X-Other-{number}")) {
+            headers.set(&name, &name);
+            model.push((name.clone(), name));
         }
         for (edit, name, value) in edits {
             let first = model.iter().position(|(other, _)| other.eq_ignore_ascii_case(&name));
@@ -114,6 +134,10 @@ proptest! {
             let expected: String = model.iter().map(|(n, v)| format!("{n}: {v}\r\n")).collect();
             prop_assert_eq!(lines(&headers), expected);
             prop_assert_eq!(headers.known().has(Known::DATE), headers.contains("date"));
+        }
+        for (name, _) in &model {
+            let values = model.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name));
+            prop_assert!(headers.get_all(name.to_uppercase()).eq(values.map(|(_, value)| value)));
         }
     }
 }

@@ -8,7 +8,7 @@ use super::error::{Fault, violation};
 use crate::wire::encode;
 use crate::wire::short::eq_literal;
 use crate::wire::syntax::{
-    is_dropped_trailer, is_field_value, is_forbidden_trailer, is_host, is_token_byte,
+    is_dropped_trailer, is_field_value, is_forbidden_trailer, is_host, is_lower_case_token,
     is_value_byte, list_items, parse_decimal,
 };
 use crate::wire::{Field, HeadLimits, ProtocolError, Span};
@@ -178,8 +178,7 @@ impl Section {
     #[inline]
     fn regular_field(&mut self, name: &[u8], value: &[u8]) -> Result<(), Fault> {
         self.summary.seen |= REGULAR;
-        if name.is_empty() || !name.iter().all(|&it| is_token_byte(it) && !it.is_ascii_uppercase())
-        {
+        if !is_lower_case_token(name) {
             return self.odd_name(name);
         }
         if !is_field_value(value) {
@@ -331,15 +330,14 @@ fn is_visible(bytes: &[u8]) -> bool {
 }
 
 /// Whether a field belongs to an HTTP/1 connection, and so may not be sent over HTTP/2 (§8.2.2).
-#[inline]
+#[inline(always)]
 pub fn is_connection_specific(name: &[u8], value: &[u8]) -> bool {
-    let is = |known: &[u8]| eq_literal(name, known);
     match name.len() {
-        2 => is(b"te") && !eq_literal(value, b"trailers"),
-        7 => is(b"upgrade"),
-        10 => is(b"connection") || is(b"keep-alive"),
-        16 => is(b"proxy-connection"),
-        17 => is(b"transfer-encoding"),
+        2 => eq_literal(name, b"te") && !eq_literal(value, b"trailers"),
+        7 => eq_literal(name, b"upgrade"),
+        10 => eq_literal(name, b"connection") || eq_literal(name, b"keep-alive"),
+        16 => eq_literal(name, b"proxy-connection"),
+        17 => eq_literal(name, b"transfer-encoding"),
         _ => false,
     }
 }

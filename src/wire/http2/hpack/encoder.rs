@@ -2,8 +2,8 @@
 
 use http::StatusCode;
 
-use super::huffman;
-use super::table::{DEFAULT_SIZE, DynamicTable, ENTRY_OVERHEAD, STATIC};
+use super::huffman::{self, Case};
+use super::table::{DEFAULT_SIZE, DynamicTable, ENTRY_OVERHEAD, STATIC, static_index};
 use crate::wire::short::eq_literal;
 
 /// How much of the peer's table is used. The peer need not know: it keeps older entries, which are
@@ -51,7 +51,7 @@ impl Encoder {
         if std::mem::take(&mut self.owes_size_update) {
             write_integer(out, SIZE_UPDATE, 5, self.allowed_size);
         }
-        Block { table: &mut self.table, out }
+        Block { room: self.table.max_size(), guess: 0, table: &mut self.table, out }
     }
 }
 
@@ -59,6 +59,11 @@ impl Encoder {
 pub struct Block<'a> {
     table: &'a mut DynamicTable,
     out: &'a mut Vec<u8>,
+    /// How much of the table is not taken by this block's own fields. Those beyond it stay out, or a large
+    /// head would evict each of its entries just before it is needed again.
+    room: usize,
+    /// The index after the last match. Heads repeat their order, so it is likely to be the next.
+    guess: usize,
 }
 
 impl Block<'_> {
@@ -82,26 +87,36 @@ impl Block<'_> {
     #[inline]
     pub fn field(&mut self, name: &[u8], value: &[u8]) {
         let index = match (name, value) {
-            (b":method", b"GET") => Some(2),
-            (b":method", b"POST") => Some(3),
-            (b":scheme", b"http") => Some(6),
-            (b":scheme", b"https") => Some(7),
-            _ => self.table.find((name.len(), value.len()), |(known_name, known_value)| {
-                known_value == value && eq_literal(known_name, name)
-            }),
+            (b":method", b"GET") => 2,
+            (b":method", b"POST") => 3,
+            (b":scheme", b"http") => 6,
+            (b":scheme", b"https") => 7,
+            _ => return self.dynamic_field(name, value),
         };
-        match index {
-            Some(index) => write_integer(self.out, INDEXED, 7, index),
-            None => self.new_field(name, value),
+        self.out.push(INDEXED | index);
+    }
+
+    fn dynamic_field(&mut self, name: &[u8], value: &[u8]) {
+        let size = name.len() + value.len() + ENTRY_OVERHEAD;
+        if size <= self.room
+            && let Some(index) = self.table.find(name, value, self.guess)
+        {
+            self.room -= size;
+            self.guess = index - 1;
+            write_integer(self.out, INDEXED, 7, index);
+        } else {
+            self.new_field(name, value, size);
         }
     }
 
-    fn new_field(&mut self, name: &[u8], value: &[u8]) {
+    #[inline(never)]
+    fn new_field(&mut self, name: &[u8], value: &[u8], size: usize) {
         let index = static_index(name);
-        let fits = name.len() + value.len() + ENTRY_OVERHEAD <= self.table.max_size() / 2;
-        match representation(index, value) {
-            INCREMENTAL_INDEXING if fits => {
+        match representation(index, name, value) {
+            INCREMENTAL_INDEXING if size <= self.room.min(self.table.max_size() / 2) => {
                 write_integer(self.out, INCREMENTAL_INDEXING, 6, index);
+                self.room -= size;
+                self.guess += 1;
                 self.table.reserve();
                 self.table.insert(name, value).make_ascii_lowercase();
             }
@@ -121,8 +136,9 @@ pub fn write_literal(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
 
 /// Secrets stay out of the table, where their size could be probed (§7.1). So do values that seldom
 /// come twice, and would only push out those that do.
-fn representation(index: usize, value: &[u8]) -> u8 {
+fn representation(index: usize, name: &[u8], value: &[u8]) -> u8 {
     match index.checked_sub(1).map_or("", |index| STATIC[index].0) {
+        "" if eq_literal(name, b"x-request-id") || eq_literal(name, b"traceparent") => NOT_INDEXED,
         "authorization" | "proxy-authorization" | "cookie" | "set-cookie" => NEVER_INDEXED,
         ":path" if value.contains(&b'?') => NOT_INDEXED,
         "age" | "content-length" | "content-range" | "etag" | "if-modified-since"
@@ -131,38 +147,35 @@ fn representation(index: usize, value: &[u8]) -> u8 {
     }
 }
 
-/// Where the static table has `name`, or zero.
-fn static_index(name: &[u8]) -> usize {
-    STATIC.iter().position(|(known, _)| eq_literal(known.as_bytes(), name)).map_or(0, |at| at + 1)
-}
-
+#[inline]
 fn write_strings(out: &mut Vec<u8>, name_index: usize, name: &[u8], value: &[u8]) {
     if name_index == 0 {
-        write_string(out, name.iter().map(u8::to_ascii_lowercase));
+        write_string(out, name, Case::Lower);
     }
-    write_string(out, value.iter().copied());
+    write_string(out, value, Case::Kept);
 }
 
 /// How many bytes a value takes in a block, apart from its length.
 pub fn string_len(value: &[u8]) -> usize {
-    huffman::encoded_len(value.iter().copied()).min(value.len())
+    huffman::encoded_len(value, Case::Kept).min(value.len())
 }
 
-fn write_string(out: &mut Vec<u8>, bytes: impl ExactSizeIterator<Item = u8> + Clone) {
-    match huffman::encoded_len(bytes.clone()) {
-        len if len < bytes.len() => {
-            write_integer(out, 0x80, 7, len);
-            huffman::encode(bytes, out);
-        }
-        _ => {
-            write_integer(out, 0, 7, bytes.len());
-            out.extend(bytes);
-        }
+fn write_string(out: &mut Vec<u8>, bytes: &[u8], case: Case) {
+    let coded_len = huffman::encoded_len(bytes, case);
+    if coded_len < bytes.len() {
+        write_integer(out, 0x80, 7, coded_len);
+        return huffman::encode(bytes, case, out);
+    }
+    write_integer(out, 0, 7, bytes.len());
+    let start = out.len();
+    out.extend_from_slice(bytes);
+    if case == Case::Lower {
+        out[start..].make_ascii_lowercase();
     }
 }
 
 /// Appends `value`, starting in the low `bits` of a byte whose others are `pattern` (§5.1).
-#[inline]
+#[inline(always)]
 fn write_integer(out: &mut Vec<u8>, pattern: u8, bits: u32, value: usize) {
     let mask = (1 << bits) - 1;
     out.push(pattern | value.min(mask) as u8);

@@ -58,23 +58,25 @@ static CODE: Code = {
 /// The symbols that start a run of [`LOOKAHEAD`] bits. There are none if the first is longer.
 #[derive(Clone, Copy)]
 struct Step {
-    symbols: [u8; 2],
-    count: u8,
+    /// The first is in the low byte.
+    symbols: u16,
+    /// The bits that they take, decoded and coded.
+    width: u8,
     bits: u8,
 }
 
 static STEPS: [Step; 1 << LOOKAHEAD] = {
-    let mut steps = [Step { symbols: [0; 2], count: 0, bits: 0 }; 1 << LOOKAHEAD];
+    let mut steps = [Step { symbols: 0, width: 0, bits: 0 }; 1 << LOOKAHEAD];
     let mut index = 0;
     while index < steps.len() {
         let step = &mut steps[index];
         let bits = (index as u64) << (64 - LOOKAHEAD);
-        while step.count < 2
+        while step.width < 16
             && let Some((symbol, len)) =
                 first_symbol(bits << step.bits, LOOKAHEAD - step.bits as u32)
         {
-            step.symbols[step.count as usize] = symbol as u8;
-            step.count += 1;
+            step.symbols |= symbol << step.width;
+            step.width += 8;
             step.bits += len as u8;
         }
         index += 1;
@@ -98,60 +100,93 @@ const fn first_symbol(bits: u64, available: u32) -> Option<(u16, u32)> {
 
 /// Appends the bytes that `input` stands for. False if it holds the end mark, or its padding is
 /// anything but up to seven ones.
-pub(super) fn decode(mut input: &[u8], out: &mut Vec<u8>) -> bool {
-    let mut len = out.len();
-    // No code has fewer than five bits, and a step always stores two bytes.
-    out.resize(len + input.len() * 8 / 5 + 2, 0);
-    let mut bits = 0_u64;
-    let mut available = 0;
-    let is_valid = loop {
-        if available <= 32 {
-            if let Some((word, rest)) = input.split_first_chunk() {
-                bits |= u64::from(u32::from_be_bytes(*word)) << (32 - available);
-                available += 32;
-                input = rest;
-            } else {
-                for &byte in std::mem::take(&mut input) {
-                    bits |= u64::from(byte) << (56 - available);
-                    available += 8;
-                }
-            }
-        }
-        let step = STEPS[(bits >> (64 - LOOKAHEAD)) as usize];
-        let used = if step.count > 0 && u32::from(step.bits) <= available {
-            out[len..len + 2].copy_from_slice(&step.symbols);
-            len += usize::from(step.count);
-            step.bits.into()
-        } else if let Some((symbol, used)) = first_symbol(bits, available) {
-            let Ok(byte) = u8::try_from(symbol) else { break false };
-            out[len] = byte;
-            len += 1;
-            used
-        } else {
-            break available < 8 && bits.leading_ones() == available;
-        };
-        bits <<= used;
-        available -= used;
+pub(super) fn decode(input: &[u8], out: &mut Vec<u8>) -> bool {
+    let tail = match input.last_chunk() {
+        Some(last) => u64::from_be_bytes(*last),
+        None => input.iter().fold(0, |tail, &byte| tail << 8 | u64::from(byte)),
     };
-    out.truncate(len);
-    is_valid
+    let end = input.len() * 8;
+    let mut at = 0;
+    while at < end {
+        // At least 57 bits. Those past the end are ones, so good padding reads as the end mark, and any
+        // other as a symbol that ends too late.
+        let mut bits = match input[at / 8..].first_chunk() {
+            Some(word) => u64::from_be_bytes(*word) << (at % 8),
+            None => !(!tail << (64 - (end - at))),
+        };
+        if bits == u64::MAX {
+            return end - at < 8;
+        }
+        let mut symbols = 0_u64;
+        let mut width = 0;
+        // A step that meets a long code does nothing, and so do those after it.
+        for _ in 0..4 {
+            let step = STEPS[(bits >> (64 - LOOKAHEAD)) as usize];
+            symbols |= u64::from(step.symbols) << width;
+            width += usize::from(step.width);
+            bits <<= step.bits;
+            at += usize::from(step.bits);
+        }
+        if width == 0 {
+            let Some((symbol @ ..256, len)) = first_symbol(bits, 57) else { return false };
+            symbols = symbol.into();
+            width = 8;
+            at += len as usize;
+        }
+        append_part(out, symbols.to_le_bytes(), width / 8);
+    }
+    at == end
 }
 
-pub(super) fn encoded_len(bytes: impl Iterator<Item = u8>) -> usize {
-    bytes.map(|byte| usize::from(LENGTHS[usize::from(byte)])).sum::<usize>().div_ceil(8)
+/// Appends the first `len` of `bytes`. Copying them all takes one store, and no call.
+#[inline(always)]
+fn append_part(out: &mut Vec<u8>, bytes: [u8; 8], len: usize) {
+    let end = out.len() + len;
+    out.extend_from_slice(&bytes);
+    out.truncate(end);
 }
 
-pub(super) fn encode(bytes: impl Iterator<Item = u8>, out: &mut Vec<u8>) {
+/// What becomes of the capitals in a string that is encoded.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Case {
+    Kept,
+    Lower,
+}
+
+/// For each [`Case`], each byte's code and the length of that.
+static CODES: [[(u32, u32); 256]; 2] = {
+    let mut codes = [[(0, 0); 256]; 2];
+    let mut byte = 0;
+    while byte < 256 {
+        let lower = (byte as u8).to_ascii_lowercase() as usize;
+        codes[Case::Kept as usize][byte] = (CODE.of_symbol[byte], LENGTHS[byte] as u32);
+        codes[Case::Lower as usize][byte] = (CODE.of_symbol[lower], LENGTHS[lower] as u32);
+        byte += 1;
+    }
+    codes
+};
+
+#[inline]
+pub(super) fn encoded_len(bytes: &[u8], case: Case) -> usize {
+    let codes = &CODES[case as usize];
+    bytes.iter().map(|&byte| codes[usize::from(byte)].1 as usize).sum::<usize>().div_ceil(8)
+}
+
+#[inline]
+pub(super) fn encode(bytes: &[u8], case: Case, out: &mut Vec<u8>) {
+    let codes = &CODES[case as usize];
+    // The low `pending` bits have yet to be written.
     let mut bits = 0_u64;
     let mut pending = 0;
-    for symbol in bytes.map(usize::from) {
-        bits = bits << LENGTHS[symbol] | u64::from(CODE.of_symbol[symbol]);
-        pending += u32::from(LENGTHS[symbol]);
-        if pending >= 32 {
-            pending -= 32;
-            out.extend_from_slice(&((bits >> pending) as u32).to_be_bytes());
+    for &byte in bytes {
+        let (code, len) = codes[usize::from(byte)];
+        if pending + len > 63 {
+            append_part(out, (bits << (64 - pending)).to_be_bytes(), pending as usize / 8);
+            pending %= 8;
         }
+        bits = bits << len | u64::from(code);
+        pending += len;
     }
-    let padded = (bits << (32 - pending)) as u32 | u32::MAX >> pending;
-    out.extend_from_slice(&padded.to_be_bytes()[..pending.div_ceil(8) as usize]);
+    let padded = !(!bits).unbounded_shl(64 - pending);
+    append_part(out, padded.to_be_bytes(), pending.div_ceil(8) as usize);
 }

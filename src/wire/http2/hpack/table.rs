@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use crate::wire::short::{eq_ignore_case, eq_literal};
+
 /// The size of a dynamic table until a setting changes it. This side never allows its peer more.
 pub(super) const DEFAULT_SIZE: usize = 4096;
 /// What an entry counts for besides its name and value (§4.1).
@@ -72,6 +74,32 @@ pub(super) static STATIC: [(&str, &str); 61] = [
     ("www-authenticate", ""),
 ];
 
+/// The first index of each name in [`STATIC`], at its [`slot`]. The rest is zero.
+static BY_NAME: [u8; 256] = {
+    let mut slots = [0; 256];
+    let mut index = STATIC.len();
+    while index > 0 {
+        slots[slot(STATIC[index - 1].0.as_bytes())] = index as u8;
+        index -= 1;
+    }
+    slots
+};
+
+/// With these factors, no two names in [`STATIC`] share a slot.
+const fn slot(name: &[u8]) -> usize {
+    let [first, .., last] = *name else { return 0 };
+    (name.len() + 3 * (first | 0x20) as usize + 68 * (last | 0x20) as usize) % 256
+}
+
+/// Where the static table has `name`, in any case, or zero.
+#[inline]
+pub(super) fn static_index(name: &[u8]) -> usize {
+    match usize::from(BY_NAME[slot(name)]) {
+        index @ 1.. if eq_ignore_case(name, STATIC[index - 1].0.as_bytes()) => index,
+        _ => 0,
+    }
+}
+
 /// The entries from index 62 on, in one buffer.
 pub(super) struct DynamicTable {
     /// Names in lower case, each followed by its value. Evicted ones stay until their room is needed.
@@ -124,17 +152,24 @@ impl DynamicTable {
         }
     }
 
-    /// The index of the newest entry that has names and values of these lengths and `matches`.
+    /// The index of an entry with this name, in any case, and this value. The index `guess` is tried first.
     #[inline]
-    pub(super) fn find(
-        &self,
-        lengths: (usize, usize),
-        matches: impl Fn((&[u8], &[u8])) -> bool,
-    ) -> Option<usize> {
-        let position = self.entries.iter().position(|&entry| {
-            (entry.name_len.into(), entry.value_len.into()) == lengths && matches(self.field(entry))
-        });
-        Some(STATIC.len() + 1 + position?)
+    pub(super) fn find(&self, name: &[u8], value: &[u8], guess: usize) -> Option<usize> {
+        let first = STATIC.len() + 1;
+        let guessed = self.entries.get(guess.wrapping_sub(first));
+        if guessed.is_some_and(|&entry| self.holds(entry, name, value)) {
+            return Some(guess);
+        }
+        Some(first + self.entries.iter().position(|&entry| self.holds(entry, name, value))?)
+    }
+
+    #[inline(always)]
+    fn holds(&self, entry: Entry, name: &[u8], value: &[u8]) -> bool {
+        if usize::from(entry.name_len) != name.len() || usize::from(entry.value_len) != value.len() {
+            return false;
+        }
+        let (own_name, own_value) = self.field(entry);
+        eq_literal(name, own_name) && own_value == value
     }
 
     #[inline]

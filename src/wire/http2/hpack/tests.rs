@@ -1,6 +1,8 @@
 use proptest::prelude::*;
 
-use super::{Decoder, Encoder, huffman};
+use super::huffman::{self, Case};
+use super::table::{STATIC, static_index};
+use super::{Decoder, Encoder};
 
 type Fields = Vec<(Vec<u8>, Vec<u8>)>;
 
@@ -62,15 +64,48 @@ fn a_repeated_field_takes_one_byte_unless_it_is_a_secret() {
     }
 }
 
+#[test]
+fn each_static_name_is_found_at_its_first_index() {
+    for (name, _) in STATIC {
+        let first = STATIC.iter().position(|(other, _)| *other == name).unwrap() + 1;
+        assert_eq!(static_index(name.to_uppercase().as_bytes()), first, "{name}");
+    }
+    assert_eq!(["", "a", "dote", "x-own"].map(|name| static_index(name.as_bytes())), [0; 4]);
+}
+
+#[test]
+fn a_head_that_outgrows_the_table_keeps_its_first_fields_in_it() {
+    let mut encoder = Encoder::default();
+    let mut decoder = Decoder::default();
+    let fields: Fields = (0..100).map(|n| (format!("x-{n}").into(), vec![b'v'; 28])).collect();
+    let mut out = Vec::new();
+    for _ in 0..2 {
+        out.clear();
+        let mut block = encoder.block(&mut out);
+        fields.iter().for_each(|(name, value)| block.field(name, value));
+        assert_eq!(decode(&mut decoder, &out).as_ref(), Some(&fields));
+    }
+    assert_eq!(out.iter().take_while(|&&byte| byte >= 0x80).count(), 32);
+}
+
 proptest! {
     #![proptest_config(crate::message::seeded())]
 
     #[test]
     fn any_bytes_survive_the_huffman_code(bytes: Vec<u8>) {
         let mut coded = Vec::new();
-        huffman::encode(bytes.iter().copied(), &mut coded);
-        prop_assert_eq!(coded.len(), huffman::encoded_len(bytes.iter().copied()));
+        huffman::encode(&bytes, Case::Kept, &mut coded);
+        prop_assert_eq!(coded.len(), huffman::encoded_len(&bytes, Case::Kept));
         prop_assert_eq!(unhuffman(&coded), Some(bytes));
+    }
+
+    #[test]
+    fn a_code_is_taken_only_if_encoding_gives_it(coded in prop::collection::vec(any::<u8>(), 0..20)) {
+        if let Some(bytes) = unhuffman(&coded) {
+            let mut again = Vec::new();
+            huffman::encode(&bytes, Case::Kept, &mut again);
+            prop_assert_eq!(again, coded);
+        }
     }
 
     #[test]
