@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::io::Write as _;
 use std::ops::{Deref, Range};
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,15 +9,17 @@ use std::sync::Arc;
 use tracing::Span;
 
 use crate::Headers;
+use crate::wire::short::ascii;
 
 /// The longest request id that is taken from a client.
 const MAX_ID_LEN: usize = 64;
 /// The longest `tracestate` that is passed on (W3C Trace Context §3.3.1.5).
 const MAX_STATE_LEN: usize = 512;
 
-/// Where the ids are in a `traceparent`.
+/// Where the ids and the last digit of the flags are in a `traceparent`.
 const TRACE_ID: Range<usize> = 3..35;
 const SPAN_ID: Range<usize> = 36..52;
+const SAMPLED: usize = 54;
 
 tokio::task_local!(static CURRENT: Trace);
 
@@ -45,7 +46,7 @@ impl Trace {
 
     /// The id that the response has in `X-Request-Id`.
     pub fn request_id(&self) -> &str {
-        str::from_utf8(&self.request_id[..self.request_id_len]).unwrap_or_default()
+        ascii(&self.request_id[..self.request_id_len]).unwrap_or_default()
     }
 
     /// The 32 hexadecimal digits that all requests of the trace share.
@@ -55,7 +56,7 @@ impl Trace {
 
     /// The `traceparent` for calls that this request makes.
     pub fn traceparent(&self) -> &str {
-        str::from_utf8(&self.traceparent).unwrap_or_default()
+        ascii(&self.traceparent).unwrap_or_default()
     }
 
     /// The request's span.
@@ -91,9 +92,10 @@ impl Trace {
             parents.next().filter(|_| parents.next().is_none()).and_then(parse_traceparent);
         let (trace_id, is_sampled) = parent.unwrap_or_else(|| (fastrand::u128(1..), false));
         let span_id = fastrand::u64(1..);
-        let flags = u8::from(is_sampled);
-        let mut traceparent = [0; 55];
-        _ = write!(&mut traceparent[..], "00-{trace_id:032x}-{span_id:016x}-{flags:02x}");
+        let mut traceparent = *b"00-00000000000000000000000000000000-0000000000000000-00";
+        write_hex(&mut traceparent[TRACE_ID], &trace_id.to_be_bytes());
+        write_hex(&mut traceparent[SPAN_ID], &span_id.to_be_bytes());
+        traceparent[SAMPLED] += u8::from(is_sampled);
 
         let id =
             given_id.filter(|id| is_request_id(id)).map_or(&traceparent[SPAN_ID], str::as_bytes);
@@ -135,6 +137,16 @@ impl Trace {
                 add("tracestate", state);
             }
         });
+    }
+}
+
+/// Fills `digits` with two for each of `bytes`.
+#[inline]
+fn write_hex(digits: &mut [u8], bytes: &[u8]) {
+    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+    for (pair, byte) in digits.chunks_exact_mut(2).zip(bytes) {
+        pair[0] = digit(byte >> 4);
+        pair[1] = digit(byte & 15);
     }
 }
 

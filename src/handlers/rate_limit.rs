@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -124,13 +124,19 @@ impl<H> RateLimit<H> {
         // Always in this order, so that no two threads wait for each other.
         let mut first = lock(&left[hash as u32 as usize % left.len()]);
         let mut second = lock(&right[(hash >> 32) as usize % right.len()]);
-        let load = |set: &Set| set.iter().filter(|entry| entry.full_at > now).count();
-        if load(&second) < load(&first) {
-            std::mem::swap(&mut first, &mut second);
-        }
-        // Its own entry, or else the first that is free, or else the one that will be soonest.
-        let entries = first.iter_mut().chain(second.iter_mut());
-        let entry = entries.min_by_key(|entry| (entry.hash != hash, entry.full_at.max(now)));
+        let own = |set: &Set| set.iter().position(|entry| entry.hash == hash);
+        let entry = if let Some(way) = own(&first) {
+            Some(&mut first[way])
+        } else if let Some(way) = own(&second) {
+            Some(&mut second[way])
+        } else {
+            let load = |set: &Set| set.iter().filter(|entry| entry.full_at > now).count();
+            if load(&second) < load(&first) {
+                std::mem::swap(&mut first, &mut second);
+            }
+            // The first entry that is free, or else the one that will be soonest.
+            first.iter_mut().chain(second.iter_mut()).min_by_key(|entry| entry.full_at.max(now))
+        };
         let Some(entry) = entry else { return Ok(()) };
         let debt = if entry.hash == hash { entry.full_at.saturating_sub(now) } else { 0 };
         let wait = debt.saturating_sub(self.interval.saturating_mul(self.burst - 1));
@@ -161,11 +167,12 @@ impl Table {
     }
 }
 
-fn client(ctx: &RequestCtx) -> IpAddr {
+/// The client's address as one number, which is hashed in one step.
+fn client(ctx: &RequestCtx) -> u128 {
     match ctx.remote_addr().ip().to_canonical() {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped().to_bits(),
         // One subscriber has a whole /64 to choose addresses from (RFC 6177).
-        IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
-        ip => ip,
+        IpAddr::V6(ip) => ip.to_bits() >> 64 << 64,
     }
 }
 

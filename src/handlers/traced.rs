@@ -52,9 +52,13 @@ impl<H> Traced<H> {
         let request = &ctx.request;
         let given = self.trusts_request_id.then(|| request.header("x-request-id")).flatten();
         let trace = Trace::new(request.headers(), given, |trace| {
-            let id = trace.request_id();
-            let trace_id = trace.trace_id();
-            tracing::error_span!("request", %id, %trace_id, method = %request.method(), path = ?request.path())
+            tracing::error_span!(
+                "request",
+                id = %trace.request_id(),
+                trace_id = %trace.trace_id(),
+                method = %request.method(),
+                path = ?request.path(),
+            )
         });
         ctx.response.set_header("X-Request-Id", trace.request_id());
         ctx.values.insert(trace.clone());

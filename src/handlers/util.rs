@@ -49,6 +49,24 @@ pub(super) fn is_event_stream(response: &Response) -> bool {
 /// reader of lines might act on is escaped.
 pub(super) fn json_string(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
+    if needs_no_escape(text) {
+        out.extend_from_slice(text);
+    } else {
+        escape_json(out, text);
+    }
+    out.push(b'"');
+}
+
+/// Whether `text` is printable ASCII, without a quote or a backslash.
+#[inline]
+pub(super) fn needs_no_escape(text: &[u8]) -> bool {
+    // Without an early exit the compiler checks a whole vector at a time.
+    let is_plain = |byte: u8| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
+    text.iter().fold(true, |all, &byte| all & is_plain(byte))
+}
+
+#[cold]
+fn escape_json(out: &mut Vec<u8>, text: &[u8]) {
     for c in String::from_utf8_lossy(text).chars() {
         match c {
             '"' | '\\' => out.extend_from_slice(&[b'\\', c as u8]),
@@ -60,5 +78,4 @@ pub(super) fn json_string(out: &mut Vec<u8>, text: &[u8]) {
             _ => out.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes()),
         }
     }
-    out.push(b'"');
 }

@@ -5,6 +5,8 @@ use std::{fmt, mem, str::FromStr};
 use super::lossy::Lossy;
 use super::percent;
 use super::text::{HIDDEN, split_at_first};
+use crate::wire::short::{all_bytes, ascii};
+use crate::wire::syntax::split;
 
 /// The arguments of a query string or an `application/x-www-form-urlencoded` body.
 ///
@@ -53,8 +55,24 @@ impl Args {
     /// Replaces the arguments with those in `encoded`, which has no leading `?`.
     pub fn parse(&mut self, encoded: impl AsRef<[u8]>) {
         self.clear();
-        for (name, value) in pairs(encoded.as_ref()) {
-            self.push(name, value, percent::decode_form);
+        self.fill(encoded.as_ref());
+    }
+
+    fn fill(&mut self, encoded: &[u8]) {
+        for pair in whole_pairs(encoded) {
+            let (name, value) = split_at_first(pair, b'=');
+            let start = self.arena.len();
+            // Most pairs have no escape, and are stored as they are.
+            let entry = if all_bytes(pair, |byte| (byte != b'%') & (byte != b'+')) {
+                self.arena.extend_from_slice(pair);
+                Entry { start, name_end: start + name.len(), end: start + pair.len() }
+            } else {
+                self.store(name, value, percent::decode_form)
+            };
+            self.entries.push(entry);
+        }
+        if !self.arena.is_ascii() {
+            self.rebuild_lossy();
         }
     }
 
@@ -116,13 +134,13 @@ impl Args {
 
     /// Adds an argument at the end. Both parts are plain text, escaped when they are written.
     pub fn append(&mut self, name: &str, value: impl AsRef<[u8]>) -> &mut Self {
-        self.push(name.as_bytes(), Some(value.as_ref()), Vec::extend_from_slice);
+        self.push(name.as_bytes(), Some(value.as_ref()));
         self
     }
 
     /// Adds an argument that is written without `=`.
     pub fn append_flag(&mut self, name: &str) -> &mut Self {
-        self.push(name.as_bytes(), None, Vec::extend_from_slice);
+        self.push(name.as_bytes(), None);
         self
     }
 
@@ -202,7 +220,18 @@ impl Args {
         self.entries.iter().filter(move |entry| entry.is_named(name, &self.arena, &self.lossy))
     }
 
-    fn push(&mut self, name: &[u8], value: Option<&[u8]>, copy: impl Fn(&mut Vec<u8>, &[u8])) {
+    fn push(&mut self, name: &[u8], value: Option<&[u8]>) {
+        let entry = self.store(name, value, Vec::extend_from_slice);
+        entry.add_to(&mut self.lossy, &self.arena);
+        self.entries.push(entry);
+    }
+
+    fn store(
+        &mut self,
+        name: &[u8],
+        value: Option<&[u8]>,
+        copy: impl Fn(&mut Vec<u8>, &[u8]),
+    ) -> Entry {
         let start = self.arena.len();
         copy(&mut self.arena, name);
         let name_end = self.arena.len();
@@ -210,9 +239,7 @@ impl Args {
             self.arena.push(b'=');
             copy(&mut self.arena, value);
         }
-        let entry = Entry { start, name_end, end: self.arena.len() };
-        entry.add_to(&mut self.lossy, &self.arena);
-        self.entries.push(entry);
+        Entry { start, name_end, end: self.arena.len() }
     }
 
     /// Moves the last entry, which is called `name`, over the earlier ones of that name.
@@ -270,8 +297,14 @@ impl Entry {
         lossy.text(self.value_start(), self.value(arena))
     }
 
+    #[inline]
     fn texts<'a>(&self, arena: &'a [u8], lossy: &'a Lossy) -> (&'a str, &'a str) {
-        (lossy.text(self.start, self.name(arena)), self.value_text(arena, lossy))
+        match ascii(&arena[self.start..self.end]) {
+            Some(pair) => {
+                (&pair[..self.name_end - self.start], &pair[self.value_start() - self.start..])
+            }
+            None => (lossy.text(self.start, self.name(arena)), self.value_text(arena, lossy)),
+        }
     }
 
     fn is_named(&self, name: &str, arena: &[u8], lossy: &Lossy) -> bool {
@@ -302,8 +335,12 @@ pub(super) fn parse_flag(word: &str) -> Option<bool> {
 /// Splits an encoded string into names and values, both still encoded.
 #[inline]
 pub(super) fn pairs(encoded: &[u8]) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-    let pairs = encoded.split(|&byte| byte == b'&').filter(|pair| !pair.is_empty());
-    pairs.map(|pair| split_at_first(pair, b'='))
+    whole_pairs(encoded).map(|pair| split_at_first(pair, b'='))
+}
+
+#[inline]
+fn whole_pairs(encoded: &[u8]) -> impl Iterator<Item = &[u8]> {
+    split(encoded, b'&').filter(|pair| !pair.is_empty())
 }
 
 pub(super) fn encode_pair(out: &mut Vec<u8>, name: &[u8], value: Option<&[u8]>) {

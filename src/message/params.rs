@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, fmt};
 
+use super::lossy::as_utf8;
+use crate::wire::short::eq_ignore_case;
 use crate::wire::syntax::{split_at_first, token_len};
 
 /// A media type with its parameters, as in `Content-Type` (RFC 9110 §8.3.1).
@@ -24,18 +26,19 @@ impl<'a> MediaType<'a> {
 
     /// The type and subtype as they were written, or nothing if they are not text.
     pub fn essence(&self) -> &'a str {
-        str::from_utf8(split_at_first(self.0, b';').0.trim_ascii()).unwrap_or_default()
+        as_utf8(split_at_first(self.0, b';').0.trim_ascii()).unwrap_or_default()
     }
 
     /// Whether the type and subtype are `essence`, in any case.
     pub fn is(&self, essence: &str) -> bool {
-        self.essence().eq_ignore_ascii_case(essence)
+        eq_ignore_case(self.essence().as_bytes(), essence.as_bytes())
     }
 
     /// Whether it is `application/json`, or has the suffix `+json` (RFC 6839 §3.1).
     pub fn is_json(&self) -> bool {
-        let suffix = self.essence().rsplit_once('+').map(|(_, suffix)| suffix);
-        self.is("application/json") || suffix.is_some_and(|s| s.eq_ignore_ascii_case("json"))
+        let essence = self.essence().as_bytes();
+        eq_ignore_case(essence, b"application/json")
+            || essence.last_chunk::<5>().is_some_and(|end| eq_ignore_case(end, b"+json"))
     }
 
     /// The first parameter called `name`, in any case.

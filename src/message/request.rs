@@ -23,6 +23,7 @@ use super::{
 use crate::budget::SMALL;
 use crate::coding::{self, Coding, DecodeError};
 use crate::wire::encode::{self, Target};
+use crate::wire::short::all_bytes;
 use crate::wire::{BodyEncoder, Field, Framing, ProtocolError, RequestHead, misuse};
 
 /// An HTTP request. It owns its bytes, and keeps their capacity when it is reused.
@@ -113,7 +114,7 @@ impl Request {
     pub fn host(&self) -> Option<&str> {
         let field = if self.uri.has_destination() { None } else { self.header("host") };
         let Some(host) = field else { return self.uri.authority() };
-        Some(if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        Some(if !all_bytes(host.as_bytes(), |byte| !byte.is_ascii_uppercase()) {
             self.lower_case_host.get_or_init(|| host.to_ascii_lowercase().into())
         } else {
             host

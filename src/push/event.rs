@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::io::Write as _;
 use std::time::Duration;
 
+use crate::wire::short::append;
+
 /// A server-sent event, for an [`EventStream`](crate::server::EventStream). A string converts to one.
 ///
 /// No text can end the event or add a field. The data may have any lines, and each line break arrives
@@ -59,10 +61,12 @@ impl<'a> Event<'a> {
         if let Some(delay) = self.retry {
             _ = writeln!(out, "retry: {}", delay.as_millis());
         }
-        for line in self.data.split("\r\n").flat_map(|part| part.split(['\r', '\n'])) {
-            [b"data: ", line.as_bytes(), b"\n"].iter().for_each(|it| out.extend_from_slice(it));
+        let mut rest = self.data.as_bytes();
+        while let Some(end) = memchr::memchr2(b'\r', b'\n', rest) {
+            append(out, [b"data: ", &rest[..end], b"\n"]);
+            rest = rest[end..].strip_prefix(b"\r\n").unwrap_or(&rest[end + 1..]);
         }
-        out.push(b'\n');
+        append(out, [b"data: ", rest, b"\n\n"]);
     }
 }
 

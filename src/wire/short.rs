@@ -54,6 +54,34 @@ pub fn tag(name: &[u8]) -> u8 {
     (hash >> 56) as u8
 }
 
+/// Whether each byte passes `test`, which should have no branch.
+#[inline(always)]
+pub fn all_bytes(bytes: &[u8], test: impl Fn(u8) -> bool + Copy) -> bool {
+    // Without an early exit the compiler checks a whole vector at a time.
+    #[inline(always)]
+    fn passes<const N: usize>(block: &[u8; N], test: impl Fn(u8) -> bool) -> bool {
+        let mut all = true;
+        for &byte in block {
+            all &= test(byte);
+        }
+        all
+    }
+    match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>(), bytes.last_chunk::<16>()) {
+        (_, _, Some(last)) => {
+            let mut rest = bytes;
+            while let Some((block, after @ [_, ..])) = rest.split_first_chunk::<16>() {
+                if !passes(block, test) {
+                    return false;
+                }
+                rest = after;
+            }
+            passes(last, test)
+        }
+        (Some(first), Some(last), None) => passes(first, test) & passes(last, test),
+        _ => bytes.iter().all(|&byte| test(byte)),
+    }
+}
+
 /// Appends `pieces` to `out`, with one check of its capacity.
 #[inline(always)]
 pub fn append<const N: usize>(out: &mut Vec<u8>, pieces: [&[u8]; N]) {

@@ -2,6 +2,8 @@
 
 use std::net::Ipv6Addr;
 
+use super::short::all_bytes;
+
 /// The end of a line, and on its own the end of a head.
 pub const CRLF: &[u8; 2] = b"\r\n";
 
@@ -79,34 +81,6 @@ pub fn token_len(bytes: &[u8]) -> usize {
 #[inline(always)]
 pub fn is_field_value(bytes: &[u8]) -> bool {
     all_bytes(bytes, is_value_byte)
-}
-
-/// Whether each byte passes `test`, which should have no branch.
-#[inline(always)]
-fn all_bytes(bytes: &[u8], test: impl Fn(u8) -> bool + Copy) -> bool {
-    // Without an early exit the compiler checks a whole vector at a time.
-    #[inline(always)]
-    fn passes<const N: usize>(block: &[u8; N], test: impl Fn(u8) -> bool) -> bool {
-        let mut all = true;
-        for &byte in block {
-            all &= test(byte);
-        }
-        all
-    }
-    match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>(), bytes.last_chunk::<16>()) {
-        (_, _, Some(last)) => {
-            let mut rest = bytes;
-            while let Some((block, after @ [_, ..])) = rest.split_first_chunk::<16>() {
-                if !passes(block, test) {
-                    return false;
-                }
-                rest = after;
-            }
-            passes(last, test)
-        }
-        (Some(first), Some(last), None) => passes(first, test) & passes(last, test),
-        _ => bytes.iter().all(|&byte| test(byte)),
-    }
 }
 
 /// Whether `byte` may appear in a field value.
@@ -280,6 +254,20 @@ pub fn split_at_first(input: &[u8], delimiter: u8) -> (&[u8], Option<&[u8]>) {
         Some(at) => (&input[..at], Some(&input[at + 1..])),
         None => (input, None),
     }
+}
+
+/// The pieces of `input` between its `delimiter`s, except an empty one at the end. It searches a vector at
+/// a time, which a slice's `split` does not.
+#[inline]
+pub fn split(mut input: &[u8], delimiter: u8) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        if input.is_empty() {
+            return None;
+        }
+        let (piece, rest) = input.split_at(memchr::memchr(delimiter, input).unwrap_or(input.len()));
+        input = rest.get(1..).unwrap_or_default();
+        Some(piece)
+    })
 }
 
 #[cfg(test)]

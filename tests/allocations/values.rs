@@ -100,6 +100,38 @@ fn abandoning_streams() {
     }
 }
 
+#[cfg(feature = "serde")]
+#[test]
+fn queries_and_forms_as_structs_that_borrow() {
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    struct Search<'a> {
+        q: &'a str,
+        page: Option<u32>,
+    }
+    let mut request = Request::new();
+    let work = || {
+        let expected = Ok(Search { q: "a b", page: Some(2) });
+        request.set_uri("/?q=a+b&page=2&other").unwrap();
+        assert_eq!(request.query_as(), expected);
+        request.set_content_type("application/x-www-form-urlencoded").set_body("page=2&q=a%20b");
+        assert_eq!(request.form_as(), expected);
+    };
+    assert_eq!(allocations_once_warm(work), 0);
+}
+
+#[test]
+fn many_fields() {
+    let names = Vec::from_iter((0..100).map(|number| format!("x-field-{number}")));
+    let mut headers = zerohttp::Headers::new();
+    let work = || {
+        headers.clear();
+        names.iter().for_each(|name| _ = headers.set(name, name));
+        assert!(names.iter().all(|name| headers.get(name) == Some(name)));
+        assert!(names.iter().all(|name| headers.remove(name)));
+    };
+    assert_eq!(allocations_once_warm(work), 0);
+}
+
 #[cfg(feature = "json")]
 #[test]
 fn json_that_borrows() {

@@ -1,11 +1,14 @@
 //! What a line of the access log looks like. Writing to a `Vec` cannot fail.
+//!
+//! What every line has is written without `write!`, which would be most of its cost.
 
 use std::cell::Cell;
 use std::io::Write as _;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::handlers::util::{CLIENT_CLOSED_REQUEST, json_string};
+use crate::handlers::util::{CLIENT_CLOSED_REQUEST, json_string, needs_no_escape};
 use crate::server::{Completion, UpstreamInfo};
 use crate::text::HttpDate;
 use crate::{Request, StatusCode, Version};
@@ -94,11 +97,9 @@ impl LogFormat {
 }
 
 fn combined(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
-    _ = write!(out, "{} - - [", done.remote_addr().ip());
-    let date = Date::new(now);
-    for part in [date.day(), b"/", date.month(), b"/", date.year(), b":", date.time()] {
-        out.extend_from_slice(part);
-    }
+    address(out, done.remote_addr().ip());
+    out.extend_from_slice(b" - - [");
+    out.extend_from_slice(&Second::of(since_epoch(now)).combined);
     out.extend_from_slice(b" +0000]");
     match done.received_request() {
         Some(it) => {
@@ -107,7 +108,8 @@ fn combined(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
         None => quoted(out, &[b"-"]),
     }
     let status = done.status().map_or(CLIENT_CLOSED_REQUEST, u16::from);
-    _ = write!(out, " {status} {}", done.bytes_sent());
+    number(out, b" ", status.into());
+    number(out, b" ", done.bytes_sent());
     for name in ["referer", "user-agent"] {
         quoted(out, &[request_field(done, name).unwrap_or(b"-")]);
     }
@@ -133,10 +135,17 @@ fn combined_upstream(out: &mut Vec<u8>, upstream: Option<&UpstreamInfo>) {
 
 fn quoted(out: &mut Vec<u8>, parts: &[&[u8]]) {
     out.extend_from_slice(b" \"");
-    for &byte in parts.iter().copied().flatten() {
-        match byte {
-            b'"' | b'\\' | ..b' ' | 0x7f.. => _ = write!(out, "\\x{byte:02X}"),
-            _ => out.push(byte),
+    for &part in parts {
+        if needs_no_escape(part) {
+            out.extend_from_slice(part);
+            continue;
+        }
+        for &byte in part {
+            if needs_no_escape(&[byte]) {
+                out.push(byte);
+            } else {
+                _ = write!(out, "\\x{byte:02X}");
+            }
         }
     }
     out.push(b'"');
@@ -144,33 +153,37 @@ fn quoted(out: &mut Vec<u8>, parts: &[&[u8]]) {
 
 fn json(out: &mut Vec<u8>, done: &Completion<'_>, now: SystemTime) {
     json_time(out, now);
-    _ = write!(out, r#","remote":"{}""#, done.remote_addr().ip());
+    out.extend_from_slice(br#","remote":""#);
+    address(out, done.remote_addr().ip());
+    out.push(b'"');
     let request = done.received_request();
     let error = done.error().map(crate::Error::with_sources);
-    let texts = [
-        ("method", request.map(|it| it.method().as_str().as_bytes())),
-        ("target", request.map(Request::target)),
-        ("version", request.map(version)),
-        ("host", request.and_then(Request::host).map(str::as_bytes)),
-        ("referer", request_field(done, "referer")),
-        ("user_agent", request_field(done, "user-agent")),
-        ("error", error.as_deref().map(str::as_bytes)),
-    ];
-    for (name, text) in texts {
-        _ = write!(out, r#","{name}":"#);
-        match text {
-            Some(text) => json_string(out, text),
-            None => out.extend_from_slice(b"null"),
-        }
+    json_text(out, br#","method":"#, request.map(|it| it.method().as_str().as_bytes()));
+    json_text(out, br#","target":"#, request.map(Request::target));
+    json_text(out, br#","version":"#, request.map(version));
+    json_text(out, br#","host":"#, request.and_then(Request::host).map(str::as_bytes));
+    json_text(out, br#","referer":"#, request_field(done, "referer"));
+    json_text(out, br#","user_agent":"#, request_field(done, "user-agent"));
+    json_text(out, br#","error":"#, error.as_deref().map(str::as_bytes));
+    match done.status() {
+        Some(status) => number(out, br#","status":"#, status.as_u16().into()),
+        None => out.extend_from_slice(br#","status":null"#),
     }
-    let status = done.status();
-    let status = status.as_ref().map_or("null", |status| status.as_str());
-    let received = done.bytes_received();
-    let sent = done.bytes_sent();
-    let whole = done.is_whole();
-    _ = write!(out, r#","status":{status},"received":{received},"sent":{sent},"seconds":"#);
+    number(out, br#","received":"#, done.bytes_received());
+    number(out, br#","sent":"#, done.bytes_sent());
+    out.extend_from_slice(br#","seconds":"#);
     seconds(out, done.duration());
-    _ = write!(out, r#","whole":{whole}"#);
+    out.extend_from_slice(if done.is_whole() { br#","whole":true"# } else { br#","whole":false"# });
+}
+
+/// Appends `before`, and `text` or `null`. Inlined, so that a literal is copied without a call.
+#[inline(always)]
+fn json_text(out: &mut Vec<u8>, before: &[u8], text: Option<&[u8]>) {
+    out.extend_from_slice(before);
+    match text {
+        Some(text) => json_string(out, text),
+        None => out.extend_from_slice(b"null"),
+    }
 }
 
 fn json_upstream(out: &mut Vec<u8>, upstream: Option<&UpstreamInfo>) {
@@ -190,19 +203,53 @@ fn json_upstream(out: &mut Vec<u8>, upstream: Option<&UpstreamInfo>) {
 
 /// Opens an object with the time in the form of RFC 3339.
 fn json_time(out: &mut Vec<u8>, now: SystemTime) {
-    const MONTHS: &[u8] = b"JanFebMarAprMayJunJulAugSepOctNovDec";
-    let date = Date::new(now);
-    let month = MONTHS.chunks(3).take_while(|name| *name != date.month()).count() as u8 + 1;
-    let month = [b'0' + month / 10, b'0' + month % 10];
-    for part in [br#"{"time":""#, date.year(), b"-", &month, b"-", date.day(), b"T", date.time()] {
-        out.extend_from_slice(part);
+    let now = since_epoch(now);
+    out.extend_from_slice(br#"{"time":""#);
+    out.extend_from_slice(&Second::of(now).rfc_3339);
+    fraction::<3>(out, now.subsec_millis());
+    out.extend_from_slice(b"Z\"");
+}
+
+fn since_epoch(time: SystemTime) -> Duration {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+fn address(out: &mut Vec<u8>, address: IpAddr) {
+    let IpAddr::V4(address) = address else {
+        _ = write!(out, "{address}");
+        return;
+    };
+    let [first, rest @ ..] = address.octets();
+    number(out, b"", first.into());
+    for octet in rest {
+        number(out, b".", octet.into());
     }
-    let millis = now.duration_since(UNIX_EPOCH).unwrap_or_default().subsec_millis();
-    _ = write!(out, r#".{millis:03}Z""#);
+}
+
+/// Appends `before` and `value`.
+#[inline(always)]
+fn number(out: &mut Vec<u8>, before: &[u8], value: u64) {
+    out.extend_from_slice(before);
+    match value {
+        ..10 => out.push(b'0' + value as u8),
+        _ => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+    }
+}
+
+/// Appends a point, and `value` with zeros before it.
+fn fraction<const DIGITS: usize>(out: &mut Vec<u8>, mut value: u32) {
+    let mut digits = [b'0'; DIGITS];
+    for digit in digits.iter_mut().rev() {
+        *digit += (value % 10) as u8;
+        value /= 10;
+    }
+    out.push(b'.');
+    out.extend_from_slice(&digits);
 }
 
 fn seconds(out: &mut Vec<u8>, time: Duration) {
-    _ = write!(out, "{}.{:06}", time.as_secs(), time.subsec_micros());
+    number(out, b"", time.as_secs());
+    fraction::<6>(out, time.subsec_micros());
 }
 
 fn seconds_or(out: &mut Vec<u8>, time: Option<Duration>, absent: &str) {
@@ -224,31 +271,50 @@ fn version(request: &Request) -> &[u8] {
     }
 }
 
-/// `Sun, 06 Nov 1994 08:49:37 GMT`, whose parts both formats rearrange.
-struct Date([u8; 29]);
+/// A whole second, as each format writes it.
+#[derive(Clone, Copy)]
+struct Second {
+    since_epoch: u64,
+    /// `06/Nov/1994:08:49:37`
+    combined: [u8; 20],
+    /// `1994-11-06T08:49:37`
+    rfc_3339: [u8; 19],
+}
 
-impl Date {
-    fn new(time: SystemTime) -> Self {
-        let mut text = [0; 29];
-        _ = write!(&mut text[..], "{}", HttpDate(time));
-        Self(text)
+impl Second {
+    fn of(since_epoch: Duration) -> Self {
+        thread_local!(static LAST: Cell<Option<Second>> = const { Cell::new(None) });
+        let since_epoch = since_epoch.as_secs();
+        LAST.get().filter(|last| last.since_epoch == since_epoch).unwrap_or_else(|| {
+            let second = Self::new(since_epoch);
+            LAST.set(Some(second));
+            second
+        })
     }
 
-    fn day(&self) -> &[u8] {
-        &self.0[5..7]
+    #[cold]
+    fn new(since_epoch: u64) -> Self {
+        const MONTHS: &[u8] = b"JanFebMarAprMayJunJulAugSepOctNovDec";
+        // Both forms rearrange `Sun, 06 Nov 1994 08:49:37 GMT`.
+        let mut date = [0; 29];
+        _ = write!(&mut date[..], "{}", HttpDate(UNIX_EPOCH + Duration::from_secs(since_epoch)));
+        let day = &date[5..7];
+        let name = &date[8..11];
+        let year = &date[12..16];
+        let time = &date[17..25];
+        let month = MONTHS.chunks(3).take_while(|other| *other != name).count() as u8 + 1;
+        let month = [b'0' + month / 10, b'0' + month % 10];
+        Self {
+            since_epoch,
+            combined: join(&[day, b"/", name, b"/", year, b":", time]),
+            rfc_3339: join(&[year, b"-", &month, b"-", day, b"T", time]),
+        }
     }
+}
 
-    fn month(&self) -> &[u8] {
-        &self.0[8..11]
-    }
-
-    fn year(&self) -> &[u8] {
-        &self.0[12..16]
-    }
-
-    fn time(&self) -> &[u8] {
-        &self.0[17..25]
-    }
+fn join<const LEN: usize>(parts: &[&[u8]]) -> [u8; LEN] {
+    let mut bytes = parts.iter().copied().flatten();
+    std::array::from_fn(|_| bytes.next().copied().unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -266,5 +332,27 @@ mod tests {
             UNIX_EPOCH + Duration::from_millis(784_111_777_042),
         );
         assert_eq!(out, b"{\"time\":\"1994-11-06T08:49:37.042Z\",\"dropped\":3}\n");
+    }
+
+    #[test]
+    fn each_second_has_its_own_text() {
+        let combined = |seconds| Second::of(Duration::from_secs(seconds)).combined;
+        assert_eq!(&combined(784_111_777), b"06/Nov/1994:08:49:37");
+        assert_eq!(&combined(784_111_778), b"06/Nov/1994:08:49:38");
+        assert_eq!(&combined(0), b"01/Jan/1970:00:00:00");
+    }
+
+    #[test]
+    fn addresses_and_durations_read_as_usual() {
+        for text in ["0.9.10.255", "192.0.2.7", "2001:db8::1"] {
+            let mut out = Vec::new();
+            address(&mut out, text.parse().unwrap());
+            assert_eq!(out, text.as_bytes());
+        }
+        for (micros, text) in [(0, "0.000000"), (214, "0.000214"), (12_999_999, "12.999999")] {
+            let mut out = Vec::new();
+            seconds(&mut out, Duration::from_micros(micros));
+            assert_eq!(out, text.as_bytes());
+        }
     }
 }

@@ -7,11 +7,23 @@ use crate::message::lossy::as_utf8;
 use crate::message::text::split_at_first;
 use crate::message::{Headers, InvalidField};
 use crate::spare_buffers::with_scratch;
+use crate::wire::syntax::split;
 
 /// The value of a request's first cookie called `name`.
 pub(in crate::message) fn find<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
-    let mut pairs = headers.get_all_bytes("cookie").flat_map(items).map(pair);
-    pairs.find(|(other, _)| *other == name.as_bytes()).map(|(_, value)| value)
+    let name = name.as_bytes();
+    for field in headers.get_all_bytes("cookie") {
+        for item in items(field) {
+            // Only a cookie that starts with the name is worth taking apart.
+            if name.iter().zip(item).all(|(wanted, byte)| wanted == byte)
+                && let (other, value) = pair(item)
+                && other == name
+            {
+                return Some(value);
+            }
+        }
+    }
+    None
 }
 
 /// The name and value of each of a request's cookies.
@@ -47,8 +59,9 @@ pub(in crate::message) fn rewrite_pairs(headers: &mut Headers, name: &str, value
     });
 }
 
+#[inline]
 fn items(field: &[u8]) -> impl Iterator<Item = &[u8]> {
-    field.split(|&byte| byte == b';').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+    split(field, b';').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
 fn pair(item: &[u8]) -> (&[u8], &[u8]) {

@@ -3,6 +3,7 @@
 use std::any::type_name;
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::slice;
 
 use serde::de::value::{BorrowedStrDeserializer, MapDeserializer, SeqDeserializer};
@@ -13,11 +14,47 @@ use super::mismatch::{Found, Mismatch};
 use crate::message::Args;
 use crate::message::args::parse_flag;
 
+/// Up to this many arguments are grouped on the stack.
+const FEW: usize = 32;
+
 /// A name with all its values.
 pub(super) struct Field<'a> {
     pub(super) name: &'a str,
-    pub(super) values: Vec<&'a str>,
+    pub(super) values: Texts<'a>,
     pub(super) shape: Shape,
+}
+
+impl<'a> Field<'a> {
+    const fn new(name: &'a str, value: &'a str) -> Self {
+        Self { name, values: Texts::One(value), shape: Shape::AsSent }
+    }
+}
+
+/// A list that allocates only for a name which is repeated.
+pub(super) enum Texts<'a> {
+    One(&'a str),
+    Many(Vec<&'a str>),
+}
+
+impl<'a> Texts<'a> {
+    fn push(&mut self, text: &'a str) {
+        match self {
+            Self::One(first) => *self = Self::Many(vec![first, text]),
+            Self::Many(texts) => texts.push(text),
+        }
+    }
+}
+
+impl<'a> Deref for Texts<'a> {
+    type Target = [&'a str];
+
+    #[inline]
+    fn deref(&self) -> &[&'a str] {
+        match self {
+            Self::One(text) => slice::from_ref(text),
+            Self::Many(texts) => texts,
+        }
+    }
 }
 
 /// How values are offered to a type that does not say what it wants, in the order of trial.
@@ -32,14 +69,41 @@ pub(super) enum Shape {
     Numbers,
 }
 
-pub(super) fn group(args: &Args) -> Vec<Field<'_>> {
+/// Lends `work` the fields of `args`, in the order in which their names first come.
+pub(super) fn with_fields<'a, T>(args: &'a Args, work: impl FnOnce(&mut [Field<'a>]) -> T) -> T {
+    let mut few = [const { Field::new("", "") }; FEW];
+    let mut many;
+    let fields = if args.len() <= FEW {
+        group_few(args, &mut few)
+    } else {
+        many = group_many(args);
+        &mut many[..]
+    };
+    work(fields)
+}
+
+fn group_few<'f, 'a>(args: &'a Args, room: &'f mut [Field<'a>; FEW]) -> &'f mut [Field<'a>] {
+    let mut len = 0;
+    for (name, value) in args.iter() {
+        match room[..len].iter_mut().find(|field| field.name == name) {
+            Some(field) => field.values.push(value),
+            None => {
+                room[len] = Field::new(name, value);
+                len += 1;
+            }
+        }
+    }
+    &mut room[..len]
+}
+
+fn group_many(args: &Args) -> Vec<Field<'_>> {
     let mut fields = Vec::<Field<'_>>::new();
     let mut indices = HashMap::new();
     for (name, value) in args.iter() {
         let index = *indices.entry(name).or_insert(fields.len());
         match fields.get_mut(index) {
             Some(field) => field.values.push(value),
-            None => fields.push(Field { name, values: vec![value], shape: Shape::AsSent }),
+            None => fields.push(Field::new(name, value)),
         }
     }
     fields
@@ -135,6 +199,7 @@ impl<'f, 'a> Values<'f, 'a> {
     }
 
     /// To choose among several would let a guard check one value, and a handler use another.
+    #[inline]
     fn single(&self) -> Result<&'a str, Mismatch> {
         match self.values {
             [value] => Ok(value),

@@ -6,7 +6,7 @@
 
 use serde::Deserialize;
 
-use super::fields::{Field, Shape, flag, group, read};
+use super::fields::{Field, Shape, flag, read, with_fields};
 use super::mismatch::{Found, Mismatch};
 use crate::message::Args;
 
@@ -16,18 +16,28 @@ const MAX_RETRIES: usize = 64;
 const MAX_RETRIED_VALUES: usize = 1 << 20;
 
 pub(super) fn deserialize<'a, T: Deserialize<'a>>(args: &'a Args) -> Result<T, Mismatch> {
-    let mut fields = group(args);
+    with_fields(args, |fields| read(args, fields).or_else(|mismatch| retry(args, fields, mismatch)))
+}
+
+/// Tries other shapes, after the values as they were sent have met `mismatch`.
+#[cold]
+fn retry<'a, T: Deserialize<'a>>(
+    args: &'a Args,
+    fields: &mut [Field<'a>],
+    mismatch: Mismatch,
+) -> Result<T, Mismatch> {
     let cost: usize = args.iter().map(|(name, value)| 1 + (name.len() + value.len()) / 64).sum();
     let mut retries = MAX_RETRIES.min(MAX_RETRIED_VALUES / cost.max(1));
     let mut last = None;
     let mut guesses = Guesses::default();
+    let mut first = Some(mismatch);
     loop {
-        let mismatch = match read(args, &fields) {
-            Ok(value) => return Ok(guesses.keep_only_needed(args, &mut fields, value)),
+        let mismatch = match first.take().map_or_else(|| read(args, fields), Err) {
+            Ok(value) => return Ok(guesses.keep_only_needed(args, fields, value)),
             Err(mismatch) if mismatch.field.is_none() => mismatch,
             Err(mismatch) => return Err(mismatch),
         };
-        let blamed = blame(&fields, mismatch.found, last);
+        let blamed = blame(fields, mismatch.found, last);
         if let Some(index) = guesses.made.pop_if(|&mut index| blamed == Some(index)) {
             // That field is not optional.
             fields[index].shape = Shape::AsSent;
@@ -38,7 +48,7 @@ pub(super) fn deserialize<'a, T: Deserialize<'a>>(args: &'a Args) -> Result<T, M
             Found::Unknown | Found::WrongText(_) if retries >= 2 => {
                 // The other reading is the one that takes a guess back.
                 retries -= 1;
-                guesses.make(&fields, blamed).map(|index| (index, Shape::Nothing))
+                guesses.make(fields, blamed).map(|index| (index, Shape::Nothing))
             }
             Found::Text(_) | Found::List | Found::Scalar if retries >= 1 => {
                 blamed.and_then(|index| Some((index, fields[index].next_shape()?)))
@@ -72,7 +82,7 @@ impl Guesses {
         let mut suspects = blamed.map_or(0..fields.len(), |index| index..index + 1);
         let index = suspects.find(|index| {
             let Field { values, shape, .. } = &fields[*index];
-            *values == [""] && *shape == Shape::AsSent && !self.tried.contains(index)
+            **values == [""] && *shape == Shape::AsSent && !self.tried.contains(index)
         })?;
         self.made.push(index);
         self.tried.push(index);
@@ -102,7 +112,7 @@ impl Field<'_> {
         let is_single = self.values.len() == 1;
         let are_numbers = self.values.iter().all(|value| value.parse::<f64>().is_ok());
         let shapes = [
-            (Shape::Nothing, self.values == [""]),
+            (Shape::Nothing, *self.values == [""]),
             (Shape::Number, is_single && are_numbers),
             (Shape::Flag, flag(&self.values).is_some()),
             (Shape::List, is_single),

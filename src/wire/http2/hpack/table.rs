@@ -165,7 +165,8 @@ impl DynamicTable {
 
     #[inline(always)]
     fn holds(&self, entry: Entry, name: &[u8], value: &[u8]) -> bool {
-        if usize::from(entry.name_len) != name.len() || usize::from(entry.value_len) != value.len() {
+        if usize::from(entry.name_len) != name.len() || usize::from(entry.value_len) != value.len()
+        {
             return false;
         }
         let (own_name, own_value) = self.field(entry);
