@@ -1,13 +1,15 @@
 //! JSON bodies, in and out.
 
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::mismatch::{Found, Mismatch};
 use super::probe::Probe;
+use crate::budget::SMALL;
 use crate::coding::Coding;
+use crate::large_buffers;
 use crate::message::Parts;
 use crate::spare_buffers::with_scratch;
 
@@ -137,13 +139,39 @@ pub(in crate::message) fn write(
     parts: &mut Parts,
 ) -> Result<(), JsonError> {
     with_scratch(|json| {
-        serde_json::to_writer(&mut *json, value).map_err(|error| {
+        serde_json::to_writer(Writer(json), value).map_err(|error| {
             let message = format!("value cannot be written as JSON: {error}");
             JsonError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
         })?;
-        parts.replace_content("application/json").extend_from_slice(json);
+        let body = parts.replace_content("application/json");
+        // A large text takes its buffer along, unless most of that would be wasted.
+        if json.len() > SMALL.max(json.capacity() / 2) {
+            mem::swap(body, json);
+        } else {
+            large_buffers::append(body, json);
+        }
         Ok(())
     })
+}
+
+/// Appends to a buffer that grows into the thread's spare ones.
+struct Writer<'a>(&'a mut Vec<u8>);
+
+impl io::Write for Writer<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline(always)]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        large_buffers::append(self.0, bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -195,6 +223,16 @@ mod tests {
             assert_eq!(error.field(), field);
             assert!(error.to_string().ends_with(end), "{error}");
             assert!(!format!("{error:?}").contains("secret"));
+        }
+    }
+
+    #[test]
+    fn bodies_of_any_size_replace_each_other() {
+        let mut response = Response::new();
+        for len in [3, 200_000, 70_000, 3, 1_500_000, 200_000] {
+            let text = "x".repeat(len);
+            response.set_json(&text).unwrap();
+            assert!(response.json::<&str>().unwrap() == text, "{len}");
         }
     }
 
