@@ -12,6 +12,7 @@
 use std::cell::Cell;
 use std::mem;
 
+use crate::large_buffers;
 use crate::spares::Spares;
 
 /// A batch of WebSockets needs one for each member's output, and one more.
@@ -78,6 +79,8 @@ pub(crate) fn with_scratch<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     let result = work(&mut scratch);
     if scratch.capacity() <= MAX_SCRATCH_SIZE {
         _ = POOL.try_with(|pool| pool.scratch.set(scratch));
+    } else {
+        large_buffers::give(scratch);
     }
     result
 }

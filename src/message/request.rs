@@ -598,6 +598,8 @@ impl Request {
     ///
     /// serde does not tell the types in a `#[serde(flatten)]` struct, so they are found by trial: the
     /// input is read again for each such field that is not text, up to 64 times in all.
+    ///
+    /// Up to 32 arguments with different names are read with no allocation but those of `T`.
     pub fn query_as<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, ArgsError> {
         typed::parse("query", self.uri().args())
     }

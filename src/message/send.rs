@@ -58,11 +58,16 @@ pub(crate) async fn send_body(body: &mut Body, sink: &mut impl BodySink) -> io::
     write_all(sink, &body.tail).await
 }
 
-pub(crate) async fn write_all(sink: &mut impl BodySink, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        bytes = &bytes[poll_fn(|cx| sink.poll_write(cx, bytes)).await?..];
-    }
-    Ok(())
+pub(crate) fn write_all(
+    sink: &mut impl BodySink,
+    mut bytes: &[u8],
+) -> impl Future<Output = io::Result<()>> {
+    poll_fn(move |cx| {
+        while !bytes.is_empty() {
+            bytes = &bytes[ready!(sink.poll_write(cx, bytes))?..];
+        }
+        Poll::Ready(Ok(()))
+    })
 }
 
 pub(crate) async fn send_reader(

@@ -39,16 +39,19 @@ pub fn eq_literal(left: &[u8], right: &[u8]) -> bool {
     left.len() == right.len()
         && all_words(left, right, |left, right| {
             let differing = left ^ right;
-            differing == 0 || (differing & !splat(CASE) == 0 && differing & !case_bits(right) == 0)
+            differing == 0
+                || (differing & !splat(CASE) == 0 && differing & !(letters(right) >> 2) == 0)
         })
 }
 
-/// A byte that is the same for names which differ only in case, and seldom for others.
+/// A byte that is the same for names which differ only in their case and their signs, and seldom for others.
 #[inline]
 pub fn tag(name: &[u8]) -> u8 {
     let mut hash = name.len() as u64;
     all_words(name, name, |word, _| {
-        hash = (hash.rotate_left(23) ^ (word | splat(CASE))).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let kept = letters(word) | in_range(word, b'0', b'9');
+        let folded = (word | splat(CASE)) & (kept - (kept >> 7));
+        hash = (hash.rotate_left(23) ^ folded).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         true
     });
     (hash >> 56) as u8
@@ -61,8 +64,11 @@ pub fn all_bytes(bytes: &[u8], test: impl Fn(u8) -> bool + Copy) -> bool {
     #[inline(always)]
     fn passes<const N: usize>(block: &[u8; N], test: impl Fn(u8) -> bool) -> bool {
         let mut all = true;
-        for &byte in block {
-            all &= test(byte);
+        let mut index = 0;
+        // An iterator is not always inlined before the loop could be unrolled.
+        while index < N {
+            all &= test(block[index]);
+            index += 1;
         }
         all
     }
@@ -138,12 +144,18 @@ fn all_words(left: &[u8], right: &[u8], mut test: impl FnMut(u64, u64) -> bool) 
     }
 }
 
-/// [`CASE`] in the place of each ASCII letter in `word`.
+/// The top bit in the place of each ASCII letter in `word`.
 #[inline(always)]
-fn case_bits(word: u64) -> u64 {
+fn letters(word: u64) -> u64 {
+    in_range(word | splat(CASE), b'a', b'z')
+}
+
+/// The top bit in the place of each byte from `first` to `last`, which are ASCII.
+#[inline(always)]
+fn in_range(word: u64, first: u8, last: u8) -> u64 {
     // With the top bits cleared no sum carries, and its top bit says whether a bound is reached.
-    let reaches = |bound: u8| (word & splat(0x7f & !CASE)) + splat(0x80 - bound);
-    (reaches(b'A') & !reaches(b'Z' + 1) & !word & splat(0x80)) >> 2
+    let reaches = |bound: u8| (word & splat(0x7f)) + splat(0x80 - bound);
+    reaches(first) & !reaches(last + 1) & !word & splat(0x80)
 }
 
 /// Tells the optimiser that the branch it stands in is seldom taken.
@@ -154,6 +166,7 @@ pub fn rarely() {}
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::is_cgi_twin;
 
     #[test]
     fn every_byte_in_every_place_is_judged_as_the_standard_library_does() {
@@ -162,10 +175,10 @@ mod tests {
                 let (mut left, mut right) = (vec![b'x'; len], vec![b'X'; len]);
                 left[at] = byte;
                 assert_eq!(ascii(&left), str::from_utf8(&left).ok());
-                for other in [byte, byte ^ 0x20, byte ^ 0x80, byte ^ 1] {
+                for other in [byte, byte ^ 0x20, byte ^ 0x80, byte ^ 1, b'-'] {
                     right[at] = other;
                     assert_eq!(eq_ignore_case(&left, &right), left.eq_ignore_ascii_case(&right));
-                    assert!(tag(&left) == tag(&right) || !left.eq_ignore_ascii_case(&right));
+                    assert!(tag(&left) == tag(&right) || !is_cgi_twin(&left, &right));
                 }
             }
         }

@@ -100,7 +100,7 @@ fn abandoning_streams() {
     }
 }
 
-#[cfg(feature = "serde")]
+#[cfg(feature = "json")]
 #[test]
 fn queries_and_forms_as_structs_that_borrow() {
     #[derive(Debug, PartialEq, serde::Deserialize)]

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::list::{FieldList, is_hop_by_hop};
-use crate::wire::short::{eq_ignore_case, eq_literal};
+use crate::wire::short::{eq_ignore_case, tag};
 use crate::wire::{is_cgi_twin, list_items};
 
 /// Who has written the fields.
@@ -71,6 +71,7 @@ impl Claims {
             let ours = self.names.get_or_insert_default();
             ours.names.clone_from(&theirs.names);
             ours.entries.clone_from(&theirs.entries);
+            ours.tags.clone_from(&theirs.tags);
         }
     }
 
@@ -88,15 +89,9 @@ impl Claims {
         if std::mem::replace(&mut self.author, Author::Both) == Author::Peer {
             claims.clear();
         }
-        let is_concerned =
-            |other: &[u8]| is_cgi_twin(other, name) || eq_literal(other, b"Connection");
         match claims.position(name) {
             Some(index) if edit == Edit::Replaces => claims.entries[index].peers = 0..0,
             Some(_) => {}
-            // One pass settles the usual case, as a proxy's forwarding fields are: the name is a new one.
-            None if !list.iter_bytes().any(|(other, _)| is_concerned(other)) => {
-                claims.push(name, 0..0)
-            }
             None => {
                 let was_listed = unlist(list, name);
                 let is_displaced = |other: &[u8]| {
@@ -107,7 +102,7 @@ impl Claims {
                         is_cgi_twin(other, name) && claims.position(other).is_none()
                     }
                 };
-                if list.iter_bytes().any(|(other, _)| is_displaced(other)) {
+                if list.any_twin(name, is_displaced) {
                     list.retain_bytes(|other, _| !is_displaced(other));
                 }
                 let kept = if edit == Edit::Adds { list.positions(name).count() } else { 0 };
@@ -122,7 +117,7 @@ impl Claims {
 fn unlist(list: &mut FieldList, name: &[u8]) -> bool {
     let is_name = |other: &[u8]| eq_ignore_case(other, name);
     let options = || list.get_all_bytes("connection").flat_map(list_items);
-    // These mean something to the connection itlist.
+    // These mean something to the connection itself.
     if !options().any(is_name) || is_name(b"close") || is_hop_by_hop(name) {
         return false;
     }
@@ -139,6 +134,8 @@ struct Names {
     /// The names, end to end.
     names: Vec<u8>,
     entries: Vec<Claim>,
+    /// The [`tag`] of each name, so that a search among many is quick.
+    tags: Vec<u8>,
 }
 
 #[derive(Clone)]
@@ -154,17 +151,20 @@ impl Names {
     }
 
     fn position(&self, name: &[u8]) -> Option<usize> {
-        self.iter().position(|(other, _)| eq_ignore_case(other, name))
+        memchr::memchr_iter(tag(name), &self.tags)
+            .find(|&index| eq_ignore_case(&self.names[self.entries[index].name.clone()], name))
     }
 
     fn clear(&mut self) {
         self.names.clear();
         self.entries.clear();
+        self.tags.clear();
     }
 
     fn push(&mut self, name: &[u8], peers: Range<usize>) {
         let start = self.names.len();
         self.names.extend_from_slice(name);
         self.entries.push(Claim { name: start..self.names.len(), peers });
+        self.tags.push(tag(name));
     }
 }

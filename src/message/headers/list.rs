@@ -94,7 +94,12 @@ impl FieldList {
         if self.fields.len() > FEW {
             return self.find_by_tag(name, start);
         }
-        (start..self.fields.len()).find(|&index| self.is_named(index, name))
+        for (offset, field) in self.fields[start..].iter().enumerate() {
+            if self.is_named(field, name) {
+                return Some(start + offset);
+            }
+        }
+        None
     }
 
     #[inline(never)]
@@ -103,16 +108,28 @@ impl FieldList {
         let wanted = tag(name);
         loop {
             let index = start + memchr::memchr(wanted, &tags[start..])?;
-            if self.is_named(index, name) {
+            if self.is_named(&self.fields[index], name) {
                 return Some(index);
             }
             start = index + 1;
         }
     }
 
+    /// Whether `test` holds for one of the names that are a [twin](wire::is_cgi_twin) of `name`, or the same.
+    pub(super) fn any_twin(&self, name: &[u8], test: impl Fn(&[u8]) -> bool) -> bool {
+        let passes = |field: &Field| {
+            let other = field.name.of(&self.bytes);
+            wire::is_cgi_twin(other, name) && test(other)
+        };
+        if self.fields.len() <= FEW {
+            return self.fields.iter().any(passes);
+        }
+        memchr::memchr_iter(tag(name), &self.derived().tags).any(|at| passes(&self.fields[at]))
+    }
+
     #[inline(always)]
-    fn is_named(&self, index: usize, name: &[u8]) -> bool {
-        let own = self.fields[index].name;
+    fn is_named(&self, field: &Field, name: &[u8]) -> bool {
+        let own = field.name;
         (own.end - own.start) as usize == name.len() && eq_ignore_case(own.of(&self.bytes), name)
     }
 

@@ -68,6 +68,19 @@ fn many_fields_are_still_found_after_some_are_overruled() {
 }
 
 #[test]
+fn an_edit_displaces_a_visitors_twins_among_any_number_of_fields() {
+    for count in [0, 60] {
+        let others: String = (0..count).map(|number| format!("X-{number}: 1\r\n")).collect();
+        let twins = "x_user: a\r\nX.USER: b\r\nX~Role: c\r\nConnection: x-user\r\n";
+        let mut headers =
+            received(format!("GET / HTTP/1.1\r\nHost: a\r\n{others}{twins}\r\n").as_bytes());
+        headers.mark_as_peers();
+        headers.set("X-User", "ours").remove("X-Role");
+        assert_eq!(lines(&headers), format!("Host: a\r\n{others}X-User: ours\r\n"));
+    }
+}
+
+#[test]
 fn hop_by_hop_fields_include_those_that_connection_lists() {
     let mut headers = received(
         b"GET / HTTP/1.1\r\nX-Hop: 1\r\nHost:a\r\nConnection: x-hop, Upgrade\r\nUpgrade: b\r\n\

@@ -1,13 +1,12 @@
 //! JSON bodies, in and out.
 
-use std::{fmt, io, mem};
+use std::{fmt, io};
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::mismatch::{Found, Mismatch};
 use super::probe::Probe;
-use crate::budget::SMALL;
 use crate::coding::Coding;
 use crate::large_buffers;
 use crate::message::Parts;
@@ -143,13 +142,7 @@ pub(in crate::message) fn write(
             let message = format!("value cannot be written as JSON: {error}");
             JsonError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
         })?;
-        let body = parts.replace_content("application/json");
-        // A large text takes its buffer along, unless most of that would be wasted.
-        if json.len() > SMALL.max(json.capacity() / 2) {
-            mem::swap(body, json);
-        } else {
-            large_buffers::append(body, json);
-        }
+        large_buffers::append(parts.replace_content("application/json"), json);
         Ok(())
     })
 }

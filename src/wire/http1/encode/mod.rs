@@ -72,7 +72,9 @@ pub fn whole_ok(out: &mut Vec<u8>, date: &DateLine, lines: &[u8], body: &[u8]) {
 /// Appends the line that opens a chunk of `len` bytes (RFC 9112 §7.1).
 pub fn chunk_size(out: &mut Vec<u8>, len: usize) {
     let digits = len.checked_ilog2().unwrap_or(0) / 4 + 1;
-    out.extend((0..digits).rev().map(|digit| b"0123456789abcdef"[(len >> (digit * 4)) & 0xf]));
+    for digit in (0..digits).rev() {
+        out.push(b"0123456789abcdef"[(len >> (digit * 4)) & 0xf]);
+    }
     out.extend_from_slice(CRLF);
 }
 

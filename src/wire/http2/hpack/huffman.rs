@@ -3,6 +3,8 @@
 //! The code is canonical: codes are dealt out by length, and within a length by symbol. So the
 //! lengths define it, and every table here is worked out from them while compiling.
 
+use crate::wire::rarely;
+
 /// The length in bits of each byte's code, and last that of the end mark (Appendix B).
 #[rustfmt::skip]
 const LENGTHS: [u8; 257] = [
@@ -100,6 +102,7 @@ const fn first_symbol(bits: u64, available: u32) -> Option<(u16, u32)> {
 
 /// Appends the bytes that `input` stands for. False if it holds the end mark, or its padding is
 /// anything but up to seven ones.
+#[inline]
 pub(super) fn decode(input: &[u8], out: &mut Vec<u8>) -> bool {
     let tail = match input.last_chunk() {
         Some(last) => u64::from_be_bytes(*last),
@@ -128,6 +131,7 @@ pub(super) fn decode(input: &[u8], out: &mut Vec<u8>) -> bool {
             at += usize::from(step.bits);
         }
         if width == 0 {
+            rarely();
             let Some((symbol @ ..256, len)) = first_symbol(bits, 57) else { return false };
             symbols = symbol.into();
             width = 8;

@@ -156,19 +156,20 @@ impl DynamicTable {
     #[inline]
     pub(super) fn find(&self, name: &[u8], value: &[u8], guess: usize) -> Option<usize> {
         let first = STATIC.len() + 1;
-        let guessed = self.entries.get(guess.wrapping_sub(first));
-        if guessed.is_some_and(|&entry| self.holds(entry, name, value)) {
+        let holds = |entry: &Entry| {
+            usize::from(entry.name_len) == name.len()
+                && usize::from(entry.value_len) == value.len()
+                && self.is_field(*entry, name, value)
+        };
+        if self.entries.get(guess.wrapping_sub(first)).is_some_and(holds) {
             return Some(guess);
         }
-        Some(first + self.entries.iter().position(|&entry| self.holds(entry, name, value))?)
+        Some(first + self.entries.iter().position(holds)?)
     }
 
-    #[inline(always)]
-    fn holds(&self, entry: Entry, name: &[u8], value: &[u8]) -> bool {
-        if usize::from(entry.name_len) != name.len() || usize::from(entry.value_len) != value.len()
-        {
-            return false;
-        }
+    /// Out of line, so that the loop over the lengths stays tight.
+    #[inline(never)]
+    fn is_field(&self, entry: Entry, name: &[u8], value: &[u8]) -> bool {
         let (own_name, own_value) = self.field(entry);
         eq_literal(name, own_name) && own_value == value
     }
