@@ -9,18 +9,24 @@ use crate::wire::list_items;
 pub(crate) fn weight<'a>(values: impl IntoIterator<Item = &'a [u8]>, name: &str) -> u16 {
     let mut wildcard = None;
     for item in items(values) {
-        let mut parts = item.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
-        let coding = parts.next().unwrap_or_default();
-        let quality = parts.find_map(|part| part.strip_prefix(b"q=").or(part.strip_prefix(b"Q=")));
-        let weight = quality.map_or(1000, |quality| thousandths(quality).unwrap_or(0));
+        let end = item.iter().position(|&byte| byte == b';').unwrap_or(item.len());
+        let (coding, parameters) = item.split_at(end);
+        let coding = coding.trim_ascii_end();
         if is_name(coding, name) {
-            return weight;
+            return weight_in(parameters);
         } else if coding == b"*" {
-            wildcard = Some(weight);
+            wildcard = Some(weight_in(parameters));
         }
     }
     // Unless it is refused, identity will do, though anything that was asked for is better.
     wildcard.unwrap_or(name.eq_ignore_ascii_case("identity").into())
+}
+
+/// The weight that the `parameters` of an item give it.
+fn weight_in(parameters: &[u8]) -> u16 {
+    let mut parts = parameters.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
+    let quality = parts.find_map(|part| part.strip_prefix(b"q=").or(part.strip_prefix(b"Q=")));
+    quality.map_or(1000, |quality| thousandths(quality).unwrap_or(0))
 }
 
 /// The items of a list that may span several fields.

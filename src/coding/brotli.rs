@@ -15,9 +15,12 @@ use super::engine::{DecodeEngine, EncodeEngine, Flush, Mode, Progress};
 use super::kind::Level;
 use super::recycler::{Recycler, SLACK};
 
-const DEFAULT_QUALITY: u8 = 4;
+const DEFAULT_QUALITY: u8 = 3;
 
-/// The hash table of a stream at the default quality has 2^13 buckets of 2^2 positions.
+/// An empty last meta-block, on a byte's boundary (RFC 7932 §9.2).
+const END_OF_STREAM: u8 = 0b11;
+
+/// The hash table of a stream at quality 4 has 2^13 buckets of 2^2 positions.
 const SMALL_TABLE_LOGS: (u8, u8) = (13, 2);
 
 /// Compresses a whole body as the crate would, and a stream in as little memory as will do.
@@ -47,13 +50,20 @@ impl Plan {
         let quality = level.on_scale(0..=11, DEFAULT_QUALITY);
         let (quality, window_log, block_log) = match (mode, quality) {
             // Qualities 0 and 1 compress each write alone, so small writes would only grow.
-            (Mode::Stream, ..DEFAULT_QUALITY) => (quality.max(2), 16, 14),
-            (Mode::Stream, DEFAULT_QUALITY) => (quality, 17, 16),
+            (Mode::Stream, ..3) => (2, 16, 14),
+            (Mode::Stream, 3) => (quality, 17, 14),
+            (Mode::Stream, 4) => (quality, 17, 16),
             (_, ..9) => (quality, 19, 16),
             (_, 9) => (quality, 19, 18),
             (_, 10..) => (quality, 22, 18),
         };
         Self { mode, quality, window_log, block_log }
+    }
+
+    /// How much one state can compress well. Below quality 4, the crate's hash table is given wrong
+    /// positions once the ring buffer has wrapped, and the output then grows by up to a half.
+    fn max_per_state(self) -> Option<u64> {
+        (self.quality < 4).then_some(2 << self.window_log)
     }
 
     /// The bytes of the ring buffer, which has room for two windows and a block.
@@ -65,8 +75,8 @@ impl Plan {
     fn table_size(self) -> usize {
         let buckets = |(count_log, depth_log): (u8, u8)| (2 + (4 << depth_log)) << count_log;
         let size = match self.quality {
-            ..DEFAULT_QUALITY => 4 << 16,
-            DEFAULT_QUALITY => buckets(SMALL_TABLE_LOGS),
+            ..4 => 4 << 16,
+            4 => buckets(SMALL_TABLE_LOGS),
             5..7 => buckets((14, self.quality - 1)),
             7..10 => buckets((15, self.quality - 1)),
             // The roots of trees, and two children for each position.
@@ -95,18 +105,36 @@ impl Compressor {
         (size_of::<Self>() + plan.ring_size() + plan.table_size()) as u64
     }
 
+    fn run_whole(&mut self, input: &[u8], flush: Flush, out: &mut Vec<u8>) {
+        if self.plan.quality == DEFAULT_QUALITY {
+            // A small ring is zeroed sooner. One of two windows holds the input without wrapping.
+            let len_log = input.len().next_power_of_two().ilog2() as u8;
+            let window_log = if len_log < 20 { len_log.max(16) } else { (len_log - 1).min(22) };
+            *self = Self::with_plan(Plan { window_log, ..self.plan });
+        }
+        self.compress(input, flush, out);
+    }
+
     fn run_stream(&mut self, mut input: &[u8], flush: Flush, out: &mut Vec<u8>) {
-        if self.plan.quality == DEFAULT_QUALITY && matches!(self.state.hasher_, UnionHasher::Uninit)
-        {
+        if self.plan.quality == 4 && matches!(self.state.hasher_, UnionHasher::Uninit) {
             self.use_small_table();
         }
         let block = 1 << self.plan.block_log;
         while let Some(rest_of_block) = input.split_off(..block - self.unflushed) {
             self.compress(rest_of_block, Flush::Sync, out);
             self.unflushed = 0;
+            self.renew_if_worn();
         }
-        self.compress(input, flush, out);
+        if flush == Flush::Finish && self.state.params.bare_stream {
+            self.compress(input, Flush::Sync, out);
+            out.push(END_OF_STREAM);
+        } else {
+            self.compress(input, flush, out);
+        }
         self.unflushed = if flush == Flush::None { self.unflushed + input.len() } else { 0 };
+        if flush == Flush::Sync {
+            self.renew_if_worn();
+        }
 
         // Both are empty, since the crate does no work on a block until it is full or flushed.
         let state = &mut self.state;
@@ -116,7 +144,18 @@ impl Compressor {
         state.storage_size_ = 0;
     }
 
-    /// The crate's own table for this quality takes 512 KiB, and no parameter changes that. This is
+    /// After a flush, goes on with a new state if this one has [no room](Plan::max_per_state) for
+    /// another block. The new one writes neither a header nor an end, and refers to nothing before it.
+    fn renew_if_worn(&mut self) {
+        let block = 1 << self.plan.block_log;
+        if self.plan.max_per_state().is_some_and(|max| self.state.input_pos_ + block > max) {
+            self.reset();
+            self.state.params.catable = true;
+            self.state.params.bare_stream = true;
+        }
+    }
+
+    /// The crate's own table for quality 4 takes 512 KiB, and no parameter changes that. This is
     /// the kind that it uses for large inputs, which hashes five bytes too and can have any size.
     fn use_small_table(&mut self) {
         let (count_log, depth_log) = SMALL_TABLE_LOGS;
@@ -179,7 +218,7 @@ impl Compressor {
 impl EncodeEngine for Compressor {
     fn run(&mut self, input: &[u8], flush: Flush, out: &mut Vec<u8>) {
         match self.plan.mode {
-            Mode::Whole => self.compress(input, flush, out),
+            Mode::Whole => self.run_whole(input, flush, out),
             Mode::Stream => self.run_stream(input, flush, out),
         }
     }

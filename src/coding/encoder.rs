@@ -3,6 +3,8 @@
 use std::{fmt, mem};
 
 use super::engine::{CHECKS_MEMORY, EncodeEngine, Flush, Identity, Mode};
+#[cfg(feature = "gzip")]
+use super::gzip::Wrapper;
 use super::kind::{Coding, Level};
 use crate::spares::{Keyed, Spares};
 
@@ -20,7 +22,7 @@ use crate::spares::{Keyed, Spares};
 /// encoder.finish(&mut out);
 /// ```
 ///
-/// Up to [`Level::Default`] it holds at most 512 KiB whatever is written, or 1.25 MiB for zstd.
+/// Up to [`Level::Default`] it holds at most 544 KiB whatever is written, or 1.25 MiB for zstd.
 /// Above that, gzip and deflate take no more, brotli up to 41 MiB and zstd up to 90 MiB.
 ///
 /// Making one is cheap once the thread has dropped another of the same coding and level.
@@ -62,9 +64,9 @@ impl Encoder {
         let engine = spare.ok().flatten().unwrap_or_else(|| match kind.coding {
             Coding::Identity => Box::new(Identity),
             #[cfg(feature = "gzip")]
-            Coding::Gzip => Box::new(super::gzip::Deflater::gzip(kind.level)),
+            Coding::Gzip => deflater(Wrapper::Gzip, kind.level),
             #[cfg(feature = "gzip")]
-            Coding::Deflate => Box::new(super::gzip::Deflater::zlib(kind.level)),
+            Coding::Deflate => deflater(Wrapper::Zlib, kind.level),
             #[cfg(feature = "brotli")]
             Coding::Brotli => Box::new(super::brotli::Compressor::new(kind.level, kind.mode)),
             #[cfg(feature = "zstd")]
@@ -77,6 +79,8 @@ impl Encoder {
     pub fn memory_for(coding: Coding, level: Level) -> u64 {
         match (coding, level) {
             (Coding::Identity, _) => 0,
+            #[cfg(feature = "libdeflate")]
+            (Coding::Gzip | Coding::Deflate, Level::Default) => super::libdeflate::STREAM_MEMORY,
             #[cfg(feature = "gzip")]
             (Coding::Gzip | Coding::Deflate, _) => super::gzip::DEFLATER_MEMORY,
             #[cfg(feature = "brotli")]
@@ -129,6 +133,15 @@ impl Encoder {
             let bound = Self::memory_for(self.kind.coding, self.kind.level);
             assert!(held <= bound, "{self:?} holds {held} bytes, over its bound of {bound}");
         }
+    }
+}
+
+#[cfg(feature = "gzip")]
+fn deflater(wrapper: Wrapper, level: Level) -> Box<dyn EncodeEngine> {
+    match level {
+        #[cfg(feature = "libdeflate")]
+        Level::Default => Box::new(super::libdeflate::GatheringDeflater::new(wrapper)),
+        _ => Box::new(super::gzip::Deflater::new(wrapper, level)),
     }
 }
 

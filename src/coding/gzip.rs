@@ -5,6 +5,9 @@ use flate2::{Compress, Compression, Crc, Decompress, FlushCompress, FlushDecompr
 use super::engine::{DecodeEngine, EncodeEngine, Flush, Progress};
 use super::kind::Level;
 
+/// At level 3, JSON comes out up to 15% larger than at zlib's usual 6. At 4 it is 7%.
+const DEFAULT_LEVEL: u8 = 4;
+
 /// Each takes one block when it is made, of the same size at every level.
 pub(super) const DEFLATER_MEMORY: u64 = 384 << 10;
 pub(super) const INFLATER_MEMORY: u64 = 56 << 10;
@@ -15,18 +18,22 @@ pub(super) struct Deflater {
     is_open: bool,
 }
 
-impl Deflater {
-    pub(super) fn gzip(level: Level) -> Self {
-        Self { deflate: Compress::new_gzip(compression(level), 15), is_open: false }
-    }
-
-    pub(super) fn zlib(level: Level) -> Self {
-        Self { deflate: Compress::new(compression(level), true), is_open: false }
-    }
+/// What stands around the compressed bytes.
+#[derive(Clone, Copy)]
+pub(super) enum Wrapper {
+    Gzip,
+    Zlib,
 }
 
-fn compression(level: Level) -> Compression {
-    Compression::new(level.on_scale(0..=9, 6).into())
+impl Deflater {
+    pub(super) fn new(wrapper: Wrapper, level: Level) -> Self {
+        let level = Compression::new(level.on_scale(0..=9, DEFAULT_LEVEL).into());
+        let deflate = match wrapper {
+            Wrapper::Gzip => Compress::new_gzip(level, 15),
+            Wrapper::Zlib => Compress::new(level, true),
+        };
+        Self { deflate, is_open: false }
+    }
 }
 
 impl EncodeEngine for Deflater {

@@ -95,17 +95,20 @@ impl fmt::Display for Coding {
 ///
 /// | | `Fastest` | `Default` | `Best` | `Exact` |
 /// |---|---|---|---|---|
-/// | gzip, deflate | 1 | 6 | 9 | 0 to 9 |
-/// | brotli | 1 | 4 | 11 | 0 to 11 |
-/// | zstd | 1 | 3 | 19 | 1 to 19 |
+/// | gzip, deflate | 1 | 4 | 9 | 0 to 9 |
+/// | brotli | 1 | 3 | 11 | 0 to 11 |
+/// | zstd | 1 | 1 | 19 | 1 to 19 |
 ///
 /// An [`Encoder`](super::Encoder) takes brotli's 0 and 1 as 2, the first that remembers what it has written.
+/// It gives zstd's `Default` a larger window than `Fastest`. With the feature `libdeflate`, gzip's
+/// `Default` for a whole body or a short stream is one of that library's levels 1 to 4, by its length.
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub enum Level {
     /// The least time.
     Fastest,
-    /// A balance that suits responses made on the fly.
+    /// For responses made on the fly: about half the time of the usual levels, which are gzip's 6,
+    /// brotli's 4 and zstd's 3, for up to about a tenth more bytes.
     #[default]
     Default,
     /// The least size, for what is compressed once and sent often.

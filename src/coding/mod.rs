@@ -15,8 +15,8 @@
 //!
 //! [`Encoder`] and [`Decoder`] do the same piece by piece. The state behind them is large, so a
 //! dropped one leaves it with its thread for the next, and nothing allocates once a thread is
-//! warm. A thread keeps at most 8 MiB of encoders, 4 MiB of decoders and 16 MiB of brotli's
-//! working memory.
+//! warm. A thread keeps at most 8 MiB of encoders, 4 MiB of decoders, 16 MiB of brotli's
+//! working memory, 2.25 MiB of libdeflate's and 2.1 MiB of room for output.
 
 mod accept;
 mod body;
@@ -28,8 +28,12 @@ mod engine;
 #[cfg(feature = "gzip")]
 mod gzip;
 mod kind;
+#[cfg(feature = "libdeflate")]
+mod libdeflate;
 #[cfg(feature = "brotli")]
 mod recycler;
+#[cfg(any(feature = "libdeflate", feature = "zstd"))]
+mod room;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "zstd")]
@@ -46,7 +50,7 @@ pub use self::kind::{Coding, DecodeError, Level};
 /// Compresses all of `input` and appends the result to `out`.
 ///
 /// For a large body the result is smaller than an [`Encoder`]'s, which has to make do with less
-/// memory.
+/// memory, or is ready sooner.
 pub fn encode(coding: Coding, level: Level, input: &[u8], out: &mut Vec<u8>) {
     Encoder::encode_whole(coding, level, input, out);
 }

@@ -1,61 +1,78 @@
 //! Zstandard (RFC 8878), over the reference library.
 
 use zstd::zstd_safe::{
-    CCtx, CParameter, DCtx, DParameter, InBuffer, OutBuffer, ResetDirective,
+    CCtx, CParameter, DCtx, DParameter, InBuffer, OutBuffer, ResetDirective, compress_bound,
     zstd_sys::ZSTD_EndDirective,
 };
 
 use super::engine::{DecodeEngine, EncodeEngine, Flush, Mode, Progress};
 use super::kind::Level;
+use super::room;
 
 /// HTTP allows a window of 8 MiB (RFC 9659). Levels above 19 would use a larger one.
 const MAX_WINDOW_LOG: u32 = 23;
 const MAX_WINDOW: u64 = 1 << MAX_WINDOW_LOG;
 const MAX_BLOCK: u64 = 128 << 10;
 const MAX_LEVEL: u8 = 19;
-const DEFAULT_LEVEL: u8 = 3;
+const DEFAULT_LEVEL: u8 = 1;
+/// The highest level at which a stream gets smaller tables than the library would give it.
+const MAX_MEDIUM_LEVEL: u8 = 3;
 
-/// The window and tables of a stream at level 1, which keep it within 512 KiB. A block is as long as
+/// The window and tables of the fastest stream, which keep it within 512 KiB. A block is as long as
 /// the window, and the buffers for one are most of what remains.
 const SMALL_STREAM: [CParameter; 3] =
     [CParameter::WindowLog(16), CParameter::HashLog(13), CParameter::ChainLog(12)];
-/// Those up to the default level, which take 1.25 MiB where the library would take 3.5. With a smaller
-/// window, text comes out a good deal larger than by gzip.
+/// With that window, a long text comes out a fifth larger than at level 3. With this, a twelfth.
 const DEFAULT_STREAM: [CParameter; 3] =
+    [CParameter::WindowLog(18), CParameter::HashLog(14), CParameter::ChainLog(13)];
+/// Those of levels 2 and 3, which take 1.25 MiB where the library would take 3.5.
+const MEDIUM_STREAM: [CParameter; 3] =
     [CParameter::WindowLog(18), CParameter::HashLog(15), CParameter::ChainLog(14)];
 
-/// The mebibytes that the library takes for a stream at each level above the default.
-const LARGE_STREAM_MIB: [u8; (MAX_LEVEL - DEFAULT_LEVEL) as usize] =
+/// The mebibytes that the library takes for a stream at each higher level.
+const LARGE_STREAM_MIB: [u8; (MAX_LEVEL - MAX_MEDIUM_LEVEL) as usize] =
     [5, 6, 6, 8, 8, 15, 25, 25, 45, 37, 53, 69, 37, 57, 58, 90];
 
-pub(super) struct Compressor(CCtx<'static>);
+pub(super) struct Compressor {
+    context: CCtx<'static>,
+    mode: Mode,
+}
 
 impl Compressor {
     pub(super) fn new(level: Level, mode: Mode) -> Self {
-        let level = level.on_scale(1..=MAX_LEVEL, DEFAULT_LEVEL);
+        let number = level.on_scale(1..=MAX_LEVEL, DEFAULT_LEVEL);
+        let sizes: &[CParameter] = match (mode, number) {
+            (Mode::Stream, _) if level == Level::Default => &DEFAULT_STREAM,
+            (Mode::Stream, 1) => &SMALL_STREAM,
+            (Mode::Stream, ..=MAX_MEDIUM_LEVEL) => &MEDIUM_STREAM,
+            _ => &[],
+        };
         let mut context = CCtx::create();
-        let mut set = |parameter| context.set_parameter(parameter).expect("it is in range");
-        set(CParameter::CompressionLevel(level.into()));
-        if mode == Mode::Stream && level <= DEFAULT_LEVEL {
-            for parameter in if level == 1 { SMALL_STREAM } else { DEFAULT_STREAM } {
-                set(parameter);
-            }
+        for &parameter in [CParameter::CompressionLevel(number.into())].iter().chain(sizes) {
+            context.set_parameter(parameter).expect("it is in range");
         }
-        Self(context)
+        Self { context, mode }
     }
 
     /// The most bytes that one holds for a stream.
     pub(super) fn stream_memory(level: Level) -> u64 {
         match level.on_scale(1..=MAX_LEVEL, DEFAULT_LEVEL) {
-            1 => 512 << 10,
-            ..=DEFAULT_LEVEL => 1280 << 10,
-            level => u64::from(LARGE_STREAM_MIB[usize::from(level - DEFAULT_LEVEL - 1)]) << 20,
+            1 if level != Level::Default => 512 << 10,
+            ..=MAX_MEDIUM_LEVEL => 1280 << 10,
+            level => u64::from(LARGE_STREAM_MIB[usize::from(level - MAX_MEDIUM_LEVEL - 1)]) << 20,
         }
     }
 }
 
 impl EncodeEngine for Compressor {
     fn run(&mut self, input: &[u8], flush: Flush, out: &mut Vec<u8>) {
+        let bound = compress_bound(input.len());
+        if self.mode == Mode::Whole && bound <= room::MAX_KEPT {
+            // This way the library copies nothing into a window, and its search never has to wrap.
+            return room::append(out, bound, |room| {
+                self.context.compress2(room, input).expect("there is room for any bytes")
+            });
+        }
         let directive = match flush {
             Flush::None => ZSTD_EndDirective::ZSTD_e_continue,
             Flush::Sync => ZSTD_EndDirective::ZSTD_e_flush,
@@ -67,7 +84,7 @@ impl EncodeEngine for Compressor {
             out.reserve(256 + (len - input.pos()) / 4);
             let start = out.len();
             let held_back = self
-                .0
+                .context
                 .compress_stream2(&mut OutBuffer::around_pos(out, start), &mut input, directive)
                 .expect("any bytes can be compressed");
             if input.pos() == len && (flush == Flush::None || held_back == 0) {
@@ -77,11 +94,11 @@ impl EncodeEngine for Compressor {
     }
 
     fn reset(&mut self) {
-        self.0.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
+        self.context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
     }
 
     fn memory(&self) -> u64 {
-        (size_of::<Self>() + self.0.sizeof()) as u64
+        (size_of::<Self>() + self.context.sizeof()) as u64
     }
 }
 

@@ -8,6 +8,8 @@ use crate::{Handler, Headers, Layer, Method, Next, RequestCtx, Response, Result}
 
 /// Below this many bytes, a coding's own framing takes back most of what it saves.
 pub(super) const MIN_SIZE: u64 = 200;
+/// At the default level, this much takes a few milliseconds. gzip is much slower in pieces.
+const MAX_AT_ONCE_BY_DEFAULT: usize = 2 << 20;
 
 /// Compresses the responses of the handler inside it, in the coding that the client weighs highest.
 ///
@@ -24,8 +26,8 @@ pub(super) const MIN_SIZE: u64 = 200;
 /// A body in memory keeps a `Content-Length`. A streamed or detached one turns chunked, and what has
 /// been written can be decoded as soon as the handler flushes or waits. The work is done on the
 /// worker's thread, with encoders that it reuses. One that has to outlast a wait, for a stream or a
-/// body of over 512 KiB, is drawn from the [memory budget](crate::Server::memory_budget). If that is
-/// half full, the response is sent plain.
+/// body of over 2 MiB (512 KiB at any but the default level), is drawn from the
+/// [memory budget](crate::Server::memory_budget). If that is half full, the response is sent plain.
 ///
 /// A response that could be compressed gets `Vary: Accept-Encoding`, whether or not it is. One that
 /// is compressed loses `Accept-Ranges`, and its `ETag` becomes weak. These are left as they are:
@@ -169,10 +171,12 @@ enum Stream {
 impl ResponseFilter for Filter {
     fn head(&mut self, response: &mut Response, len: Option<u64>) -> bool {
         let in_memory = response.try_body().map(|body| body.len() as u64);
-        let is_one_call =
-            len.is_some_and(|len| len <= MAX_FILTERED_AT_ONCE as u64) && len == in_memory;
         let status = response.status().as_u16();
         let headers = response.headers_mut();
+        let is_part = status == 206 || headers.contains("content-range");
+        if status != 304 && !is_part && len.is_some_and(|len| len < self.rules.min_size) {
+            return false;
+        }
         let media_type = headers.get("content-type").map(essence);
         // A 304 has no type to go by, and must vary as its 200 did (RFC 9110 §15.4.5).
         let is_admitted = match status {
@@ -181,10 +185,6 @@ impl ResponseFilter for Filter {
             _ => (self.rules.admits)(media_type.unwrap_or("text/plain")),
         };
         if !is_admitted || forbids_transform(headers) {
-            return false;
-        }
-        let is_part = status == 206 || headers.contains("content-range");
-        if status != 304 && !is_part && len.is_some_and(|len| len < self.rules.min_size) {
             return false;
         }
         vary_by(headers, "Accept-Encoding");
@@ -205,6 +205,8 @@ impl ResponseFilter for Filter {
         if status == 304 {
             return false;
         }
+        let is_one_call =
+            len == in_memory && len.is_some_and(|len| len <= self.max_at_once() as u64);
         if !is_one_call {
             self.memory = self.budget.try_reserve(Encoder::memory_for(self.coding, self.level));
             if self.memory.is_none() {
@@ -217,6 +219,10 @@ impl ResponseFilter for Filter {
         headers.append("Content-Encoding", self.coding.as_str());
         self.stream = Stream::NotStarted { len };
         true
+    }
+
+    fn max_at_once(&self) -> usize {
+        if self.level == Level::Default { MAX_AT_ONCE_BY_DEFAULT } else { MAX_FILTERED_AT_ONCE }
     }
 
     fn chunk(&mut self, input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {

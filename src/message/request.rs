@@ -500,9 +500,18 @@ impl Request {
     /// The coding that `Accept-Encoding` weighs highest among those `offered`; of equals, the one
     /// offered first. `None` if it allows none of them.
     pub fn preferred_encoding(&self, offered: &[Coding]) -> Option<Coding> {
-        let weighed = offered.iter().map(|&coding| (coding, self.encoding_weight(coding.as_str())));
-        let best = weighed.rev().max_by_key(|&(_, weight)| weight);
-        best.filter(|&(_, weight)| weight > 0).map(|(coding, _)| coding)
+        let mut best = None;
+        let mut best_weight = 0;
+        for &coding in offered {
+            let weight = self.encoding_weight(coding.as_str());
+            if weight == 1000 {
+                return Some(coding);
+            } else if weight > best_weight {
+                best = Some(coding);
+                best_weight = weight;
+            }
+        }
+        best
     }
 }
 

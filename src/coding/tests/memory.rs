@@ -59,7 +59,7 @@ fn a_fastest_or_default_stream_stays_small_even_after_a_large_body() {
     for &coding in Coding::ALL {
         for level in [Level::Fastest, Level::Default] {
             let is_default_zstd = (coding.as_str(), level) == ("zstd", Level::Default);
-            let max = if is_default_zstd { 1280 << 10 } else { 512 << 10 };
+            let max = if is_default_zstd { 1280 << 10 } else { 544 << 10 };
             assert!(Encoder::memory_for(coding, level) <= max, "{coding} at {level:?}");
             encode(coding, level, &large, &mut Vec::new());
             let mut encoder = Encoder::new(coding, level);

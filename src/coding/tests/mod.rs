@@ -19,7 +19,7 @@ fn every_level() -> impl Iterator<Item = (Coding, Level)> {
             "zstd" => 1..=19,
             _ => 0..=9,
         };
-        scale.map(move |level| (coding, Level::Exact(level)))
+        scale.map(Level::Exact).chain([Level::Default]).map(move |level| (coding, level))
     })
 }
 
@@ -230,4 +230,69 @@ fn refuses_a_large_brotli_window() {
     let mut wire = Vec::new();
     ::brotli::BrotliCompress(&mut &b"text"[..], &mut wire, &params).unwrap();
     assert_eq!(unpacked(Coding::Brotli, 4, &wire), Err(DecodeError::Corrupt(Coding::Brotli)));
+}
+
+#[test]
+fn a_whole_body_of_any_size_decodes_to_itself() {
+    for &coding in Coding::ALL {
+        for kib in [0, 5, 12, 128, 1024, 2112] {
+            for input in [sample(kib << 10), noise((kib << 10) + 1)] {
+                let output = unpacked(coding, u64::MAX, &packed(coding, &input)).unwrap();
+                assert!(output == input, "{coding}, {} bytes", input.len());
+            }
+        }
+    }
+}
+
+/// gzip gathers 128 KiB before it streams, and brotli renews its state within each 256 KiB.
+#[test]
+fn a_stream_can_be_flushed_or_ended_where_its_engine_changes() {
+    let input = sample(257 << 10);
+    for &coding in Coding::ALL {
+        for edge in [128 << 10, 256 << 10] {
+            for (beyond, flushes) in [(0, 0), (1, 0), (0, 1), (0, 2), (0, 5), (700, 2)] {
+                let mut encoder = Encoder::new(coding, Level::Default);
+                let mut out = Vec::new();
+                let mut len = edge + beyond;
+                encoder.write(&input[..len], &mut out);
+                for flushed in 0..flushes {
+                    let more = usize::from(flushed > 0);
+                    encoder.write(&input[len..len + more], &mut out);
+                    len += more;
+                    encoder.flush(&mut out);
+                }
+                let case = format!("{coding}, {len} bytes, {flushes} flushes");
+                if flushes > 0 {
+                    let mut so_far = Vec::new();
+                    Decoder::new(coding, u64::MAX).write(&out, &mut so_far).unwrap();
+                    assert!(so_far == input[..len], "{case}");
+                }
+                encoder.finish(&mut out);
+                assert!(unpacked(coding, u64::MAX, &out).unwrap() == input[..len], "{case}");
+            }
+        }
+    }
+}
+
+#[cfg(feature = "brotli")]
+#[test]
+fn a_long_brotli_stream_is_compressed_as_well_as_its_start() {
+    let mut dice = Dice(4);
+    let mut input = Vec::new();
+    while input.len() < 1 << 20 {
+        let user = dice.below(1 << 20);
+        input.extend(format!(r#"{{"user":{user},"state":"waiting for an answer"}},"#).bytes());
+    }
+    let coding = Coding::Brotli;
+    for level in [Level::Fastest, Level::Default] {
+        let [start, whole] = [input.len() / 8, input.len()].map(|len| {
+            let mut encoder = Encoder::new(coding, level);
+            let mut out = Vec::new();
+            encoder.write(&input[..len], &mut out);
+            encoder.finish(&mut out);
+            assert!(unpacked(coding, u64::MAX, &out).unwrap() == input[..len], "{level:?}");
+            out.len()
+        });
+        assert!(whole < 8 * start * 21 / 20, "{level:?}: {whole} bytes, {start} for an eighth");
+    }
 }

@@ -255,6 +255,8 @@ impl<N> Files<N> {
     /// and so is any range, and a file for which the [cache](Self::max_cache_size) has no room.
     /// Compressing takes twice the file's size and an encoder, so a file of over three eighths of the
     /// cache may never fit.
+    ///
+    /// Since the result is kept, [`Level::Default`] here means gzip's 6, brotli's 4 and zstd's 3.
     pub fn compress(self, level: Level) -> Self {
         self.with(|site| site.compress = Some(level))
     }

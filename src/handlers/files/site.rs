@@ -265,7 +265,7 @@ impl Site {
     pub(super) fn cost(&self, entry: &Entry, coding: Coding, level: Level) -> Cost {
         let len = entry.plain.len();
         let source = if entry.plain.in_memory().is_some() { 0 } else { len };
-        let encoder = encoder_memory(coding, level, len);
+        let encoder = encoder_memory(coding, level_for_keeping(coding, level), len);
         let most = self.max_cache_size as u64 / 4;
         let memory = source.saturating_add(len).saturating_add(encoder.min(most));
         Cost { memory: memory.try_into().unwrap_or(usize::MAX), runs_alone: encoder > most }
@@ -278,6 +278,7 @@ impl Site {
         let Some(plain) = plain else { return };
         // Room for noise too, since growing would take twice as much.
         let mut compressed = Vec::with_capacity(plain.len() + plain.len() / 64 + 1024);
+        let level = level_for_keeping(copy.coding, level);
         coding::encode(copy.coding, level, &plain, &mut compressed);
         let is_useful = compressed.len() <= plain.len() - plain.len() / 10;
         drop(plain);
@@ -302,8 +303,18 @@ impl Site {
     }
 }
 
+/// The default level saves time on what is sent once. A copy that is kept is worth more work.
+fn level_for_keeping(coding: Coding, level: Level) -> Level {
+    match (level, coding.as_str()) {
+        (Level::Default, "br") => Level::Exact(4),
+        (Level::Default, "zstd") => Level::Exact(3),
+        (Level::Default, _) => Level::Exact(6),
+        _ => level,
+    }
+}
+
 /// About the most that an encoder takes for a whole file of `len` bytes. That is more than for a
-/// stream, and grows with the file up to a point: brotli's default peaks at 3 MiB for 100 KB of
+/// stream, and grows with the file up to a point: brotli's 4 peaks at 3 MiB for 100 KB of
 /// source code, and at 21 MiB for 8 MiB.
 fn encoder_memory(coding: Coding, level: Level, len: u64) -> u64 {
     let stream = Encoder::memory_for(coding, level);

@@ -6,6 +6,7 @@ use crate::Response;
 
 /// A body in memory of up to this many bytes passes through the [filters](ResponseFilter) in one chunk, with no wait
 /// after they have seen the head. A larger one passes in turns, and other requests are served between them.
+/// A filter may [choose another length](ResponseFilter::max_at_once).
 pub const MAX_FILTERED_AT_ONCE: usize = 512 * 1024;
 
 /// Sees a response's head just before it is sent, and may rewrite its body on the way out.
@@ -33,6 +34,24 @@ pub trait ResponseFilter: 'static {
     /// Edits the head, and says whether the body should pass through this filter too. `len` is
     /// the body's length if that is known. The server sees to `Content-Length`.
     fn head(&mut self, response: &mut Response, len: Option<u64>) -> bool;
+
+    /// The longest body in memory that it is given in one chunk, if the other filters agree. A longer
+    /// one comes in turns. The worker serves nobody else during a chunk, so only a fast filter should
+    /// ask for more than [`MAX_FILTERED_AT_ONCE`], which is the default.
+    ///
+    /// ```
+    /// # use zerohttp::{Response, server::ResponseFilter};
+    /// # struct Checksum;
+    /// impl ResponseFilter for Checksum {
+    /// #   fn head(&mut self, _: &mut Response, _: Option<u64>) -> bool { true }
+    ///     fn max_at_once(&self) -> usize {
+    ///         4 << 20
+    ///     }
+    /// }
+    /// ```
+    fn max_at_once(&self) -> usize {
+        MAX_FILTERED_AT_ONCE
+    }
 
     /// Appends what becomes of `input` to `output`. It may hold some back.
     fn chunk(&mut self, input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {

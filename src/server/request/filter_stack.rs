@@ -6,6 +6,7 @@ use std::io;
 use super::filter::ResponseFilter;
 use crate::Response;
 use crate::budget::large_capacity;
+use crate::large_buffers;
 use crate::wire::misuse;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -91,7 +92,7 @@ impl FilterStack {
     pub(super) fn release_over(&mut self, max: usize) {
         for buffer in [&mut self.output, &mut self.between] {
             if buffer.capacity() > max {
-                *buffer = Vec::new();
+                large_buffers::give(std::mem::take(buffer));
             }
         }
     }
@@ -111,6 +112,11 @@ impl FilterStack {
                 self.remove(index);
             }
         }
+    }
+
+    /// Whether every filter takes a body of `len` bytes in one chunk.
+    pub(super) fn takes_at_once(&mut self, len: usize) -> bool {
+        self.stack.iter_mut().all(|slot| len <= slot.filter().max_at_once())
     }
 
     /// What comes out of the last filter when `input` goes into the first.

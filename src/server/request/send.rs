@@ -4,14 +4,13 @@ use std::future::poll_fn;
 use std::io;
 use std::task::Poll;
 
-use super::filter::MAX_FILTERED_AT_ONCE;
 use super::filter_stack::Stage;
 use super::state::{FILTER_SLICE, Handle, SharedState};
 use super::writer::BodyWriter;
 use crate::message::send_body;
 use crate::server::protocol::interface::Delivery;
 use crate::wire::misuse;
-use crate::{Response, Upgraded};
+use crate::{Response, Upgraded, large_buffers};
 
 /// Sends whatever has not been sent of `response`, up to its end.
 pub(super) async fn rest(
@@ -132,7 +131,7 @@ async fn apply_filters(state: &SharedState, response: &mut Response) -> io::Resu
         filters.head(response, len.filter(|_| !is_omitted).or(response.content_length()));
         match response.try_body() {
             _ if filters.is_empty() => return Ok(len),
-            Some(body) if body.len() > MAX_FILTERED_AT_ONCE => {}
+            Some(body) if !filters.takes_at_once(body.len()) => {}
             Some(body) if !is_omitted => {
                 let filtered = filters.run(body, Stage::Finish)?;
                 *filtered = response.body_state_mut().replace(std::mem::take(filtered));
@@ -143,7 +142,7 @@ async fn apply_filters(state: &SharedState, response: &mut Response) -> io::Resu
         }
     }
     let filtered = Box::pin(filter_in_turns(state, response.body())).await?;
-    response.body_state_mut().replace(filtered);
+    large_buffers::give(response.body_state_mut().replace(filtered));
     Ok(response.body_len())
 }
 
@@ -157,7 +156,7 @@ async fn filter_in_turns(state: &SharedState, body: &[u8]) -> io::Result<Vec<u8>
         let state = &mut *state.borrow_mut();
         state.exchange.check_connection()?;
         let Some(filters) = state.filters() else { break };
-        filtered.append(filters.run(slice, stage)?);
+        large_buffers::append(&mut filtered, filters.run(slice, stage)?);
         if stage == Stage::Finish {
             filters.clear();
         }
