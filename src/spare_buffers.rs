@@ -86,10 +86,11 @@ pub(crate) fn with_scratch<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
 }
 
 /// Buffers that are handed to the program. They come in sizes, so that a short message which is
-/// kept for long never holds a large one.
+/// kept for long never holds a large one. Those above the last size are [`large_buffers`](crate::large_buffers).
 #[cfg(feature = "websocket")]
 pub(crate) mod sized {
     use super::{POOL, Spares, mem};
+    use crate::large_buffers;
 
     pub(super) const SIZES: [usize; 6] = [256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10];
     const MAX_SIZE: usize = SIZES[SIZES.len() - 1];
@@ -116,12 +117,24 @@ pub(crate) mod sized {
         spare.ok().flatten().unwrap_or_else(|| Vec::with_capacity(SIZES[class]))
     }
 
+    /// An empty buffer with room for `len` bytes, or a good deal more, if there is one to spare.
+    pub(crate) fn take_spare(len: usize) -> Option<Vec<u8>> {
+        let class = SIZES.iter().position(|&size| len <= size);
+        let spare = class.and_then(|class| POOL.try_with(|pool| pool.sized[class].take()).ok()?);
+        spare.or_else(|| large_buffers::take(len))
+    }
+
     #[inline]
     pub(crate) fn give_back(mut buffer: Vec<u8>) {
         if let Some(class) = SIZES.iter().position(|&size| buffer.capacity() == size) {
             buffer.clear();
-            _ = POOL.try_with(|pool| pool.sized[class].keep(buffer));
+            _ = POOL.try_with(|pool| {
+                if !pool.sized[class].is_full() {
+                    pool.sized[class].keep(mem::take(&mut buffer));
+                }
+            });
         }
+        large_buffers::give(buffer);
     }
 
     /// The room in a buffer that is [taken](take) for `len` bytes.
@@ -140,15 +153,20 @@ pub(crate) mod sized {
             // The allocator can often do this in place, so that the bytes are not held twice.
             return buffer.reserve_exact(size - buffer.len());
         }
-        let mut larger = take(size);
+        move_into(buffer, take(size));
+    }
+
+    /// Has `larger` take the place of `buffer`, with its contents.
+    pub(crate) fn move_into(buffer: &mut Vec<u8>, mut larger: Vec<u8>) {
+        larger.clear();
         larger.extend_from_slice(buffer);
         give_back(mem::replace(buffer, larger));
     }
 
-    /// Frees the unused room of a buffer that is too large to be lent again.
+    /// Frees the unused room of a large buffer, if that is most of it.
     #[inline]
     pub(crate) fn trim(buffer: &mut Vec<u8>) {
-        if buffer.capacity() > MAX_SIZE {
+        if buffer.capacity() > MAX_SIZE && buffer.capacity() / 2 > buffer.len() {
             buffer.shrink_to_fit();
         }
     }

@@ -139,12 +139,18 @@ pub(crate) fn move_into(buffer: &mut Vec<u8>, mut spare: Vec<u8>) {
     give(mem::replace(buffer, spare));
 }
 
+/// Whether the bytes that have `arrived` are worth a buffer of `size`. They are once they fill a 64th, so a
+/// length that is declared but never sent holds little.
+pub(crate) fn has_earned(arrived: usize, size: usize) -> bool {
+    size / 64 <= arrived
+}
+
 /// The room that a body is worth which needs `needed` bytes now, and has declared a `total`. That is all of
-/// it once a 64th has come, so a length that is declared but never sent holds little.
+/// it once it has [earned](has_earned) that.
 pub(crate) fn room_for(buffer: &Vec<u8>, needed: usize, total: Option<u64>) -> usize {
     let total = total.map(|total| usize::try_from(total).unwrap_or(usize::MAX));
     let size = match total {
-        Some(total) if total / 64 <= buffer.len() => total,
+        Some(total) if has_earned(buffer.len(), total) => total,
         _ => (2 * buffer.capacity()).min(total.unwrap_or(usize::MAX)),
     };
     size.max(needed)

@@ -157,6 +157,20 @@ impl BufferedIo {
         self.poll_fill(cx)
     }
 
+    /// Reads up to `max` bytes onto the end of `buffer`, which has room for them, while the input is empty.
+    #[cfg(feature = "websocket")]
+    pub(crate) fn poll_read_at_most(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut Vec<u8>,
+        max: usize,
+    ) -> Poll<io::Result<usize>> {
+        debug_assert!(!self.has_input() && max > 0);
+        let read = ready!(self.stream.poll_read_at_most(cx, buffer, max))?;
+        self.bytes_read += read as u64;
+        Poll::Ready(Ok(read))
+    }
+
     #[cold]
     fn make_room(&mut self) {
         self.input.drain(..take(&mut self.consumed));
@@ -237,6 +251,27 @@ impl BufferedIo {
         let (copied, left) = bytes.split_at(bytes.len().min(max_copy));
         self.output.extend_from_slice(copied);
         Ok(len - left.len())
+    }
+
+    /// Writes the output and then `slices`, as far as the stream takes them now. Says how many bytes of
+    /// `slices` that was.
+    #[cfg(feature = "websocket")]
+    pub(crate) fn write_through(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut slices: &mut [IoSlice<'_>],
+    ) -> io::Result<usize> {
+        let mut taken = 0;
+        while !slices.is_empty() && (self.output.is_empty() || self.poll_flush(cx)?.is_ready()) {
+            let Poll::Ready(sent) = Pin::new(&mut self.stream).poll_write_vectored(cx, slices)?
+            else {
+                break;
+            };
+            self.advance(sent)?;
+            IoSlice::advance_slices(&mut slices, sent);
+            taken += sent;
+        }
+        Ok(taken)
     }
 
     /// Writes all output and flushes the stream.

@@ -288,6 +288,18 @@ impl PolledSocket {
         self.try_read_with(0, read).map_or_else(|| self.wait_for_input(cx), Poll::Ready)
     }
 
+    /// Like [`Self::poll_read_vec`], for no more than `max` bytes of the spare capacity.
+    #[cfg(feature = "websocket")]
+    pub(super) fn poll_read_at_most(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut Vec<u8>,
+        max: usize,
+    ) -> Poll<io::Result<usize>> {
+        let read = self.try_read_with(max, |socket| sys::recv_at_most(socket, buffer, max));
+        read.map_or_else(|| self.wait_for_input(cx), Poll::Ready)
+    }
+
     #[inline(always)]
     fn try_read_with(
         &mut self,

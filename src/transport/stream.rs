@@ -309,6 +309,21 @@ impl ReadToVec for Stream {
 
 /// Reads and writes that `AsyncRead` and `AsyncWrite` cannot express.
 impl Stream {
+    /// Like [`ReadToVec::poll_read_vec`], for no more than `max` bytes of the spare capacity.
+    #[cfg(feature = "websocket")]
+    pub(super) fn poll_read_at_most(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut Vec<u8>,
+        max: usize,
+    ) -> Poll<io::Result<usize>> {
+        match self {
+            #[cfg(unix)]
+            Self::Polled(socket) => socket.poll_read_at_most(cx, buffer, max),
+            stream => pin!(stream.read_buf(&mut bytes::BufMut::limit(buffer, max))).poll(cx),
+        }
+    }
+
     /// Like `poll_write`, with a hint that a file or a close follows at once, which then shares
     /// a packet with `bytes`.
     pub(super) fn poll_write_more(

@@ -298,7 +298,10 @@ impl Endpoint {
     /// Whether it has use for more input, which the driver may then read and [pass on](Self::preload).
     #[cfg(unix)]
     pub(crate) fn wants_input(&self) -> bool {
-        self.state == State::Open && !self.inbox.has_message() && !self.io.has_input()
+        self.state == State::Open
+            && !self.inbox.has_message()
+            && !self.io.has_input()
+            && self.inbox.direct_room(&self.decoder).is_none()
     }
 
     #[cfg(unix)]
@@ -426,13 +429,29 @@ impl Endpoint {
                 return Poll::Ready(Ok(()));
             }
         }
-        if ready!(self.io.poll_fill_borrowing(cx)).map_err(Error::from_io)? == 0 {
+        let read = match self.inbox.direct_room(&self.decoder) {
+            Some(room) => ready!(self.poll_payload(cx, room))?,
+            None => ready!(self.io.poll_fill_borrowing(cx)).map_err(Error::from_io)?,
+        };
+        if read == 0 {
             // The peer may still be reading, so what is queued leaves.
             let outcome = Err(Error::Disconnected(io::ErrorKind::UnexpectedEof));
             self.enter(State::Ending { outcome, is_shut: false });
         }
         self.note_life();
         Poll::Ready(Ok(()))
+    }
+
+    /// Reads up to `room` bytes of a long payload straight into its message. The input is empty, since
+    /// any byte of a payload makes a step.
+    fn poll_payload(&mut self, cx: &mut Context<'_>, room: usize) -> Poll<Result<usize, Error>> {
+        ready!(self.turn.poll_proceed(cx));
+        let settings = self.settings.values();
+        let len =
+            ready!(self.inbox.poll_read(cx, &mut self.io, &mut self.decoder, room, settings))?;
+        self.note_part();
+        self.turn.count_frame(len);
+        Poll::Ready(Ok(len))
     }
 
     /// Acts on the front of the input. False if that is too short.

@@ -6,18 +6,25 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use super::buffer::Buffer;
 use super::deflate::{self, Inflated};
 use super::error::Error;
 use super::memory::Memory;
-use super::message::Message;
+use super::message::{Content, Message};
+use super::scheduling::MAX_TURN_BYTES;
 use super::settings::Values;
 use crate::budget::{Budget, large_capacity};
+use crate::large_buffers;
 use crate::spare_buffers::sized;
-use crate::wire::websocket::{Forecast, Part};
+use crate::transport::BufferedIo;
+use crate::wire::websocket::{Decoder, Forecast, Part};
+
+/// Less than this is read into the connection's input, along with the frames behind it.
+const MIN_DIRECT_READ: usize = 16 * 1024;
 
 pub(super) struct Inbox {
     /// The message that is arriving. It has no capacity between messages.
-    bytes: Vec<u8>,
+    buffer: Buffer,
     stage: Stage,
     /// A whole message. Nothing more is read until it has been received.
     next: Option<Message>,
@@ -37,19 +44,25 @@ enum Demand {
 
 #[derive(Clone, Copy)]
 enum Stage {
-    /// So much of a text is known to be UTF-8.
-    Gathering { checked: usize },
+    Gathering,
     /// All of a compressed message is here, and it waits for the room to inflate to `len` bytes.
-    Measured { len: usize, is_text: bool },
+    Measured {
+        len: usize,
+        is_text: bool,
+    },
 }
-
-const START: Stage = Stage::Gathering { checked: 0 };
 
 /// For the receiver.
 impl Inbox {
     pub(super) fn new(budget: Option<Arc<Budget>>) -> Self {
         let memory = Memory::new(budget);
-        Self { bytes: Vec::new(), stage: START, next: None, demand: Demand::Idle, memory }
+        Self {
+            buffer: Buffer::default(),
+            stage: Stage::Gathering,
+            next: None,
+            demand: Demand::Idle,
+            memory,
+        }
     }
 
     /// Asks for the next message. True if that lets one which was held back join the queue for memory.
@@ -101,28 +114,84 @@ impl Inbox {
         settings: &Values,
     ) -> Poll<Result<(), Error>> {
         let max = next.total.unwrap_or(settings.max_message_size);
-        let Some(size) = sized::next_size(&self.bytes, next.part, max) else {
+        let Some(size) = sized::next_size(self.buffer.bytes(), next.part, max) else {
             return Poll::Ready(Ok(()));
         };
-        // A guess of two more doublings lets a few finish, where all would stop halfway.
-        let expected = next.total.unwrap_or(size.saturating_mul(4).min(max));
-        ready!(self.poll_memory(cx, size, expected, settings))?;
-        sized::grow(&mut self.bytes, size);
+        if !self.try_spare(next, settings) {
+            // A guess of two more doublings lets a few finish, where all would stop halfway.
+            let expected = next.total.unwrap_or(size.saturating_mul(4).min(max));
+            ready!(self.poll_memory(cx, size, expected, settings))?;
+            self.buffer.grow(size);
+        }
         Poll::Ready(Ok(()))
+    }
+
+    /// Moves to a spare buffer for the whole message, if enough of that has come and memory is plentiful.
+    /// A spare one is resident already, so it need not be let in step by step.
+    fn try_spare(&mut self, next: Forecast, settings: &Values) -> bool {
+        let arrived = self.buffer.bytes().len() + next.part;
+        let size = next.total.map(sized::size_for);
+        let Some(size) = size.filter(|&size| large_buffers::has_earned(arrived, size)) else {
+            return false;
+        };
+        let Some(spare) = sized::take_spare(size) else { return false };
+        if !self.memory.is_waiting()
+            && self.memory.try_cover(spare.capacity(), settings.memory_timeout)
+        {
+            self.buffer.move_into(spare);
+            return true;
+        }
+        sized::give_back(spare);
+        false
+    }
+
+    /// How much of the frame that `decoder` is in can be [read in place](Self::poll_read), if that pays.
+    pub(super) fn direct_room(&self, decoder: &Decoder) -> Option<usize> {
+        let bytes = self.buffer.bytes();
+        let room = decoder.payload_left().min(bytes.capacity() - bytes.len());
+        (room >= MIN_DIRECT_READ).then_some(room.min(MAX_TURN_BYTES))
+    }
+
+    /// Reads up to `room` bytes of a payload to where they belong, and then goes on like [`Self::push`].
+    /// Zero is the end of the stream.
+    pub(super) fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        io: &mut BufferedIo,
+        decoder: &mut Decoder,
+        room: usize,
+        settings: &Values,
+    ) -> Poll<Result<usize, Error>> {
+        let bytes = ready!(self.buffer.poll_read(cx, io, room)).map_err(Error::from_io)?;
+        let Some(part) = decoder.payload(bytes) else { return Poll::Ready(Ok(0)) };
+        let len = part.bytes.len();
+        let part = Part { bytes: &[], ..part };
+        Poll::Ready(self.advance(&part, settings).map(|()| len))
     }
 
     /// Adds `part`, which is small or has been given [room](Self::poll_room). A last one makes the
     /// message whole, unless that [has yet to be inflated](Self::is_inflating).
     pub(super) fn push(&mut self, part: &Part<'_>, settings: &Values) -> Result<(), Error> {
-        if self.bytes.capacity() == 0 && !part.bytes.is_empty() {
-            self.bytes = sized::take(part.bytes.len());
+        let first = Forecast { part: part.bytes.len(), total: part.total };
+        if self.buffer.bytes().capacity() == 0
+            && first.part > 0
+            && (part.is_last || !self.try_spare(first, settings))
+        {
+            self.buffer = Buffer::new(sized::take(first.part));
         }
-        self.bytes.extend_from_slice(part.bytes);
+        self.buffer.append(part.bytes);
+        self.advance(part, settings)
+    }
+
+    /// Acts on a `part` whose bytes are in the buffer.
+    fn advance(&mut self, part: &Part<'_>, settings: &Values) -> Result<(), Error> {
         match (part.is_last, part.is_compressed) {
-            (false, _) => self.check_unfinished(part),
+            // Bad text fails at once, since the rest of its message may never come.
+            (false, false) if part.is_text && !self.buffer.check_text() => Err(Error::InvalidData),
+            (false, _) => Ok(()),
             (true, false) => self.finish(part.is_text),
             (true, true) => {
-                self.inflate(self.bytes.len().saturating_mul(2), part.is_text, settings)
+                self.inflate(self.buffer.bytes().len().saturating_mul(2), part.is_text, settings)
             }
         }
     }
@@ -140,7 +209,7 @@ impl Inbox {
     ) -> Poll<Result<(), Error>> {
         let Stage::Measured { len, is_text } = self.stage else { return Poll::Ready(Ok(())) };
         // With a byte to spare, the decoder can tell that it has come to the end.
-        let both = self.bytes.capacity() + sized::size_for(len + 1);
+        let both = self.buffer.bytes().capacity() + sized::size_for(len + 1);
         ready!(self.poll_memory(cx, both, both, settings))?;
         Poll::Ready(self.inflate(len + 1, is_text, settings))
     }
@@ -157,11 +226,13 @@ impl Inbox {
     }
 
     fn inflate(&mut self, guess: usize, is_text: bool, settings: &Values) -> Result<(), Error> {
-        let held = large_capacity(&self.bytes);
+        let held = large_capacity(self.buffer.bytes());
         let may_take = |size| self.memory.try_cover(held + size, settings.memory_timeout);
-        match deflate::inflate(&self.bytes, guess, settings.max_message_size, may_take)? {
+        match deflate::inflate(self.buffer.bytes(), guess, settings.max_message_size, may_take)? {
             Inflated::Whole(inflated) => {
-                sized::give_back(mem::replace(&mut self.bytes, inflated));
+                sized::give_back(
+                    mem::replace(&mut self.buffer, Buffer::new(inflated)).into_bytes(),
+                );
                 self.finish(is_text)
             }
             Inflated::Measured(len) => {
@@ -172,18 +243,22 @@ impl Inbox {
     }
 
     fn finish(&mut self, is_text: bool) -> Result<(), Error> {
-        let mut bytes = mem::take(&mut self.bytes);
-        sized::trim(&mut bytes);
-        self.stage = START;
-        let memory = self.memory.hand_over(bytes.capacity());
-        self.next = Some(Message::new(bytes, is_text, memory).ok_or(Error::InvalidData)?);
+        let buffer = mem::take(&mut self.buffer);
+        self.stage = Stage::Gathering;
+        let content = if is_text {
+            Content::Text(buffer.into_text().ok_or(Error::InvalidData)?)
+        } else {
+            Content::Binary(buffer.into_bytes())
+        };
+        let memory = self.memory.hand_over(content.capacity());
+        self.next = Some(Message::new(content, memory));
         Ok(())
     }
 
     /// Lets go of a message that is not whole, and of its memory.
     pub(super) fn discard_partial(&mut self) {
-        self.bytes = Vec::new();
-        self.stage = START;
+        self.buffer = Buffer::default();
+        self.stage = Stage::Gathering;
         self.memory.release();
     }
 
@@ -199,21 +274,6 @@ impl Inbox {
 
     /// Whether a message on the budget has grown enough since this last said so, or is whole.
     pub(super) fn has_advanced(&mut self) -> bool {
-        self.memory.has_advanced(self.bytes.len())
-    }
-
-    fn check_unfinished(&mut self, part: &Part<'_>) -> Result<(), Error> {
-        if let Stage::Gathering { checked } = &mut self.stage
-            && part.is_text
-            && !part.is_compressed
-        {
-            *checked += match str::from_utf8(&self.bytes[*checked..]) {
-                Ok(text) => text.len(),
-                // A character may span two parts.
-                Err(cut) if cut.error_len().is_none() => cut.valid_up_to(),
-                Err(_) => return Err(Error::InvalidData),
-            };
-        }
-        Ok(())
+        self.memory.has_advanced(self.buffer.bytes().len())
     }
 }

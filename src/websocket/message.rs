@@ -16,25 +16,23 @@ pub struct Message {
 }
 
 #[derive(Clone, Eq, PartialEq)]
-enum Content {
+pub(super) enum Content {
     Text(String),
     Binary(Vec<u8>),
 }
 
+impl Content {
+    pub(super) fn capacity(&self) -> usize {
+        match self {
+            Self::Text(text) => text.capacity(),
+            Self::Binary(bytes) => bytes.capacity(),
+        }
+    }
+}
+
 impl Message {
-    /// `None` if a text is not UTF-8.
-    #[inline]
-    pub(super) fn new(
-        bytes: Vec<u8>,
-        is_text: bool,
-        memory: Option<Box<Reservation>>,
-    ) -> Option<Self> {
-        let content = if is_text {
-            Content::Text(String::from_utf8(bytes).ok()?)
-        } else {
-            Content::Binary(bytes)
-        };
-        Some(Self { content, _memory: memory })
+    pub(super) fn new(content: Content, memory: Option<Box<Reservation>>) -> Self {
+        Self { content, _memory: memory }
     }
 
     /// The text, unless it is a binary message.

@@ -20,6 +20,7 @@
 //! # Ok(()) }
 //! ```
 
+mod buffer;
 mod deflate;
 mod endpoint;
 mod error;

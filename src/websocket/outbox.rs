@@ -4,7 +4,7 @@
 //! its end, and the output stays small.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -13,12 +13,15 @@ use super::deflate;
 use super::error::{CloseCode, Error};
 use crate::budget::{Account, Age, Budget, Reservation, SMALL};
 use crate::push::{Lagged, Payload, SharedMessage, Unsent};
-use crate::spare_buffers::sized;
+use crate::spare_buffers::{self, sized};
 use crate::transport::{BufferedIo, MinRate, StallTimer};
 use crate::wire::websocket::handshake::Deflate;
 use crate::wire::websocket::{
     MAX_CONTROL_LEN, Opcode, Role, apply_mask, write_fragment_header, write_header,
 };
+
+/// How many fragments are offered to the stream in one call.
+const FRAGMENTS_PER_WRITE: usize = 8;
 
 pub(super) struct Outbox {
     role: Role,
@@ -336,14 +339,57 @@ fn queue_fragments(
     rest: &mut &[u8],
 ) -> Result<(), Error> {
     loop {
-        let (front, behind) = rest.split_at(rest.len().min(SMALL));
-        queue_data(role, cx, io, kind, front, behind.is_empty())?;
-        *rest = behind;
+        if role == Role::Server && rest.len() > SMALL {
+            spare_buffers::with_scratch(|headers| write_fragments(cx, io, kind, rest, headers))?;
+        } else {
+            let (front, behind) = rest.split_at(rest.len().min(SMALL));
+            queue_data(role, cx, io, kind, front, behind.is_empty())?;
+            *rest = behind;
+        }
         if rest.is_empty() || !BufferedIo::is_small(&io.output) {
             return Ok(());
         }
         kind = Kind::CONTINUATION;
     }
+}
+
+/// Writes unmasked fragments from the front of `rest`, where they lie. What the stream leaves of the one
+/// at which it stops is queued.
+fn write_fragments(
+    cx: &mut Context<'_>,
+    io: &mut BufferedIo,
+    mut kind: Kind,
+    rest: &mut &[u8],
+    headers: &mut Vec<u8>,
+) -> Result<(), Error> {
+    let fragments = rest.chunks(SMALL).take(FRAGMENTS_PER_WRITE);
+    let mut bounds = [0; FRAGMENTS_PER_WRITE + 1];
+    for (index, fragment) in fragments.clone().enumerate() {
+        let is_last = index * SMALL + fragment.len() == rest.len();
+        header(headers, kind, fragment.len(), is_last, None);
+        bounds[index + 1] = headers.len();
+        kind = Kind::CONTINUATION;
+    }
+    let frames = bounds.windows(2).zip(fragments).map(|(at, it)| [&headers[at[0]..at[1]], it]);
+
+    let mut slices = [IoSlice::new(&[]); 2 * FRAGMENTS_PER_WRITE];
+    for (slice, bytes) in slices.iter_mut().zip(frames.clone().flatten()) {
+        *slice = IoSlice::new(bytes);
+    }
+    let slices = &mut slices[..2 * frames.len()];
+    let mut sent = io.write_through(cx, slices).map_err(Error::from_io)?;
+
+    for [header, fragment] in frames {
+        *rest = &rest[fragment.len()..];
+        let Some(more) = sent.checked_sub(header.len() + fragment.len()) else {
+            let out = io.borrow_output();
+            out.extend_from_slice(header.get(sent..).unwrap_or_default());
+            out.extend_from_slice(&fragment[sent.saturating_sub(header.len())..]);
+            break;
+        };
+        sent = more;
+    }
+    Ok(())
 }
 
 fn queue_data(

@@ -103,7 +103,7 @@ impl Wakers {
 }
 
 /// A socket that never has to wait yields after this many bytes.
-const MAX_BYTES: usize = 128 * 1024;
+pub(super) const MAX_TURN_BYTES: usize = 128 * 1024;
 /// What a frame counts for besides its length, so that many small ones end a turn too.
 const FRAME_COST: usize = 1024;
 
@@ -128,7 +128,7 @@ impl Turn {
 
     /// Ready while the turn lasts. At its end the caller is polled again later, in a new one.
     pub(super) fn poll_proceed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.bytes < MAX_BYTES {
+        if self.bytes < MAX_TURN_BYTES {
             return Poll::Ready(());
         }
         self.restart();

@@ -85,6 +85,39 @@ fn bad_input_gets_its_code_behind_the_echoes_before_it() {
 }
 
 #[test]
+fn bad_text_deep_in_a_long_frame_fails_before_the_frame_ends() {
+    over_http1(async |setup| {
+        let server = setup.serve(serving(Settings::new(), echo));
+        let mut text = "я".repeat(500_000).into_bytes();
+        // The first leaves a spare buffer, into which the second is read in place.
+        let mut socket = open(&server, Settings::new()).await;
+        socket.send(str::from_utf8(&text).unwrap()).await.unwrap();
+        assert!(socket.recv().await.unwrap().unwrap().bytes() == text);
+
+        text[600_001] = b'a';
+        let mut client = open_raw(&server).await;
+        client.send(&frame(0x81, &text)[..600_100]).await;
+        assert_eq!(rest(&mut client).await, close_frame(1007));
+    });
+}
+
+#[test]
+fn a_length_that_is_declared_but_not_sent_takes_no_spare_buffer() {
+    over_http1(async |setup| {
+        let server = setup.serve(serving(Settings::new(), echo));
+        let message = vec![0; 1 << 20];
+        let mut socket = open(&server, Settings::new()).await;
+        socket.send(&message).await.unwrap();
+        assert!(socket.recv().await.unwrap().unwrap().bytes() == message);
+
+        let mut client = open_raw(&server).await;
+        client.send(&frame(0x82, &message)[..10_000]).await;
+        sleep(secs(1) / 10).await;
+        assert_eq!(server.stats().memory_used, 0);
+    });
+}
+
+#[test]
 fn large_messages_under_way_draw_on_the_memory_budget() {
     over_http1(async |setup| {
         let server = setup.serve(serving(Settings::new(), echo).memory_budget(4 << 20));

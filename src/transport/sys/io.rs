@@ -33,6 +33,15 @@ pub(crate) fn send_vectored(socket: &Socket, slices: &[IoSlice<'_>]) -> io::Resu
     return socket.send_vectored(slices);
 }
 
+/// Receives into the first `max` bytes of the spare capacity of `buffer`, which has so many.
+#[cfg(all(unix, feature = "websocket"))]
+pub(crate) fn recv_at_most(socket: &Socket, buffer: &mut Vec<u8>, max: usize) -> io::Result<usize> {
+    let len = socket.recv(&mut buffer.spare_capacity_mut()[..max])?;
+    // SAFETY: the call has initialised the first `len` bytes of the spare capacity.
+    unsafe { buffer.set_len(buffer.len() + len) };
+    Ok(len)
+}
+
 /// Sends `bytes`, letting Linux hold them until the next send or the close (`MSG_MORE`).
 pub(crate) fn send_more(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
     #[cfg(target_os = "linux")]

@@ -45,6 +45,8 @@ pub struct Part<'a> {
     pub is_text: bool,
     pub is_compressed: bool,
     pub is_last: bool,
+    /// The message's whole length, if it is in its last frame.
+    pub total: Option<usize>,
 }
 
 /// What the next step will add to a message that has begun.
@@ -94,11 +96,10 @@ impl Decoder {
         input: &'a mut [u8],
         max_len: usize,
     ) -> Result<(Step<'a>, usize), Fault> {
-        if let (Some(message), Some(frame)) = (self.message, self.frame) {
-            return Ok(match input {
-                [] => (Step::NeedMore, 0),
-                _ => self.read_payload(message, frame, input, 0),
-            });
+        if self.frame.is_some() {
+            let part = self.payload(input);
+            let len = part.as_ref().map_or(0, |part| part.bytes.len());
+            return Ok((part.map_or(Step::NeedMore, Step::Data), len));
         }
         let Some(header) = Header::parse(input).map_err(Fault::Protocol)? else {
             return Ok((Step::NeedMore, 0));
@@ -121,7 +122,20 @@ impl Decoder {
         let total = header.payload_len.saturating_add(message.len as u64);
         message.len = total.try_into().ok().filter(|&len| len <= max_len).ok_or(Fault::TooLarge)?;
         let frame = Frame { left: header.payload_len as usize, mask, is_final };
-        Ok(self.read_payload(message, frame, input, header.len))
+        let part = self.read_payload(message, frame, &mut input[header.len..]);
+        let len = header.len + part.bytes.len();
+        Ok((Step::Data(part), len))
+    }
+
+    /// How many of the next bytes are the payload of a data frame.
+    pub fn payload_left(&self) -> usize {
+        self.frame.map_or(0, |frame| frame.left)
+    }
+
+    /// Unmasks the [payload](Self::payload_left) at the front of `input`, if there is any.
+    pub fn payload<'a>(&mut self, input: &'a mut [u8]) -> Option<Part<'a>> {
+        let (message, frame) = self.message.zip(self.frame).filter(|_| !input.is_empty())?;
+        Some(self.read_payload(message, frame, input))
     }
 
     #[inline]
@@ -130,17 +144,22 @@ impl Decoder {
         message: Message,
         mut frame: Frame,
         input: &'a mut [u8],
-        start: usize,
-    ) -> (Step<'a>, usize) {
-        let end = start + frame.left.min(input.len() - start);
-        let bytes = &mut input[start..end];
+    ) -> Part<'a> {
+        let len = frame.left.min(input.len());
+        let bytes = &mut input[..len];
         frame.mask = frame.mask.map(|mask| apply_mask(bytes, mask));
         frame.left -= bytes.len();
         let is_last = frame.is_final && frame.left == 0;
         self.frame = (frame.left > 0).then_some(frame);
         self.message = (!is_last).then_some(message);
         let Message { is_text, is_compressed, .. } = message;
-        (Step::Data(Part { bytes, is_text, is_compressed, is_last }), end)
+        Part {
+            bytes,
+            is_text,
+            is_compressed,
+            is_last,
+            total: frame.is_final.then_some(message.len),
+        }
     }
 }
 
