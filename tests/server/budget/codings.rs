@@ -153,9 +153,11 @@ fn streams_are_sent_plain_while_there_is_no_room_for_an_encoder() {
             let meanwhile = async {
                 settle().await;
                 assert!((1..=2 * MIB as u64).contains(&server.stats().memory_used));
-                let small = server.call("/?lines=100", &accepting).await;
-                assert_eq!(small.content_coding(), Ok(coding));
-                let large = server.call("/?lines=20000", &accepting).await;
+                // A body of up to 2 MiB is compressed in one go, and needs nothing of the budget.
+                for target in ["/?lines=100", "/?lines=20000"] {
+                    assert_eq!(server.call(target, &accepting).await.content_coding(), Ok(coding));
+                }
+                let large = server.call("/?lines=64000", &accepting).await;
                 assert_eq!(large.content_coding(), Ok(Coding::Identity));
             };
             let (streams, ()) = tokio::join!(streams, meanwhile);
