@@ -134,6 +134,16 @@ fn many_fields() {
 
 #[cfg(feature = "json")]
 #[test]
+fn large_json() {
+    let mut response = Response::new();
+    let numbers = vec![1_000_000; 100_000];
+    let work =
+        || assert_eq!(response.set_json(&numbers).map(|()| response.body().len()), Ok(800_001));
+    assert_eq!(allocations_once_warm(work), 0);
+}
+
+#[cfg(feature = "json")]
+#[test]
 fn json_that_borrows() {
     let mut request = Request::new();
     let work = || {

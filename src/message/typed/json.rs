@@ -1,12 +1,13 @@
 //! JSON bodies, in and out.
 
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::mismatch::{Found, Mismatch};
 use super::probe::Probe;
+use crate::budget::SMALL;
 use crate::coding::Coding;
 use crate::large_buffers;
 use crate::message::Parts;
@@ -142,7 +143,14 @@ pub(in crate::message) fn write(
             let message = format!("value cannot be written as JSON: {error}");
             JsonError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
         })?;
-        large_buffers::append(parts.replace_content("application/json"), json);
+        let body = parts.replace_content("application/json");
+        // Rather than copy a large text, trade its buffer for one as large, which the next text need not grow.
+        if json.len() > SMALL.max(json.capacity() / 2) {
+            large_buffers::reserve(body, json.capacity());
+            mem::swap(body, json);
+        } else {
+            large_buffers::append(body, json);
+        }
         Ok(())
     })
 }
