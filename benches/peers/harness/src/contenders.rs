@@ -8,6 +8,8 @@
 //! | `{depth}` | how many requests are pipelined |
 //! | `{request-len}`, `{reply}` | the length of a request, and a file that holds a whole reply |
 //! | `{root}`, `{document}` | the directory of static files, and the file in it that holds the body |
+//! | `{upload}` | a file that holds the body of a request |
+//! | `{scheme}`, `{nginx-protocol}` | the protocol, as a URL and as nginx's `listen` name it |
 //! | `{cert}`, `{key}` | PEM files for `localhost` |
 //! | `{upstream}` | the address of the server that a proxy or a client calls |
 
@@ -18,7 +20,7 @@ pub struct Contender {
     pub name: &'static str,
     pub program: Program,
     /// For nginx, the directives of its one `server` block. For h2o, more keys of its `listen`.
-    /// For HAProxy, one more line of its `listen`.
+    /// For HAProxy, what follows the address in the last line of its `listen`, which is `bind`.
     pub args: &'static str,
 }
 
@@ -85,17 +87,20 @@ pub const BLOCKERS: &[Contender] = &[
 pub const TLS: &[Contender] =
     &[row(OURS, Ours("ours"), "tls {cert} {key}"), row("hyper", Rivals, "hyper-tls {cert} {key}")];
 
+const H2O_TLS: Contender =
+    row("h2o", H2o, "ssl: { certificate-file: {cert}, key-file: {key}, ocsp-update-interval: 0 }");
+
 /// h2o has no fixed reply short of a script, so it serves a file, which it keeps open.
 pub const HTTP2: &[Contender] =
     &[ZEROHTTP, row("h2o", H2o, ""), row("hyper", Rivals, "hyper-http2")];
 
 pub const HTTP2_TLS: &[Contender] = &[
     row(OURS, Ours("ours"), "http2-tls {cert} {key}"),
-    row("h2o", H2o, "ssl: { certificate-file: {cert}, key-file: {key}, ocsp-update-interval: 0 }"),
+    H2O_TLS,
     row("hyper", Rivals, "hyper-http2-tls {cert} {key}"),
 ];
 
-const OUR_FILES: Contender = row(OURS, Ours("files"), "{root}");
+pub const OUR_FILES: Contender = row(OURS, Ours("files"), "{root}");
 const FASTHTTP_FILES: Contender = row("fasthttp", Go, "files {root}");
 
 /// nginx is faster reading a small file, and sending it with the head, than with `sendfile`.
@@ -113,6 +118,30 @@ pub const LARGE_FILE: &[Contender] = &[
     FASTHTTP_FILES,
 ];
 
+/// Each notices within a second that a file has changed. Whether nginx gains by keeping files open
+/// depends on how soon they are asked for again.
+pub const SITES: &[Contender] = &[
+    row(OURS, Ours("ours"), "files {root}"),
+    row("nginx", Nginx, "root {root}; sendfile on; tcp_nopush on;"),
+    row(
+        "nginx-cache",
+        Nginx,
+        "root {root}; sendfile on; tcp_nopush on; \
+         open_file_cache max=10000; open_file_cache_valid 1s; open_file_cache_errors on;",
+    ),
+    row("h2o", H2o, ""),
+];
+
+pub const TLS_FILE: &[Contender] = &[
+    row(OURS, Ours("ours"), "files-tls {root} {cert} {key}"),
+    row(
+        "nginx",
+        Nginx,
+        "root {root}; open_file_cache max=100; output_buffers 2 128k; http2_chunk_size 16k;",
+    ),
+    H2O_TLS,
+];
+
 pub const ROUTERS: &[Contender] = &[
     row(OURS, Ours("ours"), "api"),
     FLOOR,
@@ -122,6 +151,25 @@ pub const ROUTERS: &[Contender] = &[
 
 pub const AXUM_HOSTS: &[Contender] =
     &[row(OURS, Ours("ours"), "axum"), row("hyper", Rivals, "axum {depth}")];
+
+/// The routes of `common::app`, each side's in its own way.
+pub const APPS: &[Contender] = &[row(OURS, Ours("ours"), "app"), AXUM_APP];
+pub const HTTP2_APPS: &[Contender] = &[APPS[0], row("axum", Rivals, "axum-app-http2")];
+pub const AXUM_APP: Contender = row("axum", Rivals, "axum-app {depth}");
+
+/// Both run axum's version of those routes.
+pub const AXUM_APP_HOSTS: &[Contender] =
+    &[row(OURS, Ours("ours"), "axum-app"), Contender { name: "hyper", ..AXUM_APP }];
+
+pub const STACKS: &[Contender] = &[
+    row(OURS, Ours("ours"), "stack {cert} {key}"),
+    row("axum", Rivals, "axum-stack {cert} {key}"),
+];
+
+pub const DEFAULT_COMPRESSORS: &[Contender] = &[
+    row(OURS, Ours("ours"), "compress {document}"),
+    row("tower-http", Rivals, "tower-http {document}"),
+];
 
 pub const COMPRESSORS: &[Contender] = &[
     row(OURS, Ours("ours"), "gzip {document} 6"),
@@ -136,14 +184,34 @@ pub const PROXIES: &[Contender] = &[
 ];
 
 /// HAProxy can move a long body from socket to socket inside the kernel.
-pub const LARGE_PROXIES: &[Contender] =
-    &[PROXIES[0], PROXIES[1], PROXIES[2], row("haproxy-splice", Haproxy, "option splice-response")];
+pub const LARGE_PROXIES: &[Contender] = &[
+    PROXIES[0],
+    PROXIES[1],
+    PROXIES[2],
+    row("haproxy-splice", Haproxy, "\n option splice-response"),
+];
+
+/// h2o takes in a whole upload before it passes any on, and adds three fields where the others add four.
+pub const TLS_PROXIES: &[Contender] = &[
+    row(OURS, Ours("ours"), "proxy-tls http://{upstream} {cert} {key}"),
+    PROXIES[1],
+    row(
+        "haproxy",
+        Haproxy,
+        "ssl crt {cert} alpn h2,http/1.1 \n\
+         global \n tune.bufsize 65536 \n tune.h2.initial-window-size 1048576",
+    ),
+    H2O_TLS,
+];
 
 pub const WEBSOCKETS: &[Contender] = &[
     row(OURS, Ours("websocket"), ""),
     row("tokio-tungstenite", Rivals, "tungstenite"),
     row("fastwebsockets", Rivals, "fastwebsockets"),
 ];
+
+pub const LARGE_WEBSOCKETS: &[Contender] =
+    &[WEBSOCKETS[0], row("tokio-tungstenite", Rivals, "tungstenite-large"), WEBSOCKETS[2]];
 
 /// axum's own example writes each message by itself. A careful user writes all that are ready at once.
 pub const CHATS: &[Contender] = &[
@@ -158,6 +226,12 @@ pub const CLIENTS: &[Contender] = &[
     row("reqwest", Rivals, "reqwest"),
     row("hyper-util", Rivals, "hyper-util"),
     row("fasthttp", Go, "client"),
+];
+
+/// Each builds its calls anew, and gets a response's body whole.
+pub const BULK_CLIENTS: &[Contender] = &[
+    row(OURS, Ours("ours"), "client-builder {upload} {document}"),
+    row("reqwest", Rivals, "reqwest {upload} {document}"),
 ];
 
 pub const HTTP2_CLIENTS: &[Contender] =

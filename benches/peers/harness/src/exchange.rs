@@ -21,99 +21,238 @@ Accept-Encoding: gzip, deflate, br, zstd\r\n\
 Accept-Language: en-US,en;q=0.9\r\n\
 Cookie: session=7f3a9c1e5b8d4f20a6c3e9b17d54f802; theme=dark; _ga=GA1.2.1846203957.1757000000\r\n";
 
-/// The example of RFC 6455 §1.3.
-const WEBSOCKET_KEY: &str = "dGhlIHNhbXBsZSBub25jZQ==";
-const HOST: &str = "Host: localhost\r\n";
+/// What curl sends, and with another name most libraries.
+const LIBRARY_FIELDS: &str = "Host: localhost\r\nUser-Agent: curl/8.14.1\r\nAccept: */*\r\n";
 
+/// With the key of RFC 6455 §1.3.
+const WEBSOCKET_FIELDS: &str = "\
+Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
+
+/// The site that the production stack lets in. The contenders have their own copy.
+const ORIGIN: &str = "https://shop.example.com";
+
+const BOUNDARY: &str = "----WebKitFormBoundaryq7ZkT2mXw9LpB4cV";
+const FORM_FIELDS: [(&str, &str); 3] = [("title", "March"), ("album", "17"), ("public", "on")];
+
+/// The length of a line of [`text`].
+const LINE: usize = 8;
+
+/// What carries an exchange.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Exchange {
-    /// `GET /plaintext` with three fields.
-    Plaintext,
-    /// The same with a browser's fields.
-    Browser,
-    /// `Plaintext` over TLS.
-    Tls,
-    /// `Plaintext` over HTTP/2, by prior knowledge.
+pub enum Protocol {
+    Http1,
+    Http1Tls,
+    /// By prior knowledge.
     Http2,
-    /// `Plaintext` over HTTP/2 and TLS.
     Http2Tls,
-    /// A POST of so many bytes, which come back.
-    Echo(usize),
-    /// A static file of so many bytes.
-    File(usize),
-    /// A route with two parameters, which come back as JSON.
-    Routed,
-    /// A JSON document, which comes back compressed.
-    Gzip,
-    /// A text on a WebSocket, which comes back.
-    WebSocket,
-    /// The same from one connection, and it comes to all.
-    Chat,
 }
 
-impl Exchange {
+impl Protocol {
     pub fn is_tls(self) -> bool {
-        matches!(self, Self::Tls | Self::Http2Tls)
+        matches!(self, Self::Http1Tls | Self::Http2Tls)
     }
 
     pub fn is_http2(self) -> bool {
         matches!(self, Self::Http2 | Self::Http2Tls)
     }
+}
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exchange {
+    /// `GET /plaintext` with a library's three fields.
+    Plaintext,
+    /// The same with a browser's fields.
+    Browser,
+    /// The greeting, with so many more fields in the response.
+    Fields(usize),
+    /// A POST of so many bytes, which come back.
+    Echo(usize),
+    /// A POST of so many bytes, whose count comes back.
+    Upload(usize),
+    /// A browser's form with a file of so many bytes. The length of all its values comes back.
+    Form(usize),
+    /// A static file of so many bytes.
+    File(usize),
+    /// So many static files of so many bytes each, one after the other.
+    Files(usize, usize),
+    /// A static file that is not there, under another name each time.
+    Missing,
+    /// A route with two parameters, which come back as JSON.
+    Routed,
+    /// The same from a browser on another site, through the production stack.
+    CrossOrigin,
+    /// A query of six typed values, which come back as JSON.
+    Query,
+    /// A JSON document of 16 KiB, which comes back in gzip.
+    Gzip,
+    /// The same to a browser, in whichever of its codings the server likes.
+    Negotiated,
+    /// A JSON document of 100 KiB, which is made in pieces and comes back in brotli.
+    BrotliStream,
+    /// So many bytes of ASCII on a WebSocket, which come back.
+    WebSocket(usize),
+    /// The same with characters of every length.
+    Multilingual(usize),
+    /// A short text from one WebSocket, which comes to all.
+    Chat,
+}
+
+impl Exchange {
     pub fn is_websocket(self) -> bool {
-        matches!(self, Self::WebSocket | Self::Chat)
+        matches!(self, Self::WebSocket(_) | Self::Multilingual(_) | Self::Chat)
     }
 
-    /// The request as HTTP/1.1 writes it.
-    pub fn request(self) -> Vec<u8> {
-        let get = |target: &str, fields: &str| format!("GET {target} HTTP/1.1\r\n{fields}\r\n");
-        let usual = format!("{HOST}User-Agent: race\r\nAccept: */*\r\n");
-        match self {
-            Self::Plaintext | Self::Tls | Self::Http2 | Self::Http2Tls => get("/plaintext", &usual),
-            Self::Browser => get("/plaintext", BROWSER_FIELDS),
-            Self::Echo(len) => {
-                format!("POST /echo HTTP/1.1\r\n{usual}Content-Length: {len}\r\n\r\n{}", text(len))
+    /// Whether a request's target depends on its number.
+    pub fn varies(self) -> bool {
+        matches!(self, Self::Files(..) | Self::Missing)
+    }
+
+    /// The request with this number, as HTTP/1.1 writes it.
+    pub fn request(self, number: usize) -> Vec<u8> {
+        (self.head(number) + &self.upload()).into_bytes()
+    }
+
+    pub fn head(self, number: usize) -> String {
+        let library = |more: &str| format!("{LIBRARY_FIELDS}{more}");
+        let browser = |more: &str| format!("{BROWSER_FIELDS}{more}");
+        let (target, fields): (&str, _) = match self {
+            Self::Plaintext => ("plaintext", library("")),
+            Self::Browser => ("plaintext", browser("")),
+            Self::Fields(count) => (&format!("fields/{count}"), browser("")),
+            Self::Echo(_) => ("echo", library("")),
+            Self::Upload(_) => ("upload", library("Content-Type: application/octet-stream\r\n")),
+            Self::Form(_) => {
+                let content_type = format!("multipart/form-data; boundary={BOUNDARY}");
+                ("form", browser(&format!("Content-Type: {content_type}\r\n")))
             }
-            Self::File(_) => get(&format!("/{}", self.file_name()), &usual),
-            Self::Routed => get("/api/orders/1042/comments/7", &usual),
-            Self::WebSocket | Self::Chat => get(
-                "/chat",
-                &format!(
-                    "{HOST}Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
-                     Sec-WebSocket-Key: {WEBSOCKET_KEY}\r\n"
-                ),
+            Self::File(_) | Self::Files(..) => (&self.file_name(number), library("")),
+            Self::Missing => (&format!("missing-{}.txt", number % 1000), library("")),
+            Self::Routed => ("api/orders/1042/comments/7", library("")),
+            Self::CrossOrigin => {
+                ("api/orders/1042/comments/7", browser(&format!("Origin: {ORIGIN}\r\n")))
+            }
+            Self::Query => (
+                "search?text=trail+shoes%2C+wide&brand=any&size=43&below=12000&stocked=true&page=2",
+                library(""),
             ),
-            Self::Gzip => get("/document", &format!("{usual}Accept-Encoding: gzip\r\n")),
+            Self::Gzip => ("document", library("Accept-Encoding: gzip\r\n")),
+            Self::Negotiated => ("document", browser("")),
+            Self::BrotliStream => ("pieces", library("Accept-Encoding: br\r\n")),
+            Self::WebSocket(_) | Self::Multilingual(_) | Self::Chat => {
+                ("chat", library(WEBSOCKET_FIELDS))
+            }
+        };
+        match self.upload().len() {
+            0 => format!("GET /{target} HTTP/1.1\r\n{fields}\r\n"),
+            len => format!("POST /{target} HTTP/1.1\r\n{fields}Content-Length: {len}\r\n\r\n"),
         }
-        .into_bytes()
     }
 
-    /// The body of the response, before any compression.
+    /// The body of the request.
+    pub fn upload(self) -> String {
+        let part = |name: &str, more: &str, value: &str| {
+            let disposition = format!("Content-Disposition: form-data; name=\"{name}\"");
+            format!("--{BOUNDARY}\r\n{disposition}{more}\r\n\r\n{value}\r\n")
+        };
+        match self {
+            Self::Echo(len) | Self::Upload(len) => text(len),
+            Self::Form(len) => {
+                let fields = FORM_FIELDS.map(|(name, value)| part(name, "", value)).concat();
+                let more = "; filename=\"notes.txt\"\r\nContent-Type: text/plain";
+                format!("{fields}{}--{BOUNDARY}--\r\n", part("notes", more, &text(len)))
+            }
+            _ => String::new(),
+        }
+    }
+
+    /// The body of the response, before any compression. For `Files`, the text that all are cut from.
     pub fn body(self) -> Vec<u8> {
         match self {
-            Self::Plaintext | Self::Browser | Self::Tls | Self::Http2 | Self::Http2Tls => {
-                "Hello, World!".to_owned()
+            Self::Plaintext | Self::Browser | Self::Fields(_) => "Hello, World!".to_owned(),
+            Self::Echo(len) | Self::File(len) | Self::WebSocket(len) => text(len),
+            Self::Upload(len) => len.to_string(),
+            Self::Form(len) => {
+                FORM_FIELDS.iter().fold(len, |sum, (_, value)| sum + value.len()).to_string()
             }
-            Self::Echo(len) | Self::File(len) => text(len),
-            Self::Routed => r#"{"resource":"orders","id":1042,"comment":7}"#.to_owned(),
-            Self::WebSocket | Self::Chat => text(64),
-            Self::Gzip => document(16 * 1024),
+            Self::Files(count, len) => text(count * LINE + len),
+            Self::Missing => String::new(),
+            Self::Routed | Self::CrossOrigin => {
+                r#"{"resource":"orders","id":1042,"comment":7}"#.to_owned()
+            }
+            Self::Query => concat!(
+                r#"{"text":"trail shoes, wide","brand":"any","#,
+                r#""size":43,"below":12000,"stocked":true,"page":2}"#,
+            )
+            .to_owned(),
+            Self::Gzip | Self::Negotiated => document(16 * 1024),
+            Self::BrotliStream => document(100 * 1024),
+            Self::Multilingual(len) => multilingual(len),
+            Self::Chat => text(64),
         }
         .into_bytes()
+    }
+
+    /// The part of `body` that answers the request with this number. Each of many files starts a
+    /// line further on, so that none can pass for another.
+    pub fn part(self, body: &[u8], number: usize) -> &[u8] {
+        if let Self::Files(count, len) = self {
+            &body[number % count * LINE..][..len]
+        } else {
+            body
+        }
+    }
+
+    pub fn status(self) -> &'static str {
+        if self == Self::Missing { "404" } else { "200" }
     }
 
     /// How the response's `Content-Type` starts, if it must have one.
     pub fn content_type(self) -> Option<&'static str> {
         match self {
-            Self::Routed | Self::Gzip => Some("application/json"),
-            Self::Echo(_) => None,
+            Self::Routed | Self::CrossOrigin | Self::Query => Some("application/json"),
+            Self::Gzip | Self::Negotiated | Self::BrotliStream => Some("application/json"),
+            Self::Echo(_) | Self::Missing => None,
             _ => Some("text/plain"),
         }
     }
 
-    /// What the body is called on disk, for the contenders that read it from there.
-    pub fn file_name(self) -> &'static str {
-        if self == Self::Gzip { "document.json" } else { "page.txt" }
+    /// What the response's `Content-Encoding` may be, where empty is none.
+    pub fn codings(self) -> &'static [&'static str] {
+        match self {
+            Self::Gzip => &["gzip"],
+            Self::Negotiated => &["gzip", "br", "zstd"],
+            Self::BrotliStream => &["br"],
+            _ => &[""],
+        }
+    }
+
+    /// The other fields that the response must have, and how their values start.
+    pub fn fields(self) -> Vec<(String, &'static str)> {
+        match self {
+            Self::Fields(count) => {
+                (0..count).map(|n| (format!("x-detail-{n}"), "max-age=600; scope=site")).collect()
+            }
+            Self::CrossOrigin => {
+                vec![("access-control-allow-origin".into(), ORIGIN), ("x-request-id".into(), "")]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// What a body is called on disk, for the contenders that read it from there.
+    pub fn file_name(self, number: usize) -> String {
+        match self {
+            Self::Files(count, _) => {
+                format!("shelf-{}/{}.txt", number % count % 64, number % count)
+            }
+            _ => "page.txt".to_owned(),
+        }
+    }
+
+    /// How many files hold its bodies.
+    pub fn file_count(self) -> usize {
+        if let Self::Files(count, _) = self { count } else { 1 }
     }
 
     /// A whole response with the fields that zerohttp sends, for the floor.
@@ -131,9 +270,17 @@ impl Exchange {
 
 /// Numbered lines, so that bytes which are lost, repeated or moved cannot pass the check.
 fn text(len: usize) -> String {
-    let mut text: String = (0..len.div_ceil(8)).map(|line| format!("{line:07}\n")).collect();
+    let mut text: String = (0..len.div_ceil(LINE)).map(|line| format!("{line:07}\n")).collect();
     text.truncate(len);
     text
+}
+
+/// Numbered lines with characters of one to four bytes, padded with spaces to `len`.
+fn multilingual(len: usize) -> String {
+    let line = |number: usize| format!("{number:07} Grüße, καλημέρα, добрый день, 你好世界 🙂\n");
+    let lines: String = (0..len / line(0).len()).map(line).collect();
+    let padding = " ".repeat(len - lines.len());
+    lines + &padding
 }
 
 /// An array of records as an API sends them, padded with spaces to `len`.
@@ -152,7 +299,8 @@ fn document(len: usize) -> String {
         json += &record;
     }
     json.pop();
-    format!("{json:width$}]", width = len - 1)
+    let padding = " ".repeat(len - 1 - json.len());
+    json + &padding + "]"
 }
 
 #[cfg(test)]
@@ -162,7 +310,8 @@ mod tests {
     #[test]
     fn the_exchanges_have_their_stated_sizes() {
         assert_eq!(BROWSER_FIELDS.lines().count(), 16);
-        assert!((810..850).contains(&Exchange::Browser.request().len()));
+        assert!((810..850).contains(&Exchange::Browser.request(0).len()));
         assert_eq!(Exchange::Gzip.body().len(), 16 * 1024);
+        assert_eq!(Exchange::Multilingual(1000).body().len(), 1000);
     }
 }

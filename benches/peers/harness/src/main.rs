@@ -59,7 +59,7 @@ fn run(args: Vec<String>) -> Result<()> {
         return Ok(());
     }
 
-    let testbed = Testbed::prepare()?;
+    let testbed = Testbed::prepare(options.congestion.as_deref())?;
     let start = Instant::now();
     println!("{}", report::preamble());
     let mut races = Vec::new();

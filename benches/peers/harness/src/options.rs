@@ -19,6 +19,7 @@ Races zerohttp against its peers over loopback and prints Markdown tables.
   --without A,B            no contender whose name starts with A or B
   --command NAME=COMMAND   one more contender; {program} and {args} stand for zerohttp's
   --cores shared|separate  whether the load runs on the contender's core (default shared)
+  --congestion NAME|host   TCP's congestion control (default reno), or the machine's network as it is
   --rounds N               measured rounds (default 60; 15 with long slices; 6 for memory)
   --seconds S              length of a slice (default 0.03; 0.2 for latency and 10,000 clients; 0.3 for a block)
   --chart FILE             where to draw the chart (default target/race.svg)
@@ -30,7 +31,7 @@ Workloads and their contenders:
 pub fn help() -> String {
     WORKLOADS.iter().fold(USAGE.to_owned(), |mut help, workload| {
         let names: Vec<_> = workload.field.iter().map(|contender| contender.name).collect();
-        _ = writeln!(help, "  {:<28}{}", workload.name, names.join(", "));
+        _ = writeln!(help, "  {:<32}{}", workload.name, names.join(", "));
         help
     })
 }
@@ -44,6 +45,8 @@ pub struct Options {
     cores: Cores,
     rounds: Option<usize>,
     slice: Option<Duration>,
+    /// `None` leaves the network as it is.
+    pub congestion: Option<String>,
     pub chart: PathBuf,
     pub build_only: bool,
 }
@@ -59,6 +62,8 @@ impl Options {
             cores: Cores::Shared,
             rounds: None,
             slice: None,
+            // BBR paces even on loopback, and its timers can cost more than all else in a large body.
+            congestion: Some("reno".to_owned()),
             chart: programs::target_dir().join("race.svg"),
             build_only: false,
         };
@@ -81,6 +86,7 @@ impl Options {
                     let cores = Cores::from_name(&value()?);
                     options.cores = cores.ok_or("--cores needs `shared` or `separate`")?;
                 }
+                "--congestion" => options.congestion = Some(value()?).filter(|name| name != "host"),
                 "--rounds" => {
                     let rounds = value()?.parse::<NonZeroUsize>();
                     let rounds = rounds.or(Err("--rounds needs a whole number above 0"))?;
@@ -120,10 +126,13 @@ impl Options {
         self.listed_contenders(workload).copied().chain(given).collect()
     }
 
-    pub fn schedule(&self, Workload { schedule, .. }: &Workload) -> Schedule {
+    pub fn schedule(&self, Workload { schedule, mode, .. }: &Workload) -> Schedule {
         Schedule {
             rounds: self.rounds.unwrap_or(schedule.rounds),
-            slice: self.slice.unwrap_or(schedule.slice),
+            slice: self
+                .slice
+                .filter(|_| !matches!(mode, Mode::Returning(_)))
+                .unwrap_or(schedule.slice),
             ..*schedule
         }
     }

@@ -1,6 +1,7 @@
 //! One workload's race: the contenders start, and then take turns, round after round.
 
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
 
 use crate::contenders::{Contender, HYPER};
@@ -12,7 +13,7 @@ use crate::sample::Sample;
 use crate::self_driven::SelfDriven;
 use crate::server::Server;
 use crate::testbed::{Cores, Testbed};
-use crate::workloads::{Mode, Schedule, Workload};
+use crate::workloads::{ABSENCE, Mode, Schedule, Workload};
 use crate::{Result, blocked, idle};
 
 pub fn run(workload: &'static Workload, testbed: &Testbed, options: &Options) -> Result<Results> {
@@ -22,6 +23,9 @@ pub fn run(workload: &'static Workload, testbed: &Testbed, options: &Options) ->
     let mut running: Vec<_> = contenders.iter().map(|contender| race.start(contender)).collect();
     let mut samples = vec![Vec::new(); contenders.len()];
     for round in 0..schedule.warm_up_rounds + schedule.rounds {
+        if let Mode::Returning(_) = workload.mode {
+            thread::sleep(ABSENCE);
+        }
         for index in order(round, contenders.len()) {
             let Ok(contender) = &mut running[index] else { continue };
             match race.take_turn(contender) {

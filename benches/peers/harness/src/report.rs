@@ -7,18 +7,20 @@ use crate::results::{Entry, Results};
 use crate::sample::Figure;
 use crate::stats::Median;
 use crate::system;
-use crate::testbed::Cores;
+use crate::testbed::{CONGESTION_FILE, Cores};
 use crate::workloads::Mode;
 
 pub fn preamble() -> String {
     let cpu = system::proc_field("/proc/cpuinfo", "model name");
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let congestion = std::fs::read_to_string(CONGESTION_FILE);
     format!(
-        "{}, Linux {}. Figures are medians over the rounds. A ratio is of the figure to its left: \
+        "{}, Linux {}, TCP with {}. Figures are medians over the rounds. A ratio is of the figure to its left: \
          the median of the ratios within each round, with its 95% confidence interval if there \
          were six rounds or more.\n",
         cpu.as_deref().unwrap_or(std::env::consts::ARCH),
         kernel.trim(),
+        congestion.unwrap_or_default().trim(),
     )
 }
 
@@ -29,6 +31,7 @@ impl fmt::Display for Results {
         let (rounds, slice) = (self.schedule.rounds, self.schedule.slice);
         match (self.workload.mode, self.cores) {
             (Mode::Idle(_), _) => writeln!(f, "{rounds} rounds, each with a new process.\n")?,
+            (Mode::Returning(_), _) => writeln!(f, "{rounds} rounds, each over every file.\n")?,
             (Mode::InProcess(_), _) => writeln!(f, "{rounds} rounds of {slice:?}.\n")?,
             (_, Cores::Shared) => writeln!(f, "{rounds} rounds of {slice:?}, on a shared core.\n")?,
             (_, Cores::Separate) => writeln!(f, "{rounds} rounds of {slice:?}, on two cores.\n")?,

@@ -1,5 +1,6 @@
-//! The Linux calls that the standard library lacks: scheduling, clocks, limits and sockets.
+//! The Linux calls that the standard library lacks: scheduling, clocks, limits, namespaces and sockets.
 
+use std::net::UdpSocket;
 use std::os::fd::AsRawFd;
 use std::process::Child;
 use std::time::Duration;
@@ -114,6 +115,33 @@ pub fn proc_field(path: &str, name: &str) -> Result<String> {
     let text = fs::read_to_string(path)?;
     let field = text.lines().filter_map(|line| line.split_once(':')).find(|f| f.0.trim() == name);
     Ok(field.ok_or_else(|| format!("{path} has no {name}"))?.1.trim().to_owned())
+}
+
+/// Moves this process, which must have one thread, to a new network with nothing but loopback. Says
+/// whether the system allowed that.
+pub fn enter_own_network() -> io::Result<bool> {
+    // SAFETY: the calls take no pointer.
+    let (user, group) = unsafe { (libc::geteuid(), libc::getegid()) };
+    // Anyone but root has the right only in a user namespace, where they keep their own ids.
+    let rights = if user == 0 { 0 } else { libc::CLONE_NEWUSER };
+    // SAFETY: the call takes no pointer.
+    if unsafe { libc::unshare(libc::CLONE_NEWNET | rights) } < 0 {
+        return Ok(false);
+    }
+    if user != 0 {
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    }
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    // SAFETY: all zeros is an `ifreq`, and the call reads one.
+    unsafe {
+        let mut request: libc::ifreq = mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as c_short;
+        check(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request))?;
+    }
+    Ok(true)
 }
 
 pub fn set_option(

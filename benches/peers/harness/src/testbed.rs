@@ -1,12 +1,15 @@
-//! What every race shares: two cores, a scratch directory and a certificate.
+//! What every race shares: two cores, a network, a scratch directory and a certificate.
 
-use std::fs;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use tempfile::TempDir;
 
 use crate::process::Placement;
 use crate::{Result, system, tls};
+
+/// Names the congestion control of new sockets, in the network of whoever opens it.
+pub const CONGESTION_FILE: &str = "/proc/sys/net/ipv4/tcp_congestion_control";
 
 /// Where the load, and any upstream server, run.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,8 +41,14 @@ pub struct Testbed {
 }
 
 impl Testbed {
-    /// Pins this thread, so anything that wants every core has to come first.
-    pub fn prepare() -> Result<Self> {
+    /// Pins this thread, so anything that wants every core has to come first. With a `congestion`
+    /// control it also leaves the machine's network.
+    pub fn prepare(congestion: Option<&str>) -> Result<Self> {
+        if let Some(name) = congestion {
+            use_congestion_control(name).map_err(|error| {
+                format!("cannot set up a network with {name}: {error}; try --congestion host")
+            })?;
+        }
         // The ends of the list are the least likely to be two threads of one physical core.
         let [other_core, .., contender_core] = system::allowed_cores()?[..] else {
             return Err("the race needs two cores".into());
@@ -52,7 +61,8 @@ impl Testbed {
             scratch: TempDir::with_prefix("race-")?,
         };
         fs::create_dir(testbed.path("root"))?;
-        tls::write_certificate(&testbed.path("cert.pem"), &testbed.path("key.pem"))?;
+        // HAProxy finds the key by this name.
+        tls::write_certificate(&testbed.path("cert.pem"), &testbed.path("cert.pem.key"))?;
         Ok(testbed)
     }
 
@@ -80,4 +90,13 @@ impl Testbed {
         }
         Ok(())
     }
+}
+
+/// Sets it in a network of the race's own, so that the machine's setting stays as it is.
+fn use_congestion_control(name: &str) -> io::Result<()> {
+    if !system::enter_own_network()? {
+        eprintln!("The race may not have a network of its own, so it cannot choose {name}.");
+        return Ok(());
+    }
+    fs::write(CONGESTION_FILE, name)
 }

@@ -33,5 +33,6 @@ pub fn client_config(cert_file: &Path, is_http2: bool) -> Result<Arc<ClientConfi
         .with_no_client_auth();
     config.resumption = Resumption::disabled();
     config.alpn_protocols.extend(is_http2.then(|| b"h2".to_vec()));
+    config.alpn_protocols.push(b"http/1.1".to_vec());
     Ok(Arc::new(config))
 }

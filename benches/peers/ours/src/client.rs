@@ -4,8 +4,9 @@
 #[path = "../../../client/setups.rs"]
 mod setups;
 
+use bytes::Bytes;
 use common::counter::Counter;
-use common::{Error, GREETING};
+use common::{Call, Error, GREETING};
 use zerohttp::client::ClientBuilder;
 use zerohttp::{Client, Request, Response, StatusCode, Uri};
 
@@ -33,7 +34,7 @@ pub fn call(
             let mut response = Response::new();
             async move || {
                 client.send(&mut request, &mut response).await?;
-                check(&response, body)?;
+                check(&response, body.as_bytes())?;
                 // A caller that never has to wait would keep the runtime's timers from running.
                 tokio::task::coop::consume_budget().await;
                 Ok(())
@@ -44,17 +45,23 @@ pub fn call(
 }
 
 /// Like [`call`], with a request that is built anew and a response that is returned each time.
-pub fn build_and_call(url: &str, calls: usize, counter: Counter) -> Result<(), Error> {
+pub fn build_and_call(call: Call, url: &str, calls: usize, counter: Counter) -> Result<(), Error> {
     let client = Client::builder().max_connections_per_origin(calls).user_agent("").build();
     let url: Uri = url.parse()?;
     common::block_on(counter.count_calls(calls, || {
         let (client, url) = (client.clone(), url.clone());
-        async move || check(&client.get(&url).await?, GREETING)
+        async move || {
+            let request = match call.upload {
+                [] => client.get(&url),
+                upload => client.post(&url).body(Bytes::from_static(upload)),
+            };
+            check(&request.await?, call.reply)
+        }
     }))
 }
 
-fn check(response: &Response, body: &str) -> Result<(), Error> {
-    if response.status() != StatusCode::OK || response.body() != body.as_bytes() {
+fn check(response: &Response, body: &[u8]) -> Result<(), Error> {
+    if response.status() != StatusCode::OK || response.body() != body {
         return Err(format!("wrong response: {response:?}").into());
     }
     Ok(())

@@ -6,10 +6,11 @@ mod client;
 mod memory;
 mod servers;
 
-use common::Error;
 use common::counter::Counter;
-use zerohttp::handlers::ReverseProxy;
+use common::{Call, Error};
+use zerohttp::coding::Level;
 use zerohttp::handlers::tower::ServiceHandler;
+use zerohttp::handlers::{AccessLog, Files, LogFormat, RequestTimes, ReverseProxy};
 use zerohttp::push::Broadcast;
 use zerohttp::server::Tls;
 use zerohttp::{Client, Http2Settings, Server, State};
@@ -24,9 +25,13 @@ fn main() -> Result<(), Error> {
         ["tls", cert, key, addr] => {
             serve(Server::new(servers::echo).tls(Tls::from_pem_files(cert, key)?), addr)
         }
-        ["http2-tls", cert, key, addr] => {
-            let server = Server::new(servers::echo).tls(Tls::from_pem_files(cert, key)?);
-            serve(server.http2(Http2Settings::new()), addr)
+        ["http2-tls", cert, key, addr] => serve_tls(Server::new(servers::echo), cert, key, addr),
+        ["files", root, addr] => serve(Server::new(Files::new(root)?), addr),
+        ["files-tls", root, cert, key, addr] => {
+            serve_tls(Server::new(Files::new(root)?), cert, key, addr)
+        }
+        ["proxy-tls", url, cert, key, addr] => {
+            serve_tls(Server::new(ReverseProxy::new(url)?), cert, key, addr)
         }
         ["proxy", url, addr] => serve(Server::new(ReverseProxy::new(url)?), addr),
         ["chat", addr] => {
@@ -34,7 +39,21 @@ fn main() -> Result<(), Error> {
         }
         ["api", addr] => serve(Server::new(servers::api()), addr),
         ["gzip", file, level, addr] => {
-            serve(Server::new(servers::gzip(file, level.parse()?)?), addr)
+            let compress = servers::compress(common::read(file)?);
+            serve(Server::new(compress.level(Level::Exact(level.parse()?))), addr)
+        }
+        ["compress", file, addr] => {
+            serve(Server::new(servers::compress(common::read(file)?)), addr)
+        }
+        ["app", addr] => serve(Server::new(servers::app()).http2(Http2Settings::new()), addr),
+        ["stack", cert, key, addr] => {
+            let log = AccessLog::new(std::io::sink(), LogFormat::Json)?;
+            let times = RequestTimes::new();
+            let server = Server::new(servers::stack());
+            serve_tls(server.on_complete(times.hook()).on_complete(log.hook()), cert, key, addr)
+        }
+        ["axum-app", addr] => {
+            serve(Server::new(ServiceHandler::new(common::app::axum_app())), addr)
         }
         ["axum", addr] => serve(Server::new(ServiceHandler::new(common::api::axum_app())), addr),
         ["memory-server", clients, requests, counter] => {
@@ -55,7 +74,11 @@ fn main() -> Result<(), Error> {
             client::call(client::remote(client, url), calls.parse()?, Counter::open(counter)?)
         }
         ["client-builder", url, calls, counter] => {
-            client::build_and_call(url, calls.parse()?, Counter::open(counter)?)
+            client::build_and_call(Call::GREETING, url, calls.parse()?, Counter::open(counter)?)
+        }
+        ["client-builder", upload, reply, url, calls, counter] => {
+            let call = Call::read(upload, reply)?;
+            client::build_and_call(call, url, calls.parse()?, Counter::open(counter)?)
         }
         ["memory-client", counter] => client::call(client::canned(), 1, Counter::open(counter)?),
         ["memory-both", calls, counter] => {
@@ -66,6 +89,11 @@ fn main() -> Result<(), Error> {
         }
         _ => Err(format!("no contender takes the arguments {args:?}").into()),
     }
+}
+
+/// On whichever of the two protocols the client asks for.
+fn serve_tls(server: Server, cert: &str, key: &str, addr: &str) -> Result<(), Error> {
+    serve(server.tls(Tls::from_pem_files(cert, key)?).http2(Http2Settings::new()), addr)
 }
 
 fn serve(server: Server, addr: &str) -> Result<(), Error> {

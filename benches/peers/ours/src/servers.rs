@@ -3,13 +3,13 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use common::GREETING;
 use common::api::{Found, RESOURCES};
-use zerohttp::coding::Level;
-use zerohttp::handlers::{Compress, Router};
+use common::app::{FIELD_VALUE, Search};
+use common::{GREETING, ORIGIN, PIECE, RATE, TIMEOUT};
+use zerohttp::handlers::{Compress, Cors, RateLimit, Router, Timeout, Traced};
 use zerohttp::push::Broadcast;
 use zerohttp::websocket::Settings;
-use zerohttp::{Handler, Method, RequestCtx, Result};
+use zerohttp::{Handler, Method, RequestCtx, Result, streaming};
 
 /// What the `echo` example does, for the races that put something in front of it.
 pub async fn echo(ctx: &mut RequestCtx) {
@@ -72,11 +72,57 @@ pub fn api() -> Router {
     })
 }
 
-/// Compresses the contents of `file` anew for every request.
-pub fn gzip(file: &str, level: u8) -> std::io::Result<impl Handler + Send + Sync + use<>> {
-    let document: &[u8] = std::fs::read(file)?.leak();
-    let plain = async move |ctx: &mut RequestCtx| {
-        ctx.response.set_content_type("application/json").set_body_shared(document);
+/// [`api`] behind what a service has in production, apart from the server's hooks.
+pub fn stack() -> impl Handler + Send + Sync {
+    let app = Compress::new(Timeout::new(api(), TIMEOUT));
+    let limited = RateLimit::new(app, RATE, Duration::from_secs(1));
+    Traced::new(Cors::new(limited).allow_origin(ORIGIN))
+}
+
+/// The routes of [`common::app`].
+pub fn app() -> Router {
+    let upload = async |ctx: &mut RequestCtx| {
+        let len = ctx.request.body().len();
+        write!(ctx.response.set_content_type("text/plain"), "{len}");
     };
-    Ok(Compress::new(plain).level(Level::Exact(level)))
+    let form = async |ctx: &mut RequestCtx| -> Result {
+        let form = ctx.form().await?;
+        let values: usize = form.fields().iter().map(|(_, value)| value.len()).sum();
+        let files: u64 = form.files().iter().map(|file| file.len()).sum();
+        write!(ctx.response.set_content_type("text/plain"), "{}", values as u64 + files);
+        Ok(())
+    };
+    let search = async |ctx: &mut RequestCtx| -> Result {
+        let search: Search = ctx.request.query_as()?;
+        Ok(ctx.response.set_json(&search)?)
+    };
+    let names = common::app::field_names();
+    let fields = async move |ctx: &mut RequestCtx| -> Result {
+        for name in names.iter().take(ctx.parse_param("count")?) {
+            ctx.response.set_header(name, FIELD_VALUE);
+        }
+        ctx.response.set_content_type("text/plain").set_body(GREETING);
+        Ok(())
+    };
+    Router::new()
+        .post("/upload", upload)
+        .post("/form", streaming(form))
+        .get("/search", search)
+        .get("/fields/{count}", fields)
+}
+
+/// Compresses `document` anew for every request. For `/pieces` it is streamed.
+pub fn compress(document: &'static [u8]) -> Compress<impl Handler + Send + Sync> {
+    Compress::new(async move |ctx: &mut RequestCtx| -> Result {
+        ctx.response.set_content_type("application/json");
+        if ctx.request.path() != "/pieces" {
+            ctx.response.set_body_shared(document);
+            return Ok(());
+        }
+        let mut body = ctx.stream().await?;
+        for piece in document.chunks(PIECE) {
+            body.write_all(piece).await?;
+        }
+        Ok(())
+    })
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use common::counter::Counter;
-use common::{Error, GREETING};
+use common::{Call, Error, GREETING};
 use http_body_util::{BodyExt, Empty};
 use hyper::{StatusCode, Uri};
 use hyper_util::client::legacy::Client;
@@ -11,6 +11,7 @@ use hyper_util::rt::TokioExecutor;
 
 pub fn reqwest(
     client: reqwest::ClientBuilder,
+    call: Call,
     url: &str,
     calls: usize,
     counter: Counter,
@@ -23,8 +24,12 @@ pub fn reqwest(
     common::block_on(counter.count_calls(calls, || {
         let (client, url) = (client.clone(), url.clone());
         async move || {
-            let response = client.get(url.clone()).send().await?;
-            check(response.status(), &response.bytes().await?)
+            let request = match call.upload {
+                [] => client.get(url.clone()),
+                upload => client.post(url.clone()).body(upload),
+            };
+            let response = request.send().await?;
+            check(response.status(), &response.bytes().await?, call.reply)
         }
     }))
 }
@@ -38,13 +43,17 @@ pub fn hyper_util(url: &str, calls: usize, counter: Counter) -> Result<(), Error
         let (client, url) = (client.clone(), url.clone());
         async move || {
             let response = client.get(url.clone()).await?;
-            check(response.status(), &response.into_body().collect().await?.to_bytes())
+            check(
+                response.status(),
+                &response.into_body().collect().await?.to_bytes(),
+                GREETING.as_bytes(),
+            )
         }
     }))
 }
 
-fn check(status: StatusCode, body: &[u8]) -> Result<(), Error> {
-    if status != StatusCode::OK || body != GREETING.as_bytes() {
+fn check(status: StatusCode, body: &[u8], expected: &[u8]) -> Result<(), Error> {
+    if status != StatusCode::OK || body != expected {
         return Err(format!("wrong response: {status} with {} bytes", body.len()).into());
     }
     Ok(())

@@ -4,10 +4,12 @@ use std::convert::Infallible;
 use std::net::TcpListener;
 use std::sync::Arc;
 
+use axum::Router;
 use bytes::Bytes;
-use common::{Error, GREETING};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use common::{Error, GREETING, PIECE};
+use futures_util::stream;
+use http_body_util::{BodyExt, Either, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -57,7 +59,7 @@ pub fn http2_tls(cert: &str, key: &str, listener: TcpListener) -> Result<(), Err
     })
 }
 
-fn acceptor(cert: &str, key: &str, protocol: Option<&str>) -> Result<TlsAcceptor, Error> {
+pub fn acceptor(cert: &str, key: &str, protocol: Option<&str>) -> Result<TlsAcceptor, Error> {
     let provider = rustls::crypto::aws_lc_rs::default_provider();
     let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
@@ -71,18 +73,31 @@ fn acceptor(cert: &str, key: &str, protocol: Option<&str>) -> Result<TlsAcceptor
 }
 
 /// Runs the app on hyper directly, because `axum::serve` has no way to set `pipeline_flush`.
-pub fn axum(depth: usize, listener: TcpListener) -> Result<(), Error> {
-    let (http, app) = (settings(depth), TowerToHyperService::new(common::api::axum_app()));
+pub fn axum(app: Router, depth: usize, listener: TcpListener) -> Result<(), Error> {
+    let (http, app) = (settings(depth), TowerToHyperService::new(app));
     accept(listener, |stream| http.serve_connection(TokioIo::new(stream), app.clone()))
 }
 
-/// Compresses the contents of `file` anew for every request.
-pub fn gzip(file: &str, level: i32, listener: TcpListener) -> Result<(), Error> {
-    let document: &[u8] = std::fs::read(file)?.leak();
-    let plain = tower::service_fn(move |_: Request<Incoming>| async move {
-        Ok::<_, Infallible>(typed("application/json", document))
+pub fn axum_http2(app: Router, listener: TcpListener) -> Result<(), Error> {
+    let http = http2::Builder::new(TokioExecutor::new());
+    let app = TowerToHyperService::new(app);
+    accept(listener, |stream| http.serve_connection(TokioIo::new(stream), app.clone()))
+}
+
+/// Compresses the contents of `file` anew for every request. For `/pieces` they are streamed.
+pub fn compress(file: &str, level: CompressionLevel, listener: TcpListener) -> Result<(), Error> {
+    let document = common::read(file)?;
+    let plain = tower::service_fn(move |request: Request<Incoming>| async move {
+        let frame = |piece| Ok::<_, Infallible>(Frame::data(Bytes::from_static(piece)));
+        let pieces = StreamBody::new(stream::iter(document.chunks(PIECE).map(frame)));
+        let response =
+            typed("application/json", document).map(|whole| match request.uri().path() {
+                "/pieces" => Either::Left(pieces),
+                _ => Either::Right(whole),
+            });
+        Ok::<_, Infallible>(response)
     });
-    let compressed = CompressionLayer::new().quality(CompressionLevel::Precise(level)).layer(plain);
+    let compressed = CompressionLayer::new().quality(level).layer(plain);
     let (http, service) = (settings(1), TowerToHyperService::new(compressed));
     accept(listener, |stream| http.serve_connection(TokioIo::new(stream), service.clone()))
 }

@@ -17,18 +17,18 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use crate::hyper::accept;
 
 /// tungstenite zeroes its whole read buffer, of 128 KiB by default, for each read.
-const READ_BUFFER: usize = 1024;
+pub const READ_BUFFER: usize = 1024;
 
-pub fn tungstenite(listener: TcpListener) -> Result<(), Error> {
-    accept(listener, async |stream| -> Result<(), Error> {
-        let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER);
+pub fn tungstenite(read_buffer: usize, listener: TcpListener) -> Result<(), Error> {
+    accept(listener, |stream| async move {
+        let config = WebSocketConfig::default().read_buffer_size(read_buffer);
         let mut socket = tokio_tungstenite::accept_async_with_config(stream, Some(config)).await?;
         while let Some(message) = socket.next().await.transpose()? {
             if message.is_text() || message.is_binary() {
                 socket.send(message).await?;
             }
         }
-        Ok(())
+        Ok::<_, Error>(())
     })
 }
 

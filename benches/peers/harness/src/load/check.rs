@@ -1,7 +1,7 @@
 //! Checks every byte of every HTTP/1.1 response, at about the cost of comparing it.
 //!
 //! A head is parsed only when it differs from the last good one, which is once a second, when
-//! `Date` changes. Likewise a compressed body is inflated only when it differs from the last.
+//! `Date` changes. Likewise a compressed body is decoded only when it differs from the last.
 
 use std::io::Read;
 use std::mem;
@@ -12,13 +12,15 @@ use memchr::memmem;
 use crate::Result;
 use crate::exchange::Exchange;
 
-/// The most of one head, or of one compressed response, that is kept while waiting for its end.
+/// The most of one head, or of one body that is checked whole, that is kept while waiting for its end.
 const MAX_CARRY: usize = 64 * 1024;
 
 /// How far one connection has got in its current response.
 #[derive(Default)]
 pub struct Progress {
-    /// The start of a head, or of a compressed response.
+    /// The number of the request that it answers.
+    pub number: usize,
+    /// The start of a head, or of a response that is checked whole.
     carry: Vec<u8>,
     /// How much of a plain body is still to come.
     body_left: usize,
@@ -28,16 +30,61 @@ pub struct Checker {
     exchange: Exchange,
     body: Vec<u8>,
     good_head: Vec<u8>,
-    /// The `Content-Length` of `good_head`, or `None` if it announces chunks.
-    good_length: Option<usize>,
-    /// The last compressed body that inflated to `body`.
-    good_gzip: Vec<u8>,
+    /// How `good_head` says that its body comes.
+    framing: Framing,
+    /// The last compressed body that decoded to `body`.
+    good_coded: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Framing {
+    /// `None` for chunks.
+    length: Option<usize>,
+    /// Empty for none.
+    coding: &'static str,
+}
+
+/// Holds a head of either protocol against what `exchange` asks for. A plain body has `len` bytes.
+pub fn judge(exchange: Exchange, len: usize, fields: &[(&str, &str)]) -> Result<Framing> {
+    let field = |name: &str| {
+        fields.iter().find(|field| field.0.eq_ignore_ascii_case(name)).map(|field| field.1.trim())
+    };
+    let has = |name: &str, start: &str| field(name).is_some_and(|value| value.starts_with(start));
+    if field(":status") != Some(exchange.status()) {
+        return Err("wrong status".into());
+    } else if field("date").is_none() {
+        return Err("no Date".into());
+    } else if exchange.content_type().is_some_and(|start| !has("content-type", start)) {
+        return Err("wrong Content-Type".into());
+    } else if let Some((name, _)) = exchange.fields().iter().find(|it| !has(&it.0, it.1)) {
+        return Err(format!("wrong {name}").into());
+    }
+    let coding = field("content-encoding").unwrap_or_default();
+    let coding = exchange.codings().iter().find(|allowed| **allowed == coding);
+    let coding = *coding.ok_or("wrong Content-Encoding")?;
+    let is_free = has_free_length(exchange, coding);
+    let length = match (field("content-length").map(str::parse), field("transfer-encoding")) {
+        (Some(Ok(length)), None) if is_free || length == len => Some(length),
+        (None, Some("chunked")) if is_free => None,
+        _ => return Err("wrong length".into()),
+    };
+    Ok(Framing { length, coding })
+}
+
+/// Each server compresses in its own way, and has its own words for a 404.
+fn has_free_length(exchange: Exchange, coding: &str) -> bool {
+    !coding.is_empty() || exchange == Exchange::Missing
 }
 
 impl Checker {
     pub fn new(exchange: Exchange) -> Self {
-        let body = exchange.body();
-        Self { exchange, body, good_head: Vec::new(), good_length: None, good_gzip: Vec::new() }
+        Self {
+            exchange,
+            body: exchange.body(),
+            good_head: Vec::new(),
+            framing: Framing::default(),
+            good_coded: Vec::new(),
+        }
     }
 
     /// Checks the next bytes of a connection, and counts the responses that end in them.
@@ -51,8 +98,10 @@ impl Checker {
         };
         let mut responses = 0;
         while !input.is_empty() {
+            let body = self.exchange.part(&self.body, progress.number);
+            let body_len = body.len();
             if progress.body_left > 0 {
-                let expected = &self.body[self.body.len() - progress.body_left..];
+                let expected = &body[body_len - progress.body_left..];
                 let len = expected.len().min(input.len());
                 if input[..len] != expected[..len] {
                     return Err("wrong body".into());
@@ -62,12 +111,12 @@ impl Checker {
                 responses += usize::from(progress.body_left == 0);
                 continue;
             }
-            let Some(after_head) = self.head(input)? else { break };
-            if self.exchange == Exchange::Gzip {
-                let Some(after_body) = self.gzip_body(after_head)? else { break };
+            let Some(after_head) = self.head(input, body_len)? else { break };
+            if has_free_length(self.exchange, self.framing.coding) {
+                let Some(after_body) = self.whole_body(after_head)? else { break };
                 (input, responses) = (after_body, responses + 1);
             } else {
-                (input, progress.body_left) = (after_head, self.body.len());
+                (input, progress.body_left) = (after_head, body_len);
             }
         }
         if input.len() > MAX_CARRY {
@@ -78,55 +127,41 @@ impl Checker {
     }
 
     /// Returns what follows the head at the front of `input`, if all of it is there.
-    fn head<'a>(&mut self, input: &'a [u8]) -> Result<Option<&'a [u8]>> {
+    fn head<'a>(&mut self, input: &'a [u8], body_len: usize) -> Result<Option<&'a [u8]>> {
         if self.good_head.is_empty() || !input.starts_with(&self.good_head) {
             let Some(end) = memmem::find(input, b"\r\n\r\n") else { return Ok(None) };
             let head = &input[..end + 4];
             let text = String::from_utf8_lossy(head);
-            self.good_length = self.judge(&text).map_err(|fault| format!("{fault}: {text:?}"))?;
+            let status = text.strip_prefix("HTTP/1.1 ").and_then(|rest| rest.split(' ').next());
+            let mut fields = vec![(":status", status.unwrap_or_default())];
+            fields.extend(text.lines().filter_map(|line| line.split_once(':')));
+            self.framing = judge(self.exchange, body_len, &fields)
+                .map_err(|fault| format!("{fault}: {text:?}"))?;
             self.good_head = head.to_vec();
         }
         Ok(Some(&input[self.good_head.len()..]))
     }
 
-    /// Returns the head's `Content-Length`, or what is wrong with the head.
-    fn judge(&self, head: &str) -> std::result::Result<Option<usize>, &'static str> {
-        let field = |name: &str| {
-            let mut fields = head.lines().filter_map(|line| line.split_once(':'));
-            fields.find(|field| field.0.eq_ignore_ascii_case(name)).map(|field| field.1.trim())
-        };
-        let compressed = self.exchange == Exchange::Gzip;
-        let expected_type = self.exchange.content_type().unwrap_or_default();
-        if !head.starts_with("HTTP/1.1 200 ") {
-            return Err("wrong status");
-        } else if field("date").is_none() {
-            return Err("no Date");
-        } else if !field("content-type").unwrap_or_default().starts_with(expected_type) {
-            return Err("wrong Content-Type");
-        } else if field("content-encoding") != compressed.then_some("gzip") {
-            return Err("wrong Content-Encoding");
-        }
-        match (field("content-length").map(str::parse), field("transfer-encoding")) {
-            (Some(Ok(length)), None) if compressed || length == self.body.len() => Ok(Some(length)),
-            (None, Some("chunked")) if compressed => Ok(None),
-            _ => Err("wrong length"),
-        }
-    }
-
-    /// Returns what follows the compressed body at the front of `input`, if all of it is there.
-    fn gzip_body<'a>(&mut self, input: &'a [u8]) -> Result<Option<&'a [u8]>> {
-        let whole = match self.good_length {
+    /// Returns what follows the body at the front of `input`, if all of it is there.
+    fn whole_body<'a>(&mut self, input: &'a [u8]) -> Result<Option<&'a [u8]>> {
+        let whole = match self.framing.length {
             Some(length) => input.split_at_checked(length).map(|(data, rest)| (data.into(), rest)),
             None => dechunk(input)?,
         };
         let Some((data, rest)) = whole else { return Ok(None) };
-        if data.is_empty() || data != self.good_gzip {
+        if data.is_empty() || data != self.good_coded {
+            let decoder: Box<dyn Read> = match self.framing.coding {
+                "gzip" => Box::new(GzDecoder::new(&data[..])),
+                "br" => Box::new(brotli_decompressor::Decompressor::new(&data[..], 4096)),
+                "zstd" => Box::new(zstd::Decoder::new(&data[..])?),
+                _ => return Ok(Some(rest)),
+            };
             let mut plain = Vec::new();
-            GzDecoder::new(&data[..]).take(self.body.len() as u64 + 1).read_to_end(&mut plain)?;
+            decoder.take(self.body.len() as u64 + 1).read_to_end(&mut plain)?;
             if plain != self.body {
                 return Err("wrong body".into());
             }
-            self.good_gzip = data;
+            self.good_coded = data;
         }
         Ok(Some(rest))
     }
@@ -198,5 +233,28 @@ mod tests {
         }
         let (good, bad) = (chunked_gzip(&Exchange::Gzip.body()), chunked_gzip(b"[]"));
         assert_eq!(count(Exchange::Gzip, [&good, &bad]).unwrap_err().to_string(), "wrong body");
+    }
+
+    #[test]
+    fn a_response_that_skips_its_work_is_caught() {
+        for (exchange, fault) in [
+            (Exchange::Fields(2), "wrong x-detail-0"),
+            (Exchange::CrossOrigin, "wrong access-control-allow-origin"),
+            (Exchange::Negotiated, "wrong Content-Encoding"),
+            (Exchange::Missing, "wrong status"),
+        ] {
+            let error = count(exchange, [&exchange.canned_reply(), b""]).unwrap_err();
+            assert!(error.to_string().starts_with(fault), "{error}");
+        }
+    }
+
+    #[test]
+    fn one_file_does_not_pass_for_another() {
+        let first = Exchange::File(100).canned_reply();
+        for (number, passes) in [(0, true), (1, false), (3, true)] {
+            let mut progress = Progress { number, ..Progress::default() };
+            let outcome = Checker::new(Exchange::Files(3, 100)).check(&mut progress, &first);
+            assert_eq!(outcome.is_ok(), passes, "request {number}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! One non-blocking connection of the load, plain or TLS.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ pub struct Connection {
     socket: TcpStream,
     tls: Option<Box<ClientConnection>>,
     /// The bytes that the socket has yet to take.
-    unsent: Vec<u8>,
+    unsent: VecDeque<u8>,
     /// How many responses the server has yet to finish.
     owed: usize,
 }
@@ -42,10 +43,15 @@ impl Connection {
         }
         let socket = TcpStream::from_std(socket.into());
         let tls = match tls {
-            Some(config) => Some(Box::new(ClientConnection::new(config, "localhost".try_into()?)?)),
+            Some(config) => {
+                let mut tls = ClientConnection::new(config, "localhost".try_into()?)?;
+                // An upload is handed over whole.
+                tls.set_buffer_limit(None);
+                Some(Box::new(tls))
+            }
             None => None,
         };
-        Ok(Self { socket, tls, unsent: Vec::new(), owed: 0 })
+        Ok(Self { socket, tls, unsent: VecDeque::new(), owed: 0 })
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
@@ -63,9 +69,14 @@ impl Connection {
     /// Starts sending `batch`, which holds so many `requests`.
     pub fn send(&mut self, batch: &[u8], requests: usize) -> Result<()> {
         self.owed = requests;
+        self.send_more(batch)
+    }
+
+    /// Starts sending `bytes`, which hold no new request.
+    pub fn send_more(&mut self, bytes: &[u8]) -> Result<()> {
         match &mut self.tls {
-            Some(tls) => tls.writer().write_all(batch)?,
-            None => self.unsent.extend_from_slice(batch),
+            Some(tls) => tls.writer().write_all(bytes)?,
+            None => self.unsent.extend(bytes),
         }
         Ok(self.flush()?)
     }
@@ -76,7 +87,8 @@ impl Connection {
             let written = match &mut self.tls {
                 Some(tls) if tls.wants_write() => tls.write_tls(&mut self.socket).map(drop),
                 None if !self.unsent.is_empty() => {
-                    self.socket.write(&self.unsent).map(|len| drop(self.unsent.drain(..len)))
+                    let written = self.socket.write(self.unsent.make_contiguous());
+                    written.map(|len| drop(self.unsent.drain(..len)))
                 }
                 _ => return Ok(()),
             };

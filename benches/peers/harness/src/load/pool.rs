@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::{io, mem};
 
@@ -10,7 +11,7 @@ use rustls::ClientConfig;
 
 use super::check::{Checker, Progress};
 use super::connection::Connection;
-use super::http2::Session;
+use super::http2::{Script, Session};
 use super::websocket;
 use crate::exchange::Exchange;
 use crate::workloads::Workload;
@@ -24,17 +25,21 @@ pub struct Pool {
     /// `depth` requests, end to end.
     batch: Vec<u8>,
     depth: usize,
-    /// For a WebSocket, the frames that are sent and the one that comes back.
-    frames: [Vec<u8>; 2],
+    /// How many requests have been numbered, where they vary.
+    numbered: usize,
+    http2: Option<Rc<Script>>,
+    /// For a WebSocket, the frames that are sent and the text that comes back.
+    frames: Vec<u8>,
+    text: Vec<u8>,
     checker: Checker,
     input: Vec<u8>,
-    connections: Vec<(Connection, Protocol)>,
+    connections: Vec<(Connection, State)>,
     registry: Option<Registry>,
     received: Received,
 }
 
 /// What a connection remembers between reads.
-enum Protocol {
+enum State {
     Http1(Progress),
     Http2(Box<Session>),
     WebSocket(websocket::Session),
@@ -49,15 +54,21 @@ pub struct Received {
 
 impl Pool {
     pub fn new(workload: &Workload, server: SocketAddr, cert_file: &Path) -> Result<Self> {
-        let (exchange, depth) = (workload.exchange, workload.mode.depth());
-        let tls = exchange.is_tls().then(|| tls::client_config(cert_file, exchange.is_http2()));
+        let Workload { protocol, exchange, mode, .. } = *workload;
+        let depth = mode.depth();
+        let tls = protocol.is_tls().then(|| tls::client_config(cert_file, protocol.is_http2()));
+        let http2 = protocol.is_http2().then(|| Script::new(exchange, protocol));
+        let text = if exchange.is_websocket() { exchange.body() } else { Vec::new() };
         Ok(Self {
             server,
             exchange,
             tls: tls.transpose()?,
-            batch: exchange.request().repeat(depth),
+            batch: exchange.request(0).repeat(depth),
             depth,
-            frames: websocket::frames(&exchange.body(), depth),
+            numbered: 0,
+            http2: http2.transpose()?.map(Rc::new),
+            frames: websocket::frames(&text, depth),
+            text,
             checker: Checker::new(exchange),
             input: vec![0; 256 * 1024],
             connections: Vec::new(),
@@ -94,18 +105,26 @@ impl Pool {
 
     /// Starts sending a batch of requests.
     pub fn send(&mut self, index: usize) -> Result<()> {
-        let (connection, protocol) = &mut self.connections[index];
-        if let Protocol::Http2(session) = protocol {
-            session.write_requests(self.depth, &mut self.batch);
+        let (connection, state) = &mut self.connections[index];
+        match state {
+            State::Http1(progress) if self.exchange.varies() => {
+                progress.number = self.numbered;
+                self.numbered += 1;
+                connection.send(&self.exchange.request(progress.number), 1)
+            }
+            State::Http1(_) => connection.send(&self.batch, self.depth),
+            State::Http2(session) => {
+                session.ask(self.depth);
+                connection.send(&session.take_output(), self.depth)
+            }
+            State::WebSocket(websocket::Session::Opening(_)) => {
+                connection.send(&self.exchange.request(0), 1)
+            }
+            State::WebSocket(websocket::Session::Open(_)) => {
+                let only_listens = self.exchange == Exchange::Chat && index > 0;
+                connection.send(if only_listens { &[] } else { &self.frames }, self.depth)
+            }
         }
-        if let Protocol::WebSocket(websocket::Session::Open(_)) = protocol {
-            let only_listens = self.exchange == Exchange::Chat && index > 0;
-            return connection.send(if only_listens { &[] } else { &self.frames[0] }, self.depth);
-        }
-        if let Protocol::WebSocket(_) = protocol {
-            return connection.send(&self.exchange.request(), 1);
-        }
-        connection.send(&self.batch, self.depth)
     }
 
     /// Replaces the connection with a new one first.
@@ -121,18 +140,22 @@ impl Pool {
 
     /// Checks what has arrived. Says whether the last response of the batch was in it.
     pub fn receive(&mut self, index: usize) -> Result<bool> {
-        let Self { connections, checker, input, received, frames, .. } = self;
-        let (connection, protocol) = &mut connections[index];
-        connection.receive(input, |bytes| {
-            let responses = match protocol {
-                Protocol::Http1(progress) => checker.check(progress, bytes)?,
-                Protocol::Http2(session) => session.check(bytes)?,
-                Protocol::WebSocket(session) => session.check(bytes, &frames[1])?,
+        let Self { connections, checker, input, received, text, .. } = self;
+        let (connection, state) = &mut connections[index];
+        let is_answered = connection.receive(input, |bytes| {
+            let responses = match state {
+                State::Http1(progress) => checker.check(progress, bytes)?,
+                State::Http2(session) => session.check(bytes)?,
+                State::WebSocket(session) => session.check(bytes, text)?,
             };
             received.bytes += bytes.len();
             received.responses += responses;
             Ok(responses)
-        })
+        })?;
+        if let State::Http2(session) = state {
+            connection.send_more(&session.take_output())?;
+        }
+        Ok(is_answered)
     }
 
     /// What has arrived since the last call.
@@ -140,18 +163,18 @@ impl Pool {
         mem::take(&mut self.received)
     }
 
-    fn connect(&self, index: usize, source: Option<Ipv4Addr>) -> Result<(Connection, Protocol)> {
+    fn connect(&self, index: usize, source: Option<Ipv4Addr>) -> Result<(Connection, State)> {
         let mut connection = Connection::open(self.server, source, self.tls.clone())?;
         if let Some(registry) = &self.registry {
             connection.register(registry, Token(index))?;
         }
-        let protocol = match self.exchange.is_http2() {
-            true => Protocol::Http2(Box::new(Session::new(self.exchange))),
-            _ if self.exchange.is_websocket() => {
-                Protocol::WebSocket(websocket::Session::Opening(Vec::new()))
+        let state = match &self.http2 {
+            Some(script) => State::Http2(Box::new(Session::new(script.clone()))),
+            None if self.exchange.is_websocket() => {
+                State::WebSocket(websocket::Session::Opening(Vec::new()))
             }
-            false => Protocol::Http1(Progress::default()),
+            None => State::Http1(Progress::default()),
         };
-        Ok((connection, protocol))
+        Ok((connection, state))
     }
 }

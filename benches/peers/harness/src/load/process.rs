@@ -96,10 +96,15 @@ pub fn main(args: &[String]) -> Result<()> {
         Mode::Reconnect(_) => Pool::reconnect_and_send,
         _ => Pool::send,
     };
+    // A slice of no length asks once on each connection.
+    let repeats = match workload.mode {
+        Mode::Returning(connections) => workload.exchange.file_count() / connections,
+        _ => 1,
+    };
     println!("ok");
     for line in io::stdin().lines() {
         let span = Duration::from_nanos(line?.parse()?);
-        println!("ok {}", run_slice(&mut pool, poller.as_mut(), span, ask, rate)?);
+        println!("ok {}", run_slice(&mut pool, poller.as_mut(), span, repeats, ask, rate)?);
     }
     Ok(())
 }
@@ -109,18 +114,23 @@ fn run_slice(
     pool: &mut Pool,
     mut poller: Option<&mut Poller>,
     span: Duration,
+    repeats: usize,
     ask: Ask,
     rate: Option<f64>,
 ) -> Result<String> {
     let (cpu_before, start) = (system::cpu_time(process::id())?, Instant::now());
     let mut latencies = Vec::new();
-    match (&mut poller, rate) {
-        (None, _) => waves::repeat(pool, span, ask)?,
-        (Some(poller), None) => poller.repeat(pool, span, ask)?,
-        (Some(poller), Some(rate)) => latencies = poller.pace(pool, span, rate)?,
+    let mut spun = Duration::ZERO;
+    for _ in 0..repeats {
+        match (&mut poller, rate) {
+            (None, _) => waves::repeat(pool, span, ask)?,
+            (Some(poller), None) => poller.repeat(pool, span, ask)?,
+            (Some(poller), Some(rate)) => latencies = poller.pace(pool, span, rate)?,
+        }
+        spun += poller.as_ref().map_or(Duration::ZERO, |poller| poller.spun());
     }
     let elapsed = start.elapsed();
-    let spun = poller.map_or(0.0, |poller| poller.spun().div_duration_f64(elapsed));
+    let spun = spun.div_duration_f64(elapsed);
     let cpu = (system::cpu_time(process::id())? - cpu_before).mul_f64(1.0 - spun);
 
     latencies.sort_unstable();
