@@ -17,7 +17,7 @@ pub(super) const STREAM_MEMORY: u64 = DEFLATER_MEMORY + MAX_GATHERED as u64;
 
 /// The longest input for each of the levels from 1. A longer one has more matches to choose from, so
 /// it takes a deeper search to stay within a tenth of the size that zlib's level 6 gives.
-const MAX_LENS: [usize; 4] = [5 << 10, 12 << 10, 128 << 10, usize::MAX];
+const MAX_LENS: [usize; 4] = [5 << 10, 12 << 10, 104 << 10, usize::MAX];
 
 thread_local! {
     /// One for each level. They keep nothing from one call to the next, so all streams share them.

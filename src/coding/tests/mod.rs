@@ -235,7 +235,7 @@ fn refuses_a_large_brotli_window() {
 #[test]
 fn a_whole_body_of_any_size_decodes_to_itself() {
     for &coding in Coding::ALL {
-        for kib in [0, 5, 12, 128, 1024, 2112] {
+        for kib in [0, 5, 12, 104, 1024, 2112] {
             for input in [sample(kib << 10), noise((kib << 10) + 1)] {
                 let output = unpacked(coding, u64::MAX, &packed(coding, &input)).unwrap();
                 assert!(output == input, "{coding}, {} bytes", input.len());
