@@ -33,7 +33,8 @@ thread_local! {
 ///
 /// A worker only formats its line and queues it, so a slow sink never holds up a request. Lines
 /// that do not fit the [backlog](Self::max_backlog_size), or that the sink fails to take, are
-/// [counted](Self::dropped), and the log itself says how many once the sink takes lines again.
+/// [counted](Self::dropped), and the log itself says how many once the sink takes lines again. A line
+/// waits up to 10 ms for others to share its write.
 ///
 /// Clones write to the same sink. Dropping one does what [`flush`](Self::flush) does, so keep one
 /// until the server has stopped.

@@ -1,6 +1,7 @@
 //! The bounded queue between the workers and the thread that writes the log.
 
 use std::io::{self, Write};
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -11,9 +12,9 @@ use crate::handlers::util::lock;
 /// What each of the two buffers starts with. Only a sink that falls behind makes them grow.
 const BUFFER_SIZE: usize = 256 * 1024;
 
-/// The writer's pause between batches. Under load it is then never asleep on the condition
-/// variable, so that workers make no system call to wake it.
-const PAUSE: Duration = Duration::from_millis(1);
+/// The writer's pause between batches, unless one [is urgent](State::is_urgent). Lines that come meanwhile
+/// do not wake it, since that costs as much as formatting a hundred of them.
+const PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct Queue {
     state: Mutex<State>,
@@ -30,6 +31,8 @@ struct State {
     dropped: u64,
     failure: Option<io::Error>,
     writer_sleeps: bool,
+    /// Whether the lines take half of their room, or a flush waits for them.
+    is_urgent: bool,
     handles: usize,
 }
 
@@ -48,7 +51,9 @@ impl Queue {
         } else {
             state.dropped += 1;
         }
-        if std::mem::take(&mut state.writer_sleeps) {
+        let is_half_full = state.lines.len() > BUFFER_SIZE.min(max_backlog_size) / 2;
+        let has_become_urgent = is_half_full && !mem::replace(&mut state.is_urgent, true);
+        if mem::take(&mut state.writer_sleeps) || has_become_urgent {
             drop(state);
             self.has_work.notify_one();
         }
@@ -59,8 +64,10 @@ impl Queue {
     }
 
     pub(super) fn flush(&self, timeout: Duration) -> io::Result<()> {
-        let state = lock(&self.state);
+        let mut state = lock(&self.state);
         let goal = state.offered;
+        state.is_urgent = true;
+        self.has_work.notify_one();
         let waited = self.has_written.wait_timeout_while(state, timeout, |it| it.processed < goal);
         let (state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         let (kind, cause) = match &state.failure {
@@ -119,7 +126,8 @@ impl Queue {
             state.failure = written.err();
             drop(state);
             self.has_written.notify_all();
-            std::thread::sleep(PAUSE);
+            let can_wait = |state: &mut State| !state.is_urgent && state.handles > 0;
+            drop(self.has_work.wait_timeout_while(lock(&self.state), PAUSE, can_wait));
         }
     }
 
@@ -132,7 +140,8 @@ impl Queue {
         let waited = self.has_work.wait_while(lock(&self.state), idle);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         batch.clear();
-        std::mem::swap(batch, &mut state.lines);
+        mem::swap(batch, &mut state.lines);
+        state.is_urgent = false;
         (state.processed < state.offered).then_some((state.offered, state.dropped))
     }
 }
