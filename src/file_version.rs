@@ -88,9 +88,14 @@ impl From<&Metadata> for FileStamp {
 #[derive(Clone, Copy, Debug)]
 pub struct FileVersion {
     stamp: FileStamp,
-    /// A hash of its samples.
-    samples: u64,
+    samples: Samples,
     was_quiet: bool,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+struct Samples {
+    hash: u64,
+    last_byte: Option<u8>,
 }
 
 impl FileVersion {
@@ -132,12 +137,23 @@ impl FileVersion {
         let stamp = FileStamp::of(file)?;
         let was_quiet =
             stamp.modified.is_some_and(|time| time.elapsed().is_ok_and(|age| age >= QUIET));
-        Ok(Self { stamp, samples: hash_samples(read_at, file, stamp.len)?, was_quiet })
+        Ok(Self { stamp, samples: read_samples(read_at, file, stamp.len)?, was_quiet })
     }
 
     /// Its length and dates.
     pub fn stamp(&self) -> FileStamp {
         self.stamp
+    }
+
+    /// The byte at `offset`, if that is the last one, which was read with the samples.
+    pub(crate) fn last_byte_at(&self, offset: u64) -> Option<u8> {
+        self.samples.last_byte.filter(|_| self.stamp.len.checked_sub(1) == Some(offset))
+    }
+
+    /// Reads bytes of this version from `offset`, unless that would have to wait.
+    pub(crate) fn try_read_at(&self, file: &File, buf: &mut [u8], offset: u64) -> Option<usize> {
+        // With another stamp the file may still be intact, but finding that out blocks.
+        try_read_at(file, buf, offset).filter(|_| FileStamp::of(file).ok() == Some(self.stamp))
     }
 
     /// Fails unless what has been read from `file` so far is of this version. A write changes the
@@ -161,7 +177,7 @@ impl FileVersion {
                 self.was_quiet || growth <= then.len / 16 + of_a_log as u64
             }
         };
-        if may_be_intact && hash_samples(read_at, file, then.len)? == self.samples {
+        if may_be_intact && read_samples(read_at, file, then.len)? == self.samples {
             return Ok(());
         }
         Err(io::Error::other("the file was written to while it was being sent"))
@@ -170,17 +186,18 @@ impl FileVersion {
 
 type ReadAt = fn(&File, &mut [u8], u64) -> io::Result<usize>;
 
-/// Hashes samples of the first `len` bytes.
-fn hash_samples(read_at: ReadAt, file: &File, len: u64) -> io::Result<u64> {
+/// Reads samples of the first `len` bytes.
+fn read_samples(read_at: ReadAt, file: &File, len: u64) -> io::Result<Samples> {
     let sample = &mut [0; SAMPLE_LEN][..len.min(SAMPLE_LEN as u64) as usize];
-    let mut hash = 0;
+    let mut samples = Samples { hash: 0, last_byte: None };
     let last = len - sample.len() as u64;
     let gaps = (1 + len / SAMPLE_SPACING).min(MAX_SAMPLES - 1);
     for offset in (0..gaps).map(|number| last / gaps * number).chain([last]) {
         let read = read_at(file, sample, offset)?;
-        hash = xxh64(&sample[..read], hash);
+        samples.hash = xxh64(&sample[..read], samples.hash);
+        samples.last_byte = sample.last().copied().filter(|_| read == sample.len());
     }
-    Ok(hash)
+    Ok(samples)
 }
 
 /// Reads from `offset`, wherever the file's cursor stands. Blocks.
@@ -193,7 +210,7 @@ pub(crate) fn read_at(file: &File, buf: &mut [u8], offset: u64) -> io::Result<us
 
 /// Like [`read_at`], for as many of the bytes as the kernel has in memory. After `None`, only a read
 /// that blocks can tell a cold disk from a fault, or from a file system that lacks `RWF_NOWAIT`.
-pub(crate) fn try_read_at(file: &File, buf: &mut [u8], offset: u64) -> Option<usize> {
+fn try_read_at(file: &File, buf: &mut [u8], offset: u64) -> Option<usize> {
     #[cfg(all(target_os = "linux", not(miri)))]
     {
         use rustix::io::{ReadWriteFlags, preadv2};
@@ -206,5 +223,32 @@ pub(crate) fn try_read_at(file: &File, buf: &mut [u8], offset: u64) -> Option<us
     {
         _ = (file, buf, offset);
         None
+    }
+}
+
+#[cfg(all(test, not(miri)))]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_version_that_is_taken_without_waiting_is_the_same() {
+        for len in [0, 1, 511, 513, 300_000] {
+            let bytes = Vec::from_iter((0..len).map(|at| (at % 251) as u8));
+            let mut file = tempfile::tempfile().unwrap();
+            file.write_all(&bytes).unwrap();
+            let version = FileVersion::of(&file).unwrap();
+            assert_eq!(version.last_byte_at(len.max(1) - 1), bytes.last().copied());
+            assert_eq!(version.last_byte_at(len), None);
+            match FileVersion::try_of(&file) {
+                Ok(same) => {
+                    assert_eq!((same.stamp, same.samples), (version.stamp, version.samples))
+                }
+                Err(error) => assert_eq!(error.kind(), io::ErrorKind::WouldBlock),
+            }
+            file.write_all(b"more").unwrap();
+            assert_eq!(version.try_read_at(&file, &mut [0], 0), None);
+        }
     }
 }

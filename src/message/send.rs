@@ -1,5 +1,6 @@
 //! Sending a message's own body: bytes in memory, a reader or a file.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::future::poll_fn;
 use std::io;
@@ -12,11 +13,15 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::{Body, Parts, Source, end_body};
 use crate::blocking;
-use crate::file_version::{FileStamp, FileVersion, read_at, try_read_at};
+use crate::file_version::{FileVersion, read_at};
 use crate::wire::{BodyEncoder, misuse};
 
 /// How much is read from a reader or a file at a time, and gathered for a stream.
 const SLICE: usize = 64 * 1024;
+
+/// Up to this much of a file is copied, even where `sendfile` is at hand. That takes three system calls
+/// in place of six, which saves an eighth of the time for 64 KiB and nothing for 100 KiB.
+const SHORT_FILE: usize = 96 * 1024;
 
 /// Where a body goes: a connection or a stream, with its framing and its owner's timeouts.
 pub(crate) trait BodySink {
@@ -32,6 +37,11 @@ pub(crate) trait BodySink {
         _len: u64,
     ) -> Poll<io::Result<usize>> {
         Poll::Ready(Err(io::ErrorKind::Unsupported.into()))
+    }
+
+    /// Whether a long write goes straight to a socket.
+    fn is_plain_socket(&mut self) -> bool {
+        false
     }
 
     /// Called while the source has nothing to give: the time to flush. An error ends the sending.
@@ -106,6 +116,11 @@ async fn send_file(
     scratch: &mut Vec<u8>,
     sink: &mut impl BodySink,
 ) -> io::Result<()> {
+    let len = range.end.saturating_sub(range.start);
+    if (1..=SHORT_FILE as u64).contains(&len) && sink.is_plain_socket() {
+        let write = |cx: &mut Context<'_>| poll_write_short(cx, file, &range, version, sink);
+        range.start += poll_fn(write).await? as u64;
+    }
     let mut zero_copy = true;
     while !range.is_empty() {
         let offset = range.start;
@@ -126,7 +141,13 @@ async fn send_file(
             }
         } else {
             let mut last = [0];
-            let read = read_at(file, &mut last, offset)?;
+            let read = match version.last_byte_at(offset) {
+                Some(byte) => {
+                    last = [byte];
+                    1
+                }
+                None => read_at(file, &mut last, offset)?,
+            };
             version.check(file)?;
             write_all(sink, &last[..read]).await?;
             read
@@ -136,12 +157,38 @@ async fn send_file(
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause));
         }
         range.start += sent as u64;
-        if zero_copy && range.end - range.start > 1 {
-            version.check(file)?;
-            tokio::task::yield_now().await;
+        if range.end - range.start > 1 {
+            if zero_copy {
+                version.check(file)?;
+            }
+            // A sink that is always ready would otherwise keep the thread for the whole file.
+            tokio::task::coop::consume_budget().await;
         }
     }
     Ok(())
+}
+
+/// Writes as much of `range` as the kernel has in memory and `sink` takes at once, which may be nothing.
+/// The buffer is the thread's, so a peer that is slow to read holds none of it.
+fn poll_write_short(
+    cx: &mut Context<'_>,
+    file: &File,
+    range: &Range<u64>,
+    version: &FileVersion,
+    sink: &mut impl BodySink,
+) -> Poll<io::Result<usize>> {
+    // It keeps its length, so that it is zeroed only once.
+    thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+
+    let mut buffer = BUFFER.take();
+    buffer.resize(SHORT_FILE, 0);
+    let len = (range.end - range.start) as usize;
+    let written = match version.try_read_at(file, &mut buffer[..len], range.start) {
+        Some(read) => sink.poll_write(cx, &buffer[..read]),
+        None => Poll::Ready(Ok(0)),
+    };
+    BUFFER.set(buffer);
+    written
 }
 
 /// Replaces `scratch` with some of the `len` bytes at `offset`. The blocking pool reads those that
@@ -154,13 +201,8 @@ async fn read_slice(
     scratch: &mut Vec<u8>,
 ) -> io::Result<()> {
     scratch.resize(len.min(SLICE as u64) as usize, 0);
-    // With another stamp the file may still be intact, but finding that out blocks.
-    if let Some(read) = try_read_at(file, scratch, offset)
-        && FileStamp::of(file)? == version.stamp()
-    {
+    if let Some(read) = version.try_read_at(file, scratch, offset) {
         scratch.truncate(read);
-        // A sink that is always ready would otherwise keep the thread for the whole file.
-        tokio::task::coop::consume_budget().await;
         return Ok(());
     }
     let file = Arc::clone(file);

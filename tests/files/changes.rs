@@ -109,15 +109,18 @@ fn so_is_a_handlers_own_file_that_is_compressed_under_tls() {
 
 #[tokio::test]
 async fn a_version_that_leaves_in_one_call_is_not_sent_under_the_head_of_the_one_before() {
-    let site = Site::new(&[("a", "first")]);
-    let files = site.files().max_memory_file_size(0);
-    let server = start(Server::new(async move |ctx: &mut RequestCtx| {
-        let sent = files.send(ctx, "a").await;
-        fs::write(site.path("a"), "second").unwrap();
-        sent
-    }));
-    let stream = tokio::net::TcpStream::connect(server.local_addr()).await.unwrap();
-    assert!(Hyper::on(stream).await.try_get("/").await.is_err());
+    // One that is copied, and one that goes by `sendfile`.
+    for len in [5, 100_000] {
+        let site = Site::new(&[("a", &"a".repeat(len))]);
+        let files = site.files().max_memory_file_size(0);
+        let server = start(Server::new(async move |ctx: &mut RequestCtx| {
+            let sent = files.send(ctx, "a").await;
+            fs::write(site.path("a"), "b".repeat(len + 1)).unwrap();
+            sent
+        }));
+        let stream = tokio::net::TcpStream::connect(server.local_addr()).await.unwrap();
+        assert!(Hyper::on(stream).await.try_get("/").await.is_err(), "{len}");
+    }
 }
 
 #[test]

@@ -15,3 +15,5 @@ mod limits;
 mod serving;
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(target_os = "linux")]
+mod warm;

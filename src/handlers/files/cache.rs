@@ -86,6 +86,10 @@ impl Cache {
 
     /// The entry for `path`, which this thread can [`peek`](Self::peek) at from now on.
     pub(super) fn get(&self, path: &[u8], now: Instant) -> Option<Arc<Entry>> {
+        if let Some(viewed) = lock(self.views.local()).get_mut(path) {
+            viewed.used = now;
+            return Some(Arc::clone(&viewed.entry));
+        }
         let store = lock(&self.store);
         let (key, Slot { entry, .. }) = store.slots.get_key_value(path)?;
         let viewed = ViewEntry { entry: Arc::clone(entry), used: now };
@@ -182,26 +186,43 @@ impl Cache {
 
     /// Makes `entry` the one for `key`, if `claim` gets it room. Without room for its open files it
     /// is kept without them, since its compressed copies need none.
-    pub(super) fn set(&self, key: &Key, entry: &Arc<Entry>, claim: &Claim, blocking: Blocking) {
+    pub(super) fn set(
+        &self,
+        key: &Key,
+        entry: &Arc<Entry>,
+        claim: impl FnOnce() -> Claim,
+        blocking: Blocking,
+    ) {
         if !entry.is_counted() {
             return self.remove(key);
         }
-        let is_new = !lock(&self.store).slots.contains_key(key);
-        let new_lease =
-            if is_new { self.reserve(key, claim, overhead(key), blocking) } else { None };
-
+        let now = entry.checked.get();
         let mut store = lock(&self.store);
-        let (replaced, old_lease) =
-            self.take(&mut store, key).map(|it| (it.entry, it.lease)).unzip();
-        let Some(lease) = new_lease.or(old_lease) else { return };
+        let mut lease = None;
+        if !store.slots.contains_key(key) {
+            drop(store);
+            lease = self.reserve(key, &claim(), overhead(key), blocking);
+            store = lock(&self.store);
+        }
+        // A closed entry that this lookup has renewed stays in place, unless the file can stay open.
+        let old = store.slots.get(key).map(|slot| &slot.entry);
+        let is_renewed =
+            old.is_some_and(|old| old.open_files() == 0 && old.checked.was_renewed_at(now));
+        let replaced = if is_renewed { None } else { self.take(&mut store, key) };
+        let (replaced, old_lease) = replaced.map(|slot| (slot.entry, slot.lease)).unzip();
+        let lease = lease.or(old_lease);
+        if lease.is_none() && !is_renewed {
+            return;
+        }
         let mut evicted = Vec::new();
-        let claim = store.history.claim(key, Need::OpenFiles, entry.checked);
-        let kept = if self.close_for(&mut store, &claim, entry.open_files(), &mut evicted) {
-            Arc::clone(entry)
-        } else {
-            entry.closed().into()
-        };
-        store.insert(Arc::clone(key), kept, lease, entry.checked);
+        let claim = store.history.claim(key, Need::OpenFiles, now);
+        let stays_open = self.close_for(&mut store, &claim, entry.open_files(), &mut evicted);
+        if (stays_open || !is_renewed)
+            && let Some(lease) = self.take(&mut store, key).map(|slot| slot.lease).or(lease)
+        {
+            let kept = if stays_open { Arc::clone(entry) } else { entry.closed().into() };
+            store.insert(Arc::clone(key), kept, lease, now);
+        }
         drop(store);
         drop(replaced);
         for entry in evicted {

@@ -1,5 +1,6 @@
 //! One version of some bytes, with the entity tag that names it.
 
+use std::fmt::Write;
 use std::fs::File;
 use std::hash::{Hash, Hasher};
 use std::io;
@@ -127,6 +128,11 @@ impl Content {
     /// since a write through a memory map may move no date.
     pub(super) fn is_trusted(&self, now: Instant, max_age: Duration) -> bool {
         self.settled.is_some_and(|read| now.saturating_duration_since(read) < max_age)
+    }
+
+    /// Whether a lookup that began at `now` has taken this over by its stamp.
+    pub(super) fn was_read_before(&self, now: Instant) -> bool {
+        self.settled.is_some_and(|read| read < now)
     }
 
     /// The same with its file open again, if it had been closed and `opened` has the same stamp.
@@ -285,5 +291,7 @@ pub(super) fn read_version(
 fn etag(version: &impl Hash) -> Box<str> {
     let mut hasher = Xxh64::new(0);
     version.hash(&mut hasher);
-    format!("\"{:016x}\"", hasher.finish()).into()
+    let mut etag = String::with_capacity(18);
+    _ = write!(etag, "\"{:016x}\"", hasher.finish());
+    etag.into()
 }

@@ -1,6 +1,7 @@
 //! Everything needed to answer for one file. A newer one takes its place when it goes stale, and
-//! takes over its compressed copies if the file is the same.
+//! takes over its compressed copies if the file is the same. If nothing at all has changed, it is renewed.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -25,8 +26,13 @@ pub(super) struct Entry {
     pub(super) plain: Content,
     /// The coded forms, the one to prefer first.
     pub(super) variants: Vec<Variant>,
-    /// When the lookup that made this began.
-    pub(super) checked: Instant,
+    pub(super) checked: Checked,
+}
+
+/// When the last lookup that made or renewed an entry began.
+pub(super) struct Checked {
+    first: Instant,
+    nanos_later: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -72,13 +78,13 @@ impl Entry {
             has_strong_date: false,
             plain,
             variants: Vec::new(),
-            checked,
+            checked: Checked::new(checked),
         }
     }
 
     /// Whether a request that arrived at `now` may be answered from this.
     pub(super) fn is_fresh(&self, now: Instant, max_staleness: Duration) -> bool {
-        now.checked_duration_since(self.checked).is_none_or(|age| age < max_staleness)
+        now.checked_duration_since(self.checked.get()).is_none_or(|age| age < max_staleness)
     }
 
     /// The form that the request likes best, of those that exist.
@@ -170,6 +176,32 @@ impl Entry {
     fn contents(&self) -> impl Iterator<Item = &Content> {
         let coded = self.variants.iter().filter_map(|variant| variant.origin.content().ok()?);
         coded.chain([&self.plain])
+    }
+}
+
+impl Checked {
+    fn new(first: Instant) -> Self {
+        Self { first, nanos_later: AtomicU64::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn get(&self) -> Instant {
+        self.first + Duration::from_nanos(self.nanos_later.load(Relaxed))
+    }
+
+    pub(super) fn was_renewed_at(&self, now: Instant) -> bool {
+        self.first < now && self.get() == now
+    }
+
+    pub(super) fn renew(&self, now: Instant) {
+        let later = now.saturating_duration_since(self.first);
+        self.nanos_later.fetch_max(later.as_nanos() as u64, Relaxed);
+    }
+}
+
+impl Clone for Checked {
+    fn clone(&self) -> Self {
+        Self::new(self.get())
     }
 }
 

@@ -68,6 +68,23 @@ impl Loader {
         })
     }
 
+    /// Like [`find`](Self::find), if that takes neither a wait nor a lock on the path.
+    pub(super) fn find_at_once(
+        self: &Arc<Self>,
+        key: &Key,
+        now: Instant,
+        can_use: impl Fn(&Entry) -> bool,
+    ) -> Option<io::Result<Found>> {
+        match self.cache.get(key, now) {
+            Some(entry) if entry.is_fresh(now, self.site.max_staleness) && can_use(&entry) => {
+                Some(Ok(Found::File(entry)))
+            }
+            // If two workers each made an entry, each would compress a copy for its own.
+            _ if self.site.compress.is_some() => None,
+            known => self.look_up_here(key, known.as_ref()),
+        }
+    }
+
     /// What `key` leads to, for a request that arrived at `now`. An entry from the cache has to be
     /// fresh, and one that the request `can_use`.
     pub(super) async fn find(
@@ -87,12 +104,10 @@ impl Loader {
                 if let Some(entry) = known.clone().filter(is_good) {
                     return ControlFlow::Break(Ok(Found::File(entry)));
                 }
-                // The lookup may close the files of the entry that it replaces.
-                if !known.as_deref().is_some_and(Entry::is_slow_to_close) {
-                    match self.look_up(key, known.as_deref(), Instant::now(), Blocking::Refused) {
-                        Err(error) if !is_missing(&error) => {}
-                        found => return ControlFlow::Break(found),
-                    }
+                if self.site.compress.is_some()
+                    && let Some(found) = self.look_up_here(key, known.as_ref())
+                {
+                    return ControlFlow::Break(found);
                 }
                 let lookups = self.lookups.local();
                 let first =
@@ -112,24 +127,41 @@ impl Loader {
         let key = Arc::clone(key);
         let began = Instant::now();
         // The job holds the lock, so the work stays single if this request is dropped.
-        run_blocking(held, move || this.look_up(&key, known.as_deref(), began, Blocking::Allowed))
+        run_blocking(held, move || this.look_up(&key, known.as_ref(), began, Blocking::Allowed))
             .await?
+    }
+
+    /// Looks `key` up on the worker. `None` leaves it to the blocking pool, which also confirms any fault.
+    fn look_up_here(
+        self: &Arc<Self>,
+        key: &Key,
+        known: Option<&Arc<Entry>>,
+    ) -> Option<io::Result<Found>> {
+        // The lookup may close the files of the entry that it replaces.
+        if known.is_some_and(|known| known.is_slow_to_close()) {
+            return None;
+        }
+        match self.look_up(key, known, Instant::now(), Blocking::Refused) {
+            Err(error) if !is_missing(&error) => None,
+            found => Some(found),
+        }
     }
 
     fn look_up(
         self: &Arc<Self>,
         key: &Key,
-        known: Option<&Entry>,
+        known: Option<&Arc<Entry>>,
         now: Instant,
         blocking: Blocking,
     ) -> io::Result<Found> {
-        // Something that is missing needs none.
+        // Only a lookup that wants memory makes one.
         let claim = LazyCell::new(|| self.cache.claim(key, Need::Memory, now));
         let reserve = &|len| self.cache.reserve(key, &claim, len, blocking);
         let found = self.site.look_up(key, known, Lookup { now, blocking, reserve });
         match &found {
+            Ok(Found::File(entry)) if known.is_some_and(|known| Arc::ptr_eq(known, entry)) => {}
             Ok(Found::File(entry)) => {
-                self.cache.set(key, entry, &claim, blocking);
+                self.cache.set(key, entry, || *claim, blocking);
                 if entry.open_files() > 0 {
                     self.keep_sweeping();
                 }
@@ -296,7 +328,7 @@ mod tests {
         assert!(compressing.as_mut().now_or_never().is_none());
 
         let (second, copy) = gzip_copy(&loader, "/large.txt").await;
-        assert!(second.checked > first.checked && copy.made.get().is_none());
+        assert!(second.checked.get() > first.checked.get() && copy.made.get().is_none());
         drop(busy);
         compressing.await;
         assert!(copy.made.get().is_some());
@@ -308,7 +340,7 @@ mod tests {
         find(&loader, "/large.txt").await;
         tokio::time::advance(Duration::from_secs(1)).await;
         let _flood = loader.lookups.local().unknown.permit_by(Instant::now(), true).await.unwrap();
-        assert_eq!(gzip_copy(&loader, "/large.txt").await.0.checked, Instant::now());
+        assert_eq!(gzip_copy(&loader, "/large.txt").await.0.checked.get(), Instant::now());
     }
 
     #[tokio::test(start_paused = true)]

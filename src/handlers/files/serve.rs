@@ -176,12 +176,19 @@ impl<N: Handler> Files<N> {
         let now = self.arrival(ctx);
         let can_send = |entry: &Entry| entry.choose(ctx).content.is_intact();
         let wants_copy = |entry: &Entry| entry.choose(ctx).wanted.is_some();
-        let found = loader.find(key, now, |entry| wants_copy(entry) || can_send(entry)).await?;
-        let Found::File(entry) = &found else { return Ok(found) };
-        if let Some(copy) = entry.choose(ctx).wanted {
-            loader.make_copy(key, entry, copy).await;
+        if let Some(found) = loader.find_at_once(key, now, |it| !wants_copy(it) && can_send(it)) {
+            return found;
         }
-        if can_send(entry) { Ok(found) } else { loader.find(key, now, can_send).await }
+        // Boxed, so that a lookup on the worker does not carry room for this.
+        Box::pin(async {
+            let found = loader.find(key, now, |entry| wants_copy(entry) || can_send(entry)).await?;
+            let Found::File(entry) = &found else { return Ok(found) };
+            if let Some(copy) = entry.choose(ctx).wanted {
+                loader.make_copy(key, entry, copy).await;
+            }
+            if can_send(entry) { Ok(found) } else { loader.find(key, now, can_send).await }
+        })
+        .await
     }
 
     /// The server reads its clock once for a batch of requests, which is close enough unless no

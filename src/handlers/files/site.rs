@@ -99,11 +99,11 @@ impl Site {
         self.tree.open(Links { out_of_root: self.links_may_leave, to_dotfiles }, blocking)
     }
 
-    /// Finds what `path` leads to. `known` is what it led to before.
+    /// Finds what `path` leads to. `known` is what it led to before, and comes back renewed if it holds.
     pub(super) fn look_up(
         &self,
         path: &[u8],
-        known: Option<&Entry>,
+        known: Option<&Arc<Entry>>,
         lookup: Lookup<'_>,
     ) -> io::Result<Found> {
         let tree = self.open_tree(lookup.blocking)?;
@@ -144,7 +144,7 @@ impl Site {
         &self,
         tree: &OpenTree<'_>,
         path: &[u8],
-        known: Option<&Entry>,
+        known: Option<&Arc<Entry>>,
         lookup: Lookup<'_>,
     ) -> io::Result<Option<Arc<Entry>>> {
         let known = known.filter(|known| *known.path == *path);
@@ -152,6 +152,17 @@ impl Site {
             return Ok(None);
         };
         let same = known.filter(|known| known.plain.etag == plain.etag);
+        // With no siblings to look for, all else follows from the file.
+        if let Some(same) =
+            same.filter(|_| plain.was_read_before(lookup.now) && !self.precompressed)
+        {
+            same.checked.renew(lookup.now);
+            return Ok(Some(if same.plain.is_closed() {
+                Entry { plain, ..Entry::clone(same) }.into()
+            } else {
+                Arc::clone(same)
+            }));
+        }
         let name = names(path).next_back().unwrap_or_default();
         let media = match same {
             Some(same) => same.media.clone(),
@@ -159,8 +170,8 @@ impl Site {
         };
         let mut entry = Entry::new(path, plain, media, lookup.now);
         if !entry.media.is_gzipped {
-            self.add_siblings(&mut entry, tree, known, lookup)?;
-            self.add_copies(&mut entry, same);
+            self.add_siblings(&mut entry, tree, known.map(Arc::as_ref), lookup)?;
+            self.add_copies(&mut entry, same.map(Arc::as_ref));
         }
         entry.has_strong_date = self.has_strong_date(&entry);
         Ok(Some(entry.into()))

@@ -443,7 +443,7 @@ impl RequestState {
         cx: &mut Context<'_>,
         part: (&File, u64, u64),
     ) -> Poll<io::Result<usize>> {
-        self.exchange.check_in_body()?;
+        ready!(self.poll_room(cx))?;
         if self.filters().is_some() {
             return Poll::Ready(Err(io::ErrorKind::Unsupported.into()));
         }

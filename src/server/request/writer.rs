@@ -116,6 +116,10 @@ impl BodySink for BodyWriter {
         self.handle.get()?.poll_send_file(cx, (file, offset, len))
     }
 
+    fn is_plain_socket(&mut self) -> bool {
+        self.handle.get().is_ok_and(|mut state| state.can_write_pipes())
+    }
+
     /// The connection flushes whenever it waits. What is left is to stop if that has failed.
     fn idle(&mut self, _: &mut Context<'_>) -> io::Result<()> {
         self.handle.get()?.exchange.check_connection()
