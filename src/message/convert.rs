@@ -110,9 +110,15 @@ impl TryFrom<&Headers> for HeaderMap {
         let convert = || {
             fields.check().ok()?;
             let mut map = Self::try_with_capacity(fields.len()).ok()?;
-            for (name, value) in fields.iter() {
-                let name = HeaderName::from_bytes(name.as_bytes()).ok()?;
-                map.try_append(name, HeaderValue::from_bytes(value).ok()?).ok()?;
+            // The values share one allocation.
+            let mut values = Vec::with_capacity(fields.iter_bytes().map(|(_, it)| it.len()).sum());
+            for (_, value) in fields.iter_bytes() {
+                values.extend_from_slice(value);
+            }
+            let mut values = Bytes::from(values);
+            for (name, value) in fields.iter_bytes() {
+                let value = HeaderValue::from_maybe_shared(values.split_to(value.len())).ok()?;
+                map.try_append(HeaderName::from_bytes(name).ok()?, value).ok()?;
             }
             Some(map)
         };

@@ -124,6 +124,15 @@ impl BufferedIo {
         Poll::Ready(Ok(read))
     }
 
+    /// Like [`Self::poll_fill`], for a body in chunks. Once a read has filled the buffer, it is a long one.
+    pub(super) fn poll_fill_chunks(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if self.input.len() == self.input.capacity() && self.input.len() >= MIN_READ {
+            self.input.drain(..take(&mut self.consumed));
+            self.input.reserve_exact((READ_SLICE as usize).saturating_sub(self.input.len()));
+        }
+        self.poll_fill(cx)
+    }
+
     /// Like [`Self::poll_fill`], for input that is taken only in whole frames. One that is cut short
     /// is usually part of a long body, which is better read several frames at a time.
     #[cfg(feature = "http2")]
@@ -423,6 +432,12 @@ impl BufferedIo {
         let read = ready!(self.stream.poll_fill_pipe(cx, pipe, max))?;
         self.bytes_read += read as u64;
         Poll::Ready(Ok(read))
+    }
+
+    /// Whether so little output waits, such as a head and a first read, that it can leave together with
+    /// a pipe's bytes. Behind more, those would have to be copied.
+    pub(crate) fn has_room_for_pipe(&self) -> bool {
+        self.output.len() <= 2 * WRITE_THROUGH
     }
 
     /// Whether [`Self::push_pipe`] can work.

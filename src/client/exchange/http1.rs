@@ -258,9 +258,9 @@ impl Http1 {
         Poll::Ready(Err(self.label(error)))
     }
 
-    /// Whether [`Self::send_pipe`] is worth trying. Behind much output it is not.
+    /// Whether [`Self::send_pipe`] is worth trying.
     pub(in crate::client) fn can_send_pipes(&self) -> bool {
-        BufferedIo::is_small(self.io.unwritten()) && self.io.can_push_pipes()
+        self.io.has_room_for_pipe() && self.io.can_push_pipes()
     }
 
     /// Sends as much of what is in `pipe` as the socket takes now, and says how much.

@@ -317,7 +317,6 @@ impl Duplex {
         if pipe.len() == 0 || self.would_keep(pipe.len() as u64) {
             return 0;
         }
-        self.read_early_response(cx);
         let Some(exchange) = self.lease.as_mut().and_then(Leased::http1) else { return 0 };
         let sent = exchange.send_pipe(cx, pipe);
         self.stall.note_traffic(exchange.traffic());

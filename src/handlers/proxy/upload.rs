@@ -57,15 +57,16 @@ impl Uploader {
         }
     }
 
-    /// Queues a first piece that has arrived, so that it leaves in one write with the head.
+    /// Queues the start of the body if that has arrived, so that it shares its packets with the head.
     pub(super) fn queue_start(&mut self, cx: &mut Context<'_>) {
         // A failure on either side lasts, and is met again when this is polled.
         if let (State::Copying, Some(upload)) = (&self.state, &mut self.upload)
             && let Poll::Ready(Ok(piece @ [_, ..])) = Pin::new(&mut self.body).poll_fill_buf(cx)
-            && let Poll::Ready(Ok(len)) = Pin::new(upload).poll_write(cx, piece)
+            && let Poll::Ready(Ok(len)) = Pin::new(&mut *upload).poll_write(cx, piece)
         {
             Pin::new(&mut self.body).consume(len);
             self.queued = len;
+            self.body.try_splice(cx, upload);
         }
     }
 

@@ -35,12 +35,13 @@ impl AxumHandler {
 impl Handler for AxumHandler {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
         let request = &ctx.request;
-        let mut uri = String::new();
-        if let Some(host) = request.host().filter(|_| request.version() == Version::HTTP_2) {
-            uri.extend([ctx.scheme(), "://", host]);
-        }
+        let host = request.host().filter(|_| request.version() == Version::HTTP_2);
+        let origin = host.map_or([""; 3], |host| [ctx.scheme(), "://", host]);
+        let len = origin.map(str::len).iter().sum::<usize>() + request.target().len();
+        let mut uri = String::with_capacity(len);
+        uri.extend(origin);
         push_escaped(&mut uri, request.target());
-        let mut head = self.0.head(ctx, &uri)?;
+        let mut head = self.0.head(ctx, uri)?;
         head.extensions_mut().insert(ConnectInfo::<SocketAddr>(ctx.remote_addr()));
         let upgrade = request.upgrade().and_then(|_| PendingUpgrade::offer(head.extensions_mut()));
 

@@ -100,7 +100,7 @@ where
     B: Body<Error: Into<BoxError>> + 'static,
 {
     async fn handle(&self, ctx: &mut RequestCtx) -> Result {
-        let head = self.head(ctx, &routed_uri(ctx)?)?;
+        let head = self.head(ctx, routed_uri(ctx)?)?;
         // Over HTTP/2 a client that cancels says so, and a service expects to be dropped then.
         self.call(ctx, head, ctx.request.version() == Version::HTTP_2).await
     }
@@ -112,7 +112,7 @@ where
     S::Error: Into<BoxError>,
     B: Body<Error: Into<BoxError>> + 'static,
 {
-    pub(super) fn head(&self, ctx: &RequestCtx, uri: &str) -> Result<http::Request<()>> {
+    pub(super) fn head(&self, ctx: &RequestCtx, uri: String) -> Result<http::Request<()>> {
         let mut head = request_head(&ctx.request, uri)
             .map_err(|cause| Error::public(StatusCode::BAD_REQUEST, cause))?;
         self.extenders.iter().for_each(|extend| extend(ctx, head.extensions_mut()));
@@ -166,10 +166,10 @@ where
     }
 }
 
-fn request_head(request: &Request, uri: &str) -> Result<http::Request<()>, ConvertError> {
+fn request_head(request: &Request, uri: String) -> Result<http::Request<()>, ConvertError> {
     let mut head = http::Request::new(());
     *head.method_mut() = request.method().clone();
-    *head.uri_mut() = uri.parse().map_err(|_| ConvertError::InvalidUri)?;
+    *head.uri_mut() = uri.try_into().map_err(|_| ConvertError::InvalidUri)?;
     *head.version_mut() = request.version();
     *head.headers_mut() = request.headers().try_into()?;
     Ok(head)

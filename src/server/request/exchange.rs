@@ -478,11 +478,10 @@ impl Exchange {
             && self.protocol.own_connection().is_some_and(|it| it.buffered().can_push_pipes())
     }
 
-    /// Ready when so little output is queued that it can leave together with a pipe's bytes. Behind
-    /// more, those would have to be copied.
+    /// See [`BufferedIo::has_room_for_pipe`].
     pub(super) fn poll_room_for_pipe(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let connection = self.protocol.own_connection();
-        if connection.is_some_and(|it| BufferedIo::is_small(&it.buffered().output)) {
+        if connection.is_some_and(|it| it.buffered().has_room_for_pipe()) {
             return Poll::Ready(Ok(()));
         }
         self.poll_flush(cx)

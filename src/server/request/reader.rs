@@ -9,17 +9,18 @@ use bytes::Bytes;
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
 use super::state::Handle;
-use crate::Headers;
 use crate::budget::{Reservation, SMALL};
 use crate::message::Request;
-use crate::spare_buffers;
 use crate::transport::poll_read_buffered;
 use crate::wire::{ByteQueue, misuse};
+use crate::{Headers, large_buffers};
 #[cfg(feature = "client")]
 use crate::{client::Upload, transport::Pipe};
 
 /// A shorter piece is copied rather than given away with its buffer.
 const MIN_UNCOPIED: usize = 8 * 1024;
+/// The room for a piece that is given away. Whoever collects a body that fits has nothing to copy.
+const MAX_OWNED_PIECE: u64 = 128 * 1024;
 
 /// A request's body as it arrives. See [`RequestCtx::body_reader`](super::RequestCtx::body_reader).
 ///
@@ -111,14 +112,28 @@ impl BodyReader {
     /// }
     /// ```
     pub async fn owned_chunk(&mut self) -> io::Result<Option<Bytes>> {
+        self.make_room_to_give();
         poll_fn(|cx| self.poll_piece(cx)).await?;
         let len = self.piece.unread().len();
         // A piece that is kept must not hold much more memory than its length says.
         if len < MIN_UNCOPIED || len < self.piece.back().capacity() / 2 {
             return Ok((len > 0).then(|| Bytes::copy_from_slice(self.piece.take_unread())));
         }
-        let piece = std::mem::replace(&mut self.piece, spare_buffers::take().into());
-        Ok(Some(Bytes::from_owner(OwnedPiece { piece, home: this_thread() })))
+        Ok(Some(large_buffers::share(std::mem::take(self.piece.compact()))))
+    }
+
+    /// Gets a buffer for the next piece of a long body. HTTP/2 sizes that by the bytes that it holds.
+    fn make_room_to_give(&mut self) {
+        if let (Rest::OnConnection, true) = (&self.rest, self.piece.is_empty())
+            && let Some(mut state) = self.handle.try_get()
+            && state.exchange.protocol().own_connection().is_some()
+            && let Some(left) = state.exchange.body_left()
+        {
+            let size = left.min(MAX_OWNED_PIECE) as usize;
+            if size >= MIN_UNCOPIED && size > self.piece.back().capacity() {
+                large_buffers::grow(self.piece.back(), size);
+            }
+        }
     }
 
     /// Moves bytes that have arrived to `upload`, from socket to socket inside the kernel, and returns their
@@ -221,34 +236,6 @@ impl BodyReader {
         let is_whole = matches!(self.rest, Rest::Nothing) && rest.len() <= SMALL;
         Poll::Ready(Ok(is_whole.then_some(rest)))
     }
-}
-
-/// A reader's buffer that has been given away. It returns to the thread's spare buffers, since the
-/// allocator would often return its pages to the kernel and fault them in again.
-struct OwnedPiece {
-    piece: ByteQueue,
-    home: usize,
-}
-
-impl AsRef<[u8]> for OwnedPiece {
-    fn as_ref(&self) -> &[u8] {
-        self.piece.unread()
-    }
-}
-
-impl Drop for OwnedPiece {
-    fn drop(&mut self) {
-        // Another thread may never have a use for it.
-        if self.home == this_thread() {
-            spare_buffers::offer(self.piece.back());
-        }
-    }
-}
-
-/// Tells the threads that are alive apart. Unlike `thread::current`, it works while a thread ends.
-fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 /// Copying a body allocates nothing once warm, where sharing it costs the request its buffer. So a

@@ -24,7 +24,7 @@ use crate::server::protocol::interface::{
 #[cfg(feature = "websocket")]
 use crate::server::protocol::websocket::WebSocketConnection;
 use crate::spare_buffers;
-use crate::transport::{self, BufferedIo, Pipe, Stream};
+use crate::transport::{self, BufferedIo, Pipe, READ_SLICE, Stream};
 use crate::wire::encode::{self, Persistence};
 use crate::wire::{
     BodyDecoder, BodyEncoder, Framing, ProtocolError, RequestHead, Strictness, misuse,
@@ -318,7 +318,21 @@ impl Protocol for Http1Connection {
         if self.is_discarding {
             return Poll::Ready(Err(misuse("the request is over")));
         }
-        let len = ready!(self.poll_incoming(cx, body, trailers, u64::MAX, timeout))?;
+        let had_input = self.io.buffered().has_input();
+        let mut len = ready!(self.poll_incoming(cx, body, trailers, u64::MAX, timeout))?;
+        // What came with the head is no piece of its own, if the reader has room for another read.
+        if had_input
+            && let Some(left @ 1..) = self.incoming.remaining()
+            && (body.capacity() - body.len()) as u64 >= left.min(READ_SLICE)
+        {
+            let io = self.io.buffered_mut();
+            // A failure is left for the next read to meet, which has no bytes to lose.
+            if let Poll::Ready(Ok(more)) =
+                transport::body::poll_read(cx, io, &mut self.incoming, body, trailers, u64::MAX)
+            {
+                len += more;
+            }
+        }
         Poll::Ready(Ok(self.note_piece(len)))
     }
 
