@@ -124,8 +124,7 @@ pub(crate) fn write(
     if *encoder == BodyEncoder::Chunked {
         let bytes = &bytes[..bytes.len().min(MAX_CHUNK)];
         encode::chunk_size(&mut io.output, bytes.len());
-        io.push(cx, bytes, MAX_CHUNK)?;
-        io.output.extend_from_slice(encode::CRLF);
+        io.push_with_end(cx, bytes, encode::CRLF)?;
         return Ok(bytes.len());
     }
     let taken = io.push(cx, &bytes[..bytes.len().min(WRITE_SLICE)], MAX_COPY)?;

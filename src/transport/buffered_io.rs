@@ -239,19 +239,45 @@ impl BufferedIo {
     pub(crate) fn push(
         &mut self,
         cx: &mut Context<'_>,
-        mut bytes: &[u8],
+        bytes: &[u8],
         max_copy: usize,
     ) -> io::Result<usize> {
-        let len = bytes.len();
         if self.is_corked {
             return self.push_and_uncork(cx, bytes, max_copy);
         }
+        self.push_with(bytes, max_copy, |stream, slices| {
+            Pin::new(stream).poll_write_vectored(cx, slices)
+        })
+    }
+
+    /// Queues all of `bytes` and then `end`, which gets no packet of its own behind long ones.
+    pub(super) fn push_with_end(
+        &mut self,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+        end: &[u8],
+    ) -> io::Result<()> {
+        // The flush that sends `end` also sends what the kernel has held back.
+        self.push_with(bytes, usize::MAX, |stream, slices| {
+            stream.poll_write_vectored_more(cx, slices)
+        })?;
+        self.output.extend_from_slice(end);
+        Ok(())
+    }
+
+    #[inline]
+    fn push_with(
+        &mut self,
+        mut bytes: &[u8],
+        max_copy: usize,
+        mut write: impl FnMut(&mut Stream, &[IoSlice<'_>]) -> Poll<io::Result<usize>>,
+    ) -> io::Result<usize> {
+        let len = bytes.len();
         while !Self::is_small(bytes) {
             let queued = &self.output[self.written..];
             let slices = [IoSlice::new(queued), IoSlice::new(bytes)];
             let slices = &slices[usize::from(queued.is_empty())..];
-            let Poll::Ready(sent) = Pin::new(&mut self.stream).poll_write_vectored(cx, slices)?
-            else {
+            let Poll::Ready(sent) = write(&mut self.stream, slices)? else {
                 break;
             };
             bytes = &bytes[sent.saturating_sub(queued.len())..];

@@ -338,6 +338,19 @@ impl Stream {
         }
     }
 
+    /// Like [`Self::poll_write_more`], for a few slices.
+    pub(super) fn poll_write_vectored_more(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if self.is_bare_socket() {
+            self.poll_write_with(cx, |socket| sys::send_vectored_more(socket, slices))
+        } else {
+            Pin::new(self).poll_write_vectored(cx, slices)
+        }
+    }
+
     /// Whether [`Self::poll_send_file`] can work.
     pub(super) fn can_send_files(&self) -> bool {
         let is_tcp = match self {

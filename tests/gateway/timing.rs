@@ -1,9 +1,15 @@
 //! A request from an HTTP/2 visitor means the same whenever its frames arrive.
 
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::time::{Instant, sleep};
-use zerohttp::Server;
+use zerohttp::{Client, Server};
 
 use crate::support::frames::*;
 use crate::support::*;
@@ -11,6 +17,75 @@ use crate::{proxy_to, proxy_to_mirror};
 
 fn head(line: &str) -> Vec<u8> {
     headers(1, &request_fields(line), false)
+}
+
+/// Counts the writes to a stream.
+struct Counted(DuplexStream, Arc<AtomicUsize>);
+
+impl AsyncRead for Counted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Counted {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.1.fetch_add(1, Ordering::Relaxed);
+        Pin::new(&mut self.0).poll_write_vectored(cx, slices)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+}
+
+#[test]
+fn frames_that_arrive_together_leave_in_one_write_and_wait_for_no_others() {
+    over_http2(async |setup| {
+        let writes = Arc::new(AtomicUsize::new(0));
+        let counted = Arc::clone(&writes);
+        let client = Client::builder().dialer(move |_| {
+            let (ours, theirs) = tokio::io::duplex(1 << 20);
+            tokio::spawn(Peer::new(theirs).serve(|seen| ok(&seen.body.len().to_string())));
+            std::future::ready(Ok(Counted(ours, Arc::clone(&counted))))
+        });
+        let gateway = setup.serve(Server::new(proxy_to(client)));
+        let mut visitor = Frames::client(gateway.dial()).await;
+        let data = frame(DATA, 0, 1, [b'x'; 1000]);
+        // The preface is read on its own.
+        sleep(Duration::from_millis(1)).await;
+        let parts = [
+            [head("POST /|content-length=17000"), data.repeat(3)].concat(),
+            data.clone(),
+            data.repeat(13),
+        ];
+        for (sent, part) in parts.into_iter().enumerate() {
+            visitor.send(part).await;
+            sleep(Duration::from_millis(1)).await;
+            assert_eq!(writes.load(Ordering::Relaxed), sent + 1);
+        }
+        assert!(visitor.next().await.starts_with("1: 200"));
+    });
 }
 
 #[test]

@@ -122,17 +122,24 @@ impl BodyReader {
         Ok(Some(large_buffers::share(std::mem::take(self.piece.compact()))))
     }
 
-    /// Gets a buffer for the next piece of a long body. HTTP/2 sizes that by the bytes that it holds.
+    /// Gets a spare buffer for the next piece of a long body.
     fn make_room_to_give(&mut self) {
-        if let (Rest::OnConnection, true) = (&self.rest, self.piece.is_empty())
-            && let Some(mut state) = self.handle.try_get()
-            && state.exchange.protocol().own_connection().is_some()
-            && let Some(left) = state.exchange.body_left()
-        {
-            let size = left.min(MAX_OWNED_PIECE) as usize;
-            if size >= MIN_UNCOPIED && size > self.piece.back().capacity() {
-                large_buffers::grow(self.piece.back(), size);
+        let (Rest::OnConnection, Some(mut state)) = (&self.rest, self.handle.try_get()) else {
+            return;
+        };
+        let exchange = &mut state.exchange;
+        let buffer = self.piece.back();
+        let size = match exchange.body_left() {
+            Some(0) => return,
+            Some(left) if exchange.protocol().own_connection().is_some() => {
+                left.min(MAX_OWNED_PIECE) as usize
             }
+            // Chunks and frames are copied from the bytes in hand, so this only replaces one that has gone.
+            _ if buffer.capacity() == 0 && exchange.bytes_received() >= SMALL as u64 => SMALL,
+            _ => return,
+        };
+        if buffer.is_empty() && size >= MIN_UNCOPIED && size > buffer.capacity() {
+            large_buffers::grow(buffer, size);
         }
     }
 

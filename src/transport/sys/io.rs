@@ -42,6 +42,19 @@ pub(crate) fn recv_at_most(socket: &Socket, buffer: &mut Vec<u8>, max: usize) ->
     Ok(len)
 }
 
+/// Like [`send_more`], for a few slices.
+pub(crate) fn send_vectored_more(socket: &Socket, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::net::sendmsg(
+        socket,
+        slices,
+        &mut Default::default(),
+        NO_SIGNAL | SendFlags::MORE,
+    )?);
+    #[cfg(not(target_os = "linux"))]
+    return send_vectored(socket, slices);
+}
+
 /// Sends `bytes`, letting Linux hold them until the next send or the close (`MSG_MORE`).
 pub(crate) fn send_more(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
     #[cfg(target_os = "linux")]

@@ -32,6 +32,10 @@ use crate::wire::http2::{CALM_SIZE, Closing, ErrorCode, Event, StreamKey};
 const MAX_ROUNDS: usize = 16;
 /// Once this much output waits, no more frames are taken from a client.
 const MAX_OUTPUT: usize = 256 * 1024;
+/// A read of at least this many bytes has probably left more in the socket.
+const LONG_READ: usize = 32 * 1024;
+/// How much of several bodies is read before their handlers run.
+const MAX_GATHERED: usize = 256 * 1024;
 
 pub(crate) struct Http2Connection {
     shared: Rc<RefCell<Shared>>,
@@ -260,10 +264,11 @@ impl Http2Connection {
             || shared.endpoint.session().closing() == Closing::Closed
     }
 
-    /// Takes the frames that are in hand, and reads once more unless that is sure to find nothing.
+    /// Takes the frames that are in hand, and reads more unless that is sure to find nothing.
     #[inline]
     fn receive(&mut self, cx: &mut Context<'_>, pool: &ContextPool) -> Input {
-        let mut has_read = false;
+        let mut may_read = true;
+        let mut gathered = 0;
         loop {
             if self.is_input_over() {
                 return Input::Ended;
@@ -293,12 +298,19 @@ impl Http2Connection {
                 Ok(None) if self.shared.borrow().io.stream.awaits_event() && self.is_quiet() => {
                     return Input::WouldBlock;
                 }
-                Ok(None) if std::mem::replace(&mut has_read, true) => return Input::MayHaveMore,
+                Ok(None) if !std::mem::take(&mut may_read) => return Input::MayHaveMore,
                 Ok(None) => {
                     let read = self.shared.borrow_mut().io.poll_fill_frames(cx);
                     match read {
                         Poll::Pending => return Input::WouldBlock,
-                        Poll::Ready(Ok(1..)) => {}
+                        // Bodies that share a connection take turns by the frame. After one read each
+                        // handler would get a single frame, and a proxy would write each on its own.
+                        Poll::Ready(Ok(len @ 1..)) => {
+                            gathered += len;
+                            may_read = len >= LONG_READ
+                                && gathered < MAX_GATHERED
+                                && self.runners.len() > 1;
+                        }
                         Poll::Ready(Ok(0)) => self.shared.borrow_mut().end_input(),
                         Poll::Ready(Err(_)) => self.disconnect(),
                     }
