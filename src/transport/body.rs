@@ -61,7 +61,7 @@ fn poll_read_any(
                 ready!(io.poll_read_into(cx, body, left)).or_else(ignore_missing_alert)?
             }
             None if decoder.ends_with_close() => ready!(io.poll_read_into(cx, body, u64::MAX))?,
-            None => ready!(io.poll_fill_chunks(cx)).or_else(ignore_missing_alert)?,
+            None => ready!(io.poll_fill(cx)).or_else(ignore_missing_alert)?,
         };
         if read == 0 {
             decoder.end_input()?;

@@ -124,13 +124,13 @@ impl BufferedIo {
         Poll::Ready(Ok(read))
     }
 
-    /// Like [`Self::poll_fill`], for a body in chunks. Once a read has filled the buffer, it is a long one.
-    pub(super) fn poll_fill_chunks(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        if self.input.len() == self.input.capacity() && self.input.len() >= MIN_READ {
-            self.input.drain(..take(&mut self.consumed));
-            self.input.reserve_exact((READ_SLICE as usize).saturating_sub(self.input.len()));
+    /// Makes room for longer reads, if the last has filled the buffer and all of that is consumed.
+    pub(super) fn widen_input(&mut self) {
+        if self.consumed == self.input.capacity() && self.consumed >= MIN_READ {
+            self.input.clear();
+            self.consumed = 0;
+            self.input.reserve_exact(READ_SLICE as usize);
         }
-        self.poll_fill(cx)
     }
 
     /// Like [`Self::poll_fill`], for input that is taken only in whole frames. One that is cut short

@@ -71,7 +71,7 @@ fn frames_that_arrive_together_leave_in_one_write_and_wait_for_no_others() {
         });
         let gateway = setup.serve(Server::new(proxy_to(client)));
         let mut visitor = Frames::client(gateway.dial()).await;
-        let data = frame(DATA, 0, 1, [b'x'; 1000]);
+        let data = frame(DATA, 0, 1, [b'x'; 100]);
         // The preface is read on its own.
         sleep(Duration::from_millis(1)).await;
         let parts = [
@@ -84,6 +84,7 @@ fn frames_that_arrive_together_leave_in_one_write_and_wait_for_no_others() {
             sleep(Duration::from_millis(1)).await;
             assert_eq!(writes.load(Ordering::Relaxed), sent + 1);
         }
+        visitor.send(data.repeat(170 - 17)).await;
         assert!(visitor.next().await.starts_with("1: 200"));
     });
 }
