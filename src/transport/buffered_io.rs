@@ -605,3 +605,36 @@ impl BufferedIo {
         taken
     }
 }
+
+#[cfg(all(test, target_os = "linux", not(miri)))]
+mod tests {
+    use std::future::poll_fn;
+    use std::io::Write;
+
+    use tokio::io::AsyncReadExt;
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    /// A socket that stayed corked would hold the end of each later response for 200 ms.
+    #[tokio::test]
+    async fn what_follows_a_file_uncorks_the_socket() {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(b"file").unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (mut peer, _) = listener.accept().await.unwrap();
+        let mut io = BufferedIo::new(Stream::Tcp(socket));
+        let is_corked = |io: &BufferedIo| {
+            rustix::net::sockopt::tcp_cork(&*io.stream.socket().unwrap()).unwrap()
+        };
+
+        assert_eq!(poll_fn(|cx| io.poll_send_file(cx, &file, 0, 3)).await.unwrap(), 3);
+        assert!(is_corked(&io));
+        assert_eq!(poll_fn(|cx| Poll::Ready(io.push(cx, b"e", 1))).await.unwrap(), 1);
+        assert!(!is_corked(&io) && !io.has_output());
+        let mut received = [0; 4];
+        peer.read_exact(&mut received).await.unwrap();
+        assert_eq!(&received, b"file");
+    }
+}

@@ -33,7 +33,7 @@ pub(super) enum Node<F> {
     File(F),
     Directory,
     /// The version of a file that the caller holds already, which was therefore not opened.
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    #[cfg_attr(any(not(target_os = "linux"), miri), allow(dead_code))]
     Unchanged,
 }
 
