@@ -124,12 +124,12 @@ impl BufferedIo {
         Poll::Ready(Ok(read))
     }
 
-    /// Makes room for longer reads, if the last has filled the buffer and all of that is consumed.
+    /// Makes room for a long read, unless input waits.
+    #[inline]
     pub(super) fn widen_input(&mut self) {
-        if self.consumed == self.input.capacity() && self.consumed >= MIN_READ {
-            self.input.clear();
+        if self.input.capacity() < READ_SLICE as usize && !self.has_input() {
+            self.input = Vec::with_capacity(READ_SLICE as usize);
             self.consumed = 0;
-            self.input.reserve_exact(READ_SLICE as usize);
         }
     }
 

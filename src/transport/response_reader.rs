@@ -62,6 +62,8 @@ impl ResponseReader {
         response: &mut Response,
         limits: HeadLimits,
     ) -> Poll<io::Result<()>> {
+        // Most responses then come in one read, and a proxy passes them on whole.
+        io.widen_input();
         while self.after.is_none() {
             if io.has_input()
                 && let Some(len) = self.parse(io.input_mut(), response, limits)?
