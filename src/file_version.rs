@@ -88,14 +88,9 @@ impl From<&Metadata> for FileStamp {
 #[derive(Clone, Copy, Debug)]
 pub struct FileVersion {
     stamp: FileStamp,
-    samples: Samples,
+    /// A hash of samples of its bytes.
+    samples: u64,
     was_quiet: bool,
-}
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-struct Samples {
-    hash: u64,
-    last_byte: Option<u8>,
 }
 
 impl FileVersion {
@@ -137,17 +132,12 @@ impl FileVersion {
         let stamp = FileStamp::of(file)?;
         let was_quiet =
             stamp.modified.is_some_and(|time| time.elapsed().is_ok_and(|age| age >= QUIET));
-        Ok(Self { stamp, samples: read_samples(read_at, file, stamp.len)?, was_quiet })
+        Ok(Self { stamp, samples: hash_samples(read_at, file, stamp.len)?, was_quiet })
     }
 
     /// Its length and dates.
     pub fn stamp(&self) -> FileStamp {
         self.stamp
-    }
-
-    /// The byte at `offset`, if that is the last one, which was read with the samples.
-    pub(crate) fn last_byte_at(&self, offset: u64) -> Option<u8> {
-        self.samples.last_byte.filter(|_| self.stamp.len.checked_sub(1) == Some(offset))
     }
 
     /// Reads bytes of this version from `offset`, unless that would have to wait.
@@ -177,7 +167,7 @@ impl FileVersion {
                 self.was_quiet || growth <= then.len / 16 + of_a_log as u64
             }
         };
-        if may_be_intact && read_samples(read_at, file, then.len)? == self.samples {
+        if may_be_intact && hash_samples(read_at, file, then.len)? == self.samples {
             return Ok(());
         }
         Err(io::Error::other("the file was written to while it was being sent"))
@@ -186,18 +176,17 @@ impl FileVersion {
 
 type ReadAt = fn(&File, &mut [u8], u64) -> io::Result<usize>;
 
-/// Reads samples of the first `len` bytes.
-fn read_samples(read_at: ReadAt, file: &File, len: u64) -> io::Result<Samples> {
+/// Hashes samples of the first `len` bytes.
+fn hash_samples(read_at: ReadAt, file: &File, len: u64) -> io::Result<u64> {
     let sample = &mut [0; SAMPLE_LEN][..len.min(SAMPLE_LEN as u64) as usize];
-    let mut samples = Samples { hash: 0, last_byte: None };
+    let mut hash = 0;
     let last = len - sample.len() as u64;
     let gaps = (1 + len / SAMPLE_SPACING).min(MAX_SAMPLES - 1);
     for offset in (0..gaps).map(|number| last / gaps * number).chain([last]) {
         let read = read_at(file, sample, offset)?;
-        samples.hash = xxh64(&sample[..read], samples.hash);
-        samples.last_byte = sample.last().copied().filter(|_| read == sample.len());
+        hash = xxh64(&sample[..read], hash);
     }
-    Ok(samples)
+    Ok(hash)
 }
 
 /// Reads from `offset`, wherever the file's cursor stands. Blocks.
@@ -239,8 +228,6 @@ mod tests {
             let mut file = tempfile::tempfile().unwrap();
             file.write_all(&bytes).unwrap();
             let version = FileVersion::of(&file).unwrap();
-            assert_eq!(version.last_byte_at(len.max(1) - 1), bytes.last().copied());
-            assert_eq!(version.last_byte_at(len), None);
             match FileVersion::try_of(&file) {
                 Ok(same) => {
                     assert_eq!((same.stamp, same.samples), (version.stamp, version.samples))

@@ -141,13 +141,7 @@ async fn send_file(
             }
         } else {
             let mut last = [0];
-            let read = match version.last_byte_at(offset) {
-                Some(byte) => {
-                    last = [byte];
-                    1
-                }
-                None => read_at(file, &mut last, offset)?,
-            };
+            let read = read_at(file, &mut last, offset)?;
             version.check(file)?;
             write_all(sink, &last[..read]).await?;
             read
@@ -161,8 +155,11 @@ async fn send_file(
             if zero_copy {
                 version.check(file)?;
             }
-            // A sink that is always ready would otherwise keep the thread for the whole file.
-            tokio::task::coop::consume_budget().await;
+            // A sink that is always ready would otherwise keep the thread for the whole file. The budget
+            // is spent by the byte, since one call of `sendfile` may read much from a cold disk.
+            for _ in 0..sent.div_ceil(SLICE) {
+                tokio::task::coop::consume_budget().await;
+            }
         }
     }
     Ok(())
@@ -272,7 +269,50 @@ impl<W: AsyncWrite + Unpin> BodySink for StreamSink<'_, W> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
     use crate::{Method, Request, Response, StatusCode};
+
+    /// A peer that keeps up with a slow disk never makes the sender wait.
+    #[cfg(not(miri))]
+    #[tokio::test]
+    async fn a_file_is_sent_in_turns_to_a_sink_that_is_always_ready() {
+        struct Ready<'a>(&'a Cell<usize>);
+
+        impl BodySink for Ready<'_> {
+            fn poll_write(&mut self, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+                Poll::Ready(Ok(bytes.len()))
+            }
+
+            fn poll_send_file(
+                &mut self,
+                _: &mut Context<'_>,
+                _: &File,
+                _: u64,
+                len: u64,
+            ) -> Poll<io::Result<usize>> {
+                let sent = len.min(1 << 20) as usize;
+                self.0.set(self.0.get() + sent);
+                Poll::Ready(Ok(sent))
+            }
+
+            fn idle(&mut self, _: &mut Context<'_>) -> io::Result<()> {
+                Ok(())
+            }
+        }
+
+        let file = Arc::new(tempfile::tempfile().unwrap());
+        file.set_len(32 << 20).unwrap();
+        let version = FileVersion::of(&file).unwrap();
+        let sent = Cell::new(0);
+        let (mut scratch, mut sink) = (Vec::new(), Ready(&sent));
+        let mut sending = pin!(send_file(&file, 0..32 << 20, &version, &mut scratch, &mut sink));
+        let in_turns = poll_fn(|cx| {
+            let polled = sending.as_mut().poll(cx);
+            assert!(sent.take() <= 9 << 20);
+            polled
+        });
+        in_turns.await.unwrap();
+    }
 
     #[test]
     fn a_request_names_its_host_as_a_client_does() {

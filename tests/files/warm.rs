@@ -240,22 +240,42 @@ fn a_new_file_and_a_new_sibling_show_after_misses() {
     });
 }
 
-#[test]
+/// What fills the file `a` with a byte, through a memory map. Only the first write to a clean page dates
+/// the file.
 #[expect(unsafe_code, reason = "std has no memory maps")]
-fn a_write_that_moves_no_date_shows_within_a_minute() {
+fn filler(site: &Site) -> impl Fn(u8) + use<> {
     use std::os::fd::AsRawFd;
+    let file = File::options().read(true).write(true).open(site.path("a")).unwrap();
+    let len = file.metadata().unwrap().len() as usize;
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the kernel chooses the address, so no memory that is in use is replaced.
+    let map = unsafe {
+        libc::mmap(std::ptr::null_mut(), len, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
+    };
+    assert_ne!(map, libc::MAP_FAILED);
+    // SAFETY: the bytes are mapped for good, and the file is never shortened.
+    move |byte| (0..len).for_each(|at| unsafe { map.cast::<u8>().add(at).write_volatile(byte) })
+}
+
+#[tokio::test]
+async fn a_write_that_moves_no_date_shows_in_all_of_a_large_file_at_once() {
+    let site = Site::new(&[("a", &"0".repeat(200_000))]);
+    let write = filler(&site);
+    let server = start_workers(1, Server::new(site.files()));
+    let mut client = send_to(server.local_addr(), "").await;
+    for byte in *b"12" {
+        write(byte);
+        client.send("GET /a HTTP/1.1\r\nHost: a\r\n\r\n").await;
+        client.head().await;
+        assert_eq!(client.take(200_000).await.bytes().position(|it| it != byte), None);
+    }
+}
+
+#[test]
+fn a_write_that_moves_no_date_shows_within_a_minute() {
     over_http1(async |setup| {
         let site = Site::new(&[("a", "0")]);
-        let file = File::options().read(true).write(true).open(site.path("a")).unwrap();
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: the kernel chooses the address, so no memory that is in use is replaced.
-        let map = unsafe {
-            libc::mmap(std::ptr::null_mut(), 1, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
-        };
-        assert_ne!(map, libc::MAP_FAILED);
-        // SAFETY: the byte is mapped for good, and the file is never shortened.
-        let write = |byte: u8| unsafe { map.cast::<u8>().write_volatile(byte) };
-        // Only the first write to a clean page dates the file.
+        let write = filler(&site);
         write(b'1');
         let_dates_settle();
         let server = site.serve(setup, |files| files);
