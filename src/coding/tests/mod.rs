@@ -296,3 +296,32 @@ fn a_long_brotli_stream_is_compressed_as_well_as_its_start() {
         assert!(whole < 8 * start * 21 / 20, "{level:?}: {whole} bytes, {start} for an eighth");
     }
 }
+
+#[test]
+fn a_long_stream_decodes_at_each_flush_however_it_is_cut() {
+    let parts = [sample(200 << 10), noise(90 << 10), sample(300 << 10), vec![7; 250 << 10]];
+    let input = parts.concat();
+    let mut dice = Dice(9);
+    for &coding in Coding::ALL {
+        for level in [Level::Fastest, Level::Default] {
+            let mut encoder = Encoder::new(coding, level);
+            let mut decoder = Decoder::new(coding, u64::MAX);
+            let (mut wire, mut output) = (Vec::new(), Vec::new());
+            let (mut written, mut decoded) = (0, 0);
+            while written < input.len() {
+                let longest = [3, 3, 500, 40_000][dice.below(4)];
+                let end = input.len().min(written + dice.below(longest));
+                encoder.write(&input[written..end], &mut wire);
+                written = end;
+                if dice.below(2) == 0 {
+                    encoder.flush(&mut wire);
+                    decoder.write(&wire[decoded..], &mut output).unwrap();
+                    decoded = wire.len();
+                    assert_eq!(output.len(), written, "{coding} at {level:?}");
+                }
+            }
+            encoder.finish(&mut wire);
+            assert!(unpacked(coding, u64::MAX, &wire).unwrap() == input, "{coding} at {level:?}");
+        }
+    }
+}
