@@ -41,12 +41,13 @@
 //! | `push` | [Broadcasts and server-sent events](push) | yes |
 //! | `tls` | HTTPS on both sides, by rustls | yes |
 //! | `gzip` | The gzip and deflate codings | yes |
+//! | `libdeflate` | Faster gzip and deflate for whole bodies, by a library in C, and `gzip` | yes |
 //! | `brotli` | The br coding | yes |
+//! | `zstd` | The zstd coding | yes |
 //! | `charset` | `Response::text`, by encoding_rs | yes |
 //! | `websocket` | WebSockets on both sides, and `push` | yes |
 //! | `cookie-jar` | `CookieJar`, with the list of public suffixes, and `client` | yes |
 //! | `http2` | HTTP/2 on both sides, for a server or a client that is set to | no |
-//! | `zstd` | The zstd coding | no |
 //! | `json` | JSON bodies, and `serde` | no |
 //! | `serde` | Queries and forms as structs | no |
 //! | `secure-cookies` | Signed and encrypted cookies | no |
