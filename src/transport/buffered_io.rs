@@ -187,7 +187,7 @@ impl BufferedIo {
     }
 
     /// Reads straight onto the end of `buffer`, while the input is empty. What arrives beyond `max`
-    /// bytes becomes input.
+    /// bytes becomes input, and is at most a [`READ_SLICE`] however much room `buffer` has.
     pub(crate) fn poll_read_into(
         &mut self,
         cx: &mut Context<'_>,
@@ -196,7 +196,12 @@ impl BufferedIo {
     ) -> Poll<io::Result<usize>> {
         debug_assert!(self.input().is_empty() && max > 0);
         buffer.reserve(max.min(READ_SLICE) as usize);
-        let read = ready!(self.stream.poll_read_vec(cx, buffer))?;
+        let most = max.saturating_add(READ_SLICE);
+        let read = ready!(if (buffer.capacity() - buffer.len()) as u64 > most {
+            self.stream.poll_read_at_most(cx, buffer, most as usize)
+        } else {
+            self.stream.poll_read_vec(cx, buffer)
+        })?;
         self.bytes_read += read as u64;
         let wanted = (read as u64).min(max) as usize;
         if wanted < read {
@@ -611,10 +616,21 @@ mod tests {
     use std::future::poll_fn;
     use std::io::Write;
 
-    use tokio::io::AsyncReadExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
+
+    /// Input is outside the memory budget, and a body's buffer may have megabytes to spare.
+    #[tokio::test]
+    async fn a_roomy_buffer_takes_in_little_of_what_follows_its_body() {
+        let (ours, mut theirs) = tokio::io::duplex(1 << 20);
+        theirs.write_all(&vec![1; 1 << 20]).await.unwrap();
+        let mut io = BufferedIo::new(Stream::other(ours));
+        let mut body = Vec::with_capacity(1 << 20);
+        assert_eq!(poll_fn(|cx| io.poll_read_into(cx, &mut body, 100_000)).await.unwrap(), 100_000);
+        assert_eq!((body.len(), io.input().len()), (100_000, READ_SLICE as usize));
+    }
 
     /// A socket that stayed corked would hold the end of each later response for 200 ms.
     #[tokio::test]

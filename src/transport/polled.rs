@@ -289,7 +289,6 @@ impl PolledSocket {
     }
 
     /// Like [`Self::poll_read_vec`], for no more than `max` bytes of the spare capacity.
-    #[cfg(feature = "websocket")]
     pub(super) fn poll_read_at_most(
         &mut self,
         cx: &mut Context<'_>,

@@ -310,7 +310,6 @@ impl ReadToVec for Stream {
 /// Reads and writes that `AsyncRead` and `AsyncWrite` cannot express.
 impl Stream {
     /// Like [`ReadToVec::poll_read_vec`], for no more than `max` bytes of the spare capacity.
-    #[cfg(feature = "websocket")]
     pub(super) fn poll_read_at_most(
         &mut self,
         cx: &mut Context<'_>,

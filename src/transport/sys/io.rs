@@ -34,7 +34,7 @@ pub(crate) fn send_vectored(socket: &Socket, slices: &[IoSlice<'_>]) -> io::Resu
 }
 
 /// Receives into the first `max` bytes of the spare capacity of `buffer`, which has so many.
-#[cfg(all(unix, feature = "websocket"))]
+#[cfg(unix)]
 pub(crate) fn recv_at_most(socket: &Socket, buffer: &mut Vec<u8>, max: usize) -> io::Result<usize> {
     let len = socket.recv(&mut buffer.spare_capacity_mut()[..max])?;
     // SAFETY: the call has initialised the first `len` bytes of the spare capacity.
