@@ -160,10 +160,12 @@ impl Reservation {
             if let Some(spare) = large_buffers::take(worth)
                 && self.try_cover(spare.capacity() as u64)
             {
+                // One that is `SMALL` has been covered for nothing, and may still have to wait below.
+                size = spare.capacity();
                 large_buffers::move_into(buffer, spare);
-                return Ok(());
+            } else {
+                size = (2 * size as u64).min(max).max(needed as u64) as usize;
             }
-            size = (2 * size as u64).min(max).max(needed as u64) as usize;
         }
         if needed > SMALL || expected.is_some_and(|expected| expected > SMALL as u64) {
             // A guess of two more doublings lets a few finish, where all would stop halfway.

@@ -81,9 +81,9 @@ impl Spool {
                 (Stored::Disk(spilled), Reservation::default())
             }
             None => {
-                // A large one is left as it is, so that the next file fits in it too.
-                if self.buffer.len() < self.buffer.capacity() / 2 || self.buffer.capacity() < SMALL
-                {
+                // A large file's buffer is left as it is, so that the next fits in it too. A small one's
+                // unused room could make its form count as large.
+                if self.buffer.len() < SMALL.max(self.buffer.capacity() / 2) {
                     self.buffer.shrink_to_fit();
                 }
                 (Stored::Memory(Recycled(self.buffer)), self.reservation)

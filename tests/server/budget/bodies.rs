@@ -53,6 +53,21 @@ fn continue_is_sent_once_there_is_room() {
 }
 
 #[test]
+fn a_spare_buffer_lets_no_body_past_a_full_budget() {
+    async fn leave_spare(ctx: &mut RequestCtx) {
+        measure(ctx).await;
+        zerohttp::Response::new().set_body(vec![0; 64 * KIB]);
+    }
+    in_each_setup(async |setup| {
+        let server = setup.serve(tight(Server::new(leave_spare)));
+        let _holders = exhaust(&server).await;
+        assert_eq!(server.ask(upload("/", 1)).await.status, 200);
+        let mut peer = server.send(expecting("/", MIB as u64)).await;
+        assert!(is_silent(&mut peer).await);
+    });
+}
+
+#[test]
 fn small_and_streamed_and_oversized_requests_never_wait() {
     async fn count(ctx: &mut RequestCtx) -> Result {
         if ctx.request.path() != "/stream" {

@@ -75,6 +75,14 @@ fn a_large_form_waits_and_a_small_one_does_not() {
         for (kind, body, sizes) in cases {
             assert_eq!(server.ask(sized("/", kind, &body)).await.brief(), (200, sizes));
         }
+        // The second piece doubles the file's buffer to more than a small one has.
+        let request = sized("/", MULTIPART, &parts(1, "; filename=f", 60_000));
+        for cut in [30_000, 40_000, 50_000] {
+            let mut peer = server.send(&request[..cut]).await;
+            settle().await;
+            peer.send(&request[cut..]).await;
+            assert_eq!(peer.answer().await.brief(), (200, "0 60000"));
+        }
     });
 }
 
