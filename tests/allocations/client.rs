@@ -103,8 +103,9 @@ fn a_builder_copies_only_a_borrowed_body() {
     let start = text.as_ptr();
     assert_ne!(address(&text), start);
     assert_eq!(address(text), start);
-    let bytes = b"tea".to_vec();
+    let mut bytes = b"tea".to_vec();
     let start = bytes.as_ptr();
+    assert_ne!(address(&mut bytes[..]), start);
     assert_eq!(address(bytes), start);
     let shared = bytes::Bytes::from_static(b"tea");
     assert_eq!(address(shared.clone()), shared.as_ptr());

@@ -23,6 +23,12 @@ impl<T: AsRef<[u8]> + ?Sized> Sealed for &T {
     }
 }
 
+impl<T: AsRef<[u8]> + ?Sized> Sealed for &mut T {
+    fn set_on(self, request: &mut Request) {
+        request.set_body(self);
+    }
+}
+
 impl<const N: usize> Sealed for [u8; N] {
     fn set_on(self, request: &mut Request) {
         request.set_body(self);
