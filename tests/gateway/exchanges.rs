@@ -293,6 +293,22 @@ async fn long_uploads_arrive_whole_and_a_cut_one_is_the_visitors_fault() {
 }
 
 #[tokio::test]
+async fn an_upload_that_is_long_enough_to_splice_keeps_its_limit_and_its_timeout() {
+    let upstream = Mock::new(|mut peer| async move {
+        peer.request().await?;
+        peer.send(ok("")).await
+    })
+    .await;
+    let server = Server::new(ReverseProxy::new(&upstream.url("")).unwrap());
+    let server = server.max_body_size(1_000_000).read_timeout(Duration::from_millis(200));
+    let proxy = start_workers(1, server);
+    for (len, sent, status) in [(1_000_000, 500_000, "408"), (1_000_001, 30_000, "413")] {
+        let start = post("/", &format!("Content-Length: {len}")) + &"x".repeat(sent);
+        assert_eq!(visit(&proxy, &start).await.head().await.unwrap().target(), status);
+    }
+}
+
+#[tokio::test]
 async fn the_start_of_a_long_upload_is_sent_again_and_never_a_part_that_was_not_kept() {
     for (read, status) in [(50_000, "200"), (150_000, "502")] {
         let (closed, mut has_closed) = tokio::sync::mpsc::unbounded_channel();
