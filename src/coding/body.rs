@@ -2,6 +2,7 @@
 
 use super::decoder::Decoder;
 use super::kind::{Coding, DecodeError};
+use crate::large_buffers;
 use crate::wire::ByteQueue;
 
 /// The most codings that are undone. More than two come only from a mistake or an attack.
@@ -81,9 +82,10 @@ impl DecoderChain {
             // The room must be zeroed first, so it starts small and grows with the output. It stays within
             // what `out` has, since a buffer that is grown for nothing may become too large to keep.
             let mut room = out.len().clamp(1024, 2 * SLICE);
-            if out.capacity() > out.len() {
-                room = room.min(out.capacity() - out.len());
+            if out.capacity() == out.len() {
+                large_buffers::reserve_for_download(out, room, None);
             }
+            room = room.min(out.capacity() - out.len());
             let Some(read) = self.step(input, out, room)? else { break };
             input = &input[read..];
         }

@@ -8,7 +8,7 @@ use crate::{Handler, Headers, Layer, Method, Next, RequestCtx, Response, Result}
 
 /// Below this many bytes, a coding's own framing takes back most of what it saves.
 pub(super) const MIN_SIZE: u64 = 200;
-/// At the default level, this much takes a few milliseconds. gzip is much slower in pieces.
+/// At the default level, this much JSON takes about 8 ms, and what compresses badly takes longer. gzip is much slower in pieces.
 const MAX_AT_ONCE_BY_DEFAULT: usize = 2 << 20;
 
 /// Compresses the responses of the handler inside it, in the coding that the client weighs highest.

@@ -192,7 +192,7 @@ macro_rules! message_methods {
 
             /// Replaces the body with the bytes of `file` in `range`.
             ///
-            /// Over 96 KiB go by `sendfile` where that is possible: over plain TCP on Linux, unless the
+            /// Over 128 KiB go by `sendfile` where that is possible: over plain TCP on Linux, unless the
             /// program has put SIGPIPE back to its default. Elsewhere they are read in slices, on the blocking
             /// pool unless Linux has them in memory. The file's cursor is not relied on, so one handle can serve many
             /// messages. If the file turns out shorter, or is written to other than at its end while

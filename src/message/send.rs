@@ -20,8 +20,8 @@ use crate::wire::{BodyEncoder, misuse};
 const SLICE: usize = 64 * 1024;
 
 /// Up to this much of a file is copied, even where `sendfile` is at hand. That takes three system calls
-/// in place of six, which saves an eighth of the time for 64 KiB and nothing for 100 KiB.
-const SHORT_FILE: usize = 96 * 1024;
+/// in place of eight, which saves an eighth of the time for 64 KiB and about nothing at this size.
+const SHORT_FILE: usize = 128 * 1024;
 
 /// Where a body goes: a connection or a stream, with its framing and its owner's timeouts.
 pub(crate) trait BodySink {

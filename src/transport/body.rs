@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use super::{BufferedIo, Pipe};
+use super::{BufferedIo, Pipe, READ_SLICE};
 use crate::message::Headers;
 use crate::wire::{BodyDecoder, BodyEncoder, encode};
 
@@ -61,7 +61,14 @@ fn poll_read_any(
                 ready!(io.poll_read_into(cx, body, left)).or_else(ignore_missing_alert)?
             }
             None if decoder.ends_with_close() => ready!(io.poll_read_into(cx, body, u64::MAX))?,
-            None => ready!(io.poll_fill(cx)).or_else(ignore_missing_alert)?,
+            None => {
+                // Chunks are read through the input. Longer reads halve their cost, and by now a server
+                // that gathers the body has it on its budget.
+                if decoder.received() > 2 * READ_SLICE {
+                    io.widen_input();
+                }
+                ready!(io.poll_fill(cx)).or_else(ignore_missing_alert)?
+            }
         };
         if read == 0 {
             decoder.end_input()?;

@@ -129,11 +129,6 @@ impl ResponseReader {
         trailers: &mut Headers,
         limit: u64,
     ) -> Poll<io::Result<usize>> {
-        // Chunks are read through the input. A server does without, since it would hold more for each
-        // upload that stalls.
-        if self.remaining().is_none() {
-            io.widen_input();
-        }
         body::poll_read(cx, io, &mut self.body, body, trailers, limit)
     }
 
