@@ -54,6 +54,7 @@ pub fn is_token(bytes: &[u8]) -> bool {
 
 /// Whether `bytes` is a token without capitals, as a name is in HTTP/2 (RFC 9113 §8.2.1).
 #[inline]
+#[cfg(any(test, feature = "http2"))]
 pub fn is_lower_case_token(bytes: &[u8]) -> bool {
     let is_allowed = |&byte: &u8| is_token_byte(byte) && !byte.is_ascii_uppercase();
     !bytes.is_empty() && (all_bytes(bytes, is_usual_in_name) || bytes.iter().all(is_allowed))

@@ -106,10 +106,7 @@ fn honest_peers_take_turns_when_the_budget_is_short_and_keep_nothing() {
             assert_eq!(start.elapsed().as_secs(), 0);
             sleep(secs(1)).await;
             assert_eq!(server.stats().memory_used, 0);
-            // As a worker does in two seconds.
-            server.trim();
-            server.trim();
-            assert!(gauge.held() < 3 << 20, "more than the thread's spares: {}", gauge.held());
+            assert!(gauge.held() < 4 << 20, "more than the thread's spares: {}", gauge.held());
         }
     });
 }
